@@ -1,0 +1,1 @@
+"""Types, errors and units that every layer shares."""

@@ -1,0 +1,21 @@
+"""The shape of an LSNet, shared by the trainer (torch) and the scanner (ONNX Runtime)."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Width = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
+Depth = Annotated[int, Field(ge=1, le=32)]
+
+
+class Architecture(BaseModel):
+    """The defaults are Table II of the LSNet paper."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input_channels: int = Field(default=2, ge=1, le=16)
+    image_size: Literal[64, 128] = 128
+    widths: tuple[Width, Width, Width, Width] = (16, 32, 64, 128)
+    """Channels of the three stages, then of the embedding."""
+    depths: tuple[Depth, Depth, Depth] = (3, 4, 6)
+    norm: Literal["batch", "group"] = "batch"

@@ -1,0 +1,1 @@
+"""Labelled recordings, and the examples made from them."""

@@ -1,0 +1,1 @@
+"""The model: its file, its network and its verdicts."""

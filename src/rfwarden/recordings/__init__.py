@@ -1,0 +1,1 @@
+"""Reading recordings, and writing their annotations."""

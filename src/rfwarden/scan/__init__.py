@@ -1,0 +1,1 @@
+"""The one streaming pipeline from samples to detections."""

@@ -1,0 +1,1 @@
+"""What a sensor keeps in its home folder."""

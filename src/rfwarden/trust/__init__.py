@@ -1,0 +1,1 @@
+"""Keys, signatures and admission. No I/O."""

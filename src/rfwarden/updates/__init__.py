@@ -1,0 +1,1 @@
+"""What coordinator and sensors exchange, and how it is combined. No I/O."""

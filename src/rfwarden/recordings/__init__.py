@@ -1,1 +1,21 @@
-"""Reading recordings, and writing their annotations."""
+"""Finding, reading and annotating recordings: SigMF, headerless IQ and WAV."""
+
+from rfwarden.recordings.annotation import GENERATOR, Annotation
+from rfwarden.recordings.listing import Listing, find_recordings
+from rfwarden.recordings.opening import open_recording
+from rfwarden.recordings.overrides import Overrides
+from rfwarden.recordings.recording import Origins, Recording
+from rfwarden.recordings.writing import annotate, write_sigmf
+
+__all__ = [
+    "GENERATOR",
+    "Annotation",
+    "Listing",
+    "Origins",
+    "Overrides",
+    "Recording",
+    "annotate",
+    "find_recordings",
+    "open_recording",
+    "write_sigmf",
+]

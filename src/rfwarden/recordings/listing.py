@@ -1,0 +1,78 @@
+"""Finding the recordings in a folder."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+from rfwarden.recordings.access import explaining
+from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, looks_like_recording, suffix_of
+from rfwarden.recordings.overrides import NO_OVERRIDES, Overrides
+from rfwarden.recordings.pairing import complete_stem, data_named_by, find_metadata
+
+
+@dataclass(frozen=True)
+class Listing:
+    recordings: list[Path]
+    skipped: int
+    """Files that are hidden or are not recordings."""
+
+
+def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
+    """A file gives itself; a folder gives every recording below it, once and in order.
+
+    Whatever may be a recording is listed even if it will not open, so that it gets an error of its own.
+    With `overrides.format`, files without an extension count too, as GNU Radio and hackrf_transfer add none.
+    """
+    with explaining(path):
+        complete_stem(path).stat()
+        if not path.is_dir():
+            return Listing([path], 0)
+        # Only below the top is an unreadable folder one bad item among others.
+        next(path.iterdir(), None)
+    unreadable: list[Path] = []
+    files = set(_walk(path, frozenset(), unreadable))
+    visible = {file for file in files if not file.name.startswith(".")}
+    recordings = {file for file in visible if looks_like_recording(file) or (overrides.format and _is_bare(file))}
+    companions = set()
+    for metadata_path in [file for file in visible if suffix_of(file) == SIGMF_META]:
+        if pair := _pair(metadata_path, visible):
+            recordings.add(pair[0])
+            companions.add(pair[1])
+    return Listing(sorted([*(recordings - companions), *unreadable]), len(files - recordings - companions))
+
+
+def _is_bare(file: Path) -> bool:
+    # README and LICENSE have no extension either.
+    return not file.suffix and not (file.name.isalpha() and file.name.isupper())
+
+
+def _pair(metadata_path: Path, files: set[Path]) -> tuple[Path, Path] | None:
+    """The file that stands for this recording, then its companion; None if the metadata stands alone."""
+    try:
+        data_path = data_named_by(metadata_path)
+        # A recording keeps its name when it gains a sidecar.
+        if data_path in files and suffix_of(data_path) != SIGMF_DATA and find_metadata(data_path) == metadata_path:
+            return data_path, metadata_path
+    except InputError:
+        # Opening the metadata will report this, once.
+        data_path = metadata_path.with_suffix(SIGMF_DATA)
+    return (metadata_path, data_path) if data_path in files and data_path != metadata_path else None
+
+
+def _walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> Iterator[Path]:
+    """Links are followed, as data sets are often assembled from them, but not round a loop."""
+    real = folder.resolve()
+    if real in ancestors:
+        return
+    try:
+        children = list(folder.iterdir())
+    except OSError:
+        unreadable.append(folder)
+        return
+    for child in children:
+        if not os.path.isdir(child):  # noqa: PTH112 (Path.is_dir raises where permission is lacking)
+            yield child
+        elif not child.name.startswith("."):
+            yield from _walk(child, ancestors | {real}, unreadable)

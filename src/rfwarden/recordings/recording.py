@@ -1,0 +1,121 @@
+"""An opened recording, read in blocks."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rfwarden.core.errors import InputError
+from rfwarden.recordings.access import reading
+from rfwarden.recordings.annotation import Annotation
+from rfwarden.recordings.description import Origin
+from rfwarden.recordings.sample_types import SampleType
+
+# Far above any converter's counts, and low enough that powers fit in float32.
+_MAX_MAGNITUDE = 1e12
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where each of a recording's values came from."""
+
+    format: Origin
+    sample_rate_hz: Origin
+    center_frequency_hz: Origin | None
+    samples: Origin
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A run of samples that are adjacent in the file and share one tuning."""
+
+    start_sample: int
+    sample_count: int
+    start_byte: int
+    center_frequency_hz: float | None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Holds no open file: each call of `blocks` reads from the start."""
+
+    path: Path
+    """As it was given."""
+    data_path: Path
+    sample_type: SampleType
+    sample_rate_hz: float
+    segments: tuple[Segment, ...]
+    origins: Origins
+    annotations: tuple[Annotation, ...] = ()
+    metadata_path: Path | None = None
+
+    @property
+    def format(self) -> str:
+        return self.sample_type.name
+
+    @property
+    def is_real(self) -> bool:
+        return self.sample_type.is_real
+
+    @property
+    def samples(self) -> int:
+        return self.segments[-1].start_sample + self.segments[-1].sample_count
+
+    @property
+    def center_frequency_hz(self) -> float | None:
+        """At the first sample; None if unknown."""
+        return self.center_at(0)
+
+    def center_at(self, sample: int) -> float | None:
+        return self.segment_at(sample).center_frequency_hz
+
+    def segment_at(self, sample: int) -> Segment:
+        return self.segments[max(bisect_right(self.segments, sample, key=lambda each: each.start_sample) - 1, 0)]
+
+    def blocks(self, block_samples: int = 1 << 18) -> Iterator[NDArray[Any]]:
+        """Yield complex64 arrays (float32 if `is_real`) of full scale 1, which the caller may keep or change.
+
+        Every block but the last has `block_samples` samples.
+        """
+        if block_samples < 1:
+            raise ValueError(f"block_samples must be positive, not {block_samples}")
+        size = self.sample_type.sample_bytes
+        # Plain reads: the pages of a memory map would count as resident, and grow with the file.
+        with reading(self.data_path) as file:
+            for start in range(0, self.samples, block_samples):
+                stop = min(start + block_samples, self.samples)
+                raw = np.empty((stop - start) * size, np.uint8)
+                position = start
+                while position < stop:
+                    segment = self.segment_at(position)
+                    end = min(stop, segment.start_sample + segment.sample_count)
+                    part = raw[(position - start) * size : (end - start) * size]
+                    file.seek(segment.start_byte + (position - segment.start_sample) * size)
+                    if file.readinto(part.data) < part.size:
+                        raise InputError(
+                            self.data_path, "became shorter while it was being read", "Wait until it is complete"
+                        )
+                    position = end
+                values = self.sample_type.values(raw)
+                if self.sample_type.kind == "f":
+                    self._check_floats(values, start)
+                yield self.sample_type.samples(values)
+
+    def _check_floats(self, values: NDArray[Any], start_sample: int) -> None:
+        # NaN fails both comparisons. Misread integers include signalling NaNs, about which NumPy would warn.
+        with np.errstate(invalid="ignore"):
+            if values.min() >= -_MAX_MAGNITUDE and values.max() <= _MAX_MAGNITUDE:
+                return
+            index = int(np.argmin(np.abs(values) <= _MAX_MAGNITUDE))
+            value = float(values[index])
+        sample = start_sample + index // self.sample_type.values_per_sample
+        what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:.3g}, far too large"
+        raise InputError(
+            self.data_path,
+            f"sample {sample} (at {sample / self.sample_rate_hz:.6f} s) is {what}",
+            f"If the samples are not {self.format}, give their type with --format; otherwise the file is damaged",
+        )

@@ -1,0 +1,118 @@
+"""Writing SigMF: annotations for any recording, and new recordings."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden.core.arrays import Samples
+from rfwarden.core.atomic import replacing
+from rfwarden.core.errors import InputError
+from rfwarden.recordings.access import size_of
+from rfwarden.recordings.annotation import GENERATOR, Annotation
+from rfwarden.recordings.entries import is_ours, to_entry
+from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, suffix_of
+from rfwarden.recordings.metadata import Document, parse_metadata, read_document
+from rfwarden.recordings.pairing import find_metadata, free_metadata_name, other_half
+from rfwarden.recordings.recording import Recording
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+
+_SIGMF_VERSION = "1.2.0"
+_EXTENSION = {"name": "rfwarden", "version": "1.0.0", "optional": True}
+_SIDECAR = "rfwarden:sidecar"
+
+
+def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
+    """Put `annotations` in place of our earlier ones, keep everyone else's, and return the metadata's path.
+
+    They are written as ours, whatever their `generator`. A recording with no metadata gains a sidecar.
+    """
+    if recording.format not in SIGMF_TYPES:
+        raise InputError(
+            recording.path,
+            f"cannot be annotated, as SigMF has no {recording.sample_type.bits}-bit sample type",
+            "Convert it to 32-bit or float WAV, or use --json",
+        )
+    ours = [replace(annotation, generator=GENERATOR) for annotation in annotations]
+    # Read again now: the user may have edited the metadata during a long scan.
+    path = recording.metadata_path or find_metadata(recording.data_path)
+    document: Document = {"global": {_SIDECAR: True}}
+    if path is None:
+        path = free_metadata_name(recording.data_path)
+    else:
+        document = read_document(path)
+        parse_metadata(path, document)
+    document["annotations"] = [entry for entry in document.get("annotations", ()) if not is_ours(entry)]
+    # Corrected flags correct our sidecar, until annotations of the user's depend on what it says.
+    if document["global"].get(_SIDECAR) and not document["annotations"] and len(recording.segments) == 1:
+        _describe(recording, document)
+    _save(path, _encode(path, document, ours))
+    return path
+
+
+def write_sigmf(
+    stem: Path,
+    samples: Samples,
+    sample_rate_hz: float,
+    center_frequency_hz: float | None = None,
+    annotations: Iterable[Annotation] = (),
+) -> Path:
+    """Write `samples`, of shape (n,), as a cf32 SigMF pair, and return the metadata's path."""
+    path = Path(f"{stem}{SIGMF_META}")
+    tuning = {} if center_frequency_hz is None else {"core:frequency": float(center_frequency_hz)}
+    document = {
+        "global": {"core:datatype": "cf32_le", "core:sample_rate": float(sample_rate_hz)},
+        "captures": [{"core:sample_start": 0, **tuning}],
+        "annotations": [],
+    }
+    content = _encode(path, document, list(annotations))
+    _save(other_half(path), np.ascontiguousarray(samples, "<c8").data)
+    _save(path, content)
+    return path
+
+
+def _describe(recording: Recording, document: Document) -> None:
+    (segment,) = recording.segments
+    stated = document["global"]
+    document["captures"] = document.get("captures") or [{"core:sample_start": 0}]
+    capture = document["captures"][0]
+    stated |= {"core:datatype": recording.format, "core:sample_rate": float(recording.sample_rate_hz)}
+    if suffix_of(recording.data_path) != SIGMF_DATA:
+        stated["core:dataset"] = recording.data_path.name
+    if segment.center_frequency_hz is not None:
+        capture["core:frequency"] = float(segment.center_frequency_hz)
+    if recording.origins.samples == "header":
+        end_byte = segment.start_byte + segment.sample_count * recording.sample_type.sample_bytes
+        capture["core:header_bytes"] = segment.start_byte
+        stated["core:trailing_bytes"] = size_of(recording.data_path) - end_byte
+
+
+def _encode(path: Path, document: Document, annotations: list[Annotation]) -> bytes:
+    """The document with `annotations` added, and with whatever else SigMF requires."""
+    metadata = parse_metadata(path, document)
+    stated = document["global"]
+    stated.setdefault("core:version", _SIGMF_VERSION)
+    document.setdefault("captures", [])
+    if _SIDECAR in stated or any(annotation.generator == GENERATOR for annotation in annotations):
+        _declare_extension(stated)
+    document["annotations"] += [to_entry(annotation, metadata) for annotation in annotations]
+    # This also refuses annotations that we could not read back.
+    starts = [entry.sample_start for entry in parse_metadata(path, document).annotations]
+    document["annotations"] = [document["annotations"][index] for index in np.argsort(starts, kind="stable")]
+    # A lone surrogate, from a file name that is not UTF-8, becomes its JSON escape.
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+def _declare_extension(stated: Document) -> None:
+    declared = stated.setdefault("core:extensions", [])
+    if isinstance(declared, dict):
+        declared.setdefault(_EXTENSION["name"], "optional")
+    elif all(extension.get("name") != _EXTENSION["name"] for extension in declared):
+        declared.append(_EXTENSION)
+
+
+def _save(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(content)

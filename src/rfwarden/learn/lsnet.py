@@ -1,0 +1,204 @@
+"""LSNet, the lightweight spectrogram network of Zhang et al. (arXiv 2507.05111, Table II and equation 2).
+
+`rfwarden.model.graph` computes the same function without torch, so a change here needs the same change there.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rfwarden.core.architecture import Architecture
+from rfwarden.core.arrays import Tensors
+
+EXPANSION = 4  # Table II
+# Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
+RESIDUAL_GAIN = 0.1
+
+
+class LSNet(nn.Module):
+    """Maps images (batch, input_channels, image_size, image_size) to logits (batch, classes).
+
+    `drop_path` is the last block's probability of being skipped in training; it rises linearly from 0 in the first.
+    Initial weights and DropPath draw from torch's global generator.
+    """
+
+    def __init__(self, architecture: Architecture, classes: int, drop_path: float = 0.1) -> None:
+        super().__init__()
+        if classes < 1:
+            raise ValueError(f"a network needs at least one class, not {classes}")
+        if not 0 <= drop_path < 1:
+            raise ValueError(f"drop_path must be in [0, 1), not {drop_path}")
+        self.architecture = architecture
+        widths = architecture.widths
+        batch_norm = architecture.norm == "batch"
+        rates = iter(np.linspace(0, drop_path, sum(architecture.depths)).tolist())
+
+        self.stems = nn.Sequential(Stem(architecture.input_channels, widths[0]), Stem(widths[0], widths[0]))
+        self.stages = nn.ModuleList()
+        for stage, depth in enumerate(architecture.depths):
+            side = architecture.image_size // (4 << stage)
+            self.stages.append(
+                nn.Sequential(*(Block(widths[stage], side, batch_norm, next(rates)) for _ in range(depth)))
+            )
+        self.downsamples = nn.ModuleList(Downsample(widths[stage], widths[stage + 1], batch_norm) for stage in (0, 1))
+        self.embedding = _linear(widths[2], widths[3], gain=2**0.5)
+        self.head = _linear(widths[3], classes)
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The input of the last layer, (batch, widths[3])."""
+        # Depthwise convolutions are fastest in this layout, and the blocks' permutations become free.
+        maps = self.stages[0](self.stems(images.contiguous(memory_format=torch.channels_last)))
+        for downsample, stage in zip(self.downsamples, self.stages[1:], strict=True):
+            maps = stage(downsample(maps))
+        return functional.gelu(self.embedding(maps.permute(0, 2, 3, 1).mean((1, 2))))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.embed(images))
+
+
+class Stem(nn.Module):
+    """(batch, inputs, side, side) to (batch, width, side / 2, side / 2). The paper uses GroupNorm here."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.conv = _strided(inputs, width)
+        self.depthwise1 = _depthwise(width)
+        self.norm1 = nn.GroupNorm(1, width)
+        self.depthwise2 = _depthwise(width)
+        self.norm2 = nn.GroupNorm(1, width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = functional.gelu(self.norm1(self.depthwise1(self.conv(maps))))
+        return functional.gelu(self.norm2(self.depthwise2(maps)))
+
+
+class Downsample(nn.Module):
+    """(batch, inputs, side, side) to (batch, width, side / 2, side / 2)."""
+
+    def __init__(self, inputs: int, width: int, batch_norm: bool) -> None:
+        super().__init__()
+        self.conv = _strided(inputs, width)
+        self.norm = _map_norm(width, batch_norm)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.norm(self.conv(maps))
+
+
+class Block(nn.Module):
+    """The MCAC block on (batch, width, side, side): x + DropPath(Conv(GELU(Conv(Norm(MCA(DW(x)))))))."""
+
+    def __init__(self, width: int, side: int, batch_norm: bool, drop_path: float) -> None:
+        super().__init__()
+        self.drop_path = drop_path
+        self.depthwise = _depthwise(width)
+        self.attention = Attention(width, side, batch_norm)
+        self.norm = _map_norm(width, batch_norm)
+        self.expand = _linear(width, EXPANSION * width, gain=2**0.5)
+        self.project = _linear(EXPANSION * width, width, gain=RESIDUAL_GAIN)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        branch = self.norm(self.attention(self.depthwise(maps))).permute(0, 2, 3, 1)
+        branch = self.project(functional.gelu(self.expand(branch))).permute(0, 3, 1, 2)
+        if self.training and self.drop_path:
+            keep = 1 - self.drop_path
+            return torch.addcmul(maps, branch, (torch.rand_like(branch[:, :1, :1, :1]) < keep).to(branch.dtype) / keep)
+        return maps + branch
+
+
+class Attention(nn.Module):
+    """MCA on (batch, width, side, side): scales each channel by the sum of three gates.
+
+    Each gate sees one axis's profile, the maximum plus the mean over the other two axes.
+    """
+
+    def __init__(self, width: int, side: int, batch_norm: bool) -> None:
+        super().__init__()
+        self.channel_norm = _vector_norm(width, batch_norm)
+        self.rows = AxisGate(side, width, batch_norm)
+        self.columns = AxisGate(side, width, batch_norm)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pixels = maps.permute(0, 2, 3, 1)
+        peak, mean = pixels.amax(3), pixels.mean(3)
+        gate = (
+            torch.sigmoid(self.channel_norm(pixels.amax((1, 2)) + pixels.mean((1, 2))))
+            + self.rows(peak.amax(2) + mean.mean(2))
+            + self.columns(peak.amax(1) + mean.mean(1))
+        )
+        return (pixels * gate[:, None, None, :]).permute(0, 3, 1, 2)
+
+
+class AxisGate(nn.Module):
+    """A profile along one spatial axis, (batch, side), to a gate in (0, 1) for each channel, (batch, width)."""
+
+    def __init__(self, side: int, width: int, batch_norm: bool) -> None:
+        super().__init__()
+        self.lift = _linear(side, width)
+        self.norm = _vector_norm(width, batch_norm)
+        self.mix = _linear(width, width)
+
+    def forward(self, profile: Tensor) -> Tensor:
+        # BatchNorm directly after either linear layer would cancel that layer's bias.
+        return torch.sigmoid(self.mix(self.norm(functional.gelu(self.lift(profile)))))
+
+
+class VectorBatchNorm(nn.BatchNorm1d):
+    """BatchNorm on (batch, width). One example has no variance, so it is normalised by the running statistics."""
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        if len(vectors) > 1:
+            return super().forward(vectors)
+        return functional.batch_norm(vectors, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
+class Conv(nn.Conv2d):
+    """Conv2d under a type of its own, so that Opacus takes its general rule for per-example gradients.
+
+    Its rule for Conv2d (1.6) assumes contiguous maps, and is silently wrong for channels-last ones.
+    """
+
+
+def export_weights(net: LSNet) -> Tensors:
+    """Float32 copies of the parameters and of BatchNorm's running statistics."""
+    return {name: np.array(tensor.float().cpu().numpy(), order="C") for name, tensor in _state(net).items()}
+
+
+def load_weights(net: LSNet, weights: Tensors) -> None:
+    """Copy in what `export_weights` gave. If a name or shape differs, raise ValueError and change nothing."""
+    state = _state(net)
+    expected = {name: tuple(tensor.shape) for name, tensor in state.items()}
+    given = {name: array.shape for name, array in weights.items()}
+    if misfits := expected.items() ^ given.items():
+        name = min(misfits)[0]
+        raise ValueError(f"weight {name} has shape {given.get(name)}, and the network needs {expected.get(name)}")
+    for name, tensor in state.items():
+        tensor.copy_(torch.from_numpy(np.array(weights[name], dtype=np.float32)))
+
+
+def _state(net: LSNet) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in net.state_dict().items() if not name.endswith("num_batches_tracked")}
+
+
+def _map_norm(width: int, batch_norm: bool) -> nn.Module:
+    return nn.BatchNorm2d(width) if batch_norm else nn.GroupNorm(1, width)
+
+
+def _vector_norm(width: int, batch_norm: bool) -> nn.Module:
+    # LayerNorm is GroupNorm with one group. A group for each channel would erase a pooled map.
+    return VectorBatchNorm(width) if batch_norm else nn.LayerNorm(width)
+
+
+def _linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=gain / inputs**0.5)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _strided(inputs: int, outputs: int) -> Conv:
+    return Conv(inputs, outputs, 3, stride=2, padding=1, bias=False)
+
+
+def _depthwise(width: int) -> Conv:
+    return Conv(width, width, 3, padding=1, groups=width, bias=False)

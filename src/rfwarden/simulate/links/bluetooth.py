@@ -1,0 +1,113 @@
+"""Bluetooth Low Energy and Classic, after the Core Specification (volume 6, parts A and B; volume 2, parts A and B)."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rfwarden.simulate.choices import draw_seed, log_uniform, pick
+from rfwarden.simulate.emitter import Emitter, EmitterKind, Packet, Waveform
+from rfwarden.simulate.schedules import crystal_error
+from rfwarden.simulate.transmitter import Transmitter, draw_keyed_transmitter
+from rfwarden.simulate.waveforms.edr import EnhancedDataRate
+from rfwarden.simulate.waveforms.fsk import Fsk
+from rfwarden.simulate.waveforms.symbols import bipolar, random_chips
+
+_ADVERTISING_HZ = (2402e6, 2426e6, 2480e6)
+_DATA_HZ = tuple(hz for hz in (2402e6 + 2e6 * n for n in range(40)) if hz not in _ADVERTISING_HZ)
+_ADVERTISING_ADDRESS = 0x8E89BED6
+_FRAME_GAP_S = 150e-6
+_SLOT_S = 625e-6
+# A Classic packet's access code and header, and the longest packets of one, three and five slots, in symbols.
+_HEADER_SYMBOLS = 126
+_LONGEST_SYMBOLS = {1: 366, 3: 1622, 5: 2870}
+
+
+@dataclass(frozen=True)
+class LowEnergyDevice:
+    """An advertiser, or both ends of a connection."""
+
+    label: str
+    mode: str
+    waveform: Fsk
+    advertising: bool
+    interval_s: float
+    crystal: float
+    transmitter: Transmitter
+    seed: int
+
+    def packets(self) -> Iterator[Packet]:
+        rng = np.random.default_rng(self.seed)
+        time_s = rng.uniform(0, self.interval_s)
+        hop, channel, advert_bytes = int(rng.integers(5, 17)), int(rng.integers(37)), int(rng.integers(6, 38))
+        while True:
+            if self.advertising:
+                event = [(frequency_hz, advert_bytes) for frequency_hz in _ADVERTISING_HZ]
+            else:
+                channel = (channel + hop) % 37
+                sizes = (0, int(rng.integers(1, 28)), int(rng.integers(28, 252)), int(rng.integers(28, 252)))
+                event = [(_DATA_HZ[channel], pick(rng, sizes)) for _ in range(2)]
+            start_s = time_s
+            for frequency_hz, size in event:
+                # Two bytes of header and three of CRC go with the payload.
+                duration_s = (len(self.waveform.preamble) + 8 * (size + 5)) / self.waveform.symbol_rate_hz
+                frequency_hz *= self.crystal
+                yield Packet(
+                    start_s, duration_s, frequency_hz, self.mode, self.waveform, draw_seed(rng), self.transmitter
+                )
+                start_s += duration_s + _FRAME_GAP_S * (3 if self.advertising else 1)
+            time_s += self.interval_s + (rng.uniform(0, 10e-3) if self.advertising else 0)
+
+
+@dataclass(frozen=True)
+class Piconet:
+    """A Classic link that hops over 79 channels. Each packet of data is answered by a bare header."""
+
+    label: str
+    mode: str
+    basic: Fsk
+    lead_symbols: int
+    activity: float
+    crystal: float
+    transmitter: Transmitter
+    seed: int
+
+    def packets(self) -> Iterator[Packet]:
+        rng = np.random.default_rng(self.seed)
+        time_s = rng.uniform(0, _SLOT_S)
+        for is_reply in itertools.cycle((False, True)):
+            mode, slots, symbols = "br", 1, _HEADER_SYMBOLS
+            waveform: Waveform = self.basic
+            if not is_reply:
+                time_s += 2 * _SLOT_S * (int(rng.geometric(self.activity)) - 1)
+                mode, slots = self.mode, pick(rng, tuple(_LONGEST_SYMBOLS))
+                longest = _LONGEST_SYMBOLS[slots]
+                symbols = pick(rng, (longest, int(rng.integers(max(180, longest // 3), longest))))
+            if mode == "edr":
+                waveform = EnhancedDataRate(self.basic, self.lead_symbols + _HEADER_SYMBOLS, pick(rng, (4, 8)))
+            frequency_hz = (2402e6 + 1e6 * int(rng.integers(79))) * self.crystal
+            duration_s = (self.lead_symbols + symbols) * 1e-6
+            yield Packet(time_s, duration_s, frequency_hz, mode, waveform, draw_seed(rng), self.transmitter)
+            time_s += slots * _SLOT_S
+
+
+def _bluetooth(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    transmitter, crystal = draw_keyed_transmitter(rng), crystal_error(rng)
+    # Radios send a bare carrier while the amplifier rises, some for much longer.
+    lead_us = round(transmitter.ramp_s * 1e6 + pick(rng, (0, rng.uniform(0, 6), rng.uniform(0, 30))))
+    if mode in ("br", "edr"):
+        access_code = (1, -1, 1, -1, *random_chips(rng, 64), 1, -1, 1, -1)
+        header = tuple(np.repeat(random_chips(rng, 18), 3).tolist())  # each bit is sent three times
+        basic = Fsk(1e6, rng.uniform(0.28, 0.35), 0.5, preamble=(0,) * lead_us + access_code + header)
+        return Piconet(label, mode, basic, lead_us, rng.uniform(0.1, 0.6), crystal, transmitter, draw_seed(rng))
+    speed = 1 if mode == "le-1m" else 2
+    advertising = speed == 1 and rng.random() < 0.35
+    address = bipolar(_ADVERTISING_ADDRESS, 32) if advertising else random_chips(rng, 32)
+    preamble = (0,) * (lead_us * speed) + (address[0], -address[0]) * (4 * speed) + address
+    waveform = Fsk(speed * 1e6, rng.uniform(0.45, 0.55), 0.5, preamble=preamble)
+    interval_s = log_uniform(rng, 20e-3, 100e-3) if advertising else 1.25e-3 * int(rng.integers(6, 25))
+    return LowEnergyDevice(label, mode, waveform, advertising, interval_s, crystal, transmitter, draw_seed(rng))
+
+
+KINDS = (EmitterKind("bluetooth", ("le-1m", "le-2m", "br", "edr"), _bluetooth),)

@@ -1,0 +1,115 @@
+"""Emitters that are none of the known links. `tuned` moves one to any frequency."""
+
+import numpy as np
+
+from rfwarden.simulate.choices import draw_seed, log_uniform, pick
+from rfwarden.simulate.emitter import Emitter, EmitterKind, Waveform
+from rfwarden.simulate.modulations import MODULATIONS
+from rfwarden.simulate.schedules import Continuous, Hopper, Slot, Sporadic, draw_ism_frequency_hz
+from rfwarden.simulate.transmitter import Transmitter, draw_linear_transmitter
+from rfwarden.simulate.waveforms.analog import BandNoise, ToneFm
+from rfwarden.simulate.waveforms.chirps import Lora, Sweep
+from rfwarden.simulate.waveforms.linear import OnOff
+from rfwarden.simulate.waveforms.lte import SUBFRAME_S, LteDownlink, LteUplink
+from rfwarden.simulate.waveforms.ofdm import Ofdm
+
+# Manchester, and pulse-width codes of three and four chips.
+_OOK_WORDS = (((0, 1), (1, 0)), ((1, 0, 0), (1, 1, 0)), ((1, 0, 0, 0), (1, 1, 1, 0)))
+
+
+def _steady(rng: np.random.Generator, label: str, mode: str, waveform: Waveform) -> Emitter:
+    return Continuous(label, mode, waveform, draw_ism_frequency_hz(rng), draw_seed(rng))
+
+
+def _bursty(rng: np.random.Generator, label: str, mode: str, waveform: Waveform, duration_s: float) -> Emitter:
+    transmitter = Transmitter(ramp_s=rng.uniform(1, 5) / waveform.bandwidth_hz)
+    durations_s, gap_s = (duration_s, 1.2 * duration_s), duration_s * rng.uniform(2, 8)
+    return Sporadic(label, mode, waveform, draw_ism_frequency_hz(rng), durations_s, gap_s, draw_seed(rng), transmitter)
+
+
+def _lte_downlink(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    load = 0.0 if mode == "idle" else min(rng.uniform(0.1, 1.3), 1.0)
+    blocks = pick(rng, (6, 15, 25, 50, 50, 75, 100))
+    return _steady(rng, label, mode, LteDownlink(blocks, load, int(rng.integers(504)), pick(rng, (1, 2))))
+
+
+def _lte_uplink(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    if mode == "nb-iot":
+        waveform, subframes = LteUplink(pick(rng, (1, 3, 6, 12, 12))), pick(rng, (1, 2, 4, 8, 16))
+    else:
+        # A grant's size has no prime factor above 5.
+        blocks = pick(rng, (2, 3, 4, 5, 6, 8, 10, 12, 15, 18, 20, 24, 25, 30, 36, 40, 45, 48, 50, 60, 75, 90, 100))
+        waveform = LteUplink(12 * blocks, pick(rng, (4, 16, 64)), shortened=rng.random() < 0.3)
+        subframes = pick(rng, (1, 1, 1, 2, 4))
+    slot, period_s = Slot(mode, waveform, subframes * SUBFRAME_S), (subframes + int(rng.integers(1, 10))) * SUBFRAME_S
+    return Hopper(label, (slot,), period_s, (draw_ism_frequency_hz(rng),), draw_seed(rng), draw_linear_transmitter(rng))
+
+
+def _dvb_t(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    # ETSI EN 300 744: the FFT runs at 8/7 of the channel's width, and boosted pilots move 3 carriers a symbol.
+    fft_size, carriers = (2048, 1705) if mode == "2k" else (8192, 6817)
+    spacing_hz = pick(rng, (5e6, 6e6, 7e6, 8e6)) * 8 / 7 / fft_size
+    prefix, order = fft_size // pick(rng, (4, 8, 16, 32)), pick(rng, (4, 16, 64))
+    waveform = Ofdm(
+        spacing_hz, fft_size, carriers, prefix, order, pilot_step=12, pilot_stagger=3, pilot_gain=4 / 3, null_dc=False
+    )
+    return _steady(rng, label, mode, waveform)
+
+
+def _packet(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    rate_hz = log_uniform(rng, 10e3, 8e6 if mode in ("psk", "qam", "ofdm") else 2e6)
+    waveform: Waveform
+    if mode == "ook":
+        waveform = OnOff(rate_hz / 4, pick(rng, _OOK_WORDS), round(rng.uniform(0.8, 2.5), 1))
+        return _bursty(rng, label, mode, waveform, log_uniform(rng, 50, 500) * 4 / rate_hz)
+    modulation = MODULATIONS[pick(rng, ("bpsk", "qpsk")) if mode == "psk" else mode]
+    waveform = modulation.build(rng, pick(rng, modulation.modes), rate_hz, False)
+    fewest = 3 * waveform.carriers if isinstance(waveform, Ofdm) else 80
+    return _bursty(rng, label, mode, waveform, log_uniform(rng, fewest, max(4000, 2 * fewest)) / rate_hz)
+
+
+def _narrowband_fm(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    deviation_hz, highest_hz = (pick(rng, (2.5e3, 5e3)), 3e3) if mode == "voice" else (75e3, 15e3)
+    return _steady(rng, label, mode, ToneFm(deviation_hz, tuple(log_uniform(rng, 200, highest_hz) for _ in range(5))))
+
+
+def _radar(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    sweep_hz = log_uniform(rng, 1e6, 15e6) * pick(rng, (1, -1))
+    if mode == "fmcw":
+        return _steady(rng, label, mode, Sweep(sweep_hz, log_uniform(rng, 20e-6, 500e-6)))
+    pulse_s = log_uniform(rng, 20e-6, 300e-6)
+    slot, period_s = Slot(mode, Sweep(sweep_hz, pulse_s), pulse_s), pulse_s * rng.uniform(8, 40)
+    return Hopper(label, (slot,), period_s, (draw_ism_frequency_hz(rng),), draw_seed(rng), Transmitter(ramp_s=0.5e-6))
+
+
+def _lora(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    waveform = Lora(pick(rng, (125e3, 250e3, 500e3)), int(rng.integers(7, 11)))
+    return _bursty(rng, label, mode, waveform, waveform.symbol_s * rng.uniform(25, 70))
+
+
+def _noise(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    waveform = BandNoise(log_uniform(rng, 50e3, 16e6), pick(rng, (8, 16, 32)))
+    if mode == "continuous":
+        return _steady(rng, label, mode, waveform)
+    return _bursty(rng, label, mode, waveform, max(log_uniform(rng, 50e-6, 5e-3), 100 / waveform.bandwidth_hz))
+
+
+def _carrier(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+    wander_hz = (log_uniform(rng, 10, 100), log_uniform(rng, 50, 400))
+    return _steady(rng, label, mode, ToneFm(log_uniform(rng, 2e3, 100e3), wander_hz))
+
+
+STRANGERS = {
+    kind.label: kind
+    for kind in (
+        EmitterKind("lte-downlink", ("loaded", "idle"), _lte_downlink),
+        EmitterKind("lte-uplink", ("lte", "nb-iot"), _lte_uplink),
+        EmitterKind("dvb-t", ("2k", "8k"), _dvb_t),
+        EmitterKind("generic-packet", ("fsk", "psk", "qam", "ofdm", "ook"), _packet),
+        EmitterKind("narrowband-fm", ("voice", "broadcast"), _narrowband_fm),
+        EmitterKind("chirp-radar", ("pulsed", "fmcw"), _radar),
+        EmitterKind("lora", ("lora",), _lora),
+        EmitterKind("noise-source", ("burst", "continuous"), _noise),
+        EmitterKind("drifting-carrier", ("carrier",), _carrier),
+    )
+}

@@ -1,0 +1,1 @@
+"""Baseband waveforms, each made at a rate that suits it."""

@@ -1,0 +1,94 @@
+"""A crowded band, drawn at random."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from rfwarden.core.errors import InputError
+from rfwarden.simulate.channel import AWGN, draw_channel
+from rfwarden.simulate.choices import pick, require_choice, require_finite
+from rfwarden.simulate.emitter import Emitter, EmitterKind, Shifted
+from rfwarden.simulate.links import LINKS
+from rfwarden.simulate.modulations import MODULATIONS, Modulation
+from rfwarden.simulate.receiver import IDEAL, Receiver
+from rfwarden.simulate.resample import FLAT_SHARE
+from rfwarden.simulate.scene import Scene, Source
+from rfwarden.simulate.single import draw_offset_hz
+from rfwarden.simulate.strangers import STRANGERS
+
+KINDS: dict[str, EmitterKind | Modulation] = {**LINKS, **MODULATIONS, **STRANGERS}
+"""Everything that can be asked for by label."""
+
+# Video and DroneID are left to be asked for: one fills much of the band, and the other hardly ever sends.
+_HOPPERS = [label for label, kind in LINKS.items() if kind.is_drone and label not in ("fpv-analog", "dji-droneid")]
+_DEVICES_TO_TRY = 12
+# A whole cycle of the longest hop sequence: 80 channels of 4 packets.
+_PACKETS_TO_TRY = 320
+
+
+def busy_scene(
+    seed: int,
+    sample_rate_hz: float = 20e6,
+    center_frequency_hz: float = 2437e6,
+    duration_s: float = 0.25,
+    labels: Sequence[str] | None = None,
+    snr_db: tuple[float, float] = (10.0, 30.0),
+    strangers: int = 0,
+    *,
+    fading: bool = False,
+    receiver: Receiver = IDEAL,
+) -> Scene:
+    """One emitter for each label, by default three drone links, Wi-Fi and Bluetooth, and `strangers` others.
+
+    Each is heard at least once, and nothing keeps them from colliding. Strangers are at most a quarter of the band
+    wide, if so narrow a one is drawn in a few tries, so that they do not bury the rest.
+    """
+    empty = Scene(sample_rate_hz, center_frequency_hz, duration_s, seed=seed)
+    require_finite(snr_db=sum(snr_db))
+    if strangers < 0:
+        raise InputError("strangers", f"is {strangers}", "Give a count of 0 or more")
+    rng = np.random.default_rng([seed, 0, 1])
+    if labels is None:
+        labels = [*rng.choice(_HOPPERS, 3, replace=False).tolist(), "wifi", "bluetooth"]
+    for label in labels:
+        require_choice("label", label, KINDS)
+    emitters = [draw_audible(KINDS[label], rng, empty) for label in labels]
+    emitters += [_move_in(_draw_narrow_stranger(rng, sample_rate_hz / 4), rng, empty) for _ in range(strangers)]
+    sources = tuple(
+        Source(emitter, rng.uniform(min(snr_db), max(snr_db)), draw_channel(rng) if fading else AWGN)
+        for emitter in emitters
+    )
+    return Scene(sample_rate_hz, center_frequency_hz, duration_s, sources, receiver, seed)
+
+
+def draw_audible(kind: EmitterKind | Modulation, rng: np.random.Generator, scene: Scene) -> Emitter:
+    """A device that the scene hears: on its real channels if some lie in the band, and otherwise moved there."""
+    span_hz = FLAT_SHARE * scene.sample_rate_hz
+    for _ in range(_DEVICES_TO_TRY):
+        emitter = kind.draw(rng)
+        for packet in itertools.islice(emitter.packets(), _PACKETS_TO_TRY):
+            if 2 * abs(packet.frequency_hz - scene.center_frequency_hz) + packet.bandwidth_hz <= span_hz:
+                return Shifted(emitter, 0.0, _advance_s(packet.start_s, packet.duration_s, rng, scene))
+    return _move_in(emitter, rng, scene)
+
+
+def _move_in(emitter: Emitter, rng: np.random.Generator, scene: Scene) -> Emitter:
+    packet = next(emitter.packets())
+    frequency_hz = scene.center_frequency_hz + draw_offset_hz(packet, rng, FLAT_SHARE * scene.sample_rate_hz)
+    advance_s = _advance_s(packet.start_s, packet.duration_s, rng, scene)
+    return Shifted(emitter, frequency_hz - packet.frequency_hz, advance_s)
+
+
+def _advance_s(start_s: float, duration_s: float, rng: np.random.Generator, scene: Scene) -> float:
+    """How far to skip into a schedule for a packet to fall within the scene."""
+    latest_s = max(scene.duration_s - duration_s, 0)
+    return 0.0 if start_s <= latest_s else start_s - rng.uniform(0, latest_s)
+
+
+def _draw_narrow_stranger(rng: np.random.Generator, widest_hz: float) -> Emitter:
+    for _ in range(_DEVICES_TO_TRY):
+        emitter = pick(rng, list(STRANGERS.values())).draw(rng)
+        if next(emitter.packets()).bandwidth_hz <= widest_hz:
+            break
+    return emitter

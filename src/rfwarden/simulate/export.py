@@ -1,0 +1,85 @@
+"""Writing a scene as annotated SigMF."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rfwarden.core.arrays import Samples
+from rfwarden.core.atomic import replacing
+from rfwarden.simulate.choices import require_choice
+from rfwarden.simulate.scene import Scene, Truth
+
+DATATYPES = {"cf32": "<f4", "ci16": "<i2", "ci8": "i1", "cu8": "u1"}
+
+# Differs from the scanner's, so that annotating a scan keeps the truth.
+_GENERATOR = "rfwarden simulate"
+# Gaussian I or Q passes four times the complex rms once in 60 million samples.
+_CREST_FACTOR = 4
+
+
+def write_scene(scene: Scene, stem: Path, datatype: str = "cf32") -> Path:
+    """Stream the scene to `stem.sigmf-data`, put its truth in `stem.sigmf-meta`, and return the latter.
+
+    Full scale is the receiver's. If that has none, it leaves room for a collision of the strongest bursts.
+    """
+    datatype = datatype.removesuffix("_le")
+    require_choice("datatype", datatype, DATATYPES)
+    stored = np.dtype(DATATYPES[datatype])
+    truth = scene.truth()
+    document = {
+        "global": {
+            "core:datatype": datatype + ("_le" if stored.itemsize > 1 else ""),
+            "core:sample_rate": float(scene.sample_rate_hz),
+            "core:version": "1.2.0",
+            "core:recorder": _GENERATOR,
+            "core:description": f"Simulated with seed {scene.seed}",
+        },
+        "captures": [{"core:sample_start": 0, "core:frequency": float(scene.center_frequency_hz)}],
+        "annotations": [_annotation(burst, scene) for burst in truth],
+    }
+    full_scale = _full_scale(scene, truth, stored)
+    base = str(stem).removesuffix(".sigmf-meta").removesuffix(".sigmf-data")
+    path = Path(f"{base}.sigmf-meta")
+    # The data are put in place first, so metadata never describe a file that is missing.
+    with replacing(path) as metadata, replacing(Path(f"{base}.sigmf-data")) as data:
+        metadata.write(f"{json.dumps(document, indent=2)}\n".encode())
+        for block in scene.blocks():
+            data.write(_encode(block * (1 / full_scale), stored).data)
+    return path
+
+
+def _annotation(burst: Truth, scene: Scene) -> dict[str, Any]:
+    start = round(burst.start_s * scene.sample_rate_hz)
+    return {
+        "core:sample_start": start,
+        "core:sample_count": max(round(burst.duration_s * scene.sample_rate_hz), 1),
+        "core:freq_lower_edge": scene.center_frequency_hz + burst.low_hz,
+        "core:freq_upper_edge": scene.center_frequency_hz + burst.high_hz,
+        "core:label": burst.label,
+        "core:comment": f"{burst.mode}, {burst.snr_db:.1f} dB in band",
+        "core:generator": _GENERATOR,
+    }
+
+
+def _full_scale(scene: Scene, truth: list[Truth], stored: np.dtype[Any]) -> float:
+    if scene.receiver.full_scale_db is not None:
+        return 10 ** (scene.receiver.full_scale_db / 20)
+    strongest = max((10 ** (burst.snr_db / 10) * burst.bandwidth_hz for burst in truth), default=0.0)
+    power = 1 + min(len(scene.sources), 2) * strongest / scene.sample_rate_hz
+    power += sum(10 ** (each.power_db / 10) for each in scene.all_interference)
+    needed = _CREST_FACTOR * math.sqrt(power)
+    # Eight bits must still resolve the noise, even if the strongest peaks then clip.
+    return min(needed, 128.0) if stored.itemsize == 1 else needed
+
+
+def _encode(samples: Samples, stored: np.dtype[Any]) -> NDArray[Any]:
+    parts = samples.view(np.float32)
+    if stored.kind != "f":
+        limits = np.iinfo(stored)
+        levels = (parts + 1) * (limits.max / 2) if stored.kind == "u" else parts * -limits.min
+        parts = np.clip(np.rint(levels), limits.min, limits.max)
+    return parts.astype(stored, copy=False)

@@ -1,0 +1,177 @@
+"""Several emitters, heard by one receiver."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rfwarden.core.arrays import Samples
+from rfwarden.core.burst import Burst
+from rfwarden.core.errors import InputError
+from rfwarden.simulate.channel import AWGN, Channel, Path
+from rfwarden.simulate.choices import require_finite, require_positive
+from rfwarden.simulate.emitter import Emitter, Packet
+from rfwarden.simulate.interference import Interference
+from rfwarden.simulate.power import gaussian_noise
+from rfwarden.simulate.receiver import IDEAL, Receiver
+from rfwarden.simulate.resample import USABLE_SHARE
+from rfwarden.simulate.tape import Tape
+
+# A scene is always mixed in frames of this size, so the caller's block size cannot change a sample.
+_FRAME = 1 << 16
+
+
+@dataclass(frozen=True)
+class Truth(Burst):
+    """The part of a packet that lies within a recording's time and band."""
+
+    label: str
+    mode: str
+    share: float = 1.0
+    """How much of the packet's box that is. Only the band counts for a continuous signal."""
+
+
+@dataclass(frozen=True)
+class Source:
+    emitter: Emitter
+    snr_db: float
+    """Of each packet within its own band, before fading."""
+    channel: Channel = AWGN
+
+    def __post_init__(self) -> None:
+        require_finite(snr_db=self.snr_db)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A stream to be added to the noise."""
+
+    first: int
+    count: int
+    amplitude: float
+    chunks: Iterable[Samples]
+
+
+def mix(layers: Iterable[Layer], count: int, rng: np.random.Generator) -> Iterator[Samples]:
+    """Add layers, which come in order of their first samples, to unit-power noise."""
+    waiting = iter(layers)
+    upcoming = next(waiting, None)
+    playing: list[tuple[Layer, Tape]] = []
+    for start in range(0, count, _FRAME):
+        stop = min(start + _FRAME, count)
+        while upcoming is not None and upcoming.first < stop:
+            playing.append((upcoming, Tape(upcoming.chunks)))
+            upcoming = next(waiting, None)
+        frame = gaussian_noise(rng, stop - start)
+        for layer, tape in playing:
+            low, high = max(start, layer.first), min(stop, layer.first + layer.count)
+            part = tape.read(low - layer.first, high - layer.first)
+            part *= layer.amplitude
+            frame[low - start : high - start] += part
+        playing = [(layer, tape) for layer, tape in playing if layer.first + layer.count > stop]
+        yield frame
+
+
+def interference_layers(
+    interference: Iterable[Interference], count: int, sample_rate_hz: float, rng: np.random.Generator
+) -> list[Layer]:
+    return [
+        Layer(0, count, 10 ** (each.power_db / 20), each.chunks(rng.spawn(1)[0], count, sample_rate_hz))
+        for each in interference
+    ]
+
+
+def heard_band(offset_hz: float, bandwidth_hz: float, sample_rate_hz: float) -> tuple[float, float]:
+    """The edges of the part of a signal that a receiver passes. They cross if it passes none."""
+    edge_hz = USABLE_SHARE * sample_rate_hz / 2
+    return max(offset_hz - bandwidth_hz / 2, -edge_hz), min(offset_hz + bandwidth_hz / 2, edge_hz)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Samples are complex64, and the receiver's noise has unit power."""
+
+    sample_rate_hz: float
+    center_frequency_hz: float
+    duration_s: float
+    sources: tuple[Source, ...] = ()
+    receiver: Receiver = IDEAL
+    seed: int = 0
+    interference: tuple[Interference, ...] = ()
+    """Added to that of the sources' channels."""
+
+    def __post_init__(self) -> None:
+        require_positive(sample_rate_hz=self.sample_rate_hz, duration_s=self.duration_s)
+        require_finite(center_frequency_hz=self.center_frequency_hz)
+        if self.seed < 0:
+            raise InputError("seed", f"is {self.seed}", "Give a whole number, 0 or more")
+
+    @property
+    def sample_count(self) -> int:
+        return max(round(self.duration_s * self.sample_rate_hz), 1)
+
+    @property
+    def all_interference(self) -> list[Interference]:
+        return [*self.interference, *(each for source in self.sources for each in source.channel.interference)]
+
+    def blocks(self, block_size: int = 1 << 18) -> Iterator[Samples]:
+        """The samples in order, in memory that does not grow with the duration."""
+        require_positive(block_size=block_size)
+        count, rate_hz = self.sample_count, self.sample_rate_hz
+        noise_rng, jamming_rng, receiver_rng = np.random.default_rng(self.seed).spawn(3)
+        layers = heapq.merge(
+            interference_layers(self.all_interference, count, rate_hz, jamming_rng),
+            *(self._layers(number) for number in range(len(self.sources))),
+            key=lambda layer: layer.first,
+        )
+        tape = Tape(self.receiver.digitize(mix(layers, count, noise_rng), count, rate_hz, receiver_rng))
+        return (tape.read(start, min(start + block_size, count)) for start in range(0, count, block_size))
+
+    def samples(self) -> Samples:
+        return next(self.blocks(self.sample_count))
+
+    def truth(self) -> list[Truth]:
+        """Every packet that reaches into the band, in order of start, with its SNR after fading."""
+        bursts = itertools.chain.from_iterable(self._truths(number) for number in range(len(self.sources)))
+        return sorted(bursts, key=lambda burst: burst.start_s)
+
+    def _path(self, number: int) -> Path:
+        rng = np.random.default_rng([self.seed, 1 + number])
+        return Path(self.sources[number].channel, rng, self.sample_rate_hz)
+
+    def _packets(self, number: int) -> Iterator[tuple[Packet, int, float]]:
+        """Each packet with its first sample, and its offset from where the receiver is really tuned."""
+        for packet in self.sources[number].emitter.packets():
+            first = round(packet.start_s * self.sample_rate_hz * self.receiver.clock_ratio)
+            if first >= self.sample_count:
+                return
+            yield packet, first, packet.frequency_hz - self.center_frequency_hz + self.receiver.frequency_offset_hz
+
+    def _layers(self, number: int) -> Iterator[Layer]:
+        path, rate_hz = self._path(number), self.sample_rate_hz * self.receiver.clock_ratio
+        for packet, first, offset_hz in self._packets(number):
+            # A packet just outside the band still reaches in with its skirts.
+            if abs(offset_hz) < (rate_hz + min(3 * packet.bandwidth_hz, packet.waveform.rate_hz)) / 2:
+                # Only a continuous packet is cut, and well after the scene ends.
+                packet = packet.cut(2 * self.duration_s + 1) if math.isinf(packet.duration_s) else packet
+                amplitude = math.sqrt(10 ** (self.sources[number].snr_db / 10) * packet.bandwidth_hz / rate_hz)
+                chunks = path.carry(packet.chunks(rate_hz, offset_hz), first)
+                yield Layer(first, packet.sample_count(rate_hz), amplitude, chunks)
+
+    def _truths(self, number: int) -> Iterator[Truth]:
+        source, path, clock = self.sources[number], self._path(number), self.receiver.clock_ratio
+        for packet, first, offset_hz in self._packets(number):
+            low_hz, high_hz = heard_band(offset_hz / clock, packet.bandwidth_hz, self.sample_rate_hz)
+            if high_hz <= low_hz:
+                continue
+            start_s, whole_s = first / self.sample_rate_hz, packet.duration_s * clock
+            duration_s = min(whole_s, self.sample_count / self.sample_rate_hz - start_s)
+            share = (high_hz - low_hz) / packet.bandwidth_hz * (1 if math.isinf(whole_s) else duration_s / whole_s)
+            snr_db = source.snr_db
+            if source.channel != AWGN:
+                snr_db += 10 * math.log10(path.power_gain(start_s, start_s + duration_s, low_hz, high_hz))
+            box = start_s, duration_s, (low_hz + high_hz) / 2, high_hz - low_hz
+            yield Truth(*box, snr_db, source.emitter.label, packet.mode, round(share, 6))

@@ -1,0 +1,104 @@
+"""Fixed windows that stand in for two papers' data sets. Results on them say nothing about the real sets."""
+
+import math
+
+import numpy as np
+
+from rfwarden.core.arrays import Samples
+from rfwarden.simulate.channel import AWGN, Channel, Dropouts, Path
+from rfwarden.simulate.choices import pick, require_choice, require_finite
+from rfwarden.simulate.emitter import Packet
+from rfwarden.simulate.interference import BurstInterference
+from rfwarden.simulate.links import LINKS
+from rfwarden.simulate.modulations import MODULATIONS
+from rfwarden.simulate.power import gaussian_noise, unit_power
+from rfwarden.simulate.resample import FLAT_SHARE
+from rfwarden.simulate.scene import Layer, interference_layers, mix
+from rfwarden.simulate.single import draw_offset_hz, draw_packet
+from rfwarden.simulate.tape import Tape
+
+WINDOW = 16384
+
+NOISY_DRONE_RATE_HZ = 14e6
+NOISY_DRONE_CLASSES = {
+    "dji-lightbridge": "DJI",
+    "futaba-fasstest": "FutabaT14",
+    "futaba-fasst": "FutabaT7",
+    "graupner-hott": "Graupner",
+    "noise": "Noise",
+    "frsky-accst": "Taranis",
+    "flysky-afhds": "Turnigy",
+}
+"""Our labels and the data set's names, in the order of its class numbers."""
+
+FDL_RATE_HZ = 8e6
+"""Nominal: only ratios to it matter."""
+FDL_CLASSES = ("bpsk", "qpsk", "qam", "ofdm", "noise")
+_FDL_WINDOW_S = WINDOW / FDL_RATE_HZ
+# The paper names these impairments and gives no figures for them, so all are our reading.
+FDL_FADING = Channel(
+    delays_s=(0.0, 2 / FDL_RATE_HZ, 4 / FDL_RATE_HZ),
+    powers_db=(0.0, -3.0, -6.0),
+    k_factor=0.0,
+    doppler_hz=1e-4 * FDL_RATE_HZ,
+    dropouts=Dropouts(_FDL_WINDOW_S, 0.05 * _FDL_WINDOW_S),
+    interference=(BurstInterference(6.0, _FDL_WINDOW_S, 0.05 * _FDL_WINDOW_S, FDL_RATE_HZ / 4),),
+)
+
+
+def noisy_drone_window(label: str, snr_db: float, rng: np.random.Generator) -> Samples:
+    """y = (sqrt(k) x + n) / sqrt(k + 1) with k = 10^(snr_db / 10), the rule of Noisy Drone RF (Gluege et al. 2023).
+
+    x has unit power over its burst, which covers at least a quarter of the window. n has unit power over the whole
+    window, and is Gaussian or, as often, Wi-Fi and Bluetooth. The class `noise` is n alone.
+    """
+    require_choice("label", label, NOISY_DRONE_CLASSES)
+    require_finite(snr_db=snr_db)
+    noise = gaussian_noise(rng, WINDOW) if rng.random() < 0.5 else _office_noise(rng)
+    if label == "noise":
+        return noise
+    packet = draw_packet(LINKS[label].draw(rng), rng)
+    where, burst = _in_window(packet, rng, draw_offset_hz(packet, rng, FLAT_SHARE * NOISY_DRONE_RATE_HZ))
+    k = 10 ** (float(snr_db) / 10)
+    noise[where] += math.sqrt(k) * burst
+    return noise / math.sqrt(k + 1)
+
+
+def fdl_window(label: str, snr_db: float, rng: np.random.Generator, fading: bool = False) -> Samples:
+    """A continuous signal at the centre, 8 samples a symbol, in unit-power noise.
+
+    `snr_db` is over the whole band, and with `fading` it is the mean before `FDL_FADING` acts.
+    """
+    require_choice("label", label, FDL_CLASSES)
+    require_finite(snr_db=snr_db)
+    channel = FDL_FADING if fading else AWGN
+    layers = interference_layers(channel.interference, WINDOW, FDL_RATE_HZ, rng)
+    if label != "noise":
+        emitter = MODULATIONS[label].draw(rng, symbol_rate_hz=FDL_RATE_HZ / 8, continuous=True)
+        # Starting a little way in hides the filters' start and leaves the symbol timing unknown.
+        skipped = int(rng.integers(256, 1024))
+        sent = next(emitter.packets()).cut((WINDOW + 2048) / FDL_RATE_HZ).samples(FDL_RATE_HZ)
+        received = Path(channel, rng, FDL_RATE_HZ).carry([unit_power(sent[skipped : skipped + WINDOW])])
+        layers.append(Layer(0, WINDOW, 10 ** (snr_db / 20), received))
+    return next(mix(layers, WINDOW, rng))
+
+
+def _in_window(packet: Packet, rng: np.random.Generator, offset_hz: float) -> tuple[slice, Samples]:
+    """Where a packet falls, and that part of it at unit power: a quarter of the window or more, or all of it."""
+    length = packet.sample_count(NOISY_DRONE_RATE_HZ)
+    least = min(WINDOW // 4, length)
+    first = int(rng.integers(least - length, WINDOW - least + 1))
+    low, high = max(first, 0), min(first + length, WINDOW)
+    burst = Tape(packet.chunks(NOISY_DRONE_RATE_HZ, offset_hz)).read(low - first, high - first)
+    return slice(low, high), unit_power(burst)
+
+
+def _office_noise(rng: np.random.Generator) -> Samples:
+    """One to three Wi-Fi or Bluetooth packets, each 5 to 30 dB above a receiver's noise in its own band."""
+    noise = gaussian_noise(rng, WINDOW)
+    for _ in range(rng.integers(1, 4)):
+        packet = draw_packet(LINKS[pick(rng, ("wifi", "bluetooth"))].draw(rng), rng).cut(2e-3)
+        where, burst = _in_window(packet, rng, rng.uniform(-0.45, 0.45) * NOISY_DRONE_RATE_HZ)
+        share = min(packet.bandwidth_hz / NOISY_DRONE_RATE_HZ, 1)
+        noise[where] += math.sqrt(10 ** rng.uniform(0.5, 3) * share) * burst
+    return unit_power(noise)

@@ -1,0 +1,3 @@
+from rfwarden.cli.main import main
+
+main()

@@ -1,0 +1,5 @@
+"""`rfwarden demo`"""
+
+
+def demo() -> None:
+    """Demo."""

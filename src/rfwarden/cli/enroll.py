@@ -1,0 +1,32 @@
+"""`rfwarden enroll`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rfwarden.cli.options import Center, Format, ModelName, ModelOut, Rate
+from rfwarden.cli.terminal import progress_bars, say
+from rfwarden.recordings import Overrides
+
+
+def enroll(
+    label: Annotated[str, typer.Argument(help="The name of the emitter.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recordings of it, or folders of them.")],
+    model: ModelName,
+    out: ModelOut,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+) -> None:
+    """Add an emitter to a model from a few recordings, with no training."""
+    from rfwarden.model.file import check_model_target, load_model, save_model
+    from rfwarden.workflows import enrolment
+
+    check_model_target(out)
+    with progress_bars() as progress:
+        grown = enrolment.enroll(
+            load_model(Path(model)), label, files, Overrides(sample_format, rate, center), progress
+        )
+    save_model(grown, out)
+    say(f"Wrote {out}. Labels: {', '.join(grown.manifest.labels)}")

@@ -1,0 +1,67 @@
+"""`rfwarden evaluate`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rfwarden.cli.options import Center, Format, Json, ModelName, Rate
+from rfwarden.cli.terminal import progress_bars, say, say_json, say_table
+from rfwarden.recordings import Overrides
+
+if TYPE_CHECKING:
+    from rfwarden.workflows.evaluation import Evaluation
+
+_ROWS = {
+    "accuracy": "accuracy (nearest class)",
+    "balanced_accuracy": "balanced accuracy",
+    "known_named": "known named",
+    "unknown_rejected": "unknown rejected",
+    "auroc": "AUROC",
+}
+
+
+def evaluate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="DIR/label/recording, or annotated SigMF.")],
+    model: ModelName,
+    unknown: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Recordings that the model should reject.")
+    ] = None,
+    as_json: Json = False,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+) -> None:
+    """Score a model on labelled recordings: the network alone, the signature alone, and both."""
+    from rfwarden.model.file import load_model
+    from rfwarden.workflows import evaluation
+
+    loaded = load_model(Path(model))
+    with progress_bars() as progress:
+        result = evaluation.evaluate(loaded, folder, unknown, Overrides(sample_format, rate, center), progress)
+    if as_json:
+        counts = {name: getattr(result, name) for name in ("known", "unknown", "unknown_labels", "openness")}
+        say_json(counts | {evidence.value: asdict(figures) for evidence, figures in result.figures.items()})
+    else:
+        _say(result)
+
+
+def _say(result: "Evaluation") -> None:
+    figures = result.figures
+    say(f"{result.known} known and {result.unknown} unknown recordings; openness {result.openness:.3f}", "bold")
+    if result.unknown_labels:
+        say(f"Scored as unknown: {', '.join(result.unknown_labels)}")
+    say()
+    values = {title: [getattr(each, name) for each in figures.values()] for name, title in _ROWS.items()}
+    say_table(("", *figures), [(title, *(f"{v:.3f}" for v in row)) for title, row in values.items() if None not in row])
+    confusion = next(iter(figures.values())).confusion
+    labels = sorted({*confusion, *(label for row in confusion.values() for label in row)})
+    say()
+    say("Confusion: the true label down, the nearest class across", "bold")
+    rows = [
+        (f"{labels.index(truth) + 1} {truth}", *(row.get(label, ".") for label in labels))
+        for truth, row in confusion.items()
+    ]
+    rows += [(f"{labels.index(label) + 1} {label}",) for label in labels if label not in confusion]
+    say_table(("", *(str(i + 1) for i in range(len(labels)))), rows)

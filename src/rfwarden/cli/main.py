@@ -1,0 +1,36 @@
+"""The `rfwarden` command."""
+
+import os
+import sys
+
+# Our matrices are small, and OpenBLAS's idle threads would spin on the cores that the pipeline needs.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import typer
+
+from rfwarden.cli import demo, enroll, evaluate, info, scan, train
+from rfwarden.cli.terminal import complain
+from rfwarden.core.errors import InputError
+
+app = typer.Typer(
+    help="Find transmissions in IQ recordings, name the known emitters and reject the unknown ones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (info.info, scan.scan, train.train, evaluate.evaluate, enroll.enroll, demo.demo):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="rfwarden")
+    except InputError as error:
+        complain(error)
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        complain(InputError("torch", "is not installed, and training needs it", "Install rfwarden's `train` extra"))
+        sys.exit(2)

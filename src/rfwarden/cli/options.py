@@ -1,0 +1,31 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rfwarden.core.units import parse_hertz
+
+
+def hertz(text: str) -> float:
+    try:
+        return parse_hertz(str(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+Format = Annotated[
+    str | None, typer.Option("--format", metavar="TYPE", help="Sample type, by its SigMF name: cu8, ci16, cf32...")
+]
+Rate = Annotated[float | None, typer.Option("--rate", parser=hertz, metavar="HZ", help="Sample rate, such as 2.4M.")]
+Center = Annotated[
+    float | None, typer.Option("--center", parser=hertz, metavar="HZ", help="Centre frequency, such as 433.92MHz.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelName = Annotated[str, typer.Option("--model", metavar="PATH", help="A model file.")]
+ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
+Home = Annotated[
+    Path | None,
+    typer.Option("--home", metavar="DIR", help="Where the cache and checkpoints go. [default: the user's data folder]"),
+]

@@ -1,0 +1,60 @@
+"""`rfwarden train`"""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rfwarden.cli.options import Center, Format, Home, ModelOut, Rate
+from rfwarden.cli.terminal import note, progress_bars, say
+from rfwarden.core.errors import InputError
+from rfwarden.core.settings import Recipe
+from rfwarden.recordings import Overrides
+
+if TYPE_CHECKING:
+    from rfwarden.learn.federation import Federated
+
+
+def train(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="DIR/label/recording, or annotated SigMF.")],
+    out: ModelOut,
+    sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
+    sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,
+    recipe: Annotated[Recipe, typer.Option(help="Ours, or the LSNet paper's.")] = "default",
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Settings that differ from the recipe's.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The same seed gives the same model.")
+    ] = 0,
+    device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    home: Home = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+) -> None:
+    """Train a model on labelled recordings. Run it again to resume an interrupted run."""
+    if sites and sensors:
+        raise InputError("--sensors", "cannot be combined with --sites", "Give one of the two")
+    from rfwarden.learn import training
+
+    overrides = Overrides(sample_format, rate, center)
+    options = training.TrainOptions(sensors or 1, sites, recipe, config, seed, device, home, overrides)
+    with progress_bars() as progress:
+        result = training.train(folder, out, options, progress)
+    say_trained(result, out)
+
+
+def say_trained(result: "Federated", out: Path) -> None:
+    manifest = result.model.manifest
+    if result.resumed_after:
+        note(f"Resumed after round {result.resumed_after}.")
+    for (sensor, reason), count in Counter(refusal for record in result.records for refusal in record.refused).items():
+        say(f"Refused {count} update{'s' * (count > 1)} from {sensor}: {reason}.")
+    say(f"Wrote {out}, from {manifest.data}.")
+    say(f"Labels: {', '.join(manifest.labels)}")
+    if manifest.wrong_rejections is None:
+        say("No recording could be held out, so the threshold is a default. Two recordings of a label would set it.")
+    else:
+        say(f"The threshold rejects {manifest.wrong_rejections:.1%} of the held-out known examples.")

@@ -1,0 +1,83 @@
+"""What the coordinator and a sensor say to each other in a round."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from rfwarden.core.arrays import Tensors
+
+
+class Task(StrEnum):
+    TRAIN = "train"
+    STATISTICS = "statistics"
+    """Each class's mean, and the scatter around the means."""
+    SPREADS = "spreads"
+    """How far each class's examples lie from its mean."""
+    SCORES = "scores"
+    """Histograms of the novelty of held-out examples."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One request to one sensor. It can be answered once."""
+
+    run: str
+    round: int
+    sensor: str
+    task: Task
+    base_model: str
+    """The digest of the tensors that come with the plan."""
+    expires_at: float
+    nonce: str
+    with_held_out: bool = False
+    """Whether statistics and spreads include the recordings that training leaves out."""
+
+
+@dataclass(frozen=True)
+class SignedUpdate:
+    sensor: str
+    run: str
+    round: int
+    base_model: str
+    nonce: str
+    payload: bytes
+    signature: bytes = b""
+
+    def signed_bytes(self) -> bytes:
+        content = hashlib.sha256(self.payload).hexdigest()
+        fields = ["rfwarden update 1", self.sensor, self.run, self.round, self.base_model, self.nonce, content]
+        return json.dumps(fields).encode()
+
+
+class Reason(StrEnum):
+    UNKNOWN_SENSOR = "unknown sensor"
+    BAD_SIGNATURE = "bad signature"
+    NO_OPEN_PLAN = "no open plan"
+    EXPIRED = "expired plan"
+    WRONG_BASE = "wrong base model"
+    MALFORMED = "malformed content"
+    WRONG_SHAPE = "wrong shape"
+    NOT_FINITE = "not finite"
+    OUT_OF_BOUNDS = "values out of bounds"
+    BAD_COUNT = "example count out of bounds"
+
+
+class Refusal(Exception):
+    """An update that is not admitted."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.value)
+        self.reason = reason
+
+
+def digest(tensors: Tensors) -> str:
+    """SHA-256 over names, types, shapes and values."""
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        array = tensors[name]
+        hashed.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        hashed.update(np.ascontiguousarray(array).tobytes())
+    return hashed.hexdigest()

@@ -1,0 +1,92 @@
+"""A sensor's examples, written once to its cache and then memory-mapped."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import rfwarden
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.progress import Progress
+from rfwarden.datasets.extraction import extract
+from rfwarden.datasets.labelled import Labelled
+from rfwarden.dsp.front_end import Example
+from rfwarden.model.model import Blueprint
+from rfwarden.store.cache import Cache
+
+
+def cached_examples(
+    items: Sequence[Labelled], blueprint: Blueprint, examples_each: int, seed: int, store: Cache, progress: Progress
+) -> tuple[str, ExampleSet]:
+    """The examples of these recordings, and a key that changes whenever they would."""
+    facts = [
+        code_digest(),
+        blueprint.labels,
+        blueprint.front_end.model_dump(),
+        examples_each,
+        seed,
+        *map(_facts, items),
+    ]
+    key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    def fill(folder: Path) -> None:
+        made = extract(items, blueprint.front_end, examples_each, np.random.default_rng(seed), progress)
+        write_examples(folder, ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made))
+
+    try:
+        return key, read_examples(store.entry(key, fill), blueprint)
+    except (FileNotFoundError, ValueError):  # a cleaner, or a power cut, took part of the entry
+        store.discard(key)
+        return key, read_examples(store.entry(key, fill), blueprint)
+
+
+def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) -> None:
+    """Store examples, each with its label's index and whether it is held out."""
+    rows = []
+    with (folder / "images").open("wb") as images, (folder / "signatures").open("wb") as signatures:
+        for example, label, held_out in examples:
+            images.write(example.image.astype(np.float16).tobytes())
+            signatures.write(example.signature.tobytes())
+            rows.append((label, held_out))
+    np.save(folder / "rows.npy", np.array(rows, np.int64).reshape(-1, 2))
+
+
+def read_examples(folder: Path, blueprint: Blueprint) -> ExampleSet:
+    labels, held_out = np.load(folder / "rows.npy").T
+
+    def mapped(name: str, dtype: type, *shape: int) -> np.ndarray:
+        shape = (len(labels), *shape)
+        return np.memmap(folder / name, dtype, "r", shape=shape) if all(shape) else np.empty(shape, dtype)
+
+    return ExampleSet(
+        mapped("images", np.float16, *blueprint.front_end.image_shape),
+        mapped("signatures", np.float32, blueprint.front_end.signature_size),
+        labels,
+        held_out.astype(bool),
+    )
+
+
+@cache
+def code_digest() -> str:
+    """Of the code that makes examples, so that an upgrade never trains on those of an older front end."""
+    root = Path(rfwarden.__file__).parent
+    sources = sorted(path for part in ("dsp", "datasets", "recordings", "scan") for path in (root / part).glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _facts(item: Labelled) -> list[object]:
+    recording = item.recording
+    content = hashlib.sha256()
+    for block in recording.blocks():
+        content.update(block.data)
+    return [
+        content.hexdigest(),
+        recording.sample_rate_hz,
+        recording.is_real,
+        item.held_out,
+        [astuple(r) for r in item.regions],
+    ]

@@ -1,0 +1,104 @@
+"""From labelled recordings to examples."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rfwarden.core.burst import Burst
+from rfwarden.core.progress import Progress
+from rfwarden.datasets.labelled import Labelled
+from rfwarden.datasets.selection import Candidates, select
+from rfwarden.dsp.augment import augment
+from rfwarden.dsp.detector import Catch
+from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
+from rfwarden.dsp.snippet import cut_out, to_baseband
+from rfwarden.dsp.windows import windows
+from rfwarden.scan.pipeline import checked_stream
+from rfwarden.scan.stream import Stream
+
+_MOST_BURSTS = 2000  # of one recording
+
+
+@dataclass(frozen=True)
+class _Choice:
+    label: str
+    burst: Burst
+
+
+def extract(
+    items: Sequence[Labelled],
+    front_end: BurstFrontEnd | WindowFrontEnd,
+    examples_each: int,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Iterator[tuple[Labelled, str, Example]]:
+    """Examples of each recording's labelled bursts, with augmented copies up to about `examples_each` a label."""
+    for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress), strict=True)):
+        stream = checked_stream(item.recording, front_end)
+        if isinstance(front_end, WindowFrontEnd):
+            yield from ((item, label, example) for label, example in _windows_with(stream, list(choices.values())))
+        else:
+            labels = [choice.label for choice in choices.values()]
+            copies = {label: -(-examples_each // labels.count(label)) for label in set(labels)}
+            for index, catch in enumerate(_catches(stream)):
+                if choice := choices.get(index):
+                    snippet = cut_out(catch)
+                    for copy in range(copies[choice.label]):
+                        yield (
+                            item,
+                            choice.label,
+                            front_end.example(to_baseband(augment(snippet, rng) if copy else snippet)),
+                        )
+        progress("Making examples", done + 1, len(items))
+
+
+def _catches(stream: Stream) -> Iterator[Catch]:
+    return (catch for caught in stream.catches() for catch in caught)
+
+
+def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
+    """For each recording, the bursts that its labels mean, by their place in the detector's output."""
+    judge = BurstFrontEnd()
+    regions, members = [], []
+    for number, item in enumerate(items):
+        stream = Stream.of(item.recording)
+        sample: list[tuple[int, int, Burst, Example]] = []
+        seen = 0
+        for index, catch in enumerate(_catches(stream)):
+            burst, baseband = stream.measure(catch)
+            if (region := item.region_of(burst)) is not None:
+                seen += 1
+                slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling
+                if slot < _MOST_BURSTS:
+                    sample[slot : slot + 1] = [(region, index, burst, judge.example(baseband))]
+        by_region = defaultdict(list)
+        for region, index, burst, example in sample:
+            by_region[region].append((index, burst, example.signature))
+        for region, found in by_region.items():
+            indices, bursts, signatures = zip(*found, strict=True)
+            regions.append(
+                Candidates(item.regions[region].label, np.stack(signatures), np.array([b.energy for b in bursts]))
+            )
+            members.append((number, indices, bursts))
+        progress("Finding bursts", number + 1, len(items))
+    choices: list[dict[int, _Choice]] = [{} for _ in items]
+    for candidates, (number, indices, bursts), keep in zip(
+        regions, members, select(regions) if regions else [], strict=True
+    ):
+        choices[number] |= {i: _Choice(candidates.label, b) for i, b, k in zip(indices, bursts, keep, strict=True) if k}
+    return choices
+
+
+def _windows_with(stream: Stream, choices: Sequence[_Choice]) -> Iterator[tuple[str, Example]]:
+    """The windows that hold a good part of a burst of just one label."""
+    for window, example in windows(stream.blocks, stream.sample_rate_hz):
+        labels = {
+            choice.label
+            for choice in choices
+            if min(choice.burst.end_s, window.end_s) - max(choice.burst.start_s, window.start_s)
+            >= 0.25 * min(choice.burst.duration_s, window.duration_s)
+        }
+        if len(labels) == 1:
+            yield labels.pop(), example

@@ -1,0 +1,83 @@
+"""Recordings and the labels that their folders or annotations give them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rfwarden.core.burst import Burst
+from rfwarden.core.errors import InputError
+from rfwarden.core.labels import UNKNOWN, clean_label
+from rfwarden.recordings import GENERATOR, Overrides, Recording, find_recordings, open_recording
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of a recording in which an emitter transmits, perhaps among others."""
+
+    label: str
+    box: Burst
+
+    def holds(self, burst: Burst) -> bool:
+        return burst.overlap(self.box) > 0.5 * burst.duration_s * burst.bandwidth_hz or burst.iou(self.box) > 0.3
+
+
+@dataclass(frozen=True)
+class Labelled:
+    recording: Recording
+    regions: tuple[Region, ...]
+    held_out: bool = False
+
+    @classmethod
+    def whole(cls, recording: Recording, label: str) -> "Labelled":
+        duration_s = recording.samples / recording.sample_rate_hz
+        # Twice the band, as a burst at the band's edge wraps around it.
+        return cls(recording, (Region(label, Burst(0, duration_s, 0, 2 * recording.sample_rate_hz, 0)),))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(sorted({region.label for region in self.regions}))
+
+    def region_of(self, burst: Burst) -> int | None:
+        """The index of the region that fits the burst best."""
+        holding = [index for index, region in enumerate(self.regions) if region.holds(burst)]
+        return max(holding, key=lambda index: burst.iou(self.regions[index].box), default=None)
+
+
+def read_labelled(folder: Path, overrides: Overrides, unlabelled: str | None = None) -> list[Labelled]:
+    """The recordings in `folder`. One with labelled SigMF annotations takes those; any other, its subfolder's name.
+
+    `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
+    """
+    found = []
+    for path in recordings_in(folder, overrides):
+        recording = open_recording(path, overrides)
+        subfolders = path.relative_to(folder).parts[:-1] if folder.is_dir() else ()
+        if regions := annotated_regions(recording):
+            found.append(Labelled(recording, regions))
+        elif subfolders and not (unlabelled and subfolders[0].casefold() == UNKNOWN):
+            found.append(Labelled.whole(recording, clean_label(subfolders[0], folder / subfolders[0])))
+        elif unlabelled:
+            found.append(Labelled.whole(recording, unlabelled))
+        else:
+            raise InputError(path, "has no label", "Put it in a subfolder named for its label, or annotate it in SigMF")
+    return found
+
+
+def recordings_in(path: Path, overrides: Overrides) -> list[Path]:
+    if not (paths := find_recordings(path, overrides).recordings):
+        raise InputError(path, "holds no recordings", "Check the path, or give --format for files with no known type")
+    return paths
+
+
+def annotated_regions(recording: Recording) -> tuple[Region, ...]:
+    """The user's labelled annotations. Those that `scan --annotate` wrote are guesses, and are not learned from."""
+    regions = []
+    rate_hz = recording.sample_rate_hz
+    for note in recording.annotations:
+        if note.label and note.label.strip() and note.generator != GENERATOR and note.label.casefold() != UNKNOWN:
+            low_hz = -rate_hz if note.low_offset_hz is None else note.low_offset_hz
+            high_hz = rate_hz if note.high_offset_hz is None else note.high_offset_hz
+            box = Burst(
+                note.start_sample / rate_hz, note.sample_count / rate_hz, (low_hz + high_hz) / 2, high_hz - low_hz, 0
+            )
+            regions.append(Region(clean_label(note.label, recording.path), box))
+    return tuple(regions)

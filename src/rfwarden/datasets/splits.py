@@ -1,0 +1,49 @@
+"""Dividing recordings, always whole, into held-out ones and among sensors."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden.core.errors import InputError
+from rfwarden.datasets.labelled import Labelled, read_labelled
+from rfwarden.recordings import Overrides
+
+Sensors = dict[str, list[Labelled]]
+
+
+def read_sites(folder: Path, overrides: Overrides) -> Sensors:
+    """One sensor for each subfolder."""
+    sites = sorted(path for path in folder.glob("*") if path.is_dir() and not path.name.startswith("."))
+    if not sites:
+        raise InputError(folder, "has no subfolders to serve as sites", "Lay it out as DIR/site/label/recording")
+    return {site.name: read_labelled(site, overrides) for site in sites}
+
+
+def deal(items: Sequence[Labelled], count: int, rng: np.random.Generator) -> Sensors:
+    """Deal each label's recordings to `count` sensors in turn."""
+    if count > len(items):
+        raise InputError("--sensors", f"{count} sensors cannot share {len(items)} recordings", "Ask for fewer sensors")
+    order = sorted(rng.permutation(len(items)), key=lambda index: items[index].labels)
+    width = len(str(count))
+    return {f"sensor-{i + 1:0{width}}": [items[index] for index in sorted(order[i::count])] for i in range(count)}
+
+
+def hold_out(sensors: Sensors, share: float, rng: np.random.Generator) -> Sensors:
+    """Mark about `share` of each label's recordings as held out, but never its last one for training."""
+    places = [(name, index) for name, items in sensors.items() for index in range(len(items))]
+    totals = Counter(label for items in sensors.values() for item in items for label in item.labels)
+    taken: defaultdict[str, int] = defaultdict(int)
+    marked = {name: list(items) for name, items in sensors.items()}
+    for place in rng.permutation(len(places)):
+        name, index = places[place]
+        item = sensors[name][index]
+        if share and all(
+            taken[label] < min(max(round(share * totals[label]), 1), totals[label] - 1) for label in item.labels
+        ):
+            marked[name][index] = replace(item, held_out=True)
+            for label in item.labels:
+                taken[label] += 1
+    return marked

@@ -1,0 +1,55 @@
+"""The same burst as another receiver, in another place, might have caught it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rfwarden.core.arrays import Samples
+from rfwarden.dsp.snippet import Snippet
+
+_LOWEST_SNR_DB = 3.0
+_CLOCK_SPREAD = 0.01  # cheap transmitters time their pulses with RC oscillators
+
+
+def augment(snippet: Snippet, rng: np.random.Generator) -> Snippet:
+    """Apply a random draw of cropping, fading, offset, noise, gain and clipping."""
+    if rng.random() < 0.25:
+        snippet = _crop(snippet, rng)
+    samples = _fade(snippet.samples, rng) if rng.random() < 0.5 else snippet.samples
+    offset = rng.normal(0, 0.05) * snippet.box_hz / snippet.sample_rate_hz
+    samples = samples * np.exp(2j * np.pi * (offset * np.arange(len(samples)) + rng.random()))
+    noise_power = snippet.noise_power
+    if rng.random() < 0.7:
+        in_band = np.mean(np.abs(samples) ** 2) * snippet.sample_rate_hz / snippet.box_hz
+        added = max(in_band / 10 ** (rng.uniform(_LOWEST_SNR_DB, 30) / 10) - noise_power, 0)
+        samples = samples + rng.standard_normal(2 * len(samples)).view(np.complex128) * np.sqrt(added / 2)
+        noise_power += added
+    if rng.random() < 0.3:  # too much gain: I and Q run into the converter's limits
+        limit = np.abs(samples).max() * 10 ** (-rng.uniform(1, 12) / 20)
+        samples = np.clip(samples.real, -limit, limit) + 1j * np.clip(samples.imag, -limit, limit)
+    clock = 1 + rng.normal(0, _CLOCK_SPREAD)
+    return Snippet(
+        samples.astype(np.complex64),
+        snippet.sample_rate_hz * clock,
+        float(noise_power),
+        snippet.box_hz * 2 ** rng.uniform(-0.3, 0.8),
+        snippet.duration_s / clock,
+    )
+
+
+def _crop(snippet: Snippet, rng: np.random.Generator) -> Snippet:
+    """A recording can begin or end in the middle of a burst."""
+    share = rng.uniform(0.4, 1)
+    count = max(int(share * len(snippet.samples)), min(len(snippet.samples), 32))
+    first = rng.integers(len(snippet.samples) - count + 1)
+    return replace(snippet, samples=snippet.samples[first : first + count], duration_s=snippet.duration_s * share)
+
+
+def _fade(samples: Samples, rng: np.random.Generator) -> Samples:
+    """A direct path and one echo, each of which changes slowly."""
+    knots = int(rng.integers(2, 7))
+    places = np.linspace(0, knots - 1, len(samples))
+    direct, echo = (
+        np.interp(places, np.arange(knots), row) for row in rng.standard_normal((2, 2 * knots)).view(np.complex128)
+    )
+    return samples * (1 + 0.15 * direct) + np.roll(samples, 1) * 0.1 * echo

@@ -1,0 +1,134 @@
+"""Fitting a time-frequency box around a bright spot in normalised cells (noise has a mean of one)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from rfwarden.core.arrays import Floats, Integers
+from rfwarden.dsp.cells import independent_bins, noise_level, runs
+
+_TIME_EDGE = 0.1  # a strong burst ends 10 dB below its level
+_BAND_EDGE = 0.03  # and its band 15 dB below its peak
+_WRONG_BRIDGE = 0.01  # how often noise may pass for one more pulse
+# Gaps inside one burst scale with 1 / bandwidth: 10 ms at 20 kHz, and 22 us at DroneID's 9 MHz.
+_GAP_CYCLES = 200
+LONGEST_GAP_S = 0.02
+
+
+@dataclass(frozen=True)
+class Box:
+    """Frames [start, stop) and bins [low, high). Bins wrap around, as frequency does in sampled IQ."""
+
+    start: int
+    stop: int
+    low: int
+    high: int
+
+    @property
+    def frames(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def bins(self) -> int:
+        return self.high - self.low
+
+    def columns(self, size: int) -> slice | Integers:
+        return (
+            slice(self.low, self.high) if self.low >= 0 and self.high <= size else np.arange(self.low, self.high) % size
+        )
+
+    def cells(self, cells: Floats) -> Floats:
+        return cells[self.start : self.stop, self.columns(cells.shape[1])]
+
+
+def gap_frames(bins: int, frame_s: float) -> int:
+    """The longest silence inside a burst of this width. The window alone makes a tone two bins wide."""
+    return int(min(_GAP_CYCLES / max(bins - 2, 0.1), LONGEST_GAP_S / frame_s))
+
+
+def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
+    """Grow `seed` to the burst that it lies in, by turns in frequency and in time."""
+    size = cells.shape[1]
+    box = seed
+    # The seed was chosen for being bright, so its level overstates the burst's.
+    level = 1 + (float(seed.cells(cells).mean()) - 1) / 2
+    lit = np.ones(seed.frames, np.float32)
+    for _ in range(5):
+        previous = box
+        spectrum = lit @ cells[box.start : box.stop] / lit.sum()
+        low, high = _band(spectrum, box, level, float(lit.sum()))
+        box, level, lit = fit_span(cells, Box(box.start, box.stop, low, high), frame_s)
+        if box == previous or level <= 1:
+            break
+    shift = (box.low + box.high) // 2 // size * size
+    return Box(box.start, box.stop, box.low - shift, box.high - shift)
+
+
+def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int, int]:
+    size = len(spectrum)
+    # Cut the circle of frequencies opposite the box or, for a wide one, in the gap that it leaves.
+    first = (box.low + box.high - size) // 2
+    profile = np.roll(spectrum, -first)
+    low, high = box.low - first, box.high - first
+    threshold = _threshold(level, _BAND_EDGE * float(profile[low:high].max()))
+    gap = 1 + box.bins // 12 + (2 if frames < 8 else 0)
+    low, high = _extent(profile, low, high, threshold, frames * independent_bins(size) / size, gap)
+    return (0, size) if high - low > 0.96 * size else (low + first, high + first)
+
+
+def fit_span(cells: Floats, box: Box, frame_s: float) -> tuple[Box, float, Floats]:
+    """Refit the box in time. Also returns its level, and which of its frames are lit."""
+    gap = gap_frames(box.bins, frame_s)
+    inside = box.cells(cells).mean(axis=1)
+    level = _lit_level(inside)
+    threshold = _threshold(level, _TIME_EDGE * level)
+    reach = 64 + 2 * gap + box.frames
+    while True:
+        first, last = max(box.start - reach, 0), min(box.stop + reach, len(cells))
+        profile = Box(first, last, box.low, box.high).cells(cells) @ np.full(box.bins, 1 / box.bins, np.float32)
+        start, stop = _extent(profile, box.start - first, box.stop - first, threshold, independent_bins(box.bins), gap)
+        margin = gap + reach // 4
+        if (start > margin or first == 0) and (stop < len(profile) - margin or last == len(cells)):
+            break
+        reach *= 4
+    inside = profile[start:stop]
+    level = _lit_level(inside)
+    lit = inside >= min(level / 4, inside.max()) if level > 8 else np.ones(len(inside), bool)
+    return Box(first + start, first + stop, box.low, box.high), level, lit.astype(np.float32)
+
+
+def _lit_level(profile: Floats) -> float:
+    """The mean of a weak burst, but the level of the pulses in a strong train of them."""
+    mean = float(profile.mean())
+    return float(profile[profile >= mean / 4].mean()) if mean > 4 else mean
+
+
+def _threshold(level: float, at_least: float) -> float:
+    """The power at which a cell is as likely under `level` as under noise."""
+    level = max(level, 1.1)
+    return max(level * math.log(level) / (level - 1), at_least)
+
+
+def _extent(profile: Floats, low: int, high: int, threshold: float, cells: float, gap: int) -> tuple[int, int]:
+    """The stretch of `profile` above `threshold` that holds the most of [low, high).
+
+    Each element is the mean of `cells` cells. Weak profiles are smoothed until noise seldom crosses.
+    """
+    width = 1
+    while width < len(profile) and noise_level(width * cells, _WRONG_BRIDGE / max(gap / width, 1)) > threshold:
+        width += (width + 1) // 2
+    smooth = ndimage.uniform_filter1d(profile, width, mode="constant", cval=1.0) if width > 1 else profile
+    starts, stops = runs(smooth > threshold, max(gap, width - 1))
+    held = np.minimum(stops, high) - np.maximum(starts, low)
+    if not len(held) or held.max() <= 0:
+        return low, high
+    start, stop = int(starts[held.argmax()]), int(stops[held.argmax()])
+    if width > 1:  # smoothing blurs the edges; the likeliest ones are where the running excess turns
+        excess = np.concatenate(([0], np.cumsum(profile - threshold)))
+        first = max(start - width, 0)
+        start = first + int(excess[first : min(start + width, stop - 1) + 1].argmin())
+        first = max(stop - width, start + 1)
+        stop = first + int(excess[first : stop + width + 1].argmax())
+    return start, stop

@@ -1,0 +1,85 @@
+"""The power spectrogram that the detector works on, and the statistics of noise in its cells."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft, special
+
+from rfwarden.core.arrays import Flags, Floats, Integers, Samples
+
+_CACHE_SAMPLES = 1 << 15  # a piece that stays in the L2 cache through window, FFT and square
+
+
+def frame_size(sample_rate_hz: float, samples_seen: int) -> int:
+    """Samples per frame. 256 at 250 kS/s and 1024 at 56 MS/s: faster receivers see shorter bursts.
+
+    A very short recording gets shorter frames, so that there are enough of them to estimate a floor.
+    """
+    by_rate = min(max(round(math.log2(10.5 * sample_rate_hz**0.25)), 7), 10)
+    by_length = max(int(math.log2(max(samples_seen, 1)) / 2 + 0.5), 4)
+    return 1 << min(by_rate, by_length)
+
+
+@lru_cache
+def _window(size: int) -> Floats:
+    """Tukey, half tapered, of unit energy. Without overlap, Hann would waste half of the samples."""
+    position = (np.arange(size) + 0.5) / size
+    window = np.sin(np.pi / 2 * np.minimum(4 * np.minimum(position, 1 - position), 1)) ** 2
+    return window / np.linalg.norm(window)
+
+
+def power_frames(samples: Samples, size: int, out: Floats) -> None:
+    """Fill `out` (frames, size), lowest frequency first. White noise of power p gives cells of mean p."""
+    # Alternating signs move zero frequency to the middle; repeating lets a real window scale I and Q.
+    window = np.repeat(_window(size) * (-1.0) ** np.arange(size), 2).astype(np.float32)
+    frames = samples[: len(out) * size].view(np.float32).reshape(len(out), 2 * size)
+    step = _CACHE_SAMPLES // size
+    for first in range(0, len(out), step):
+        piece = out[first : first + step]
+        np.abs(fft.fft((frames[first : first + step] * window).view(np.complex64), overwrite_x=True), out=piece)
+        piece *= piece
+
+
+@lru_cache(maxsize=4096)
+def independent_bins(bins: int) -> float:
+    """How many independent cells `bins` neighbours are worth, given that the window correlates them."""
+    correlation = np.abs(np.fft.fft(_window(64) ** 2)[1:6]) ** 2
+    return bins / float(1 + 2 * correlation @ np.maximum(1 - np.arange(1, 6) / bins, 0))
+
+
+def noise_level(cells: float, probability: float) -> float:
+    """The level that the mean of `cells` independent unit noise cells exceeds with this probability."""
+    return float(special.gammainccinv(cells, probability)) / cells
+
+
+def low_mean(values: Floats, share: float, cells: float, axis: int) -> Floats:
+    """Estimate the noise's mean along `axis` from a low order statistic, which signals hardly move.
+
+    Each value is the mean of `cells` cells. The estimate is median-unbiased in noise.
+    """
+    count = values.shape[axis]
+    rank = int(share * count)
+    below = (rank + 2 / 3) / (count + 1 / 3)
+    ordered = np.sort(np.ascontiguousarray(np.moveaxis(values, axis, -1)))
+    return ordered[..., rank] / noise_level(cells, 1 - below)
+
+
+def pool(cells: Floats, frames: int, bins: int) -> Floats:
+    """Means over tiles of `frames` x `bins`. Frames that do not fill a tile are left out."""
+    rows, size = len(cells) // frames, cells.shape[1]
+    pooled = cells[: rows * frames]
+    if frames > 1:
+        pooled = np.full(frames, 1 / frames, np.float32) @ pooled.reshape(rows, frames, size)
+    if bins > 1:
+        pooled = (pooled.reshape(-1, bins) @ np.full(bins, 1 / bins, np.float32)).reshape(rows, size // bins)
+    return pooled
+
+
+def runs(flags: Flags, gap: int = 0) -> tuple[Integers, Integers]:
+    """Starts and stops of the stretches of true flags, joined across at most `gap` false ones."""
+    where = np.flatnonzero(flags)
+    if not len(where):
+        return where, where
+    breaks = np.flatnonzero(where[1:] - where[:-1] > gap + 1)
+    return np.concatenate((where[:1], where[breaks + 1])), np.concatenate((where[breaks], where[-1:])) + 1

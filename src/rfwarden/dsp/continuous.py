@@ -1,0 +1,104 @@
+"""Telling a signal that never stops from the receiver's own spurs and passband.
+
+Both are there all the time, so both end up in a floor that is estimated along time.
+"""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.cells import runs
+from rfwarden.dsp.closeup import is_clipped
+
+_RAISED = 2.5  # 4 dB: above the ripple and tilt of a receiver's passband
+_LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
+_PROBES = 4
+
+
+def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: float) -> Floats:
+    """Return `floor` (bins,) with each continuous signal replaced by the level around it.
+
+    `blocks` (count, bins) are the mean spectra of equal consecutive pieces of `samples`, and `error` is the floor's.
+    """
+    size = len(floor)
+    smooth = ndimage.median_filter(floor, max(size // 32, 4) | 1, mode="mirror")
+    around = ndimage.grey_opening(smooth, int(0.55 * size) | 1, mode="mirror")
+    pieces = samples.reshape(len(blocks), -1)
+    cleared = floor.copy()
+    raised = _RAISED * (1 + 15 * error**2)
+    for low, high in zip(*runs(floor > raised * around, gap=1), strict=True):
+        if high - low > _LINE_BINS and _is_plateau_signal(floor, around, low, high, blocks, pieces):
+            _lower(cleared, around, low, high)
+    # Lines are judged against their nearer surroundings, which may be a plateau of noise.
+    near = np.minimum(cleared, ndimage.median_filter(cleared, max(size // 8, 16) | 1, mode="mirror"))
+    for low, high in zip(*runs(cleared > 8 * raised * near, gap=1), strict=True):
+        core = low + np.flatnonzero(cleared[low:high] > cleared[low:high].max() / 16)
+        if core[-1] - core[0] < 2 * _LINE_BINS and _is_keyed_or_spread(
+            _probe(max(core[0] - 1, 0), core[-1] + 2, blocks, pieces)
+        ):
+            _lower(cleared, near, low - 1, high + 1)
+    # A signal that fills most of the band leaves only its guard bands to compare with.
+    guard = float(np.quantile(smooth, 0.05))
+    filled = np.flatnonzero(around > _RAISED * guard)
+    if len(filled) > size // 2:
+        # Noise that clips has a steady envelope too.
+        clipped = is_clipped(pieces[np.argsort(blocks.sum(axis=1))[len(blocks) // 4]])
+        if _is_modulated(_probe(filled[0], filled[-1] + 1, blocks, pieces), 1.4 if clipped else 1.85):
+            return np.minimum(cleared, guard)
+    return cleared
+
+
+def _lower(floor: Floats, level: Floats, low: int, high: int) -> None:
+    skirts = slice(max(low - (high - low) // 4 - 1, 0), high + (high - low) // 4 + 1)
+    floor[skirts] = np.minimum(floor, level)[skirts]
+
+
+def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, blocks: Floats, pieces: Samples) -> bool:
+    band = floor[low:high]
+    if np.count_nonzero(band > band.max() / 16) <= _LINE_BINS:
+        return False
+    # Featureless noise far above empty spectrum is a filter's passband, as after resampling.
+    centred = abs(low + high - len(floor)) < 0.1 * (high - low) + 2
+    height = np.quantile(band, 0.6) / around[low:high].mean()
+    return 4 < height < (150 if centred else 3000) or _is_modulated(_probe(low, high, blocks, pieces), 1.7)
+
+
+def _probe(low: int, high: int, blocks: Floats, pieces: Samples) -> Samples:
+    """Fine spectra (probes, fine bins) of the band, from the blocks that set the floor: those free of bursts."""
+    order = np.argsort(blocks[:, low:high].sum(axis=1))
+    first = max(len(order) // 4 - _PROBES // 2, 0)
+    spectra = fft.fftshift(fft.fft(pieces[order[first : first + _PROBES]]), axes=1)
+    finer = pieces.shape[1] // blocks.shape[1]
+    return spectra[:, low * finer : high * finer]
+
+
+def _is_keyed_or_spread(spectra: Samples) -> bool:
+    """A spur is steady and stays one line at a finer resolution. A DC spike's flicker is Gaussian."""
+    envelope = np.abs(fft.ifft(spectra)) ** 2
+    if np.quantile(envelope, 0.25) < 0.1 * envelope.mean():  # Gaussian noise gives 0.29
+        return True
+    power = np.abs(spectra) ** 2
+    line = np.sort(power)[:, -4:].sum() / power.sum()
+    return bool(line < 0.6 and _kurtosis(envelope) < 1.5)
+
+
+def _is_modulated(spectra: Samples, kurtosis: float) -> bool:
+    """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do."""
+    count = spectra.shape[1]
+    if spectra.size < 256:
+        return False
+    power = np.abs(spectra) ** 2
+    # Spurs would pass both tests.
+    lines = ndimage.maximum_filter1d(power.min(axis=0) > 4 * np.median(power), 5)
+    spectra, power = spectra * ~lines, np.where(lines, np.median(power) / np.log(2), power)
+    if _kurtosis(np.abs(fft.ifft(spectra)) ** 2) < kurtosis - 8 / np.sqrt(spectra.size):  # Gaussian noise gives 2
+        return True
+    correlation = np.abs(fft.ifft(power.mean(axis=0) * np.hanning(count)))
+    lags = correlation[24 : count // 2] / correlation[0]
+    return bool(len(lags) and lags.max() > max(0.04, 6 / np.sqrt(spectra.size), 6 * np.median(lags)))
+
+
+def _kurtosis(envelope: Floats) -> float:
+    """E|x|^4 / (E|x|^2)^2 from rows of |x|^2; the median over rows."""
+    scaled = envelope / (envelope.mean(axis=1, keepdims=True) + np.finfo(np.float32).tiny)
+    return float(np.median((scaled**2).mean(axis=1)))

@@ -1,0 +1,122 @@
+"""The noise floor, as a spectrum times a gain that may step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.cells import independent_bins, low_mean, noise_level, pool
+from rfwarden.dsp.continuous import remove_continuous
+
+BLOCK_FRAMES = 16
+_HISTORY_BLOCKS = 192
+_STOPBAND = 1e-3  # of the passband's noise: what lies deeper in a filter's stopband is an alias
+_DYNAMIC_RANGE = 1e-8  # of the strongest block: keeps the floor of a noiseless recording above zero
+
+
+@dataclass(frozen=True)
+class Floor:
+    spectrum: Floats
+    """(bins,) noise power per cell at a gain of one."""
+    spurs: Floats
+    """(bins,) power that does not follow the gain."""
+    gain: Floats
+    """(frames,)"""
+    error: float
+    """The relative standard error of one bin's own estimate."""
+    unevenness: float
+    """How far a bin's noise may stand above `spectrum`, where a faint spur was smoothed over."""
+
+    def normalise(self, power: Floats) -> Floats:
+        """Cells (frames, bins) in which noise has a mean of one."""
+        if not self.spurs.any():
+            cells = power * (1 / self.spectrum)
+            cells *= 1 / self.gain[:, None]
+            return cells
+        return power / (self.gain[:, None] * self.spectrum + self.spurs)
+
+
+class FloorTracker:
+    """Estimates the floor of each window of a stream from that window and the blocks before it."""
+
+    def __init__(self, size: int, step_frames: int) -> None:
+        """A flat rise that lasts `step_frames` is a change of gain; a shorter one is a burst."""
+        self._history = np.empty((0, size), np.float32)
+        self._step_frames = step_frames
+
+    def remember(self, power: Floats) -> None:
+        """Take note of frames that leave the window."""
+        self._history = np.concatenate((self._history, pool(power, BLOCK_FRAMES, 1)))[-_HISTORY_BLOCKS:]
+
+    def estimate(self, power: Floats, samples: Samples, final: bool) -> Floor:
+        frames, size = power.shape
+        length = BLOCK_FRAMES if len(self._history) else min(max(frames // 16, 1), BLOCK_FRAMES)
+        recent = pool(power, length, 1)
+        blocks = np.concatenate((self._history, recent))
+        blocks += max(float(blocks.mean(axis=1).max()) * _DYNAMIC_RANGE, 1e-30)
+        # A loud burst compresses the receiver, and the noise under it is not the usual one.
+        totals = blocks.mean(axis=1)
+        calm = totals <= 3 * np.sort(totals)[min(max(len(totals) // 12, 7), len(totals) - 1)]
+        raw = low_mean(blocks[calm], 0.25, length, axis=0)
+        gain = _gain(blocks / _smooth(raw), length, max(self._step_frames // length, 2), final)
+        steps = gain.max() > 1.3 * gain.min()
+        by_bin = low_mean(blocks[calm] / gain[calm, None], 0.25, length, axis=0)
+        error = 1.7 / np.sqrt(calm.sum() * length)  # of the lower quartile, as a share of the mean
+        # Smoothing is precise where the floor is smooth; spurs and sharp corners keep their own estimate.
+        smooth = _smooth(by_bin)
+        unevenness = 1.2 + 2 * error
+        spectrum = np.where(by_bin > unevenness * smooth, by_bin * (1 + error), smooth)
+        spectrum *= _correction(blocks[calm] / gain[calm, None] / spectrum, length)
+        cleared = remove_continuous(spectrum, recent, samples[: len(recent) * length * size], error)
+        kept = cleared == spectrum
+        cleared = np.maximum(cleared, _STOPBAND * _smooth(cleared).max())
+        spurs = np.where((raw > unevenness * _smooth(raw)) & kept & steps, raw, 0)
+        # A step falls somewhere inside a block, so its neighbours take the higher side.
+        gain = ndimage.maximum_filter1d(gain, 3)[len(self._history) :]
+        per_frame = gain[np.minimum(np.arange(frames) // length, len(gain) - 1)]
+        return Floor(
+            cleared.astype(np.float32), spurs.astype(np.float32), per_frame.astype(np.float32), float(error), unevenness
+        )
+
+
+def _span(size: int) -> int:
+    return max(size // 16, 8) | 1
+
+
+def _smooth(spectrum: Floats) -> Floats:
+    return ndimage.median_filter(spectrum, _span(len(spectrum)), mode="nearest")
+
+
+def _correction(ratio: Floats, length: int) -> Floats:
+    """A faint signal that is on for much of the time lifts each bin's quartile, but shows in tiles of eight bins."""
+    size = ratio.shape[1]
+    together = 2 if len(ratio) >= 32 else 1
+    tiles = pool(ratio.astype(np.float32), together, 8)
+    cells = together * length * independent_bins(8)
+    level = low_mean(tiles, 0.15, cells, axis=0)
+    quiet = tiles <= np.maximum(level * noise_level(cells, 0.01), tiles.min(axis=0))
+    level = (tiles * quiet).sum(axis=0) / quiet.sum(axis=0)
+    level = ndimage.uniform_filter1d(np.clip(level, 0.75, 1.2), 3, mode="nearest")
+    return np.interp(np.arange(size), np.arange(3.5, size, 8), level)
+
+
+def _gain(ratio: Floats, length: int, step_blocks: int, final: bool) -> Floats:
+    """The gain of each block, from `ratio` (blocks, bins) of its spectrum to the floor's."""
+    size = ratio.shape[1]
+    ordered = np.sort(ratio)
+    low, level, high = (
+        ordered[:, int(share * size)] / noise_level(length, 1 - (int(share * size) + 2 / 3) / (size + 1 / 3))
+        for share in (0.08, 0.35, 0.6)
+    )
+    # A change of gain lifts the whole band alike. Other blocks take the gain of the flat ones beside them.
+    flat = np.flatnonzero(high < (1.8 + 8 / np.sqrt(size * length)) * low)
+    if not len(flat):
+        return np.ones(len(ratio), np.float32)
+    after = np.minimum(np.searchsorted(flat, np.arange(len(ratio))), len(flat) - 1)
+    before = np.maximum(np.searchsorted(flat, np.arange(len(ratio)), side="right") - 1, 0)
+    level = np.minimum(level[flat[before]], level[flat[after]])
+    # A rise at the stream's own ends counts as a step. At a window's end it stays a burst until more is known.
+    padded = np.pad(level, (step_blocks, 0), mode="constant", constant_values=np.median(level[:3]))
+    padded = np.pad(padded, (0, step_blocks), mode="edge" if final else "reflect")
+    return ndimage.median_filter(padded, 2 * step_blocks + 1)[step_blocks:-step_blocks]

@@ -1,0 +1,150 @@
+"""Cutting a burst out of the band, so that what follows does not depend on the receiver's tuning, gain or rate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.detector import Catch
+
+_SNIPPET_WIDTHS = 4  # room for skirts that the detector's box leaves out
+_SNIPPET_SAMPLES = 1 << 16
+OVERSAMPLING = 3
+BASEBAND_SAMPLES = 1 << 14
+_FEWEST_SAMPLES = 128
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """The neighbourhood of a burst, centred on the detector's box."""
+
+    samples: Samples
+    sample_rate_hz: float
+    noise_power: float
+    """Per sample."""
+    box_hz: float
+    duration_s: float
+    """Of the whole burst. The samples of a long one are its beginning."""
+
+
+@dataclass(frozen=True)
+class Baseband:
+    """A burst alone, at unit power, at `OVERSAMPLING` times its own width."""
+
+    samples: Samples
+    sample_rate_hz: float
+    duration_s: float
+    noise_power: float
+    """The part of the unit power that is noise."""
+    density: Floats
+    """(64,) the signal's power over the band of `samples`, without the noise; sums to about one."""
+    widths_hz: tuple[float, float, float]
+    """The bands that hold the middle 50%, 75% and 90% of the power."""
+    centre_hz: float
+    """From the snippet's centre."""
+    occupied_hz: float
+    """The band that holds 99% of the power."""
+    snr_db: float
+    """Within the occupied band."""
+
+
+def cut_out(catch: Catch) -> Snippet:
+    burst, rate_hz = catch.burst, catch.sample_rate_hz
+    share = min(_SNIPPET_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
+    samples = catch.samples[: int(_SNIPPET_SAMPLES / share)]
+    size = fft.next_fast_len(len(samples), real=True)
+    kept = min(fft.next_fast_len(max(int(share * size), 16), real=True), size)
+    first = round(burst.offset_hz / rate_hz * size)
+    if kept == size:
+        cut = samples * _rotation(-first / size, len(samples))
+    else:
+        spectrum = np.roll(fft.fft(samples, size), kept // 2 - first)[:kept]
+        cut = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
+    return Snippet(cut, rate_hz * kept / size, catch.noise_power * kept / size, burst.bandwidth_hz, burst.duration_s)
+
+
+def _rotation(cycles_per_sample: float, count: int) -> Samples:
+    """exp(2 pi j f n) as an outer product, which is far cheaper than one exponential per sample."""
+    fine = np.exp(2j * np.pi * cycles_per_sample * np.arange(256)).astype(np.complex64)
+    coarse = np.exp(2j * np.pi * cycles_per_sample * np.arange(0, count, 256)).astype(np.complex64)
+    return (coarse[:, None] * fine).ravel()[:count]
+
+
+def to_baseband(snippet: Snippet) -> Baseband:
+    """Measure the burst's own centre and width, and resample it to match."""
+    rate_hz, count = snippet.sample_rate_hz, len(snippet.samples)
+    group = max(count // 1024, 1)
+    size = group * fft.next_fast_len(max(-(-count // group), 256), real=True)
+    scale = 1 / (np.abs(snippet.samples[:: count // 256 + 1]).max() + np.sqrt(snippet.noise_power))
+    spectrum = fft.fftshift(fft.fft(snippet.samples * np.float32(scale), size))
+    noise = snippet.noise_power * scale**2
+    # Power per sample in each of about a thousand slices of the band, and the slices' edges.
+    slices = (np.abs(spectrum) ** 2).reshape(-1, group).mean(axis=1).astype(np.float64) / count
+    edges_hz = (np.arange(len(slices) + 1) * group - size // 2 - 0.5) * rate_hz / size
+    quantiles_hz, signal = _measure(slices, edges_hz, noise, snippet.box_hz, count)
+    width_hz = max(quantiles_hz[6] - quantiles_hz[1], _FEWEST_SAMPLES / OVERSAMPLING * rate_hz / count)
+    centre_hz = (quantiles_hz[1] + quantiles_hz[6]) / 2
+
+    kept = fft.next_fast_len(round(OVERSAMPLING * width_hz / rate_hz * size), real=False)
+    band_edges_hz = centre_hz + np.linspace(-0.5, 0.5, 65) * kept * rate_hz / size
+    total = np.diff(np.interp(band_edges_hz, edges_hz, np.concatenate(([0], np.cumsum(slices))))) / len(slices)
+    noise_each = noise * np.diff(np.clip(band_edges_hz, edges_hz[0], edges_hz[-1])) / rate_hz
+    response = _response(total, noise_each)
+    first = size // 2 + round(centre_hz / rate_hz * size) - kept // 2
+    band = np.zeros(kept, np.complex64)
+    band[max(-first, 0) : size - first] = spectrum[max(first, 0) : first + kept]
+    band *= np.interp(np.arange(kept, dtype=np.float32), (np.arange(64) + 0.5) * kept / 64, response).astype(np.float32)
+    samples = fft.ifft(fft.ifftshift(band), overwrite_x=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
+    samples /= np.float32(np.linalg.norm(samples) / np.sqrt(len(samples)) + 1e-20)
+
+    occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], rate_hz / count)
+    return Baseband(
+        samples=samples,
+        sample_rate_hz=kept * rate_hz / size,
+        duration_s=snippet.duration_s,
+        noise_power=min(float(noise_each @ response**2 / (total @ response**2 + 1e-30)), 0.95),
+        density=np.maximum(total - noise_each, 0) * response**2 / signal,
+        widths_hz=tuple(max(quantiles_hz[7 - i] - quantiles_hz[i], width_hz / 64) for i in (3, 2, 1)),
+        centre_hz=float(quantiles_hz[0] + quantiles_hz[7]) / 2,
+        occupied_hz=float(occupied_hz),
+        snr_db=float(10 * np.log10(signal / (noise * occupied_hz / rate_hz))),
+    )
+
+
+def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, count: int) -> tuple[Floats, float]:
+    """The frequencies below which 0.5, 5, 12.5, 25, 75, 87.5, 95 and 99.5% of the signal lie, and its power."""
+    shares = np.array([0.005, 0.05, 0.125, 0.25, 0.75, 0.875, 0.95, 0.995])
+    middles_hz = (edges_hz[1:] + edges_hz[:-1]) / 2
+    span_hz = edges_hz[-1] - edges_hz[0]
+    inside = np.abs(middles_hz) <= box_hz / 2 + span_hz / len(slices)
+    # Beyond the box, a skirt counts for as long as it stays clear of the noise and does not rise into a neighbour.
+    reach = max(round(box_hz / span_hz * len(slices) / 8), 1)
+    smooth = ndimage.uniform_filter1d(slices, reach)
+    clear = noise * (1.3 + 3 / np.sqrt(reach * count / len(slices)))
+    low, high = np.flatnonzero(inside)[[0, -1]]
+    for side in (np.arange(low, -1, -1), np.arange(high, len(slices))):
+        skirt = smooth[side[: 4 * reach + 1]]
+        good = (skirt > clear) & (skirt < 10 * np.minimum.accumulate(skirt))
+        inside[side[: len(skirt)]] |= np.logical_and.accumulate(good)
+    # A trace of flat spectrum keeps the quantiles defined when the noise swamps the signal.
+    excess = np.maximum.accumulate(np.concatenate(([0], np.cumsum((slices - noise) * inside))))
+    excess += np.concatenate(([0], np.cumsum(inside))) * (0.01 * noise + 1e-20)
+    # Working outward from the core leaves out far tails and a lesser neighbour. A fast receiver's coarse bins
+    # give a narrow burst a wide box, and its width must not depend on that.
+    ends_hz = np.interp(np.array([0.2, 0.8]) * excess[-1], excess, edges_hz)
+    for _ in range(5):
+        margin_hz = max(1.25 * (ends_hz[1] - ends_hz[0]), box_hz / 8)
+        below, above = np.interp(ends_hz + np.array([-margin_hz, margin_hz]), edges_hz, excess)
+        quantiles_hz = np.interp(below + shares * (above - below), excess, edges_hz)
+        ends_hz = quantiles_hz[[1, 6]]
+    return quantiles_hz, float(excess[-1] / len(slices))
+
+
+def _response(total: Floats, noise: Floats) -> Floats:
+    """A filter (64,) that passes the burst's core, and its skirts as far as they stand above the noise."""
+    clear = np.clip(1 - 1.5 * noise / (ndimage.uniform_filter1d(total, 5) + 1e-30), 0, 1)
+    clear[20:44] = 1
+    clear[:32], clear[32:] = np.minimum.accumulate(clear[31::-1])[::-1], np.minimum.accumulate(clear[32:])
+    taper = np.sin(np.pi / 2 * np.clip((32 - np.abs(np.arange(64) - 31.5)) / 12, 0, 1)) ** 2
+    return ndimage.uniform_filter1d(clear, 3) * taper

@@ -1,0 +1,76 @@
+"""Series derived from a burst's baseband, each computed once for the signature and the views."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, ndimage
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.snippet import OVERSAMPLING, Baseband
+
+
+class Traces:
+    def __init__(self, baseband: Baseband) -> None:
+        self.baseband = baseband
+        self.samples = baseband.samples
+        self.sample_rate_hz = baseband.sample_rate_hz
+
+    @cached_property
+    def amplitude(self) -> Floats:
+        return np.abs(self.samples)
+
+    @cached_property
+    def power(self) -> Floats:
+        return self.amplitude**2
+
+    @cached_property
+    def on_level(self) -> float:
+        """The amplitude while the carrier is on: the mean weighted by power."""
+        return float(self.amplitude @ self.power) / len(self.samples) + 1e-9
+
+    @cached_property
+    def frequency(self) -> Floats:
+        """About the instantaneous frequency, in burst widths from its mean; it fades to zero with the carrier."""
+        turns = self.samples[1:] * self.samples[:-1].conj()
+        weight = np.abs(turns)
+        soft = np.float32(0.25 * self.on_level**2)
+        gated = turns.imag / (weight + soft)
+        gate = weight / (weight + soft)
+        return (gated - gate * np.float32(gated.sum() / (gate.sum() + 1e-9))) * np.float32(OVERSAMPLING / (2 * np.pi))
+
+    @cached_property
+    def _correlations(self) -> Floats:
+        pair = np.stack((self.amplitude[1:] - self.amplitude.mean(), self.frequency))
+        count = pair.shape[1]
+        size = fft.next_fast_len(count + count // 2, real=True)
+        sums = fft.irfft(np.abs(fft.rfft(pair, size)) ** 2, size)[:, : count // 2]
+        return sums / np.arange(count, count - count // 2, -1, dtype=np.float32)
+
+    @cached_property
+    def envelope_correlation(self) -> Floats:
+        """Autocorrelation of the amplitude, to half the length. A steady carrier gives nearly zero."""
+        return self._correlations[0] / (self._correlations[0, 0] + np.float32(0.03))
+
+    @cached_property
+    def frequency_correlation(self) -> Floats:
+        return self._correlations[1] / (self._correlations[1, 0] + np.float32(0.01))
+
+    @cached_property
+    def spectrum(self) -> Samples:
+        return fft.fft(self.samples, fft.next_fast_len(len(self.samples), real=True))
+
+    @cached_property
+    def repetition(self) -> Floats:
+        """|Autocorrelation| of the samples, above its surroundings: peaks mark a cyclic prefix or a repeated symbol."""
+        half = len(self.spectrum) // 2
+        sums = np.abs(fft.rfft(np.abs(self.spectrum) ** 2))[:half]
+        sums /= sums[0] + np.float32(1e-20)
+        return np.maximum(sums - 3 * ndimage.uniform_filter1d(sums, 31) - np.float32(1 / np.sqrt(half)), 0)
+
+    def mean_between(self, series: Floats, edges_s: Floats) -> Floats:
+        """Means of `series` between neighbouring lags along the last axis of `edges_s`; zero past its end."""
+        total = np.concatenate(([0], np.cumsum(series, dtype=np.float64)))
+        places = edges_s * self.sample_rate_hz + 0.5
+        index = np.minimum(places, len(series) - 1).astype(np.intp)
+        area = total[index] + series[index] * np.minimum(places - index, 1)
+        return (np.diff(area) / np.diff(places)).astype(np.float32)

@@ -1,0 +1,62 @@
+"""Running a federation in this process, from each sensor's examples to a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.progress import Progress, silent
+from rfwarden.core.settings import Settings
+from rfwarden.learn.trainer import TorchTrainer, choose_device
+from rfwarden.model.model import Blueprint, Model
+from rfwarden.rounds.coordinator import Coordinator, RoundRecord
+from rfwarden.rounds.participant import Participant
+from rfwarden.rounds.transport import InProcess, Transport
+from rfwarden.store.checkpoint import Checkpoint
+from rfwarden.trust.gate import Gate
+
+
+@dataclass(frozen=True)
+class Federated:
+    model: Model
+    records: list[RoundRecord]
+    resumed_after: int
+    """The rounds that an interrupted run had finished."""
+
+
+def federate(
+    run: str,
+    sensors: Mapping[str, ExampleSet],
+    blueprint: Blueprint,
+    settings: Settings,
+    data: str,
+    seed: int = 0,
+    device: str = "auto",
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
+    connect: Callable[[Mapping[str, Participant]], Transport] = InProcess,
+) -> Federated:
+    """`data` describes the examples, for the model's file."""
+    trainer = TorchTrainer(blueprint, settings, seed, choose_device(device))
+    keys = {name: Ed25519PrivateKey.generate() for name in sensors}
+    participants = {name: Participant(keys[name], blueprint, examples, trainer) for name, examples in sensors.items()}
+    gate = Gate({name: key.public_key() for name, key in keys.items()})
+    coordinator = Coordinator(run, blueprint, settings, gate, connect(participants))
+    finished, weights = (checkpoint and checkpoint.load()) or (0, trainer.initial_weights)
+    rounds = settings.training.rounds
+    progress("Training", finished, rounds)
+    for number in range(finished, rounds):
+        weights = coordinator.train_round(number, weights, np.random.default_rng([seed, number]))
+        if not (record := coordinator.records[-1]).admitted:
+            cause = f"no update was admitted ({', '.join(sorted({reason for _, reason in record.refused}))})"
+            raise InputError(f"round {number + 1}", cause, "If training diverged, lower training.learning_rate")
+        if checkpoint:
+            checkpoint.save(number + 1, weights)
+        progress("Training", number + 1, rounds)
+    progress("Setting thresholds", 0, 1)
+    model = coordinator.close(rounds, weights, data)
+    progress("Setting thresholds", 1, 1)
+    return Federated(model, coordinator.records, finished)

@@ -1,0 +1,115 @@
+"""The model file: safetensors, with a JSON manifest in its header. It holds no code and no graph."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rfwarden.core.arrays import Tensors
+from rfwarden.core.atomic import replacing
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import digest
+from rfwarden.model.gallery import Features, Gallery, gallery_shapes
+from rfwarden.model.model import Manifest, Model
+from rfwarden.model.network import weight_shapes
+
+FORMAT_VERSION = 1
+SUFFIX = ".rfw"
+_LARGEST_BYTES = 256 << 20
+_KEY = "rfwarden"
+
+
+def pack(weights: Tensors, gallery: Gallery | None) -> Tensors:
+    """One flat set of arrays, as in the file and in a plan."""
+    tensors = {f"network/{name}": value for name, value in weights.items()}
+    return tensors | {f"gallery/{name}": value for name, value in (gallery.to_tensors() if gallery else {}).items()}
+
+
+def unpack(tensors: Tensors, group: str) -> Tensors:
+    """The `network` or the `gallery` part of `pack`."""
+    return {name.removeprefix(f"{group}/"): value for name, value in tensors.items() if name.startswith(f"{group}/")}
+
+
+def is_model(path: Path) -> bool:
+    """Whether the path is meant as a model, by its name or its first bytes. It may still be damaged."""
+    if path.suffix.casefold() == SUFFIX:
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(64)[8:].startswith(b'{"__metadata__":{"' + _KEY.encode())
+    except OSError:
+        return False
+
+
+def check_model_target(path: Path) -> None:
+    """Refuse, before the work starts, a path where a model cannot be written or would replace something else."""
+    if path.is_dir() or (path.is_file() and path.stat().st_size and not is_model(path)):
+        raise InputError(path, "exists and is not a model", f"Give a new file name, such as site{SUFFIX}")
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(path, "cannot be written", "Check that its folder exists and is writable")
+
+
+def save_model(model: Model, path: Path) -> None:
+    tensors = {name: np.ascontiguousarray(value) for name, value in pack(model.weights, model.gallery).items()}
+    manifest = model.manifest.model_dump(mode="json")
+    header = {"format_version": FORMAT_VERSION, "manifest": manifest, "sha256": _checksum(manifest, tensors)}
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(tensors, {_KEY: json.dumps(header)}))
+
+
+def load_model(path: Path) -> Model:
+    try:
+        if path.stat().st_size > _LARGEST_BYTES:
+            raise InputError(path, f"is over {_LARGEST_BYTES >> 20} MB, too large for a model", "Check the path")
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})[_KEY])
+            if header["format_version"] > FORMAT_VERSION:
+                cause = f"has model format {header['format_version']}, and this rfwarden reads up to {FORMAT_VERSION}"
+                raise InputError(path, cause, "Upgrade rfwarden")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        if header["sha256"] != _checksum(header["manifest"], tensors):
+            raise ValueError("its checksum does not match")
+        return _checked(Manifest.model_validate(header["manifest"]), tensors)
+    except OSError as error:
+        cause = "is a folder" if path.is_dir() else f"cannot be read ({error.strerror or error})"
+        raise InputError(path, cause, "Give a model file, such as `rfwarden train` writes") from error
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(path, "is damaged, or is not an rfwarden model", "Copy it again, or train it again") from error
+
+
+def _checksum(manifest: object, tensors: Tensors) -> str:
+    return hashlib.sha256(json.dumps([manifest, digest(tensors)], sort_keys=True).encode()).hexdigest()
+
+
+def _checked(manifest: Manifest, tensors: Tensors) -> Model:
+    """Raise ValueError unless the arrays are the ones that the manifest describes, and can be used."""
+    weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
+    architecture, outputs = manifest.architecture, len(weights["head.bias"])
+    expected = (
+        weight_shapes(architecture, outputs),
+        gallery_shapes(len(rows["row_labels"]), outputs, manifest.space_sizes),
+    )
+    if tuple({name: value.shape for name, value in part.items()} for part in (weights, rows)) != expected:
+        raise ValueError("its arrays have the wrong shapes")
+    for name, value in tensors.items():
+        positive = name.endswith((".spreads", ".running_var"))
+        wanted = np.int64 if name == "gallery/row_labels" else np.float32
+        if value.dtype != wanted or not np.isfinite(value).all() or (positive and value.min() < 0):
+            raise ValueError(f"{name} has impossible values")
+    gallery = Gallery.from_tensors(rows)
+    if (
+        set(gallery.row_labels.tolist()) != set(range(len(manifest.labels)))
+        or manifest.front_end.image_shape != (architecture.input_channels, *(architecture.image_size,) * 2)
+        or manifest.thresholds.keys() != set(gallery.evidence)
+    ):
+        raise ValueError("its parts do not agree")
+    sizes = {"embedding": 0, "signature": 0} | manifest.space_sizes
+    probe = Features(np.zeros((1, outputs)), np.zeros((1, sizes["embedding"])), np.zeros((1, sizes["signature"])))
+    with np.errstate(all="ignore"):
+        if not all(np.isfinite(gallery.compare(probe, evidence)[1]).all() for evidence in gallery.evidence):
+            raise ValueError("its gallery gives no distances")
+    return Model(manifest, weights, gallery)

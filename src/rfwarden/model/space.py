@@ -1,0 +1,71 @@
+"""Class statistics in one feature space: a mean and a spread for each row, and one shared covariance."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Integers
+
+_SHRINKAGE = 0.03  # of the mean variance; chosen by cross-validation that left out recordings and whole classes
+_SPREAD_RANGE = 2.0  # around the median spread, so that no class claims everything or nothing
+
+
+@dataclass(frozen=True)
+class Space:
+    means: Floats
+    """(rows, size)"""
+    covariance: Floats
+    """(size, size) within a class."""
+    spreads: Floats
+    """(rows,) the typical distance of a row's own examples."""
+
+    @cached_property
+    def _whitened(self) -> tuple[Floats, Floats, Floats]:
+        covariance = self.covariance.astype(np.float64)
+        size = len(covariance)
+        ridge = _SHRINKAGE * np.trace(covariance) / size + 1e-10
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(size))).T.astype(np.float32)
+        origin = self.means.mean(axis=0)
+        return whitener, origin, ((self.means - origin) @ whitener).astype(np.float64)
+
+    def distances(self, vectors: Floats) -> Floats:
+        """(n, rows) Mahalanobis distances of `vectors` (n, size)."""
+        whitener, origin, means = self._whitened
+        points = ((vectors - origin).astype(np.float32) @ whitener).astype(np.float64)
+        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ means.T + (means**2).sum(axis=1)
+        return np.sqrt(np.maximum(squares, 1e-6))
+
+    def with_spreads(self, spreads: Floats) -> "Space":
+        middle = np.median(spreads)
+        return replace(
+            self, spreads=np.clip(spreads, middle / _SPREAD_RANGE, middle * _SPREAD_RANGE).astype(np.float32)
+        )
+
+    def with_row(self, vectors: Floats) -> "Space":
+        """Add a class. Its own variation joins the covariance, with the weight of one class among the rest."""
+        means, scatter = class_statistics(vectors, np.zeros(len(vectors), int), 1)
+        grown = Space(
+            np.concatenate((self.means, means), dtype=np.float32),
+            (self.covariance + scatter / (len(self.means) + 1)).astype(np.float32),
+            self.spreads,
+        )
+        middle = np.median(self.spreads)
+        spread = np.exp(np.log(grown.distances(vectors)[:, -1]).mean())
+        return replace(
+            grown, spreads=np.append(self.spreads, np.clip(spread, middle, middle * _SPREAD_RANGE)).astype(np.float32)
+        )
+
+
+def class_statistics(vectors: Floats, rows: Integers, row_count: int) -> tuple[Floats, Floats]:
+    """The mean (rows, size) of each row's vectors, zero where it has none, and the covariance around those means."""
+    sums = np.zeros((row_count, vectors.shape[1]))
+    pieces = [slice(first, first + 4096) for first in range(0, len(rows), 4096)]  # `vectors` may be memory-mapped
+    for piece in pieces:
+        np.add.at(sums, rows[piece], vectors[piece])
+    means = sums / np.maximum(np.bincount(rows, minlength=row_count), 1)[:, None]
+    scatter = np.zeros((vectors.shape[1],) * 2)
+    for piece in pieces:
+        residuals = vectors[piece] - means[rows[piece]]
+        scatter += residuals.T @ residuals
+    return means, scatter / max(len(rows), 1)

@@ -1,0 +1,36 @@
+"""The state of an unfinished training run."""
+
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rfwarden.core.arrays import Tensors
+from rfwarden.core.atomic import replacing
+from rfwarden.core.errors import InputError
+
+_FORMAT_VERSION = 1
+_STATE = "checkpoint"
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, run: str) -> None:
+        self._path = folder / f"{run}.v{_FORMAT_VERSION}.safetensors"
+
+    def save(self, rounds_finished: int, weights: Tensors) -> None:
+        with replacing(self._path) as file:
+            file.write(safetensors.numpy.save({**weights, _STATE: np.array([rounds_finished])}))
+
+    def load(self) -> tuple[int, Tensors] | None:
+        """The rounds finished and the weights after them; None for a new run."""
+        if not self._path.exists():
+            return None
+        try:
+            tensors = safetensors.numpy.load(self._path.read_bytes())
+            return int(tensors.pop(_STATE)[0]), tensors
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise InputError(self._path, "is a damaged checkpoint", "Delete it to start the run again") from error
+
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)

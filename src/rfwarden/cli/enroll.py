@@ -20,13 +20,11 @@ def enroll(
     center: Center = None,
 ) -> None:
     """Add an emitter to a model from a few recordings, with no training."""
-    from rfwarden.model.file import check_model_target, load_model, save_model
+    from rfwarden.model.file import check_model_target, open_model, save_model
     from rfwarden.workflows import enrolment
 
     check_model_target(out)
     with progress_bars() as progress:
-        grown = enrolment.enroll(
-            load_model(Path(model)), label, files, Overrides(sample_format, rate, center), progress
-        )
+        grown = enrolment.enroll(open_model(model), label, files, Overrides(sample_format, rate, center), progress)
     save_model(grown, out)
     say(f"Wrote {out}. Labels: {', '.join(grown.manifest.labels)}")

@@ -34,10 +34,10 @@ def evaluate(
     center: Center = None,
 ) -> None:
     """Score a model on labelled recordings: the network alone, the signature alone, and both."""
-    from rfwarden.model.file import load_model
+    from rfwarden.model.file import open_model
     from rfwarden.workflows import evaluation
 
-    loaded = load_model(Path(model))
+    loaded = open_model(model)
     with progress_bars() as progress:
         result = evaluation.evaluate(loaded, folder, unknown, Overrides(sample_format, rate, center), progress)
     if as_json:

@@ -31,11 +31,11 @@ def scan(
     center: Center = None,
 ) -> None:
     """Find the bursts in recordings, and name each one or call it unknown."""
-    from rfwarden.model.file import load_model
+    from rfwarden.model.file import open_model
     from rfwarden.model.recogniser import Recogniser
 
     overrides = Overrides(sample_format, rate, center)
-    recogniser = Recogniser(load_model(Path(model)))
+    recogniser = Recogniser(open_model(model))
     failures = 0
     for given in paths:
         try:

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from rfwarden.core.arrays import Samples
+from rfwarden.dsp.cells import runs
 from rfwarden.dsp.snippet import Snippet
 
 _LOWEST_SNR_DB = 3.0
@@ -12,10 +14,12 @@ _CLOCK_SPREAD = 0.01  # cheap transmitters time their pulses with RC oscillators
 
 
 def augment(snippet: Snippet, rng: np.random.Generator) -> Snippet:
-    """Apply a random draw of cropping, fading, offset, noise, gain and clipping."""
+    """Apply a random draw of cropping, fading, start-up delay, offset, noise, gain and clipping."""
     if rng.random() < 0.25:
         snippet = _crop(snippet, rng)
     samples = _fade(snippet.samples, rng) if rng.random() < 0.5 else snippet.samples
+    if rng.random() < 0.4:
+        samples = _start_late(samples, rng)
     offset = rng.normal(0, 0.05) * snippet.box_hz / snippet.sample_rate_hz
     samples = samples * np.exp(2j * np.pi * (offset * np.arange(len(samples)) + rng.random()))
     noise_power = snippet.noise_power
@@ -43,6 +47,19 @@ def _crop(snippet: Snippet, rng: np.random.Generator) -> Snippet:
     count = max(int(share * len(snippet.samples)), min(len(snippet.samples), 32))
     first = rng.integers(len(snippet.samples) - count + 1)
     return replace(snippet, samples=snippet.samples[first : first + count], duration_s=snippet.duration_s * share)
+
+
+def _start_late(samples: Samples, rng: np.random.Generator) -> Samples:
+    """A keyed oscillator needs time to start, which differs from one transmitter to the next."""
+    amplitude = ndimage.uniform_filter1d(np.abs(samples), 5)
+    starts, stops = runs(amplitude > 0.4 * np.quantile(amplitude, 0.98))
+    if len(starts) < 8 or np.median(stops - starts) < 8 or (stops - starts).sum() > 0.85 * len(samples):
+        return samples
+    delay = rng.uniform(0, 0.25) * np.median(stops - starts)
+    gate = np.ones(len(samples))
+    for step in range(-2, int(delay) + 1):
+        gate[np.clip(starts + step, 0, len(gate) - 1)] = np.clip(step + 1 - delay, 0, 1)
+    return samples * gate
 
 
 def _fade(samples: Samples, rng: np.random.Generator) -> Samples:

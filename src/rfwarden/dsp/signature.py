@@ -16,6 +16,8 @@ _FREQUENCY_LAGS = np.geomspace(_SHORTEST_S, 0.03, 81)
 _REPEAT_LAGS = np.geomspace(1e-6, 3e-3, 49)
 _RUN_BINS = 80
 _RUN_RANGE_S = (2e-6, 0.03)
+_FRAMING_BINS = 56
+_FRAMING_RANGE = (10, 160)
 
 
 def _size(traces: Traces) -> Floats:
@@ -68,17 +70,30 @@ def _repeats(traces: Traces) -> Floats:
 
 def _pulses(traces: Traces) -> Floats:
     """How the time divides among pulses, and among gaps, of each length. Zero unless the carrier is keyed."""
-    level = ndimage.uniform_filter1d(traces.amplitude, 3) - np.float32(0.55 * traces.on_level)
-    before = np.flatnonzero(np.signbit(level[1:]) != np.signbit(level[:-1]))
-    if len(before) < 3:
-        return np.zeros(2 * _RUN_BINS)
-    lengths_s = np.diff(before + level[before] / (level[before] - level[before + 1])) / traces.sample_rate_hz
-    low, high = np.log(_RUN_RANGE_S)
-    places = np.clip((np.log(lengths_s + 1e-12) - low) / (high - low), 0, 1) * (4 * _RUN_BINS - 1)
-    is_gap = level[before[:-1] + 1] < 0
-    time_s = np.bincount(places.astype(np.intp) + 4 * _RUN_BINS * is_gap, lengths_s, 8 * _RUN_BINS).reshape(2, -1)
-    time_s = ndimage.gaussian_filter1d(time_s, 2).reshape(2, _RUN_BINS, 4).sum(axis=2)
-    return np.sqrt(time_s / (time_s.sum(axis=1, keepdims=True) + 0.05 * len(level) / traces.sample_rate_hz)).ravel()
+    doubt_s = 0.05 * len(traces.samples) / traces.sample_rate_hz  # so that a few noisy crossings count for little
+    return np.concatenate([_histogram(runs_s, _RUN_RANGE_S, _RUN_BINS, doubt_s) for runs_s in traces.keying])
+
+
+def _framing(traces: Traces) -> Floats:
+    """How many pulses lie between the longest gaps: the length of a repeated packet, whatever its bits."""
+    gaps_s = traces.keying[1]
+    if len(gaps_s) < 24 or gaps_s.sum() < 0.3 * len(traces.samples) / traces.sample_rate_hz:
+        return np.zeros(_FRAMING_BINS)
+    pauses = np.flatnonzero(gaps_s > 1.6 * np.quantile(gaps_s, 0.85))
+    counts = np.diff(pauses).astype(float)
+    return _histogram(
+        counts[(counts > _FRAMING_RANGE[0]) & (counts < _FRAMING_RANGE[1])],
+        _FRAMING_RANGE,
+        _FRAMING_BINS,
+        0.3 * len(gaps_s),
+    )
+
+
+def _histogram(values: Floats, span: tuple[float, float], bins: int, doubt: float) -> Floats:
+    """Roots of the shares of the values' sum, in softened logarithmic bins."""
+    places = np.clip(np.log(values / span[0] + 1e-9) / np.log(span[1] / span[0]), 0, 1) * (4 * bins - 1)
+    sums = ndimage.gaussian_filter1d(np.bincount(places.astype(np.intp), values, 4 * bins).astype(float), 2)
+    return np.sqrt(sums.reshape(bins, 4).sum(axis=1) / (values.sum() + doubt))
 
 
 @dataclass(frozen=True)
@@ -97,4 +112,5 @@ PARTS = {
     "frequency": Part(len(_FREQUENCY_LAGS) - 1, _frequency_rhythm),
     "repeats": Part(len(_REPEAT_LAGS) - 1, _repeats),
     "pulses": Part(2 * _RUN_BINS, _pulses),
+    "framing": Part(_FRAMING_BINS, _framing),
 }

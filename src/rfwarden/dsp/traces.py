@@ -67,10 +67,24 @@ class Traces:
         sums /= sums[0] + np.float32(1e-20)
         return np.maximum(sums - 3 * ndimage.uniform_filter1d(sums, 31) - np.float32(1 / np.sqrt(half)), 0)
 
+    @cached_property
+    def keying(self) -> tuple[Floats, Floats]:
+        """The lengths in seconds of the carrier's pulses, and of the gaps between them."""
+        level = ndimage.uniform_filter1d(self.amplitude, 3) - np.float32(0.55 * self.on_level)
+        before = np.flatnonzero(np.signbit(level[1:]) != np.signbit(level[:-1]))
+        lengths_s = np.diff(before + level[before] / (level[before] - level[before + 1])) / self.sample_rate_hz
+        is_gap = np.signbit(level[before[:-1] + 1])
+        return lengths_s[~is_gap], lengths_s[is_gap]
+
     def mean_between(self, series: Floats, edges_s: Floats) -> Floats:
-        """Means of `series` between neighbouring lags along the last axis of `edges_s`; zero past its end."""
-        total = np.concatenate(([0], np.cumsum(series, dtype=np.float64)))
-        places = edges_s * self.sample_rate_hz + 0.5
-        index = np.minimum(places, len(series) - 1).astype(np.intp)
-        area = total[index] + series[index] * np.minimum(places - index, 1)
+        """Means of `series`, joined by straight lines, between neighbouring lags along the last axis of `edges_s`.
+
+        It counts as zero past its end.
+        """
+        slope = np.diff(series)
+        total = np.concatenate(([0], np.cumsum(series[:-1] + slope / 2, dtype=np.float64)))
+        places = edges_s * self.sample_rate_hz
+        index = np.minimum(places, len(slope) - 1).astype(np.intp)
+        part = np.minimum(places - index, 1)
+        area = total[index] + part * (series[index] + slope[index] * part / 2)
         return (np.diff(area) / np.diff(places)).astype(np.float32)

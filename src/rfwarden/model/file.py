@@ -20,6 +20,8 @@ from rfwarden.model.network import weight_shapes
 FORMAT_VERSION = 1
 SUFFIX = ".rfw"
 _LARGEST_BYTES = 256 << 20
+BUNDLED = ("drones", "modulations")
+BUNDLED_FOLDER = Path(__file__).parent / "bundled"
 _KEY = "rfwarden"
 
 
@@ -59,6 +61,11 @@ def save_model(model: Model, path: Path) -> None:
     header = {"format_version": FORMAT_VERSION, "manifest": manifest, "sha256": _checksum(manifest, tensors)}
     with replacing(path) as file:
         file.write(safetensors.numpy.save(tensors, {_KEY: json.dumps(header)}))
+
+
+def open_model(name: str) -> Model:
+    """A bundled model by its name, or else the model at that path."""
+    return load_model(BUNDLED_FOLDER / f"{name}{SUFFIX}" if name in BUNDLED else Path(name))
 
 
 def load_model(path: Path) -> Model:

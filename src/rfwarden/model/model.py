@@ -38,6 +38,8 @@ class Manifest(Blueprint):
     """The share of held-out examples above the threshold; None if there were none to set it from."""
     data: str
     """What it was trained on, in a sentence, without names of files."""
+    drones: tuple[Label, ...] = ()
+    """The labels that are drone links."""
     epsilon: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """The privacy spent; None if training was not private."""
 

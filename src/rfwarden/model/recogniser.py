@@ -18,6 +18,8 @@ class Verdict:
     nearest: str
     novelty: float
     """Higher is stranger. The model's threshold lies at one."""
+    row: int
+    """The gallery's row that the burst is nearest to."""
 
 
 class Recogniser:
@@ -36,8 +38,9 @@ class Recogniser:
         gallery, manifest = self.model.gallery, self.model.manifest
         evidence = evidence or gallery.evidence[0]
         rows, novelty = gallery.compare(features, evidence)
-        nearest = [manifest.labels[label] for label in gallery.row_labels[rows]]
-        relative = (novelty / manifest.thresholds[evidence]).tolist()
-        return [
-            Verdict(name if value <= 1 else None, name, value) for name, value in zip(nearest, relative, strict=True)
-        ]
+        relative = novelty / manifest.thresholds[evidence]
+        verdicts = []
+        for row, value in zip(rows.tolist(), relative.tolist(), strict=True):
+            nearest = manifest.labels[gallery.row_labels[row]]
+            verdicts.append(Verdict(nearest if value <= 1 else None, nearest, value, row))
+        return verdicts

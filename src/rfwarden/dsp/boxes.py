@@ -12,8 +12,6 @@ from rfwarden.dsp.cells import independent_bins, noise_level, runs
 _TIME_EDGE = 0.1  # a strong burst ends 10 dB below its level
 _BAND_EDGE = 0.03  # and its band 15 dB below its peak
 _WRONG_BRIDGE = 0.01  # how often noise may pass for one more pulse
-# Gaps inside one burst scale with 1 / bandwidth: 10 ms at 20 kHz, and 22 us at DroneID's 9 MHz.
-_GAP_CYCLES = 200
 LONGEST_GAP_S = 0.02
 
 
@@ -43,9 +41,14 @@ class Box:
         return cells[self.start : self.stop, self.columns(cells.shape[1])]
 
 
+def gap_cycles(bandwidth_hz: float) -> float:
+    """The longest silence inside one burst, times its bandwidth: 10 ms at 20 kHz, and 9 us at DroneID's 9 MHz."""
+    return min(max(200 * math.sqrt(50e3 / bandwidth_hz), 80), 200)
+
+
 def gap_frames(bins: int, frame_s: float) -> int:
-    """The longest silence inside a burst of this width. The window alone makes a tone two bins wide."""
-    return int(min(_GAP_CYCLES / max(bins - 2, 0.1), LONGEST_GAP_S / frame_s))
+    width = max(bins - 2, 0.1)  # the window alone makes a tone two bins wide
+    return int(min(gap_cycles(width / frame_s) / width, LONGEST_GAP_S / frame_s))
 
 
 def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
@@ -57,13 +60,36 @@ def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
     lit = np.ones(seed.frames, np.float32)
     for _ in range(5):
         previous = box
-        spectrum = lit @ cells[box.start : box.stop] / lit.sum()
+        spectrum = _lasting_spectrum(cells[box.start : box.stop], lit)
         low, high = _band(spectrum, box, level, float(lit.sum()))
         box, level, lit = fit_span(cells, Box(box.start, box.stop, low, high), frame_s)
         if box == previous or level <= 1:
             break
     shift = (box.low + box.high) // 2 // size * size
     return Box(box.start, box.stop, box.low - shift, box.high - shift)
+
+
+def _lasting_spectrum(rows: Floats, lit: Floats) -> Floats:
+    """The mean of the lit rows, without what is there for only a part of the time."""
+    count = int(lit.sum())
+    if count < 15:
+        return lit @ rows / count
+    fifth = (np.cumsum(lit) - 1) * 5 // count == np.arange(5)[:, None]
+    weights = (fifth * lit).astype(np.float32)
+    fifths = weights @ rows / weights.sum(axis=1, keepdims=True)
+    usual = ndimage.maximum_filter1d(np.partition(fifths, 1, axis=0)[1], 3, mode="wrap")
+    return np.minimum(fifths.mean(axis=0), 3 * usual)
+
+
+def _profile(cells: Floats, full_level: float = 0) -> Floats:
+    """Each frame's mean. Below `full_level`, power in only a part of the band counts as a neighbour's."""
+    count = cells.shape[1]
+    if not full_level:
+        return cells @ np.full(count, 1 / count, np.float32)
+    weights = (np.arange(count) * 5 // count == np.arange(5)[:, None]).astype(np.float32)
+    fifths = (weights / weights.sum(axis=1, keepdims=True)) @ cells.T
+    mean = fifths.mean(axis=0)
+    return np.where(mean > full_level, mean, np.minimum(mean, 2.5 * np.partition(fifths, 2, axis=0)[2]))
 
 
 def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int, int]:
@@ -73,7 +99,8 @@ def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int,
     profile = np.roll(spectrum, -first)
     low, high = box.low - first, box.high - first
     threshold = _threshold(level, _BAND_EDGE * float(profile[low:high].max()))
-    gap = 1 + box.bins // 12 + (2 if frames < 8 else 0)
+    # The notches of a faint burst's spectrum sink into the noise, and so do those of a few frames.
+    gap = 1 + box.bins // (2 if level < 3 else 12) + (2 if frames < 8 else 0)
     low, high = _extent(profile, low, high, threshold, frames * independent_bins(size) / size, gap)
     return (0, size) if high - low > 0.96 * size else (low + first, high + first)
 
@@ -81,13 +108,16 @@ def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int,
 def fit_span(cells: Floats, box: Box, frame_s: float) -> tuple[Box, float, Floats]:
     """Refit the box in time. Also returns its level, and which of its frames are lit."""
     gap = gap_frames(box.bins, frame_s)
-    inside = box.cells(cells).mean(axis=1)
+    inside = _profile(box.cells(cells))
     level = _lit_level(inside)
+    # FSK, chirps and video light only a part of their band at a time.
+    whole_band = box.bins >= 40 and np.mean(_profile(box.cells(cells), math.inf) > 0.5 * inside) > 0.8
+    full_level = 0.5 * level if whole_band else 0
     threshold = _threshold(level, _TIME_EDGE * level)
     reach = 64 + 2 * gap + box.frames
     while True:
         first, last = max(box.start - reach, 0), min(box.stop + reach, len(cells))
-        profile = Box(first, last, box.low, box.high).cells(cells) @ np.full(box.bins, 1 / box.bins, np.float32)
+        profile = _profile(Box(first, last, box.low, box.high).cells(cells), full_level)
         start, stop = _extent(profile, box.start - first, box.stop - first, threshold, independent_bins(box.bins), gap)
         margin = gap + reach // 4
         if (start > margin or first == 0) and (stop < len(profile) - margin or last == len(cells)):

@@ -41,6 +41,17 @@ def power_frames(samples: Samples, size: int, out: Floats) -> None:
         piece *= piece
 
 
+def dc_offset(samples: Samples) -> complex:
+    """The receiver's DC spike: the median of the means of a few stretches, so that bursts do not move it."""
+    means = samples[: len(samples) // 16 * 16].reshape(16, -1)[:, :4096].mean(axis=1)
+    return complex(np.median(means.real), np.median(means.imag))
+
+
+def dc_spectrum(dc: complex, size: int) -> Floats:
+    """The cells (size,) that a constant fills, with a margin for its beat with the noise."""
+    return 1.5 * np.abs(dc * np.fft.fftshift(np.fft.fft(_window(size)))) ** 2
+
+
 @lru_cache(maxsize=4096)
 def independent_bins(bins: int) -> float:
     """How many independent cells `bins` neighbours are worth, given that the window correlates them."""

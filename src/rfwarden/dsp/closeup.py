@@ -1,10 +1,11 @@
 """Questions about a box that frames are too coarse to answer, put to its samples."""
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.boxes import Box
+from rfwarden.dsp.cells import runs
 
 _MOST_FRAMES = 64
 _CLICK_SAMPLES = 12  # of the band's own rate, per frame: the ringing of one click
@@ -25,6 +26,23 @@ def is_click(samples: Samples, box: Box, size: int) -> bool:
     loudest = min(_CLICK_SAMPLES * box.frames, len(envelope) // 12 + 1)
     # The median is the noise's only if little of the box is signal; otherwise there is next to no excess.
     return bool(excess > 0.2 * envelope.sum() and envelope[-loudest:].sum() > 0.7 * excess)
+
+
+def packets(samples: Samples, box: Box, size: int, excess: float, gap: float, noise: float) -> list[tuple[int, int]]:
+    """First and last samples of the packets in a box. A wide, clear one is split at silences of `gap` samples,
+    which can be far shorter than a frame, as between a Wi-Fi frame and its acknowledgement."""
+    start, stop = box.start * size, box.stop * size
+    if excess * box.bins < 2 * size or box.bins < size // 4:
+        return [(start, stop)]
+    first = max(start - size, 0)
+    around = samples[first : min(stop + size, len(samples) // size * size)].view(np.float32).reshape(-1, 32)
+    power = ndimage.uniform_filter1d(np.einsum("ij,ij->i", around, around) / 16, 3, mode="nearest")
+    level = float(np.quantile(power, 0.7))
+    threshold = min(max(np.sqrt(level * noise), level / 12), level / 2.2)
+    starts, stops = (first + 16 * edges for edges in runs(power > threshold, int(gap) // 16 - 1))
+    inside = np.minimum(stops, stop) - np.maximum(starts, start)
+    kept = (inside > (stops - starts) / 2) & (inside > gap)
+    return list(zip(starts[kept].tolist(), stops[kept].tolist(), strict=True)) or [(start, stop)]
 
 
 def take_turns(samples: Samples, box: Box, size: int, first: int, second: int) -> bool:

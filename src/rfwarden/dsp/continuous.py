@@ -8,11 +8,11 @@ from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.cells import runs
-from rfwarden.dsp.closeup import is_clipped
 
 _RAISED = 2.5  # 4 dB: above the ripple and tilt of a receiver's passband
 _LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
 _PROBES = 4
+_STEADY = 1.68  # kurtosis: 2 for Gaussian noise, 1.7 when it clips, and up to 1.55 for shaped QAM
 
 
 def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: float) -> Floats:
@@ -40,11 +40,8 @@ def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: fl
     # A signal that fills most of the band leaves only its guard bands to compare with.
     guard = float(np.quantile(smooth, 0.05))
     filled = np.flatnonzero(around > _RAISED * guard)
-    if len(filled) > size // 2:
-        # Noise that clips has a steady envelope too.
-        clipped = is_clipped(pieces[np.argsort(blocks.sum(axis=1))[len(blocks) // 4]])
-        if _is_modulated(_probe(filled[0], filled[-1] + 1, blocks, pieces), 1.4 if clipped else 1.85):
-            return np.minimum(cleared, guard)
+    if len(filled) > size // 2 and _is_modulated(_probe(filled[0], filled[-1] + 1, blocks, pieces)):
+        return np.minimum(cleared, guard)
     return cleared
 
 
@@ -60,7 +57,7 @@ def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, block
     # Featureless noise far above empty spectrum is a filter's passband, as after resampling.
     centred = abs(low + high - len(floor)) < 0.1 * (high - low) + 2
     height = np.quantile(band, 0.6) / around[low:high].mean()
-    return 4 < height < (150 if centred else 3000) or _is_modulated(_probe(low, high, blocks, pieces), 1.7)
+    return 4 < height < (150 if centred else 3000) or _is_modulated(_probe(low, high, blocks, pieces))
 
 
 def _probe(low: int, high: int, blocks: Floats, pieces: Samples) -> Samples:
@@ -82,7 +79,7 @@ def _is_keyed_or_spread(spectra: Samples) -> bool:
     return bool(line < 0.6 and _kurtosis(envelope) < 1.5)
 
 
-def _is_modulated(spectra: Samples, kurtosis: float) -> bool:
+def _is_modulated(spectra: Samples) -> bool:
     """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do."""
     count = spectra.shape[1]
     if spectra.size < 256:
@@ -91,7 +88,7 @@ def _is_modulated(spectra: Samples, kurtosis: float) -> bool:
     # Spurs would pass both tests.
     lines = ndimage.maximum_filter1d(power.min(axis=0) > 4 * np.median(power), 5)
     spectra, power = spectra * ~lines, np.where(lines, np.median(power) / np.log(2), power)
-    if _kurtosis(np.abs(fft.ifft(spectra)) ** 2) < kurtosis - 8 / np.sqrt(spectra.size):  # Gaussian noise gives 2
+    if _kurtosis(np.abs(fft.ifft(spectra)) ** 2) < _STEADY - 6 / np.sqrt(spectra.size):
         return True
     correlation = np.abs(fft.ifft(power.mean(axis=0) * np.hanning(count)))
     lags = correlation[24 : count // 2] / correlation[0]

@@ -1,14 +1,18 @@
 """The streaming burst detector."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
-from rfwarden.dsp.boxes import Box, gap_frames
-from rfwarden.dsp.cells import frame_size, power_frames
+from rfwarden.dsp.boxes import Box, gap_cycles, gap_frames
+from rfwarden.dsp.brief import is_brief
+from rfwarden.dsp.cells import dc_offset, frame_size, power_frames
+from rfwarden.dsp.closeup import packets
+from rfwarden.dsp.collisions import Clearing, clearings, joined
 from rfwarden.dsp.floor import BLOCK_FRAMES, Floor, FloorTracker
 from rfwarden.dsp.search import search
 from rfwarden.dsp.shadows import Shadow
@@ -22,14 +26,27 @@ _FEWEST_SAMPLES = 64
 
 
 @dataclass(frozen=True)
+class Notch:
+    """A narrower burst inside a burst's band."""
+
+    offset_hz: float
+    """From the wider burst's centre."""
+    width_hz: float
+    power: float
+    """Its density over the wider burst's."""
+
+
+@dataclass(frozen=True)
 class Catch:
-    """A burst, with the whole band's samples from its start to its end."""
+    """A burst, with the whole band's samples: all of its time, or its longest stretch free of collisions."""
 
     burst: Burst
     samples: Samples
     sample_rate_hz: float
     noise_power: float
     """Of white noise over the whole band, with the density that the floor has at the burst."""
+    notches: tuple[Notch, ...] = ()
+    dc: complex = 0
 
 
 class Detector:
@@ -45,6 +62,7 @@ class Detector:
         self._waiting_samples = 0
         self._samples: Samples = np.empty(0, np.complex64)
         self._first_frame = 0
+        self._dc = 0j
         self._reported: list[Shadow] = []
 
     def _configure(self, samples_seen: int) -> None:
@@ -97,25 +115,38 @@ class Detector:
     def _advance(self, count: int, final: bool) -> list[Catch]:
         self._take(count)
         frames, stride = len(self._power), self._stride // self._size
-        floor = self._tracker.estimate(self._power, self._samples, final)
+        brief = final and not self._first_frame and is_brief(len(self._samples), self._rate_hz)
+        self._dc = dc_offset(self._samples)
+        floor = self._tracker.estimate(self._power, self._samples, self._dc, final, brief)
         cells = floor.normalise(self._power)
         for shadow in self._reported:
             shadow.hide(cells)
         # The window's tail is searched again, as a faint burst there may only have begun.
         keep_from = frames - stride // 4
+        sightings = joined(list(search(cells, floor, self._samples, self._frame_s, self._false_alarms)))
+        # Of a burst that may go on, only whole pieces of the longest length are reported now.
+        open_ended = [
+            not final and each.box.stop + max(gap_frames(each.box.bins, self._frame_s), stride // 16) >= frames
+            for each in sightings
+        ]
+        deferred = [s.box for s, is_open in zip(sightings, open_ended, strict=True) if is_open]
         catches = []
-        for sighting in search(cells, floor, self._samples, self._frame_s, self._false_alarms):
-            box = sighting.shadow.box
-            complete = final or box.stop + max(gap_frames(box.bins, self._frame_s), stride // 16) < frames
-            stop = box.stop if complete else box.stop - box.frames % (2 * stride)
-            for start in range(box.start, stop, 2 * stride):
-                catches.append(
-                    self._catch(replace(box, start=start, stop=min(start + 2 * stride, stop)), sighting.excess, floor)
-                )
-            if stop > box.start:
-                self._reported.append(sighting.shadow.between(0, frames if complete else stop))
-            if not complete:
+        for sighting, clearing, is_open in zip(sightings, clearings(sightings), open_ended, strict=True):
+            box = sighting.box
+            stop = box.stop - box.frames % (2 * stride) if is_open else box.stop
+            if is_open:
                 keep_from = min(keep_from, stop if stop > box.start else stop - stride // 16)
+            if not sighting.shadows and any(
+                host.start <= box.start and host.low <= box.low < host.high for host in deferred
+            ):
+                continue  # a rider is found again with its host
+            for start in range(box.start, stop, 2 * stride):
+                piece = replace(box, start=start, stop=min(start + 2 * stride, stop))
+                catches += self._catches(piece, sighting.excess, clearing, floor)
+            if stop > box.start:
+                self._reported += [
+                    s.between(0, stop if is_open else frames) for s in sighting.shadows if s.first < stop
+                ]
         self._drop(max(keep_from, 0) // BLOCK_FRAMES * BLOCK_FRAMES)
         return sorted(catches, key=lambda catch: (catch.burst.start_s, catch.burst.offset_hz))
 
@@ -129,14 +160,32 @@ class Detector:
         self._samples, self._power = self._samples[frames * self._size :], self._power[frames:]
         self._first_frame += frames
 
-    def _catch(self, box: Box, excess: float, floor: Floor) -> Catch:
-        centre = ((box.low + box.high - 1) / 2 % self._size) / self._size - 0.5
-        burst = Burst(
-            start_s=(self._first_frame + box.start) * self._frame_s,
-            duration_s=box.frames * self._frame_s,
-            offset_hz=centre * self._rate_hz,
-            bandwidth_hz=box.bins / self._frame_s,
-            snr_db=10 * math.log10(excess),
+    def _catches(self, box: Box, excess: float, clearing: Clearing, floor: Floor) -> Iterator[Catch]:
+        size, rate_hz = self._size, self._rate_hz
+        gain = float(floor.gain[box.start : box.stop].mean())
+        noise = gain * float(np.median(floor.spectrum[box.columns(size)]))
+        offset_hz = self._offset_hz(box)
+        notches = tuple(
+            Notch(
+                (self._offset_hz(other) - offset_hz + rate_hz / 2) % rate_hz - rate_hz / 2,
+                (other.bins + 1) / self._frame_s,
+                power,
+            )
+            for other, power in clearing.intruders
         )
-        noise = np.median(floor.spectrum[box.columns(self._size)]) * floor.gain[box.start : box.stop].mean()
-        return Catch(burst, self._samples[box.start * self._size : box.stop * self._size], self._rate_hz, float(noise))
+        gap = gap_cycles(box.bins / self._frame_s) * size / box.bins
+        for start, stop in packets(self._samples, box, size, excess, gap, gain * float(floor.spectrum.mean())):
+            burst = Burst(
+                start_s=(self._first_frame * size + start) / rate_hz,
+                duration_s=(stop - start) / rate_hz,
+                offset_hz=offset_hz,
+                bandwidth_hz=box.bins / self._frame_s,
+                snr_db=10 * math.log10(excess),
+            )
+            first = max(start, clearing.start * size) if clearing.start > box.start else start
+            last = min(stop, clearing.stop * size) if clearing.stop < box.stop else stop
+            clear = self._samples[first:last] if last - first >= (stop - start) / 5 else self._samples[start:stop]
+            yield Catch(burst, clear, rate_hz, noise * (1 + min(clearing.interference, 2 * excess)), notches, self._dc)
+
+    def _offset_hz(self, box: Box) -> float:
+        return ((box.low + box.high - 1) / 2 % self._size / self._size - 0.5) * self._rate_hz

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from rfwarden.core.arrays import Floats, Samples
-from rfwarden.dsp.cells import independent_bins, low_mean, noise_level, pool
+from rfwarden.core.arrays import Flags, Floats, Samples
+from rfwarden.dsp.brief import levelled
+from rfwarden.dsp.cells import dc_spectrum, independent_bins, low_mean, noise_level, pool
 from rfwarden.dsp.continuous import remove_continuous
 
 BLOCK_FRAMES = 16
@@ -27,6 +28,8 @@ class Floor:
     """The relative standard error of one bin's own estimate."""
     unevenness: float
     """How far a bin's noise may stand above `spectrum`, where a faint spur was smoothed over."""
+    lowered: Flags
+    """(bins,) where a signal is on throughout, so that the floor comes from the frequencies beside it."""
 
     def normalise(self, power: Floats) -> Floats:
         """Cells (frames, bins) in which noise has a mean of one."""
@@ -49,7 +52,7 @@ class FloorTracker:
         """Take note of frames that leave the window."""
         self._history = np.concatenate((self._history, pool(power, BLOCK_FRAMES, 1)))[-_HISTORY_BLOCKS:]
 
-    def estimate(self, power: Floats, samples: Samples, final: bool) -> Floor:
+    def estimate(self, power: Floats, samples: Samples, dc: complex, final: bool, brief: bool) -> Floor:
         frames, size = power.shape
         length = BLOCK_FRAMES if len(self._history) else min(max(frames // 16, 1), BLOCK_FRAMES)
         recent = pool(power, length, 1)
@@ -69,14 +72,24 @@ class FloorTracker:
         spectrum = np.where(by_bin > unevenness * smooth, by_bin * (1 + error), smooth)
         spectrum *= _correction(blocks[calm] / gain[calm, None] / spectrum, length)
         cleared = remove_continuous(spectrum, recent, samples[: len(recent) * length * size], error)
+        if brief:
+            quiet = totals <= 1.4 * np.sort(totals)[len(totals) // 4]
+            mean = (blocks[quiet] / gain[quiet, None]).mean(axis=0)
+            cleared = levelled(cleared, mean, quiet.sum() * length, samples)
         kept = cleared == spectrum
+        cleared = np.maximum(cleared, dc_spectrum(dc, size) / gain.min())
         cleared = np.maximum(cleared, _STOPBAND * _smooth(cleared).max())
         spurs = np.where((raw > unevenness * _smooth(raw)) & kept & steps, raw, 0)
         # A step falls somewhere inside a block, so its neighbours take the higher side.
         gain = ndimage.maximum_filter1d(gain, 3)[len(self._history) :]
         per_frame = gain[np.minimum(np.arange(frames) // length, len(gain) - 1)]
         return Floor(
-            cleared.astype(np.float32), spurs.astype(np.float32), per_frame.astype(np.float32), float(error), unevenness
+            cleared.astype(np.float32),
+            spurs.astype(np.float32),
+            per_frame.astype(np.float32),
+            float(error),
+            unevenness,
+            ~kept,
         )
 
 
@@ -85,7 +98,7 @@ def _span(size: int) -> int:
 
 
 def _smooth(spectrum: Floats) -> Floats:
-    return ndimage.median_filter(spectrum, _span(len(spectrum)), mode="nearest")
+    return ndimage.median_filter(spectrum, _span(len(spectrum)), mode="mirror")
 
 
 def _correction(ratio: Floats, length: int) -> Floats:

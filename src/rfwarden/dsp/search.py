@@ -1,7 +1,6 @@
 """Finding every burst in a window of normalised cells: the brightest first, then ever fainter and larger ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.boxes import Box, fit_box
 from rfwarden.dsp.cells import independent_bins, noise_level, pool
 from rfwarden.dsp.closeup import is_click
+from rfwarden.dsp.collisions import Sighting, riders
 from rfwarden.dsp.floor import Floor
-from rfwarden.dsp.shadows import Shadow, cast_shadow
+from rfwarden.dsp.shadows import cast_shadow
 
 # Tiles as (frames, bins), each with the earlier tile that it is pooled from.
 _TILES = {
@@ -39,13 +39,6 @@ _BOXES_PER_CELL = 100  # roughly how many different boxes the fit can reach
 _FAINTEST = 1.15  # -8 dB: real noise is never as even as its model
 
 
-@dataclass(frozen=True)
-class Sighting:
-    shadow: Shadow
-    excess: float
-    """Signal over noise in the box, as a ratio."""
-
-
 def search(cells: Floats, floor: Floor, samples: Samples, frame_s: float, false_alarms: float) -> Iterator[Sighting]:
     """Yield the bursts in `cells` (frames, bins), and hide each one there. `false_alarms` is per sample."""
     size = cells.shape[1]
@@ -58,7 +51,8 @@ def search(cells: Floats, floor: Floor, samples: Samples, frame_s: float, false_
         if sure_seed or level > _needed(box, floor, false_alarms):
             shadow = cast_shadow(cells, box, floor.spectrum, samples, frame_s)
             if _stands_out(cells, box, level, floor) and not is_click(samples, box, size):
-                yield Sighting(shadow, max(float(shadow.box.cells(cells).mean()) - 1, 0.01))
+                yield Sighting(shadow.box, max(float(shadow.box.cells(cells).mean()) - 1, 0.01), (shadow,))
+                yield from riders(cells, shadow.box, frame_s)
             shadow.hide(cells)
             pyramid.refresh(shadow.first, shadow.first + len(shadow.envelope))
 
@@ -118,7 +112,9 @@ def _needed(box: Box, floor: Floor, false_alarms: float) -> float:
 def _stands_out(cells: Floats, box: Box, level: float, floor: Floor) -> bool:
     """A faint box must also be brighter than its own band at other times: a spur or an uneven floor is not."""
     size = cells.shape[1]
-    if level > 2 * floor.unevenness:
+    if box.bins > size // 6 and box.frames * box.bins < 650 and level < 2.5:
+        return False  # a faint crackle: every real site has them, and there is too little of one to name
+    if level > 2 * floor.unevenness or floor.lowered[box.columns(size)].mean() > 0.5:
         return True
     if box.bins > size // 8 and box.frames * box.bins > 4000 and level < 1.35:
         return False  # over a wide band, real floors wander by a decibel

@@ -53,7 +53,7 @@ def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Samples, frame_
     peak = float((during * noise)[distance == 0].max()) / noise  # the burst's peak, over each bin's own noise
     profile = box.cells(cells).mean(axis=1)
     own = (steady < _FAINT * peak) & flanked
-    own |= steady < peak * (box.bins / (np.pi * (distance + box.bins / 2))) ** 2  # the lobes of sinc^2, plus 6 dB
+    own |= steady < peak * np.minimum((box.bins / (np.pi * (distance + box.bins / 2))) ** 2, 0.15)  # sinc^2, plus 6 dB
     own |= np.roll(distance[::-1] <= 1, 1) & (steady < 0.06 * peak)  # the image of IQ imbalance
     if is_clipped(samples[box.start * size : box.stop * size]):
         own |= steady < 0.15 * peak  # hard clipping puts the third harmonic at -9.5 dB
@@ -94,13 +94,17 @@ def _excess_spectra(cells: Floats, box: Box) -> tuple[Floats, Floats, bool]:
 
     The first leaves out what is also there on both sides of the box. The second is what starts and stops with it.
     """
-    edges = np.linspace(box.start, box.stop, min(3, box.frames) + 1).astype(int)
-    thirds = np.array([cells[start:stop].mean(axis=0) for start, stop in pairwise(edges)]) - 1
-    during = np.maximum(thirds.mean(axis=0), 0)
+    edges = np.linspace(box.start, box.stop, min(max(box.frames // 4, 1), 10) + 1).astype(int)
+    parts = np.array([cells[start:stop].mean(axis=0) for start, stop in pairwise(edges)]) - 1
+    parts = ndimage.uniform_filter1d(parts, box.bins // 16 | 1, mode="wrap")  # a wide burst has no fine lobes
+    during = np.maximum(parts.mean(axis=0), 0)
+    levels = parts[:, box.columns(len(during))].mean(axis=1)
+    lit = levels >= min(0.5 * levels.mean(), levels.max())
     flanks = [cells[max(box.start - 18, 0) : max(box.start - 2, 0)], cells[box.stop + 2 : box.stop + 18]]
     beside = [flank.mean(axis=0) / noise_level(len(flank), 0.01) for flank in flanks if len(flank)]
     # Judged over a few bins, so that chance dips do not leave holes in the mask.
-    steady = np.clip(ndimage.maximum_filter1d(4 * thirds.min(axis=0), 5, mode="wrap"), 0, during)
+    steady = np.clip(4 * ndimage.maximum_filter1d(parts[lit], 5, mode="wrap").min(axis=0) - 4, 0, during)
+    steady = np.maximum(steady, np.minimum(during, 0.3))
     if beside:
         outside = _distance(box, len(during)) > 0
         steady[outside & (np.max(beside, axis=0) > 1 + during / 4)] = 0

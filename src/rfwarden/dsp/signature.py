@@ -7,13 +7,14 @@ import numpy as np
 from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats
-from rfwarden.dsp.traces import Traces
+from rfwarden.dsp.traces import Traces, peaks_between
 
 # Timing is measured in seconds, from a Wi-Fi symbol's prefix to a weather sensor's repeat.
 _SHORTEST_S, _LONGEST_S = 5e-7, 0.3
 _ENVELOPE_LAGS = np.geomspace(_SHORTEST_S, _LONGEST_S, 225)
 _FREQUENCY_LAGS = np.geomspace(_SHORTEST_S, 0.03, 81)
 _REPEAT_LAGS = np.geomspace(1e-6, 3e-3, 49)
+_CLOCK_RATES_HZ = np.geomspace(1e4, 2.5e7, 65)
 _RUN_BINS = 80
 _RUN_RANGE_S = (2e-6, 0.03)
 _FRAMING_BINS = 56
@@ -63,9 +64,73 @@ def _frequency_rhythm(traces: Traces) -> Floats:
 
 def _repeats(traces: Traces) -> Floats:
     """The highest peak of the autocorrelation in each range of lags."""
-    peaks = np.append(traces.repetition, 0)
-    edges = np.minimum(_REPEAT_LAGS * traces.sample_rate_hz, len(peaks) - 1).astype(np.intp)
-    return np.sqrt(np.maximum.reduceat(peaks, edges)[:-1] * (edges[:-1] >= 8))
+    lags = _REPEAT_LAGS * traces.sample_rate_hz
+    return np.sqrt(peaks_between(traces.repetition, lags) * (lags[:-1] >= 8))
+
+
+def _strength(traces: Traces) -> Floats:
+    """How much there is to go on: the SNR, the share of noise and the number of samples."""
+    baseband = traces.baseband
+    return np.array([np.clip(baseband.snr_db, -10, 40) / 40, baseband.noise_power, np.log10(len(traces.samples)) / 2])
+
+
+def _tones(traces: Traces) -> Floats:
+    """The distribution of the instantaneous frequency, and how it and the envelope move from sample to sample."""
+    bins = np.clip(np.abs(traces.frequency) * np.float32(24), 0, 11).astype(np.intp)
+    lags = np.array([1, 2, 3, 4, 6, 9, 14, 22])
+    steps = [
+        series[np.minimum(lags, len(series) - 1)]
+        for series in (traces.frequency_correlation, traces.envelope_correlation)
+    ]
+    return np.concatenate([np.sqrt(np.bincount(bins, minlength=12) / len(bins)), *steps])
+
+
+def _clocks(traces: Traces) -> Floats:
+    """How far a line stands out, in each range of rates, of the envelope and of the squared frequency."""
+    pair = np.stack((traces.power[1:8193], traces.frequency[:8192] ** 2))
+    size = fft.next_fast_len(pair.shape[1], real=True)
+    power = np.abs(fft.rfft(pair - pair.mean(axis=1, keepdims=True), size)) ** 2
+    standing = (power / (ndimage.uniform_filter1d(power, 129) + np.float32(1e-20))).max(axis=0)
+    return np.log10(np.maximum(peaks_between(standing, _CLOCK_RATES_HZ / traces.sample_rate_hz * size), 8) / 8)
+
+
+def _prefix(traces: Traces) -> Floats:
+    """The strongest repetition at any long lag, in noise deviations and as a share, and that lag in samples."""
+    tail = traces.coherence[24:]
+    top = int(tail.argmax())
+    return np.array(
+        [
+            np.log(tail[top] / (np.median(tail) + 1e-9) + 1) / 2,
+            np.sqrt(tail[top]),
+            np.log(top + 24) / 8,
+            np.sqrt(traces.repetition[24:].max()),
+        ]
+    )
+
+
+def _symbols(traces: Traces) -> Floats:
+    """Moments, amplitudes and phase symmetry of the recovered symbols, before and after equalising."""
+    symbols = traces.symbols
+    noise = symbols.noise_power
+    features = [np.log(symbols.clock) / 4, 3 * symbols.rate, noise]
+    for values in (symbols.plain, symbols.equalised):
+        power = np.abs(values) ** 2
+        cumulant = np.mean(power**2) - 2
+        features += [np.clip(cumulant, -1, 1), np.clip(cumulant / (1 - noise) ** 2, -1.5, 1)]
+        features += list(
+            np.sqrt(np.bincount(np.minimum(np.sqrt(power) * 5, 9).astype(np.intp), minlength=10) / len(power))
+        )
+        turns = values[1:] * values[:-1].conj()
+        for order in (2, 4):
+            raised = values**order
+            whole = np.abs(fft.fft(raised, fft.next_fast_len(2 * len(raised)))).max() / len(raised)
+            length = min(len(raised), 256)
+            pieces = (
+                np.abs(fft.fft(raised[: len(raised) // length * length].reshape(-1, length), 512)).max(axis=1) / length
+            )
+            steps = np.abs(np.mean((turns / (np.abs(turns) + 0.1)) ** order))
+            features += [min(whole, 2), min(whole / (1 - noise) ** (order / 2), 2), min(np.median(pieces), 2), steps]
+    return np.array(features)
 
 
 def _pulses(traces: Traces) -> Floats:
@@ -113,4 +178,9 @@ PARTS = {
     "repeats": Part(len(_REPEAT_LAGS) - 1, _repeats),
     "pulses": Part(2 * _RUN_BINS, _pulses),
     "framing": Part(_FRAMING_BINS, _framing),
+    "strength": Part(3, _strength),
+    "tones": Part(28, _tones),
+    "clocks": Part(len(_CLOCK_RATES_HZ) - 1, _clocks),
+    "prefix": Part(4, _prefix),
+    "symbols": Part(43, _symbols),
 }

@@ -37,9 +37,11 @@ class Baseband:
     duration_s: float
     noise_power: float
     """The part of the unit power that is noise."""
+    noise_share: float
+    """The part of the band of `samples` that the noise fills."""
     density: Floats
     """(64,) the signal's power over the band of `samples`, without the noise; sums to about one."""
-    widths_hz: tuple[float, float, float]
+    widths_hz: Floats
     """The bands that hold the middle 50%, 75% and 90% of the power."""
     centre_hz: float
     """From the snippet's centre."""
@@ -52,14 +54,19 @@ class Baseband:
 def cut_out(catch: Catch) -> Snippet:
     burst, rate_hz = catch.burst, catch.sample_rate_hz
     share = min(_SNIPPET_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
-    samples = catch.samples[: int(_SNIPPET_SAMPLES / share)]
+    samples = catch.samples[: int(_SNIPPET_SAMPLES / share)] - np.complex64(catch.dc)
     size = fft.next_fast_len(len(samples), real=True)
     kept = min(fft.next_fast_len(max(int(share * size), 16), real=True), size)
     first = round(burst.offset_hz / rate_hz * size)
-    if kept == size:
+    if kept == size and not catch.notches:
         cut = samples * _rotation(-first / size, len(samples))
     else:
         spectrum = np.roll(fft.fft(samples, size), kept // 2 - first)[:kept]
+        for notch in catch.notches:
+            low, high = (
+                kept // 2 + round((notch.offset_hz + side * notch.width_hz / 2) / rate_hz * size) for side in (-1, 1)
+            )
+            spectrum[max(low, 0) : max(high, 0)] /= np.float32(np.sqrt(1 + notch.power))
         cut = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
     return Snippet(cut, rate_hz * kept / size, catch.noise_power * kept / size, burst.bandwidth_hz, burst.duration_s)
 
@@ -83,7 +90,10 @@ def to_baseband(snippet: Snippet) -> Baseband:
     slices = (np.abs(spectrum) ** 2).reshape(-1, group).mean(axis=1).astype(np.float64) / count
     edges_hz = (np.arange(len(slices) + 1) * group - size // 2 - 0.5) * rate_hz / size
     quantiles_hz, signal = _measure(slices, edges_hz, noise, snippet.box_hz, count)
-    width_hz = max(quantiles_hz[6] - quantiles_hz[1], _FEWEST_SAMPLES / OVERSAMPLING * rate_hz / count)
+    # Noise hides a faint burst's flanks, so its band is taken wider than it looks.
+    faint = 1 / (1 + (signal / (noise * snippet.box_hz / rate_hz)) ** 2 / 4)
+    width_hz = max(quantiles_hz[6] - quantiles_hz[1], faint * snippet.box_hz) * (1 + 0.5 * faint)
+    width_hz = max(width_hz, _FEWEST_SAMPLES / OVERSAMPLING * rate_hz / count)
     centre_hz = (quantiles_hz[1] + quantiles_hz[6]) / 2
 
     kept = fft.next_fast_len(round(OVERSAMPLING * width_hz / rate_hz * size), real=False)
@@ -98,14 +108,15 @@ def to_baseband(snippet: Snippet) -> Baseband:
     samples = fft.ifft(fft.ifftshift(band), overwrite_x=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
     samples /= np.float32(np.linalg.norm(samples) / np.sqrt(len(samples)) + 1e-20)
 
-    occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], rate_hz / count)
+    occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], faint * snippet.box_hz, rate_hz / count)
     return Baseband(
         samples=samples,
         sample_rate_hz=kept * rate_hz / size,
         duration_s=snippet.duration_s,
         noise_power=min(float(noise_each @ response**2 / (total @ response**2 + 1e-30)), 0.95),
+        noise_share=float(np.mean(response**2)),
         density=np.maximum(total - noise_each, 0) * response**2 / signal,
-        widths_hz=tuple(max(quantiles_hz[7 - i] - quantiles_hz[i], width_hz / 64) for i in (3, 2, 1)),
+        widths_hz=np.maximum(quantiles_hz[4:7] - quantiles_hz[3:0:-1], width_hz / 64),
         centre_hz=float(quantiles_hz[0] + quantiles_hz[7]) / 2,
         occupied_hz=float(occupied_hz),
         snr_db=float(10 * np.log10(signal / (noise * occupied_hz / rate_hz))),

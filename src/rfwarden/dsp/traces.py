@@ -7,6 +7,7 @@ from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.snippet import OVERSAMPLING, Baseband
+from rfwarden.dsp.symbols import Symbols, recover
 
 
 class Traces:
@@ -60,12 +61,20 @@ class Traces:
         return fft.fft(self.samples, fft.next_fast_len(len(self.samples), real=True))
 
     @cached_property
+    def coherence(self) -> Floats:
+        """|Autocorrelation| of the samples, to half the length; one at lag zero."""
+        sums = np.abs(fft.rfft(np.abs(self.spectrum) ** 2))[: len(self.spectrum) // 2]
+        return sums / (sums[0] + np.float32(1e-20))
+
+    @cached_property
+    def symbols(self) -> Symbols:
+        return recover(self.baseband, self.spectrum)
+
+    @cached_property
     def repetition(self) -> Floats:
-        """|Autocorrelation| of the samples, above its surroundings: peaks mark a cyclic prefix or a repeated symbol."""
-        half = len(self.spectrum) // 2
-        sums = np.abs(fft.rfft(np.abs(self.spectrum) ** 2))[:half]
-        sums /= sums[0] + np.float32(1e-20)
-        return np.maximum(sums - 3 * ndimage.uniform_filter1d(sums, 31) - np.float32(1 / np.sqrt(half)), 0)
+        """The coherence's lone peaks, which mark a cyclic prefix or a repeated symbol."""
+        sums = self.coherence
+        return np.maximum(sums - 3 * ndimage.uniform_filter1d(sums, 31) - np.float32(1 / np.sqrt(len(sums))), 0)
 
     @cached_property
     def keying(self) -> tuple[Floats, Floats]:
@@ -88,3 +97,9 @@ class Traces:
         part = np.minimum(places - index, 1)
         area = total[index] + part * (series[index] + slope[index] * part / 2)
         return (np.diff(area) / np.diff(places)).astype(np.float32)
+
+
+def peaks_between(series: Floats, edges: Floats) -> Floats:
+    """Maxima of `series` between neighbouring places along the last axis of `edges`; zero past its end."""
+    index = np.minimum(edges + 0.5, len(series)).astype(np.intp)
+    return np.maximum.reduceat(np.append(series, np.float32(0)), index.ravel()).reshape(edges.shape)[..., :-1]

@@ -17,6 +17,7 @@ from rfwarden.simulate.windows import (
     NOISY_DRONE_CLASSES,
     NOISY_DRONE_RATE_HZ,
     fdl_window,
+    noisy_drone_scene,
     noisy_drone_window,
 )
 
@@ -49,6 +50,7 @@ __all__ = [
     "draw_channel",
     "draw_receiver",
     "fdl_window",
+    "noisy_drone_scene",
     "noisy_drone_window",
     "rayleigh",
     "rician",

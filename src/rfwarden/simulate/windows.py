@@ -13,7 +13,7 @@ from rfwarden.simulate.links import LINKS
 from rfwarden.simulate.modulations import MODULATIONS
 from rfwarden.simulate.power import gaussian_noise, unit_power
 from rfwarden.simulate.resample import FLAT_SHARE
-from rfwarden.simulate.scene import Layer, interference_layers, mix
+from rfwarden.simulate.scene import Layer, Truth, heard_band, interference_layers, mix
 from rfwarden.simulate.single import draw_offset_hz, draw_packet
 from rfwarden.simulate.tape import Tape
 
@@ -52,16 +52,28 @@ def noisy_drone_window(label: str, snr_db: float, rng: np.random.Generator) -> S
     x has unit power over its burst, which covers at least a quarter of the window. n has unit power over the whole
     window, and is Gaussian or, as often, Wi-Fi and Bluetooth. The class `noise` is n alone.
     """
+    return noisy_drone_scene(label, snr_db, rng)[0]
+
+
+def noisy_drone_scene(label: str, snr_db: float, rng: np.random.Generator) -> tuple[Samples, list[Truth]]:
+    """The same window, and the packets in it. Their SNR is over the window's Gaussian noise, in their own band."""
     require_choice("label", label, NOISY_DRONE_CLASSES)
     require_finite(snr_db=snr_db)
-    noise = gaussian_noise(rng, WINDOW) if rng.random() < 0.5 else _office_noise(rng)
-    if label == "noise":
-        return noise
-    packet = draw_packet(LINKS[label].draw(rng), rng)
-    where, burst = _in_window(packet, rng, draw_offset_hz(packet, rng, FLAT_SHARE * NOISY_DRONE_RATE_HZ))
-    k = 10 ** (float(snr_db) / 10)
-    noise[where] += math.sqrt(k) * burst
-    return noise / math.sqrt(k + 1)
+    samples, truth = gaussian_noise(rng, WINDOW), []
+    noise_power = 1.0
+    if rng.random() < 0.5:
+        # One to three packets, each 5 to 30 dB above a receiver's noise in its own band.
+        for _ in range(rng.integers(1, 4)):
+            packet = draw_packet(LINKS[name := pick(rng, ("wifi", "bluetooth"))].draw(rng), rng).cut(2e-3)
+            power = 10 ** rng.uniform(0.5, 3) * min(packet.bandwidth_hz / NOISY_DRONE_RATE_HZ, 1)
+            truth.append(_add(samples, name, packet, rng, rng.uniform(-0.45, 0.45) * NOISY_DRONE_RATE_HZ, power))
+        noise_power = float(np.mean(np.abs(samples) ** 2))
+    k = 0.0 if label == "noise" else 10 ** (float(snr_db) / 10)
+    if k:
+        packet = draw_packet(LINKS[label].draw(rng), rng)
+        offset_hz = draw_offset_hz(packet, rng, FLAT_SHARE * NOISY_DRONE_RATE_HZ)
+        truth.append(_add(samples, label, packet, rng, offset_hz, k * noise_power))
+    return samples / math.sqrt((k + 1) * noise_power), truth
 
 
 def fdl_window(label: str, snr_db: float, rng: np.random.Generator, fading: bool = False) -> Samples:
@@ -93,12 +105,15 @@ def _in_window(packet: Packet, rng: np.random.Generator, offset_hz: float) -> tu
     return slice(low, high), unit_power(burst)
 
 
-def _office_noise(rng: np.random.Generator) -> Samples:
-    """One to three Wi-Fi or Bluetooth packets, each 5 to 30 dB above a receiver's noise in its own band."""
-    noise = gaussian_noise(rng, WINDOW)
-    for _ in range(rng.integers(1, 4)):
-        packet = draw_packet(LINKS[pick(rng, ("wifi", "bluetooth"))].draw(rng), rng).cut(2e-3)
-        where, burst = _in_window(packet, rng, rng.uniform(-0.45, 0.45) * NOISY_DRONE_RATE_HZ)
-        share = min(packet.bandwidth_hz / NOISY_DRONE_RATE_HZ, 1)
-        noise[where] += math.sqrt(10 ** rng.uniform(0.5, 3) * share) * burst
-    return unit_power(noise)
+def _add(
+    samples: Samples, label: str, packet: Packet, rng: np.random.Generator, offset_hz: float, power: float
+) -> Truth:
+    where, burst = _in_window(packet, rng, offset_hz)
+    samples[where] += math.sqrt(power) * burst
+    low_hz, high_hz = heard_band(offset_hz, packet.bandwidth_hz, NOISY_DRONE_RATE_HZ)
+    start_s, duration_s = where.start / NOISY_DRONE_RATE_HZ, len(burst) / NOISY_DRONE_RATE_HZ
+    snr_db = 10 * math.log10(power * NOISY_DRONE_RATE_HZ / (high_hz - low_hz))
+    share = duration_s * (high_hz - low_hz) / (packet.duration_s * packet.bandwidth_hz)
+    return Truth(
+        start_s, duration_s, (low_hz + high_hz) / 2, high_hz - low_hz, snr_db, label, packet.mode, min(share, 1)
+    )

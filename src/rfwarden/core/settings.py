@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from rfwarden.core.architecture import Depth, Width
 from rfwarden.core.errors import InputError
@@ -17,6 +17,14 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_for_a_number(cls, value: object, info: ValidationInfo) -> object:
+        # Pydantic would read true as 1.
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("Give it a value other than true or false")
+        return value
+
 
 class NetworkSettings(_Section):
     widths: tuple[Width, Width, Width, Width] = (16, 32, 64, 128)
@@ -26,6 +34,8 @@ class NetworkSettings(_Section):
 
 class TrainingSettings(_Section):
     rounds: int = Field(default=12, ge=1, le=100_000)
+    examples: int = Field(default=6000, ge=1)
+    """Augmented copies bring a small data set up to about this many."""
     local_epochs: Positive = 1.0
     batch_size: int = Field(default=32, ge=2, le=4096)
     optimiser: Literal["adamw", "sgd"] = "adamw"
@@ -94,10 +104,21 @@ def read_settings(path: Path, defaults: Settings) -> Settings:
     try:
         return Settings.model_validate(merged)
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            within = defaults.model_dump()
-            allowed = within[problem["loc"][0]] if len(problem["loc"]) > 1 else within
-            raise InputError(path, f"{key} is not a setting", f"Use one of {', '.join(allowed)}") from error
-        raise InputError(path, f"{key} cannot be {problem['input']!r}", problem["msg"]) from error
+        raise InputError(path, *_explain(error, defaults.model_dump())) from error
+
+
+def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:
+    """The cause and the remedy of the first problem."""
+    problem = error.errors()[0]
+    section, *rest = map(str, problem["loc"][:2])
+    key = ".".join((section, *rest))
+    if problem["type"] == "extra_forbidden":
+        if home := next((name for name, keys in defaults.items() if problem["loc"][-1] in keys), None):
+            return f"{key} is in the wrong place", f"Put it under [{home}]"
+        return f"{key} is not a setting", f"Use one of {', '.join(defaults[section] if rest else defaults)}"
+    if not rest:
+        return f"{key} is a section, not a value", f"Write [{key}], and its settings on the lines below"
+    cause, default = f"{key} cannot be {problem['input']!r}", defaults[section][rest[0]]
+    if isinstance(default, tuple) and problem["type"] in ("missing", "too_long", "tuple_type"):
+        return cause, f"Give {len(default)} values, such as {list(default)}"
+    return cause, problem["msg"].removeprefix("Value error, ")

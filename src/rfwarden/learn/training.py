@@ -26,9 +26,7 @@ from rfwarden.store.cache import Cache
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.store.home import home_folder
 
-# Augmented copies bring a small data set up to about this many examples.
-_EXAMPLES_IN_ALL = 6000
-_MOST_EXAMPLES_EACH = 128
+_MOST_EXAMPLES_EACH = 128  # for one label in one recording
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     blueprint = _blueprint(items, options.recipe, settings)
 
     store = Cache(home_folder(options.home, "cache"))
-    examples_each = min(-(-_EXAMPLES_IN_ALL // sum(len(item.labels) for item in items)), _MOST_EXAMPLES_EACH)
+    examples_each = min(-(-settings.training.examples // sum(len(item.labels) for item in items)), _MOST_EXAMPLES_EACH)
     keys, examples = {}, {}
     for name, held in sensors.items():
 

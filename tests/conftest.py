@@ -1,0 +1,57 @@
+import os
+
+# Before NumPy and torch load: the networks here are so small that more threads only wait for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import platformdirs
+import pytest
+from hypothesis import settings
+from remotes import TINY, record_labels
+
+from rfwarden.model.file import load_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_data(tmp_path_factory):
+    """Stands in for the user's data folder, which no test may touch."""
+    folder = tmp_path_factory.mktemp("user-data")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(platformdirs, "user_data_path", lambda name, **_: folder / name)
+        patch.setenv("XDG_DATA_HOME", str(folder))  # for subprocesses
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tmp_path_factory):
+    path = tmp_path_factory.mktemp("settings") / "tiny.toml"
+    path.write_text(TINY)
+    return path
+
+
+@pytest.fixture(scope="session")
+def train_folder(tmp_path_factory):
+    return record_labels(tmp_path_factory.mktemp("train"), recordings=4)
+
+
+@pytest.fixture(scope="session")
+def fresh_folder(tmp_path_factory):
+    """Other recordings of the remotes in `train_folder`."""
+    return record_labels(tmp_path_factory.mktemp("fresh"), prefix="fresh")
+
+
+@pytest.fixture(scope="session")
+def model_path(tmp_path_factory, train_folder, tiny_config):
+    """Trained once, across two sensors."""
+    from rfwarden.learn.training import TrainOptions, train
+
+    path = tmp_path_factory.mktemp("model") / "remotes.rfw"
+    train(train_folder, path, TrainOptions(sensors=2, config=tiny_config, device="cpu"))
+    return path
+
+
+@pytest.fixture(scope="session")
+def model(model_path):
+    return load_model(model_path)

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
+from rfwarden.core.messages import Reason
 from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Settings
 from rfwarden.learn.trainer import TorchTrainer, choose_device
@@ -17,6 +18,12 @@ from rfwarden.rounds.participant import Participant
 from rfwarden.rounds.transport import InProcess, Transport
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.trust.gate import Gate
+
+_REMEDIES = {
+    **dict.fromkeys((Reason.NOT_FINITE, Reason.OUT_OF_BOUNDS), "Training diverged, so lower training.learning_rate"),
+    Reason.BAD_COUNT: "Raise federation.most_examples",
+    Reason.EXPIRED: "Raise federation.plan_lifetime_s",
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,10 @@ def federate(
     for number in range(finished, rounds):
         weights = coordinator.train_round(number, weights, np.random.default_rng([seed, number]))
         if not (record := coordinator.records[-1]).admitted:
-            cause = f"no update was admitted ({', '.join(sorted({reason for _, reason in record.refused}))})"
-            raise InputError(f"round {number + 1}", cause, "If training diverged, lower training.learning_rate")
+            reasons = sorted({reason for _, reason in record.refused})
+            cause = f"no update was admitted ({', '.join(reasons) or 'none came'})"
+            remedy = next((_REMEDIES[reason] for reason in reasons if reason in _REMEDIES), "Check the sensors")
+            raise InputError(f"round {number + 1}", cause, remedy)
         if checkpoint:
             checkpoint.save(number + 1, weights)
         progress("Training", number + 1, rounds)

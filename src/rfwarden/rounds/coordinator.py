@@ -96,7 +96,7 @@ class Coordinator:
         with_held_out: bool = False,
     ) -> list[Payload]:
         """Issue plans, and return what is admitted, in the order of the sensors' names."""
-        limits = self._settings.federation
+        limits, labels = self._settings.federation, len(self._blueprint.labels)
         base, expires_at = digest(tensors), self._clock() + limits.plan_lifetime_s
         plans = [
             Plan(self._run, number, s, task, base, expires_at, secrets.token_hex(16), with_held_out) for s in sensors
@@ -104,16 +104,16 @@ class Coordinator:
         for plan in plans:
             self._gate.open(plan)
         admitted, refused, received = {}, [], 0
-        for update in self._transport.exchange(plans, tensors):
-            received += len(update.payload)
-            try:
-                plan = self._gate.answer(update, self._clock())
-                admitted[plan.sensor] = decode(
-                    update.payload, shapes, len(self._blueprint.labels), limits.most_examples
-                )
-            except Refusal as refusal:
-                refused.append((update.sensor, refusal.reason))
-        for plan in plans:
-            self._gate.close(plan)
+        try:
+            for update in self._transport.exchange(plans, tensors):
+                received += len(update.payload)
+                try:
+                    plan = self._gate.answer(update, self._clock())
+                    admitted[plan.sensor] = decode(update.payload, shapes, labels, limits.most_examples)
+                except Refusal as refusal:
+                    refused.append((update.sensor, refusal.reason))
+        finally:
+            for plan in plans:
+                self._gate.close(plan)
         self.records.append(RoundRecord(number, task, tuple(sorted(admitted)), tuple(refused), received))
         return [admitted[sensor] for sensor in sorted(admitted)]

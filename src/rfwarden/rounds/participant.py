@@ -1,5 +1,6 @@
 """A sensor's side of a round. Only what `answer` returns leaves the sensor."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -31,7 +32,8 @@ class Participant:
         self._features: tuple[str, Features] | None = None
 
     def answer(self, plan: Plan, tensors: Tensors) -> SignedUpdate:
-        return sign_update(self._key, plan, encode(self.work(plan, tensors)))
+        # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
+        return sign_update(self._key, replace(plan, base_model=digest(tensors)), encode(self.work(plan, tensors)))
 
     def work(self, plan: Plan, tensors: Tensors) -> Payload:
         weights, held_out = unpack(tensors, "network"), self._examples.held_out

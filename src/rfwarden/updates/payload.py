@@ -30,7 +30,7 @@ def encode(payload: Payload) -> bytes:
 def decode(data: bytes, shapes: Shapes, labels: int, most_examples: int) -> Payload:
     """Read exactly the tensors that were asked for, or raise `Refusal`."""
     try:
-        entries = dict(safetensors.deserialize(data))
+        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError:
         raise Refusal(Reason.MALFORMED) from None
     wanted = {name: ("F32", shape) for name, shape in shapes.items()} | {_COUNTS: ("I64", (labels,))}

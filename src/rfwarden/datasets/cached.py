@@ -37,9 +37,10 @@ def cached_examples(
         made = extract(items, blueprint.front_end, examples_each, np.random.default_rng(seed), progress)
         write_examples(folder, ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made))
 
+    entry = store.entry(key, fill)
     try:
-        return key, read_examples(store.entry(key, fill), blueprint)
-    except (FileNotFoundError, ValueError):  # a cleaner, or a power cut, took part of the entry
+        return key, read_examples(entry, blueprint)
+    except (FileNotFoundError, EOFError, ValueError):  # a cleaner, or a power cut, took part of the entry
         store.discard(key)
         return key, read_examples(store.entry(key, fill), blueprint)
 

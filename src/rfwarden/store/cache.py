@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
@@ -40,8 +41,12 @@ class Cache:
         shutil.rmtree(self._folder / key)
 
     def _trim(self) -> None:
+        entries = []
+        for entry in self._folder.iterdir():
+            with suppress(FileNotFoundError):  # another run has just moved its draft, or trimmed this entry
+                entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.rglob("*")), entry))
         used = 0
-        for entry in sorted(self._folder.iterdir(), key=lambda path: -path.stat().st_mtime):
-            used += sum(file.stat().st_size for file in entry.rglob("*"))
-            if used > self._quota_bytes and time.time() - entry.stat().st_mtime > _IN_USE_S:
+        for last_used, size, entry in sorted(entries, reverse=True):
+            used += size
+            if used > self._quota_bytes and time.time() - last_used > _IN_USE_S:
                 shutil.rmtree(entry, ignore_errors=True)

@@ -6,12 +6,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rfwarden.core.arrays import Tensors
+from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
+from rfwarden.core.messages import digest
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _STATE = "checkpoint"
+_CHECKSUM = "sha256"
 
 
 class Checkpoint:
@@ -19,8 +21,9 @@ class Checkpoint:
         self._path = folder / f"{run}.v{_FORMAT_VERSION}.safetensors"
 
     def save(self, rounds_finished: int, weights: Tensors) -> None:
+        tensors = {**weights, _STATE: np.array([rounds_finished])}
         with replacing(self._path) as file:
-            file.write(safetensors.numpy.save({**weights, _STATE: np.array([rounds_finished])}))
+            file.write(safetensors.numpy.save({**tensors, _CHECKSUM: _checksum(tensors)}))
 
     def load(self) -> tuple[int, Tensors] | None:
         """The rounds finished and the weights after them; None for a new run."""
@@ -28,9 +31,15 @@ class Checkpoint:
             return None
         try:
             tensors = safetensors.numpy.load(self._path.read_bytes())
+            if not np.array_equal(tensors.pop(_CHECKSUM), _checksum(tensors)):
+                raise ValueError("its checksum does not match")
             return int(tensors.pop(_STATE)[0]), tensors
-        except (safetensors.SafetensorError, KeyError) as error:
+        except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
             raise InputError(self._path, "is a damaged checkpoint", "Delete it to start the run again") from error
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)
+
+
+def _checksum(tensors: Tensors) -> Integers:
+    return np.frombuffer(bytes.fromhex(digest(tensors)), np.uint8)

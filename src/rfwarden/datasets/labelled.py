@@ -73,11 +73,12 @@ def annotated_regions(recording: Recording) -> tuple[Region, ...]:
     regions = []
     rate_hz = recording.sample_rate_hz
     for note in recording.annotations:
-        if note.label and note.label.strip() and note.generator != GENERATOR and note.label.casefold() != UNKNOWN:
+        if note.generator != GENERATOR and note.label and note.label.strip().casefold() not in ("", UNKNOWN):
             low_hz = -rate_hz if note.low_offset_hz is None else note.low_offset_hz
             high_hz = rate_hz if note.high_offset_hz is None else note.high_offset_hz
             box = Burst(
                 note.start_sample / rate_hz, note.sample_count / rate_hz, (low_hz + high_hz) / 2, high_hz - low_hz, 0
             )
-            regions.append(Region(clean_label(note.label, recording.path), box))
+            if note.sample_count:  # a marker with no length holds no burst, and would hide the folder's label
+                regions.append(Region(clean_label(note.label, recording.path), box))
     return tuple(regions)

@@ -14,6 +14,8 @@ from rfwarden.core.arrays import Flags, Floats
 
 _ALIKE = 1.5  # distance between signatures: above most pairs from one emitter, below most from two
 _FAINTEST = 1e-3  # of the region's strongest burst; clutter that weak recurs everywhere
+_AS_USUAL = 0.1  # of the label's usual strongest burst; that much is not clutter, however loud a neighbour is
+_EVERYWHERE = 0.5  # of the label's own regions and of the others
 _LEAD = 0.35  # in share of regions
 _SMALLEST_SHARE = 0.2  # of the energy of the region's main kind
 _REFERENCE_REGIONS = 12
@@ -30,30 +32,39 @@ class Candidates:
     energies: Floats
     """(n,)"""
 
-    @property
-    def plausible(self) -> Flags:
-        return self.energies >= _FAINTEST * self.energies.max()
-
 
 def select(regions: Sequence[Candidates]) -> list[Flags]:
-    """For each region, which of its bursts belong to its label. Every region keeps at least one."""
+    """For each region, which of its bursts belong to its label. At least half of a label's regions keep some."""
     by_label = defaultdict(list)
     for index, region in enumerate(regions):
         by_label[region.label].append(index)
+    usual = {label: np.median([regions[i].energies.max() for i in each]) for label, each in by_label.items()}
+    plausible = [r.energies >= min(_FAINTEST * r.energies.max(), _AS_USUAL * usual[r.label]) for r in regions]
     references = np.array([i for each in by_label.values() for i in each[:: -(-len(each) // _REFERENCE_REGIONS)]])
-    samples = [regions[i].signatures[regions[i].plausible] for i in references]
+    samples = [regions[i].signatures[plausible[i]] for i in references]
     samples = [sample[:: -(-len(sample) // _REFERENCE_BURSTS)] for sample in samples]
     pooled, starts = np.concatenate(samples), np.cumsum([0, *map(len, samples[:-1])])
     labels = np.array([regions[i].label for i in references])
-    chosen = []
+    chosen, best, everywhere = [], [], []
     for index, region in enumerate(regions):
         found_in = np.logical_or.reduceat(_alike(region.signatures, pooled), starts, axis=1)
-        own, other = (labels == region.label) & (references != index), labels != region.label
-        score = found_in[:, own].sum(axis=1) / max(own.sum(), 1) - found_in[:, other].sum(axis=1) / max(other.sum(), 1)
-        typical = region.plausible & (score >= score[region.plausible].max() - _LEAD)
+        own = _share(found_in[:, (labels == region.label) & (references != index)])
+        other = _share(found_in[:, labels != region.label])
+        best.append((own - other)[plausible[index]].max())
+        typical = plausible[index] & (own - other >= best[index] - _LEAD)
         energy_of_kind = _alike(region.signatures, region.signatures) @ (region.energies * typical)
         chosen.append(typical & (energy_of_kind >= _SMALLEST_SHARE * energy_of_kind[typical].max()))
+        everywhere.append(np.minimum(own, other) >= _EVERYWHERE)
+    for each in by_label.values():
+        usual_best = np.median([best[index] for index in each])
+        for index in each:
+            if best[index] < usual_best - _LEAD:  # the emitter was silent here, and a neighbour must not stand in
+                chosen[index] &= ~everywhere[index]
     return chosen
+
+
+def _share(found_in: Flags) -> Floats:
+    return found_in.sum(axis=1) / max(found_in.shape[1], 1)
 
 
 def _alike(a: Floats, b: Floats) -> Flags:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.core.errors import InputError
-from rfwarden.datasets.labelled import Labelled, read_labelled
+from rfwarden.datasets.labelled import Labelled, read_labelled, recordings_in
 from rfwarden.recordings import Overrides
 
 Sensors = dict[str, list[Labelled]]
@@ -16,9 +16,10 @@ Sensors = dict[str, list[Labelled]]
 
 def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     """One sensor for each subfolder."""
-    sites = sorted(path for path in folder.glob("*") if path.is_dir() and not path.name.startswith("."))
-    if not sites:
-        raise InputError(folder, "has no subfolders to serve as sites", "Lay it out as DIR/site/label/recording")
+    paths = recordings_in(folder, overrides)
+    if stray := next((path for path in paths if folder in (path, path.parent)), None):
+        raise InputError(stray, "belongs to no site", "Lay the recordings out as DIR/site/label/recording")
+    sites = sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
     return {site.name: read_labelled(site, overrides) for site in sites}
 
 

@@ -1,0 +1,56 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from remotes import record
+
+from rfwarden.core.errors import InputError
+from rfwarden.datasets.labelled import Labelled, Region
+from rfwarden.datasets.splits import deal, hold_out, read_sites
+from rfwarden.recordings import Overrides
+
+
+def items(*labels):
+    """Splits never read a recording, so a number stands for each. Each letter is a label."""
+    return [Labelled(number, tuple(Region(label, None) for label in each)) for number, each in enumerate(labels)]
+
+
+def held(sensors):
+    return Counter(label for each in sensors.values() for item in each if item.held_out for label in item.labels)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_share_of_each_label_is_held_out_but_never_its_last_recording(seed):
+    sensors = {"north": items(*"aaaaabc"), "south": items(*"aaab")}
+    assert held(hold_out(sensors, 0.25, np.random.default_rng(seed))) == {"a": 2, "b": 1}
+    assert held(hold_out(sensors, 0, np.random.default_rng(seed))) == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_recording_with_a_rare_label_stays_in_training(seed):
+    marked = hold_out({"all": items("ab", "a")}, 0.5, np.random.default_rng(seed))
+    assert [item.held_out for item in marked["all"]] == [False, True]
+
+
+def test_each_recording_is_dealt_once_and_each_label_evenly():
+    sensors = deal(items(*"a" * 8, *"b" * 4), 4, np.random.default_rng(0))
+    assert sorted(item.recording for each in sensors.values() for item in each) == list(range(12))
+    assert [[item.labels[0] for item in each] for each in sensors.values()] == [["a", "a", "b"]] * 4
+
+
+def test_each_site_is_a_sensor(tmp_path):
+    for stem in ("north/bell/a", "north/gate/a", "south/gate/a", ".trash/tyre/a"):
+        record(tmp_path / stem, [])
+    sites = read_sites(tmp_path, Overrides())
+    assert {name: [item.labels[0] for item in each] for name, each in sites.items()} == {
+        "north": ["bell", "gate"],
+        "south": ["gate"],
+    }
+
+
+def test_a_recording_outside_every_site_is_not_passed_over(tmp_path):
+    record(tmp_path / "north/bell/a", [])
+    stray = record(tmp_path / "stray", [])
+    with pytest.raises(InputError, match="belongs to no site") as caught:
+        read_sites(tmp_path, Overrides())
+    assert caught.value.subject == stray

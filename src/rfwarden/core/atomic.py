@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,9 +17,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
     A symbolic link is followed, and an existing file keeps its permissions.
     """
-    target = path.resolve()
+    target = Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
+        if target.exists() and not target.is_file():
+            raise InputError(path, "is a folder, a pipe or a device", "Give the name of an ordinary file")
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -32,5 +34,5 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             path, f"cannot be written ({error.strerror})", "Check that its folder exists, is writable and has room"
         ) from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()

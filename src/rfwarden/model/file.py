@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors
 import safetensors.numpy
+from pydantic import ValidationError
 
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.atomic import replacing
@@ -41,6 +42,8 @@ def is_model(path: Path) -> bool:
     if path.suffix.casefold() == SUFFIX:
         return True
     try:
+        if not path.is_file():  # opening a pipe would wait for its writer
+            return False
         with path.open("rb") as file:
             return file.read(64)[8:].startswith(b'{"__metadata__":{"' + _KEY.encode())
     except OSError:
@@ -49,10 +52,14 @@ def is_model(path: Path) -> bool:
 
 def check_model_target(path: Path) -> None:
     """Refuse, before the work starts, a path where a model cannot be written or would replace something else."""
-    if path.is_dir() or (path.is_file() and path.stat().st_size and not is_model(path)):
-        raise InputError(path, "exists and is not a model", f"Give a new file name, such as site{SUFFIX}")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(path, "cannot be written", "Check that its folder exists and is writable")
+    remedy = "Check that its folder exists and is writable"
+    try:
+        if path.exists() and not (path.is_file() and (is_model(path) or not path.stat().st_size)):
+            raise InputError(path, "exists and is not a model", f"Give a new file name, such as site{SUFFIX}")
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise InputError(path, "cannot be written", remedy)
+    except OSError as error:
+        raise InputError(path, f"cannot be written ({error.strerror})", remedy) from error
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -69,8 +76,12 @@ def open_model(name: str) -> Model:
 
 
 def load_model(path: Path) -> Model:
+    remedy = f"Give a file that `rfwarden train` wrote, or a bundled model ({', '.join(BUNDLED)})"
     try:
-        if path.stat().st_size > _LARGEST_BYTES:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise InputError(path, "is a folder" if path.is_dir() else "is a pipe or a device", remedy)
+        if size > _LARGEST_BYTES:
             raise InputError(path, f"is over {_LARGEST_BYTES >> 20} MB, too large for a model", "Check the path")
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])
@@ -78,12 +89,14 @@ def load_model(path: Path) -> Model:
                 cause = f"has model format {header['format_version']}, and this rfwarden reads up to {FORMAT_VERSION}"
                 raise InputError(path, cause, "Upgrade rfwarden")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        if header["sha256"] != _checksum(header["manifest"], tensors):
+        if header["format_version"] != FORMAT_VERSION or header["sha256"] != _checksum(header["manifest"], tensors):
             raise ValueError("its checksum does not match")
         return _checked(Manifest.model_validate(header["manifest"]), tensors)
     except OSError as error:
-        cause = "is a folder" if path.is_dir() else f"cannot be read ({error.strerror or error})"
-        raise InputError(path, cause, "Give a model file, such as `rfwarden train` writes") from error
+        raise InputError(path, f"cannot be read ({error.strerror or error})", remedy) from error
+    except ValidationError as error:  # the checksum held, so this is how it was written
+        cause = f"has a setting ({'.'.join(map(str, error.errors()[0]['loc']))}) that this rfwarden cannot use"
+        raise InputError(path, cause, "Upgrade rfwarden, or train it again") from error
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(path, "is damaged, or is not an rfwarden model", "Copy it again, or train it again") from error
 
@@ -110,6 +123,7 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
     gallery = Gallery.from_tensors(rows)
     if (
         set(gallery.row_labels.tolist()) != set(range(len(manifest.labels)))
+        or len(set(manifest.labels)) != len(manifest.labels)
         or manifest.front_end.image_shape != (architecture.input_channels, *(architecture.image_size,) * 2)
         or manifest.thresholds.keys() != set(gallery.evidence)
     ):

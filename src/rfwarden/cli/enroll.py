@@ -13,8 +13,8 @@ from rfwarden.recordings import Overrides
 def enroll(
     label: Annotated[str, typer.Argument(help="The name of the emitter.")],
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recordings of it, or folders of them.")],
-    model: ModelName,
     out: ModelOut,
+    model: ModelName = "drones",
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,

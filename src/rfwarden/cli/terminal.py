@@ -1,5 +1,6 @@
 """Printing. Names and labels come from users' files, and must reach the terminal as plain text."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ def plain(value: object) -> Text:
 
 def _console(stderr: bool = False) -> Console:
     console = Console(stderr=stderr, highlight=False)
+    if isinstance(console.file, io.TextIOWrapper):  # a label may have letters that the output's encoding lacks
+        console.file.reconfigure(errors="backslashreplace")
     if not console.is_terminal:
         console.width = _WIDE
     return console

@@ -1,0 +1,112 @@
+from dataclasses import replace
+
+import pytest
+from remotes import KNOWN, TINY, record, record_labels, scanned, sender
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Task, digest
+from rfwarden.learn.training import TrainOptions, train
+from rfwarden.model.file import load_model
+
+
+@pytest.fixture
+def options(tmp_path, tiny_config):
+    return TrainOptions(config=tiny_config, device="cpu", home=tmp_path / "home")
+
+
+def configured(options, tmp_path, text):
+    (tmp_path / "settings.toml").write_text(text)
+    return replace(options, config=tmp_path / "settings.toml")
+
+
+def answers(model, tmp_path, field):
+    """For one fresh packet of each known remote."""
+    found = scanned(model, record(tmp_path / "fresh", KNOWN))
+    assert tuple(sender(each.burst) for each in found) == KNOWN
+    return tuple(getattr(each.verdict, field) for each in found)
+
+
+def test_known_remotes_are_named_and_strangers_rejected(tmp_path, model):
+    found = scanned(model, record(tmp_path / "a", [*KNOWN, "meter", "alarm"]))
+    assert [each.verdict.label for each in found] == [*KNOWN, None, None]
+    assert model.manifest.wrong_rejections is not None
+
+
+def test_the_same_seed_gives_the_same_bytes(tmp_path, train_folder, options, model_path):
+    train(train_folder, tmp_path / "m.rfw", replace(options, sensors=2))
+    assert (tmp_path / "m.rfw").read_bytes() == model_path.read_bytes()
+
+
+def test_another_seed_gives_other_weights(tmp_path, train_folder, options, model):
+    other = train(train_folder, tmp_path / "m.rfw", replace(options, sensors=2, seed=1)).model
+    assert digest(other.weights) != digest(model.weights)
+
+
+def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, train_folder, options, model_path):
+    def interrupt(stage, done, total):
+        if (stage, done) == ("Training", 1):
+            raise KeyboardInterrupt
+
+    out, options = tmp_path / "m.rfw", replace(options, sensors=2)
+    with pytest.raises(KeyboardInterrupt):
+        train(train_folder, out, options, interrupt)
+    assert not out.exists()
+    result = train(train_folder, out, options)
+    assert result.resumed_after == 1
+    assert [record.round for record in result.records if record.task is Task.TRAIN] == [1]
+    assert out.read_bytes() == model_path.read_bytes()
+    assert list((options.home / "checkpoints").iterdir()) == []
+
+
+def test_sites_may_lack_classes_or_hear_nothing(tmp_path, options):
+    record_labels(tmp_path / "data/north", ["bell", "gate"])
+    record_labels(tmp_path / "data/south", ["gate", "tyre"], prefix="south")
+    record(tmp_path / "data/west/gate/quiet", [])
+    result = train(tmp_path / "data", tmp_path / "m.rfw", replace(options, sites=True))
+    assert {record.admitted for record in result.records} == {("north", "south", "west")}
+    assert answers(result.model, tmp_path, "nearest") == KNOWN
+
+
+def test_one_annotated_recording_is_enough(tmp_path, options):
+    path = record(tmp_path / "data", KNOWN * 4, annotated=True)
+    model = train(path, tmp_path / "m.rfw", options).model
+    assert model.manifest.wrong_rejections is None
+    assert answers(model, tmp_path, "nearest") == KNOWN
+
+
+def test_one_label_is_enough(tmp_path, options):
+    model = train(record_labels(tmp_path / "data", ["gate"], 3), tmp_path / "m.rfw", options).model
+    assert answers(model, tmp_path, "label") == (None, "gate", None)
+
+
+@pytest.mark.parametrize("quiet", ["a", "b"])
+def test_a_label_with_bursts_in_one_recording_is_learned_whichever_is_held_out(tmp_path, options, quiet):
+    record_labels(tmp_path / "data", ["bell", "gate"])
+    for name in "ab":
+        record(tmp_path / "data/tyre" / name, [] if name == quiet else ["tyre"] * 3)
+    assert answers(train(tmp_path / "data", tmp_path / "m.rfw", options).model, tmp_path, "nearest") == KNOWN
+
+
+@pytest.mark.parametrize(
+    ("extra", "remedy"),
+    [
+        ("optimiser = 'sgd'\nlearning_rate = 1e4", "lower training.learning_rate"),
+        ("[federation]\nmost_examples = 1", "Raise federation.most_examples"),
+    ],
+)
+def test_a_round_with_no_admitted_update_says_what_to_change(tmp_path, fresh_folder, options, extra, remedy):
+    with pytest.raises(InputError, match=remedy):
+        train(fresh_folder, tmp_path / "m.rfw", configured(options, tmp_path, TINY + extra))
+    assert not (tmp_path / "m.rfw").exists()
+
+
+def test_the_papers_recipe_trains_its_network_and_scans_whole_windows(tmp_path, options):
+    for number in range(7):
+        record(tmp_path / "data" / f"class{number}" / f"take{number}", [KNOWN[number % 3]])
+    options = configured(replace(options, recipe="paper"), tmp_path, "training.rounds = 1")
+    train(tmp_path / "data", tmp_path / "m.rfw", options)
+    model = load_model(tmp_path / "m.rfw")
+    assert sum(value.size for name, value in model.weights.items() if ".running_" not in name) == 358_023
+    found = scanned(model, record(tmp_path / "fresh", ["bell"]))
+    assert [each.burst.start_s for each in found] == pytest.approx([n * 16_384 / 250e3 for n in range(3)])
+    assert all(each.verdict.nearest in model.manifest.labels for each in found)

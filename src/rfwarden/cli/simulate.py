@@ -1,0 +1,109 @@
+"""`rfwarden simulate`"""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rfwarden.cli.options import hertz
+from rfwarden.cli.terminal import progress_bars, say, say_table
+from rfwarden.core.errors import InputError
+from rfwarden.core.units import format_hertz, format_seconds
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+
+
+def _option(name: str, metavar: str, text: str, default: str = "", **settings: Any) -> Any:
+    """A scene's defaults are only described here, so that a stand-in set can tell which options were given."""
+    text = f"{text}  [default: {default}]" if default else text
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, **settings)
+
+
+def simulate(
+    out: Annotated[
+        Path | None, typer.Argument(metavar="OUT", help="The recording's name, or a folder for --stand-in.")
+    ] = None,
+    emitters: Annotated[
+        list[str] | None,
+        _option("--emitter", "LABEL", "One device; repeatable. See --list.", "three drone links, wifi and bluetooth"),
+    ] = None,
+    strangers: Annotated[int | None, _option("--strangers", "N", "Add N emitters that no bundled model knows.")] = None,
+    duration: Annotated[str | None, _option("--duration", "TIME", "Such as 2, 2s or 50ms.", "250ms")] = None,
+    rate: Annotated[float | None, _option("--rate", "HZ", "Sample rate.", "20M", parser=hertz)] = None,
+    center: Annotated[float | None, _option("--center", "HZ", "Centre frequency.", "2437M", parser=hertz)] = None,
+    snr: Annotated[str | None, _option("--snr", "DB|LOW:HIGH", "In each emitter's own band.", "10:30")] = None,
+    channels: Annotated[
+        list[str] | None, _option("--channel", "NAME", "Fading or interference; repeatable. See --list.", "awgn")
+    ] = None,
+    receiver: Annotated[str | None, _option("--receiver", "ideal|real", "A real one has flaws.", "ideal")] = None,
+    sample_format: Annotated[str | None, _option("--format", "TYPE", "cf32, ci16, ci8 or cu8.", "cf32")] = None,
+    seed: Annotated[int, _option("--seed", "N", "The same seed gives the same samples.", "0")] = 0,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any recording named OUT.")] = False,
+    stand_in: Annotated[
+        str | None, _option("--stand-in", "SET", "Write noisy-drone, fdl or fdl-fading as OUT/label/recording.")
+    ] = None,
+    count: Annotated[int | None, _option("--count", "N", "A stand-in's windows per class.", "one per SNR")] = None,
+    list_choices: Annotated[bool, typer.Option("--list", help="List the emitters, channels and sets.")] = False,
+) -> None:
+    """Write a simulated recording as SigMF, with every burst annotated."""
+    from rfwarden.workflows.simulation import SceneChoices, simulate_recording
+    from rfwarden.workflows.stand_ins import write_stand_in
+
+    if list_choices:
+        _say_choices()
+        return
+    if out is None:
+        raise InputError("OUT", "is missing", "Name the recording, as in `rfwarden simulate scene`")
+    snr_db = None if snr is None else _decibels(snr)
+    scene_options: dict[str, Any] = {
+        "emitters": emitters or None,
+        "strangers": strangers,
+        "duration_s": None if duration is None else _seconds(duration),
+        "sample_rate_hz": rate,
+        "center_frequency_hz": center,
+        "channels": channels or None,
+        "receiver": receiver,
+        "datatype": sample_format and sample_format.lower(),
+    }
+    given = {name: value for name, value in scene_options.items() if value is not None}
+    if stand_in is not None:
+        if given or overwrite:
+            raise InputError("--stand-in", "fixes its own signals and format", "Use only --count, --snr and --seed")
+        with progress_bars() as progress:
+            total = write_stand_in(stand_in, out, count, snr_db, seed, progress)
+        say(f"Wrote {total} recordings in {out}")
+        return
+    if count is not None:
+        raise InputError("--count", "applies only to a stand-in set", "Add --stand-in, or use --duration")
+    choices = SceneChoices(**given, snr_db=snr_db or SceneChoices.snr_db, seed=seed)
+    path, scene = simulate_recording(choices, out, overwrite)
+    band = f"{format_hertz(scene.sample_rate_hz)} around {format_hertz(scene.center_frequency_hz)}"
+    say(f"Wrote {path}: {format_seconds(scene.duration_s)} of {band}", "bold")
+    say_table(("emitter", "bursts"), Counter(burst.label for burst in scene.truth()).most_common())
+
+
+def _seconds(text: str) -> float:
+    if not (match := re.fullmatch(rf"({_NUMBER}) *(s|ms|us|)", text.strip().lower())):
+        raise InputError("--duration", f"{text!r} is not a duration", "Write it like 2, 2s, 50ms or 800us")
+    return float(match[1]) / {"ms": 1e3, "us": 1e6}.get(match[2], 1)
+
+
+def _decibels(text: str) -> tuple[float, float]:
+    if not (match := re.fullmatch(rf"({_NUMBER})(?::({_NUMBER}))? *(?:db)?", text.strip().lower())):
+        raise InputError("--snr", f"{text!r} is not a level or a range", "Write it like 15 or -5:20")
+    return float(match[1]), float(match[2] or match[1])
+
+
+def _say_choices() -> None:
+    from rfwarden.simulate import LINKS, MODULATIONS, STRANGERS
+    from rfwarden.workflows.simulation import CHANNELS
+    from rfwarden.workflows.stand_ins import STAND_INS
+
+    rows = [(label, "drone link" if kind.is_drone else "link") for label, kind in LINKS.items()]
+    rows += [(label, "modulation") for label in MODULATIONS] + [(label, "stranger") for label in STRANGERS]
+    say_table(("--emitter", "kind"), rows)
+    say()
+    say(f"--channel: {', '.join(CHANNELS)}")
+    say(f"--stand-in: {', '.join(STAND_INS)}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rfwarden.cli.options import Center, Format, Json, ModelName, Rate
-from rfwarden.cli.terminal import progress_bars, say, say_json, say_table
+from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def evaluate(
         Path | None, typer.Option(metavar="DIR", help="Recordings that the model should reject.")
     ] = None,
     as_json: Json = False,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")] = None,
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
@@ -37,9 +38,16 @@ def evaluate(
     from rfwarden.model.file import open_model
     from rfwarden.workflows import evaluation
 
+    if report:
+        from rfwarden.workflows.report import check_report_target, write_evaluation_report
+
+        check_report_target(report)
     loaded = open_model(model)
     with progress_bars() as progress:
         result = evaluation.evaluate(loaded, folder, unknown, Overrides(sample_format, rate, center), progress)
+    if report:
+        write_evaluation_report(result, loaded.manifest, report, str(folder))
+        note(f"Wrote {report}")
     if as_json:
         counts = {name: getattr(result, name) for name in ("known", "unknown", "unknown_labels", "openness")}
         say_json(counts | {evidence.value: asdict(figures) for evidence, figures in result.figures.items()})

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
+from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz
@@ -30,6 +31,10 @@ class Detection:
     verdict: Verdict
     frequency_hz: float | None = None
     """None where the recording's centre is not known."""
+    drone: bool = False
+    """Whether its label is one of the model's drone links."""
+    signature: Floats | None = field(default=None, compare=False, repr=False)
+    """(features,) as the model's front end measured them."""
 
 
 def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
@@ -40,8 +45,10 @@ def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Det
 
 
 def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
+    drones = recogniser.model.manifest.drones
     for bursts, features in feature_batches(stream, recogniser):
-        yield from map(Detection, bursts, recogniser.verdicts(features))
+        for burst, verdict, signature in zip(bursts, recogniser.verdicts(features), features.signature, strict=True):
+            yield Detection(burst, verdict, drone=verdict.label in drones, signature=signature)
 
 
 def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd) -> Stream:

@@ -1,11 +1,15 @@
 """Open-set figures from a list of answers."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from rfwarden.core.arrays import Floats
+
+_SNR_STEP_DB = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,17 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class SnrBand:
+    """The known recordings whose measured SNR is at least `low_db` and below `high_db`."""
+
+    low_db: int
+    high_db: int
+    count: int
+    accuracy: float
+    known_named: float
+
+
+@dataclass(frozen=True)
 class Figures:
     """A figure is None where there is nothing to measure it on. A recording with no burst counts against each."""
 
@@ -35,6 +50,9 @@ class Figures:
     auroc: float | None
     confusion: dict[str, dict[str, int]]
     """True label, then nearest class, then count. A recording with no burst is in no column."""
+    accuracy_by_snr: list[SnrBand] = field(default_factory=list)
+    missed: int = 0
+    """Known recordings with no burst. They have no SNR, and so are in no band."""
 
 
 def figures(answers: Sequence[Answer]) -> Figures:
@@ -51,7 +69,27 @@ def figures(answers: Sequence[Answer]) -> Figures:
         unknown_rejected=_mean([answer.nearest is not None and answer.label is None for answer in unknown]),
         auroc=auroc(*novelties(answers)) if known and unknown else None,
         confusion={label: dict(Counter(a.nearest for a in each if a.nearest)) for label, each in by_label.items()},
+        accuracy_by_snr=accuracy_by_snr(known),
+        missed=sum(answer.nearest is None for answer in known),
     )
+
+
+def accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
+    """Weakest first, without empty bands."""
+    bands: defaultdict[int, list[Answer]] = defaultdict(list)
+    for answer in answers:
+        if answer.known and answer.snr_db is not None:
+            bands[math.floor(answer.snr_db / _SNR_STEP_DB) * _SNR_STEP_DB].append(answer)
+    return [
+        SnrBand(
+            low_db,
+            low_db + _SNR_STEP_DB,
+            len(each),
+            accuracy=sum(answer.nearest == answer.truth for answer in each) / len(each),
+            known_named=sum(answer.label == answer.truth for answer in each) / len(each),
+        )
+        for low_db, each in sorted(bands.items())
+    ]
 
 
 def novelties(answers: Sequence[Answer]) -> tuple[list[float], list[float]]:
@@ -67,6 +105,16 @@ def auroc(known: Sequence[float], unknown: Sequence[float]) -> float:
     ordered = np.sort(known)
     ranks = np.searchsorted(ordered, unknown, "left") + np.searchsorted(ordered, unknown, "right")
     return float(ranks.mean() / (2 * len(ordered)))
+
+
+def roc(known: Sequence[float], unknown: Sequence[float]) -> tuple[Floats, Floats]:
+    """The shares of knowns and of unknowns that each threshold rejects, from (0, 0) to (1, 1)."""
+    thresholds = np.unique([*known, *unknown])[::-1]
+
+    def rejected(values: Sequence[float]) -> Floats:
+        return np.append(0, 1 - np.searchsorted(np.sort(values), thresholds) / len(values))
+
+    return rejected(known), rejected(unknown)
 
 
 def openness(trained_classes: int, tested_classes: int) -> float:

@@ -1,0 +1,107 @@
+"""Scanning files and folders as a stream of events, so that one bad file does not stop the rest."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides, Recording, annotate, find_recordings, open_recording
+from rfwarden.recordings.overrides import NO_OVERRIDES
+from rfwarden.scan.annotations import to_annotation
+from rfwarden.scan.pipeline import Detection, scan_recording
+from rfwarden.scan.summary import Summary
+
+
+@dataclass(frozen=True)
+class Opened:
+    name: str
+    """The path, spelled as it was given."""
+    recording: Recording
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    detection: Detection
+
+
+@dataclass(frozen=True)
+class Scanned:
+    name: str
+    summary: Summary
+
+
+@dataclass(frozen=True)
+class Annotated:
+    name: str
+    metadata_path: Path
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """Files in a folder that are not recordings."""
+
+    name: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Failed:
+    name: str
+    error: InputError
+
+
+Event = Opened | Found | Scanned | Annotated | Skipped | Failed
+
+
+def scan_files(
+    paths: Iterable[str | Path],
+    recogniser: Recogniser,
+    overrides: Overrides = NO_OVERRIDES,
+    write_annotations: bool = False,
+) -> Iterator[Event]:
+    """Each recording gives `Opened`, a `Found` for each burst, `Scanned` and perhaps `Annotated`.
+
+    `Failed` may end that sequence at any point.
+    """
+    for given in map(str, paths):
+        try:
+            names, skipped = _names(given, overrides)
+        except InputError as error:
+            yield Failed(given, error)
+            continue
+        if skipped:
+            yield Skipped(given, skipped)
+        for name in names:
+            try:
+                yield from _scan_file(name, recogniser, overrides, write_annotations)
+            except InputError as error:
+                yield Failed(name, error)
+
+
+def _names(given: str, overrides: Overrides) -> tuple[list[str], int]:
+    """The recordings at a path, each spelled as the user spelled the path, and the count of other files."""
+    path = Path(given)
+    listing = find_recordings(path, overrides)
+    if not path.is_dir():
+        return [given], 0
+    if not listing.recordings:
+        raise InputError(given, "holds no recordings", "Check the path, or give --format for files with no known type")
+    names = [os.path.join(given, found.relative_to(path)) for found in listing.recordings]  # noqa: PTH118 (keeps ./)
+    return names, listing.skipped
+
+
+def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_annotations: bool) -> Iterator[Event]:
+    recording = open_recording(Path(name), overrides)
+    yield Opened(name, recording)
+    summary, annotations = Summary(), []
+    for detection in scan_recording(recording, recogniser):
+        summary.add(detection)
+        if write_annotations:
+            annotations.append(to_annotation(detection, recording))
+        yield Found(name, detection)
+    yield Scanned(name, summary)
+    if write_annotations:
+        yield Annotated(name, annotate(recording, annotations))

@@ -1,0 +1,110 @@
+"""The report of an evaluation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from rfwarden.model.gallery import Evidence
+from rfwarden.model.model import Manifest
+from rfwarden.workflows.evaluation import Evaluation
+from rfwarden.workflows.metrics import Answer, Figures, novelties, roc
+from rfwarden.workflows.report.axes import Axis
+from rfwarden.workflows.report.page import write_page
+
+MOST_CLASSES = 24
+_ACROSS, _UP = (56, 500), (308, 8)
+
+Point = tuple[float, float]
+
+
+def write_evaluation_report(evaluation: Evaluation, manifest: Manifest, out: Path, subject: str = "") -> None:
+    """`manifest` is the evaluated model's, and `subject` names the data in the page's heading."""
+    figures = evaluation.figures
+    answers = next(iter(evaluation.answers.values()))
+    known = _classes(answer for answer in answers if answer.known)
+    strangers = _classes(answer for answer in answers if not answer.known)
+    rows = sorted(known[:MOST_CLASSES], key=lambda each: each.label)
+    columns = [each.label for each in rows]
+    taken_for = sum((each.nearest for each in rows), Counter[str]())
+    columns += [label for label, _ in taken_for.most_common() if label not in columns][: MOST_CLASSES - len(rows)]
+    write_page(
+        out,
+        "evaluation.html",
+        subject=subject,
+        manifest=manifest,
+        evaluation=evaluation,
+        figures=figures,
+        rows=rows,
+        columns=columns,
+        known_classes=len(known),
+        strangers=strangers,
+        roc=_roc_chart(evaluation) if known and strangers else None,
+        by_snr=_snr_chart(figures),
+    )
+
+
+@dataclass
+class _Class:
+    label: str
+    count: int = 0
+    right: int = 0
+    """Named if it is known, and rejected if it is not."""
+    missed: int = 0
+    nearest: Counter[str] = field(default_factory=Counter)
+    named: Counter[str] = field(default_factory=Counter)
+
+
+def _classes(answers: Iterable[Answer]) -> list[_Class]:
+    """The one with the most errors first."""
+    grouped: defaultdict[str, list[Answer]] = defaultdict(list)
+    for answer in answers:
+        grouped[answer.truth].append(answer)
+    classes = [
+        _Class(
+            label,
+            count=len(each),
+            right=sum(a.nearest is not None and a.label == (label if a.known else None) for a in each),
+            missed=sum(a.nearest is None for a in each),
+            nearest=Counter(a.nearest for a in each if a.nearest),
+            named=Counter(a.label for a in each if a.label),
+        )
+        for label, each in grouped.items()
+    ]
+    return sorted(classes, key=lambda each: (each.right - each.count, each.label))
+
+
+@dataclass(frozen=True)
+class _Chart:
+    across: Axis
+    up: Axis
+    lines: dict[Evidence, list[Point]] = field(default_factory=dict)
+    dots: dict[Evidence, list[Point]] = field(default_factory=dict)
+
+    def plot(self, evidence: Evidence, line: Iterable[Point], dots: Sequence[Point]) -> None:
+        # Whole pixels bound the size of a curve, however many answers it has.
+        pixels = ((round(self.across.place(x)), round(self.up.place(y))) for x, y in line)
+        self.lines[evidence] = list(dict.fromkeys(pixels))
+        self.dots[evidence] = [(self.across.place(x), self.up.place(y)) for x, y in dots]
+
+
+def _roc_chart(evaluation: Evaluation) -> _Chart:
+    chart = _Chart(Axis("Known rejected", 0, 1, *_ACROSS), Axis("Unknown rejected", 0, 1, *_UP))
+    for evidence, answers in evaluation.answers.items():
+        across = fmean(answer.label is None for answer in answers if answer.known)
+        up = fmean(answer.label is None and answer.nearest is not None for answer in answers if not answer.known)
+        chart.plot(evidence, zip(*roc(*novelties(answers)), strict=True), [(across, up)])
+    return chart
+
+
+def _snr_chart(figures: dict[Evidence, Figures]) -> _Chart | None:
+    if not (bands := next(iter(figures.values())).accuracy_by_snr):
+        return None
+    chart = _Chart(
+        Axis("Measured SNR (dB)", bands[0].low_db, bands[-1].high_db, *_ACROSS), Axis("Accuracy", 0, 1, *_UP)
+    )
+    for evidence, each in figures.items():
+        points = [((band.low_db + band.high_db) / 2, band.accuracy) for band in each.accuracy_by_snr]
+        chart.plot(evidence, points, points)
+    return chart

@@ -1,0 +1,81 @@
+"""A spectrogram of fixed size from a stream of any length."""
+
+import base64
+import io
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from rfwarden.core.arrays import Floats, Samples
+
+_COLUMNS = 1000
+_ROWS = 256
+# A maximum over single frames would lift the noise above weak bursts.
+_AVERAGED_FRAMES = 8
+_CONTRAST_DB = (15, 50)
+
+
+@dataclass(frozen=True)
+class View:
+    """A part of a recording. Frequencies are offsets from its centre."""
+
+    start_s: float
+    end_s: float
+    low_hz: float
+    high_hz: float
+
+
+class Spectrogram:
+    """A column holds the highest power of its stretch, so a short burst in a long recording still shows."""
+
+    def __init__(self, view: View, sample_rate_hz: float, offset_hz: float = 0.0) -> None:
+        """`offset_hz` is where the middle of the stream's band lies."""
+        self._first = round(view.start_s * sample_rate_hz)
+        self._count = max(round(view.end_s * sample_rate_hz) - self._first, 1)
+        wanted = _ROWS * sample_rate_hz / (view.high_hz - view.low_hz)
+        # A short view shares its few samples between time and frequency.
+        self._size = 1 << max(round(math.log2(min(wanted, math.sqrt(self._count * wanted / _COLUMNS) * 2))), 3)
+        self._window = np.hanning(self._size + 2)[1:-1].astype(np.float32)
+        self._group = self._size * min(max(self._count // (self._size * _COLUMNS), 1), _AVERAGED_FRAMES)
+        self._groups = max(self._count // self._group, 1)
+        self._power = np.zeros((min(self._groups, _COLUMNS), self._size), np.float32)
+        edges = (np.array([view.low_hz, view.high_hz]) - offset_hz) / sample_rate_hz + 0.5
+        self._rows = slice(math.floor(edges[0] * self._size + 0.5), math.ceil(edges[1] * self._size + 0.5))
+        self._held: Samples = np.empty(0, np.complex64)
+        self._seen = self._done = 0
+
+    def feed(self, block: Samples) -> None:
+        """Take the next samples of the whole stream."""
+        first = self._first - self._seen
+        self._seen += len(block)
+        held = np.concatenate((self._held, block[max(first, 0) : max(first + self._count, 0)]))
+        groups = len(held) // self._group
+        self._held = held[groups * self._group :]
+        if groups:
+            frames = held[: groups * self._group].reshape(groups, -1, self._size) * self._window
+            power = (np.abs(fft.fft(frames, overwrite_x=True)) ** 2).mean(axis=1)
+            columns = (self._done + np.arange(groups)) * len(self._power) // self._groups
+            reached, starts = np.unique(columns, return_index=True)
+            self._power[reached] = np.maximum(self._power[reached], np.maximum.reduceat(power, starts))
+            self._done += groups
+
+    def levels_db(self) -> Floats:
+        """(rows, columns), with the highest frequency first."""
+        return 10 * np.log10(fft.fftshift(self._power, axes=1)[:, self._rows].T[::-1] + 1e-30)
+
+    def data_url(self) -> str:
+        """A grey picture, in which the noise is nearly black."""
+        # Deferred, as an evaluation's report needs no matplotlib.
+        from matplotlib.image import imsave
+
+        levels = self.levels_db()
+        top = float(np.quantile(levels, 0.9995))
+        floor = float(np.quantile(np.median(levels, axis=1), 0.25))
+        # A recording with no noise has no floor to speak of.
+        floor = max(floor, top - 2 * _CONTRAST_DB[1])
+        span = float(np.clip(top - floor, *_CONTRAST_DB))
+        file = io.BytesIO()
+        imsave(file, levels, floor - 0.08 * span, floor + 1.15 * span, "gray", "jpeg", pil_kwargs={"quality": 70})
+        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

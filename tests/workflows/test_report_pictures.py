@@ -1,0 +1,74 @@
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from rfwarden.core.burst import Burst
+from rfwarden.model.recogniser import Verdict
+from rfwarden.scan.pipeline import Detection
+from rfwarden.workflows.report.panel import Key, lay_out
+from rfwarden.workflows.report.sample import MOST_BOXES, BurstSample
+from rfwarden.workflows.report.spectrogram import Spectrogram, View
+
+
+def detection(label, start_s, duration_s=1e-3, offset_hz=0.0, snr_db=20.0):
+    return Detection(Burst(start_s, duration_s, offset_hz, 1e4, snr_db), Verdict(label, label, 0.5, 0))
+
+
+def levels(view, samples, block):
+    spectrogram = Spectrogram(view, 1e6)
+    for first in range(0, len(samples), block):
+        spectrogram.feed(samples[first : first + block])
+    return spectrogram.levels_db()
+
+
+@pytest.mark.parametrize("view", [View(0, 3, -5e5, 5e5), View(2.2, 2.3, 1e5, 3e5)])
+def test_short_burst_shows_in_its_place_whatever_the_blocks(view):
+    samples = np.random.default_rng(0).standard_normal(6_000_000, np.float32).view(np.complex64)
+    samples[2_250_000:2_250_500] += 4 * np.exp(2j * np.pi * 0.25 * np.arange(500))
+    picture = levels(view, samples, 1 << 18)
+    row, column = (np.add(np.unravel_index(picture.argmax(), picture.shape), 0.5)) / picture.shape
+    assert column == pytest.approx((2.25 - view.start_s) / (view.end_s - view.start_s), abs=0.015)
+    assert row == pytest.approx((view.high_hz - 2.5e5) / (view.high_hz - view.low_hz), abs=0.015)
+    assert picture.max() > np.median(picture) + 15 and picture.shape[1] <= 1000
+    np.testing.assert_allclose(levels(view, samples, 7001), picture, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_few_silent_samples_still_give_a_picture(count):
+    spectrogram = Spectrogram(View(0, count / 1e6, -5e5, 5e5), 1e6)
+    spectrogram.feed(np.zeros(count, np.complex64))
+    assert spectrogram.data_url().startswith("data:image/jpeg;base64,/9j/")
+
+
+def test_thousands_of_bursts_keep_the_rare_emitter_in_little_memory():
+    sample, rare = BurstSample(100.0), detection("rare", 61.234, snr_db=3)
+    tracemalloc.start()
+    for number in range(10_000):
+        sample.add(detection("common", number / 100))
+        if number == 6123:
+            sample.add(rare)
+    held_bytes = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held_bytes < 1e6
+    assert len(sample.boxes()) == MOST_BOXES and rare in sample.boxes()
+    stretch = sample.busiest()
+    assert rare in stretch.detections and stretch.end_s - stretch.start_s == pytest.approx(0.05)
+
+
+def test_long_bursts_need_no_zoom():
+    sample = BurstSample(1.0)
+    sample.add(detection("long", 0.1, 0.2))
+    assert sample.busiest() is None
+
+
+def test_labels_keep_clear_of_each_other_and_of_boxes():
+    rng = np.random.default_rng(0)
+    keys = {f"emitter {number}": Key(f"emitter {number}", "") for number in range(20)}
+    detections = [detection(label, rng.random(), 5e-3, rng.uniform(-4e5, 4e5)) for label in list(keys) * 10]
+    panel = lay_out(View(0, 1, -5e5, 5e5), "", None, detections, keys)
+    assert {tag.text for tag in panel.tags} == keys.keys()
+    assert not any(a.at.meets(b.at) for a, b in itertools.combinations(panel.tags, 2))
+    # A label touches its own box, which rounding may count as meeting it.
+    assert all(sum(tag.at.meets(box.at) for box in panel.boxes) <= 1 for tag in panel.tags)

@@ -22,7 +22,7 @@ _PART_TITLES = {
     "pulses": "Pulse and gap lengths",
     "framing": "Pulses in a packet",
     "strength": "Signal strength",
-    "tones": "Tones in the spectrum",
+    "tones": "Instantaneous frequency",
     "clocks": "Symbol clock",
     "prefix": "Strongest repeat",
     "symbols": "Constellation",

@@ -8,7 +8,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import typer
 
-from rfwarden.cli import demo, enroll, evaluate, info, scan, simulate, train
+from rfwarden.cli import bench, demo, enroll, evaluate, info, rebuild, scan, simulate, train
 from rfwarden.cli.terminal import complain
 from rfwarden.core.errors import InputError
 
@@ -19,7 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (info.info, scan.scan, train.train, evaluate.evaluate, enroll.enroll, simulate.simulate, demo.demo):
+for command in (
+    info.info,
+    scan.scan,
+    train.train,
+    evaluate.evaluate,
+    enroll.enroll,
+    simulate.simulate,
+    demo.demo,
+    bench.bench,
+    rebuild.rebuild,
+):
     app.command()(command)
 
 

@@ -25,6 +25,7 @@ Center = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[str, typer.Option("--model", metavar="PATH", help="A model file.")]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Home = Annotated[
     Path | None,
     typer.Option("--home", metavar="DIR", help="Where the cache and checkpoints go. [default: the user's data folder]"),

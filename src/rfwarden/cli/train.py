@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Home, ModelOut, Rate
+from rfwarden.cli.options import Center, Device, Format, Home, ModelOut, Rate
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.errors import InputError
 from rfwarden.core.settings import Recipe
@@ -28,7 +28,7 @@ def train(
     seed: Annotated[
         int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The same seed gives the same model.")
     ] = 0,
-    device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     home: Home = None,
     sample_format: Format = None,
     rate: Rate = None,

@@ -19,3 +19,5 @@ class Architecture(BaseModel):
     """Channels of the three stages, then of the embedding."""
     depths: tuple[Depth, Depth, Depth] = (3, 4, 6)
     norm: Literal["batch", "group"] = "batch"
+    side_inputs: int = Field(default=0, ge=0, le=4096)
+    """How many numbers join the image's features before the embedding. The bundled models give it the signature."""

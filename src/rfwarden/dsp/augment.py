@@ -38,6 +38,7 @@ def augment(snippet: Snippet, rng: np.random.Generator) -> Snippet:
         float(noise_power),
         snippet.box_hz * 2 ** rng.uniform(-0.3, 0.8),
         snippet.duration_s / clock,
+        snippet.context,
     )
 
 

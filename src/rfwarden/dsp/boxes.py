@@ -107,7 +107,11 @@ def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int,
 
 def fit_span(cells: Floats, box: Box, frame_s: float) -> tuple[Box, float, Floats]:
     """Refit the box in time. Also returns its level, and which of its frames are lit."""
-    gap = gap_frames(box.bins, frame_s)
+    width = box.bins
+    if box.frames <= 4:  # one pulse of a train: its clicks make it look wider than the train is
+        spectrum = box.cells(cells).mean(axis=0, dtype=np.float64)
+        width = min(width, int(3 * spectrum.sum() ** 2 / (spectrum @ spectrum + 1e-30)))
+    gap = gap_frames(width, frame_s)
     inside = _profile(box.cells(cells))
     level = _lit_level(inside)
     # FSK, chirps and video light only a part of their band at a time.

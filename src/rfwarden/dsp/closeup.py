@@ -19,7 +19,7 @@ def is_clipped(samples: Samples) -> bool:
 
 def is_click(samples: Samples, box: Box, size: int) -> bool:
     """Whether a short, wide box holds only impulses, as from a switch or a spark."""
-    if box.frames > 16 or box.bins < size // 6:
+    if box.frames > 16 or box.bins < size // 6 or box.frames * box.bins < 64:
         return False
     envelope = np.sort(_envelope(_spectrum(samples, box, size), size, box.low, box.high))
     excess = envelope.sum() - len(envelope) * np.median(envelope) / np.log(2)
@@ -57,7 +57,7 @@ def take_turns(samples: Samples, box: Box, size: int, first: int, second: int) -
 
 
 def correlation(a: Floats, b: Floats) -> float:
-    a, b = a - a.mean(), b - b.mean()
+    a, b = a.astype(np.float64) - a.mean(), b.astype(np.float64) - b.mean()
     return float(a @ b) / (float(np.linalg.norm(a)) * float(np.linalg.norm(b)) + 1e-30)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from rfwarden.core.arrays import Floats
+from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.dsp.boxes import Box, fit_box
 from rfwarden.dsp.cells import independent_bins, noise_level, pool, runs
 from rfwarden.dsp.shadows import Shadow
@@ -32,6 +32,8 @@ class Clearing:
     stop: int
     interference: float
     """Across the burst's band, over the noise."""
+    crowd: int
+    """How many other boxes touch it. The scraps of one untidy signal lie close together."""
     intruders: tuple[tuple[Box, float], ...]
     """Narrower bursts inside its band, each with its mean power over the burst's own."""
 
@@ -79,13 +81,14 @@ def riders(cells: Floats, host: Box, frame_s: float) -> Iterator[Sighting]:
 def joined(sightings: Sequence[Sighting]) -> list[Sighting]:
     """Put together the pieces of a burst on either side of the one that hid its middle."""
     found = list(sightings)
-    for turn in (lambda box: box, _transposed):
+    # A cover's skirts hide more of the band beside it, in proportion to its width. Its ends in time are sharp.
+    for turn, skirt in ((lambda box: box, 0.0), (_transposed, 0.5)):
         found.sort(key=lambda sighting: turn(sighting.box).start)
         boxes = _table([turn(sighting.box) for sighting in found])
         excess = np.array([sighting.excess for sighting in found])
         alive = np.ones(len(found), bool)
         for index in range(len(found)):
-            while alive[index] and (other := _continuation(index, boxes, excess, alive)) is not None:
+            while alive[index] and (other := _continuation(index, boxes, excess, alive, skirt)) is not None:
                 a, b = found[index], found[other]
                 # The larger piece knows the other two edges better.
                 main = max(
@@ -100,23 +103,46 @@ def joined(sightings: Sequence[Sighting]) -> list[Sighting]:
     return found
 
 
-def _continuation(index: int, boxes: Floats, excess: Floats, alive: Floats) -> int | None:
+def without_fringes(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """Fold into each burst the scraps that its shadow missed: faint ones at its edges, and its own lines."""
+    starts, stops, lows, highs = _table([sighting.box for sighting in sightings]).T
+    excess = np.array([sighting.excess for sighting in sightings])
+    kept = dict(enumerate(sightings))
+    for index in np.argsort(highs - lows, kind="stable").tolist():
+        box = sightings[index].box
+        apart = np.maximum(lows - box.high, box.low - highs)
+        share = box.frames / (stops - starts)
+        faint = excess[index] < excess / 20
+        hosts = (starts - 1 <= box.start) & (box.stop <= stops + 1) & (highs - lows > 2 * box.bins)
+        hosts &= (
+            (faint & (apart <= 2) & (highs - lows > 6 * box.bins))
+            | (faint & (apart < (highs - lows) / 2) & (share > 0.6))
+            | ((apart <= -box.bins / 2) & (share > 0.9))
+        )
+        if hosts.any():
+            host = int(hosts.argmax())  # wider, so not yet folded itself
+            kept[host] = replace(kept[host], shadows=kept[host].shadows + kept.pop(index).shadows)
+    return list(kept.values())
+
+
+def _continuation(index: int, boxes: Integers, excess: Floats, alive: Flags, skirt: float) -> int | None:
     """The box that goes on where box `index` runs into a wider one."""
     start, stop, low, high = boxes[index]
     starts, stops, lows, highs = boxes.T
     shared = np.minimum(highs, high) - np.maximum(lows, low)
     covers = (shared > 0.7 * (high - low)) & (highs - lows > 1.5 * (high - low)) & (excess > excess[index] / 30)
+    reaches = _SLACK + skirt * (stops - starts)
     covers &= stops > stop - _SLACK
-    if not (covers & (starts <= stop + _SLACK)).any():
+    if not (covers & (starts - reaches <= stop)).any():
         return None
     reach = stop
-    for cover_start, cover_stop in boxes[covers][:, :2]:  # in order of their starts
-        if cover_start <= reach + _SLACK:
-            reach = max(reach, cover_stop)
+    for cover in np.flatnonzero(covers):  # in order of their starts
+        if starts[cover] - reaches[cover] <= reach:
+            reach = max(reach, stops[cover] + reaches[cover])
     alike = (
         alive & (shared > 0.55 * np.maximum(highs - lows, high - low)) & (np.abs(np.log(excess / excess[index])) < 1.6)
     )
-    alike &= (starts >= stop - _SLACK) & (starts <= reach + _SLACK) & (stops > stop)
+    alike &= (starts >= stop - _SLACK) & (starts <= reach) & (stops > stop)
     alike &= starts - stop < 3 * (stop - start + stops - starts)
     return int(alike.argmax()) if alike.any() else None
 
@@ -130,23 +156,25 @@ def clearings(sightings: Sequence[Sighting]) -> Iterator[Clearing]:
         harm = excess * share / sighting.excess
         harm[index] = 0
         others = np.flatnonzero((harm > 0.02) & (np.minimum(stops, box.stop) - np.maximum(starts, box.start) > 0))
+        beside = (starts < box.stop + 16) & (stops > box.start - 16) & (share > -0.25)
+        crowd = int(beside.sum()) - 1
         busy = np.zeros((len(others), box.frames), bool)
         for row, other in zip(busy, others, strict=True):
             row[max(starts[other] - box.start - 1, 0) : stops[other] - box.start + 1] = True
-        first, last = runs(~busy.any(axis=0))
+        first, last = runs(busy.sum(axis=0) == 0)
         if len(first) and (last - first).max() >= box.frames / 5:
             best = int((last - first).argmax())
-            yield Clearing(box.start + int(first[best]), box.start + int(last[best]), 0.0, ())
+            yield Clearing(box.start + int(first[best]), box.start + int(last[best]), 0.0, crowd, ())
             continue
         mean = excess[others] * busy.mean(axis=1)
         narrow = share[others] < 0.5
         intruders = tuple(
             (sightings[i].box, float(m / sighting.excess)) for i, m in zip(others[narrow], mean[narrow], strict=True)
         )
-        yield Clearing(box.start, box.stop, float(mean[~narrow].sum()), intruders)
+        yield Clearing(box.start, box.stop, float(mean[~narrow].sum()), crowd, intruders)
 
 
-def _table(boxes: Sequence[Box]) -> np.ndarray:
+def _table(boxes: Sequence[Box]) -> Integers:
     return np.array([(box.start, box.stop, box.low, box.high) for box in boxes], int).reshape(-1, 4)
 
 

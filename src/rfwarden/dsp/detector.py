@@ -12,7 +12,7 @@ from rfwarden.dsp.boxes import Box, gap_cycles, gap_frames
 from rfwarden.dsp.brief import is_brief
 from rfwarden.dsp.cells import dc_offset, frame_size, power_frames
 from rfwarden.dsp.closeup import packets
-from rfwarden.dsp.collisions import Clearing, clearings, joined
+from rfwarden.dsp.collisions import Clearing, clearings, joined, without_fringes
 from rfwarden.dsp.floor import BLOCK_FRAMES, Floor, FloorTracker
 from rfwarden.dsp.search import search
 from rfwarden.dsp.shadows import Shadow
@@ -37,6 +37,15 @@ class Notch:
 
 
 @dataclass(frozen=True)
+class Context:
+    """What the detector saw around a burst."""
+
+    cut_short: bool = False
+    """Whether the signal may have lasted longer than the burst."""
+    crowd: int = 0
+
+
+@dataclass(frozen=True)
 class Catch:
     """A burst, with the whole band's samples: all of its time, or its longest stretch free of collisions."""
 
@@ -47,6 +56,7 @@ class Catch:
     """Of white noise over the whole band, with the density that the floor has at the burst."""
     notches: tuple[Notch, ...] = ()
     dc: complex = 0
+    context: Context = Context()
 
 
 class Detector:
@@ -123,14 +133,16 @@ class Detector:
             shadow.hide(cells)
         # The window's tail is searched again, as a faint burst there may only have begun.
         keep_from = frames - stride // 4
-        sightings = joined(list(search(cells, floor, self._samples, self._frame_s, self._false_alarms)))
+        sightings = without_fringes(
+            joined(list(search(cells, floor, self._samples, self._frame_s, self._false_alarms)))
+        )
         # Of a burst that may go on, only whole pieces of the longest length are reported now.
         open_ended = [
             not final and each.box.stop + max(gap_frames(each.box.bins, self._frame_s), stride // 16) >= frames
             for each in sightings
         ]
         deferred = [s.box for s, is_open in zip(sightings, open_ended, strict=True) if is_open]
-        catches = []
+        catches: list[Catch] = []
         for sighting, clearing, is_open in zip(sightings, clearings(sightings), open_ended, strict=True):
             box = sighting.box
             stop = box.stop - box.frames % (2 * stride) if is_open else box.stop
@@ -185,7 +197,11 @@ class Detector:
             first = max(start, clearing.start * size) if clearing.start > box.start else start
             last = min(stop, clearing.stop * size) if clearing.stop < box.stop else stop
             clear = self._samples[first:last] if last - first >= (stop - start) / 5 else self._samples[start:stop]
-            yield Catch(burst, clear, rate_hz, noise * (1 + min(clearing.interference, 2 * excess)), notches, self._dc)
+            at_ends = self._first_frame + box.start <= 1 or box.stop >= len(self._power) - 1
+            context = Context(at_ends or box.frames * size == 2 * self._stride, clearing.crowd)
+            yield Catch(
+                burst, clear, rate_hz, noise * (1 + min(clearing.interference, 2 * excess)), notches, self._dc, context
+            )
 
     def _offset_hz(self, box: Box) -> float:
         return ((box.low + box.high - 1) / 2 % self._size / self._size - 0.5) * self._rate_hz

@@ -57,12 +57,17 @@ class FloorTracker:
         length = BLOCK_FRAMES if len(self._history) else min(max(frames // 16, 1), BLOCK_FRAMES)
         recent = pool(power, length, 1)
         blocks = np.concatenate((self._history, recent))
-        blocks += max(float(blocks.mean(axis=1).max()) * _DYNAMIC_RANGE, 1e-30)
+        least = max(float(blocks.mean(axis=1).max()) * _DYNAMIC_RANGE, 1e-30)
+        if blocks.min() < least:  # the estimates below expect noise, so silence gets some, always the same
+            blocks += least * np.random.default_rng(0).standard_gamma(length, blocks.shape, np.float32) / length
         # A loud burst compresses the receiver, and the noise under it is not the usual one.
         totals = blocks.mean(axis=1)
         calm = totals <= 3 * np.sort(totals)[min(max(len(totals) // 12, 7), len(totals) - 1)]
         raw = low_mean(blocks[calm], 0.25, length, axis=0)
-        gain = _gain(blocks / _smooth(raw), length, max(self._step_frames // length, 2), final)
+        gain, level = _gain(blocks / _smooth(raw), length, max(self._step_frames // length, 2), final)
+        # A block below its gain, as beside a step, would drag the quartile down.
+        settled = calm & (level > gain / (1.1 + 4 / np.sqrt(size * length)))
+        calm = settled if settled.sum() > calm.sum() / 4 else calm
         steps = gain.max() > 1.3 * gain.min()
         by_bin = low_mean(blocks[calm] / gain[calm, None], 0.25, length, axis=0)
         error = 1.7 / np.sqrt(calm.sum() * length)  # of the lower quartile, as a share of the mean
@@ -77,7 +82,7 @@ class FloorTracker:
             mean = (blocks[quiet] / gain[quiet, None]).mean(axis=0)
             cleared = levelled(cleared, mean, quiet.sum() * length, samples)
         kept = cleared == spectrum
-        cleared = np.maximum(cleared, dc_spectrum(dc, size) / gain.min())
+        cleared = np.maximum(cleared, np.minimum(cleared, _smooth(cleared)) + dc_spectrum(dc, size) / gain.min())
         cleared = np.maximum(cleared, _STOPBAND * _smooth(cleared).max())
         spurs = np.where((raw > unevenness * _smooth(raw)) & kept & steps, raw, 0)
         # A step falls somewhere inside a block, so its neighbours take the higher side.
@@ -114,22 +119,22 @@ def _correction(ratio: Floats, length: int) -> Floats:
     return np.interp(np.arange(size), np.arange(3.5, size, 8), level)
 
 
-def _gain(ratio: Floats, length: int, step_blocks: int, final: bool) -> Floats:
-    """The gain of each block, from `ratio` (blocks, bins) of its spectrum to the floor's."""
+def _gain(ratio: Floats, length: int, step_blocks: int, final: bool) -> tuple[Floats, Floats]:
+    """The gain of each block, and its own level, from `ratio` (blocks, bins) of its spectrum to the floor's."""
     size = ratio.shape[1]
     ordered = np.sort(ratio)
-    low, level, high = (
+    low, own, high = (
         ordered[:, int(share * size)] / noise_level(length, 1 - (int(share * size) + 2 / 3) / (size + 1 / 3))
         for share in (0.08, 0.35, 0.6)
     )
     # A change of gain lifts the whole band alike. Other blocks take the gain of the flat ones beside them.
     flat = np.flatnonzero(high < (1.8 + 8 / np.sqrt(size * length)) * low)
     if not len(flat):
-        return np.ones(len(ratio), np.float32)
+        return np.ones(len(ratio), np.float32), own
     after = np.minimum(np.searchsorted(flat, np.arange(len(ratio))), len(flat) - 1)
     before = np.maximum(np.searchsorted(flat, np.arange(len(ratio)), side="right") - 1, 0)
-    level = np.minimum(level[flat[before]], level[flat[after]])
+    level = np.minimum(own[flat[before]], own[flat[after]])
     # A rise at the stream's own ends counts as a step. At a window's end it stays a burst until more is known.
     padded = np.pad(level, (step_blocks, 0), mode="constant", constant_values=np.median(level[:3]))
     padded = np.pad(padded, (0, step_blocks), mode="edge" if final else "reflect")
-    return ndimage.median_filter(padded, 2 * step_blocks + 1)[step_blocks:-step_blocks]
+    return ndimage.median_filter(padded, 2 * step_blocks + 1)[step_blocks:-step_blocks], own

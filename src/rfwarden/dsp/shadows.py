@@ -23,15 +23,15 @@ class Shadow:
     box: Box
     first: int
     envelope: Floats
-    """(frames,) relative to its mean in the box."""
+    """(frames, 2) its power, and how sharply that changes, relative to its mean in the box."""
     leakage: Floats
-    """(bins,) over the noise, at an envelope of one."""
+    """(2, bins) over the noise: what follows its power, and the clicks of its keying."""
 
     def hide(self, cells: Floats) -> None:
         """Make the burst and its leakage look like noise, in place."""
         rows = cells[self.first : self.first + len(self.envelope)]
         if self.leakage.max() > 0.02:
-            rows /= 1 + self.envelope[: len(rows), None] * self.leakage
+            rows /= 1 + self.envelope[: len(rows)] @ self.leakage
         cells[self.box.start : self.box.stop, self.box.columns(cells.shape[1])] = 1
 
     def between(self, start: int, stop: int) -> "Shadow":
@@ -52,19 +52,23 @@ def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Samples, frame_
     distance = _distance(box, size)
     peak = float((during * noise)[distance == 0].max()) / noise  # the burst's peak, over each bin's own noise
     profile = box.cells(cells).mean(axis=1)
-    own = (steady < _FAINT * peak) & flanked
+    own = ((steady < _FAINT * peak) & flanked) | (distance <= box.bins // 32 + 1)
     own |= steady < peak * np.minimum((box.bins / (np.pi * (distance + box.bins / 2))) ** 2, 0.15)  # sinc^2, plus 6 dB
-    own |= np.roll(distance[::-1] <= 1, 1) & (steady < 0.06 * peak)  # the image of IQ imbalance
+    own |= np.roll(distance[::-1] <= 1, 1) & (steady < 0.016 * peak)  # the image of IQ imbalance
     if is_clipped(samples[box.start * size : box.stop * size]):
         own |= steady < 0.15 * peak  # hard clipping puts the third harmonic at -9.5 dB
     if box.frames >= 10:  # what is keyed with the burst, or against it, is a harmonic or a mixing product
         for low, high in zip(*runs((steady > np.maximum(_FAINT * peak, 1)) & (distance > 0) & ~own), strict=True):
             other = cells[box.start + 1 : box.stop - 1, low:high].mean(axis=1)
             own[low:high] = abs(correlation(profile[1:-1], other)) > max(0.3, 3.3 / np.sqrt(box.frames + 6))
-    leakage = ndimage.maximum_filter1d(steady * own, 3, mode="wrap") + _clicks(during * noise * (distance == 0)) / noise
+    leakage = ndimage.maximum_filter1d(steady * own, 3, mode="wrap"), _clicks(during * noise * (distance == 0)) / noise
     first = max(box.start - 1, 0)
-    envelope = np.concatenate((np.zeros(box.start - first), profile / profile.mean(), [0])).astype(np.float32)
-    return Shadow(box, first, ndimage.maximum_filter1d(envelope, 3), (_HEADROOM * leakage).astype(np.float32))
+    level = np.concatenate((np.zeros(box.start - first), profile / profile.mean(), [0]))
+    envelope = ndimage.maximum_filter1d(level, 3)
+    keying = np.maximum(envelope - 3 * ndimage.minimum_filter1d(level, 3), 0)
+    return Shadow(
+        box, first, np.stack((envelope, keying), 1, dtype=np.float32), _HEADROOM * np.stack(leakage, dtype=np.float32)
+    )
 
 
 def _with_tones(box: Box, power: Floats, clear: Flags, samples: Samples) -> Box:
@@ -103,8 +107,9 @@ def _excess_spectra(cells: Floats, box: Box) -> tuple[Floats, Floats, bool]:
     flanks = [cells[max(box.start - 18, 0) : max(box.start - 2, 0)], cells[box.stop + 2 : box.stop + 18]]
     beside = [flank.mean(axis=0) / noise_level(len(flank), 0.01) for flank in flanks if len(flank)]
     # Judged over a few bins, so that chance dips do not leave holes in the mask.
-    steady = np.clip(4 * ndimage.maximum_filter1d(parts[lit], 5, mode="wrap").min(axis=0) - 4, 0, during)
-    steady = np.maximum(steady, np.minimum(during, 0.3))
+    least = ndimage.maximum_filter1d(parts[lit], 5, mode="wrap").min(axis=0)
+    chance = 0.5 / np.sqrt(box.frames / len(parts))
+    steady = np.where(least > during / 5 - chance, during, np.clip(3 * (least - 2 * chance), 0, during))
     if beside:
         outside = _distance(box, len(during)) > 0
         steady[outside & (np.max(beside, axis=0) > 1 + during / 4)] = 0

@@ -13,12 +13,12 @@ from rfwarden.dsp.traces import Traces, peaks_between
 _SHORTEST_S, _LONGEST_S = 5e-7, 0.3
 _ENVELOPE_LAGS = np.geomspace(_SHORTEST_S, _LONGEST_S, 225)
 _FREQUENCY_LAGS = np.geomspace(_SHORTEST_S, 0.03, 81)
-_REPEAT_LAGS = np.geomspace(1e-6, 3e-3, 49)
+REPEAT_LAGS = np.geomspace(1e-6, 3e-3, 49)
 _CLOCK_RATES_HZ = np.geomspace(1e4, 2.5e7, 65)
 _RUN_BINS = 80
-_RUN_RANGE_S = (2e-6, 0.03)
+RUN_RANGE_S = (2e-6, 0.03)
 _FRAMING_BINS = 56
-_FRAMING_RANGE = (10, 160)
+FRAMING_RANGE = (10, 160)
 
 
 def _size(traces: Traces) -> Floats:
@@ -64,14 +64,20 @@ def _frequency_rhythm(traces: Traces) -> Floats:
 
 def _repeats(traces: Traces) -> Floats:
     """The highest peak of the autocorrelation in each range of lags."""
-    lags = _REPEAT_LAGS * traces.sample_rate_hz
+    lags = REPEAT_LAGS * traces.sample_rate_hz
     return np.sqrt(peaks_between(traces.repetition, lags) * (lags[:-1] >= 8))
 
 
 def _strength(traces: Traces) -> Floats:
     """How much there is to go on: the SNR, the share of noise and the number of samples."""
     baseband = traces.baseband
-    return np.array([np.clip(baseband.snr_db, -10, 40) / 40, baseband.noise_power, np.log10(len(traces.samples)) / 2])
+    return np.array([np.clip(baseband.snr_db, -10, 30) / 30, baseband.noise_power, np.log10(len(traces.samples)) / 2])
+
+
+def _context(traces: Traces) -> Floats:
+    """Whether the duration is the whole signal's, and how many other bursts touch this one."""
+    context = traces.baseband.context
+    return np.array([0.3 * context.cut_short, 0.15 * np.log1p(min(context.crowd, 30))])
 
 
 def _tones(traces: Traces) -> Floats:
@@ -87,7 +93,7 @@ def _tones(traces: Traces) -> Floats:
 
 def _clocks(traces: Traces) -> Floats:
     """How far a line stands out, in each range of rates, of the envelope and of the squared frequency."""
-    pair = np.stack((traces.power[1:8193], traces.frequency[:8192] ** 2))
+    pair = np.stack((traces.power[1:6145], traces.frequency[:6144] ** 2))
     size = fft.next_fast_len(pair.shape[1], real=True)
     power = np.abs(fft.rfft(pair - pair.mean(axis=1, keepdims=True), size)) ** 2
     standing = (power / (ndimage.uniform_filter1d(power, 129) + np.float32(1e-20))).max(axis=0)
@@ -100,7 +106,7 @@ def _prefix(traces: Traces) -> Floats:
     top = int(tail.argmax())
     return np.array(
         [
-            np.log(tail[top] / (np.median(tail) + 1e-9) + 1) / 2,
+            np.log(tail[top] / (tail.mean() + 1e-9) + 1) / 2,
             np.sqrt(tail[top]),
             np.log(top + 24) / 8,
             np.sqrt(traces.repetition[24:].max()),
@@ -112,7 +118,7 @@ def _symbols(traces: Traces) -> Floats:
     """Moments, amplitudes and phase symmetry of the recovered symbols, before and after equalising."""
     symbols = traces.symbols
     noise = symbols.noise_power
-    features = [np.log(symbols.clock) / 4, 3 * symbols.rate, noise]
+    features = [np.log1p(symbols.clock) / 4, 3 * symbols.rate, noise]
     for values in (symbols.plain, symbols.equalised):
         power = np.abs(values) ** 2
         cumulant = np.mean(power**2) - 2
@@ -136,7 +142,7 @@ def _symbols(traces: Traces) -> Floats:
 def _pulses(traces: Traces) -> Floats:
     """How the time divides among pulses, and among gaps, of each length. Zero unless the carrier is keyed."""
     doubt_s = 0.05 * len(traces.samples) / traces.sample_rate_hz  # so that a few noisy crossings count for little
-    return np.concatenate([_histogram(runs_s, _RUN_RANGE_S, _RUN_BINS, doubt_s) for runs_s in traces.keying])
+    return np.concatenate([_histogram(runs_s, RUN_RANGE_S, _RUN_BINS, doubt_s) for runs_s in traces.keying])
 
 
 def _framing(traces: Traces) -> Floats:
@@ -144,11 +150,11 @@ def _framing(traces: Traces) -> Floats:
     gaps_s = traces.keying[1]
     if len(gaps_s) < 24 or gaps_s.sum() < 0.3 * len(traces.samples) / traces.sample_rate_hz:
         return np.zeros(_FRAMING_BINS)
-    pauses = np.flatnonzero(gaps_s > 1.6 * np.quantile(gaps_s, 0.85))
+    pauses = np.flatnonzero(gaps_s > 1.6 * np.sort(gaps_s)[int(0.85 * len(gaps_s))])
     counts = np.diff(pauses).astype(float)
     return _histogram(
-        counts[(counts > _FRAMING_RANGE[0]) & (counts < _FRAMING_RANGE[1])],
-        _FRAMING_RANGE,
+        counts[(counts > FRAMING_RANGE[0]) & (counts < FRAMING_RANGE[1])],
+        FRAMING_RANGE,
         _FRAMING_BINS,
         0.3 * len(gaps_s),
     )
@@ -175,10 +181,11 @@ PARTS = {
     "lines": Part(2, _lines),
     "envelope": Part(len(_ENVELOPE_LAGS) - 1, _envelope_rhythm),
     "frequency": Part(len(_FREQUENCY_LAGS) - 1, _frequency_rhythm),
-    "repeats": Part(len(_REPEAT_LAGS) - 1, _repeats),
+    "repeats": Part(len(REPEAT_LAGS) - 1, _repeats),
     "pulses": Part(2 * _RUN_BINS, _pulses),
     "framing": Part(_FRAMING_BINS, _framing),
     "strength": Part(3, _strength),
+    "context": Part(2, _context),
     "tones": Part(28, _tones),
     "clocks": Part(len(_CLOCK_RATES_HZ) - 1, _clocks),
     "prefix": Part(4, _prefix),

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
-from rfwarden.dsp.detector import Catch
+from rfwarden.dsp.detector import Catch, Context
 
 _SNIPPET_WIDTHS = 4  # room for skirts that the detector's box leaves out
-_SNIPPET_SAMPLES = 1 << 16
 OVERSAMPLING = 3
-BASEBAND_SAMPLES = 1 << 14
+BASEBAND_SAMPLES = 9216  # bounds the time that one burst takes, and holds about 3,000 symbols
+_NARROW_HZ = 100e3
 _FEWEST_SAMPLES = 128
 
 
@@ -26,6 +26,7 @@ class Snippet:
     box_hz: float
     duration_s: float
     """Of the whole burst. The samples of a long one are its beginning."""
+    context: Context
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Baseband:
     samples: Samples
     sample_rate_hz: float
     duration_s: float
+    context: Context
     noise_power: float
     """The part of the unit power that is noise."""
     noise_share: float
@@ -54,7 +56,9 @@ class Baseband:
 def cut_out(catch: Catch) -> Snippet:
     burst, rate_hz = catch.burst, catch.sample_rate_hz
     share = min(_SNIPPET_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
-    samples = catch.samples[: int(_SNIPPET_SAMPLES / share)] - np.complex64(catch.dc)
+    # A keyed carrier can be several times narrower than its box, and then needs a longer snippet.
+    count = BASEBAND_SAMPLES * (7 if burst.bandwidth_hz < _NARROW_HZ else 1.5)
+    samples = catch.samples[: int(count / share)] - np.complex64(catch.dc)
     size = fft.next_fast_len(len(samples), real=True)
     kept = min(fft.next_fast_len(max(int(share * size), 16), real=True), size)
     first = round(burst.offset_hz / rate_hz * size)
@@ -68,7 +72,9 @@ def cut_out(catch: Catch) -> Snippet:
             )
             spectrum[max(low, 0) : max(high, 0)] /= np.float32(np.sqrt(1 + notch.power))
         cut = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
-    return Snippet(cut, rate_hz * kept / size, catch.noise_power * kept / size, burst.bandwidth_hz, burst.duration_s)
+    return Snippet(
+        cut, rate_hz * kept / size, catch.noise_power * kept / size, burst.bandwidth_hz, burst.duration_s, catch.context
+    )
 
 
 def _rotation(cycles_per_sample: float, count: int) -> Samples:
@@ -106,6 +112,7 @@ def to_baseband(snippet: Snippet) -> Baseband:
     band[max(-first, 0) : size - first] = spectrum[max(first, 0) : first + kept]
     band *= np.interp(np.arange(kept, dtype=np.float32), (np.arange(64) + 0.5) * kept / 64, response).astype(np.float32)
     samples = fft.ifft(fft.ifftshift(band), overwrite_x=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
+    samples = _trimmed(samples)
     samples /= np.float32(np.linalg.norm(samples) / np.sqrt(len(samples)) + 1e-20)
 
     occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], faint * snippet.box_hz, rate_hz / count)
@@ -113,6 +120,7 @@ def to_baseband(snippet: Snippet) -> Baseband:
         samples=samples,
         sample_rate_hz=kept * rate_hz / size,
         duration_s=snippet.duration_s,
+        context=snippet.context,
         noise_power=min(float(noise_each @ response**2 / (total @ response**2 + 1e-30)), 0.95),
         noise_share=float(np.mean(response**2)),
         density=np.maximum(total - noise_each, 0) * response**2 / signal,
@@ -121,6 +129,14 @@ def to_baseband(snippet: Snippet) -> Baseband:
         occupied_hz=float(occupied_hz),
         snr_db=float(10 * np.log10(signal / (noise * occupied_hz / rate_hz))),
     )
+
+
+def _trimmed(samples: Samples) -> Samples:
+    """Without the silence at either end, which depends only on where the detector's frames fell."""
+    power = ndimage.uniform_filter1d(np.abs(samples) ** 2, 3)
+    lit = power > 0.4 * power.mean()
+    first, last = int(lit.argmax()), len(lit) - int(lit[::-1].argmax())
+    return samples[first:last] if last - first >= max(len(lit) // 2, _FEWEST_SAMPLES // 2 + 8) else samples
 
 
 def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, count: int) -> tuple[Floats, float]:

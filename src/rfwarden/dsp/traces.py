@@ -74,7 +74,7 @@ class Traces:
     def repetition(self) -> Floats:
         """The coherence's lone peaks, which mark a cyclic prefix or a repeated symbol."""
         sums = self.coherence
-        return np.maximum(sums - 3 * ndimage.uniform_filter1d(sums, 31) - np.float32(1 / np.sqrt(len(sums))), 0)
+        return np.maximum(sums - 1.7 * ndimage.uniform_filter1d(sums, 31) - np.float32(1.5 / np.sqrt(len(sums))), 0)
 
     @cached_property
     def keying(self) -> tuple[Floats, Floats]:

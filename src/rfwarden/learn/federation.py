@@ -47,7 +47,7 @@ def federate(
     connect: Callable[[Mapping[str, Participant]], Transport] = InProcess,
 ) -> Federated:
     """`data` describes the examples, for the model's file."""
-    trainer = TorchTrainer(blueprint, settings, seed, choose_device(device))
+    trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, choose_device(device))
     keys = {name: Ed25519PrivateKey.generate() for name in sensors}
     participants = {name: Participant(keys[name], blueprint, examples, trainer) for name, examples in sensors.items()}
     gate = Gate({name: key.public_key() for name, key in keys.items()})

@@ -14,6 +14,7 @@ from rfwarden.core.arrays import Tensors
 EXPANSION = 4  # Table II
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
 RESIDUAL_GAIN = 0.1
+SIDE_NOISE = 0.15  # of side inputs that have unit variance
 
 
 class LSNet(nn.Module):
@@ -42,19 +43,25 @@ class LSNet(nn.Module):
                 nn.Sequential(*(Block(widths[stage], side, batch_norm, next(rates)) for _ in range(depth)))
             )
         self.downsamples = nn.ModuleList(Downsample(widths[stage], widths[stage + 1], batch_norm) for stage in (0, 1))
-        self.embedding = _linear(widths[2], widths[3], gain=2**0.5)
+        self.side = _linear(architecture.side_inputs, widths[2]) if architecture.side_inputs else None
+        self.embedding = _linear(widths[2] * (2 if self.side else 1), widths[3], gain=2**0.5)
         self.head = _linear(widths[3], classes)
 
-    def embed(self, images: Tensor) -> Tensor:
-        """The input of the last layer, (batch, widths[3])."""
+    def embed(self, images: Tensor, side: Tensor | None = None) -> Tensor:
+        """The input of the last layer, (batch, widths[3]). `side` is (batch, side_inputs)."""
         # Depthwise convolutions are fastest in this layout, and the blocks' permutations become free.
         maps = self.stages[0](self.stems(images.contiguous(memory_format=torch.channels_last)))
         for downsample, stage in zip(self.downsamples, self.stages[1:], strict=True):
             maps = stage(downsample(maps))
-        return functional.gelu(self.embedding(maps.permute(0, 2, 3, 1).mean((1, 2))))
+        pooled = maps.permute(0, 2, 3, 1).mean((1, 2))
+        if self.side and side is not None:
+            if self.training:  # no one measurement may be trusted to its last digit
+                side = side + SIDE_NOISE * torch.randn_like(side)
+            pooled = torch.cat((pooled, functional.gelu(self.side(side))), dim=1)
+        return functional.gelu(self.embedding(pooled))
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.embed(images))
+    def forward(self, images: Tensor, side: Tensor | None = None) -> Tensor:
+        return self.head(self.embed(images, side))
 
 
 class Stem(nn.Module):

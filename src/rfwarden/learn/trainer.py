@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
@@ -14,7 +15,6 @@ from rfwarden.core.messages import Plan
 from rfwarden.core.settings import Settings
 from rfwarden.learn.loss import class_anchor_loss
 from rfwarden.learn.lsnet import LSNet, export_weights, load_weights
-from rfwarden.model.model import Blueprint
 
 _WARM_UP_STEPS = 5  # Adam's first steps are all of full size, whatever the gradient
 
@@ -35,18 +35,23 @@ def choose_device(name: str) -> torch.device:
 class TorchTrainer:
     """Keeps nothing from round to round, so sensors can share one, and a resumed run repeats exactly."""
 
-    def __init__(self, blueprint: Blueprint, settings: Settings, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, architecture: Architecture, classes: int, settings: Settings, seed: int, device: torch.device
+    ) -> None:
         self._settings = settings.training
         self._seed = seed
         self._device = device
         with torch.random.fork_rng():
             torch.manual_seed(seed)
-            self._net = LSNet(blueprint.architecture, len(blueprint.labels), settings.network.drop_path).to(device)
+            self._net = LSNet(architecture, classes, settings.network.drop_path).to(device)
         self.initial_weights = export_weights(self._net)
 
     def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Tensors:
+        return self.fit(weights, examples, rows, plan.round, plan.sensor)
+
+    def fit(self, weights: Tensors, examples: ExampleSet, rows: Integers, round_number: int, sensor: str) -> Tensors:
         settings = self._settings
-        rng = np.random.default_rng([self._seed, plan.round, zlib.crc32(plan.sensor.encode(errors="replace"))])
+        rng = np.random.default_rng([self._seed, round_number, zlib.crc32(sensor.encode(errors="replace"))])
         steps = math.ceil(settings.local_epochs * len(rows) / settings.batch_size)
         load_weights(self._net, weights)
         optimiser = self._optimiser()
@@ -55,11 +60,14 @@ class TorchTrainer:
             torch.manual_seed(int(rng.integers(1 << 62)))
             for step, batch in zip(range(steps), _batches(rows, settings.batch_size, rng), strict=False):
                 for group in optimiser.param_groups:
-                    group["lr"] = self._learning_rate(plan.round, step, steps)
+                    group["lr"] = self._learning_rate(round_number, step, steps)
                 images = torch.from_numpy(np.array(examples.images[batch])).to(self._device).float()
+                side = torch.from_numpy(examples.signatures[batch, : self._net.architecture.side_inputs]).to(
+                    self._device
+                )
                 targets = torch.from_numpy(examples.labels[batch]).to(self._device)
                 optimiser.zero_grad()
-                loss = class_anchor_loss(self._net(images), targets, settings.alpha, settings.anchor_weight)
+                loss = class_anchor_loss(self._net(images, side), targets, settings.alpha, settings.anchor_weight)
                 torch.autograd.backward(loss)
                 optimiser.step()
         return export_weights(self._net)

@@ -116,13 +116,14 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
     if tuple({name: value.shape for name, value in part.items()} for part in (weights, rows)) != expected:
         raise ValueError("its arrays have the wrong shapes")
     for name, value in tensors.items():
-        positive = name.endswith((".spreads", ".running_var"))
+        positive = name.endswith((".spreads", ".running_var", "/caution"))
         wanted = np.int64 if name == "gallery/row_labels" else np.float32
         if value.dtype != wanted or not np.isfinite(value).all() or (positive and value.min() < 0):
             raise ValueError(f"{name} has impossible values")
     gallery = Gallery.from_tensors(rows)
     if (
         set(gallery.row_labels.tolist()) != set(range(len(manifest.labels)))
+        or architecture.side_inputs > manifest.front_end.signature_size
         or len(set(manifest.labels)) != len(manifest.labels)
         or manifest.front_end.image_shape != (architecture.input_channels, *(architecture.image_size,) * 2)
         or manifest.thresholds.keys() != set(gallery.evidence)

@@ -32,10 +32,15 @@ def build_graph(architecture: Architecture, weights: Tensors) -> bytes:
         for block in range(depth):
             maps = builder.block(maps, f"stages.{stage}.{block}", side)
     pooled = builder.reduce("ReduceMean", maps, 2, 3)
+    graph = builder.graph
+    if architecture.side_inputs:
+        graph.input.append(helper.make_tensor_value_info("side", TensorProto.FLOAT, ("n", architecture.side_inputs)))
+        pooled = builder.node(
+            "Concat", pooled, builder.node("Gelu", builder.linear("side", *builder.layer("side"))), axis=1
+        )
     embeddings = builder.node("Gelu", builder.linear(pooled, *builder.layer("embedding")), output="embeddings")
     builder.linear(embeddings, *builder.layer("head"), output="logits")
 
-    graph = builder.graph
     classes, width = weights["head.weight"].shape
     for ports, name, shape in (
         (graph.input, "images", (architecture.input_channels, size, size)),

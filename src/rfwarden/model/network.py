@@ -43,19 +43,25 @@ class Network:
             build_graph(architecture, weights), options, providers=["CPUExecutionProvider"]
         )
 
-    def run(self, images: Floats) -> tuple[Floats, Floats]:
-        """Logits (n, classes) and embeddings (n, widths[3]), float32, of images (n, input_channels, size, size)."""
+    def run(self, images: Floats, side: Floats | None = None) -> tuple[Floats, Floats]:
+        """Logits (n, classes) and embeddings (n, widths[3]), float32, of images (n, input_channels, size, size).
+
+        Of `side`, the first `side_inputs` columns are used.
+        """
         size = self.architecture.image_size
         channels = self.architecture.input_channels
         if images.shape[1:] != (channels, size, size):
             raise ValueError(f"images have shape {images.shape}, and the network needs (n, {channels}, {size}, {size})")
         logits = np.empty((len(images), self.classes), np.float32)
         embeddings = np.empty((len(images), self.architecture.widths[3]), np.float32)
+        given = {"images": images}
+        if self.architecture.side_inputs and side is not None:
+            given["side"] = side[:, : self.architecture.side_inputs]
         step = BATCH_PIXELS // size**2
         for start in range(0, len(images), step):
             rows = slice(start, start + step)
-            batch = np.ascontiguousarray(images[rows], dtype=np.float32)
-            logits[rows], embeddings[rows] = self._session.run(["logits", "embeddings"], {"images": batch})
+            batch = {name: np.ascontiguousarray(values[rows], dtype=np.float32) for name, values in given.items()}
+            logits[rows], embeddings[rows] = self._session.run(["logits", "embeddings"], batch)
         return logits, embeddings
 
 
@@ -96,6 +102,8 @@ def weight_shapes(architecture: Architecture, classes: int) -> dict[str, tuple[i
     for stage in (0, 1):
         conv(f"downsamples.{stage}.conv", widths[stage], widths[stage + 1])
         norm(f"downsamples.{stage}.norm", widths[stage + 1])
-    linear("embedding", widths[2], widths[3])
+    if architecture.side_inputs:
+        linear("side", architecture.side_inputs, widths[2])
+    linear("embedding", widths[2] * (2 if architecture.side_inputs else 1), widths[3])
     linear("head", widths[3], classes)
     return shapes

@@ -30,8 +30,8 @@ class Recogniser:
         self._network = Network(model.manifest.architecture, model.weights)
 
     def features(self, examples: Sequence[Example]) -> Features:
-        logits, embedding = self._network.run(np.stack([example.image for example in examples]))
-        return Features(logits, embedding, np.stack([example.signature for example in examples]))
+        signatures = np.stack([example.signature for example in examples])
+        return Features(*self._network.run(np.stack([example.image for example in examples]), signatures), signatures)
 
     def verdicts(self, features: Features, evidence: Evidence | None = None) -> list[Verdict]:
         """By all the evidence that the model has, unless one kind is named."""

@@ -53,7 +53,7 @@ def pooled_gallery(payloads: Sequence[Payload], blueprint: Blueprint, alpha: flo
         covariance = (vectors * np.maximum(values, 0)) @ vectors.T
         spaces[name] = Space(means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32))
     labels = len(blueprint.labels)
-    return Gallery(np.arange(labels), alpha * np.eye(labels, dtype=np.float32), spaces)
+    return Gallery(np.arange(labels), alpha * np.eye(labels, dtype=np.float32), spaces, np.zeros(labels))
 
 
 def local_spreads(features: Features, labels: Integers, gallery: Gallery) -> Tensors:

@@ -57,8 +57,6 @@ class Participant:
         name = digest(weights)
         if self._features is None or self._features[0] != name:
             network = Network(self._blueprint.architecture, weights, threads=2)
-            images = self._examples.images
-            outputs = [network.run(images[i : i + 256].astype(np.float32)) for i in range(0, len(images) or 1, 256)]
-            logits, embedding = map(np.concatenate, zip(*outputs, strict=True))
-            self._features = name, Features(logits, embedding, self._examples.signatures)
+            signatures = self._examples.signatures
+            self._features = name, Features(*network.run(self._examples.images, signatures), signatures)
         return self._features[1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.units import format_hertz, format_seconds
-from rfwarden.dsp.signature import _FRAMING_RANGE, _REPEAT_LAGS, _RUN_RANGE_S
+from rfwarden.dsp.signature import FRAMING_RANGE, REPEAT_LAGS, RUN_RANGE_S
 
 # Kurtosis is 1 for a constant envelope, 1.2 to 1.6 for shaped PSK and QAM, and 2 for Gaussian noise.
 _ENVELOPES = ((1.12, "steady"), (1.7, "varying"), (2.5, "noise-like"), (math.inf, "peaky"))
@@ -54,7 +54,7 @@ def _keying(pulses: Floats, amplitudes: Floats) -> Iterator[Reading]:
     for name, histogram in zip(("Commonest pulse", "Commonest gap"), np.split(pulses, 2), strict=True):
         # The dips of a noise-like envelope fill these histograms too.
         if _is_keyed(amplitudes) and histogram.any():
-            length_s = _peak(histogram, _RUN_RANGE_S)
+            length_s = _peak(histogram, RUN_RANGE_S)
             yield Reading(name, format_seconds(length_s, 2), length_s, tolerance=1.3)
         else:
             yield Reading(name, "none")
@@ -62,7 +62,7 @@ def _keying(pulses: Floats, amplitudes: Floats) -> Iterator[Reading]:
 
 def _framing(framing: Floats, amplitudes: Floats) -> Iterator[Reading]:
     if _is_keyed(amplitudes) and framing @ framing > 0.2:
-        count = _peak(framing, _FRAMING_RANGE)
+        count = _peak(framing, FRAMING_RANGE)
         yield Reading("Pulses in a packet", f"about {count:.0f}", count, ("fewer", "more"), 1.15)
     else:
         yield Reading("Pulses in a packet", "none")
@@ -71,7 +71,7 @@ def _framing(framing: Floats, amplitudes: Floats) -> Iterator[Reading]:
 def _repeats(repeats: Floats) -> Iterator[Reading]:
     name = "Lag of a cyclic prefix or repeat"
     if repeats.max() ** 2 > _LEAST_REPEAT:
-        lag_s = _peak(repeats, (_REPEAT_LAGS[0], _REPEAT_LAGS[-1]))
+        lag_s = _peak(repeats, (REPEAT_LAGS[0], REPEAT_LAGS[-1]))
         yield Reading(name, f"about {format_seconds(lag_s, 2)}", lag_s, tolerance=1.3)
     else:
         yield Reading(name, "none")

@@ -1,0 +1,65 @@
+"""The detector against noise, and against faint bursts. Simulated."""
+
+from itertools import product
+
+import numpy as np
+from scipy import fft
+
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.core.arrays import Samples
+from rfwarden.core.burst import Burst
+from rfwarden.scan.stream import Stream
+from rfwarden.simulate.power import gaussian_noise, unit_power
+
+_RATES_HZ = (250e3, 2.4e6, 56e6)
+_BLOCK = 1 << 20
+
+
+def tilted(samples: Samples, slope_db: float) -> Samples:
+    """With a gain that rises by `slope_db` from the band's lower edge to its upper one."""
+    return fft.ifft(fft.fft(samples) * (10 ** (fft.fftfreq(len(samples)) * slope_db / 20)).astype(np.float32))
+
+
+def band_noise(rng: np.random.Generator, count: int, width: float, offset: float) -> Samples:
+    """Unit-power noise in a band. `width` and `offset` are in cycles per sample."""
+    spectrum = fft.fft(gaussian_noise(rng, count)) * (np.abs(fft.fftfreq(count)) <= width / 2)
+    return unit_power((fft.ifft(spectrum) * np.exp(2j * np.pi * offset * np.arange(count))).astype(np.complex64))
+
+
+def false_alarms(setting: Setting) -> Result:
+    """Long streams and recordings of a millisecond, flat and sloped by 6 dB, with a DC spike 6 dB over the noise."""
+    rng = np.random.default_rng(1)
+    cases = list(product(_RATES_HZ, (0, 6)))
+    blocks, shorts = setting.size(1, 160), setting.size(2, 1000)
+    long_bursts = short_bursts = short_samples = 0
+    for done, (rate_hz, slope_db) in enumerate(cases):
+        noise = (tilted(gaussian_noise(rng, _BLOCK), slope_db) + 2 for _ in range(blocks))
+        long_bursts += sum(map(len, Stream(noise, rate_hz).catches()))
+        for _ in range(shorts):
+            short = tilted(gaussian_noise(rng, round(rate_hz / 1000)), slope_db) + 2
+            short_bursts += sum(map(len, Stream([short], rate_hz).catches()))
+            short_samples += len(short)
+        setting.progress("Noise", done + 1, len(cases))
+    return {
+        "streams": {"samples": len(cases) * blocks * _BLOCK, "bursts": long_bursts},
+        "millisecond_recordings": {"samples": short_samples, "bursts": short_bursts},
+    }
+
+
+def sensitivity(setting: Setting) -> Result:
+    """The share found of bursts at -3 dB in band with time x bandwidth 1000, by rate and share of the band."""
+    rng = np.random.default_rng(2)
+    cases = list(product(_RATES_HZ, (0.002, 0.004, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9)))
+    trials = setting.size(1, 50)
+    found: Result = {}
+    for done, (rate_hz, width) in enumerate(cases):
+        length, hits = round(1000 / width), 0
+        for _ in range(trials):
+            samples = gaussian_noise(rng, max(5 * length, 100_000))
+            start, offset = int(rng.integers(len(samples) - length)), rng.uniform(-0.48, 0.48) * (1 - width)
+            samples[start : start + length] += band_noise(rng, length, width, offset) * (width * 10**-0.3) ** 0.5
+            truth = Burst(start / rate_hz, length / rate_hz, offset * rate_hz, width * rate_hz, -3)
+            hits += any(c.burst.iou(truth) > 0.1 for caught in Stream([samples], rate_hz).catches() for c in caught)
+        found.setdefault(f"{rate_hz:.0f}", {})[str(width)] = hits / trials
+        setting.progress("Faint bursts", done + 1, len(cases))
+    return {"trials_each": trials, "found": found}

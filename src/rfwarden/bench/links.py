@@ -1,0 +1,86 @@
+"""The bundled drone model on simulated signals, from seeds that its training never used."""
+
+from collections import Counter
+from collections.abc import Collection
+from itertools import product
+
+import numpy as np
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.core.arrays import Samples
+from rfwarden.model.file import open_model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.scan.pipeline import Detection, scan_stream
+from rfwarden.scan.stream import Stream
+
+STAND_IN_SNRS_DB = range(-20, 31, 2)
+_CLEAR_DB = 10
+
+
+def scan_window(samples: Samples, recogniser: Recogniser) -> list[Detection]:
+    return list(scan_stream(Stream([samples], sim.NOISY_DRONE_RATE_HZ), recogniser))
+
+
+def most_confident(detections: list[Detection], labels: Collection[str]) -> str:
+    """The least novel of the detections with one of these labels, or else noise."""
+    named = [(each.verdict.novelty, each.verdict.label) for each in detections if each.verdict.label in labels]
+    return str(min(named)[1]) if named else "noise"
+
+
+def stand_in(setting: Setting) -> Result:
+    """Balanced accuracy over the seven classes. Any other drone label, and any missed burst, is an error."""
+    recogniser = Recogniser(open_model("drones"))
+    trials, labels = setting.size(1, 40), list(sim.NOISY_DRONE_CLASSES)
+    snrs_db = STAND_IN_SNRS_DB[:: setting.size(4, 1)]
+    right = np.zeros((len(snrs_db), len(labels)))
+    for done, ((row, snr_db), (column, label)) in enumerate(product(enumerate(snrs_db), enumerate(labels))):
+        rng = np.random.default_rng([5, row, column])
+        count = trials * (4 if snr_db == -12 else 1)  # that figure is reported on its own
+        for _ in range(count):
+            detections = scan_window(sim.noisy_drone_window(label, snr_db, rng), recogniser)
+            right[row, column] += (most_confident(detections, recogniser.model.manifest.drones) == label) / count
+        setting.progress("Windows", done + 1, right.size)
+    return {
+        "windows_each": trials,
+        "balanced_accuracy": right.mean().round(4),
+        "by_snr_db": dict(zip(snrs_db, right.mean(axis=1).round(3), strict=True)),
+        "by_class": dict(zip(labels, right.mean(axis=0).round(3), strict=True)),
+    }
+
+
+def busy_scenes(setting: Setting) -> Result:
+    """Three drone links, Wi-Fi and Bluetooth at 20 MS/s, each 10 to 30 dB in band, colliding as they may.
+
+    A match has the right label and an IoU of 0.5 or more, one to one. Recall is over packets wholly in the recording.
+    Precision is over bursts reported at 10 dB or more, unknown ones included, less those that are a cut-off packet.
+    """
+    recogniser = Recogniser(open_model("drones"))
+    scenes = setting.size(1, 40)
+    counts: Counter[str] = Counter()
+    for seed in range(scenes):
+        scene = sim.busy_scene(seed, duration_s=setting.size(2, 10) / 100)
+        truth = list(scene.truth())
+        detections = list(scan_stream(Stream(scene.blocks(), scene.sample_rate_hz), recogniser))
+        unmatched = set(range(len(detections)))
+        for packet in (packet for packet in truth if packet.share > 0.9):
+            fits = [i for i in unmatched if detections[i].burst.iou(packet) >= 0.5]
+            match = next((i for i in fits if detections[i].verdict.label == packet.label), None)
+            buried = any(o.snr_db > packet.snr_db and packet.overlap(o) > 0.5 * packet.overlap(packet) for o in truth)
+            counts.update(packets=1, boxed=bool(fits), found=match is not None, buried=buried)
+            counts.update(found_in_the_open=match is not None and not buried)
+            if match is not None:
+                unmatched.remove(match)
+                counts.update(right=detections[match].burst.snr_db >= _CLEAR_DB)
+        for burst in (detections[i].burst for i in unmatched):
+            cut_off = any(p.share <= 0.9 and burst.overlap(p) > 0.5 * burst.overlap(burst) for p in truth)
+            counts.update(wrong=burst.snr_db >= _CLEAR_DB and not cut_off)
+        setting.progress("Scenes", seed + 1, scenes)
+    return {
+        "packets": counts["packets"],
+        "recall": round(counts["found"] / counts["packets"], 3),
+        "precision": round(counts["right"] / (counts["right"] + counts["wrong"]), 3),
+        "recall_of_boxes_alone": round(counts["boxed"] / counts["packets"], 3),
+        "share_mostly_under_a_stronger_packet": round(counts["buried"] / counts["packets"], 3),
+        "recall_of_the_others": round(counts["found_in_the_open"] / (counts["packets"] - counts["buried"]), 3),
+    }

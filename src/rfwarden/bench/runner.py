@@ -1,0 +1,39 @@
+"""Running a benchmark by name."""
+
+import importlib
+import json
+from pathlib import Path
+
+from rfwarden.bench.experiment import Experiment, Result, Scale, Setting
+from rfwarden.core.atomic import replacing
+from rfwarden.core.errors import InputError
+from rfwarden.core.progress import Progress, silent
+
+# Name, then module and summary. Modules load on demand, as only some need torch.
+EXPERIMENTS = {
+    "false-alarms": ("detection", "bursts found in noise alone"),
+    "sensitivity": ("detection", "faint bursts found"),
+    "burst-cost": ("cost", "time to cut out and name one burst at 56 MS/s"),
+    "scan-memory": ("cost", "peak memory of a scan, for a short file and one ten times as long"),
+    "emitters": ("emitters", "one sensor against four on real recordings; invariance; enrolment (needs --data)"),
+    "stand-in": ("links", "the drone model on the stand-in for Noisy Drone RF, by SNR"),
+    "busy-scenes": ("links", "the drone model's recall and precision among colliding emitters"),
+    "held-out": ("held_out", "rejection of each stand-in transmitter by a model that never saw it"),
+    "modulations": ("modulations", "the modulation model on the FDL paper's task"),
+}
+
+
+def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progress: Progress = silent) -> Result:
+    """Run it, and write its figures to `out`/NAME.json."""
+    if name not in EXPERIMENTS:
+        raise InputError(name, "is not a benchmark", f"Use one of {', '.join(EXPERIMENTS)}")
+    try:
+        (out / name).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(out, f"cannot be made ({error.strerror})", "Give another folder with --out") from error
+    module = importlib.import_module(f"rfwarden.bench.{EXPERIMENTS[name][0]}")
+    experiment: Experiment = getattr(module, name.replace("-", "_"))
+    result = {"experiment": name, "scale": scale} | experiment(Setting(scale, data, out / name, progress))
+    with replacing(out / f"{name}.json") as file:
+        file.write(json.dumps(result, indent=1, allow_nan=False).encode())
+    return result

@@ -1,0 +1,1 @@
+"""Building the bundled models from the simulator alone."""

@@ -1,0 +1,146 @@
+"""From a corpus to a model."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden.core.architecture import Architecture
+from rfwarden.core.arrays import Integers, Tensors
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.progress import Progress, silent
+from rfwarden.core.settings import Settings, TrainingSettings
+from rfwarden.dsp.signature import PARTS
+from rfwarden.learn.bundling.corpus import Corpus, corpus
+from rfwarden.learn.bundling.syllabus import SYLLABI, Syllabus
+from rfwarden.learn.trainer import TorchTrainer, choose_device
+from rfwarden.model.file import SUFFIX, check_model_target, save_model
+from rfwarden.model.gallery import Evidence, Features, Gallery
+from rfwarden.model.model import Blueprint, Manifest, Model
+from rfwarden.model.network import Network
+from rfwarden.model.space import Space, class_statistics
+from rfwarden.rounds.closing import local_spreads
+from rfwarden.store.cache import Cache
+from rfwarden.store.home import home_folder
+
+_SNR_STEPS_DB = (2, 8, 18)  # each mode has a row of the gallery for each range of SNR
+_FEWEST_IN_ROW = 12
+_WRONG_REJECTIONS = 0.005  # by distance alone; the odds of background add to it
+_EMBEDDING_SHARE = 0.5
+_ANCHOR_VOTE = 0.2
+
+
+def rebuild(name: str, folder: Path, home: Path | None, device: str = "auto", progress: Progress = silent) -> Path:
+    """Simulate, train and write one bundled model."""
+    syllabus, path = SYLLABI[name], folder / f"{name}{SUFFIX}"
+    check_model_target(path)
+    examples = corpus(syllabus, syllabus.examples, Cache(home_folder(home, "cache")), progress)
+    save_model(build(syllabus, examples, syllabus.epochs, (), device, progress), path)
+    return path
+
+
+def build(
+    syllabus: Syllabus, examples: Corpus, epochs: int, without: Collection[str], device: str, progress: Progress
+) -> Model:
+    """Nothing that came from an emitter in `without` is used, not even as background."""
+    used = ~np.isin(examples.sources, list(without))
+    labels = tuple(sorted(set(examples.labels[used & ~examples.held_out].tolist()) - {""}))
+    # The last class is background.
+    targets = np.array([labels.index(label) if label in labels else len(labels) for label in examples.labels])
+    front_end = syllabus.front_end
+    side_inputs = sum(PARTS[name].size for name in front_end.signature[: syllabus.side_parts])
+    architecture = Architecture(
+        input_channels=len(front_end.views), image_size=64, norm="group", side_inputs=side_inputs
+    )
+    blueprint = Blueprint(labels=labels, front_end=front_end, architecture=architecture)
+    settings = Settings(
+        training=TrainingSettings(
+            rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05
+        )
+    )
+    rows = np.flatnonzero(used & ~examples.held_out)
+    weights = _train(
+        blueprint,
+        settings,
+        ExampleSet(examples.images, examples.signatures, targets, examples.held_out),
+        rows,
+        device,
+        progress,
+    )
+    return finish(
+        syllabus, blueprint, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha
+    )
+
+
+def finish(
+    syllabus: Syllabus,
+    blueprint: Blueprint,
+    weights: Tensors,
+    examples: Corpus,
+    known: np.ndarray,
+    targets: Integers,
+    alpha: float,
+) -> Model:
+    """Give a trained network its gallery and thresholds."""
+    features = Features(
+        *Network(blueprint.architecture, weights).run(examples.images, examples.signatures), examples.signatures
+    )
+    fitted = np.flatnonzero(known & ~examples.held_out)
+    rows = _rows(targets[fitted], examples.modes[fitted], np.digitize(examples.snrs_db[fitted], _SNR_STEPS_DB))
+    row_labels = targets[fitted][np.unique(rows, return_index=True)[1]]
+    own = features.take(fitted)
+    spaces = {}
+    for name in blueprint.space_sizes:
+        means, covariance = class_statistics(getattr(own, name), rows, len(row_labels))
+        spaces[name] = Space(means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32))
+    anchors = alpha * np.eye(len(blueprint.labels) + 1, dtype=np.float32)
+    gallery = Gallery(
+        row_labels, anchors[row_labels], spaces, np.zeros(len(row_labels)), _EMBEDDING_SHARE, _ANCHOR_VOTE
+    )
+    spreads = local_spreads(own, rows, gallery)
+    gallery = replace(
+        gallery, spaces={name: space.with_spreads(np.exp(spreads[name])) for name, space in spaces.items()}
+    )
+
+    held_out = features.take(np.flatnonzero(known & examples.held_out))
+    thresholds = {
+        kind: float(np.quantile(gallery.compare(held_out, kind)[1], 1 - _WRONG_REJECTIONS)) for kind in Evidence
+    }
+    # A typical burst reaches the threshold where the odds of background, times the label's caution, are even.
+    caution = np.array([syllabus.caution[label] for label in blueprint.labels])[row_labels]
+    gallery = replace(gallery, caution=caution * (thresholds[Evidence.BOTH] ** 2 - 1))
+    manifest = Manifest(
+        **dict(blueprint),
+        thresholds=thresholds,
+        wrong_rejections=float(np.mean(gallery.compare(held_out, Evidence.BOTH)[1] > thresholds[Evidence.BOTH])),
+        data=f"{len(targets):,} simulated bursts",
+        drones=tuple(label for label in blueprint.labels if label in syllabus.drones),
+    )
+    return Model(manifest, weights, gallery)
+
+
+def _train(
+    blueprint: Blueprint, settings: Settings, examples: ExampleSet, rows: Integers, device: str, progress: Progress
+) -> Tensors:
+    side = examples.signatures[:, : blueprint.architecture.side_inputs]
+    mean, scale = side[rows].mean(axis=0), side[rows].std(axis=0) + 0.05
+    standard = replace(examples, signatures=(side - mean) / scale)
+    trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels) + 1, settings, 0, choose_device(device))
+    weights = trainer.initial_weights
+    for number in range(settings.training.rounds):
+        progress("Training", number, settings.training.rounds)
+        weights = trainer.fit(weights, standard, rows, number, "")
+    progress("Training", settings.training.rounds, settings.training.rounds)
+    # The first layer takes over the standardising, so that the model needs nothing more.
+    weights["side.weight"] /= scale
+    weights["side.bias"] -= weights["side.weight"] @ mean
+    return weights
+
+
+def _rows(targets: Integers, modes: np.ndarray, steps: Integers) -> Integers:
+    """A row for each label, mode and range of SNR. A thin group joins the largest one of its label."""
+    _, groups, sizes = np.unique(np.rec.fromarrays((targets, modes, steps)), return_inverse=True, return_counts=True)
+    largest = {target: np.bincount(groups[targets == target]).argmax() for target in set(targets.tolist())}
+    merged = np.where(sizes[groups] >= _FEWEST_IN_ROW, groups, [largest[target] for target in targets.tolist()])
+    return np.unique(merged, return_inverse=True)[1]

@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+from scipy import signal
+from waves import add_burst, bursts, carrier, noise, pulse_train
+
+from rfwarden import simulate as sim
+from rfwarden.bench.detection import tilted
+from rfwarden.core.burst import Burst
+from rfwarden.dsp.detector import Detector
+
+
+def box(start, count, offset, width, rate_hz):
+    return Burst(start / rate_hz, count / rate_hz, offset * rate_hz, width * rate_hz, 0)
+
+
+def assert_found(found, *truth, iou=0.7):
+    assert len(found) == len(truth), found
+    for each in truth:
+        assert max(each.iou(burst) for burst in found) > iou, (each, found)
+
+
+@pytest.mark.parametrize("rate_hz", [48e3, 250e3, 2.4e6, 56e6])
+def test_a_burst_is_boxed_and_its_snr_measured_at_any_rate(rate_hz):
+    found = bursts(add_burst(noise(300_000), 100_000, 20_000, -0.21, 0.1, 12), rate_hz)
+    assert_found(found, box(100_000, 20_000, -0.21, 0.1, rate_hz), iou=0.85)
+    assert found[0].snr_db == pytest.approx(12, abs=1)
+
+
+def with_step(samples, gain, start, stop):
+    samples[start:stop] *= gain
+    return samples
+
+
+def with_spurs(samples):
+    return samples + sum(carrier(np.full(len(samples), a), f) for a, f in [(3, 0.113), (0.3, -0.3), (0.03, 0.41)])
+
+
+def with_droop(samples):
+    return signal.lfilter([0.2, 0.6, 0.2], 1, samples).astype(np.complex64)
+
+
+FLOORS = {
+    "flat": lambda x: x,
+    "sloped": lambda x: tilted(x, 6),
+    "dc": lambda x: x + 5,
+    "spurs": with_spurs,
+    "drooping": with_droop,
+    "step up": lambda x: with_step(x, 3, len(x) * 5 // 7, len(x)),
+    "step down, with dc": lambda x: with_step(x, 0.4, len(x) * 5 // 7, len(x)) + 1,
+    "clipped": lambda x: np.clip(x.view(np.float32), -0.8, 0.8).view(np.complex64),
+    "silent at first": lambda x: with_step(x, 0, 0, len(x) // 5),
+}
+
+
+@pytest.mark.parametrize("floor", FLOORS)
+@pytest.mark.parametrize(("rate_hz", "count"), [(250e3, 700_000), (20e6, 20_000), (20e6, 3_000_000)])
+def test_an_uneven_floor_is_no_burst_and_hides_none(floor, rate_hz, count):
+    assert bursts(FLOORS[floor](noise(count)), rate_hz) == []
+    start, length = count * 2 // 5, min(count // 5, 30_000)
+    found = bursts(FLOORS[floor](add_burst(noise(count), start, length, 0.25, 0.08, 8)), rate_hz)
+    assert_found(found, box(start, length, 0.25, 0.08, rate_hz), iou=0.6)
+
+
+def test_the_false_alarm_rate_is_the_one_asked_for():
+    detector, count = Detector(2.4e6, false_alarms=1e-7), 1 << 25
+    found = sum(len(detector.feed(noise(1 << 20, seed))) for seed in range(count >> 20)) + len(detector.finish())
+    assert found <= 3 * 1e-7 * count
+
+
+def test_faint_bursts_are_found():
+    hits = 0
+    for seed, width in enumerate([0.01, 0.05, 0.2, 0.5] * 5):
+        length = int(1000 / width)
+        samples = add_burst(noise(500_000, seed), 33_333 + 1000 * seed, length, 0.17, width, -3, seed + 100)
+        hits += len(bursts(samples, 2.4e6)) == 1
+    assert hits >= 18
+
+
+def test_the_blocks_that_samples_come_in_change_nothing():
+    samples = noise(900_000)
+    placed = [(start, 30_000, 0.3 - start / 2e6, 0.05) for start in (10_000, 235_000, 485_000, 860_000)]
+    for start, count, offset, width in placed:
+        add_burst(samples, start, count, offset, width, 15, start)
+    whole = bursts(samples, 250e3)
+    assert_found(whole, *(box(*each, 250e3) for each in placed))
+    assert bursts(samples, 250e3, block=977) == bursts(samples, 250e3, block=250_000) == whole
+
+
+def test_bursts_that_overlap_in_time_stay_apart():
+    placed = [(50_000, 40_000, -0.3, 0.1, 30), (60_000, 50_000, 0.05, 0.02, 12), (50_000, 40_000, 0.36, 0.05, 18)]
+    samples = noise(300_000)
+    for seed, each in enumerate(placed):
+        add_burst(samples, *each, seed=seed + 5)
+    assert_found(bursts(samples, 10e6), *(box(*each[:4], 10e6) for each in placed))
+
+
+@pytest.mark.parametrize("narrow_db", [12, 24, 35])
+def test_a_narrow_burst_is_followed_through_a_wide_one(narrow_db):
+    samples = add_burst(noise(400_000), 150_000, 20_000, 0, 0.8, 20)
+    add_burst(samples, 130_000, 60_000, 0.2, 0.04, narrow_db, seed=3)
+    assert_found(bursts(samples, 20e6), box(150_000, 20_000, 0, 0.8, 20e6), box(130_000, 60_000, 0.2, 0.04, 20e6))
+
+
+def test_a_frame_and_its_acknowledgement_are_two_bursts():
+    samples = add_burst(add_burst(noise(200_000), 50_100, 9000, 0, 0.83, 20), 59_420, 880, 0, 0.83, 20, seed=4)
+    assert_found(bursts(samples, 20e6), box(50_100, 9000, 0, 0.83, 20e6), box(59_420, 880, 0, 0.83, 20e6), iou=0.8)
+
+
+@pytest.mark.parametrize("amplitude", [1, 30, 300])
+@pytest.mark.parametrize("rate_hz", [250e3, 2e6])
+def test_a_pulse_train_is_one_burst_whatever_its_side_lobes_and_harmonics(rate_hz, amplitude):
+    millisecond = int(rate_hz / 1000)
+    envelope = pulse_train(millisecond // 2, [2 * millisecond, 4 * millisecond, 9 * millisecond])
+    samples = noise(600 * millisecond)
+    sent = carrier(amplitude * envelope, 0.13)
+    samples[100 * millisecond :][: len(sent)] += sent + 0.03 * sent.conj()
+    (burst,) = bursts(np.clip(samples.view(np.float32), -60, 60).view(np.complex64), rate_hz)
+    assert (burst.start_s, burst.duration_s) == pytest.approx((0.1, len(sent) / rate_hz), abs=0.003)
+    assert burst.offset_hz == pytest.approx(0.13 * rate_hz, abs=rate_hz / 200)
+
+
+@pytest.mark.parametrize("symbol", [25, 250])
+def test_the_tones_of_wide_fsk_are_one_burst(symbol):
+    tones = np.repeat(np.random.default_rng(1).choice([-0.05, 0.19], 25_000 // symbol), symbol)
+    samples = noise(120_000)
+    samples[40_000:65_000] += 6 * np.exp(2j * np.pi * np.cumsum(tones))
+    (burst,) = bursts(samples, 250e3)
+    assert burst.low_hz < -0.05 * 250e3 < 0.19 * 250e3 < burst.high_hz
+
+
+def test_the_lobes_of_unshaped_bpsk_are_no_bursts():
+    samples = noise(300_000)
+    samples[100_000:140_000] += carrier(20 * np.repeat(np.random.default_rng(1).choice([-1, 1], 1000), 40), -0.1)
+    (burst,) = bursts(samples, 10e6)
+    assert burst.offset_hz == pytest.approx(-1e6, abs=5e4)
+
+
+@pytest.mark.parametrize(("label", "symbol_rate_hz"), [("qpsk", 20e3), ("fsk", 5e3), ("qpsk", 170e3), ("ofdm", 200e3)])
+def test_a_continuous_signal_is_reported_in_pieces_of_the_stated_length(label, symbol_rate_hz):
+    emitter = sim.MODULATIONS[label].draw(np.random.default_rng(3), symbol_rate_hz=symbol_rate_hz, continuous=True)
+    offset_hz = 40e3 if symbol_rate_hz < 50e3 else 0
+    scene = sim.Scene(250e3, 1e9, 5, (sim.Source(sim.tuned(emitter, 1e9 + offset_hz), 15),))
+    found, longest_s = bursts(scene.samples(), 250e3), Detector(250e3).longest_s
+    assert [b.duration_s for b in found] == pytest.approx([longest_s, longest_s, 5 - 2 * longest_s], abs=0.02)
+    assert longest_s == pytest.approx(2, abs=0.02)
+
+
+def test_a_flat_burst_that_fills_the_band_is_no_change_of_gain():
+    assert_found(bursts(add_burst(noise(400_000), 100_000, 30_000, 0, 1, 10), 20e6), box(100_000, 30_000, 0, 1, 20e6))
+
+
+@pytest.mark.parametrize(("rate_hz", "start", "count"), [(250e3, 80, 100), (2e6, 0, 2000), (20e6, 0, 20_000)])
+def test_a_recording_of_a_millisecond(rate_hz, start, count):
+    found = bursts(add_burst(noise(int(rate_hz / 1000)), start, count, 0.2, 0.2, 20), rate_hz)
+    assert_found(found, box(start, count, 0.2, 0.2, rate_hz), iou=0.35)
+
+
+def test_the_empty_band_of_a_resampled_recording_makes_no_burst_of_its_noise():
+    samples = signal.resample_poly(add_burst(noise(100_000), 30_000, 20_000, 0.2, 0.1, 20), 4, 1)
+    assert_found(bursts(samples, 1e6), box(30_000, 20_000, 0.2, 0.1, 250e3))
+
+
+def test_a_click_is_no_burst():
+    samples = noise(200_000)
+    samples[77_777] = 300
+    assert bursts(samples, 2e6) == []
+
+
+@pytest.mark.parametrize("count", [0, 1, 63, 64, 100, 5000])
+@pytest.mark.parametrize("value", [0, 1 + 1j])
+def test_empty_and_constant_streams(count, value):
+    assert bursts(np.full(count, value, np.complex64), 1e6) == []
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_a_noiseless_burst_at_any_scale(scale):
+    samples = add_burst(np.zeros(200_000, np.complex64), 60_000, 30_000, 0.1, 0.1, 0) * np.float32(scale)
+    assert_found(bursts(samples, 2e6), box(60_000, 30_000, 0.1, 0.1, 2e6))

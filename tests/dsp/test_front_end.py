@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import signal
+from waves import add_burst, carrier, catches, noise, pulse_train
+
+from rfwarden import simulate as sim
+from rfwarden.core.burst import Burst
+from rfwarden.dsp.augment import augment
+from rfwarden.dsp.detector import Catch
+from rfwarden.dsp.front_end import BurstFrontEnd
+from rfwarden.dsp.signature import PARTS
+from rfwarden.dsp.snippet import cut_out, to_baseband
+from rfwarden.dsp.traces import Traces
+from rfwarden.dsp.views import VIEWS
+from rfwarden.dsp.windows import window_example
+from rfwarden.scan.stream import Stream
+
+EVERYTHING = BurstFrontEnd(views=tuple(VIEWS), signature=tuple(PARTS))
+
+
+def strongest(samples, rate_hz):
+    return max(catches(samples, rate_hz), key=lambda catch: catch.burst.energy)
+
+
+def traces(samples, rate_hz):
+    return Traces(to_baseband(cut_out(strongest(samples, rate_hz))))
+
+
+def remote(gaps=(500, 1000)):
+    samples, sent = noise(100_000), carrier(4 * pulse_train(125, gaps), 0.2)
+    samples[20_000:][: len(sent)] += sent
+    return samples
+
+
+def test_centre_occupied_band_and_snr_are_measured():
+    samples = add_burst(noise(400_000), 100_000, 80_000, 0.123, 0.05, 15)
+    burst, _ = Stream([], 2e6).measure(strongest(samples, 2e6))
+    assert burst.offset_hz == pytest.approx(246e3, abs=1.5e3)
+    assert burst.bandwidth_hz == pytest.approx(0.99 * 100e3, rel=0.03)
+    assert burst.snr_db == pytest.approx(15, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("change", "factor"),
+    [
+        (lambda x: x * 10**-1.5, 1),
+        (lambda x: carrier(x, 0.299), 1),  # onto the band's edge
+        (lambda x: signal.resample_poly(x, 8, 1), 8),
+        (lambda x: signal.resample_poly(x, 4, 5), 0.8),
+    ],
+)
+def test_gain_tuning_and_rate_move_a_signature_far_less_than_another_emitter_does(change, factor):
+    def signature(samples, rate_hz):
+        return BurstFrontEnd().example(traces(samples, rate_hz).baseband).signature
+
+    plain = signature(remote(), 250e3)
+    moved = np.linalg.norm(signature(change(remote()), 250e3 * factor) - plain)
+    assert moved < 0.25 * np.linalg.norm(signature(remote((375, 750)), 250e3) - plain)
+
+
+def test_pulses_and_gaps_are_timed():
+    pulses_s, gaps_s = traces(remote(), 250e3).keying
+    assert np.median(pulses_s) == pytest.approx(500e-6, rel=0.1)
+    assert (gaps_s.min(), gaps_s.max()) == pytest.approx((2e-3, 4e-3), rel=0.04)
+
+
+def test_the_cyclic_prefix_of_droneid_shows_at_its_symbol_length():
+    rng = np.random.default_rng(0)
+    seen = traces(sim.single_burst(sim.LINKS["dji-droneid"].draw(rng), rng, 30e6, 25)[0], 30e6)
+    assert (30 + seen.repetition[30 : int(1e-4 * seen.sample_rate_hz)].argmax()) / seen.sample_rate_hz == pytest.approx(1 / 15e3, rel=0.005)
+
+
+@pytest.mark.parametrize(("label", "mode", "kurtosis"), [("bpsk", None, 1), ("qpsk", None, 1), ("qam", "16-qam", 1.32)])
+def test_recovered_symbols_have_their_constellations_kurtosis(label, mode, kurtosis):
+    found = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        emitter = sim.MODULATIONS[label].draw(rng, mode, symbol_rate_hz=1e6, continuous=True)
+        seen = traces(sim.single_burst(emitter, rng, 8e6, 25, longest_s=3e-3)[0], 8e6)
+        found.append((seen.symbols.rate * seen.sample_rate_hz / 1e6, np.mean(np.abs(seen.symbols.plain) ** 4)))
+    assert np.median(found, axis=0) == pytest.approx((1, kurtosis), abs=0.09)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    count=st.sampled_from([16, 17, 100, 1000, 70_000]),
+    width=st.floats(0.002, 1),
+    offset=st.floats(-0.5, 0.5),
+    content=st.sampled_from(["noise", "zeros", "tone", "impulse"]),
+    scale=st.sampled_from([1e-10, 1, 1e10]),
+    noise_power=st.sampled_from([1e-8, 1, 100]),
+)
+def test_every_view_and_part_is_finite_and_of_its_size(count, width, offset, content, scale, noise_power):
+    samples = {
+        "noise": noise(count),
+        "zeros": np.zeros(count, np.complex64),
+        "tone": carrier(np.ones(count), offset),
+        "impulse": np.eye(1, count, count // 2, np.complex64)[0],
+    }[content] * np.float32(scale)
+    snippet = cut_out(Catch(Burst(0, count / 1e6, offset * 1e6, width * 1e6, 0), samples, 1e6, noise_power * scale**2))
+    for each in (snippet, augment(snippet, np.random.default_rng(count))):
+        example = EVERYTHING.example(to_baseband(each))
+        assert example.image.shape == EVERYTHING.image_shape
+        assert example.signature.shape == (EVERYTHING.signature_size,)
+        assert np.abs(example.image).max() < 100
+        assert np.abs(example.signature).max() < 100
+        assert np.isfinite(example.snr_db)
+
+
+def test_the_papers_image_is_scipys_stft():
+    window = noise(16384)
+    _, _, expected = signal.spectrogram(
+        window, nperseg=128, noverlap=0, detrend=False, mode="complex", return_onesided=False
+    )
+    image = window_example(window).image
+    np.testing.assert_allclose(image[0] + 1j * image[1], expected / np.sqrt(np.mean(np.abs(expected) ** 2)), atol=1e-4)

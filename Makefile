@@ -19,7 +19,7 @@ demo: $(INSTALLED)
 	$(BIN)/rfwarden demo
 
 models: $(INSTALLED)
-	$(BIN)/rfwarden rebuild
+	$(BIN)/rfwarden rebuild --out src/rfwarden/model/bundled
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -69,7 +69,9 @@ def test_pulses_and_gaps_are_timed():
 def test_the_cyclic_prefix_of_droneid_shows_at_its_symbol_length():
     rng = np.random.default_rng(0)
     seen = traces(sim.single_burst(sim.LINKS["dji-droneid"].draw(rng), rng, 30e6, 25)[0], 30e6)
-    assert (30 + seen.repetition[30 : int(1e-4 * seen.sample_rate_hz)].argmax()) / seen.sample_rate_hz == pytest.approx(1 / 15e3, rel=0.005)
+    assert (
+        100 + seen.coherence[100 : int(1e-4 * seen.sample_rate_hz)].argmax()
+    ) / seen.sample_rate_hz == pytest.approx(1 / 15e3, rel=0.005)
 
 
 @pytest.mark.parametrize(("label", "mode", "kurtosis"), [("bpsk", None, 1), ("qpsk", None, 1), ("qam", "16-qam", 1.32)])

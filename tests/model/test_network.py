@@ -135,3 +135,17 @@ loaded()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines() == ["[]", "['onnx', 'onnxruntime']"]
+
+
+def test_side_inputs_match_torch_and_further_columns_are_ignored():
+    architecture = DEFAULT.model_copy(update={"side_inputs": 7})
+    weights, images = random_weights(architecture), random_images(architecture, 1).repeat(20, axis=0)
+    side = np.random.default_rng(2).standard_normal((20, 9), np.float32)
+    net = LSNet(architecture, 5).eval()
+    load_weights(net, weights)
+
+    logits, _ = Network(architecture, weights).run(images, side)
+
+    with torch.no_grad():
+        np.testing.assert_allclose(logits, net(torch.from_numpy(images), torch.from_numpy(side[:, :7])), atol=1e-4)
+    assert np.abs(logits[0] - logits[19]).max() > 1e-2

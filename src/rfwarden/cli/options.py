@@ -23,10 +23,12 @@ Center = Annotated[
     float | None, typer.Option("--center", parser=hertz, metavar="HZ", help="Centre frequency, such as 433.92MHz.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-ModelName = Annotated[str, typer.Option("--model", metavar="PATH", help="A model file.")]
+ModelName = Annotated[
+    str, typer.Option("--model", metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")
+]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Home = Annotated[
     Path | None,
-    typer.Option("--home", metavar="DIR", help="Where the cache and checkpoints go. [default: the user's data folder]"),
+    typer.Option("--home", metavar="DIR", help="Where the cache and checkpoints go, if not the user's data folder."),
 ]

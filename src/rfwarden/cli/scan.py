@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Json, Rate
+from rfwarden.cli.options import Center, Format, Json, ModelName, Rate
 from rfwarden.cli.terminal import complain, note, say, say_json, say_table
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.units import format_hertz, format_seconds
@@ -20,9 +20,7 @@ if TYPE_CHECKING:
 
 def scan(
     paths: Annotated[list[str], typer.Argument(metavar="FILE|DIR...", help="Recordings, or folders of them.")],
-    model: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")
-    ] = "drones",
+    model: ModelName = "drones",
     as_json: Json = False,
     write_annotations: Annotated[
         bool, typer.Option("--annotate", help="Write the bursts as SigMF annotations.")

@@ -60,7 +60,7 @@ class FederationSettings(_Section):
 class VerdictSettings(_Section):
     held_out: float = Field(default=0.25, ge=0, le=0.5)
     """The share of each label's recordings that sets the threshold."""
-    wrong_rejections: float = Field(default=0.02, gt=0, le=0.5)
+    wrong_rejections: float = Field(default=0.05, gt=0, le=0.5)
 
 
 class Settings(_Section):

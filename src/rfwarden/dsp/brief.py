@@ -6,7 +6,7 @@ from scipy import fft
 from rfwarden.core.arrays import Floats, Integers, Samples
 from rfwarden.dsp.cells import independent_bins
 
-_SURE = 5.0  # standard errors; the search still applies its own, stricter test
+_SURE = 5.5  # standard errors; the search still applies its own, stricter test
 _MOST_SIGNALS = 4
 
 
@@ -20,21 +20,20 @@ def levelled(floor: Floats, mean: Floats, frames: int, samples: Samples) -> Floa
     floor, mean = floor.copy(), mean.astype(np.float64)
     widths = sorted({max(round(size * share), 2) for share in np.geomspace(1 / 128, 0.24, 10)})
     for _ in range(_MOST_SIGNALS):
-        score, low, high, left, right = max(_best_plateau(mean, width, frames) for width in widths)
+        score, low, high, level = max(_best_plateau(mean, width, frames) for width in widths)
         if score < _SURE:
             break
         # Take in the skirts, which can be many times as wide as the top of a strong signal.
         reach = (high - low) // 3 + 1
         band = slice(max(low - reach, 0), high + reach)
-        level = np.geomspace(left, right, len(mean[band]))
-        if not _is_spur(samples, low, high, size, float(level.mean())):
+        if not _is_spur(samples, low, high, size, level):
             floor[band] = np.minimum(floor[band], level)
         mean[band] = np.minimum(mean[band], level)
     return floor
 
 
-def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, int, float, float]:
-    """The most significant run of `width` bins: its score, its ends, and the levels left and right of it."""
+def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, int, float]:
+    """The most significant run of `width` bins: its score, its ends, and the level beside it."""
     size = len(mean)
     side, guard = size // 10 + 1, min(width // 4, size // 32) + 1
     total = np.concatenate(([0], np.cumsum(mean)))
@@ -52,17 +51,16 @@ def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, in
     # At the band's edge a side is missing, and the floor may slope up to it by 7 dB a band.
     beside = beside * 10 ** (0.7 * (width + side) / size * (1 - np.minimum(lefts, rights) / side))
     # A filter's droop goes on falling beyond the sides, and a signal's skirts level out.
-    far = np.maximum(between(low - guard - 2 * side, side)[0], between(low + width + guard + side, side)[0])
-    droop = np.clip(beside / (far * (1 + 2 * error) + 1e-30), 1, 3) ** min(4 * width / size, 0.8)
+    fall = np.ones(len(low))
+    for near, start in ((left, low - guard - 2 * side), (right, low + width + guard + side)):
+        far, fars = between(start, side)
+        fall = np.maximum(fall, near * (fars > side // 2) / (far * (1 + 2.5 * error) + 1e-30))
+    droop = np.minimum(fall, 3) ** min(5 * width / size, 1)
     score = np.log(inside / (beside * droop) + 1e-30) / np.hypot(
         1 / np.sqrt(frames * independent_bins(width)), 0.75 * error
     )
     best = int(score.argmax())
-    sides = (
-        float(level[best] if count[best] > side // 2 else beside[best])
-        for level, count in ((left, lefts), (right, rights))
-    )
-    return float(score[best]), best, best + width, next(sides), next(sides)
+    return float(score[best]), best, best + width, float(beside[best])
 
 
 def _is_spur(samples: Samples, low: int, high: int, size: int, noise: float) -> bool:

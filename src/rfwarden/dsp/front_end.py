@@ -30,7 +30,20 @@ class BurstFrontEnd(BaseModel):
     kind: Literal["bursts"] = "bursts"
     views: tuple[str, ...] = Field(default=("spectrogram", "envelope", "frequency"), min_length=1, max_length=16)
     signature: tuple[str, ...] = Field(
-        default=("size", "shape", "amplitudes", "lines", "envelope", "frequency", "repeats", "pulses", "framing"),
+        default=(
+            "size",
+            "shape",
+            "amplitudes",
+            "lines",
+            "envelope",
+            "frequency",
+            "repeats",
+            "pulses",
+            "framing",
+            "tones",
+            "clocks",
+            "prefix",
+        ),
         min_length=1,
         max_length=32,
     )

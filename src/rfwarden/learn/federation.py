@@ -14,10 +14,13 @@ from rfwarden.core.settings import Settings
 from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.model import Blueprint, Model
 from rfwarden.rounds.coordinator import Coordinator, RoundRecord
-from rfwarden.rounds.participant import Participant
-from rfwarden.rounds.transport import InProcess, Transport
+from rfwarden.rounds.participant import Participant, Trainer
+from rfwarden.rounds.transport import InProcess
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.trust.gate import Gate
+
+Faults = Mapping[str, Callable[[Trainer], Trainer]]
+"""Sensors whose training is spoiled on purpose, to show what the coordinator does about it."""
 
 _REMEDIES = {
     **dict.fromkeys((Reason.NOT_FINITE, Reason.OUT_OF_BOUNDS), "Training diverged, so lower training.learning_rate"),
@@ -44,14 +47,17 @@ def federate(
     device: str = "auto",
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
-    connect: Callable[[Mapping[str, Participant]], Transport] = InProcess,
+    faults: Faults | None = None,
 ) -> Federated:
     """`data` describes the examples, for the model's file."""
     trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, choose_device(device))
     keys = {name: Ed25519PrivateKey.generate() for name in sensors}
-    participants = {name: Participant(keys[name], blueprint, examples, trainer) for name, examples in sensors.items()}
+    trainers = {name: fault(trainer) for name, fault in (faults or {}).items()}
+    participants = {
+        name: Participant(keys[name], blueprint, sensors[name], trainers.get(name, trainer)) for name in sensors
+    }
     gate = Gate({name: key.public_key() for name, key in keys.items()})
-    coordinator = Coordinator(run, blueprint, settings, gate, connect(participants))
+    coordinator = Coordinator(run, blueprint, settings, gate, InProcess(participants))
     finished, weights = (checkpoint and checkpoint.load()) or (0, trainer.initial_weights)
     rounds = settings.training.rounds
     progress("Training", finished, rounds)

@@ -16,12 +16,13 @@ from rfwarden.datasets.cached import cached_examples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.splits import deal, hold_out, read_sites
 from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
-from rfwarden.learn.federation import Federated, federate
+from rfwarden.learn.federation import Faults, Federated, federate
 from rfwarden.learn.trainer import choose_device
 from rfwarden.model.file import check_model_target, save_model
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
 from rfwarden.scan.stream import Stream
+from rfwarden.simulate import LINKS
 from rfwarden.store.cache import Cache
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.store.home import home_folder
@@ -41,6 +42,7 @@ class TrainOptions:
     device: str = "auto"
     home: Path | None = None
     overrides: Overrides = Overrides()  # noqa: RUF009 (frozen)
+    faults: Faults | None = None
 
 
 def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progress: Progress = silent) -> Federated:
@@ -75,7 +77,9 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     run = hashlib.sha256(json.dumps([keys, settings.model_dump(), options.seed]).encode()).hexdigest()
     checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), run)
     data = f"{len(items)} recordings at {len(sensors)} sensor{'s' * (len(sensors) > 1)}, recipe {options.recipe}"
-    result = federate(run, examples, blueprint, settings, data, options.seed, options.device, checkpoint, progress)
+    result = federate(
+        run, examples, blueprint, settings, data, options.seed, options.device, checkpoint, progress, options.faults
+    )
     save_model(result.model, out)
     checkpoint.clear()
     return result
@@ -96,7 +100,8 @@ def _blueprint(items: list[Labelled], recipe: Recipe, settings: Settings) -> Blu
         }
     )
     labels = sorted({label for item in items for label in item.labels})
-    return Blueprint(labels=tuple(labels), front_end=front_end, architecture=architecture)
+    drones = tuple(label for label in labels if label in LINKS and LINKS[label].is_drone)
+    return Blueprint(labels=tuple(labels), drones=drones, front_end=front_end, architecture=architecture)
 
 
 def _with_every_label(sensors: dict[str, ExampleSet], blueprint: Blueprint, folder: Path) -> dict[str, ExampleSet]:

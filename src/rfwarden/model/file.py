@@ -117,7 +117,7 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
         raise ValueError("its arrays have the wrong shapes")
     for name, value in tensors.items():
         positive = name.endswith((".spreads", ".running_var", "/caution"))
-        wanted = np.int64 if name == "gallery/row_labels" else np.float32
+        wanted = np.int64 if name.endswith(("/row_labels", ".leading")) else np.float32
         if value.dtype != wanted or not np.isfinite(value).all() or (positive and value.min() < 0):
             raise ValueError(f"{name} has impossible values")
     gallery = Gallery.from_tensors(rows)

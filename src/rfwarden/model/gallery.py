@@ -91,6 +91,7 @@ class Gallery:
         for name, space in self.spaces.items():
             tensors[f"{name}.means"] = space.means.astype(np.float32)
             tensors[f"{name}.covariance"] = space.covariance[np.triu_indices(len(space.covariance))].astype(np.float32)
+            tensors[f"{name}.leading"] = np.array([space.leading], np.int64)
             tensors[f"{name}.spreads"] = space.spreads.astype(np.float32)
         return tensors
 
@@ -102,7 +103,9 @@ class Gallery:
                 means = tensors[f"{name}.means"]
                 upper = np.zeros((means.shape[1],) * 2, np.float32)
                 upper[np.triu_indices(len(upper))] = tensors[f"{name}.covariance"]
-                spaces[name] = Space(means, upper + np.triu(upper, 1).T, tensors[f"{name}.spreads"])
+                spaces[name] = Space(
+                    means, upper + np.triu(upper, 1).T, tensors[f"{name}.spreads"], int(tensors[f"{name}.leading"][0])
+                )
         return cls(tensors["row_labels"], tensors["anchors"], spaces, tensors["caution"], *tensors["blend"].tolist())
 
 
@@ -119,5 +122,6 @@ def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, 
             f"{name}.means": (rows, size),
             f"{name}.covariance": (size * (size + 1) // 2,),
             f"{name}.spreads": (rows,),
+            f"{name}.leading": (1,),
         }
     return shapes

@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.labels import LONGEST_LABEL
-from rfwarden.dsp.front_end import FrontEnd
+from rfwarden.dsp.front_end import BurstFrontEnd, FrontEnd
+from rfwarden.dsp.signature import PARTS
 from rfwarden.model.gallery import SPACES, Evidence, Gallery
 
 Label = Annotated[str, Field(min_length=1, max_length=LONGEST_LABEL)]
@@ -20,6 +21,8 @@ class Blueprint(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     labels: tuple[Label, ...] = Field(min_length=1)
+    drones: tuple[Label, ...] = ()
+    """The labels that are drone links."""
     front_end: FrontEnd
     architecture: Architecture
 
@@ -27,6 +30,11 @@ class Blueprint(BaseModel):
     def space_sizes(self) -> dict[str, int]:
         sizes = (self.architecture.widths[-1], self.front_end.signature_size)
         return dict(zip(SPACES, sizes, strict=True)) if self.front_end.signature_size else {}
+
+    def leading(self, space: str) -> int:
+        """How many of the space's first features are a burst's widths and duration."""
+        sized = isinstance(self.front_end, BurstFrontEnd) and self.front_end.signature[0] == "size"
+        return PARTS["size"].size if sized and space == "signature" else 0
 
 
 class Manifest(Blueprint):
@@ -38,8 +46,6 @@ class Manifest(Blueprint):
     """The share of held-out examples above the threshold; None if there were none to set it from."""
     data: str
     """What it was trained on, in a sentence, without names of files."""
-    drones: tuple[Label, ...] = ()
-    """The labels that are drone links."""
     epsilon: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """The privacy spent; None if training was not private."""
 

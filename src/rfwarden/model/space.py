@@ -7,7 +7,12 @@ import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers
 
-_SHRINKAGE = 0.03  # of the mean variance; chosen by cross-validation that left out recordings and whole classes
+# Hundreds of noisy features would drown the few that tell classes apart, so two kinds of direction count extra.
+# The weights were compared on simulated links and on real remotes, with whole classes left out.
+_SHRINKAGE = 0.25  # of the mean variance
+_LEADING_WEIGHT = 20
+_BETWEEN_WEIGHT = 5
+_BETWEEN_DIRECTIONS = 16
 _SPREAD_RANGE = 2.0  # around the median spread, so that no class claims everything or nothing
 
 
@@ -19,18 +24,25 @@ class Space:
     """(size, size) within a class."""
     spreads: Floats
     """(rows,) the typical distance of a row's own examples."""
+    leading: int = 0
+    """How many of the first features are a burst's widths and duration."""
 
     @cached_property
     def _whitened(self) -> tuple[Floats, Floats, Floats]:
         covariance = self.covariance.astype(np.float64)
         size = len(covariance)
         ridge = _SHRINKAGE * np.trace(covariance) / size + 1e-10
-        whitener = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(size))).T.astype(np.float32)
+        # Triangular, so its first columns whiten the leading features by themselves.
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(size))).T
         origin = self.means.mean(axis=0)
+        between = np.linalg.svd((self.means - origin) @ whitener, full_matrices=False)[2]
+        between = between[: min(len(self.means) - 1, _BETWEEN_DIRECTIONS)]
+        extra = _LEADING_WEIGHT**0.5 * whitener[:, : self.leading], _BETWEEN_WEIGHT**0.5 * whitener @ between.T
+        whitener = np.hstack((whitener, *extra), dtype=np.float32)
         return whitener, origin, ((self.means - origin) @ whitener).astype(np.float64)
 
     def distances(self, vectors: Floats) -> Floats:
-        """(n, rows) Mahalanobis distances of `vectors` (n, size)."""
+        """(n, rows) distances of `vectors` (n, size): Mahalanobis, with the extra weights above."""
         whitener, origin, means = self._whitened
         points = ((vectors - origin).astype(np.float32) @ whitener).astype(np.float64)
         squares = (points**2).sum(axis=1)[:, None] - 2 * points @ means.T + (means**2).sum(axis=1)
@@ -49,6 +61,7 @@ class Space:
             np.concatenate((self.means, means), dtype=np.float32),
             (self.covariance + scatter / (len(self.means) + 1)).astype(np.float32),
             self.spreads,
+            self.leading,
         )
         middle = np.median(self.spreads)
         spread = np.exp(np.log(grown.distances(vectors)[:, -1]).mean())
@@ -69,3 +82,8 @@ def class_statistics(vectors: Floats, rows: Integers, row_count: int) -> tuple[F
         residuals = vectors[piece] - means[rows[piece]]
         scatter += residuals.T @ residuals
     return means, scatter / max(len(rows), 1)
+
+
+def new_space(means: Floats, covariance: Floats, leading: int) -> Space:
+    """A space whose spreads are still to be measured."""
+    return Space(means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32), leading)

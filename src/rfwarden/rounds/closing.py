@@ -9,7 +9,7 @@ from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.messages import Task
 from rfwarden.model.gallery import Evidence, Features, Gallery
 from rfwarden.model.model import Blueprint
-from rfwarden.model.space import Space, class_statistics
+from rfwarden.model.space import class_statistics, new_space
 from rfwarden.updates.averaging import capped_counts
 from rfwarden.updates.payload import Payload, Shapes
 
@@ -51,7 +51,7 @@ def pooled_gallery(payloads: Sequence[Payload], blueprint: Blueprint, alpha: flo
         # What a sensor calls a covariance may not be one.
         values, vectors = np.linalg.eigh((within + apart.T @ apart) / counts.sum())
         covariance = (vectors * np.maximum(values, 0)) @ vectors.T
-        spaces[name] = Space(means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32))
+        spaces[name] = new_space(means, covariance, blueprint.leading(name))
     labels = len(blueprint.labels)
     return Gallery(np.arange(labels), alpha * np.eye(labels, dtype=np.float32), spaces, np.zeros(labels))
 
@@ -71,8 +71,8 @@ def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload]) -> Galler
     spaces = {}
     for name, space in gallery.spaces.items():
         logs = (counts * [payload.tensors[name] for payload in payloads]).sum(axis=0) / counts.sum(axis=0)
-        # Whitened examples lie about sqrt(size) from their mean at the most.
-        spaces[name] = space.with_spreads(np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance))))))
+        # Whitened examples lie about sqrt(size) from their mean, and the extra weights add under 200 to the size.
+        spaces[name] = space.with_spreads(np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance) + 200)))))
     return replace(gallery, spaces=spaces)
 
 

@@ -19,7 +19,7 @@ from rfwarden.model.file import SUFFIX, check_model_target, save_model
 from rfwarden.model.gallery import Evidence, Features, Gallery
 from rfwarden.model.model import Blueprint, Manifest, Model
 from rfwarden.model.network import Network
-from rfwarden.model.space import Space, class_statistics
+from rfwarden.model.space import class_statistics, new_space
 from rfwarden.rounds.closing import local_spreads
 from rfwarden.store.cache import Cache
 from rfwarden.store.home import home_folder
@@ -53,7 +53,8 @@ def build(
     architecture = Architecture(
         input_channels=len(front_end.views), image_size=64, norm="group", side_inputs=side_inputs
     )
-    blueprint = Blueprint(labels=labels, front_end=front_end, architecture=architecture)
+    drones = tuple(label for label in labels if label in syllabus.drones)
+    blueprint = Blueprint(labels=labels, drones=drones, front_end=front_end, architecture=architecture)
     settings = Settings(
         training=TrainingSettings(
             rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05
@@ -93,7 +94,7 @@ def finish(
     spaces = {}
     for name in blueprint.space_sizes:
         means, covariance = class_statistics(getattr(own, name), rows, len(row_labels))
-        spaces[name] = Space(means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32))
+        spaces[name] = new_space(means, covariance, blueprint.leading(name))
     anchors = alpha * np.eye(len(blueprint.labels) + 1, dtype=np.float32)
     gallery = Gallery(
         row_labels, anchors[row_labels], spaces, np.zeros(len(row_labels)), _EMBEDDING_SHARE, _ANCHOR_VOTE
@@ -115,7 +116,6 @@ def finish(
         thresholds=thresholds,
         wrong_rejections=float(np.mean(gallery.compare(held_out, Evidence.BOTH)[1] > thresholds[Evidence.BOTH])),
         data=f"{len(targets):,} simulated bursts",
-        drones=tuple(label for label in blueprint.labels if label in syllabus.drones),
     )
     return Model(manifest, weights, gallery)
 

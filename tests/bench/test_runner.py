@@ -1,0 +1,30 @@
+import json
+
+import pytest
+
+from rfwarden.bench.runner import run_experiment
+from rfwarden.core.errors import InputError
+
+FIGURES = {
+    "false-alarms": lambda result: result["streams"]["bursts"] == 0 < result["streams"]["samples"],
+    "sensitivity": lambda result: sum(result["found"]["56000000"].values()) >= 7,
+    "burst-cost": lambda result: len(result["milliseconds"]) == 5,
+    "scan-memory": lambda result: 0 < result["short"]["peak_mb"] < 2000,
+    "stand-in": lambda result: result["by_snr_db"]["12"] > 0.7,
+    "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.5,
+    "held-out": lambda result: 0 <= result["mean"]["auroc"] <= 1,
+    "modulations": lambda result: result["awgn"]["accuracy"] > 0.8,
+}
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_benchmark_runs_at_smoke_scale_and_writes_its_figures(name, tmp_path):
+    run_experiment(name, "smoke", None, tmp_path)
+    assert FIGURES[name](json.loads((tmp_path / f"{name}.json").read_text()))
+
+
+@pytest.mark.parametrize(("name", "subject"), [("emitters", "--data"), ("nothing", "nothing")])
+def test_a_missing_benchmark_or_data_set_is_named(name, subject, tmp_path):
+    with pytest.raises(InputError) as caught:
+        run_experiment(name, "smoke", None, tmp_path)
+    assert caught.value.subject == subject

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from rfwarden import simulate as sim
+from rfwarden.core.progress import silent
+from rfwarden.learn.bundling.build import build
+from rfwarden.learn.bundling.corpus import corpus
+from rfwarden.learn.bundling.curriculum import Lesson
+from rfwarden.learn.bundling.harvest import harvest
+from rfwarden.learn.bundling.syllabus import SYLLABI
+from rfwarden.model.file import load_model, save_model
+from rfwarden.model.network import Network
+from rfwarden.store.cache import Cache
+
+SYLLABUS = SYLLABI["modulations"]
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    return corpus(SYLLABUS, 300, Cache(tmp_path_factory.mktemp("cache")), silent)
+
+
+@pytest.mark.parametrize(("kind", "label"), [("zigbee", "zigbee"), ("chirp-radar", "")])
+def test_a_link_keeps_its_label_and_a_stranger_becomes_background(kind, label):
+    rng = np.random.default_rng(1)
+    samples, truth = sim.single_burst(sim.KINDS[kind].draw(rng), rng, 20e6, 20, longest_s=2e-3)
+    found = harvest(Lesson(samples, 20e6, [truth]), SYLLABI["drones"].front_end, sim.LINKS, rng)
+    assert {(names[0], names[2]) for _, names in found} == {(label, kind)}
+
+
+def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examples, tmp_path):
+    save_model(build(SYLLABUS, examples, 8, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
+    model = load_model(tmp_path / "m.rfw")
+    assert model.manifest.labels == ("bpsk", "ofdm", "qam", "qpsk")
+    # Raw signatures, so this also shows that the standardising went into the weights.
+    seen = ~examples.held_out & np.isin(examples.labels, model.manifest.labels)
+    logits, _ = Network(model.manifest.architecture, model.weights).run(
+        examples.images[seen], examples.signatures[seen]
+    )
+    assert np.mean(np.array(model.manifest.labels)[logits[:, :4].argmax(axis=1)] == examples.labels[seen]) > 0.6

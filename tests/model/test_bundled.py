@@ -1,0 +1,110 @@
+"""The shipped weights against today's front end. A change to either that parts them fails here."""
+
+import csv
+import os
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rfwarden import simulate as sim
+from rfwarden.core.burst import Burst
+from rfwarden.learn.bundling.syllabus import SYLLABI
+from rfwarden.model.file import BUNDLED, BUNDLED_FOLDER, open_model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides, open_recording
+from rfwarden.scan.pipeline import scan_recording, scan_stream
+from rfwarden.scan.stream import Stream
+
+WIDEBAND = Path(os.environ.get("RFWARDEN_RECORDINGS", "")) / "wideband"
+real = pytest.mark.skipif(not os.environ.get("RFWARDEN_RECORDINGS"), reason="RFWARDEN_RECORDINGS is not set")
+
+
+@pytest.fixture(scope="module")
+def recognisers():
+    return {name: Recogniser(open_model(name)) for name in BUNDLED}
+
+
+def answer(detections):
+    energy = Counter({"nothing": 0})
+    for detection in detections:
+        energy[detection.verdict.label] += detection.burst.energy
+    return energy.most_common(1)[0][0]
+
+
+def simulated_answers(recogniser, draw, rate_hz, trials=5):
+    rng = np.random.default_rng(11)
+    for _ in range(trials):
+        samples, _ = sim.single_burst(draw(rng), rng, rate_hz, 22, receiver=sim.draw_receiver(rng, rate_hz))
+        yield answer(scan_stream(Stream([samples], rate_hz), recogniser))
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_a_bundled_model_is_small_and_is_what_its_recipe_makes(name):
+    manifest, syllabus = open_model(name).manifest, SYLLABI[name]
+    assert (BUNDLED_FOLDER / f"{name}.rfw").stat().st_size < 4e6
+    assert manifest.front_end == syllabus.front_end
+    assert (set(manifest.labels), set(manifest.drones)) == (set(syllabus.caution), set(syllabus.drones))
+
+
+@pytest.mark.parametrize("label", sim.LINKS)
+def test_each_link_is_named(recognisers, label):
+    assert list(simulated_answers(recognisers["drones"], sim.LINKS[label].draw, 30e6)).count(label) >= 4
+
+
+@pytest.mark.parametrize("label", ["lte-uplink", "dvb-t", "chirp-radar", "lora", "noise-source"])
+def test_strangers_are_not_named(recognisers, label):
+    assert list(simulated_answers(recognisers["drones"], sim.STRANGERS[label].draw, 30e6)).count(None) >= 4
+
+
+@pytest.mark.parametrize("symbol_rate_hz", [1.2e3, 3e6])
+@pytest.mark.parametrize("label", sim.MODULATIONS)
+def test_each_modulation_is_named_at_any_symbol_rate(recognisers, label, symbol_rate_hz):
+    rng, found = np.random.default_rng(12), []
+    for _ in range(5):
+        emitter = sim.MODULATIONS[label].draw(rng, symbol_rate_hz=symbol_rate_hz, continuous=False)
+        rate_hz = 4 * next(emitter.packets()).bandwidth_hz
+        samples, _ = sim.single_burst(emitter, rng, rate_hz, 22, longest_s=2000 / symbol_rate_hz)
+        found.append(answer(scan_stream(Stream([samples], rate_hz), recognisers["modulations"])))
+    assert found.count(label) >= 4
+
+
+def real_files(column):
+    for row in csv.DictReader((WIDEBAND / "truth.csv").read_text().splitlines()):
+        if row[column]:
+            words = shlex.split(row["flags"])
+            flags = dict(zip(words[::2], words[1::2], strict=True))
+            rate_hz = float(flags["--rate"]) if "--rate" in flags else None
+            yield row[column], open_recording(WIDEBAND / row["file"], Overrides(flags.get("--format"), rate_hz))
+
+
+@real
+def test_real_drone_links_are_named_and_harmless_signals_are_not_called_drones(recognisers):
+    recogniser = recognisers["drones"]
+    for wanted, recording in real_files("link"):
+        got = answer(scan_recording(recording, recogniser))
+        if wanted == "other":
+            assert got not in recogniser.model.manifest.drones, recording.path
+        else:
+            assert got == wanted, recording.path
+
+
+@real
+def test_real_modulations_are_named(recognisers):
+    right = [
+        answer(scan_recording(each, recognisers["modulations"])) == label for label, each in real_files("modulation")
+    ]
+    assert sum(right) >= 11
+
+
+@real
+def test_each_real_droneid_burst_is_found_once(recognisers):
+    recording = open_recording(WIDEBAND / "mavic_air_2.sigmf-meta", Overrides())
+    bursts = [detection.burst for detection in scan_recording(recording, recognisers["drones"])]
+    assert len(recording.annotations) == 4
+    for note in recording.annotations:
+        low, high, rate_hz = note.low_offset_hz, note.high_offset_hz, recording.sample_rate_hz
+        truth = Burst(note.start_sample / rate_hz, note.sample_count / rate_hz, (low + high) / 2, high - low, 0)
+        assert [iou > 0.8 for iou in map(truth.iou, bursts) if iou > 0.1] == [True]

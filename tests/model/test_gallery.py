@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rfwarden.model.gallery import Evidence, Features, Gallery
+from rfwarden.model.space import Space
+
+ANCHORS = 10 * np.eye(3, dtype=np.float32)  # two labels, then background
+
+
+@pytest.fixture
+def gallery():
+    space = Space(np.array([[0, 0], [9, 0]], np.float32), np.eye(2, dtype=np.float32), np.ones(2, np.float32))
+    return Gallery(np.arange(2), ANCHORS[:2], {"embedding": space, "signature": space}, np.array([3.0, 3.0]), 0.5, 0.2)
+
+
+def features(logits, point):
+    return Features(np.array([logits], np.float32), *np.array([[point]] * 2, np.float32))
+
+
+def test_even_odds_of_background_add_the_rows_caution_to_squared_novelty(gallery):
+    (sure,), (torn,) = (gallery.compare(features(z, [0, 1]), Evidence.BOTH)[1] for z in (ANCHORS[0], [5, 0, 5]))
+    assert torn**2 - sure**2 == pytest.approx(3, abs=1e-3)
+
+
+def test_the_anchors_settle_a_burst_that_lies_between_two_rows(gallery):
+    assert [gallery.compare(features(z, [4.5, 0]), Evidence.BOTH)[0][0] for z in ANCHORS[:2]] == [0, 1]
+
+
+def test_an_enrolled_class_is_named_although_the_network_calls_it_background(gallery):
+    points = np.random.default_rng(0).normal([0, 30], 1, (50, 2)).astype(np.float32)
+    enrolled = Features(np.tile(ANCHORS[2], (50, 1)), points, points)
+    rows, novelty = gallery.with_row(2, enrolled).compare(enrolled, Evidence.BOTH)
+    assert set(rows) == {2}
+    assert np.median(novelty) < 2 < gallery.compare(enrolled, Evidence.BOTH)[1].min()
+
+
+def test_a_gallery_survives_its_tensors(gallery):
+    gallery = replace(gallery, spaces={name: replace(space, leading=1) for name, space in gallery.spaces.items()})
+    probe = features([4, 1, 3], [2, 1])
+    for evidence in Evidence:
+        again = Gallery.from_tensors(gallery.to_tensors()).compare(probe, evidence)
+        np.testing.assert_allclose(again, gallery.compare(probe, evidence), rtol=1e-6)

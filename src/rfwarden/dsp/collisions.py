@@ -112,12 +112,12 @@ def without_fringes(sightings: Sequence[Sighting]) -> list[Sighting]:
         box = sightings[index].box
         apart = np.maximum(lows - box.high, box.low - highs)
         share = box.frames / (stops - starts)
-        faint = excess[index] < excess / 20
-        hosts = (starts - 1 <= box.start) & (box.stop <= stops + 1) & (highs - lows > 2 * box.bins)
+        faint = excess[index] < excess / 12
+        hosts = (starts - 1 <= box.start) & (box.stop <= stops + 1) & (highs - lows > 1.3 * box.bins)
         hosts &= (
-            (faint & (apart <= 2) & (highs - lows > 6 * box.bins))
+            (faint & (apart <= 2) & (apart > -box.bins / 2))
             | (faint & (apart < (highs - lows) / 2) & (share > 0.6))
-            | ((apart <= -box.bins / 2) & (share > 0.9))
+            | ((apart <= -box.bins / 2) & (share > 0.9) & (highs - lows > 2 * box.bins))
         )
         if hosts.any():
             host = int(hosts.argmax())  # wider, so not yet folded itself

@@ -22,7 +22,7 @@ def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: fl
     """
     size = len(floor)
     smooth = ndimage.median_filter(floor, max(size // 32, 4) | 1, mode="mirror")
-    around = ndimage.grey_opening(smooth, int(0.55 * size) | 1, mode="mirror")
+    around = ndimage.grey_opening(smooth, int(0.55 * size) | 1, mode="wrap")
     pieces = samples.reshape(len(blocks), -1)
     cleared = floor.copy()
     raised = _RAISED * (1 + 15 * error**2)
@@ -40,8 +40,10 @@ def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: fl
     # A signal that fills most of the band leaves only its guard bands to compare with.
     guard = float(np.quantile(smooth, 0.05))
     filled = np.flatnonzero(around > _RAISED * guard)
-    if len(filled) > size // 2 and _is_modulated(_probe(filled[0], filled[-1] + 1, blocks, pieces)):
-        return np.minimum(cleared, guard)
+    if len(filled) > size // 2:
+        low, high = filled[0], filled[-1] + 1
+        if _is_modulated(_probe(low, high, blocks, pieces), _hosts_bursts(floor, guard, low, high, blocks)):
+            return np.minimum(cleared, guard)
     return cleared
 
 
@@ -57,7 +59,17 @@ def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, block
     # Featureless noise far above empty spectrum is a filter's passband, as after resampling.
     centred = abs(low + high - len(floor)) < 0.1 * (high - low) + 2
     height = np.quantile(band, 0.6) / around[low:high].mean()
-    return 4 < height < (150 if centred else 3000) or _is_modulated(_probe(low, high, blocks, pieces))
+    if 4 < height < (150 if centred else 3000):
+        return True
+    return _is_modulated(
+        _probe(low, high, blocks, pieces), _hosts_bursts(floor, around[low:high].mean(), low, high, blocks)
+    )
+
+
+def _hosts_bursts(floor: Floats, outside: float, low: int, high: int, blocks: Floats) -> bool:
+    """Whether a plateau is far above an empty band and far below its own peaks, as a passband with traffic is."""
+    level = np.median(floor[low:high])
+    return bool(level > 1000 * outside and blocks[:, low:high].max() > 30 * level)
 
 
 def _probe(low: int, high: int, blocks: Floats, pieces: Samples) -> Samples:
@@ -79,8 +91,11 @@ def _is_keyed_or_spread(spectra: Samples) -> bool:
     return bool(line < 0.6 and _kurtosis(envelope) < 1.5)
 
 
-def _is_modulated(spectra: Samples) -> bool:
-    """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do."""
+def _is_modulated(spectra: Samples, doubtful: bool) -> bool:
+    """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do.
+
+    Clicks and clipping can imitate both, so in a `doubtful` band only a constant envelope counts.
+    """
     count = spectra.shape[1]
     if spectra.size < 256:
         return False
@@ -88,7 +103,10 @@ def _is_modulated(spectra: Samples) -> bool:
     # Spurs would pass both tests.
     lines = ndimage.maximum_filter1d(power.min(axis=0) > 4 * np.median(power), 5)
     spectra, power = spectra * ~lines, np.where(lines, np.median(power) / np.log(2), power)
-    if _kurtosis(np.abs(fft.ifft(spectra)) ** 2) < _STEADY - 6 / np.sqrt(spectra.size):
+    kurtosis = _kurtosis(np.abs(fft.ifft(spectra)) ** 2)
+    if doubtful:
+        return kurtosis < 1.3
+    if kurtosis < _STEADY - 6 / np.sqrt(spectra.size):
         return True
     correlation = np.abs(fft.ifft(power.mean(axis=0) * np.hanning(count)))
     lags = correlation[24 : count // 2] / correlation[0]

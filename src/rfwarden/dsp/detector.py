@@ -133,8 +133,8 @@ class Detector:
             shadow.hide(cells)
         # The window's tail is searched again, as a faint burst there may only have begun.
         keep_from = frames - stride // 4
-        sightings = without_fringes(
-            joined(list(search(cells, floor, self._samples, self._frame_s, self._false_alarms)))
+        sightings = joined(
+            without_fringes(list(search(cells, floor, self._samples, self._frame_s, self._false_alarms)))
         )
         # Of a burst that may go on, only whole pieces of the longest length are reported now.
         open_ended = [

@@ -159,7 +159,7 @@ def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, coun
     excess += np.concatenate(([0], np.cumsum(inside))) * (0.01 * noise + 1e-20)
     # Working outward from the core leaves out far tails and a lesser neighbour. A fast receiver's coarse bins
     # give a narrow burst a wide box, and its width must not depend on that.
-    ends_hz = np.interp(np.array([0.2, 0.8]) * excess[-1], excess, edges_hz)
+    ends_hz = np.interp(np.array([0.15, 0.85]) * excess[-1], excess, edges_hz)
     for _ in range(5):
         margin_hz = max(1.25 * (ends_hz[1] - ends_hz[0]), box_hz / 8)
         below, above = np.interp(ends_hz + np.array([-margin_hz, margin_hz]), edges_hz, excess)

@@ -79,7 +79,7 @@ def demonstrate(folder: Path, progress: Progress = silent, recordings_each: int 
 def _scene() -> sim.Scene:
     links = sorted({link for heard in SITES.values() for link in heard})
     scene = sim.busy_scene(3, 2 * _RATE_HZ, _CENTRE_HZ, 0.05, links, (15, 28))
-    stranger = sim.tuned(sim.LINKS[STRANGER].draw(np.random.default_rng(0), "lora-sf7"), _CENTRE_HZ + 11e6)
+    stranger = sim.tuned(sim.LINKS[STRANGER].draw(np.random.default_rng(0), "lora-sf7"), _CENTRE_HZ + 3.5e6)
     return replace(scene, sources=(*scene.sources, sim.Source(stranger, 22)))
 
 

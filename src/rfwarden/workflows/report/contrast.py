@@ -22,6 +22,7 @@ _PART_TITLES = {
     "pulses": "Pulse and gap lengths",
     "framing": "Pulses in a packet",
     "strength": "Signal strength",
+    "context": "Bursts around it",
     "tones": "Instantaneous frequency",
     "clocks": "Symbol clock",
     "prefix": "Strongest repeat",
@@ -79,4 +80,4 @@ def _difference(ours: Reading, theirs: Reading) -> str | None:
     if ratio < ours.tolerance:
         return None
     amount = f"{abs(ours.value / theirs.value - 1):.0%}" if ratio < 2 else f"{ratio:,.{int(ratio < 10)}f} times"
-    return f"{amount} {ours.comparatives[ours.value > theirs.value]}"
+    return f"{amount} {ours.comparatives[int(ours.value > theirs.value)]}"

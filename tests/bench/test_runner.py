@@ -8,7 +8,7 @@ from rfwarden.core.errors import InputError
 FIGURES = {
     "false-alarms": lambda result: result["streams"]["bursts"] == 0 < result["streams"]["samples"],
     "sensitivity": lambda result: sum(result["found"]["56000000"].values()) >= 7,
-    "burst-cost": lambda result: len(result["milliseconds"]) == 5,
+    "burst-cost": lambda result: len(result["batched"]) == 5,
     "scan-memory": lambda result: 0 < result["short"]["peak_mb"] < 2000,
     "stand-in": lambda result: result["by_snr_db"]["12"] > 0.7,
     "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.5,

@@ -54,3 +54,9 @@ def test_a_recording_outside_every_site_is_not_passed_over(tmp_path):
     with pytest.raises(InputError, match="belongs to no site") as caught:
         read_sites(tmp_path, Overrides())
     assert caught.value.subject == stray
+
+
+def test_folders_of_labels_are_not_taken_for_sites(tmp_path):
+    record(tmp_path / "bell" / "a", ["bell"])
+    with pytest.raises(InputError, match="leave out --sites"):
+        read_sites(tmp_path, Overrides())

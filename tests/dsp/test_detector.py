@@ -176,3 +176,40 @@ def test_empty_and_constant_streams(count, value):
 def test_a_noiseless_burst_at_any_scale(scale):
     samples = add_burst(np.zeros(200_000, np.complex64), 60_000, 30_000, 0.1, 0.1, 0) * np.float32(scale)
     assert_found(bursts(samples, 2e6), box(60_000, 30_000, 0.1, 0.1, 2e6))
+
+
+@pytest.mark.parametrize("snr_db", [15, 30, 40])
+@pytest.mark.parametrize("offset_hz", [0, 200e3])
+@pytest.mark.parametrize(("label", "symbol_rate_hz"), [("qpsk", 31e3), ("ofdm", 31e3), ("fsk", 60e3)])
+def test_a_strong_continuous_signal_is_no_passband_wherever_it_is_tuned(label, symbol_rate_hz, offset_hz, snr_db):
+    emitter = sim.MODULATIONS[label].draw(np.random.default_rng(5), symbol_rate_hz=symbol_rate_hz, continuous=True)
+    found = bursts(sim.Scene(1e6, 1e9, 0.3, (sim.Source(sim.tuned(emitter, 1e9 + offset_hz), snr_db),)).samples(), 1e6)
+    strongest = max(found, key=lambda burst: burst.energy)
+    assert strongest.duration_s > 0.29
+    assert strongest.offset_hz == pytest.approx(offset_hz, abs=15e3)
+
+
+@pytest.mark.parametrize("snr_db", [15, 40])
+def test_continuous_fsk_whose_tones_are_lines_is_no_pair_of_spurs(snr_db):
+    tones = 0.2 + np.repeat(np.random.default_rng(1).choice([-1, 1], 25_000), 8) / 16
+    samples = noise(200_000) + np.exp(2j * np.pi * np.cumsum(tones)) * (10 ** (snr_db / 10) / 4) ** 0.5
+    strongest = max(bursts(samples, 1e6), key=lambda burst: burst.energy)
+    assert strongest.low_hz < 137.5e3 < 262.5e3 < strongest.high_hz
+
+
+@pytest.mark.parametrize("amplitude", [0.3, 3])
+def test_a_narrow_pulse_train_is_one_burst_at_a_fast_receiver(amplitude):
+    sent = carrier(amplitude * pulse_train(5000, [40_000, 80_000], count=20), 0.1303)
+    samples = noise(2_000_000)
+    samples[300_000:][: len(sent)] += sent
+    assert [burst.duration_s for burst in bursts(samples, 10e6)] == pytest.approx([len(sent) / 10e6], rel=0.01)
+
+
+@pytest.mark.parametrize("steps", [0.4, 0.5])
+def test_coarsely_quantised_noise_is_no_burst(steps):
+    assert bursts(np.round(noise(3_000_000) * steps), 20e6) == []
+
+
+def test_a_wandering_dc_spike_is_no_burst():
+    wander = signal.lfilter([0.03], [1, -0.9999], noise(2_000_000, seed=9))
+    assert bursts(noise(2_000_000) + wander, 250e3) == []

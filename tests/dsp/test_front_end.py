@@ -8,7 +8,7 @@ from waves import add_burst, carrier, catches, noise, pulse_train
 from rfwarden import simulate as sim
 from rfwarden.core.burst import Burst
 from rfwarden.dsp.augment import augment
-from rfwarden.dsp.detector import Catch
+from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.dsp.signature import PARTS
 from rfwarden.dsp.snippet import cut_out, to_baseband
@@ -16,6 +16,7 @@ from rfwarden.dsp.traces import Traces
 from rfwarden.dsp.views import VIEWS
 from rfwarden.dsp.windows import window_example
 from rfwarden.scan.stream import Stream
+from rfwarden.simulate.waveforms.ofdm import Ofdm
 
 EVERYTHING = BurstFrontEnd(views=tuple(VIEWS), signature=tuple(PARTS))
 
@@ -66,12 +67,14 @@ def test_pulses_and_gaps_are_timed():
     assert (gaps_s.min(), gaps_s.max()) == pytest.approx((2e-3, 4e-3), rel=0.04)
 
 
-def test_the_cyclic_prefix_of_droneid_shows_at_its_symbol_length():
+def test_a_cyclic_prefix_shows_at_the_symbols_length_and_with_its_share():
     rng = np.random.default_rng(0)
-    seen = traces(sim.single_burst(sim.LINKS["dji-droneid"].draw(rng), rng, 30e6, 25)[0], 30e6)
-    assert (
-        100 + seen.coherence[100 : int(1e-4 * seen.sample_rate_hz)].argmax()
-    ) / seen.sample_rate_hz == pytest.approx(1 / 15e3, rel=0.005)
+    samples = noise(200_000)
+    samples[50_000:90_000] += 8 * next(Ofdm(20e6 / 512, 512, 201, 128, 4).chunks(rng, 40_000))[:40_000]
+    seen = traces(samples, 20e6)
+    lag = 30 + seen.repetition[30:].argmax()
+    assert lag / seen.sample_rate_hz == pytest.approx(512 / 20e6, rel=0.005)
+    assert seen.coherence[lag] == pytest.approx(128 / 640, abs=0.04)
 
 
 @pytest.mark.parametrize(("label", "mode", "kurtosis"), [("bpsk", None, 1), ("qpsk", None, 1), ("qam", "16-qam", 1.32)])

@@ -11,6 +11,7 @@ import pytest
 
 from rfwarden import simulate as sim
 from rfwarden.core.burst import Burst
+from rfwarden.learn.bundling.lookalikes import link_lookalike
 from rfwarden.learn.bundling.syllabus import SYLLABI
 from rfwarden.model.file import BUNDLED, BUNDLED_FOLDER, open_model
 from rfwarden.model.recogniser import Recogniser
@@ -108,3 +109,14 @@ def test_each_real_droneid_burst_is_found_once(recognisers):
         low, high, rate_hz = note.low_offset_hz, note.high_offset_hz, recording.sample_rate_hz
         truth = Burst(note.start_sample / rate_hz, note.sample_count / rate_hz, (low + high) / 2, high - low, 0)
         assert [iou > 0.8 for iou in map(truth.iou, bursts) if iou > 0.1] == [True]
+
+
+def test_lookalikes_are_seldom_called_drones(recognisers):
+    answers = simulated_answers(recognisers["drones"], link_lookalike, 20e6, trials=30)
+    assert sum(label in recognisers["drones"].model.manifest.drones for label in answers) <= 3
+
+
+@real
+def test_no_real_sub_ghz_sensor_is_called_a_drone(recognisers):
+    for path in sorted(WIDEBAND.parent.glob("ism/unknown/*/*.cu8")):
+        assert not any(each.drone for each in scan_recording(open_recording(path), recognisers["drones"])), path

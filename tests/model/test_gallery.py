@@ -12,14 +12,16 @@ ANCHORS = 10 * np.eye(3, dtype=np.float32)  # two labels, then background
 @pytest.fixture
 def gallery():
     space = Space(np.array([[0, 0], [9, 0]], np.float32), np.eye(2, dtype=np.float32), np.ones(2, np.float32))
-    return Gallery(np.arange(2), ANCHORS[:2], {"embedding": space, "signature": space}, np.array([3.0, 3.0]), 0.5, 0.2)
+    return Gallery(
+        np.arange(2), ANCHORS[:2], {"embedding": space, "signature": space}, np.ones(2), np.full(2, 0.5), 0.2, 3.0
+    )
 
 
 def features(logits, point):
     return Features(np.array([logits], np.float32), *np.array([[point]] * 2, np.float32))
 
 
-def test_even_odds_of_background_add_the_rows_caution_to_squared_novelty(gallery):
+def test_even_odds_of_background_add_their_weight_to_squared_novelty(gallery):
     (sure,), (torn,) = (gallery.compare(features(z, [0, 1]), Evidence.BOTH)[1] for z in (ANCHORS[0], [5, 0, 5]))
     assert torn**2 - sure**2 == pytest.approx(3, abs=1e-3)
 

@@ -118,3 +118,11 @@ def test_a_name_that_is_not_utf8_survives(tmp_path):
     note = replace(FIRST, label=path.stem)
     annotate(open_recording(path), [note])
     assert open_recording(path).annotations == (note,)
+
+
+def test_boxes_found_at_another_rate_than_the_users_metadata_states_are_refused(tmp_path):
+    path = write_sigmf(tmp_path / "a", np.ones(100, np.complex64), 2e6)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="states a rate of 2 MHz"):
+        annotate(open_recording(path, Overrides(sample_rate_hz=1e6)), [Annotation(0, 10, -1e3, 1e3, "x", None)])
+    assert path.read_bytes() == before

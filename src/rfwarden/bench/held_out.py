@@ -25,7 +25,7 @@ def held_out(setting: Setting) -> Result:
     """
     transmitters = [label for label in sim.NOISY_DRONE_CLASSES if label != "noise"]
     syllabus = SYLLABI["drones"]
-    examples = corpus(syllabus, setting.size(200, 36_000), Cache(home_folder(None, "cache")), setting.progress)
+    examples = corpus(syllabus, setting.size(200, 30_000), Cache(home_folder(None, "cache")), setting.progress)
     snrs_db, trials = STAND_IN_SNRS_DB[:: setting.size(10, 1)], setting.size(1, 4)
     figures = {}
     for stranger in transmitters[: setting.size(1, 6)]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rfwarden.cli.options import Center, Format, ModelName, ModelOut, Rate
-from rfwarden.cli.terminal import progress_bars, say
+from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.recordings import Overrides
 
 
@@ -15,6 +15,7 @@ def enroll(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recordings of it, or folders of them.")],
     out: ModelOut,
     model: ModelName = "drones",
+    drone: Annotated[bool, typer.Option("--drone", help="Mark the label as a drone link.")] = False,
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
@@ -25,6 +26,8 @@ def enroll(
 
     check_model_target(out)
     with progress_bars() as progress:
-        grown = enrolment.enroll(open_model(model), label, files, Overrides(sample_format, rate, center), progress)
+        grown = enrolment.enroll(
+            open_model(model), label, files, Overrides(sample_format, rate, center), progress, drone, note
+        )
     save_model(grown, out)
     say(f"Wrote {out}. Labels: {', '.join(grown.manifest.labels)}")

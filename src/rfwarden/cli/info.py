@@ -13,16 +13,16 @@ from rfwarden.recordings import Overrides, Recording, open_recording
 
 
 def info(
-    file: Annotated[Path, typer.Argument(help="A recording or a model.")],
+    file: Annotated[Path, typer.Argument(help="A recording, a model file or a bundled model's name.")],
     as_json: Json = False,
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
 ) -> None:
     """Say what a recording or a model is."""
-    from rfwarden.model.file import is_model
+    from rfwarden.model.file import BUNDLED, is_model
 
-    if is_model(file):
+    if str(file) in BUNDLED or is_model(file):
         _model(file, as_json)
     else:
         _recording(open_recording(file, Overrides(sample_format, rate, center)), as_json)
@@ -48,9 +48,9 @@ def _recording(recording: Recording, as_json: bool) -> None:
 
 
 def _model(path: Path, as_json: bool) -> None:
-    from rfwarden.model.file import FORMAT_VERSION, load_model
+    from rfwarden.model.file import FORMAT_VERSION, open_model
 
-    model = load_model(path)
+    model = open_model(str(path))
     manifest = model.manifest
     parameters = sum(value.size for name, value in model.weights.items() if ".running_" not in name)
     if as_json:
@@ -66,6 +66,7 @@ def _model(path: Path, as_json: bool) -> None:
     share = manifest.wrong_rejections
     rows = [
         ("labels", ", ".join(manifest.labels)),
+        ("drones", ", ".join(manifest.drones) or "none"),
         ("trained on", manifest.data),
         ("parameters", f"{parameters:,}"),
         ("threshold", "a default" if share is None else f"rejects {share:.1%} of held-out known examples"),

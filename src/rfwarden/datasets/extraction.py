@@ -11,7 +11,7 @@ from rfwarden.core.progress import Progress
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.selection import Candidates, select
 from rfwarden.dsp.augment import augment
-from rfwarden.dsp.detector import Catch
+from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
 from rfwarden.dsp.snippet import cut_out, to_baseband
 from rfwarden.dsp.windows import windows

@@ -6,7 +6,7 @@ from pathlib import Path
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, clean_label
-from rfwarden.recordings import GENERATOR, Overrides, Recording, find_recordings, open_recording
+from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recording, require_recordings
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def read_labelled(folder: Path, overrides: Overrides, unlabelled: str | None = N
     `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
     """
     found = []
-    for path in recordings_in(folder, overrides):
+    for path in require_recordings(folder, overrides).recordings:
         recording = open_recording(path, overrides)
         subfolders = path.relative_to(folder).parts[:-1] if folder.is_dir() else ()
         if regions := annotated_regions(recording):
@@ -60,12 +60,6 @@ def read_labelled(folder: Path, overrides: Overrides, unlabelled: str | None = N
         else:
             raise InputError(path, "has no label", "Put it in a subfolder named for its label, or annotate it in SigMF")
     return found
-
-
-def recordings_in(path: Path, overrides: Overrides) -> list[Path]:
-    if not (paths := find_recordings(path, overrides).recordings):
-        raise InputError(path, "holds no recordings", "Check the path, or give --format for files with no known type")
-    return paths
 
 
 def annotated_regions(recording: Recording) -> tuple[Region, ...]:

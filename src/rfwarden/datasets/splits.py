@@ -8,17 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.core.errors import InputError
-from rfwarden.datasets.labelled import Labelled, read_labelled, recordings_in
-from rfwarden.recordings import Overrides
+from rfwarden.datasets.labelled import Labelled, annotated_regions, read_labelled
+from rfwarden.recordings import Overrides, open_recording, require_recordings
 
 Sensors = dict[str, list[Labelled]]
 
 
 def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     """One sensor for each subfolder."""
-    paths = recordings_in(folder, overrides)
+    paths = require_recordings(folder, overrides).recordings
     if stray := next((path for path in paths if folder in (path, path.parent)), None):
         raise InputError(stray, "belongs to no site", "Lay the recordings out as DIR/site/label/recording")
+    if all(path.parent.parent == folder for path in paths) and not annotated_regions(
+        open_recording(paths[0], overrides)
+    ):
+        raise InputError(
+            folder, "has one level of subfolders, and sites need two", "If those are labels, leave out --sites"
+        )
     sites = sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
     return {site.name: read_labelled(site, overrides) for site in sites}
 

@@ -13,6 +13,7 @@ _TIME_EDGE = 0.1  # a strong burst ends 10 dB below its level
 _BAND_EDGE = 0.03  # and its band 15 dB below its peak
 _WRONG_BRIDGE = 0.01  # how often noise may pass for one more pulse
 LONGEST_GAP_S = 0.02
+_UNRESOLVED_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ def gap_frames(bins: int, frame_s: float) -> int:
     return int(min(gap_cycles(width / frame_s) / width, LONGEST_GAP_S / frame_s))
 
 
+def longest_gap_frames(box: Box, frame_s: float) -> int:
+    """No silence longer than this can have been bridged after the box."""
+    return gap_frames(2 if box.bins <= _UNRESOLVED_BINS else box.bins, frame_s)
+
+
 def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
     """Grow `seed` to the burst that it lies in, by turns in frequency and in time."""
     size = cells.shape[1]
@@ -65,8 +71,54 @@ def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
         box, level, lit = fit_span(cells, Box(box.start, box.stop, low, high), frame_s)
         if box == previous or level <= 1:
             break
+    box = _off_pedestal(cells, box) or box
     shift = (box.low + box.high) // 2 // size * size
     return Box(box.start, box.stop, box.low - shift, box.high - shift)
+
+
+def _off_pedestal(cells: Floats, box: Box) -> Box | None:
+    """The narrow burst in a box that has grown to take in a wide one under it, if that is what happened."""
+    if box.bins < 20 or box.frames < 12:
+        return None
+    inside = box.cells(cells)
+    spectrum = inside.mean(axis=0)
+    smooth = ndimage.uniform_filter1d(spectrum, 3)
+    pedestal, top = float(np.median(spectrum)), int(smooth.argmax())
+    if smooth[top] < 2 * pedestal:
+        return None
+    starts, stops = runs(spectrum > pedestal + 0.2 * (smooth[top] - pedestal), gap=2)
+    low, high = (
+        int(edges[min(int(np.searchsorted(stops, top, "right")), len(stops) - 1)]) for edges in (starts, stops)
+    )
+    beside = np.r_[
+        max(low - 1 - box.bins // 4, 0) : max(low - 1, 0), high + 1 : min(high + 1 + box.bins // 4, box.bins)
+    ]
+    if high - low > 0.4 * box.bins or len(beside) < 4 or np.median(spectrum[beside]) < 0.5 * spectrum[beside].mean():
+        return None
+    under = ndimage.uniform_filter1d(inside[:, beside].mean(axis=1), 3)
+    over = inside[:, low:high].mean(axis=1) - under
+    bare = under < 0.2 * np.quantile(under, 0.9)
+    # One signal's peak and skirts come and go together, or take turns. Two signals do neither.
+    if bare.sum() >= max(4, box.frames // 12):
+        apart = (
+            0.5 * np.median(over[~bare])
+            < np.median(over[bare])
+            < 2 * max(over[~bare].mean(), 0) + np.median(under[~bare])
+        )
+        apart &= np.median(over[bare]) > 0.5 * under[~bare].mean()
+    else:
+        apart = box.bins >= 48 and smooth[top] > 4 * np.quantile(
+            np.delete(smooth, np.s_[max(low - 2, 0) : high + 2]), 0.95
+        )
+        apart &= np.std(under) < 0.4 * under.mean() and np.quantile(spectrum, 0.25) > 0.4 * pedestal
+    if not apart:
+        return None
+    lit = ndimage.uniform_filter1d(over, 7) > 0.3 * np.quantile(over, 0.7)
+    starts, stops = runs(lit, gap=8)
+    if not len(starts):
+        return None
+    longest = (stops - starts).argmax()
+    return Box(box.start + int(starts[longest]), box.start + int(stops[longest]), box.low + low, box.low + high)
 
 
 def _lasting_spectrum(rows: Floats, lit: Floats) -> Floats:
@@ -107,11 +159,12 @@ def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int,
 
 def fit_span(cells: Floats, box: Box, frame_s: float) -> tuple[Box, float, Floats]:
     """Refit the box in time. Also returns its level, and which of its frames are lit."""
-    width = box.bins
-    if box.frames <= 4:  # one pulse of a train: its clicks make it look wider than the train is
+    gap = gap_frames(box.bins, frame_s)
+    # A carrier of a bin or two looks wider for the window's lobes, and one pulse of a train for its clicks.
+    if box.bins <= _UNRESOLVED_BINS or box.frames <= 4:
         spectrum = box.cells(cells).mean(axis=0, dtype=np.float64)
-        width = min(width, int(3 * spectrum.sum() ** 2 / (spectrum @ spectrum + 1e-30)))
-    gap = gap_frames(width, frame_s)
+        width = spectrum.sum() ** 2 / (spectrum @ spectrum + 1e-30)
+        gap = max(gap, gap_frames(2 if width < 2.6 else int(3 * width), frame_s))
     inside = _profile(box.cells(cells))
     level = _lit_level(inside)
     # FSK, chirps and video light only a part of their band at a time.

@@ -113,9 +113,16 @@ def without_fringes(sightings: Sequence[Sighting]) -> list[Sighting]:
         apart = np.maximum(lows - box.high, box.low - highs)
         share = box.frames / (stops - starts)
         faint = excess[index] < excess / 12
+        # The flicker of a long signal's skirts, such as video's highlights.
+        slight = (
+            (share < 0.1)
+            & (excess[index] * box.bins * share < 0.002 * excess * (highs - lows))
+            & (stops - starts > 500)
+        )
         hosts = (starts - 1 <= box.start) & (box.stop <= stops + 1) & (highs - lows > 1.3 * box.bins)
         hosts &= (
             (faint & (apart <= 2) & (apart > -box.bins / 2))
+            | (slight & (apart < (highs - lows) / 6) & (apart > -box.bins))
             | (faint & (apart < (highs - lows) / 2) & (share > 0.6))
             | ((apart <= -box.bins / 2) & (share > 0.9) & (highs - lows > 2 * box.bins))
         )
@@ -155,7 +162,7 @@ def clearings(sightings: Sequence[Sighting]) -> Iterator[Clearing]:
         share = (np.minimum(highs, box.high) - np.maximum(lows, box.low)) / box.bins
         harm = excess * share / sighting.excess
         harm[index] = 0
-        others = np.flatnonzero((harm > 0.02) & (np.minimum(stops, box.stop) - np.maximum(starts, box.start) > 0))
+        others = np.flatnonzero((harm > 0.05) & (np.minimum(stops, box.stop) - np.maximum(starts, box.start) > 0))
         beside = (starts < box.stop + 16) & (stops > box.start - 16) & (share > -0.25)
         crowd = int(beside.sum()) - 1
         busy = np.zeros((len(others), box.frames), bool)

@@ -42,7 +42,8 @@ def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: fl
     filled = np.flatnonzero(around > _RAISED * guard)
     if len(filled) > size // 2:
         low, high = filled[0], filled[-1] + 1
-        if _is_modulated(_probe(low, high, blocks, pieces), _hosts_bursts(floor, guard, low, high, blocks)):
+        probe = _probe(low, high, blocks, pieces)
+        if _is_constant(probe) or (not _hosts_bursts(floor, guard, low, high, blocks) and _is_modulated(probe)):
             return np.minimum(cleared, guard)
     return cleared
 
@@ -53,23 +54,36 @@ def _lower(floor: Floats, level: Floats, low: int, high: int) -> None:
 
 
 def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, blocks: Floats, pieces: Samples) -> bool:
-    band = floor[low:high]
-    if np.count_nonzero(band > band.max() / 16) <= _LINE_BINS:
+    if _is_constant(_probe(low, high, blocks, pieces)):
+        return True
+    # A strong signal's skirts are raised too, and must not speak for it.
+    body = ndimage.median_filter(floor, 2 * _LINE_BINS + 1)[low:high]
+    core = low + np.flatnonzero(body > body.max() / 16)
+    band, outside = floor[low:high], float(around[low:high].mean())
+    height = np.quantile(floor[core], 0.6) / outside
+    if len(core) <= _LINE_BINS or (np.count_nonzero(band > band.max() / 16) <= _LINE_BINS):
         return False
     # Featureless noise far above empty spectrum is a filter's passband, as after resampling.
     centred = abs(low + high - len(floor)) < 0.1 * (high - low) + 2
-    height = np.quantile(band, 0.6) / around[low:high].mean()
-    if 4 < height < (150 if centred else 3000):
+    busy = _hosts_bursts(floor, outside, core[0], core[-1] + 1, blocks)
+    if height > 4 and (height < (150 if centred else 3000) or (len(core) < 0.1 * len(floor) and not busy)):
         return True
-    return _is_modulated(
-        _probe(low, high, blocks, pieces), _hosts_bursts(floor, around[low:high].mean(), low, high, blocks)
-    )
+    return not busy and _is_modulated(_probe(core[0], core[-1] + 1, blocks, pieces))
 
 
 def _hosts_bursts(floor: Floats, outside: float, low: int, high: int, blocks: Floats) -> bool:
-    """Whether a plateau is far above an empty band and far below its own peaks, as a passband with traffic is."""
+    """Whether a plateau is far above an empty band and far below its own peaks, as a passband with traffic is.
+
+    The traffic's clicks and clipping would pass for modulation.
+    """
     level = np.median(floor[low:high])
     return bool(level > 1000 * outside and blocks[:, low:high].max() > 30 * level)
+
+
+def _is_constant(spectra: Samples) -> bool:
+    """Whether the band holds FM or FSK: a constant envelope that is not just one line."""
+    power = np.abs(spectra) ** 2
+    return bool(_kurtosis(np.abs(fft.ifft(spectra)) ** 2) < 1.3 and np.sort(power)[:, -4:].sum() < 0.5 * power.sum())
 
 
 def _probe(low: int, high: int, blocks: Floats, pieces: Samples) -> Samples:
@@ -91,11 +105,8 @@ def _is_keyed_or_spread(spectra: Samples) -> bool:
     return bool(line < 0.6 and _kurtosis(envelope) < 1.5)
 
 
-def _is_modulated(spectra: Samples, doubtful: bool) -> bool:
-    """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do.
-
-    Clicks and clipping can imitate both, so in a `doubtful` band only a constant envelope counts.
-    """
+def _is_modulated(spectra: Samples) -> bool:
+    """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do."""
     count = spectra.shape[1]
     if spectra.size < 256:
         return False
@@ -104,8 +115,6 @@ def _is_modulated(spectra: Samples, doubtful: bool) -> bool:
     lines = ndimage.maximum_filter1d(power.min(axis=0) > 4 * np.median(power), 5)
     spectra, power = spectra * ~lines, np.where(lines, np.median(power) / np.log(2), power)
     kurtosis = _kurtosis(np.abs(fft.ifft(spectra)) ** 2)
-    if doubtful:
-        return kurtosis < 1.3
     if kurtosis < _STEADY - 6 / np.sqrt(spectra.size):
         return True
     correlation = np.abs(fft.ifft(power.mean(axis=0) * np.hanning(count)))

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
-from rfwarden.dsp.boxes import Box, gap_cycles, gap_frames
+from rfwarden.dsp.boxes import Box, gap_cycles, longest_gap_frames
 from rfwarden.dsp.brief import is_brief
+from rfwarden.dsp.catch import Catch, Context, Notch
 from rfwarden.dsp.cells import dc_offset, frame_size, power_frames
 from rfwarden.dsp.closeup import packets
 from rfwarden.dsp.collisions import Clearing, clearings, joined, without_fringes
@@ -23,40 +24,6 @@ _STRIDE_S = 1.0
 _STRIDE_SAMPLES = 1 << 21
 _GAIN_STEP_S = 0.05
 _FEWEST_SAMPLES = 64
-
-
-@dataclass(frozen=True)
-class Notch:
-    """A narrower burst inside a burst's band."""
-
-    offset_hz: float
-    """From the wider burst's centre."""
-    width_hz: float
-    power: float
-    """Its density over the wider burst's."""
-
-
-@dataclass(frozen=True)
-class Context:
-    """What the detector saw around a burst."""
-
-    cut_short: bool = False
-    """Whether the signal may have lasted longer than the burst."""
-    crowd: int = 0
-
-
-@dataclass(frozen=True)
-class Catch:
-    """A burst, with the whole band's samples: all of its time, or its longest stretch free of collisions."""
-
-    burst: Burst
-    samples: Samples
-    sample_rate_hz: float
-    noise_power: float
-    """Of white noise over the whole band, with the density that the floor has at the burst."""
-    notches: tuple[Notch, ...] = ()
-    dc: complex = 0
-    context: Context = Context()
 
 
 class Detector:
@@ -138,7 +105,7 @@ class Detector:
         )
         # Of a burst that may go on, only whole pieces of the longest length are reported now.
         open_ended = [
-            not final and each.box.stop + max(gap_frames(each.box.bins, self._frame_s), stride // 16) >= frames
+            not final and each.box.stop + max(longest_gap_frames(each.box, self._frame_s), stride // 16) >= frames
             for each in sightings
         ]
         deferred = [s.box for s, is_open in zip(sightings, open_ended, strict=True) if is_open]

@@ -114,6 +114,14 @@ def _stands_out(cells: Floats, box: Box, level: float, floor: Floor) -> bool:
     size = cells.shape[1]
     if box.bins > size // 6 and box.frames * box.bins < 650 and level < 2.5:
         return False  # a faint crackle: every real site has them, and there is too little of one to name
+    middle = size // 2
+    if (
+        box.low <= middle < box.high
+        and box.bins <= 16
+        and level < 30
+        and floor.spectrum[middle] > 3 * floor.spectrum[min(middle + 12, size - 1)]
+    ):
+        return False  # the DC spike wanders
     if level > 2 * floor.unevenness or floor.lowered[box.columns(size)].mean() > 0.5:
         return True
     if box.bins > size // 8 and box.frames * box.bins > 4000 and level < 1.35:
@@ -122,5 +130,8 @@ def _stands_out(cells: Floats, box: Box, level: float, floor: Floor) -> bool:
     others = np.concatenate((profile[: box.start], profile[box.stop :]))
     if len(others) < box.frames // 8 + 1:
         return False
-    spread = np.sqrt((1 / box.frames + 1 / len(others)) / independent_bins(box.bins))
+    variance = 1 / independent_bins(box.bins)
+    if box.bins > size // 6 and len(others) > 64:  # coarsely quantised noise is sparse, and its frames differ more
+        variance = max(variance, (1.6 * np.median(np.abs(others - np.median(others))) / 0.675) ** 2)
+    spread = np.sqrt((1 / box.frames + 1 / len(others)) * variance)
     return bool(level > min(others.mean(), floor.unevenness) * (1 + 4.5 * spread))

@@ -13,6 +13,7 @@ from rfwarden.dsp.closeup import correlation, is_clipped, take_turns
 
 _HEADROOM = 4  # the mask stands this far above the leakage's mean, so that its peaks stay under
 _FAINT = 10**-2.4  # anything this far down that starts and stops with a burst comes from the burst
+_WIDEST_FSK_HZ = 2.5e6
 _TONE = 10**-1.1  # the weakest FSK tone, relative to the strongest
 
 
@@ -45,7 +46,8 @@ def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Samples, frame_
     """Widen `box` to its other tones and measure its leakage. `noise` (bins,) is the floor's spectrum."""
     size = cells.shape[1]
     during, steady, flanked = _excess_spectra(cells, box)
-    whole = _with_tones(box, during * noise, during > 2, samples)
+    near = (_distance(box, size) + box.bins) / frame_s < _WIDEST_FSK_HZ
+    whole = _with_tones(box, during * noise, (during > 2) & near, samples)
     if whole != box:
         box = fit_span(cells, whole, frame_s)[0]
         during, steady, flanked = _excess_spectra(cells, box)

@@ -16,6 +16,7 @@ _FREQUENCY_LAGS = np.geomspace(_SHORTEST_S, 0.03, 81)
 REPEAT_LAGS = np.geomspace(1e-6, 3e-3, 49)
 _CLOCK_RATES_HZ = np.geomspace(1e4, 2.5e7, 65)
 _RUN_BINS = 80
+_SOFTENING = np.exp(-(np.arange(-8, 9) ** 2) / 8) / np.sqrt(8 * np.pi)  # a Gaussian of half a bin
 RUN_RANGE_S = (2e-6, 0.03)
 _FRAMING_BINS = 56
 FRAMING_RANGE = (10, 160)
@@ -49,8 +50,8 @@ def _amplitudes(traces: Traces) -> Floats:
 
 def _lines(traces: Traces) -> Floats:
     """The share of x^2 and of x^4 that lies in their strongest line: BPSK has both, and QPSK the second."""
-    squared = traces.samples[:4096] ** 2
-    spectra = np.abs(fft.fft(np.stack((squared, squared**2)), 4096)) ** 2
+    squared = traces.samples[:4096] * traces.samples[:4096]
+    spectra = np.abs(fft.fft(np.stack((squared, squared * squared)), 4096, overwrite_x=True)) ** 2
     return np.sqrt(spectra.max(axis=1) / (spectra.sum(axis=1) + 1e-20))
 
 
@@ -163,7 +164,7 @@ def _framing(traces: Traces) -> Floats:
 def _histogram(values: Floats, span: tuple[float, float], bins: int, doubt: float) -> Floats:
     """Roots of the shares of the values' sum, in softened logarithmic bins."""
     places = np.clip(np.log(values / span[0] + 1e-9) / np.log(span[1] / span[0]), 0, 1) * (4 * bins - 1)
-    sums = ndimage.gaussian_filter1d(np.bincount(places.astype(np.intp), values, 4 * bins).astype(float), 2)
+    sums = np.convolve(np.bincount(places.astype(np.intp), values, 4 * bins), _SOFTENING, "same")
     return np.sqrt(sums.reshape(bins, 4).sum(axis=1) / (values.sum() + doubt))
 
 

@@ -1,18 +1,23 @@
 """Cutting a burst out of the band, so that what follows does not depend on the receiver's tuning, gain or rate."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
-from rfwarden.dsp.detector import Catch, Context
+from rfwarden.dsp.catch import Catch, Context
+from rfwarden.dsp.cells import pool
 
 _SNIPPET_WIDTHS = 4  # room for skirts that the detector's box leaves out
 OVERSAMPLING = 3
-BASEBAND_SAMPLES = 9216  # bounds the time that one burst takes, and holds about 3,000 symbols
+BASEBAND_SAMPLES = 8192  # bounds the time that one burst takes, and holds about 2,500 symbols
 _NARROW_HZ = 100e3
+_BRANCHES = 8  # of the decimating filter: 60 dB of rejection
 _FEWEST_SAMPLES = 128
+# Noise at -28 dB, always the same. Finer detail tells more about the two radios than about the link.
+_VEIL = (np.random.RandomState(0).standard_normal(2 * BASEBAND_SAMPLES) * 0.028).astype(np.float32).view(np.complex64)
 
 
 @dataclass(frozen=True)
@@ -58,23 +63,54 @@ def cut_out(catch: Catch) -> Snippet:
     share = min(_SNIPPET_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
     # A keyed carrier can be several times narrower than its box, and then needs a longer snippet.
     count = BASEBAND_SAMPLES * (7 if burst.bandwidth_hz < _NARROW_HZ else 1.5)
-    samples = catch.samples[: int(count / share)] - np.complex64(catch.dc)
+    samples, offset = catch.samples[: int(count / share)], burst.offset_hz / rate_hz
+    factor = min(int(0.5 / share), len(samples) // 64)
+    if factor >= 3:
+        samples, offset, rate_hz, share = (
+            _decimated(samples, catch.dc, offset, factor),
+            0,
+            rate_hz / factor,
+            share * factor,
+        )
+    else:
+        samples = samples - np.complex64(catch.dc)
     size = fft.next_fast_len(len(samples), real=True)
     kept = min(fft.next_fast_len(max(int(share * size), 16), real=True), size)
-    first = round(burst.offset_hz / rate_hz * size)
+    first = round(offset * size)
     if kept == size and not catch.notches:
         cut = samples * _rotation(-first / size, len(samples))
     else:
-        spectrum = np.roll(fft.fft(samples, size), kept // 2 - first)[:kept]
+        spectrum = np.roll(fft.fft(samples, size, overwrite_x=True), kept // 2 - first)[:kept]
         for notch in catch.notches:
-            low, high = (
-                kept // 2 + round((notch.offset_hz + side * notch.width_hz / 2) / rate_hz * size) for side in (-1, 1)
-            )
-            spectrum[max(low, 0) : max(high, 0)] /= np.float32(np.sqrt(1 + notch.power))
+            edges_hz = notch.offset_hz - notch.width_hz / 2, notch.offset_hz + notch.width_hz / 2
+            low, high = (max(kept // 2 + round(edge_hz / rate_hz * size), 0) for edge_hz in edges_hz)
+            spectrum[low:high] /= np.float32(np.sqrt(1 + notch.power))
         cut = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
-    return Snippet(
-        cut, rate_hz * kept / size, catch.noise_power * kept / size, burst.bandwidth_hz, burst.duration_s, catch.context
+    rate_hz *= kept / size
+    noise_power = catch.noise_power * rate_hz / catch.sample_rate_hz
+    return Snippet(cut, rate_hz, noise_power, burst.bandwidth_hz, burst.duration_s, catch.context)
+
+
+def _decimated(samples: Samples, dc: complex, offset: float, factor: int) -> Samples:
+    """Mix down by `offset` cycles a sample and keep one sample in `factor`; the middle half of the new band is clean.
+
+    One matrix product does it, where an FFT of a long, narrow burst would take most of a scan's time and memory.
+    """
+    taps = (_lowpass(factor) * _rotation(-offset, _BRANCHES * factor)).reshape(_BRANCHES, factor)
+    rows = len(samples) // factor
+    parts = taps @ samples[: rows * factor].reshape(rows, factor).T - np.complex64(dc) * taps.sum(axis=1, keepdims=True)
+    padded = np.zeros((_BRANCHES, rows + _BRANCHES), np.complex64)
+    padded[:, _BRANCHES // 2 : _BRANCHES // 2 + rows] = parts
+    return sum(padded[branch, branch : branch + rows] for branch in range(_BRANCHES)) * _rotation(
+        -offset * factor, rows
     )
+
+
+@lru_cache(maxsize=64)
+def _lowpass(factor: int) -> Floats:
+    count = _BRANCHES * factor
+    taps = np.sinc((np.arange(count) - (count - 1) / 2) / factor) * np.kaiser(count, 6)
+    return (taps / taps.sum()).astype(np.float32)
 
 
 def _rotation(cycles_per_sample: float, count: int) -> Samples:
@@ -87,14 +123,15 @@ def _rotation(cycles_per_sample: float, count: int) -> Samples:
 def to_baseband(snippet: Snippet) -> Baseband:
     """Measure the burst's own centre and width, and resample it to match."""
     rate_hz, count = snippet.sample_rate_hz, len(snippet.samples)
-    group = max(count // 1024, 1)
+    group = 1 << max(count.bit_length() - 11, 0)
     size = group * fft.next_fast_len(max(-(-count // group), 256), real=True)
     scale = 1 / (np.abs(snippet.samples[:: count // 256 + 1]).max() + np.sqrt(snippet.noise_power))
     spectrum = fft.fftshift(fft.fft(snippet.samples * np.float32(scale), size))
     noise = snippet.noise_power * scale**2
-    # Power per sample in each of about a thousand slices of the band, and the slices' edges.
-    slices = (np.abs(spectrum) ** 2).reshape(-1, group).mean(axis=1).astype(np.float64) / count
+    # Power per sample in each of one or two thousand slices of the band, and the slices' edges.
+    slices = pool(np.abs(spectrum)[None] ** 2, 1, group)[0].astype(np.float64) / count
     edges_hz = (np.arange(len(slices) + 1) * group - size // 2 - 0.5) * rate_hz / size
+    noise = _pedestal(slices, edges_hz, noise, snippet.box_hz)
     quantiles_hz, signal = _measure(slices, edges_hz, noise, snippet.box_hz, count)
     # Noise hides a faint burst's flanks, so its band is taken wider than it looks.
     faint = 1 / (1 + (signal / (noise * snippet.box_hz / rate_hz)) ** 2 / 4)
@@ -110,10 +147,12 @@ def to_baseband(snippet: Snippet) -> Baseband:
     first = size // 2 + round(centre_hz / rate_hz * size) - kept // 2
     band = np.zeros(kept, np.complex64)
     band[max(-first, 0) : size - first] = spectrum[max(first, 0) : first + kept]
-    band *= np.interp(np.arange(kept, dtype=np.float32), (np.arange(64) + 0.5) * kept / 64, response).astype(np.float32)
+    steps = np.interp(np.arange(-3.5, 508) / 8, np.arange(64), response).astype(np.complex64)
+    band *= steps.repeat(np.diff(np.arange(513) * kept // 512))
     samples = fft.ifft(fft.ifftshift(band), overwrite_x=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
     samples = _trimmed(samples)
     samples /= np.float32(np.linalg.norm(samples) / np.sqrt(len(samples)) + 1e-20)
+    samples += _VEIL[: len(samples)]
 
     occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], faint * snippet.box_hz, rate_hz / count)
     return Baseband(
@@ -133,10 +172,22 @@ def to_baseband(snippet: Snippet) -> Baseband:
 
 def _trimmed(samples: Samples) -> Samples:
     """Without the silence at either end, which depends only on where the detector's frames fell."""
-    power = ndimage.uniform_filter1d(np.abs(samples) ** 2, 3)
-    lit = power > 0.4 * power.mean()
-    first, last = int(lit.argmax()), len(lit) - int(lit[::-1].argmax())
+    power = np.abs(samples) ** 2
+    lit = power[:-2] + power[1:-1] + power[2:] > 3 * 0.4 * power.mean()
+    first, last = int(lit.argmax()) + 1, len(lit) + 1 - int(lit[::-1].argmax())
     return samples[first:last] if last - first >= max(len(lit) // 2, _FEWEST_SAMPLES // 2 + 8) else samples
+
+
+def _pedestal(slices: Floats, edges_hz: Floats, noise: float, box_hz: float) -> float:
+    """The noise, or else the level of a wider signal that lies under the burst and shows on both its sides."""
+    left, right = slices[edges_hz[1:] < -0.9 * box_hz], slices[edges_hz[:-1] > 0.9 * box_hz]
+    if min(len(left), len(right)) < 16:
+        return noise
+    beside, inside = (
+        min(left.mean(), right.mean()),
+        slices[np.abs(edges_hz[1:]) <= box_hz / 2 + np.diff(edges_hz)].mean(),
+    )
+    return float(beside) if max(1.5 * noise, 0.03 * inside) < beside < 0.8 * inside else noise
 
 
 def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, count: int) -> tuple[Floats, float]:

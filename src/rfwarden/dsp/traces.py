@@ -44,7 +44,8 @@ class Traces:
         pair = np.stack((self.amplitude[1:] - self.amplitude.mean(), self.frequency))
         count = pair.shape[1]
         size = fft.next_fast_len(count + count // 2, real=True)
-        sums = fft.irfft(np.abs(fft.rfft(pair, size)) ** 2, size)[:, : count // 2]
+        spectra = fft.rfft(pair, size)
+        sums = fft.irfft(spectra * spectra.conj(), size, overwrite_x=True)[:, : count // 2]
         return sums / np.arange(count, count - count // 2, -1, dtype=np.float32)
 
     @cached_property
@@ -79,7 +80,7 @@ class Traces:
     @cached_property
     def keying(self) -> tuple[Floats, Floats]:
         """The lengths in seconds of the carrier's pulses, and of the gaps between them."""
-        level = ndimage.uniform_filter1d(self.amplitude, 3) - np.float32(0.55 * self.on_level)
+        level = self.amplitude[:-2] + self.amplitude[1:-1] + self.amplitude[2:] - np.float32(3 * 0.55 * self.on_level)
         before = np.flatnonzero(np.signbit(level[1:]) != np.signbit(level[:-1]))
         lengths_s = np.diff(before + level[before] / (level[before] - level[before + 1])) / self.sample_rate_hz
         is_gap = np.signbit(level[before[:-1] + 1])

@@ -9,6 +9,8 @@ from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.model.space import Space
 
 SPACES = ("embedding", "signature")
+EMBEDDING_SHARE = 0.25
+"""For a class that the network saw in few recordings, or in none: it is surer of those than it should be."""
 
 
 class Evidence(StrEnum):
@@ -41,11 +43,13 @@ class Gallery:
     spaces: dict[str, Space]
     """One for each name in `SPACES`; none in a model of the paper's recipe."""
     caution: Floats
-    """(rows,) how much the odds of background add to novelty. Zero unless the network's last output is background."""
-    embedding_share: float = 0.25
-    """Of a burst's log distance. A network that learned from few recordings is surer than it should be."""
+    """(rows,) a factor on the odds that a burst is background. Zero unless the network's last output is that."""
+    embedding_shares: Floats
+    """(rows,) of a burst's log distance. The rest is the signature's."""
     anchor_vote: float = 0.0
     """How much the distance to a row's anchor counts in choosing the nearest row."""
+    background_weight: float = 0.0
+    """What even odds of background add to the square of a burst's novelty."""
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:
@@ -59,27 +63,30 @@ class Gallery:
         if evidence is Evidence.NETWORK:
             return to_anchors.argmin(axis=1), to_anchors.min(axis=1) / alpha
         both = evidence is Evidence.BOTH
-        share = self.embedding_share if both else 0
-        distances, spreads = np.zeros_like(to_anchors), np.zeros(len(self.anchors))
+        to_background = np.linalg.norm(features.logits - alpha * np.eye(self.anchors.shape[1])[-1], axis=1)
+        odds = np.exp(np.minimum(to_anchors - to_background[:, None], 30)) * self.caution * both
+        # What the network takes for background, it has not learned to place. The signature alone speaks then.
+        trust = both / (
+            1 + odds.min(axis=1, where=self.caution > 0, initial=1e9 * self.caution.any(), keepdims=True) / 100
+        )
+        share = trust * self.embedding_shares
+        distances, spreads = np.zeros_like(to_anchors), np.zeros_like(to_anchors)
         for name, weight in zip(SPACES, (share, 1 - share), strict=True):
-            if weight:
-                distances += weight * np.log(self.spaces[name].distances(getattr(features, name)))
-                spreads += weight * np.log(self.spaces[name].spreads)
+            distances += weight * np.log(self.spaces[name].distances(getattr(features, name)))
+            spreads += weight * np.log(self.spaces[name].spreads)
         # Dividing by the whole spread would let a loose class take the bursts of a tight one beside it.
-        rows = np.argmin(distances - 0.5 * spreads + both * self.anchor_vote * to_anchors, axis=1)
+        rows = np.argmin(distances - 0.5 * spreads + trust * self.anchor_vote * to_anchors, axis=1)
         chosen = np.arange(len(rows)), rows
-        novelty = np.exp(distances - spreads)[chosen]
-        if both and self.caution.any():
-            background = alpha * np.eye(self.anchors.shape[1])[-1]
-            odds = np.exp(np.minimum(to_anchors[chosen] - np.linalg.norm(features.logits - background, axis=1), 10))
-            novelty = np.sqrt(novelty**2 + self.caution[rows] * odds)
-        return rows, novelty
+        return rows, np.sqrt(
+            np.exp(2 * (distances - spreads)[chosen]) + self.background_weight * np.log2(1 + odds[chosen])
+        )
 
     def with_row(self, label: int, features: Features) -> "Gallery":
         return replace(
             self,
             row_labels=np.append(self.row_labels, label),
             caution=np.append(self.caution, 0),
+            embedding_shares=np.append(self.embedding_shares, EMBEDDING_SHARE),
             anchors=np.concatenate((self.anchors, features.logits.mean(axis=0, keepdims=True))),
             spaces={name: space.with_row(getattr(features, name)) for name, space in self.spaces.items()},
         )
@@ -87,7 +94,8 @@ class Gallery:
     def to_tensors(self) -> Tensors:
         tensors: Tensors = {"row_labels": self.row_labels.astype(np.int64), "anchors": self.anchors.astype(np.float32)}
         tensors["caution"] = self.caution.astype(np.float32)
-        tensors["blend"] = np.array([self.embedding_share, self.anchor_vote], np.float32)
+        tensors["blend"] = np.array([self.anchor_vote, self.background_weight], np.float32)
+        tensors["embedding_shares"] = self.embedding_shares.astype(np.float32)
         for name, space in self.spaces.items():
             tensors[f"{name}.means"] = space.means.astype(np.float32)
             tensors[f"{name}.covariance"] = space.covariance[np.triu_indices(len(space.covariance))].astype(np.float32)
@@ -106,7 +114,14 @@ class Gallery:
                 spaces[name] = Space(
                     means, upper + np.triu(upper, 1).T, tensors[f"{name}.spreads"], int(tensors[f"{name}.leading"][0])
                 )
-        return cls(tensors["row_labels"], tensors["anchors"], spaces, tensors["caution"], *tensors["blend"].tolist())
+        return cls(
+            tensors["row_labels"],
+            tensors["anchors"],
+            spaces,
+            tensors["caution"],
+            tensors["embedding_shares"],
+            *tensors["blend"].tolist(),
+        )
 
 
 def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
@@ -115,6 +130,7 @@ def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, 
         "row_labels": (rows,),
         "anchors": (rows, outputs),
         "caution": (rows,),
+        "embedding_shares": (rows,),
         "blend": (2,),
     }
     for name, size in sizes.items():

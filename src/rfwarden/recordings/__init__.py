@@ -1,7 +1,7 @@
 """Finding, reading and annotating recordings: SigMF, headerless IQ and WAV."""
 
 from rfwarden.recordings.annotation import GENERATOR, Annotation
-from rfwarden.recordings.listing import Listing, find_recordings
+from rfwarden.recordings.listing import Listing, find_recordings, require_recordings
 from rfwarden.recordings.opening import open_recording
 from rfwarden.recordings.overrides import Overrides
 from rfwarden.recordings.recording import Origins, Recording
@@ -17,5 +17,6 @@ __all__ = [
     "annotate",
     "find_recordings",
     "open_recording",
+    "require_recordings",
     "write_sigmf",
 ]

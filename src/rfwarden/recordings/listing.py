@@ -43,6 +43,13 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
     return Listing(sorted([*(recordings - companions), *unreadable]), len(files - recordings - companions))
 
 
+def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
+    """The same, but finding none is an error."""
+    if not (listing := find_recordings(path, overrides)).recordings:
+        raise InputError(path, "holds no recordings", "Check the path, or give --format for files with no known type")
+    return listing
+
+
 def _is_bare(file: Path) -> bool:
     # README and LICENSE have no extension either.
     return not file.suffix and not (file.name.isalpha() and file.name.isupper())

@@ -10,6 +10,7 @@ import numpy as np
 from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
+from rfwarden.core.units import format_hertz
 from rfwarden.recordings.access import size_of
 from rfwarden.recordings.annotation import GENERATOR, Annotation
 from rfwarden.recordings.entries import is_ours, to_entry
@@ -48,6 +49,10 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
     # Corrected flags correct our sidecar, until annotations of the user's depend on what it says.
     if document["global"].get(_SIDECAR) and not document["annotations"] and len(recording.segments) == 1:
         _describe(recording, document)
+    stated_hz = parse_metadata(path, document).global_.sample_rate
+    if stated_hz not in (None, recording.sample_rate_hz):
+        cause = f"states a rate of {format_hertz(stated_hz or 0)}, so frequencies found at another would be wrong in it"
+        raise InputError(path, cause, "Correct core:sample_rate there, or leave out --rate")
     _save(path, _encode(path, document, ours))
     return path
 

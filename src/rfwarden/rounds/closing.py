@@ -7,7 +7,7 @@ import numpy as np
 
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.messages import Task
-from rfwarden.model.gallery import Evidence, Features, Gallery
+from rfwarden.model.gallery import EMBEDDING_SHARE, Evidence, Features, Gallery
 from rfwarden.model.model import Blueprint
 from rfwarden.model.space import class_statistics, new_space
 from rfwarden.updates.averaging import capped_counts
@@ -53,7 +53,13 @@ def pooled_gallery(payloads: Sequence[Payload], blueprint: Blueprint, alpha: flo
         covariance = (vectors * np.maximum(values, 0)) @ vectors.T
         spaces[name] = new_space(means, covariance, blueprint.leading(name))
     labels = len(blueprint.labels)
-    return Gallery(np.arange(labels), alpha * np.eye(labels, dtype=np.float32), spaces, np.zeros(labels))
+    return Gallery(
+        np.arange(labels),
+        alpha * np.eye(labels, dtype=np.float32),
+        spaces,
+        np.zeros(labels),
+        np.full(labels, EMBEDDING_SHARE),
+    )
 
 
 def local_spreads(features: Features, labels: Integers, gallery: Gallery) -> Tensors:

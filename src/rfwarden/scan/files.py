@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides, Recording, annotate, find_recordings, open_recording
+from rfwarden.recordings import Overrides, Recording, annotate, open_recording, require_recordings
 from rfwarden.recordings.overrides import NO_OVERRIDES
 from rfwarden.scan.annotations import to_annotation
 from rfwarden.scan.pipeline import Detection, scan_recording
@@ -84,11 +84,9 @@ def scan_files(
 def _names(given: str, overrides: Overrides) -> tuple[list[str], int]:
     """The recordings at a path, each spelled as the user spelled the path, and the count of other files."""
     path = Path(given)
-    listing = find_recordings(path, overrides)
+    listing = require_recordings(path, overrides)
     if not path.is_dir():
         return [given], 0
-    if not listing.recordings:
-        raise InputError(given, "holds no recordings", "Check the path, or give --format for files with no known type")
     names = [os.path.join(given, found.relative_to(path)) for found in listing.recordings]  # noqa: PTH118 (keeps ./)
     return names, listing.skipped
 

@@ -11,7 +11,7 @@ from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz
-from rfwarden.dsp.detector import Catch
+from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
 from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
 from rfwarden.model.gallery import Features
@@ -19,7 +19,7 @@ from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Recording
 from rfwarden.scan.stream import Stream
 
-_BATCH = 8
+BATCH = 8
 _WORKERS = 2
 
 Batch = tuple[list[Burst], Features]
@@ -81,9 +81,9 @@ def _jobs(stream: Stream, recogniser: Recogniser) -> Iterator[list[Callable[[], 
     front_end = recogniser.model.manifest.front_end
     if isinstance(front_end, WindowFrontEnd):
         each = ((replace(b, offset_hz=stream.offset_hz), e) for b, e in windows(stream.blocks, stream.sample_rate_hz))
-        while batch := list(islice(each, 4 * _BATCH)):
+        while batch := list(islice(each, 4 * BATCH)):
             yield [
-                partial(_features, batch[first : first + _BATCH], recogniser) for first in range(0, len(batch), _BATCH)
+                partial(_features, batch[first : first + BATCH], recogniser) for first in range(0, len(batch), BATCH)
             ]
         return
 
@@ -92,7 +92,7 @@ def _jobs(stream: Stream, recogniser: Recogniser) -> Iterator[list[Callable[[], 
         return _features([(burst, front_end.example(baseband)) for burst, baseband in measured], recogniser)
 
     for catches in stream.catches():
-        yield [partial(describe, catches[first : first + _BATCH]) for first in range(0, len(catches), _BATCH)]
+        yield [partial(describe, catches[first : first + BATCH]) for first in range(0, len(catches), BATCH)]
 
 
 def _features(described: Sequence[tuple[Burst, Example]], recogniser: Recogniser) -> Batch:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
 from rfwarden.dsp.analytic import RealToComplex
-from rfwarden.dsp.detector import Catch, Detector
+from rfwarden.dsp.catch import Catch
+from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.snippet import Baseband, cut_out, to_baseband
 from rfwarden.recordings import Recording
 
@@ -37,6 +38,8 @@ class Stream:
         baseband = to_baseband(cut_out(catch))
         half = self.sample_rate_hz / 2
         offset_hz = (catch.burst.offset_hz + baseband.centre_hz + half) % self.sample_rate_hz - half + self.offset_hz
+        if baseband.snr_db < min(catch.burst.snr_db - 6, -8):  # nothing was left to measure, so the box stands
+            return replace(catch.burst, offset_hz=catch.burst.offset_hz + self.offset_hz), baseband
         burst = replace(catch.burst, offset_hz=offset_hz, bandwidth_hz=baseband.occupied_hz, snr_db=baseband.snr_db)
         return burst, baseband
 

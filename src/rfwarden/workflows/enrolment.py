@@ -1,6 +1,7 @@
 """Adding a class to a model from a few recordings, without training."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,22 +11,31 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
-from rfwarden.datasets.labelled import Labelled, annotated_regions, recordings_in
+from rfwarden.datasets.labelled import Labelled, annotated_regions
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides, open_recording
+from rfwarden.recordings import Overrides, open_recording, require_recordings
 
 _EXAMPLES = 256  # with augmented copies
 
 
-def enroll(model: Model, label: str, paths: Sequence[Path], overrides: Overrides, progress: Progress = silent) -> Model:
+def enroll(
+    model: Model,
+    label: str,
+    paths: Sequence[Path],
+    overrides: Overrides,
+    progress: Progress = silent,
+    drone: bool = False,
+    notify: Callable[[str], None] = lambda _: None,
+) -> Model:
     """A model that also knows the emitter in these recordings. An existing label gains another variant.
 
-    In a recording with SigMF annotations of this label, only those count.
+    In a recording with SigMF annotations of this label, only those count. `drone` marks the label as a drone link.
+    `notify` is told if the model already has another name for the emitter.
     """
     label = clean_label(label, "LABEL")
     items = []
-    for path in (file for given in paths for file in recordings_in(given, overrides)):
+    for path in (file for given in paths for file in require_recordings(given, overrides).recordings):
         recording = open_recording(path, overrides)
         regions = tuple(region for region in annotated_regions(recording) if region.label == label)
         items.append(Labelled(recording, regions) if regions else Labelled.whole(recording, label))
@@ -34,7 +44,16 @@ def enroll(model: Model, label: str, paths: Sequence[Path], overrides: Overrides
     if not examples:
         subject = ", ".join(map(str, paths))
         raise InputError(subject, "no burst was found", "Check the rate and the format with `rfwarden info`")
+    recogniser = Recogniser(model)
+    features = recogniser.features(examples)
+    # A new name for a known drone must not switch its flag off.
+    taken = Counter(verdict.label for verdict in recogniser.verdicts(features))
+    rival, count = taken.most_common(1)[0]
+    if rival not in (None, label) and count > len(examples) / 2:
+        drone |= rival in model.manifest.drones and label not in model.manifest.labels
+        notify(f"The model already called these bursts {rival}. Other {rival} emitters may now be called {label}.")
     labels = tuple(dict.fromkeys((*model.manifest.labels, label)))
-    manifest = model.manifest.model_copy(update={"labels": labels, "data": f"{model.manifest.data}; {label} enrolled"})
-    gallery = model.gallery.with_row(labels.index(label), Recogniser(model).features(examples))
-    return replace(model, manifest=manifest, gallery=gallery)
+    drones = tuple(dict.fromkeys((*model.manifest.drones, *[label] * drone)))
+    data = f"{model.manifest.data}; {label} enrolled"
+    manifest = model.manifest.model_copy(update={"labels": labels, "drones": drones, "data": data})
+    return replace(model, manifest=manifest, gallery=model.gallery.with_row(labels.index(label), features))

@@ -97,7 +97,12 @@ def finish(
         spaces[name] = new_space(means, covariance, blueprint.leading(name))
     anchors = alpha * np.eye(len(blueprint.labels) + 1, dtype=np.float32)
     gallery = Gallery(
-        row_labels, anchors[row_labels], spaces, np.zeros(len(row_labels)), _EMBEDDING_SHARE, _ANCHOR_VOTE
+        row_labels,
+        anchors[row_labels],
+        spaces,
+        np.zeros(len(row_labels)),
+        np.full(len(row_labels), _EMBEDDING_SHARE),
+        _ANCHOR_VOTE,
     )
     spreads = local_spreads(own, rows, gallery)
     gallery = replace(
@@ -110,7 +115,7 @@ def finish(
     }
     # A typical burst reaches the threshold where the odds of background, times the label's caution, are even.
     caution = np.array([syllabus.caution[label] for label in blueprint.labels])[row_labels]
-    gallery = replace(gallery, caution=caution * (thresholds[Evidence.BOTH] ** 2 - 1))
+    gallery = replace(gallery, caution=caution, background_weight=thresholds[Evidence.BOTH] ** 2 - 1)
     manifest = Manifest(
         **dict(blueprint),
         thresholds=thresholds,

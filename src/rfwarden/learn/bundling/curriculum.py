@@ -7,10 +7,11 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Samples
+from rfwarden.learn.bundling.lookalikes import eight_psk, link_lookalike
 from rfwarden.simulate.choices import log_uniform, pick
 
 # What SDRs are usually set to.
-_RATES_HZ = (2e6, 2.4e6, 4e6, 5e6, 8e6, 10e6, 11.52e6, 14e6, 15.36e6, 20e6, 20e6, 25e6, 30.72e6, 40e6, 50e6, 56e6)
+_RATES_HZ = (1e6, 2e6, 2.4e6, 4e6, 5e6, 8e6, 10e6, 11.52e6, 14e6, 15.36e6, 20e6, 20e6, 25e6, 30.72e6, 40e6, 50e6, 56e6)
 _MOST_SAMPLES = 120_000
 
 
@@ -36,25 +37,25 @@ def link_lesson(rng: np.random.Generator) -> Lesson:
         label = pick(rng, list(sim.NOISY_DRONE_CLASSES))
         samples, truth = sim.noisy_drone_scene(label, rng.uniform(-20, pick(rng, (-5, 30))), rng)
         return Lesson(samples, sim.NOISY_DRONE_RATE_HZ, truth)
-    mode = None
-    if draw < 0.5:
-        # These come nearest to the links, so they teach the most.
-        kind = sim.STRANGERS[
-            pick(rng, [*sim.STRANGERS, *("generic-packet",) * 5, *("lte-uplink", "lte-downlink", "noise-source") * 2])
-        ]
+    snr_db = rng.uniform(10, pick(rng, (30, 55)))
+    if draw < 0.38:  # in noise they would be the links themselves
+        emitter, snr_db = link_lookalike(rng), snr_db - 3
+    elif draw < 0.53:
+        nearest = (*("generic-packet",) * 5, *("lte-uplink", "lte-downlink", "noise-source") * 2)
+        emitter = sim.STRANGERS[pick(rng, [*sim.STRANGERS, *nearest])].draw(rng)
+        snr_db = pick(rng, (snr_db, rng.uniform(-4, 10)))
     else:
-        kind = sim.LINKS[pick(rng, [*links, "wifi", "bluetooth", "bluetooth", "expresslrs", "dji-ocusync"])]
+        label = pick(rng, [*links, "wifi", "bluetooth", "bluetooth", "expresslrs", "dji-ocusync", "fpv-analog"])
         # Only the details tell the commonest Bluetooth from the links that use the same chips.
-        mode = "le-1m" if kind.label == "bluetooth" and rng.random() < 0.5 else None
-    emitter = kind.draw(rng, mode)
+        emitter = sim.LINKS[label].draw(rng, "le-1m" if label == "bluetooth" and rng.random() < 0.6 else None)
+        snr_db = rng.uniform(-4, 10) if rng.random() < 0.22 else snr_db
     packet = next(emitter.packets())
     wide_enough = [rate for rate in _RATES_HZ if rate > pick(rng, (1.15, 1.15, 1.15, 0.6)) * packet.bandwidth_hz]
-    short_enough = [rate for rate in wide_enough if rate * min(packet.duration_s, 5e-3) < _MOST_SAMPLES]
-    rate_hz = pick(rng, short_enough or wide_enough[:1] or _RATES_HZ[-1:])
-    snr_db = (
-        rng.uniform(-4, 10) if rng.random() < (0.5 if draw < 0.5 else 0.2) else rng.uniform(10, pick(rng, (30, 55)))
+    short_enough = [rate for rate in wide_enough if rate * min(packet.duration_s, 11e-3) < _MOST_SAMPLES]
+    rate_hz = pick(rng, short_enough or wide_enough[:2] or _RATES_HZ[-1:])
+    return _alone(
+        emitter, rng, rate_hz, snr_db, sim.draw_channel(rng), _MOST_SAMPLES / rate_hz, 0.0 if draw < 0.38 else 0.2
     )
-    return _alone(emitter, rng, rate_hz, snr_db, sim.draw_channel(rng), _MOST_SAMPLES / rate_hz)
 
 
 def modulation_lesson(rng: np.random.Generator) -> Lesson:
@@ -71,7 +72,9 @@ def modulation_lesson(rng: np.random.Generator) -> Lesson:
     if draw < 0.33:
         label, kind, mode = pick(rng, _STANDARDS)
         emitter = sim.KINDS[kind].draw(rng, mode)
-    elif draw < 0.42:
+    elif draw < 0.39:
+        label, emitter = "8-psk", eight_psk(rng)
+    elif draw < 0.47:
         kind, mode = pick(rng, _UNMODULATED)
         label, emitter = kind, sim.STRANGERS[kind].draw(rng, mode)
     else:
@@ -79,7 +82,7 @@ def modulation_lesson(rng: np.random.Generator) -> Lesson:
         emitter = sim.MODULATIONS[label].draw(rng, symbol_rate_hz=log_uniform(rng, 1e5, 3e6))
     width_hz = next(emitter.packets()).bandwidth_hz
     rate_hz = width_hz * log_uniform(rng, 1.25, 8)
-    snr_db = rng.uniform(0, 12) if rng.random() < 0.4 else rng.uniform(12, 40)
+    snr_db = rng.uniform(6 * (label == "8-psk"), 12) if rng.random() < 0.4 else rng.uniform(12, 45)
     lesson = _alone(emitter, rng, rate_hz, snr_db, channel, log_uniform(rng, 800, 7000) / width_hz)
     samples = _drifted(lesson.samples, rng, width_hz / rate_hz) if rng.random() < 0.3 else lesson.samples
     return Lesson(samples, rate_hz, [replace(lesson.truth[0], label=label)])
@@ -115,11 +118,12 @@ def _alone(
     snr_db: float,
     channel: sim.Channel,
     longest_s: float,
+    cropped: float = 0.2,
 ) -> Lesson:
     receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.85 else sim.Receiver()
     offset_hz = 0.0 if rng.random() < 0.15 else None  # people tune to what they want, and so onto the DC spike
     samples, truth = sim.single_burst(emitter, rng, rate_hz, snr_db, channel, receiver, longest_s, offset_hz=offset_hz)
-    if rng.random() < 0.2:  # the recording begins or ends within the burst
+    if rng.random() < cropped:  # the recording begins or ends within the burst
         count = max(int(len(samples) * rng.uniform(0.35, 0.9)), min(len(samples), 1024))
         first = int(rng.integers(len(samples) - count + 1))
         start_s, end_s = max(truth.start_s - first / rate_hz, 0), min(truth.end_s - first / rate_hz, count / rate_hz)

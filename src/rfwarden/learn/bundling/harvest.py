@@ -21,14 +21,15 @@ def harvest(
     catches = [catch for caught in stream.catches() for catch in caught]
     scraps = 0
     for index in rng.permutation(len(catches)):
-        burst = catches[index].burst
-        if (truth := _source(burst, lesson)) and truth.label in labels:
+        burst, baseband = stream.measure(catches[index])
+        # The detector's box is too wide for a burst of a few bins, and the measured one can be off in a collision.
+        if (truth := _source(burst, lesson) or _source(catches[index].burst, lesson)) and truth.label in labels:
             names = truth.label, truth.mode, truth.label
         elif (scraps := scraps + 1) <= _MOST_SCRAPS:
             names = "", "", max(lesson.truth, key=burst.iou).label if lesson.truth else ""
         else:
             continue
-        yield front_end.example(stream.measure(catches[index])[1]), names
+        yield front_end.example(baseband), names
 
 
 def _source(burst: Burst, lesson: Lesson) -> Truth | None:
@@ -39,4 +40,6 @@ def _source(burst: Burst, lesson: Lesson) -> Truth | None:
     inside = burst.overlap(truth) > 0.7 * burst.duration_s * burst.bandwidth_hz
     # The box of a faint or peaked spectrum holds only its top.
     fair = burst.bandwidth_hz > 0.2 * truth.bandwidth_hz and burst.iou(truth) > 0.12
+    # In noise, video breaks into strips at its commonest brightnesses. Each still beats at the line rate.
+    fair |= truth.label == "fpv-analog" and burst.duration_s > 0.5 * truth.duration_s and burst.iou(truth) > 0.03
     return truth if inside and fair else None

@@ -213,3 +213,21 @@ def test_coarsely_quantised_noise_is_no_burst(steps):
 def test_a_wandering_dc_spike_is_no_burst():
     wander = signal.lfilter([0.03], [1, -0.9999], noise(2_000_000, seed=9))
     assert bursts(noise(2_000_000) + wander, 250e3) == []
+
+
+@pytest.mark.parametrize("count", [40_000, 400_000])
+def test_a_burst_on_the_dc_spike_is_found(count):
+    found = bursts(add_burst(noise(count) + 1, 4000, 32_000, 0, 0.03, 12), 30e6)
+    assert_found(found, box(4000, 32_000, 0, 0.03, 30e6), iou=0.6)
+
+
+def test_a_wide_burst_that_nearly_fills_a_brief_recording_is_found():
+    assert_found(bursts(add_burst(noise(36_000), 2500, 31_000, 0, 0.6, 22), 30e6), box(2500, 31_000, 0, 0.6, 30e6))
+
+
+def test_a_long_constant_envelope_burst_does_not_make_the_passband_a_signal():
+    tones = 0.15 + np.repeat(np.random.default_rng(1).choice([-1, 1], 2200), 50) / 200
+    samples = noise(130_000)
+    samples[10_000:120_000] += 2 * np.exp(2j * np.pi * np.cumsum(tones))
+    found = bursts(signal.lfilter(signal.firwin(31, 0.8), 1, samples) + 0.1 * noise(130_000, seed=3), 30e6)
+    assert_found(found, box(10_000, 110_000, 0.15, 0.025, 30e6), iou=0.5)

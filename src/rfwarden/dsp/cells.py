@@ -29,15 +29,18 @@ def _window(size: int) -> Floats:
     return window / np.linalg.norm(window)
 
 
-def power_frames(samples: Samples, size: int, out: Floats) -> None:
+def power_frames(samples: Samples, size: int, out: Floats, dc: complex = 0) -> None:
     """Fill `out` (frames, size), lowest frequency first. White noise of power p gives cells of mean p."""
     # Alternating signs move zero frequency to the middle; repeating lets a real window scale I and Q.
     window = np.repeat(_window(size) * (-1.0) ** np.arange(size), 2).astype(np.float32)
-    frames = samples[: len(out) * size].view(np.float32).reshape(len(out), 2 * size)
+    frames = samples[: len(out) * size].reshape(len(out), size)
+    offsets = np.complex64(dc) * frames[:, :8].any(axis=1, keepdims=True)  # padding of zeros has no offset
     step = _CACHE_SAMPLES // size
     for first in range(0, len(out), step):
         piece = out[first : first + step]
-        np.abs(fft.fft((frames[first : first + step] * window).view(np.complex64), overwrite_x=True), out=piece)
+        parts = (frames[first : first + step] - offsets[first : first + step]).view(np.float32)
+        parts *= window
+        np.abs(fft.fft(parts.view(np.complex64), overwrite_x=True), out=piece)
         piece *= piece
 
 
@@ -45,11 +48,6 @@ def dc_offset(samples: Samples) -> complex:
     """The receiver's DC spike: the median of the means of a few stretches, so that bursts do not move it."""
     means = samples[: len(samples) // 16 * 16].reshape(16, -1)[:, :4096].mean(axis=1)
     return complex(np.median(means.real), np.median(means.imag))
-
-
-def dc_spectrum(dc: complex, size: int) -> Floats:
-    """The cells (size,) that a constant fills, with a margin for its beat with the noise."""
-    return 1.5 * np.abs(dc * np.fft.fftshift(np.fft.fft(_window(size)))) ** 2
 
 
 @lru_cache(maxsize=4096)

@@ -43,6 +43,10 @@ def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: fl
     if len(filled) > size // 2:
         low, high = filled[0], filled[-1] + 1
         probe = _probe(low, high, blocks, pieces)
+        # A narrow signal that is on for most of the time says nothing about the passband around it.
+        power = np.sort(ndimage.uniform_filter1d((np.abs(probe) ** 2).mean(axis=0), probe.shape[1] // 64 + 1))
+        if power[-len(power) // 6 :].sum() > 0.88 * power.sum():
+            return cleared
         if _is_constant(probe) or (not _hosts_bursts(floor, guard, low, high, blocks) and _is_modulated(probe)):
             return np.minimum(cleared, guard)
     return cleared

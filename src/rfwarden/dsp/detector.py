@@ -83,18 +83,18 @@ class Detector:
                 self._waiting.insert(0, block[count:])
             count -= len(taken[-1])
         self._samples = np.concatenate([self._samples, *taken])
+        self._dc = dc_offset(self._samples)
         known = len(self._power)
         power = np.empty((len(self._samples) // self._size, self._size), np.float32)
         power[:known] = self._power
-        power_frames(self._samples[known * self._size :], self._size, power[known:])
+        power_frames(self._samples[known * self._size :], self._size, power[known:], self._dc)
         self._power = power
 
     def _advance(self, count: int, final: bool) -> list[Catch]:
         self._take(count)
         frames, stride = len(self._power), self._stride // self._size
         brief = final and not self._first_frame and is_brief(len(self._samples), self._rate_hz)
-        self._dc = dc_offset(self._samples)
-        floor = self._tracker.estimate(self._power, self._samples, self._dc, final, brief)
+        floor = self._tracker.estimate(self._power, self._samples, final, brief)
         cells = floor.normalise(self._power)
         for shadow in self._reported:
             shadow.hide(cells)

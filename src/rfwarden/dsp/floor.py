@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from rfwarden.core.arrays import Flags, Floats, Samples
 from rfwarden.dsp.brief import levelled
-from rfwarden.dsp.cells import dc_spectrum, independent_bins, low_mean, noise_level, pool
+from rfwarden.dsp.cells import independent_bins, low_mean, noise_level, pool
 from rfwarden.dsp.continuous import remove_continuous
 
 BLOCK_FRAMES = 16
@@ -52,17 +52,21 @@ class FloorTracker:
         """Take note of frames that leave the window."""
         self._history = np.concatenate((self._history, pool(power, BLOCK_FRAMES, 1)))[-_HISTORY_BLOCKS:]
 
-    def estimate(self, power: Floats, samples: Samples, dc: complex, final: bool, brief: bool) -> Floor:
+    def estimate(self, power: Floats, samples: Samples, final: bool, brief: bool) -> Floor:
         frames, size = power.shape
         length = BLOCK_FRAMES if len(self._history) else min(max(frames // 16, 1), BLOCK_FRAMES)
         recent = pool(power, length, 1)
         blocks = np.concatenate((self._history, recent))
         least = max(float(blocks.mean(axis=1).max()) * _DYNAMIC_RANGE, 1e-30)
-        if blocks.min() < least:  # the estimates below expect noise, so silence gets some, always the same
+        silent = blocks.min() < least
+        if silent:  # the estimates below expect noise, so silence gets some, always the same
             blocks += least * np.random.default_rng(0).standard_gamma(length, blocks.shape, np.float32) / length
         # A loud burst compresses the receiver, and the noise under it is not the usual one.
         totals = blocks.mean(axis=1)
-        calm = totals <= 3 * np.sort(totals)[min(max(len(totals) // 12, 7), len(totals) - 1)]
+        calm = (
+            totals
+            <= 3 * np.sort(totals)[min(0 if brief and not silent else max(len(totals) // 12, 7), len(totals) - 1)]
+        )
         raw = low_mean(blocks[calm], 0.25, length, axis=0)
         gain, level = _gain(blocks / _smooth(raw), length, max(self._step_frames // length, 2), final)
         # A block below its gain, as beside a step, would drag the quartile down.
@@ -82,7 +86,6 @@ class FloorTracker:
             mean = (blocks[quiet] / gain[quiet, None]).mean(axis=0)
             cleared = levelled(cleared, mean, quiet.sum() * length, samples)
         kept = cleared == spectrum
-        cleared = np.maximum(cleared, np.minimum(cleared, _smooth(cleared)) + dc_spectrum(dc, size) / gain.min())
         cleared = np.maximum(cleared, _STOPBAND * _smooth(cleared).max())
         spurs = np.where((raw > unevenness * _smooth(raw)) & kept & steps, raw, 0)
         # A step falls somewhere inside a block, so its neighbours take the higher side.

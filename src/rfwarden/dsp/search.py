@@ -114,18 +114,12 @@ def _stands_out(cells: Floats, box: Box, level: float, floor: Floor) -> bool:
     size = cells.shape[1]
     if box.bins > size // 6 and box.frames * box.bins < 650 and level < 2.5:
         return False  # a faint crackle: every real site has them, and there is too little of one to name
-    middle = size // 2
-    if (
-        box.low <= middle < box.high
-        and box.bins <= 16
-        and level < 30
-        and floor.spectrum[middle] > 3 * floor.spectrum[min(middle + 12, size - 1)]
-    ):
-        return False  # the DC spike wanders
+    if level < 30 and _is_dc_wander(cells, box, floor):
+        return False
     if level > 2 * floor.unevenness or floor.lowered[box.columns(size)].mean() > 0.5:
         return True
-    if box.bins > size // 8 and box.frames * box.bins > 4000 and level < 1.35:
-        return False  # over a wide band, real floors wander by a decibel
+    if box.bins > size // 32 and level < (1.35 if box.bins > size // 8 and box.frames * box.bins > 4000 else 1.3):
+        return False  # over more than a few bins, real floors wander by a decibel
     profile = cells[:, box.columns(size)].mean(axis=1)
     others = np.concatenate((profile[: box.start], profile[box.stop :]))
     if len(others) < box.frames // 8 + 1:
@@ -135,3 +129,13 @@ def _stands_out(cells: Floats, box: Box, level: float, floor: Floor) -> bool:
         variance = max(variance, (1.6 * np.median(np.abs(others - np.median(others))) / 0.675) ** 2)
     spread = np.sqrt((1 / box.frames + 1 / len(others)) * variance)
     return bool(level > min(others.mean(), floor.unevenness) * (1 + 4.5 * spread))
+
+
+def _is_dc_wander(cells: Floats, box: Box, floor: Floor) -> bool:
+    """Whether there is a DC spike, and nearly all of the box's power lies in it."""
+    size = cells.shape[1]
+    middle = size // 2
+    if not box.low <= middle < box.high or floor.spectrum[middle] < 3 * floor.spectrum[middle + size // 16]:
+        return False
+    excess = (cells[box.start : box.stop].mean(axis=0) - 1) * floor.spectrum
+    return bool(box.bins <= 16 and excess[middle - 1 : middle + 2].sum() > 0.8 * excess[box.columns(size)].sum())

@@ -65,7 +65,7 @@ def cut_out(catch: Catch) -> Snippet:
     count = BASEBAND_SAMPLES * (7 if burst.bandwidth_hz < _NARROW_HZ else 1.5)
     samples, offset = catch.samples[: int(count / share)], burst.offset_hz / rate_hz
     factor = min(int(0.5 / share), len(samples) // 64)
-    if factor >= 3:
+    if factor >= 10:  # below this, the FFT alone is quicker
         samples, offset, rate_hz, share = (
             _decimated(samples, catch.dc, offset, factor),
             0,

@@ -34,7 +34,7 @@ def power_frames(samples: Samples, size: int, out: Floats, dc: complex = 0) -> N
     # Alternating signs move zero frequency to the middle; repeating lets a real window scale I and Q.
     window = np.repeat(_window(size) * (-1.0) ** np.arange(size), 2).astype(np.float32)
     frames = samples[: len(out) * size].reshape(len(out), size)
-    offsets = np.complex64(dc) * frames[:, :8].any(axis=1, keepdims=True)  # padding of zeros has no offset
+    offsets = np.where(frames[:, :8].any(axis=1, keepdims=True), np.complex64(dc), 0)  # padding of zeros has no offset
     step = _CACHE_SAMPLES // size
     for first in range(0, len(out), step):
         piece = out[first : first + step]

@@ -7,6 +7,7 @@ from pathlib import Path
 from rfwarden.bench.experiment import Experiment, Result, Scale, Setting
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
+from rfwarden.core.folders import make_folder
 from rfwarden.core.progress import Progress, silent
 
 # Name, then module and summary. Modules load on demand, as only some need torch.
@@ -27,10 +28,7 @@ def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progre
     """Run it, and write its figures to `out`/NAME.json."""
     if name not in EXPERIMENTS:
         raise InputError(name, "is not a benchmark", f"Use one of {', '.join(EXPERIMENTS)}")
-    try:
-        (out / name).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(out, f"cannot be made ({error.strerror})", "Give another folder with --out") from error
+    make_folder(out / name, "--out")
     module = importlib.import_module(f"rfwarden.bench.{EXPERIMENTS[name][0]}")
     experiment: Experiment = getattr(module, name.replace("-", "_"))
     result = {"experiment": name, "scale": scale} | experiment(Setting(scale, data, out / name, progress))

@@ -67,10 +67,14 @@ def low_mean(values: Floats, share: float, cells: float, axis: int) -> Floats:
 
     Each value is the mean of `cells` cells. The estimate is median-unbiased in noise.
     """
-    count = values.shape[axis]
+    return mean_from_rank(np.sort(np.ascontiguousarray(np.moveaxis(values, axis, -1))), share, cells)
+
+
+def mean_from_rank(ordered: Floats, share: float, cells: float) -> Floats:
+    """`low_mean` of values that are already sorted along their last axis."""
+    count = ordered.shape[-1]
     rank = int(share * count)
     below = (rank + 2 / 3) / (count + 1 / 3)
-    ordered = np.sort(np.ascontiguousarray(np.moveaxis(values, axis, -1)))
     return ordered[..., rank] / noise_level(cells, 1 - below)
 
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from rfwarden.core.arrays import Flags, Floats, Samples
 from rfwarden.dsp.brief import levelled
-from rfwarden.dsp.cells import independent_bins, low_mean, noise_level, pool
+from rfwarden.dsp.cells import independent_bins, low_mean, mean_from_rank, noise_level, pool
 from rfwarden.dsp.continuous import remove_continuous
 
 BLOCK_FRAMES = 16
@@ -73,13 +73,14 @@ class FloorTracker:
         settled = calm & (level > gain / (1.1 + 4 / np.sqrt(size * length)))
         calm = settled if settled.sum() > calm.sum() / 4 else calm
         steps = gain.max() > 1.3 * gain.min()
-        by_bin = low_mean(blocks[calm] / gain[calm, None], 0.25, length, axis=0)
+        at_unit_gain = blocks[calm] / gain[calm, None]
+        by_bin = low_mean(at_unit_gain, 0.25, length, axis=0)
         error = 1.7 / np.sqrt(calm.sum() * length)  # of the lower quartile, as a share of the mean
         # Smoothing is precise where the floor is smooth; spurs and sharp corners keep their own estimate.
         smooth = _smooth(by_bin)
         unevenness = 1.2 + 2 * error
         spectrum = np.where(by_bin > unevenness * smooth, by_bin * (1 + error), smooth)
-        spectrum *= _correction(blocks[calm] / gain[calm, None] / spectrum, length)
+        spectrum *= _correction(at_unit_gain / spectrum, length)
         cleared = remove_continuous(spectrum, recent, samples[: len(recent) * length * size], error)
         if brief:
             quiet = totals <= 1.4 * np.sort(totals)[len(totals) // 4]
@@ -126,10 +127,7 @@ def _gain(ratio: Floats, length: int, step_blocks: int, final: bool) -> tuple[Fl
     """The gain of each block, and its own level, from `ratio` (blocks, bins) of its spectrum to the floor's."""
     size = ratio.shape[1]
     ordered = np.sort(ratio)
-    low, own, high = (
-        ordered[:, int(share * size)] / noise_level(length, 1 - (int(share * size) + 2 / 3) / (size + 1 / 3))
-        for share in (0.08, 0.35, 0.6)
-    )
+    low, own, high = (mean_from_rank(ordered, share, length) for share in (0.08, 0.35, 0.6))
     # A change of gain lifts the whole band alike. Other blocks take the gain of the flat ones beside them.
     flat = np.flatnonzero(high < (1.8 + 8 / np.sqrt(size * length)) * low)
     if not len(flat):

@@ -8,8 +8,8 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Integers, Tensors
-from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
+from rfwarden.core.folders import make_folder
 from rfwarden.core.messages import Plan
 from rfwarden.core.progress import Progress, silent
 from rfwarden.learn.federation import Federated
@@ -58,10 +58,7 @@ class _Faulty:
 
 def demonstrate(folder: Path, progress: Progress = silent, recordings_each: int = 20, rounds: int = 8) -> Demonstration:
     """Leave a model, a scene and a report in `folder`. The sites' recordings are made in a temporary one."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(folder, f"cannot be made ({error.strerror})", "Give another folder with --out") from error
+    make_folder(folder, "--out")
     model, report = folder / "demo.rfw", folder / "demo-report.html"
     with tempfile.TemporaryDirectory() as scratch:
         sites, config = Path(scratch, "sites"), Path(scratch, "settings.toml")

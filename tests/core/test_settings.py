@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.settings import Settings, read_settings, recipe_settings
+from rfwarden.core.settings import Settings, recipe_settings
+from rfwarden.core.settings_file import read_settings
 
 
 def read(tmp_path, content, defaults=Settings()):  # noqa: B008 (frozen)
@@ -50,6 +51,6 @@ def test_a_mistake_is_named(tmp_path, content, message):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     keys = {f"{section}.{key}" for section, values in Settings().model_dump().items() for key in values}
     assert set(re.findall(r"^\| `(\w+\.\w+)` \|", manual, re.MULTILINE)) == keys

@@ -21,6 +21,13 @@ EXPERIMENTS = {
     "busy-scenes": ("links", "the drone model's recall and precision among colliding emitters"),
     "held-out": ("held_out", "rejection of each stand-in transmitter by a model that never saw it"),
     "modulations": ("modulations", "the modulation model on the FDL paper's task"),
+    "federated": ("federated", "ten sensors against centralised training, each site alone and gossip"),
+    "skew": ("federated", "FedProx under label skew; clusters and personal models under site interference"),
+    "poisoning": ("federated", "five attacks on plain FedAvg and on the default"),
+    "gallery-poisoning": ("federated", "attempts to make a stranger known, or to raise the threshold"),
+    "compression": ("federated", "upload and accuracy with top-k, 8 bits and both"),
+    "stragglers": ("federated", "synchronous against asynchronous rounds, with slow sensors"),
+    "many-sensors": ("federated", "memory and the coordinator's share of the work, for 125 sensors"),
 }
 
 

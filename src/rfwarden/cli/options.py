@@ -27,6 +27,9 @@ ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")
 ]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
+Validation = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The coordinator's own labelled recordings, to judge models by.")
+]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Home = Annotated[
     Path | None,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Device, Format, Home, ModelOut, Rate
+from rfwarden.cli.options import Center, Device, Format, Home, ModelOut, Rate, Validation
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.errors import InputError
 from rfwarden.core.settings import Recipe
@@ -28,6 +28,10 @@ def train(
     seed: Annotated[
         int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The same seed gives the same model.")
     ] = 0,
+    validation: Validation = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write rounds.jsonl and rounds.png, the record of each round.")
+    ] = None,
     device: Device = "auto",
     home: Home = None,
     sample_format: Format = None,
@@ -40,19 +44,27 @@ def train(
     from rfwarden.learn import training
 
     overrides = Overrides(sample_format, rate, center)
-    options = training.TrainOptions(sensors or 1, sites, recipe, config, seed, device, home, overrides)
+    options = training.TrainOptions(
+        sensors or 1, sites, recipe, config, seed, device, home, overrides, None, validation, record
+    )
     with progress_bars() as progress:
         result = training.train(folder, out, options, progress)
     say_trained(result, out)
 
 
 def say_trained(result: "Federated", out: Path) -> None:
+    from rfwarden.learn.training import site_model_path
+
     manifest = result.model.manifest
     if result.resumed_after:
         note(f"Resumed after round {result.resumed_after}.")
     for (sensor, reason), count in Counter(refusal for record in result.records for refusal in record.refused).items():
         say(f"Refused {count} update{'s' * (count > 1)} from {sensor}: {reason}.")
+    for (sensor, why), count in Counter(each for record in result.records for each in record.left_out.items()).items():
+        say(f"Left out {count} update{'s' * (count > 1)} from {sensor}: {why}.")
     say(f"Wrote {out}, from {manifest.data}.")
+    for sensor, model in result.site_models.items():
+        say(f"Wrote {site_model_path(out, sensor)}{model.manifest.data.removeprefix(manifest.data).replace(';', ',')}.")
     say(f"Labels: {', '.join(manifest.labels)}")
     if manifest.wrong_rejections is None:
         say("No recording could be held out, so the threshold is a default. Two recordings of a label would set it.")

@@ -17,3 +17,6 @@ class ExampleSet:
     """(n,) indices into the run's labels."""
     held_out: Flags
     """(n,) whether the example's recording is kept out of training, to set the threshold."""
+
+    def take(self, rows: Integers) -> "ExampleSet":
+        return ExampleSet(self.images[rows], self.signatures[rows], self.labels[rows], self.held_out[rows])

@@ -52,12 +52,26 @@ class SignedUpdate:
         return json.dumps(fields).encode()
 
 
+@dataclass(frozen=True)
+class Condition:
+    """What a sensor says of its resources. It cannot be checked."""
+
+    cpu_load: float = 0.0
+    """The share of its cores that other work takes."""
+    free_memory_bytes: float = 4e9
+    battery: float = 1.0
+    """The share that is left; one on mains power."""
+    link_bytes_per_s: float = 1e6
+
+
 class Reason(StrEnum):
     UNKNOWN_SENSOR = "unknown sensor"
     BAD_SIGNATURE = "bad signature"
     NO_OPEN_PLAN = "no open plan"
+    REPLAY = "replay"
     EXPIRED = "expired plan"
     WRONG_BASE = "wrong base model"
+    STALE = "too stale"
     MALFORMED = "malformed content"
     WRONG_SHAPE = "wrong shape"
     NOT_FINITE = "not finite"

@@ -1,17 +1,20 @@
-"""The settings of a training run, and the file that changes them."""
+"""The settings of a training run."""
 
-import tomllib
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from rfwarden.core.architecture import Depth, Width
-from rfwarden.core.errors import InputError
 
 Recipe = Literal["default", "paper"]
+Rule = Literal["filtered", "mean", "krum", "multi-krum", "median", "trimmed-mean"]
+Attack = Literal["none", "sign-flip", "scaling", "label-flip", "little-is-enough", "backdoor"]
+Part = Literal["all", "top", "head"]
 Positive = Annotated[float, Field(gt=0, le=1e4)]
+Amount = Annotated[float, Field(ge=0, le=100)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Minority = Annotated[float, Field(ge=0, lt=0.5)]
+Count = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class _Section(BaseModel):
@@ -27,34 +30,76 @@ class _Section(BaseModel):
 
 
 class NetworkSettings(_Section):
+    start: Literal["auto", "scratch", "drones", "modulations"] = "auto"
+    """`auto` is the bundled drone network, unless the widths or depths differ from its own."""
+    trained: Part = "all"
     widths: tuple[Width, Width, Width, Width] = (16, 32, 64, 128)
     depths: tuple[Depth, Depth, Depth] = (3, 4, 6)
     drop_path: Share = 0.1
 
 
 class TrainingSettings(_Section):
-    rounds: int = Field(default=12, ge=1, le=100_000)
-    examples: int = Field(default=6000, ge=1)
+    rounds: Count = 20
+    patience: Count | None = None
+    """Stop once the sensors' median loss has not fallen for this many rounds."""
+    tolerance: Share = 0.01
+    """The share by which the loss must fall to count."""
+    examples: int = Field(default=3600, ge=1)
     """Augmented copies bring a small data set up to about this many."""
     local_epochs: Positive = 1.0
+    local_steps: Count | None = None
+    """Takes the place of `local_epochs`."""
     batch_size: int = Field(default=32, ge=2, le=4096)
-    optimiser: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: Positive = 2e-3
-    schedule: Literal["cosine", "constant"] = "cosine"
+    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: Positive = 5e-3
+    schedule: Literal["cosine", "constant", "inverse"] = "cosine"
+    decay: Amount = 0.1
+    """Beta in eq. 12 of the FDL paper, for the inverse schedule."""
     momentum: Share = 0.9
     weight_decay: Share = 0.02
+    proximal: Amount = 0.0
+    """FedProx's mu."""
     alpha: Positive = 10.0
     """The anchors' distance from the origin (eq. 3 of the LSNet paper)."""
-    anchor_weight: float = Field(default=0.1, ge=0, le=100)
+    anchor_weight: Amount = 0.1
     """Lambda in eq. 9."""
+    balanced: bool = True
+    """Whether the loss allows for how common each label is at the sensor."""
+    personal_epochs: Amount = 0.0
+    """Above zero, each site fine-tunes a model of its own."""
+
+
+class AggregationSettings(_Section):
+    rule: Rule = "filtered"
+    weights: Literal["size", "uniform", "performance"] = "size"
+    faulty_share: Minority = 0.2
+    """What Krum and the trimmed mean allow for."""
+    vet_statistics: bool = True
+    momentum: Share = 0.75
+    shrinkage: Share = 0.0
+    """Lambda in eq. 13 of the FDL paper."""
+    clusters: int = Field(default=1, ge=1, le=16)
+    cluster_after: Count = 5
+    edges: int = Field(default=0, ge=0, le=1000)
+
+
+class CompressionSettings(_Section):
+    top_k: float = Field(default=1.0, gt=0, le=1)
+    """The share of a change's values that is sent."""
+    bits: Literal[8, 32] = 32
 
 
 class FederationSettings(_Section):
-    sensors_per_round: int | None = Field(default=None, ge=1)
+    sensors_per_round: Count | None = None
     """None asks every sensor."""
+    choice: Literal["resources", "random"] = "resources"
+    buffer: Count | None = None
+    """A round ends at this many updates, and slower ones count in a later round. None waits for all."""
+    most_stale: int = Field(default=16, ge=0, le=100_000)
+    staleness_exponent: Amount = 0.5
     most_examples: int = Field(default=10_000_000, ge=1)
     """An update that claims more is refused."""
-    plan_lifetime_s: float = Field(default=86_400, gt=0)
+    plan_lifetime_s: float = Field(default=86_400, gt=0, allow_inf_nan=False)
 
 
 class VerdictSettings(_Section):
@@ -63,11 +108,30 @@ class VerdictSettings(_Section):
     wrong_rejections: float = Field(default=0.05, gt=0, le=0.5)
 
 
+class SimulationSettings(_Section):
+    """What is made wrong on purpose, among sensors in one process."""
+
+    label_skew: Positive | None = None
+    """The Dirichlet concentration with which each label's recordings are dealt. None deals them evenly."""
+    attack: Attack = "none"
+    faulty_share: Share = 0.2
+    slow_share: Share = 0.0
+    slowdown: float = Field(default=10.0, ge=1, le=1e4)
+
+
 class Settings(_Section):
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
+    aggregation: AggregationSettings = AggregationSettings()
+    compression: CompressionSettings = CompressionSettings()
     federation: FederationSettings = FederationSettings()
     verdict: VerdictSettings = VerdictSettings()
+    simulation: SimulationSettings = SimulationSettings()
+
+    def changed(self, **sections: dict[str, object]) -> "Settings":
+        """A copy with other values, such as `changed(training={"rounds": 3})`."""
+        values = self.model_dump()
+        return Settings.model_validate(values | {name: values[name] | given for name, given in sections.items()})
 
 
 def recipe_settings(recipe: Recipe, federated: bool) -> Settings:
@@ -75,6 +139,7 @@ def recipe_settings(recipe: Recipe, federated: bool) -> Settings:
         return Settings()
     # Sections V-B and V-F of the LSNet paper, which names no momentum or weight decay.
     return Settings(
+        network=NetworkSettings(start="scratch"),
         training=TrainingSettings(
             rounds=200 if federated else 50,
             batch_size=64,
@@ -84,41 +149,8 @@ def recipe_settings(recipe: Recipe, federated: bool) -> Settings:
             momentum=0,
             weight_decay=0,
             alpha=0.1,
-        )
+            balanced=False,
+        ),
+        aggregation=AggregationSettings(rule="mean", vet_statistics=False, momentum=0),
+        federation=FederationSettings(choice="random"),
     )
-
-
-def read_settings(path: Path, defaults: Settings) -> Settings:
-    """`defaults`, with the values that a TOML file gives."""
-    try:
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from error
-    except UnicodeDecodeError as error:
-        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(path, f"is not valid TOML ({error})", "Correct that line") from error
-    merged: dict[str, Any] = defaults.model_dump()
-    for name, section in given.items():
-        merged[name] = merged.get(name, {}) | section if isinstance(section, dict) else section
-    try:
-        return Settings.model_validate(merged)
-    except ValidationError as error:
-        raise InputError(path, *_explain(error, defaults.model_dump())) from error
-
-
-def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:
-    """The cause and the remedy of the first problem."""
-    problem = error.errors()[0]
-    section, *rest = map(str, problem["loc"][:2])
-    key = ".".join((section, *rest))
-    if problem["type"] == "extra_forbidden":
-        if home := next((name for name, keys in defaults.items() if problem["loc"][-1] in keys), None):
-            return f"{key} is in the wrong place", f"Put it under [{home}]"
-        return f"{key} is not a setting", f"Use one of {', '.join(defaults[section] if rest else defaults)}"
-    if not rest:
-        return f"{key} is a section, not a value", f"Write [{key}], and its settings on the lines below"
-    cause, default = f"{key} cannot be {problem['input']!r}", defaults[section][rest[0]]
-    if isinstance(default, tuple) and problem["type"] in ("missing", "too_long", "tuple_type"):
-        return cause, f"Give {len(default)} values, such as {list(default)}"
-    return cause, problem["msg"].removeprefix("Value error, ")

@@ -10,31 +10,51 @@ from pathlib import Path
 import numpy as np
 
 import rfwarden
+from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.extraction import extract
-from rfwarden.datasets.labelled import Labelled
+from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.model import Blueprint
+from rfwarden.recordings import Overrides
 from rfwarden.store.cache import Cache
+
+_MOST_EXAMPLES_EACH = 128  # for one label in one recording
+
+
+def examples_each(items: Sequence[Labelled], wanted: int) -> int:
+    """For one label in one recording, so that there are about `wanted` in all."""
+    return min(-(-wanted // max(sum(len(item.labels) for item in items), 1)), _MOST_EXAMPLES_EACH)
+
+
+def validation_examples(
+    folder: Path, overrides: Overrides, blueprint: Blueprint, store: Cache, progress: Progress
+) -> tuple[str, ExampleSet]:
+    """As `cached_examples`, without augmented copies, of the recordings in `folder` that have the run's labels."""
+    items = [item for item in read_labelled(folder, overrides) if set(item.labels) <= set(blueprint.labels)]
+    key, examples = cached_examples(items, blueprint, 1, 0, store, progress)
+    if not len(examples.labels):
+        raise InputError(folder, "has no burst with a label that is being trained", "Lay it out as DIR/label/recording")
+    return key, examples
 
 
 def cached_examples(
-    items: Sequence[Labelled], blueprint: Blueprint, examples_each: int, seed: int, store: Cache, progress: Progress
+    items: Sequence[Labelled], blueprint: Blueprint, each: int, seed: int, store: Cache, progress: Progress
 ) -> tuple[str, ExampleSet]:
     """The examples of these recordings, and a key that changes whenever they would."""
     facts = [
         code_digest(),
         blueprint.labels,
         blueprint.front_end.model_dump(),
-        examples_each,
+        each,
         seed,
         *map(_facts, items),
     ]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
-        made = extract(items, blueprint.front_end, examples_each, np.random.default_rng(seed), progress)
+        made = extract(items, blueprint.front_end, each, np.random.default_rng(seed), progress)
         write_examples(folder, ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made))
 
     entry = store.entry(key, fill)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rfwarden.core.arrays import Integers
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import Labelled, annotated_regions, read_labelled
 from rfwarden.recordings import Overrides, open_recording, require_recordings
@@ -29,13 +30,24 @@ def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     return {site.name: read_labelled(site, overrides) for site in sites}
 
 
-def deal(items: Sequence[Labelled], count: int, rng: np.random.Generator) -> Sensors:
-    """Deal each label's recordings to `count` sensors in turn."""
+def deal(items: Sequence[Labelled], count: int, rng: np.random.Generator, label_skew: float | None = None) -> Sensors:
+    """Deal each label's recordings to `count` sensors."""
     if count > len(items):
         raise InputError("--sensors", f"{count} sensors cannot share {len(items)} recordings", "Ask for fewer sensors")
-    order = sorted(rng.permutation(len(items)), key=lambda index: items[index].labels)
-    width = len(str(count))
-    return {f"sensor-{i + 1:0{width}}": [items[index] for index in sorted(order[i::count])] for i in range(count)}
+    kinds = sorted({item.labels for item in items})
+    hands = shares(np.array([kinds.index(item.labels) for item in items]), count, rng, label_skew)
+    return {name: [items[index] for index in rows] for name, rows in hands.items()}
+
+
+def shares(labels: Integers, count: int, rng: np.random.Generator, label_skew: float | None) -> dict[str, Integers]:
+    """Each sensor's rows: in turn, or with each label's shares drawn from a Dirichlet distribution."""
+    order = rng.permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    owners = np.arange(len(labels)) % count
+    if label_skew:
+        sizes = np.unique(labels, return_counts=True)[1]
+        owners = np.concatenate([rng.choice(count, size, p=rng.dirichlet([label_skew] * count)) for size in sizes])
+    return {f"sensor-{index + 1:0{len(str(count))}}": np.sort(order[owners == index]) for index in range(count)}
 
 
 def hold_out(sensors: Sensors, share: float, rng: np.random.Generator) -> Sensors:

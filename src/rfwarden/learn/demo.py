@@ -16,7 +16,7 @@ from rfwarden.learn.federation import Federated
 from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import write_sigmf
-from rfwarden.rounds.participant import Trainer
+from rfwarden.rounds.participant import Trained, Trainer
 from rfwarden.scan.files import Failed
 from rfwarden.scan.summary import Summary
 from rfwarden.workflows.report import write_scan_report
@@ -50,9 +50,9 @@ class _Faulty:
 
     trainer: Trainer
 
-    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Tensors:
+    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
         if plan.round == 1:
-            return {name: np.full_like(value, np.nan) for name, value in weights.items()}
+            return Trained({name: np.full_like(value, np.nan) for name, value in weights.items()})
         return self.trainer.train(weights, examples, rows, plan)
 
 

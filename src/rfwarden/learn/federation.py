@@ -1,77 +1,137 @@
 """Running a federation in this process, from each sensor's examples to a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import TypeAdapter
 
+from rfwarden.core.arrays import Floats
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.messages import Reason
+from rfwarden.core.messages import Condition, Reason
+from rfwarden.core.mixes import check_mix
 from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Settings
-from rfwarden.learn.trainer import TorchTrainer, choose_device
-from rfwarden.model.model import Blueprint, Model
-from rfwarden.rounds.coordinator import Coordinator, RoundRecord
-from rfwarden.rounds.participant import Participant, Trainer
-from rfwarden.rounds.transport import InProcess
+from rfwarden.learn.faults import Faults, spoil
+from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
+from rfwarden.model.file import unpack
+from rfwarden.model.model import Model
+from rfwarden.rounds.coordinator import Coordinator
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.in_process import InProcess
+from rfwarden.rounds.participant import Participant, PlainWorker
+from rfwarden.rounds.personal import personalise
+from rfwarden.rounds.records import RoundRecord
+from rfwarden.rounds.start import Start
+from rfwarden.rounds.state import RunState
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.trust.gate import Gate
-
-Faults = Mapping[str, Callable[[Trainer], Trainer]]
-"""Sensors whose training is spoiled on purpose, to show what the coordinator does about it."""
 
 _REMEDIES = {
     **dict.fromkeys((Reason.NOT_FINITE, Reason.OUT_OF_BOUNDS), "Training diverged, so lower training.learning_rate"),
     Reason.BAD_COUNT: "Raise federation.most_examples",
-    Reason.EXPIRED: "Raise federation.plan_lifetime_s",
+    Reason.STALE: "Raise federation.most_stale",
 }
+_RECORDS = TypeAdapter(list[RoundRecord])
 
 
 @dataclass(frozen=True)
 class Federated:
     model: Model
+    site_models: dict[str, Model]
+    """Each sensor's personal model or else its cluster's, where the settings ask for either."""
     records: list[RoundRecord]
     resumed_after: int
     """The rounds that an interrupted run had finished."""
 
 
-def federate(
-    run: str,
-    sensors: Mapping[str, ExampleSet],
-    blueprint: Blueprint,
-    settings: Settings,
-    data: str,
-    seed: int = 0,
-    device: str = "auto",
-    checkpoint: Checkpoint | None = None,
-    progress: Progress = silent,
-    faults: Faults | None = None,
-) -> Federated:
-    """`data` describes the examples, for the model's file."""
-    trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, choose_device(device))
-    keys = {name: Ed25519PrivateKey.generate() for name in sensors}
-    trainers = {name: fault(trainer) for name, fault in (faults or {}).items()}
-    participants = {
-        name: Participant(keys[name], blueprint, sensors[name], trainers.get(name, trainer)) for name in sensors
-    }
-    gate = Gate({name: key.public_key() for name, key in keys.items()})
-    coordinator = Coordinator(run, blueprint, settings, gate, InProcess(participants))
-    finished, weights = (checkpoint and checkpoint.load()) or (0, trainer.initial_weights)
-    rounds = settings.training.rounds
-    progress("Training", finished, rounds)
-    for number in range(finished, rounds):
-        weights = coordinator.train_round(number, weights, np.random.default_rng([seed, number]))
-        if not (record := coordinator.records[-1]).admitted:
-            reasons = sorted({reason for _, reason in record.refused})
-            cause = f"no update was admitted ({', '.join(reasons) or 'none came'})"
-            remedy = next((_REMEDIES[reason] for reason in reasons if reason in _REMEDIES), "Check the sensors")
-            raise InputError(f"round {number + 1}", cause, remedy)
-        if checkpoint:
-            checkpoint.save(number + 1, weights)
-        progress("Training", number + 1, rounds)
-    progress("Setting thresholds", 0, 1)
-    model = coordinator.close(rounds, weights, data)
-    progress("Setting thresholds", 1, 1)
-    return Federated(model, coordinator.records, finished)
+class Federation:
+    def __init__(
+        self,
+        run: str,
+        sensors: Mapping[str, ExampleSet],
+        start: Start,
+        settings: Settings,
+        seed: int = 0,
+        device: str = "auto",
+        checkpoint: Checkpoint | None = None,
+        validation: ExampleSet | None = None,
+        faults: Faults | None = None,
+    ) -> None:
+        """`validation` is the coordinator's own. `faults` add to those of the settings."""
+        check_mix(settings, len(sensors), validation is not None)
+        blueprint, simulation = start.blueprint, settings.simulation
+        self._start, self._settings, self._checkpoint = start, settings, checkpoint
+        self._device = choose_device(device)
+        faulty = round(simulation.faulty_share * len(sensors))
+        self._sensors, attacks = spoil(simulation.attack, sensors, faulty, len(blueprint.labels))
+        trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, self._device)
+        trainers = {name: fault(trainer) for name, fault in {**attacks, **(faults or {})}.items()}
+
+        saved = checkpoint and checkpoint.load()
+        state = (
+            RunState.from_tensors(saved)
+            if saved
+            else RunState.new(start.weights() or trainer.initial_weights, settings)
+        )
+        self.records = _RECORDS.validate_json(saved["records"].tobytes()) if saved else []
+        self._memories: dict[str, dict[str, Floats]] = {
+            name: unpack(saved or {}, f"memory-{index}") for index, name in enumerate(sensors)
+        }
+        keys, networks = {name: Ed25519PrivateKey.generate() for name in sensors}, Networks(blueprint.architecture)
+        participants = {}
+        for name, examples in self._sensors.items():
+            worker = PlainWorker(blueprint, examples, trainers.get(name, trainer), networks)
+            participants[name] = Participant(keys[name], blueprint, settings, worker, self._memories[name])
+        slow = sorted(sensors)[: round(simulation.slow_share * len(sensors))]
+        busy = Condition(1 - 1 / simulation.slowdown, link_bytes_per_s=Condition.link_bytes_per_s / simulation.slowdown)
+        self.transport = InProcess(participants, dict.fromkeys(slow, busy))
+        gate = Gate({name: key.public_key() for name, key in keys.items()})
+        validator = Embedder(validation, networks).accuracy if validation else None
+        self.coordinator = Coordinator(
+            run, blueprint, settings, state, gate, self.transport, self.records.append, seed, validator
+        )
+
+    def run(self, data: str, progress: Progress = silent) -> Federated:
+        """`data` describes the examples, for the model's file."""
+        coordinator, rounds = self.coordinator, self._settings.training.rounds
+        progression = coordinator.state.progression
+        resumed_after = progression.rounds_finished
+        progress("Training", resumed_after, rounds)
+        if self._start.bundled:
+            coordinator.open()
+        while not coordinator.is_done:
+            _require_updates(coordinator.train_round())
+            self._save()
+            progress("Training", rounds if coordinator.is_done else progression.rounds_finished, rounds)
+        progress("Setting thresholds", 0, 1)
+        model, site_models = coordinator.close(data), coordinator.close_clusters(data)
+        progress("Setting thresholds", 1, 1)
+        if self._settings.training.personal_epochs:
+            architecture = self._start.blueprint.architecture
+            tune = partial(fine_tuned, architecture=architecture, settings=self._settings, device=self._device)
+            for done, (name, examples) in enumerate(self._sensors.items()):
+                site_models[name] = personalise(
+                    site_models.get(name, model), examples, partial(tune, examples=examples)
+                )
+                progress("Making personal models", done + 1, len(self._sensors))
+        return Federated(model, site_models, self.records, resumed_after)
+
+    def _save(self) -> None:
+        if self._checkpoint:
+            tensors = self.coordinator.state.to_tensors()
+            tensors["records"] = np.frombuffer(_RECORDS.dump_json(self.records), np.uint8)
+            for index, memory in enumerate(self._memories.values()):
+                tensors |= {f"memory-{index}/{name}": value for name, value in memory.items()}
+            self._checkpoint.save(tensors)
+
+
+def _require_updates(record: RoundRecord) -> None:
+    if not record.admitted:
+        reasons = sorted({reason for _, reason in record.refused})
+        cause = f"no update was admitted ({', '.join(reasons) or 'none came in time'})"
+        remedies = (_REMEDIES[reason] for reason in reasons if reason in _REMEDIES)
+        raise InputError(f"round {record.round + 1}", cause, next(remedies, "Raise federation.plan_lifetime_s"))

@@ -14,11 +14,14 @@ def anchor_distances(logits: Tensor, alpha: float) -> Tensor:
     return torch.linalg.vector_norm(logits[:, None, :] - anchors, dim=2)
 
 
-def class_anchor_loss(logits: Tensor, targets: Tensor, alpha: float, anchor_weight: float) -> Tensor:
+def class_anchor_loss(
+    logits: Tensor, targets: Tensor, alpha: float, anchor_weight: float, log_priors: Tensor | float = 0.0
+) -> Tensor:
     """The batch's mean of log(1 + sum over j != y of exp(d_y - d_j)) + anchor_weight d_y.
 
     `logits` is (batch, classes), and `targets` holds each example's class index y, (batch,), int64.
+    `log_priors` (classes,) account for how common each class is here, so that the network need not (Menon et al. 2021).
     """
     distances = anchor_distances(logits, alpha)
-    tuplet = functional.cross_entropy(-distances, targets)
+    tuplet = functional.cross_entropy(log_priors - distances, targets)
     return tuplet + anchor_weight * distances.gather(1, targets[:, None]).mean()

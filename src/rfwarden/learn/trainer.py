@@ -15,8 +15,12 @@ from rfwarden.core.messages import Plan
 from rfwarden.core.settings import Settings
 from rfwarden.learn.loss import class_anchor_loss
 from rfwarden.learn.lsnet import LSNet, export_weights, load_weights
+from rfwarden.model.working import network_only, side_inputs
+from rfwarden.rounds.participant import Trained
+from rfwarden.updates.layout import is_trained
 
 _WARM_UP_STEPS = 5  # Adam's first steps are all of full size, whatever the gradient
+_UNSEEN_COUNT = 0.5
 
 
 def choose_device(name: str) -> torch.device:
@@ -44,48 +48,86 @@ class TorchTrainer:
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             self._net = LSNet(architecture, classes, settings.network.drop_path).to(device)
+        for name, parameter in self._net.named_parameters():
+            parameter.requires_grad_(is_trained(name, settings.network.trained))
+        self._parameters = [each for each in self._net.parameters() if each.requires_grad]
         self.initial_weights = export_weights(self._net)
 
-    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Tensors:
+    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
         return self.fit(weights, examples, rows, plan.round, plan.sensor)
 
-    def fit(self, weights: Tensors, examples: ExampleSet, rows: Integers, round_number: int, sensor: str) -> Tensors:
+    def fit(self, weights: Tensors, examples: ExampleSet, rows: Integers, round_number: int, sensor: str) -> Trained:
         settings = self._settings
         rng = np.random.default_rng([self._seed, round_number, zlib.crc32(sensor.encode(errors="replace"))])
-        steps = math.ceil(settings.local_epochs * len(rows) / settings.batch_size)
-        load_weights(self._net, weights)
-        optimiser = self._optimiser()
+        steps = settings.local_steps or math.ceil(settings.local_epochs * len(rows) / settings.batch_size)
+        load_weights(self._net, network_only(weights))
+        starts = [each.detach().clone() for each in self._parameters]
+        optimiser, totals = self._optimiser(), np.zeros(2)
+        counts = np.bincount(examples.labels[rows], minlength=self._net.head.out_features)
+        log_priors = torch.tensor(np.log(counts + _UNSEEN_COUNT) * settings.balanced).float().to(self._device)
         self._net.train()
         with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(rng.integers(1 << 62)))
             for step, batch in zip(range(steps), _batches(rows, settings.batch_size, rng), strict=False):
                 for group in optimiser.param_groups:
                     group["lr"] = self._learning_rate(round_number, step, steps)
-                images = torch.from_numpy(np.array(examples.images[batch])).to(self._device).float()
-                side = torch.from_numpy(examples.signatures[batch, : self._net.architecture.side_inputs]).to(
-                    self._device
+                arrays = (
+                    examples.images[batch],
+                    side_inputs(weights, examples.signatures[batch]),
+                    examples.labels[batch],
                 )
-                targets = torch.from_numpy(examples.labels[batch]).to(self._device)
+                images, side, targets = (torch.from_numpy(np.array(each)).to(self._device) for each in arrays)
                 optimiser.zero_grad()
-                loss = class_anchor_loss(self._net(images, side), targets, settings.alpha, settings.anchor_weight)
+                logits = self._net(images.float(), side)
+                loss = class_anchor_loss(logits, targets, settings.alpha, settings.anchor_weight, log_priors)
                 torch.autograd.backward(loss)
+                if settings.proximal:  # the gradient of FedProx's mu / 2 ||w - w_global||^2
+                    for parameter, start in zip(self._parameters, starts, strict=True):
+                        assert parameter.grad is not None
+                        parameter.grad.add_(parameter.detach() - start, alpha=settings.proximal)
                 optimiser.step()
-        return export_weights(self._net)
+                totals += loss.item(), (logits.argmax(1) == targets).float().mean().item()
+        return Trained(weights | export_weights(self._net), *(totals / steps).tolist())
 
     def _optimiser(self) -> torch.optim.Optimizer:
-        settings, parameters = self._settings, self._net.parameters()
+        settings = self._settings
         if settings.optimiser == "sgd":
-            return torch.optim.SGD(parameters, momentum=settings.momentum, weight_decay=settings.weight_decay)
-        return torch.optim.AdamW(
-            parameters, betas=(settings.momentum, 0.99), weight_decay=settings.weight_decay, fused=True
-        )
+            return torch.optim.SGD(self._parameters, momentum=settings.momentum, weight_decay=settings.weight_decay)
+        kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+        return kind(self._parameters, betas=(settings.momentum, 0.99), weight_decay=settings.weight_decay, fused=True)
 
     def _learning_rate(self, round_number: int, step: int, steps: int) -> float:
         settings = self._settings
         if settings.schedule == "constant":
             return settings.learning_rate
+        if settings.schedule == "inverse":  # eq. 12 of the FDL paper
+            return settings.learning_rate / (1 + settings.decay * round_number)
         done = (round_number + step / steps) / settings.rounds
         return settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * done)) / 2
+
+
+def fine_tuned(
+    weights: Tensors,
+    rows: Integers,
+    *,
+    examples: ExampleSet,
+    architecture: Architecture,
+    settings: Settings,
+    device: torch.device,
+) -> Tensors:
+    """A personal model's weights: `personal_epochs` at a rate that falls to zero."""
+    changes = {
+        "rounds": 1,
+        "local_epochs": settings.training.personal_epochs,
+        "local_steps": None,
+        "schedule": "cosine",
+    }
+    gentle = settings.changed(training=changes | {"learning_rate": settings.training.learning_rate / 4})
+    return (
+        TorchTrainer(architecture, len(weights["head.bias"]), gentle, 0, device)
+        .fit(weights, examples, rows, 0, "")
+        .weights
+    )
 
 
 def _batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:

@@ -7,27 +7,30 @@ from pathlib import Path
 
 import numpy as np
 
-from rfwarden.core.architecture import Architecture
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
+from rfwarden.core.folders import make_folder
+from rfwarden.core.mixes import check_mix
 from rfwarden.core.progress import Progress, silent
-from rfwarden.core.settings import Recipe, Settings, read_settings, recipe_settings
-from rfwarden.datasets.cached import cached_examples
-from rfwarden.datasets.labelled import Labelled, read_labelled
-from rfwarden.datasets.splits import deal, hold_out, read_sites
-from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
-from rfwarden.learn.federation import Faults, Federated, federate
+from rfwarden.core.settings import Recipe, Settings, recipe_settings
+from rfwarden.core.settings_file import read_settings
+from rfwarden.datasets.cached import cached_examples, examples_each, validation_examples
+from rfwarden.datasets.labelled import read_labelled
+from rfwarden.datasets.splits import Sensors, deal, hold_out, read_sites
+from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.learn.faults import Faults
+from rfwarden.learn.federation import Federated, Federation
 from rfwarden.learn.trainer import choose_device
 from rfwarden.model.file import check_model_target, save_model
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
+from rfwarden.rounds.start import Start, choose_start
 from rfwarden.scan.stream import Stream
 from rfwarden.simulate import LINKS
 from rfwarden.store.cache import Cache
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.store.home import home_folder
-
-_MOST_EXAMPLES_EACH = 128  # for one label in one recording
+from rfwarden.workflows.round_report import write_round_report
 
 
 @dataclass(frozen=True)
@@ -43,65 +46,80 @@ class TrainOptions:
     home: Path | None = None
     overrides: Overrides = Overrides()  # noqa: RUF009 (frozen)
     faults: Faults | None = None
+    validation: Path | None = None
+    """The coordinator's own labelled recordings."""
+    record: Path | None = None
+    """A folder for the record of the rounds."""
 
 
 def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progress: Progress = silent) -> Federated:
     """Train on the recordings in `folder`, and write the model to `out`. The same call resumes an interrupted run."""
     check_model_target(out)
     choose_device(options.device)
-    rng = np.random.default_rng(options.seed)
-    if options.sites:
-        sensors = read_sites(folder, options.overrides)
-    else:
-        sensors = {"all": read_labelled(folder, options.overrides)}
-    settings = recipe_settings(options.recipe, federated=len(sensors) > 1 or options.sensors > 1)
-    if options.config:
-        settings = read_settings(options.config, settings)
-    sensors = hold_out(sensors, settings.verdict.held_out, rng)
-    if not options.sites:
-        sensors = deal(sensors["all"], options.sensors, rng)
-    items = [item for held in sensors.values() for item in held]
-    blueprint = _blueprint(items, options.recipe, settings)
+    sensors, settings = _prepare(folder, options)
+    if settings.training.personal_epochs or settings.aggregation.clusters > 1:
+        for name in sensors:
+            check_model_target(site_model_path(out, name))
+    if options.record:
+        make_folder(options.record, "--record")
+    start = _start(sensors, options.recipe, settings)
+    blueprint, items = start.blueprint, [item for held in sensors.values() for item in held]
 
-    store = Cache(home_folder(options.home, "cache"))
-    examples_each = min(-(-settings.training.examples // sum(len(item.labels) for item in items)), _MOST_EXAMPLES_EACH)
-    keys, examples = {}, {}
+    store, each = Cache(home_folder(options.home, "cache")), examples_each(items, settings.training.examples)
+    keys, examples, validation = {}, {}, None
+    if options.validation:
+        keys[""], validation = validation_examples(options.validation, options.overrides, blueprint, store, progress)
     for name, held in sensors.items():
 
         def report(stage: str, done: int, total: int, name: str = name) -> None:
             progress(f"{stage} at {name}" if len(sensors) > 1 else stage, done, total)
 
-        keys[name], examples[name] = cached_examples(held, blueprint, examples_each, options.seed, store, report)
+        keys[name], examples[name] = cached_examples(held, blueprint, each, options.seed, store, report)
     examples = _with_every_label(examples, blueprint, folder)
 
     run = hashlib.sha256(json.dumps([keys, settings.model_dump(), options.seed]).encode()).hexdigest()
     checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), run)
-    data = f"{len(items)} recordings at {len(sensors)} sensor{'s' * (len(sensors) > 1)}, recipe {options.recipe}"
-    result = federate(
-        run, examples, blueprint, settings, data, options.seed, options.device, checkpoint, progress, options.faults
+    federation = Federation(
+        run, examples, start, settings, options.seed, options.device, checkpoint, validation, options.faults
     )
+    data = f"{len(items)} recordings at {len(sensors)} sensor{'s' * (len(sensors) > 1)}, recipe {options.recipe}"
+    result = federation.run(data, progress)
     save_model(result.model, out)
+    for name, model in result.site_models.items():
+        save_model(model, site_model_path(out, name))
+    if options.record:
+        write_round_report(result.records, options.record)
     checkpoint.clear()
     return result
 
 
-def _blueprint(items: list[Labelled], recipe: Recipe, settings: Settings) -> Blueprint:
-    paper = recipe == "paper"
-    front_end = (
-        WindowFrontEnd(sample_rate_hz=Stream.of(items[0].recording).sample_rate_hz) if paper else BurstFrontEnd()
-    )
-    architecture = Architecture.model_validate(
-        {
-            "input_channels": front_end.image_shape[0],
-            "image_size": front_end.image_shape[1],
-            "widths": settings.network.widths,
-            "depths": settings.network.depths,
-            "norm": "batch" if paper else "group",
-        }
-    )
+def site_model_path(out: Path, sensor: str) -> Path:
+    return out.with_name(f"{out.stem}.{sensor}{out.suffix}")
+
+
+def _prepare(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
+    rng = np.random.default_rng(options.seed)
+    if options.sites:
+        sensors = read_sites(folder, options.overrides)
+    else:
+        sensors = {"all": read_labelled(folder, options.overrides)}
+    count = len(sensors) if options.sites else options.sensors
+    settings = recipe_settings(options.recipe, federated=count > 1)
+    if options.config:
+        settings = read_settings(options.config, settings)
+    check_mix(settings, count, options.validation is not None)
+    if options.sites and settings.simulation.label_skew:
+        raise InputError("simulation.label_skew", "deals recordings, and sites have their own", "Use --sensors")
+    sensors = hold_out(sensors, settings.verdict.held_out, rng)
+    return sensors if options.sites else deal(sensors["all"], count, rng, settings.simulation.label_skew), settings
+
+
+def _start(sensors: Sensors, recipe: Recipe, settings: Settings) -> Start:
+    items = [item for held in sensors.values() for item in held]
     labels = sorted({label for item in items for label in item.labels})
-    drones = tuple(label for label in labels if label in LINKS and LINKS[label].is_drone)
-    return Blueprint(labels=tuple(labels), drones=drones, front_end=front_end, architecture=architecture)
+    drones = [label for label in labels if label in LINKS and LINKS[label].is_drone]
+    windows = WindowFrontEnd(sample_rate_hz=Stream.of(items[0].recording).sample_rate_hz) if recipe == "paper" else None
+    return choose_start(settings.network, labels, drones, windows)
 
 
 def _with_every_label(sensors: dict[str, ExampleSet], blueprint: Blueprint, folder: Path) -> dict[str, ExampleSet]:

@@ -33,7 +33,7 @@ def pack(weights: Tensors, gallery: Gallery | None) -> Tensors:
 
 
 def unpack(tensors: Tensors, group: str) -> Tensors:
-    """The `network` or the `gallery` part of `pack`."""
+    """The arrays whose names begin with `group/`, such as the `network` or the `gallery` part of `pack`."""
     return {name.removeprefix(f"{group}/"): value for name, value in tensors.items() if name.startswith(f"{group}/")}
 
 

@@ -1,107 +1,119 @@
-"""The closing rounds, which give a frozen network its gallery and thresholds: each sensor's part, and their sum."""
+"""The rounds under a frozen network, which give it a head, a gallery and thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from rfwarden.core.arrays import Integers, Tensors
+from rfwarden.core.arrays import Flags, Tensors
+from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
-from rfwarden.model.gallery import EMBEDDING_SHARE, Evidence, Features, Gallery
-from rfwarden.model.model import Blueprint
-from rfwarden.model.space import class_statistics, new_space
-from rfwarden.updates.averaging import capped_counts
-from rfwarden.updates.payload import Payload, Shapes
+from rfwarden.core.settings import Settings
+from rfwarden.model.file import pack
+from rfwarden.model.gallery import Gallery
+from rfwarden.model.model import Blueprint, Manifest, Model
+from rfwarden.model.working import for_sensing
+from rfwarden.rounds.exchange import Answers
+from rfwarden.rounds.records import RoundRecord
+from rfwarden.rounds.statistics import fitted_head, gallery_of, pooled_space, with_pooled_spreads
+from rfwarden.rounds.thresholds import pooled_threshold
+from rfwarden.rounds.vetting import vet_means
+from rfwarden.updates.payload import Payload
 
-_NOVELTY_EDGES = np.geomspace(1 / 256, 256, 513)
-# The least, the default where nothing was held out, and the most. No sensor can switch rejection off.
-_BY_SPREAD = (1.3, 3.0, 6.0)
-_THRESHOLDS = {Evidence.BOTH: _BY_SPREAD, Evidence.SIGNATURE: _BY_SPREAD, Evidence.NETWORK: (0.01, 0.5, 100.0)}
+MISLABELLING = "its labels disagree with the other sensors'"
 
-
-def answer_shapes(task: Task, blueprint: Blueprint, evidence: Sequence[Evidence]) -> Shapes:
-    labels, sizes = len(blueprint.labels), blueprint.space_sizes
-    if task is Task.STATISTICS:
-        means = {f"{name}.means": (labels, size) for name, size in sizes.items()}
-        return means | {f"{name}.covariance": (size, size) for name, size in sizes.items()}
-    if task is Task.SPREADS:
-        return dict.fromkeys(sizes, (labels,))
-    return {kind.value: (len(_NOVELTY_EDGES) - 1,) for kind in evidence}
+Ask = Callable[[Task, Tensors, bool], Answers]
+"""Puts a task to every sensor, with these tensors, and with or without the held-out recordings."""
 
 
-def local_statistics(features: Features, labels: Integers, blueprint: Blueprint) -> Tensors:
-    content: Tensors = {}
-    for name in blueprint.space_sizes:
-        statistics = class_statistics(getattr(features, name), labels, len(blueprint.labels))
-        content[f"{name}.means"], content[f"{name}.covariance"] = statistics
-    return content
+class Closing:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        settings: Settings,
+        ask: Ask,
+        log: Callable[[RoundRecord], None],
+        members: Collection[str] | None = None,
+    ) -> None:
+        """With `members`, other sensors count only for the labels that no member holds."""
+        self._blueprint = blueprint
+        self._settings = settings
+        self._vetted = settings.aggregation.vet_statistics
+        self._ask = ask
+        self._log = log
+        self._members = members
+        self._outlying: dict[str, Flags] = {}
+        self.mislabelling: list[str] = []
 
+    def with_head(self, weights: Tensors) -> Tensors:
+        """`weights`, with the head that fits the sensors' classes best."""
+        payloads = self._gather(Task.STATISTICS, weights, None, with_held_out=False)
+        if not any(each.counts.any() for each in payloads):
+            return weights
+        embedding = pooled_space(payloads, self._blueprint, "embedding", self._vetted)
+        return weights | fitted_head(embedding, self._settings.training.alpha)
 
-def pooled_gallery(payloads: Sequence[Payload], blueprint: Blueprint, alpha: float) -> Gallery:
-    """The gallery that one sensor with everyone's examples would find, but for its spreads."""
-    counts = capped_counts(payloads)
-    spaces = {}
-    for name in blueprint.space_sizes:
-        local = np.stack([payload.tensors[f"{name}.means"] for payload in payloads]).astype(np.float64)
-        means = np.einsum("sl,slf->lf", counts / counts.sum(axis=0), local)
-        apart = ((local - means) * np.sqrt(counts)[..., None]).reshape(-1, means.shape[1])
-        within = sum(
-            total * p.tensors[f"{name}.covariance"] for total, p in zip(counts.sum(axis=1), payloads, strict=True)
+    def model(self, weights: Tensors, data: str) -> Model:
+        """Its thresholds come from recordings that neither network nor gallery saw."""
+        trial_weights, trial = self._gallery(weights, with_held_out=False)
+        scores = self._gather(Task.SCORES, trial_weights, trial, with_held_out=False)
+        share = self._settings.verdict.wrong_rejections
+        found = {evidence: pooled_threshold(scores, evidence, share, self._vetted) for evidence in trial.evidence}
+        manifest = Manifest(
+            **dict(self._blueprint),
+            thresholds={evidence: threshold for evidence, (threshold, _) in found.items()},
+            wrong_rejections=found[trial.evidence[0]][1],
+            data=data,
         )
-        # What a sensor calls a covariance may not be one.
-        values, vectors = np.linalg.eigh((within + apart.T @ apart) / counts.sum())
-        covariance = (vectors * np.maximum(values, 0)) @ vectors.T
-        spaces[name] = new_space(means, covariance, blueprint.leading(name))
-    labels = len(blueprint.labels)
-    return Gallery(
-        np.arange(labels),
-        alpha * np.eye(labels, dtype=np.float32),
-        spaces,
-        np.zeros(labels),
-        np.full(labels, EMBEDDING_SHARE),
-    )
+        weights, gallery = self._gallery(weights, with_held_out=True)
+        return Model(manifest, for_sensing(weights), gallery)
+
+    def _gallery(self, weights: Tensors, with_held_out: bool) -> tuple[Tensors, Gallery]:
+        def gather(task: Task, gallery: Gallery | None) -> list[Payload]:
+            payloads = self._gather(task, weights, gallery, with_held_out)
+            for index, label in enumerate(self._blueprint.labels):
+                if not any(payload.counts[index] for payload in payloads):
+                    cause = f"no sensor that holds it sent {task.value} that could be admitted"
+                    raise InputError(f"label {label!r}", cause, "Check those sensors, or leave the label out")
+            return payloads
+
+        blueprint, alpha = self._blueprint, self._settings.training.alpha
+        payloads = gather(Task.STATISTICS, None)
+        spaces = {name: pooled_space(payloads, blueprint, name, self._vetted) for name in blueprint.space_sizes}
+        if spaces:
+            weights = weights | fitted_head(spaces["embedding"], alpha)
+        gallery = gallery_of(spaces, len(blueprint.labels), alpha)
+        return weights, with_pooled_spreads(gallery, gather(Task.SPREADS, gallery), self._vetted)
+
+    def _gather(self, task: Task, weights: Tensors, gallery: Gallery | None, with_held_out: bool) -> list[Payload]:
+        """The answers, with a count of zero wherever one is not to be used."""
+        answers = self._ask(task, pack(weights, gallery), with_held_out)
+        payloads: Mapping[str, Payload] = answers.payloads
+        if task is Task.STATISTICS and self._vetted and payloads:
+            findings = vet_means(payloads, list(self._blueprint.space_sizes))
+            self._outlying, self.mislabelling = findings.outlying, findings.mislabelling
+        left_out = {name: self._finding(name) for name in payloads if self._finding(name)}
+        self._log(replace(answers.record, left_out=left_out))
+        if task is Task.SCORES:  # a histogram mixes the labels
+            trusted = {name: each for name, each in payloads.items() if name not in self.mislabelling}
+            return [each for name, each in trusted.items() if self._members is None or name in self._members]
+        payloads = _yielding(payloads, {name: self._outlying.get(name, False) for name in payloads})
+        payloads = _yielding(payloads, {name: name in self.mislabelling for name in payloads})
+        if self._members is not None:
+            payloads = _yielding(payloads, {name: name not in self._members for name in payloads})
+        return list(payloads.values())
+
+    def _finding(self, sensor: str) -> str:
+        if sensor in self.mislabelling:
+            return MISLABELLING
+        labels = [self._blueprint.labels[index] for index in np.flatnonzero(self._outlying.get(sensor, False))]
+        return f"unlike the other holders of {', '.join(labels)}" if labels else ""
 
 
-def local_spreads(features: Features, labels: Integers, gallery: Gallery) -> Tensors:
-    """Each label's mean log distance from its own mean."""
-    rows = len(gallery.row_labels)
-    content: Tensors = {}
-    for name, space in gallery.spaces.items():
-        own = space.distances(getattr(features, name))[np.arange(len(labels)), labels]
-        content[name] = np.bincount(labels, np.log(own), rows) / np.maximum(np.bincount(labels, minlength=rows), 1)
-    return content
-
-
-def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload]) -> Gallery:
-    counts = capped_counts(payloads)
-    spaces = {}
-    for name, space in gallery.spaces.items():
-        logs = (counts * [payload.tensors[name] for payload in payloads]).sum(axis=0) / counts.sum(axis=0)
-        # Whitened examples lie about sqrt(size) from their mean, and the extra weights add under 200 to the size.
-        spaces[name] = space.with_spreads(np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance) + 200)))))
-    return replace(gallery, spaces=spaces)
-
-
-def local_scores(features: Features, labels: Integers, gallery: Gallery) -> Tensors:
-    """For each kind of evidence, the share of the examples at each novelty."""
-    content: Tensors = {}
-    for evidence in gallery.evidence:
-        novelty = np.clip(gallery.compare(features, evidence)[1], _NOVELTY_EDGES[0], _NOVELTY_EDGES[-1])
-        content[evidence.value] = np.histogram(novelty, _NOVELTY_EDGES)[0] / max(len(labels), 1)
-    return content
-
-
-def pooled_threshold(
-    payloads: Sequence[Payload], evidence: Evidence, wrong_rejections: float
-) -> tuple[float, float | None]:
-    """The novelty that this share of held-out examples exceeds, within bounds, and the share that does exceed it."""
-    least, default, most = _THRESHOLDS[evidence]
-    histogram = np.zeros(len(_NOVELTY_EDGES) - 1)
-    for payload, weight in zip(payloads, capped_counts(payloads).sum(axis=1) if payloads else [], strict=True):
-        shares = np.maximum(payload.tensors[evidence.value], 0)
-        histogram += weight * shares / max(shares.sum(), 1e-9)
-    if not histogram.any():
-        return default, None
-    below = np.concatenate(([0], np.cumsum(histogram))) / histogram.sum()
-    threshold = float(np.clip(_NOVELTY_EDGES[np.searchsorted(below, 1 - wrong_rejections - 1e-9)], least, most))
-    return threshold, float(np.clip(1 - np.interp(threshold, _NOVELTY_EDGES, below), 0, 1))
+def _yielding(payloads: Mapping[str, Payload], yields: Mapping[str, Flags | bool]) -> dict[str, Payload]:
+    """Drop the counts that `yields` marks, except for a label that would be left with no holder."""
+    kept = sum(each.counts * np.logical_not(yields[name]) for name, each in payloads.items())
+    return {
+        name: replace(each, counts=np.where(np.logical_and(yields[name], kept), 0, each.counts))
+        for name, each in payloads.items()
+    }

@@ -1,119 +1,125 @@
-"""The coordinator: Algorithm 1 of the LSNet paper, then the closing rounds."""
+"""The coordinator: Algorithm 1 of the LSNet paper, with the FDL paper's methods."""
 
-import secrets
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import numpy as np
 
 from rfwarden.core.arrays import Tensors
-from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Plan, Reason, Refusal, Task, digest
+from rfwarden.core.messages import Condition, Task
 from rfwarden.core.settings import Settings
 from rfwarden.model.file import pack
-from rfwarden.model.gallery import Gallery
-from rfwarden.model.model import Blueprint, Manifest, Model
-from rfwarden.rounds import closing
+from rfwarden.model.model import Blueprint, Model
+from rfwarden.rounds.closing import Closing
+from rfwarden.rounds.exchange import Answers, Exchange
+from rfwarden.rounds.forms import form_of
+from rfwarden.rounds.merging import Merger, Validator
+from rfwarden.rounds.records import RoundRecord
+from rfwarden.rounds.scheduling import choose
+from rfwarden.rounds.state import RunState
 from rfwarden.rounds.transport import Transport
 from rfwarden.trust.gate import Gate
-from rfwarden.updates.averaging import federated_average
-from rfwarden.updates.payload import Payload, Shapes, decode
-
-
-@dataclass(frozen=True)
-class RoundRecord:
-    round: int
-    task: Task
-    admitted: tuple[str, ...]
-    refused: tuple[tuple[str, Reason], ...]
-    bytes_received: int
+from rfwarden.updates.layout import Layout
 
 
 class Coordinator:
-    """Never sees an example. The same class serves sensors in this process and across a network."""
+    """Never sees a sensor's example. The same class serves sensors in this process and across a network.
+
+    Call `open`, then `train_round` until `is_done`, then `close`. `state` can be saved between any two calls.
+    """
 
     def __init__(
         self,
         run: str,
         blueprint: Blueprint,
         settings: Settings,
+        state: RunState,
         gate: Gate,
         transport: Transport,
-        clock: Callable[[], float] = time.monotonic,
+        log: Callable[[RoundRecord], None],
+        seed: int,
+        validator: Validator | None = None,
     ) -> None:
-        self._run = run
         self._blueprint = blueprint
         self._settings = settings
         self._gate = gate
         self._transport = transport
-        self._clock = clock
-        self.records: list[RoundRecord] = []
+        self._log = log
+        self._seed = seed
+        self._validator = validator
+        self._exchange = Exchange(run, settings.federation, gate, transport)
+        layout = Layout(state.shared.weights, settings.network.trained)
+        self._forms = {task: form_of(task, blueprint, settings, layout.size) for task in Task}
+        self._merger = Merger(layout, settings, seed, validator)
+        self.state = state
 
-    def train_round(self, number: int, weights: Tensors, rng: np.random.Generator) -> Tensors:
-        """The global weights after one more round. They stay as they were if no update is admitted."""
-        sensors = self._gate.sensors
-        chosen = sorted(rng.permutation(len(sensors))[: self._settings.federation.sensors_per_round])
-        shapes = {name: value.shape for name, value in weights.items()}
-        payloads = self._ask(number, Task.TRAIN, [sensors[i] for i in chosen], pack(weights, None), shapes)
-        return federated_average(weights, payloads) if payloads else weights
+    @property
+    def is_done(self) -> bool:
+        training, progression = self._settings.training, self.state.progression
+        if training.patience and len(progression.losses) > training.patience:
+            before, since = progression.losses[: -training.patience], progression.losses[-training.patience :]
+            if min(since) > (1 - training.tolerance) * min(before):
+                return True
+        return progression.rounds_finished >= training.rounds
 
-    def close(self, number: int, weights: Tensors, data: str) -> Model:
-        """Make a model of `weights`. Its thresholds come from recordings that neither network nor gallery saw."""
-        gallery = self._gallery(number, weights, with_held_out=False)
-        shapes = closing.answer_shapes(Task.SCORES, self._blueprint, gallery.evidence)
-        scores = self._ask(number, Task.SCORES, self._gate.sensors, pack(weights, gallery), shapes)
-        share = self._settings.verdict.wrong_rejections
-        found = {evidence: closing.pooled_threshold(scores, evidence, share) for evidence in gallery.evidence}
-        manifest = Manifest(
-            **dict(self._blueprint),
-            thresholds={evidence: threshold for evidence, (threshold, _) in found.items()},
-            wrong_rejections=found[gallery.evidence[0]][1],
-            data=data,
-        )
-        return Model(manifest, weights, self._gallery(number, weights, with_held_out=True))
+    def open(self) -> None:
+        """Give a network that knows other classes a head for these, so that training does not undo what it knows."""
+        if not self.state.progression.opened:
+            closing, shared = self._closing(), self.state.shared
+            shared.weights = closing.with_head(shared.weights)
+            self.state.progression.mislabelling = closing.mislabelling
+            self.state.progression.opened = True
 
-    def _gallery(self, number: int, weights: Tensors, with_held_out: bool) -> Gallery:
-        def gather(task: Task, gallery: Gallery | None) -> list[Payload]:
-            shapes = closing.answer_shapes(task, self._blueprint, ())
-            payloads = self._ask(number, task, self._gate.sensors, pack(weights, gallery), shapes, with_held_out)
-            for index, label in enumerate(self._blueprint.labels):
-                if not any(payload.counts[index] for payload in payloads):
-                    cause = f"no sensor that holds it sent {task.value} that could be admitted"
-                    raise InputError(f"label {label!r}", cause, "Check those sensors, or leave the label out")
-            return payloads
+    def train_round(self) -> RoundRecord:
+        """A round in which no update is admitted changes nothing, and does not count."""
+        state, number = self.state, self.state.progression.rounds_finished
+        chosen = self._choose(number)
+        for index, lineage in enumerate((state.shared, *state.clusters), -1):
+            if sensors := [name for name in chosen if state.progression.clusters.get(name, -1) == index]:
+                self._exchange.issue(number, Task.TRAIN, sensors, pack(lineage.weights, None), self._forms[Task.TRAIN])
+        answers = self._exchange.gather(number, Task.TRAIN, self._settings.federation.buffer)
+        record = answers.record
+        if answers.payloads:
+            record = self._merger.merge(state, answers, self._gate.sensors)
+            state.progression.rounds_finished += 1
+            if self._validator:
+                record = replace(record, accuracy=self._validator(state.shared.weights))
+        self._log(record)
+        return record
 
-        gallery = closing.pooled_gallery(gather(Task.STATISTICS, None), self._blueprint, self._settings.training.alpha)
-        return closing.with_pooled_spreads(gallery, gather(Task.SPREADS, gallery))
+    def close(self, data: str) -> Model:
+        """Make a model of the shared weights. `data` describes the examples, for its file."""
+        return self._closing().model(self.state.shared.weights, data)
 
-    def _ask(
-        self,
-        number: int,
-        task: Task,
-        sensors: Sequence[str],
-        tensors: Tensors,
-        shapes: Shapes,
-        with_held_out: bool = False,
-    ) -> list[Payload]:
-        """Issue plans, and return what is admitted, in the order of the sensors' names."""
-        limits, labels = self._settings.federation, len(self._blueprint.labels)
-        base, expires_at = digest(tensors), self._clock() + limits.plan_lifetime_s
-        plans = [
-            Plan(self._run, number, s, task, base, expires_at, secrets.token_hex(16), with_held_out) for s in sensors
-        ]
-        for plan in plans:
-            self._gate.open(plan)
-        admitted, refused, received = {}, [], 0
-        try:
-            for update in self._transport.exchange(plans, tensors):
-                received += len(update.payload)
-                try:
-                    plan = self._gate.answer(update, self._clock())
-                    admitted[plan.sensor] = decode(update.payload, shapes, labels, limits.most_examples)
-                except Refusal as refusal:
-                    refused.append((update.sensor, refusal.reason))
-        finally:
-            for plan in plans:
-                self._gate.close(plan)
-        self.records.append(RoundRecord(number, task, tuple(sorted(admitted)), tuple(refused), received))
-        return [admitted[sensor] for sensor in sorted(admitted)]
+    def close_clusters(self, data: str) -> dict[str, Model]:
+        """For each sensor in a cluster, the cluster's model."""
+        models: dict[str, Model] = {}
+        for index, lineage in enumerate(self.state.clusters):
+            members = [name for name, cluster in self.state.progression.clusters.items() if cluster == index]
+            model = self._closing(members).model(lineage.weights, f"{data}; a cluster of {len(members)}")
+            models |= dict.fromkeys(members, model)
+        return models
+
+    def _reachable(self) -> dict[str, Condition]:
+        conditions = self._transport.conditions()
+        return {name: conditions[name] for name in self._gate.sensors if name in conditions}
+
+    def _choose(self, number: int) -> list[str]:
+        federation, progression, busy = self._settings.federation, self.state.progression, self._exchange.busy
+        idle = {name: condition for name, condition in self._reachable().items() if name not in busy}
+        count = max(federation.sensors_per_round - len(busy), 0) if federation.sensors_per_round else len(idle)
+        rng = np.random.default_rng([self._seed, number])
+        if federation.choice == "random":
+            return choose(dict.fromkeys(idle, Condition()), {}, count, rng)
+        chosen = choose(idle, progression.waited, count, rng)
+        progression.waited = {name: progression.waited.get(name, 0) + 1 for name in idle.keys() - chosen}
+        return chosen
+
+    def _closing(self, members: Collection[str] | None = None) -> Closing:
+        def ask(task: Task, tensors: Tensors, with_held_out: bool) -> Answers:
+            number = self.state.progression.rounds_finished
+            self._exchange.withdraw()
+            self._exchange.issue(number, task, self._reachable(), tensors, self._forms[task], with_held_out)
+            return self._exchange.gather(number, task)
+
+        return Closing(self._blueprint, self._settings, ask, self._log, members)

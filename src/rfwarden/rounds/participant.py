@@ -1,62 +1,112 @@
 """A sensor's side of a round. Only what `answer` returns leaves the sensor."""
 
-from dataclasses import replace
+from collections.abc import MutableMapping
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from rfwarden.core.arrays import Integers, Tensors
+from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.messages import Plan, SignedUpdate, Task, digest
+from rfwarden.core.settings import Settings
 from rfwarden.model.file import unpack
-from rfwarden.model.gallery import Features, Gallery
+from rfwarden.model.gallery import Gallery
 from rfwarden.model.model import Blueprint
-from rfwarden.model.network import Network
-from rfwarden.rounds import closing
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.forms import form_of
+from rfwarden.rounds.statistics import local_spreads, local_statistics
+from rfwarden.rounds.thresholds import local_scores
 from rfwarden.trust.keys import sign_update
+from rfwarden.updates.layout import Layout
 from rfwarden.updates.payload import Payload, encode
+
+_NOTHING = np.zeros(0, np.float32)
+_UNSENT = "unsent"
+_FORWARD_SHARE = 1 / 3  # of the work of training on an example
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Tensors
+    loss: float = 0.0
+    accuracy: float = 0.0
+    """Both are means over the round's steps."""
 
 
 class Trainer(Protocol):
-    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Tensors:
-        """The weights after one round of local training on these rows of `examples`."""
+    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
+        """One round of local training on these rows of `examples`."""
 
 
-class Participant:
-    def __init__(self, key: Ed25519PrivateKey, blueprint: Blueprint, examples: ExampleSet, trainer: Trainer) -> None:
-        self._key = key
+class Worker(Protocol):
+    """Decides what a sensor discloses of its examples."""
+
+    size: int
+    """How many examples it has."""
+
+    def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload: ...
+
+
+class PlainWorker:
+    """Discloses exact changes and statistics."""
+
+    def __init__(self, blueprint: Blueprint, examples: ExampleSet, trainer: Trainer, networks: Networks) -> None:
         self._blueprint = blueprint
         self._examples = examples
         self._trainer = trainer
-        self._features: tuple[str, Features] | None = None
+        self._embedder = Embedder(examples, networks)
+        self.size = len(examples.labels)
+
+    def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload:
+        held_out = self._examples.held_out
+        rows = np.flatnonzero(held_out if plan.task is Task.SCORES else ~held_out | plan.with_held_out)
+        labels = self._examples.labels[rows]
+        counts = np.bincount(labels, minlength=len(self._blueprint.labels))
+        if plan.task is Task.TRAIN:
+            trained = self._trainer.train(weights, self._examples, rows, plan) if len(rows) else Trained(weights)
+            claims: Tensors = {"loss": np.array([trained.loss]), "accuracy": np.array([trained.accuracy])}
+            return Payload(counts, claims, layout.flatten(trained.weights) - layout.flatten(weights))
+        features = self._embedder.features(weights).take(rows)
+        if gallery is None:
+            return Payload(counts, *local_statistics(features, labels, self._blueprint))
+        if plan.task is Task.SPREADS:
+            return Payload(counts, local_spreads(features, labels, gallery), _NOTHING)
+        return Payload(counts, local_scores(features, gallery), _NOTHING)
+
+
+class Participant:
+    def __init__(
+        self,
+        key: Ed25519PrivateKey,
+        blueprint: Blueprint,
+        settings: Settings,
+        worker: Worker,
+        memory: MutableMapping[str, Floats],
+    ) -> None:
+        """`memory` is what it keeps from round to round."""
+        self._key = key
+        self._blueprint = blueprint
+        self._settings = settings
+        self._worker = worker
+        self._memory = memory
 
     def answer(self, plan: Plan, tensors: Tensors) -> SignedUpdate:
+        weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
+        layout = Layout(weights, self._settings.network.trained)
+        payload = self._worker.work(plan, weights, Gallery.from_tensors(rows) if rows else None, layout)
+        codec = form_of(plan.task, self._blueprint, self._settings, layout.size).codec
+        if plan.task is Task.TRAIN and codec.is_lossy and np.isfinite(payload.bulk).all():
+            # Error feedback: what compression leaves out is sent later.
+            payload = replace(payload, bulk=payload.bulk + self._memory.get(_UNSENT, np.float32(0)))
+            self._memory[_UNSENT] = payload.bulk - codec.expand(codec.compress(payload.bulk))
         # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
-        return sign_update(self._key, replace(plan, base_model=digest(tensors)), encode(self.work(plan, tensors)))
+        return sign_update(self._key, replace(plan, base_model=digest(tensors)), encode(payload, codec))
 
-    def work(self, plan: Plan, tensors: Tensors) -> Payload:
-        weights, held_out = unpack(tensors, "network"), self._examples.held_out
-        rows = np.flatnonzero(held_out if plan.task is Task.SCORES else ~held_out | plan.with_held_out)
-        labels, label_count = self._examples.labels[rows], len(self._blueprint.labels)
-        if plan.task is Task.TRAIN:
-            trained = self._trainer.train(weights, self._examples, rows, plan) if len(rows) else weights
-            content = {name: trained[name] - weights[name] for name in weights}
-        else:
-            features = self._features_under(weights).take(rows)
-            if plan.task is Task.STATISTICS:
-                content = closing.local_statistics(features, labels, self._blueprint)
-            else:
-                gallery = Gallery.from_tensors(unpack(tensors, "gallery"))
-                measure = closing.local_spreads if plan.task is Task.SPREADS else closing.local_scores
-                content = measure(features, labels, gallery)
-        return Payload(np.bincount(labels, minlength=label_count), content)
-
-    def _features_under(self, weights: Tensors) -> Features:
-        """The closing rounds all use one frozen network, so it is run once."""
-        name = digest(weights)
-        if self._features is None or self._features[0] != name:
-            network = Network(self._blueprint.architecture, weights, threads=2)
-            signatures = self._examples.signatures
-            self._features = name, Features(*network.run(self._examples.images, signatures), signatures)
-        return self._features[1]
+    def effort(self, task: Task) -> float:
+        """The task's work, in examples trained on."""
+        training = self._settings.training
+        if task is not Task.TRAIN:
+            return _FORWARD_SHARE * self._worker.size
+        return (training.local_steps or 0) * training.batch_size or training.local_epochs * self._worker.size

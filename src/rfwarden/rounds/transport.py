@@ -1,24 +1,22 @@
 """How plans reach sensors and updates come back."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Protocol
 
 from rfwarden.core.arrays import Tensors
-from rfwarden.core.messages import Plan, SignedUpdate
-from rfwarden.rounds.participant import Participant
+from rfwarden.core.messages import Condition, Plan, SignedUpdate
 
 
 class Transport(Protocol):
-    def exchange(self, plans: Sequence[Plan], tensors: Tensors) -> Iterable[SignedUpdate]:
-        """Deliver each plan with the tensors, and give whatever comes back. Nothing in it is trusted."""
+    """Nothing that it gives is trusted."""
 
+    def now(self) -> float:
+        """In seconds, on the clock by which plans expire."""
 
-class InProcess:
-    """Sensors that live in this process, and answer one after another."""
+    def conditions(self) -> Mapping[str, Condition]:
+        """Of the sensors that can be reached."""
 
-    def __init__(self, participants: Mapping[str, Participant]) -> None:
-        self._participants = participants
+    def send(self, plan: Plan, tensors: Tensors) -> None: ...
 
-    def exchange(self, plans: Sequence[Plan], tensors: Tensors) -> Iterator[SignedUpdate]:
-        for plan in plans:
-            yield self._participants[plan.sensor].answer(plan, tensors)
+    def receive(self, until: float) -> SignedUpdate | None:
+        """The next update, or None once `until` has come."""

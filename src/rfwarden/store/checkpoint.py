@@ -11,8 +11,7 @@ from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import digest
 
-_FORMAT_VERSION = 2
-_STATE = "checkpoint"
+_FORMAT_VERSION = 3
 _CHECKSUM = "sha256"
 
 
@@ -20,20 +19,20 @@ class Checkpoint:
     def __init__(self, folder: Path, run: str) -> None:
         self._path = folder / f"{run}.v{_FORMAT_VERSION}.safetensors"
 
-    def save(self, rounds_finished: int, weights: Tensors) -> None:
-        tensors = {**weights, _STATE: np.array([rounds_finished])}
+    def save(self, state: Tensors) -> None:
+        tensors = {name: np.ascontiguousarray(value) for name, value in state.items()}
         with replacing(self._path) as file:
             file.write(safetensors.numpy.save({**tensors, _CHECKSUM: _checksum(tensors)}))
 
-    def load(self) -> tuple[int, Tensors] | None:
-        """The rounds finished and the weights after them; None for a new run."""
+    def load(self) -> Tensors | None:
+        """What was last saved; None for a new run."""
         if not self._path.exists():
             return None
         try:
             tensors = safetensors.numpy.load(self._path.read_bytes())
             if not np.array_equal(tensors.pop(_CHECKSUM), _checksum(tensors)):
                 raise ValueError("its checksum does not match")
-            return int(tensors.pop(_STATE)[0]), tensors
+            return tensors
         except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
             raise InputError(self._path, "is a damaged checkpoint", "Delete it to start the run again") from error
 

@@ -7,12 +7,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rfwarden.core.arrays import Integers, Tensors
+from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.core.messages import Reason, Refusal
+from rfwarden.updates.compression import Codec, Forms
 
-Shapes = Mapping[str, tuple[int, ...]]
 _COUNTS = "counts"
 _LARGEST = 1e8  # far above any honest value, and safe to square and sum
+_TYPES = {"F32": "<f4", "I64": "<i8", "U8": "u1"}
 
 
 @dataclass(frozen=True)
@@ -20,28 +21,52 @@ class Payload:
     counts: Integers
     """(labels,) the examples that the sensor claims to have used. Zero means that it does not hold the label."""
     tensors: Tensors
+    """Small arrays, which are sent exactly."""
+    bulk: Floats
+    """The one long vector, which may be compressed: a change of weights, or correlations."""
 
 
-def encode(payload: Payload) -> bytes:
+@dataclass(frozen=True)
+class Form:
+    """What a plan asks for."""
+
+    labels: int
+    shapes: Mapping[str, tuple[int, ...]]
+    codec: Codec
+
+
+def encode(payload: Payload, codec: Codec) -> bytes:
     tensors = {name: np.ascontiguousarray(array, np.float32) for name, array in payload.tensors.items()}
-    return safetensors.numpy.save({**tensors, _COUNTS: payload.counts.astype(np.int64)})
+    return safetensors.numpy.save(tensors | codec.compress(payload.bulk) | {_COUNTS: payload.counts.astype(np.int64)})
 
 
-def decode(data: bytes, shapes: Shapes, labels: int, most_examples: int) -> Payload:
-    """Read exactly the tensors that were asked for, or raise `Refusal`."""
+def decode(data: bytes, form: Form, most_examples: int) -> Payload:
+    """Read exactly what was asked for, or raise `Refusal`."""
+    exact: Forms = {name: ("F32", shape) for name, shape in form.shapes.items()}
+    arrays = _read(data, exact | form.codec.forms | {_COUNTS: ("I64", (form.labels,))})
+    counts = arrays[_COUNTS]
+    if counts.min() < 0 or sum(counts.tolist()) > most_examples:
+        raise Refusal(Reason.BAD_COUNT)
+    payload = Payload(counts, {name: arrays[name] for name in form.shapes}, form.codec.expand(arrays))
+    largest = np.max([np.abs(array).max(initial=0) for array in (payload.bulk, *payload.tensors.values())])
+    if not np.isfinite(largest):
+        raise Refusal(Reason.NOT_FINITE)
+    if largest > _LARGEST:
+        raise Refusal(Reason.OUT_OF_BOUNDS)
+    return payload
+
+
+def _read(data: bytes, forms: Forms) -> Tensors:
     try:
         entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError:
         raise Refusal(Reason.MALFORMED) from None
-    wanted = {name: ("F32", shape) for name, shape in shapes.items()} | {_COUNTS: ("I64", (labels,))}
-    if {name: (entry["dtype"], tuple(entry["shape"])) for name, entry in entries.items()} != wanted:
+    if entries.keys() != forms.keys():
         raise Refusal(Reason.WRONG_SHAPE)
-    counts = np.frombuffer(entries[_COUNTS]["data"], "<i8")
-    if counts.min() < 0 or sum(counts.tolist()) > most_examples:
-        raise Refusal(Reason.BAD_COUNT)
-    tensors: Tensors = {name: np.frombuffer(entries[name]["data"], "<f4").reshape(shapes[name]) for name in shapes}
-    if not all(np.isfinite(array).all() for array in tensors.values()):
-        raise Refusal(Reason.NOT_FINITE)
-    if any(np.abs(array).max(initial=0) > _LARGEST for array in tensors.values()):
-        raise Refusal(Reason.OUT_OF_BOUNDS)
-    return Payload(counts, tensors)
+    arrays: Tensors = {}
+    for name, (kind, shape) in forms.items():
+        entry = entries[name]
+        if entry["dtype"] != kind or shape not in (None, tuple(entry["shape"])):
+            raise Refusal(Reason.WRONG_SHAPE)
+        arrays[name] = np.frombuffer(entry["data"], _TYPES[kind]).reshape(-1 if shape is None else shape)
+    return arrays

@@ -20,7 +20,8 @@ from rfwarden.model.gallery import Evidence, Features, Gallery
 from rfwarden.model.model import Blueprint, Manifest, Model
 from rfwarden.model.network import Network
 from rfwarden.model.space import class_statistics, new_space
-from rfwarden.rounds.closing import local_spreads
+from rfwarden.model.working import CENTRE, LEAST_SCALE, SCALE, for_sensing
+from rfwarden.rounds.statistics import local_spreads
 from rfwarden.store.cache import Cache
 from rfwarden.store.home import home_folder
 
@@ -57,7 +58,7 @@ def build(
     blueprint = Blueprint(labels=labels, drones=drones, front_end=front_end, architecture=architecture)
     settings = Settings(
         training=TrainingSettings(
-            rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05
+            rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05, balanced=False
         )
     )
     rows = np.flatnonzero(used & ~examples.held_out)
@@ -129,18 +130,13 @@ def _train(
     blueprint: Blueprint, settings: Settings, examples: ExampleSet, rows: Integers, device: str, progress: Progress
 ) -> Tensors:
     side = examples.signatures[:, : blueprint.architecture.side_inputs]
-    mean, scale = side[rows].mean(axis=0), side[rows].std(axis=0) + 0.05
-    standard = replace(examples, signatures=(side - mean) / scale)
     trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels) + 1, settings, 0, choose_device(device))
-    weights = trainer.initial_weights
+    weights = trainer.initial_weights | {CENTRE: side[rows].mean(axis=0), SCALE: side[rows].std(axis=0) + LEAST_SCALE}
     for number in range(settings.training.rounds):
         progress("Training", number, settings.training.rounds)
-        weights = trainer.fit(weights, standard, rows, number, "")
+        weights = trainer.fit(weights, examples, rows, number, "").weights
     progress("Training", settings.training.rounds, settings.training.rounds)
-    # The first layer takes over the standardising, so that the model needs nothing more.
-    weights["side.weight"] /= scale
-    weights["side.bias"] -= weights["side.weight"] @ mean
-    return weights
+    return for_sensing(weights)
 
 
 def _rows(targets: Integers, modes: np.ndarray, steps: Integers) -> Integers:

@@ -75,7 +75,7 @@ def gallery_poisoning(setting: Setting) -> Result:
     The network is the bundled one, so that only the statistics and the threshold are under attack.
     """
     task, honest = Task(setting), _EVEN.sensors(setting)
-    test, strangers = task.test(), task.test(site=0)
+    test, strangers = task.test(), task.examples("planted", setting.size(55, 1100))
     strangers = strangers.take(np.flatnonzero(strangers.labels == len(invented.KNOWN)))
     test = test.take(np.flatnonzero(test.labels <= len(invented.KNOWN)))
 
@@ -88,11 +88,14 @@ def gallery_poisoning(setting: Setting) -> Result:
         "none": lambda own: own.labels < 0,
         "a whole label": lambda own: own.labels == 0,
         "half a label": lambda own: (own.labels == 0) & (np.cumsum(own.labels == 0) % 2 == 0),
+        "a whole label, claimed four times": lambda own: own.labels == 0,
         "held out": lambda own: own.held_out,
     }
     result: Result = {}
     for attack, choose in choices.items():
         faulty = {name: planted(honest[name], choose(honest[name])) for name in list(honest)[: 3 * len(honest) // 10]}
+        if "claimed" in attack:
+            faulty = {name: own.take(np.repeat(np.arange(len(own.labels)), 4)) for name, own in faulty.items()}
         for vetted in (True, False):
             settings = Trial({"aggregation": {"vet_statistics": vetted}}).settings(setting)
             model = Federation("", honest | faulty, task.start(settings), settings).coordinator.close("simulated")
@@ -103,7 +106,7 @@ def gallery_poisoning(setting: Setting) -> Result:
 def compression(setting: Setting) -> Result:
     choices: dict[str, dict[str, object]] = {
         "none": {},
-        "both": {"top_k": 0.04, "bits": 8},
+        "both": {"top_k": 0.08, "bits": 8},
         "top-k": {"top_k": 0.25},
         "8-bit": {"bits": 8},
     }

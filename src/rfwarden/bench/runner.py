@@ -28,6 +28,9 @@ EXPERIMENTS = {
     "compression": ("federated", "upload and accuracy with top-k, 8 bits and both"),
     "stragglers": ("federated", "synchronous against asynchronous rounds, with slow sensors"),
     "many-sensors": ("federated", "memory and the coordinator's share of the work, for 125 sensors"),
+    "privacy": ("privacy", "accuracy and rejection against epsilon"),
+    "inversion": ("audits", "recovering a recording from what its sensor sends, with and without privacy"),
+    "membership": ("audits", "telling which recordings were trained on, with and without privacy"),
 }
 
 

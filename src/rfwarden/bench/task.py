@@ -11,7 +11,7 @@ from rfwarden.bench import invented
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.settings import Settings
-from rfwarden.datasets.cached import read_examples, write_examples
+from rfwarden.datasets.cached import kept_examples, write_examples
 from rfwarden.datasets.splits import shares
 from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.learn.faults import BACKDOOR_LABEL, stamped
@@ -25,6 +25,7 @@ from rfwarden.workflows.metrics import auroc
 
 SENSORS = 10
 HARD = invented.Conditions(spread=4.0, snr_db=(0.0, 12.0))
+ORDINARY = invented.Conditions(spread=1.1, snr_db=(0.0, 20.0))
 _KNOWN = len(invented.KNOWN)
 
 
@@ -35,8 +36,8 @@ class Task:
     setting: Setting
     conditions: invented.Conditions = HARD
 
-    def start(self, settings: Settings) -> Start:
-        return choose_start(settings.network, invented.KNOWN, ())
+    def start(self, settings: Settings, private: bool = False) -> Start:
+        return choose_start(settings.network, tuple(invented.KNOWN), private=private)
 
     def dealt(self, count: int, each: int, seed: int, label_skew: float | None = None) -> dict[str, ExampleSet]:
         """`count` sensors with about `each` examples, heard at no site in particular."""
@@ -50,7 +51,7 @@ class Task:
 
     def examples(self, part: str, count: int, site: int | None = None) -> ExampleSet:
         blueprint = self.start(Settings()).blueprint
-        labels = invented.LABELS if part == "test" else tuple(invented.KNOWN)
+        labels = tuple(invented.KNOWN) if part == "train" else invented.LABELS
         root = Path(rfwarden.__file__).parent
         sources = sorted([*root.glob("dsp/*.py"), *root.glob("simulate/**/*.py"), Path(invented.__file__)])
         seed = hashlib.sha256(repr((part, site, self.conditions)).encode()).digest()
@@ -71,7 +72,7 @@ class Task:
             self.setting.progress("Simulating", 0, 1)
             write_examples(folder, made)
 
-        return read_examples(Cache(home_folder(None, "cache")).entry(f"task-{key[:16]}-{count}", fill), blueprint)
+        return kept_examples(Cache(home_folder(None, "cache")), f"task-{key[:16]}-{count}", fill, blueprint)
 
 
 def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:

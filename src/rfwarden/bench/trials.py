@@ -6,9 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+import rfwarden
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.task import SENSORS, Task, score
 from rfwarden.core import messages
@@ -46,7 +49,7 @@ class Trial:
         return settings
 
     def sensors(self, setting: Setting) -> dict[str, ExampleSet]:
-        task, count, each = Task(setting), setting.size(5, SENSORS), setting.size(24, 300)
+        task, count, each = Task(setting), setting.size(5, SENSORS), setting.size(64, 300)
         if self.sites:
             return {f"site-{site}": task.examples("train", each, site) for site in range(count)}
         if self.centralised:
@@ -56,7 +59,7 @@ class Trial:
 
 def kept(setting: Setting, name: str, facts: object, measure: Callable[[], Result]) -> Result:
     """What `measure` gave for these facts, measuring only the first time."""
-    key = hashlib.sha256(repr((setting.scale, facts)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((setting.scale, facts)).encode() + _sources()).hexdigest()[:16]
     path = make_folder(setting.out.parent / "trials", "--out") / f"{key}.json"
     if not path.exists():
         setting.progress(name, 0, 1)
@@ -66,6 +69,23 @@ def kept(setting: Setting, name: str, facts: object, measure: Callable[[], Resul
             file.write(json.dumps(result | {"seconds": round(time.perf_counter() - began)}).encode())
         setting.progress(name, 1, 1)
     return json.loads(path.read_text())
+
+
+@cache
+def _sources() -> bytes:
+    """Of all that a trial's outcome depends on."""
+    root = Path(rfwarden.__file__).parent
+    parts = (
+        "dsp/*.py",
+        "simulate/**/*.py",
+        "model/*.py",
+        "model/*/*.rfw",
+        "updates/*.py",
+        "rounds/**/*.py",
+        "learn/*.py",
+    )
+    paths = [path for part in (*parts, "bench/invented.py", "bench/task.py") for path in sorted(root.glob(part))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 
 def run_trials(setting: Setting, trials: Mapping[str, Trial]) -> Result:

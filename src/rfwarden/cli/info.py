@@ -69,7 +69,7 @@ def _model(path: Path, as_json: bool) -> None:
         ("drones", ", ".join(manifest.drones) or "none"),
         ("trained on", manifest.data),
         ("parameters", f"{parameters:,}"),
-        ("threshold", "a default" if share is None else f"rejects {share:.1%} of held-out known examples"),
+        ("threshold", "not measured" if share is None else f"rejects about {share:.1%} of known examples"),
         ("epsilon", "not private" if manifest.epsilon is None else manifest.epsilon),
     ]
     say_table(("", "value"), rows)

@@ -30,8 +30,12 @@ ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The mode
 Validation = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The coordinator's own labelled recordings, to judge models by.")
 ]
+Epsilon = Annotated[
+    float | None,
+    typer.Option(metavar="E", help="Differential privacy: the budget of each recording, for its whole life."),
+]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Home = Annotated[
     Path | None,
-    typer.Option("--home", metavar="DIR", help="Where the cache and checkpoints go, if not the user's data folder."),
+    typer.Option("--home", metavar="DIR", help="Where keys, ledger and cache are kept, if not the user's data folder."),
 ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Device, Format, Home, ModelOut, Rate, Validation
+from rfwarden.cli.options import Center, Device, Epsilon, Format, Home, ModelOut, Rate, Validation
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.errors import InputError
 from rfwarden.core.settings import Recipe
@@ -21,12 +21,16 @@ def train(
     out: ModelOut,
     sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
     sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,
+    epsilon: Epsilon = None,
     recipe: Annotated[Recipe, typer.Option(help="Ours, or the LSNet paper's.")] = "default",
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Settings that differ from the recipe's.")
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The same seed gives the same model.")
+        int,
+        typer.Option(
+            min=0, max=2**63 - 1, metavar="N", help="The same seed gives the same model, unless it is private."
+        ),
     ] = 0,
     validation: Validation = None,
     record: Annotated[
@@ -45,7 +49,7 @@ def train(
 
     overrides = Overrides(sample_format, rate, center)
     options = training.TrainOptions(
-        sensors or 1, sites, recipe, config, seed, device, home, overrides, None, validation, record
+        sensors or 1, sites, recipe, config, seed, device, home, overrides, None, validation, record, epsilon
     )
     with progress_bars() as progress:
         result = training.train(folder, out, options, progress)
@@ -66,7 +70,9 @@ def say_trained(result: "Federated", out: Path) -> None:
     for sensor, model in result.site_models.items():
         say(f"Wrote {site_model_path(out, sensor)}{model.manifest.data.removeprefix(manifest.data).replace(';', ',')}.")
     say(f"Labels: {', '.join(manifest.labels)}")
-    if manifest.wrong_rejections is None:
+    if manifest.epsilon is not None:
+        say(f"Private at epsilon {manifest.epsilon:g}, delta 1e-5. That much of each recording's budget is now spent.")
+    elif manifest.wrong_rejections is None:
         say("No recording could be held out, so the threshold is a default. Two recordings of a label would set it.")
     else:
         say(f"The threshold rejects {manifest.wrong_rejections:.1%} of the held-out known examples.")

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rfwarden.core.arrays import Flags, Floats, Integers
 
 
@@ -17,6 +19,13 @@ class ExampleSet:
     """(n,) indices into the run's labels."""
     held_out: Flags
     """(n,) whether the example's recording is kept out of training, to set the threshold."""
+    units: Integers | None = None
+    """(n,) the protected unit that each example came from. None if each has one of its own."""
+
+    @property
+    def unit_of_each(self) -> Integers:
+        return np.arange(len(self.labels)) if self.units is None else self.units
 
     def take(self, rows: Integers) -> "ExampleSet":
-        return ExampleSet(self.images[rows], self.signatures[rows], self.labels[rows], self.held_out[rows])
+        units = None if self.units is None else self.units[rows]
+        return ExampleSet(self.images[rows], self.signatures[rows], self.labels[rows], self.held_out[rows], units)

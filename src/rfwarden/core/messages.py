@@ -70,6 +70,7 @@ class Reason(StrEnum):
     NO_OPEN_PLAN = "no open plan"
     REPLAY = "replay"
     EXPIRED = "expired plan"
+    WITHDRAWN = "withdrawn plan"
     WRONG_BASE = "wrong base model"
     STALE = "too stale"
     MALFORMED = "malformed content"

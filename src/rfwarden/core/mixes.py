@@ -11,7 +11,7 @@ _BY_COORDINATE = ("median", "trimmed-mean")
 def allowed_faulty(settings: Settings, updates: int) -> int:
     """Krum's f, and how many values the trimmed mean cuts at each end. At least one, unless the share is zero."""
     share = settings.aggregation.faulty_share
-    return max(int(share * updates + 1e-9), share > 0)
+    return max(int(share * updates + 1e-9), int(share > 0))
 
 
 def fewest_updates(settings: Settings, updates: int) -> int:
@@ -21,10 +21,24 @@ def fewest_updates(settings: Settings, updates: int) -> int:
     return needs.get(settings.aggregation.rule, 1)
 
 
-def check_mix(settings: Settings, sensors: int | None, validated: bool) -> None:
+def check_mix(settings: Settings, sensors: int | None, validated: bool, private: bool = False) -> None:
     """Raise for the first conflict. `sensors` is None while their number is not known."""
-    for key, cause, remedy in _conflicts(settings, sensors, validated):
+    for key, cause, remedy in (*_conflicts(settings, sensors, validated), *_privacy_conflicts(settings, private)):
         raise InputError(key, cause, remedy)
+
+
+def _privacy_conflicts(settings: Settings, private: bool) -> Iterator[tuple[str, str, str]]:
+    if settings.privacy.unit_s and not private:
+        yield "privacy.unit_s", "is set, but the run is not private", "Give --epsilon"
+    if settings.network.trained == "head" and not private:
+        cause = "is 'head', and only a private run trains that: others fit it to the class statistics"
+        yield "network.trained", cause, "Use 'top' or 'all'"
+    if private and settings.training.patience:
+        yield "training.patience", "needs the sensors' losses, which a private run keeps back", "Leave it out"
+    if private and settings.aggregation.clusters > 1:
+        yield "aggregation.clusters", "cannot be told apart through the noise of a private run", "Leave it out"
+    if private and settings.simulation.label_skew:
+        yield "simulation.label_skew", "would make one recording's place depend on the others", "Use --sites"
 
 
 def _conflicts(settings: Settings, sensors: int | None, validated: bool) -> Iterator[tuple[str, str, str]]:
@@ -45,6 +59,8 @@ def _conflicts(settings: Settings, sensors: int | None, validated: bool) -> Iter
     asked = min(filter(None, (sensors, federation.sensors_per_round)), default=None)
     if federation.buffer and asked and federation.buffer > asked:
         yield "federation.buffer", f"can never fill, as {asked} sensors work at a time", f"Set it to {asked} or less"
+    if sensors and settings.simulation.attack != "none" and not round(settings.simulation.faulty_share * sensors):
+        yield "simulation.faulty_share", f"makes none of {sensors} sensors faulty", "Raise it, or use more sensors"
     if sensors and aggregation.clusters > sensors:
         yield "aggregation.clusters", f"is more than the {sensors} sensors", "Ask for fewer clusters"
     if sensors and aggregation.edges > sensors:

@@ -108,6 +108,13 @@ class VerdictSettings(_Section):
     wrong_rejections: float = Field(default=0.05, gt=0, le=0.5)
 
 
+class PrivacySettings(_Section):
+    unit_s: float | None = Field(default=None, gt=0, le=1e6)
+    """Each stretch of this length is protected as a unit. None protects each recording whole."""
+    step_size: Positive = 1.0
+    """A factor on the length of DP-SGD's steps, which follows from the noise and the amount of data."""
+
+
 class SimulationSettings(_Section):
     """What is made wrong on purpose, among sensors in one process."""
 
@@ -126,6 +133,7 @@ class Settings(_Section):
     compression: CompressionSettings = CompressionSettings()
     federation: FederationSettings = FederationSettings()
     verdict: VerdictSettings = VerdictSettings()
+    privacy: PrivacySettings = PrivacySettings()
     simulation: SimulationSettings = SimulationSettings()
 
     def changed(self, **sections: dict[str, object]) -> "Settings":
@@ -134,7 +142,9 @@ class Settings(_Section):
         return Settings.model_validate(values | {name: values[name] | given for name, given in sections.items()})
 
 
-def recipe_settings(recipe: Recipe, federated: bool) -> Settings:
+def recipe_settings(recipe: Recipe, federated: bool, private: bool = False) -> Settings:
+    if recipe == "default" and private:
+        return Settings(network=NetworkSettings(trained="head"), aggregation=AggregationSettings(momentum=0))
     if recipe == "default":
         return Settings()
     # Sections V-B and V-F of the LSNet paper, which names no momentum or weight decay.

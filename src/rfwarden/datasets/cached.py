@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import cache
 from pathlib import Path
@@ -55,14 +55,24 @@ def cached_examples(
 
     def fill(folder: Path) -> None:
         made = extract(items, blueprint.front_end, each, np.random.default_rng(seed), progress)
-        write_examples(folder, ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made))
+        write_examples(
+            folder,
+            ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made if label in blueprint.labels),
+        )
 
+    return key, kept_examples(store, key, fill, blueprint)
+
+
+def kept_examples(
+    store: Cache, key: str, fill: Callable[[Path], None], blueprint: Blueprint, with_units: bool = False
+) -> ExampleSet:
+    """The examples that `fill` writes, from the cache if they are there."""
     entry = store.entry(key, fill)
     try:
-        return key, read_examples(entry, blueprint)
+        return _read_examples(entry, blueprint, with_units)
     except (FileNotFoundError, EOFError, ValueError):  # a cleaner, or a power cut, took part of the entry
         store.discard(key)
-        return key, read_examples(store.entry(key, fill), blueprint)
+        return _read_examples(store.entry(key, fill), blueprint, with_units)
 
 
 def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) -> None:
@@ -76,7 +86,7 @@ def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) 
     np.save(folder / "rows.npy", np.array(rows, np.int64).reshape(-1, 2))
 
 
-def read_examples(folder: Path, blueprint: Blueprint) -> ExampleSet:
+def _read_examples(folder: Path, blueprint: Blueprint, with_units: bool) -> ExampleSet:
     labels, held_out = np.load(folder / "rows.npy").T
 
     def mapped(name: str, dtype: type, *shape: int) -> np.ndarray:
@@ -88,6 +98,7 @@ def read_examples(folder: Path, blueprint: Blueprint) -> ExampleSet:
         mapped("signatures", np.float32, blueprint.front_end.signature_size),
         labels,
         held_out.astype(bool),
+        np.load(folder / "units.npy") if with_units else None,
     )
 
 
@@ -101,11 +112,8 @@ def code_digest() -> str:
 
 def _facts(item: Labelled) -> list[object]:
     recording = item.recording
-    content = hashlib.sha256()
-    for block in recording.blocks():
-        content.update(block.data)
     return [
-        content.hexdigest(),
+        recording.content_hash(),
         recording.sample_rate_hz,
         recording.is_real,
         item.held_out,

@@ -25,7 +25,7 @@ def without_coordinator(
 ) -> Peers:
     """With `gossip`, the FDL paper's NDL: sensors stand in a ring, and average with both neighbours after a round."""
     peers = {name: Federation(name, {name: own}, start, settings, seed).coordinator for name, own in sensors.items()}
-    for peer in peers.values() if start.bundled else ():
+    for peer in peers.values():
         peer.open()
     lineages, sent_bytes = [peer.state.shared for peer in peers.values()], 0
     layout = Layout(lineages[0].weights, settings.network.trained)
@@ -34,8 +34,9 @@ def without_coordinator(
             peer.train_round()
         if gossip:
             vectors = np.stack([layout.flatten(lineage.weights) for lineage in lineages])
-            mixed = (vectors + np.roll(vectors, 1, axis=0) + np.roll(vectors, -1, axis=0)) / 3
+            steps = {step % len(peers) for step in (-1, 0, 1)}
+            mixed = np.mean([np.roll(vectors, step, axis=0) for step in steps], axis=0)
             for lineage, vector in zip(lineages, mixed, strict=True):
                 lineage.weights = layout.restore(lineage.weights, vector)
-            sent_bytes += min(len(peers) - 1, 2) * vectors.nbytes
+            sent_bytes += (len(steps) - 1) * vectors.nbytes
     return Peers({name: peer.close(f"the examples of {name}") for name, peer in peers.items()}, sent_bytes)

@@ -1,7 +1,7 @@
 """Running a federation in this process, from each sensor's examples to a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,13 +17,17 @@ from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Settings
 from rfwarden.learn.faults import Faults, spoil
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
+from rfwarden.learn.workers import make_worker
 from rfwarden.model.file import unpack
 from rfwarden.model.model import Model
+from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.coordinator import Coordinator
 from rfwarden.rounds.embedder import Embedder, Networks
 from rfwarden.rounds.in_process import InProcess
-from rfwarden.rounds.participant import Participant, PlainWorker
+from rfwarden.rounds.merging import TOO_FEW
+from rfwarden.rounds.participant import Participant
 from rfwarden.rounds.personal import personalise
+from rfwarden.rounds.private.worker import Allowance
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.start import Start
 from rfwarden.rounds.state import RunState
@@ -60,16 +64,19 @@ class Federation:
         checkpoint: Checkpoint | None = None,
         validation: ExampleSet | None = None,
         faults: Faults | None = None,
+        allowances: Mapping[str, Allowance] | None = None,
     ) -> None:
-        """`validation` is the coordinator's own. `faults` add to those of the settings."""
-        check_mix(settings, len(sensors), validation is not None)
+        """`validation` is the coordinator's own. `faults` add to the settings'. `allowances` make it private."""
+        check_mix(settings, len(sensors), validation is not None, bool(allowances))
+        charter = Charter(blueprint=start.blueprint, settings=settings, private=bool(allowances))
+        self._epsilon = max((each.epsilon for each in (allowances or {}).values()), default=None)
         blueprint, simulation = start.blueprint, settings.simulation
-        self._start, self._settings, self._checkpoint = start, settings, checkpoint
+        self.charter, self._settings, self._checkpoint = charter, settings, checkpoint
         self._device = choose_device(device)
         faulty = round(simulation.faulty_share * len(sensors))
         self._sensors, attacks = spoil(simulation.attack, sensors, faulty, len(blueprint.labels))
         trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, self._device)
-        trainers = {name: fault(trainer) for name, fault in {**attacks, **(faults or {})}.items()}
+        faults = {**attacks, **(faults or {})}
 
         saved = checkpoint and checkpoint.load()
         state = (
@@ -84,16 +91,14 @@ class Federation:
         keys, networks = {name: Ed25519PrivateKey.generate() for name in sensors}, Networks(blueprint.architecture)
         participants = {}
         for name, examples in self._sensors.items():
-            worker = PlainWorker(blueprint, examples, trainers.get(name, trainer), networks)
-            participants[name] = Participant(keys[name], blueprint, settings, worker, self._memories[name])
+            worker = make_worker(charter, examples, trainer, networks, (allowances or {}).get(name), faults.get(name))
+            participants[name] = Participant(keys[name], charter, worker, self._memories[name])
         slow = sorted(sensors)[: round(simulation.slow_share * len(sensors))]
         busy = Condition(1 - 1 / simulation.slowdown, link_bytes_per_s=Condition.link_bytes_per_s / simulation.slowdown)
         self.transport = InProcess(participants, dict.fromkeys(slow, busy))
         gate = Gate({name: key.public_key() for name, key in keys.items()})
         validator = Embedder(validation, networks).accuracy if validation else None
-        self.coordinator = Coordinator(
-            run, blueprint, settings, state, gate, self.transport, self.records.append, seed, validator
-        )
+        self.coordinator = Coordinator(run, charter, state, gate, self.transport, self.records.append, seed, validator)
 
     def run(self, data: str, progress: Progress = silent) -> Federated:
         """`data` describes the examples, for the model's file."""
@@ -101,17 +106,17 @@ class Federation:
         progression = coordinator.state.progression
         resumed_after = progression.rounds_finished
         progress("Training", resumed_after, rounds)
-        if self._start.bundled:
-            coordinator.open()
+        coordinator.open()
         while not coordinator.is_done:
             _require_updates(coordinator.train_round())
             self._save()
             progress("Training", rounds if coordinator.is_done else progression.rounds_finished, rounds)
         progress("Setting thresholds", 0, 1)
         model, site_models = coordinator.close(data), coordinator.close_clusters(data)
+        model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": self._epsilon}))
         progress("Setting thresholds", 1, 1)
         if self._settings.training.personal_epochs:
-            architecture = self._start.blueprint.architecture
+            architecture = self.charter.blueprint.architecture
             tune = partial(fine_tuned, architecture=architecture, settings=self._settings, device=self._device)
             for done, (name, examples) in enumerate(self._sensors.items()):
                 site_models[name] = personalise(
@@ -130,6 +135,9 @@ class Federation:
 
 
 def _require_updates(record: RoundRecord) -> None:
+    if TOO_FEW in record.left_out.values():
+        cause = f"only {len(record.left_out)} sensors sent an update that could be used, too few for aggregation.rule"
+        raise InputError(f"round {record.round + 1}", cause, "Use the rule 'filtered', or more sensors")
     if not record.admitted:
         reasons = sorted({reason for _, reason in record.refused})
         cause = f"no update was admitted ({', '.join(reasons) or 'none came in time'})"

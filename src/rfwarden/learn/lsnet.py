@@ -45,10 +45,10 @@ class LSNet(nn.Module):
         self.downsamples = nn.ModuleList(Downsample(widths[stage], widths[stage + 1], batch_norm) for stage in (0, 1))
         self.side = _linear(architecture.side_inputs, widths[2]) if architecture.side_inputs else None
         self.embedding = _linear(widths[2] * (2 if self.side else 1), widths[3], gain=2**0.5)
-        self.head = _linear(widths[3], classes)
+        self.head = _linear(widths[3] + architecture.direct_inputs, classes)
 
     def embed(self, images: Tensor, side: Tensor | None = None) -> Tensor:
-        """The input of the last layer, (batch, widths[3]). `side` is (batch, side_inputs)."""
+        """The embedding, (batch, widths[3]). `side` is (batch, side_inputs)."""
         # Depthwise convolutions are fastest in this layout, and the blocks' permutations become free.
         maps = self.stages[0](self.stems(images.contiguous(memory_format=torch.channels_last)))
         for downsample, stage in zip(self.downsamples, self.stages[1:], strict=True):
@@ -60,8 +60,10 @@ class LSNet(nn.Module):
             pooled = torch.cat((pooled, functional.gelu(self.side(side))), dim=1)
         return functional.gelu(self.embedding(pooled))
 
-    def forward(self, images: Tensor, side: Tensor | None = None) -> Tensor:
-        return self.head(self.embed(images, side))
+    def forward(self, images: Tensor, side: Tensor | None = None, direct: Tensor | None = None) -> Tensor:
+        """`direct` is (batch, direct_inputs)."""
+        embeddings = self.embed(images, side)
+        return self.head(embeddings if direct is None else torch.cat((embeddings, direct), dim=1))
 
 
 class Stem(nn.Module):

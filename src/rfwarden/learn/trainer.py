@@ -44,7 +44,7 @@ class TorchTrainer:
     ) -> None:
         self._settings = settings.training
         self._seed = seed
-        self._device = device
+        self.device = device
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             self._net = LSNet(architecture, classes, settings.network.drop_path).to(device)
@@ -64,21 +64,15 @@ class TorchTrainer:
         starts = [each.detach().clone() for each in self._parameters]
         optimiser, totals = self._optimiser(), np.zeros(2)
         counts = np.bincount(examples.labels[rows], minlength=self._net.head.out_features)
-        log_priors = torch.tensor(np.log(counts + _UNSEEN_COUNT) * settings.balanced).float().to(self._device)
+        log_priors = torch.tensor(np.log(counts + _UNSEEN_COUNT) * settings.balanced).float().to(self.device)
         self._net.train()
         with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(rng.integers(1 << 62)))
             for step, batch in zip(range(steps), _batches(rows, settings.batch_size, rng), strict=False):
                 for group in optimiser.param_groups:
                     group["lr"] = self._learning_rate(round_number, step, steps)
-                arrays = (
-                    examples.images[batch],
-                    side_inputs(weights, examples.signatures[batch]),
-                    examples.labels[batch],
-                )
-                images, side, targets = (torch.from_numpy(np.array(each)).to(self._device) for each in arrays)
                 optimiser.zero_grad()
-                logits = self._net(images.float(), side)
+                logits, targets = self._forward(weights, examples, batch)
                 loss = class_anchor_loss(logits, targets, settings.alpha, settings.anchor_weight, log_priors)
                 torch.autograd.backward(loss)
                 if settings.proximal:  # the gradient of FedProx's mu / 2 ||w - w_global||^2
@@ -88,6 +82,13 @@ class TorchTrainer:
                 optimiser.step()
                 totals += loss.item(), (logits.argmax(1) == targets).float().mean().item()
         return Trained(weights | export_weights(self._net), *(totals / steps).tolist())
+
+    def _forward(self, weights: Tensors, examples: ExampleSet, batch: Integers) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits, and the labels."""
+        signatures, direct = examples.signatures[batch], self._net.architecture.direct_inputs
+        arrays = examples.images[batch], side_inputs(weights, signatures), signatures[:, :direct]
+        inputs = (torch.tensor(each, device=self.device).float() for each in arrays)
+        return self._net(*inputs), torch.tensor(examples.labels[batch], device=self.device)
 
     def _optimiser(self) -> torch.optim.Optimizer:
         settings = self._settings

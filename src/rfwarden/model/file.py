@@ -123,7 +123,7 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
     gallery = Gallery.from_tensors(rows)
     if (
         set(gallery.row_labels.tolist()) != set(range(len(manifest.labels)))
-        or architecture.side_inputs > manifest.front_end.signature_size
+        or max(architecture.side_inputs, architecture.direct_inputs) > manifest.front_end.signature_size
         or len(set(manifest.labels)) != len(manifest.labels)
         or manifest.front_end.image_shape != (architecture.input_channels, *(architecture.image_size,) * 2)
         or manifest.thresholds.keys() != set(gallery.evidence)

@@ -39,14 +39,14 @@ class Network:
         options.log_severity_level = 3  # errors only
         # A spinning worker takes a core from the detector between bursts.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(
-            build_graph(architecture, weights), options, providers=["CPUExecutionProvider"]
-        )
+        head, self._direct = np.split(weights["head.weight"], [architecture.widths[3]], axis=1)
+        graph = build_graph(architecture, weights | {"head.weight": head})
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def run(self, images: Floats, side: Floats | None = None) -> tuple[Floats, Floats]:
         """Logits (n, classes) and embeddings (n, widths[3]), float32, of images (n, input_channels, size, size).
 
-        Of `side`, the first `side_inputs` columns are used.
+        Of `side`, the first `side_inputs` columns are used, and by the head the first `direct_inputs`.
         """
         size = self.architecture.image_size
         channels = self.architecture.input_channels
@@ -62,6 +62,8 @@ class Network:
             rows = slice(start, start + step)
             batch = {name: np.ascontiguousarray(values[rows], dtype=np.float32) for name, values in given.items()}
             logits[rows], embeddings[rows] = self._session.run(["logits", "embeddings"], batch)
+        if self.architecture.direct_inputs and side is not None:
+            logits += side[:, : self.architecture.direct_inputs] @ self._direct.T
         return logits, embeddings
 
 
@@ -105,5 +107,5 @@ def weight_shapes(architecture: Architecture, classes: int) -> dict[str, tuple[i
     if architecture.side_inputs:
         linear("side", architecture.side_inputs, widths[2])
     linear("embedding", widths[2] * (2 if architecture.side_inputs else 1), widths[3])
-    linear("head", widths[3], classes)
+    linear("head", widths[3] + architecture.direct_inputs, classes)
     return shapes

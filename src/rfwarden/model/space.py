@@ -29,17 +29,24 @@ class Space:
 
     @cached_property
     def _whitened(self) -> tuple[Floats, Floats, Floats]:
-        covariance = self.covariance.astype(np.float64)
-        size = len(covariance)
-        ridge = _SHRINKAGE * np.trace(covariance) / size + 1e-10
-        # Triangular, so its first columns whiten the leading features by themselves.
-        whitener = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(size))).T
+        whitener = self.plain_whitener()
         origin = self.means.mean(axis=0)
         between = np.linalg.svd((self.means - origin) @ whitener, full_matrices=False)[2]
         between = between[: min(len(self.means) - 1, _BETWEEN_DIRECTIONS)]
         extra = _LEADING_WEIGHT**0.5 * whitener[:, : self.leading], _BETWEEN_WEIGHT**0.5 * whitener @ between.T
         whitener = np.hstack((whitener, *extra), dtype=np.float32)
         return whitener, origin, ((self.means - origin) @ whitener).astype(np.float64)
+
+    @property
+    def whitener(self) -> Floats:
+        """(size, more than size): the distance between two vectors is the length of their difference times this."""
+        return self._whitened[0]
+
+    def plain_whitener(self, shrinkage: float = _SHRINKAGE) -> Floats:
+        """(size, size), without the extra weights. Triangular, so its first columns whiten the leading features."""
+        covariance = self.covariance.astype(np.float64)
+        ridge = shrinkage * np.trace(covariance) / len(covariance) + 1e-10
+        return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))).T
 
     def distances(self, vectors: Floats) -> Floats:
         """(n, rows) distances of `vectors` (n, size): Mahalanobis, with the extra weights above."""

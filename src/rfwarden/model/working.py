@@ -10,6 +10,8 @@ from rfwarden.core.arrays import Floats, Tensors
 from rfwarden.model.model import Model
 
 CENTRE, SCALE = "input.centre", "input.scale"
+HEAD_CENTRE = "input.head_centre"
+"""Where present, the head takes its inputs less this."""
 LEAST_SCALE = 0.05  # so that a feature that hardly varied is not blown up
 
 
@@ -27,14 +29,16 @@ def for_training(model: Model) -> Tensors:
 
 def for_sensing(weights: Tensors) -> Tensors:
     """The side layer takes over the standardising, so that the model needs nothing more."""
+    if HEAD_CENTRE in weights:
+        weights = weights | {"head.bias": weights["head.bias"] - weights["head.weight"] @ weights[HEAD_CENTRE]}
     if CENTRE not in weights:
-        return weights
+        return network_only(weights)
     side = weights["side.weight"] / weights[SCALE]
     return network_only(weights) | {"side.weight": side, "side.bias": weights["side.bias"] - side @ weights[CENTRE]}
 
 
 def network_only(weights: Tensors) -> Tensors:
-    return {name: value for name, value in weights.items() if name not in (CENTRE, SCALE)}
+    return {name: value for name, value in weights.items() if not name.startswith("input.")}
 
 
 def side_inputs(weights: Tensors, signatures: Floats) -> Floats:

@@ -1,8 +1,9 @@
 """An opened recording, read in blocks."""
 
+import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,23 @@ class Recording:
 
     def segment_at(self, sample: int) -> Segment:
         return self.segments[max(bisect_right(self.segments, sample, key=lambda each: each.start_sample) - 1, 0)]
+
+    def part(self, start: int, stop: int) -> "Recording":
+        """These samples as a recording of their own, without annotations."""
+        segments = []
+        for each in self.segments:
+            first, end = max(each.start_sample, start), min(each.start_sample + each.sample_count, stop)
+            if first < end:
+                start_byte = each.start_byte + (first - each.start_sample) * self.sample_type.sample_bytes
+                segments.append(Segment(first - start, end - first, start_byte, each.center_frequency_hz))
+        return replace(self, segments=tuple(segments), annotations=())
+
+    def content_hash(self) -> str:
+        """SHA-256 of the samples as float32, so the same under any name or container. Privacy ledgers store it."""
+        content = hashlib.sha256()
+        for block in self.blocks():
+            content.update(block.data)
+        return content.hexdigest()
 
     def blocks(self, block_samples: int = 1 << 18) -> Iterator[NDArray[Any]]:
         """Yield complex64 arrays (float32 if `is_real`) of full scale 1, which the caller may keep or change.

@@ -45,7 +45,7 @@ class Closing:
         self._outlying: dict[str, Flags] = {}
         self.mislabelling: list[str] = []
 
-    def with_head(self, weights: Tensors) -> Tensors:
+    def opened(self, weights: Tensors) -> Tensors:
         """`weights`, with the head that fits the sensors' classes best."""
         payloads = self._gather(Task.STATISTICS, weights, None, with_held_out=False)
         if not any(each.counts.any() for each in payloads):

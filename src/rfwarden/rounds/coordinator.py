@@ -7,15 +7,16 @@ import numpy as np
 
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.messages import Condition, Task
-from rfwarden.core.settings import Settings
 from rfwarden.model.file import pack
-from rfwarden.model.model import Blueprint, Model
+from rfwarden.model.model import Model
+from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.closing import Closing
 from rfwarden.rounds.exchange import Answers, Exchange
-from rfwarden.rounds.forms import form_of
 from rfwarden.rounds.merging import Merger, Validator
+from rfwarden.rounds.private.closing import PrivateClosing
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.scheduling import choose
+from rfwarden.rounds.start import bundled_start
 from rfwarden.rounds.state import RunState
 from rfwarden.rounds.transport import Transport
 from rfwarden.trust.gate import Gate
@@ -31,8 +32,7 @@ class Coordinator:
     def __init__(
         self,
         run: str,
-        blueprint: Blueprint,
-        settings: Settings,
+        charter: Charter,
         state: RunState,
         gate: Gate,
         transport: Transport,
@@ -40,8 +40,8 @@ class Coordinator:
         seed: int,
         validator: Validator | None = None,
     ) -> None:
-        self._blueprint = blueprint
-        self._settings = settings
+        self._charter = charter
+        self._settings = settings = charter.settings
         self._gate = gate
         self._transport = transport
         self._log = log
@@ -49,7 +49,7 @@ class Coordinator:
         self._validator = validator
         self._exchange = Exchange(run, settings.federation, gate, transport)
         layout = Layout(state.shared.weights, settings.network.trained)
-        self._forms = {task: form_of(task, blueprint, settings, layout.size) for task in Task}
+        self._forms = {task: charter.form(task, layout.size) for task in Task}
         self._merger = Merger(layout, settings, seed, validator)
         self.state = state
 
@@ -63,15 +63,15 @@ class Coordinator:
         return progression.rounds_finished >= training.rounds
 
     def open(self) -> None:
-        """Give a network that knows other classes a head for these, so that training does not undo what it knows."""
-        if not self.state.progression.opened:
+        """Prepare a bundled network (only those have side inputs), so that training does not undo what it knows."""
+        if self._charter.blueprint.architecture.side_inputs and not self.state.progression.opened:
             closing, shared = self._closing(), self.state.shared
-            shared.weights = closing.with_head(shared.weights)
+            shared.weights = closing.opened(shared.weights)
             self.state.progression.mislabelling = closing.mislabelling
             self.state.progression.opened = True
 
     def train_round(self) -> RoundRecord:
-        """A round in which no update is admitted changes nothing, and does not count."""
+        """A round in which too few updates are admitted changes nothing, and does not count."""
         state, number = self.state, self.state.progression.rounds_finished
         chosen = self._choose(number)
         for index, lineage in enumerate((state.shared, *state.clusters), -1):
@@ -81,7 +81,6 @@ class Coordinator:
         record = answers.record
         if answers.payloads:
             record = self._merger.merge(state, answers, self._gate.sensors)
-            state.progression.rounds_finished += 1
             if self._validator:
                 record = replace(record, accuracy=self._validator(state.shared.weights))
         self._log(record)
@@ -115,11 +114,13 @@ class Coordinator:
         progression.waited = {name: progression.waited.get(name, 0) + 1 for name in idle.keys() - chosen}
         return chosen
 
-    def _closing(self, members: Collection[str] | None = None) -> Closing:
+    def _closing(self, members: Collection[str] | None = None) -> Closing | PrivateClosing:
         def ask(task: Task, tensors: Tensors, with_held_out: bool) -> Answers:
             number = self.state.progression.rounds_finished
             self._exchange.withdraw()
             self._exchange.issue(number, task, self._reachable(), tensors, self._forms[task], with_held_out)
             return self._exchange.gather(number, task)
 
-        return Closing(self._blueprint, self._settings, ask, self._log, members)
+        if self._charter.private:
+            return PrivateClosing(self._charter, bundled_start(self._settings.network), ask, self._log)
+        return Closing(self._charter.blueprint, self._settings, ask, self._log, members)

@@ -30,18 +30,20 @@ class Embedder:
     """The closing rounds change only the head, so all below it is run once."""
 
     def __init__(self, examples: ExampleSet, networks: Networks) -> None:
-        self._examples = examples
+        self.examples = examples
         self._networks = networks
         self._last: tuple[str, Floats] | None = None
 
     def features(self, weights: Tensors) -> Features:
-        weights, examples = for_sensing(weights), self._examples
+        weights, examples = for_sensing(weights), self.examples
         name = digest({name: value for name, value in weights.items() if not name.startswith("head.")})
         if self._last is None or self._last[0] != name:
             self._last = name, self._networks.get(name, weights).run(examples.images, examples.signatures)[1]
-        embedding = self._last[1]
-        return Features(embedding @ weights["head.weight"].T + weights["head.bias"], embedding, examples.signatures)
+        embedding, head = self._last[1], weights["head.weight"]
+        width = embedding.shape[1]
+        logits = embedding @ head[:, :width].T + examples.signatures[:, : head.shape[1] - width] @ head[:, width:].T
+        return Features(logits + weights["head.bias"], embedding, examples.signatures)
 
     def accuracy(self, weights: Tensors) -> float:
         """Of the network alone, whose nearest anchor is that of its highest output."""
-        return float(np.mean(self.features(weights).logits.argmax(axis=1) == self._examples.labels))
+        return float(np.mean(self.features(weights).logits.argmax(axis=1) == self.examples.labels))

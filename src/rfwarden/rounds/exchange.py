@@ -41,27 +41,28 @@ class Exchange:
         base, expires_at = digest(tensors), self._transport.now() + self._limits.plan_lifetime_s
         for sensor in sensors:
             plan = Plan(self._run, number, sensor, task, base, expires_at, secrets.token_hex(16), with_held_out)
+            self._transport.send(plan, tensors)
             self._gate.open(plan)
             self._open[sensor] = plan, form
-            self._transport.send(plan, tensors)
 
     def withdraw(self) -> None:
         """Close every open plan."""
         for sensor in list(self._open):
-            self._gate.close(self._open.pop(sensor)[0])
+            self._gate.close(self._open.pop(sensor)[0], Reason.WITHDRAWN)
 
     def gather(self, number: int, task: Task, enough: int | None = None) -> Answers:
         """Wait until `enough` updates are admitted, or no plan is open."""
         began, uploads = self._transport.now(), Counter[str]()
         admitted: dict[str, tuple[Payload, int]] = {}
-        refused, missing = [], []
+        refused, missing, asked = [], [], tuple(sorted(self._open))
         while self._open and len(admitted) != enough:
             first = min((plan for plan, _ in self._open.values()), key=lambda plan: plan.expires_at)
             if update := self._transport.receive(first.expires_at):
                 try:
                     admitted[update.sensor] = self._admit(update, number)
                 except Refusal as refusal:
-                    refused.append((update.sensor, refusal.reason))
+                    if refusal.reason is not Reason.WITHDRAWN:  # honest work that training ended without
+                        refused.append((update.sensor, refusal.reason))
                 uploads[update.sensor] += len(update.payload)
             # Also after an update, or a flood of refused ones would hold the round open.
             if first.sensor in self._open and self._transport.now() >= first.expires_at:
@@ -70,7 +71,7 @@ class Exchange:
         names = sorted(admitted)
         staleness, took_s = {name: admitted[name][1] for name in names}, self._transport.now() - began
         record = RoundRecord(
-            number, task, tuple(names), tuple(refused), tuple(missing), dict(uploads), staleness, took_s
+            number, task, asked, tuple(names), tuple(refused), tuple(missing), dict(uploads), staleness, took_s
         )
         return Answers({name: admitted[name][0] for name in names}, record)
 

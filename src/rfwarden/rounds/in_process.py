@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import count
 
 from rfwarden.core.arrays import Tensors
@@ -20,6 +20,8 @@ class InProcess:
         self._now = 0.0
         self._under_way: list[tuple[float, int, SignedUpdate]] = []
         self._order = count()
+        self.listener: Callable[[Plan, Tensors, SignedUpdate], None] = lambda *_: None
+        """Sees what a curious coordinator would."""
         self.sensors_s = 0.0
         """The real time that the sensors have taken."""
 
@@ -34,6 +36,7 @@ class InProcess:
         began = time.perf_counter()
         update = participant.answer(plan, tensors)
         self.sensors_s += time.perf_counter() - began
+        self.listener(plan, tensors, update)
         work_s = participant.effort(plan.task) / _EXAMPLES_PER_S / (1 - condition.cpu_load)
         arrival = self._now + work_s + len(update.payload) / condition.link_bytes_per_s
         heapq.heappush(self._under_way, (arrival, next(self._order), update))

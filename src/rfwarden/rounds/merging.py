@@ -22,6 +22,7 @@ from rfwarden.updates.sketch import Sketcher
 Validator = Callable[[Tensors], float]
 """The accuracy of weights on the coordinator's own recordings."""
 
+TOO_FEW = "too few updates for the rule"
 _MEMORY = 0.7  # of a sensor's direction, from one update to the next
 _AGREEMENT_MEMORY = 0.95  # longer, as honest updates agree most in the first rounds
 
@@ -37,20 +38,29 @@ class Merger:
         """Change `state`, and complete the round's record. `sensors` are all that are enrolled."""
         aggregation, progression = self._settings.aggregation, state.progression
         payloads = {name: each for name, each in answers.payloads.items() if each.counts.any()}
+        if payloads and len(payloads) < fewest_updates(self._settings, len(payloads)):
+            return replace(answers.record, left_out=dict.fromkeys(payloads, TOO_FEW))
         left_out = self._screen(state, payloads)
-        used = {name: each for name, each in payloads.items() if name not in left_out}
+        # Over all sensors, since the faulty ones may be most of a small round, cluster or edge.
+        progression.lengths |= {name: float(np.linalg.norm(each.bulk)) for name, each in payloads.items()}
+        longest = float(np.quantile(list(progression.lengths.values()) or [0], 0.5, method="lower"))
         edge_of = {name: index * aggregation.edges // len(sensors) for index, name in enumerate(sensors)}
-        edges = 0
+        for edge in range(aggregation.edges):
+            own_edge = [name for name in payloads if edge_of[name] == edge]
+            if len(own_edge) < fewest_updates(self._settings, len(own_edge)):
+                left_out |= dict.fromkeys(own_edge, "too few updates at its edge")
+        used, edges = {name: each for name, each in payloads.items() if name not in left_out}, 0
         for index, lineage in enumerate(state.clusters or [state.shared]):
             own = {
                 name: each
                 for name, each in used.items()
                 if not state.clusters or progression.clusters.get(name) == index
             }
-            if len(own) < fewest_updates(self._settings, len(own)):
-                left_out |= dict.fromkeys(own, f"too few updates for the rule {aggregation.rule!r}")
+            if not own:
                 continue
-            contributions = {name: self._weigh(lineage, own[name], answers.record.staleness[name]) for name in own}
+            contributions = {
+                name: self._weigh(lineage, own[name], answers.record.staleness[name], longest) for name in own
+            }
             if aggregation.edges:
                 change, count = through_edges(contributions, edge_of, self._layout, self._settings)
                 edges += count
@@ -63,6 +73,7 @@ class Merger:
         loss, accuracy = (_median(used, name) for name in ("loss", "accuracy"))
         if loss is not None:
             progression.losses.append(loss)
+        progression.rounds_finished += 1
         edge_bytes = edges * state.shared.velocity.nbytes
         return replace(answers.record, left_out=left_out, edge_bytes=edge_bytes, loss=loss, claimed_accuracy=accuracy)
 
@@ -79,13 +90,13 @@ class Merger:
         found |= dict.fromkeys(state.progression.mislabelling, MISLABELLING)
         return {name: found[name] for name in payloads if name in found}
 
-    def _weigh(self, lineage: Lineage, payload: Payload, staleness: int) -> Contribution:
+    def _weigh(self, lineage: Lineage, payload: Payload, staleness: int, longest: float) -> Contribution:
         merit = 1.0
         if self._validator and self._settings.aggregation.weights == "performance":
             moved = self._layout.flatten(lineage.weights) + payload.bulk
             merit = self._validator(self._layout.restore(lineage.weights, moved))
         freshness = (1 + staleness) ** -self._settings.federation.staleness_exponent
-        return Contribution(payload.counts, payload.bulk, merit, freshness)
+        return Contribution(payload.counts, payload.bulk, merit, freshness, longest)
 
     def _step(self, lineage: Lineage, change: Floats, momentum: float) -> None:
         lineage.velocity = momentum * lineage.velocity + change

@@ -10,17 +10,16 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.messages import Plan, SignedUpdate, Task, digest
-from rfwarden.core.settings import Settings
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Gallery
 from rfwarden.model.model import Blueprint
+from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.forms import form_of
 from rfwarden.rounds.statistics import local_spreads, local_statistics
 from rfwarden.rounds.thresholds import local_scores
 from rfwarden.trust.keys import sign_update
 from rfwarden.updates.layout import Layout
-from rfwarden.updates.payload import Payload, encode
+from rfwarden.updates.payload import LARGEST, Payload, encode
 
 _NOTHING = np.zeros(0, np.float32)
 _UNSENT = "unsent"
@@ -80,29 +79,29 @@ class Participant:
     def __init__(
         self,
         key: Ed25519PrivateKey,
-        blueprint: Blueprint,
-        settings: Settings,
+        charter: Charter,
         worker: Worker,
         memory: MutableMapping[str, Floats],
     ) -> None:
         """`memory` is what it keeps from round to round."""
         self._key = key
-        self._blueprint = blueprint
-        self._settings = settings
+        self._charter = charter
+        self._settings = charter.settings
         self._worker = worker
         self._memory = memory
 
     def answer(self, plan: Plan, tensors: Tensors) -> SignedUpdate:
+        # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
+        plan = replace(plan, base_model=digest(tensors))
         weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
         layout = Layout(weights, self._settings.network.trained)
         payload = self._worker.work(plan, weights, Gallery.from_tensors(rows) if rows else None, layout)
-        codec = form_of(plan.task, self._blueprint, self._settings, layout.size).codec
-        if plan.task is Task.TRAIN and codec.is_lossy and np.isfinite(payload.bulk).all():
-            # Error feedback: what compression leaves out is sent later.
+        codec = self._charter.form(plan.task, layout.size).codec
+        if plan.task is Task.TRAIN and codec.is_lossy and np.abs(payload.bulk).max() <= LARGEST:
+            # Error feedback: what compression leaves out is sent later. A change that will be refused leaves nothing.
             payload = replace(payload, bulk=payload.bulk + self._memory.get(_UNSENT, np.float32(0)))
             self._memory[_UNSENT] = payload.bulk - codec.expand(codec.compress(payload.bulk))
-        # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
-        return sign_update(self._key, replace(plan, base_model=digest(tensors)), encode(payload, codec))
+        return sign_update(self._key, plan, encode(payload, codec))
 
     def effort(self, task: Task) -> float:
         """The task's work, in examples trained on."""

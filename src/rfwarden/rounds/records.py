@@ -9,6 +9,8 @@ from rfwarden.core.messages import Reason, Task
 class RoundRecord:
     round: int
     task: Task
+    asked: tuple[str, ...]
+    """With those still at work on an earlier round's plan."""
     admitted: tuple[str, ...]
     refused: tuple[tuple[str, Reason], ...]
     missing: tuple[str, ...]

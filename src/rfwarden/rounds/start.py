@@ -1,6 +1,6 @@
 """The network that a run starts from."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
 from rfwarden.model.file import open_model
 from rfwarden.model.model import Blueprint, Model
 from rfwarden.model.working import for_training
+from rfwarden.simulate import LINKS
 
 
 @dataclass(frozen=True)
@@ -25,24 +26,39 @@ class Start:
         """The bundled network's, with an empty head."""
         if self.bundled is None:
             return None
-        shape = len(self.blueprint.labels), self.blueprint.architecture.widths[-1]
+        architecture = self.blueprint.architecture
+        shape = len(self.blueprint.labels), architecture.widths[-1] + architecture.direct_inputs
         head = {"head.weight": np.zeros(shape, np.float32), "head.bias": np.zeros(shape[0], np.float32)}
         return for_training(self.bundled) | head
 
 
+def bundled_start(network: NetworkSettings) -> Model:
+    return open_model("drones" if network.start == "auto" else network.start)
+
+
 def choose_start(
-    network: NetworkSettings, labels: Iterable[str], drones: Iterable[str], windows: WindowFrontEnd | None = None
+    network: NetworkSettings,
+    labels: Sequence[str],
+    windows: WindowFrontEnd | None = None,
+    private: bool = False,
 ) -> Start:
     """`windows` is the front end of the paper's recipe."""
-    names = {"labels": tuple(labels), "drones": tuple(drones)}
+    names = {
+        "labels": tuple(labels),
+        "drones": tuple(label for label in labels if label in LINKS and LINKS[label].is_drone),
+    }
     if network.start != "scratch":
-        bundled = open_model("drones" if network.start == "auto" else network.start)
+        bundled = bundled_start(network)
         front_end, architecture = bundled.manifest.front_end, bundled.manifest.architecture
         if not windows and (architecture.widths, architecture.depths) == (network.widths, network.depths):
+            architecture = architecture.model_copy(update={"direct_inputs": front_end.signature_size * private})
             return Start(Blueprint(**names, front_end=front_end, architecture=architecture), bundled)
         if network.start != "auto":
             cause = f"{network.start!r} has the default recipe, widths and depths"
             raise InputError("network.start", cause, "Leave those as they are, or start from 'scratch'")
+    if private:
+        cause = "needs a bundled network to start from, which saw no private data"
+        raise InputError("--epsilon", cause, "Use the default recipe, start, widths and depths")
     if network.trained != "all":
         cause = "would leave most of a new network untrained"
         raise InputError("network.trained", cause, "Use 'all', or start from a bundled network")

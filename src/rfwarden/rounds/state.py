@@ -21,6 +21,8 @@ class Progression(BaseModel):
     """The rounds since each sensor was last asked."""
     agreement: dict[str, float] = {}
     """For each sensor, a fading sum of its changes' cosines with the others'."""
+    lengths: dict[str, float] = {}
+    """Of each sensor's latest change."""
     mislabelling: list[str] = []
     clusters: dict[str, int] = {}
     """Empty until the sensors are clustered."""

@@ -9,12 +9,12 @@ from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.model.gallery import EMBEDDING_SHARE, Features, Gallery
 from rfwarden.model.model import Blueprint
 from rfwarden.model.space import Space, class_statistics, new_space
-from rfwarden.rounds.vetting import bounded_covariances
+from rfwarden.rounds.vetting import bounded_covariance, bounded_means
 from rfwarden.updates.counts import FEWEST_FOR_A_MAJORITY, capped, sizes
 from rfwarden.updates.payload import Payload
 
 _HEAD_RIDGE = 0.05  # of the mean variance within a class
-_VETTED_CAP = 2
+_VETTED_CAP = 1.5  # times the median count
 
 
 def local_statistics(features: Features, labels: Integers, blueprint: Blueprint) -> tuple[Tensors, Floats]:
@@ -34,18 +34,20 @@ def pooled_space(payloads: Sequence[Payload], blueprint: Blueprint, name: str, v
     """The space that one sensor with everyone's examples would find, but for its spreads."""
     payloads = [each for each in payloads if each.counts.any()]
     claimed = np.stack([each.counts for each in payloads])
-    counts = capped(claimed)
-    local = np.stack([each.tensors[f"{name}.means"] for each in payloads]).astype(np.float64)
+    local: Floats = np.stack([each.tensors[f"{name}.means"] for each in payloads]).astype(np.float64)
+    counts, vetted = capped(claimed), vetted and len(payloads) >= FEWEST_FOR_A_MAJORITY
+    if vetted:
+        variances = np.median([each.tensors[f"{name}.deviations"].astype(np.float64) ** 2 for each in payloads], axis=0)
+        counts, local = capped(claimed, _VETTED_CAP), bounded_means(local, claimed > 0, variances)
     means = np.einsum("sl,slf->lf", counts / np.maximum(counts.sum(axis=0), 1), local)
     covariances = np.empty((len(payloads), means.shape[1], means.shape[1]), np.float32)
     for covariance, payload, own, weights in zip(covariances, payloads, local, counts, strict=True):
         apart = (own - means) * np.sqrt(weights / weights.sum())[:, None]
         covariance[:] = _within(payload, blueprint, name) + apart.T @ apart
-    totals = counts.sum(axis=1)
-    if vetted and len(payloads) >= FEWEST_FOR_A_MAJORITY:
-        covariances, totals = bounded_covariances(covariances), sizes(claimed, _VETTED_CAP)
+    if vetted:
+        return new_space(means, bounded_covariance(covariances, sizes(claimed, _VETTED_CAP)), blueprint.leading(name))
     # What a sensor calls a covariance may not be one.
-    values, vectors = np.linalg.eigh(np.einsum("s,sij->ij", totals / totals.sum(), covariances))
+    values, vectors = np.linalg.eigh(np.einsum("s,sij->ij", counts.sum(axis=1) / counts.sum(), covariances))
     return new_space(means, (vectors * np.maximum(values, 0)) @ vectors.T, blueprint.leading(name))
 
 

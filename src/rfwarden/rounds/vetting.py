@@ -12,6 +12,9 @@ from rfwarden.updates.payload import Payload
 _FARTHEST = 3.0  # times the usual distance of a holder's mean
 _RIDGE = 0.25  # of the mean variance, as in the gallery's distances
 _LEEWAY = 1.5  # on the median sensor's variance
+_SLACK = 0.25  # of the median's variance with its ridge
+_MEAN_LEEWAY = 1.25
+_WIDEST = 100  # times the distance of an example from its mean
 
 
 @dataclass(frozen=True)
@@ -49,22 +52,45 @@ def vet_means(payloads: Mapping[str, Payload], spaces: Sequence[str]) -> Finding
     return Findings(dict(zip(names, outlying, strict=True)), [names[i] for i in np.flatnonzero(mislabelling)])
 
 
-def bounded_covariances(covariances: Floats) -> Floats:
-    """(sensors, size, size), changed in place so that none is much wider than the median sensor's.
+def bounded_means(means: Floats, held: Flags, variances: Floats) -> Floats:
+    """(sensors, labels, size), each pulled in to the usual distance from the median of its label's holders.
 
-    One wide direction is enough to hide a stranger, so the widest direction is bounded as well as their sum.
+    Whatever its holders, no mean may lie so far from the other classes that distances lose their precision.
+    """
+    scale = np.sqrt(variances + _RIDGE * variances.mean() + 1e-12)
+    points = means / scale
+    centres = {
+        label: np.median(points[holders, label], axis=0) for label, holders in enumerate(held.T) if holders.any()
+    }
+    middle = np.median(list(centres.values()), axis=0)
+    for label, centre in centres.items():
+        own = points[held[:, label], label]
+        if len(own) >= FEWEST_FOR_A_MAJORITY:
+            own = _pulled_in(own, centre, _MEAN_LEEWAY * float(np.median(np.linalg.norm(own - centre, axis=1))))
+        points[held[:, label], label] = _pulled_in(own, middle, _WIDEST * np.sqrt(len(scale)))
+    return points * scale
+
+
+def bounded_covariance(covariances: Floats, weights: Floats) -> Floats:
+    """The weighted mean of (sensors, size, size), but in no direction much wider than at the median sensor.
+
+    One wide direction is enough to hide a stranger. Seen against the median, a minority's stand out as eigenvectors.
     """
     values, vectors = np.linalg.eigh(np.median(covariances, axis=0).astype(np.float64))
     values = np.maximum(values, 0)
-    root = vectors * np.sqrt(values + _RIDGE * values.mean() + 1e-12)
-    whitener = np.linalg.inv(root)
-    variances = np.empty(covariances.shape[:2])
-    for index, covariance in enumerate(covariances):
-        variances[index], covariance[:] = np.linalg.eigh(whitener @ covariance @ whitener.T)
-    variances = variances.clip(0, _LEEWAY * max(np.median(variances[:, -1]), 0))
-    totals = variances.sum(axis=1)
-    variances *= np.minimum(_LEEWAY * np.median(totals) / np.maximum(totals, 1e-30), 1)[:, None]
-    for directions, widths in zip(covariances, variances, strict=True):
-        half = root @ (directions * np.sqrt(widths))
-        directions[:] = half @ half.T
-    return covariances
+    scales = np.sqrt(values + _RIDGE * values.mean() + 1e-12)
+    root, whitener = vectors * scales, vectors / scales
+    diagonal = np.linalg.norm(root, axis=1)
+    totals = np.array([np.linalg.norm(each / np.outer(diagonal, diagonal)) for each in covariances])
+    factors = np.minimum(_FARTHEST * np.median(totals) / np.maximum(totals, 1e-30), 1)
+    mean = np.einsum("s,sij->ij", factors * weights / weights.sum(), covariances)
+    widths, directions = np.linalg.eigh(whitener.T @ mean @ whitener)
+    probes = (whitener @ directions).astype(np.float32)
+    usual = np.median([((each @ probes) * probes).sum(axis=0) for each in covariances], axis=0)
+    half = root @ (directions * np.sqrt(np.clip(widths, 0, _LEEWAY * np.maximum(usual, 0) + _SLACK)))
+    return half @ half.T
+
+
+def _pulled_in(points: Floats, centre: Floats, radius: float) -> Floats:
+    lengths = np.linalg.norm(points - centre, axis=1, keepdims=True)
+    return centre + (points - centre) * np.minimum(radius / np.maximum(lengths, 1e-30), 1)

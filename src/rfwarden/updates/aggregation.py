@@ -24,6 +24,8 @@ class Contribution:
     """Its accuracy on the coordinator's recordings, where that is its weight."""
     freshness: float = 1.0
     """The factor on a change to an older model."""
+    longest: float = np.inf
+    """The rule `filtered` cuts the change to this length."""
 
 
 def aggregate(contributions: Sequence[Contribution], layout: Layout, settings: Settings) -> Floats:
@@ -43,8 +45,7 @@ def aggregate(contributions: Sequence[Contribution], layout: Layout, settings: S
         return change
     by_sensor, by_label = _weights(counts, np.array([each.merit for each in contributions]), settings)
     if rule == "filtered":
-        norms = np.array([np.linalg.norm(each.change) for each in contributions])
-        factors *= np.minimum(np.median(norms) / np.maximum(norms, 1e-30), 1)
+        factors *= [min(each.longest / max(float(np.linalg.norm(each.change)), 1e-30), 1) for each in contributions]
     elif rule != "mean":
         chosen = krum(changes, faulty, 1 if rule == "krum" else max(len(changes) - faulty, 1))
         kept = np.isin(np.arange(len(changes)), chosen)

@@ -12,7 +12,7 @@ from rfwarden.core.messages import Reason, Refusal
 from rfwarden.updates.compression import Codec, Forms
 
 _COUNTS = "counts"
-_LARGEST = 1e8  # far above any honest value, and safe to square and sum
+LARGEST = 1e8  # far above any honest value, and safe to square and sum
 _TYPES = {"F32": "<f4", "I64": "<i8", "U8": "u1"}
 
 
@@ -51,7 +51,7 @@ def decode(data: bytes, form: Form, most_examples: int) -> Payload:
     largest = np.max([np.abs(array).max(initial=0) for array in (payload.bulk, *payload.tensors.values())])
     if not np.isfinite(largest):
         raise Refusal(Reason.NOT_FINITE)
-    if largest > _LARGEST:
+    if largest > LARGEST:
         raise Refusal(Reason.OUT_OF_BOUNDS)
     return payload
 

@@ -35,7 +35,7 @@ def suspects(directions: Mapping[str, Floats], agreement: Mapping[str, float]) -
     found: dict[str, str] = {}
     if agreement:
         values = np.array(list(agreement.values()))
-        opposing = _far_above(-values, _LEAST_OPPOSITION) & (values < 0)
+        opposing = _far_above(-values, _LEAST_OPPOSITION) & (values < -_LEAST_OPPOSITION / 2)
         found |= {name: OPPOSING for name, flag in zip(agreement, opposing, strict=True) if flag}
     if len(directions) >= _FEWEST_FOR_COLLUSION:
         likeness = np.sort(cosines(np.stack(list(directions.values()))), axis=1)[:, -2]

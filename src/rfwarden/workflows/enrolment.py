@@ -54,6 +54,8 @@ def enroll(
         notify(f"The model already called these bursts {rival}. Other {rival} emitters may now be called {label}.")
     labels = tuple(dict.fromkeys((*model.manifest.labels, label)))
     drones = tuple(dict.fromkeys((*model.manifest.drones, *[label] * drone)))
+    if model.manifest.epsilon is not None:
+        notify("The new class's statistics are exact, so the model is no longer private.")
     data = f"{model.manifest.data}; {label} enrolled"
-    manifest = model.manifest.model_copy(update={"labels": labels, "drones": drones, "data": data})
+    manifest = model.manifest.model_copy(update={"labels": labels, "drones": drones, "data": data, "epsilon": None})
     return replace(model, manifest=manifest, gallery=model.gallery.with_row(labels.index(label), features))

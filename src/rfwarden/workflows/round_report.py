@@ -16,11 +16,12 @@ from rfwarden.core.messages import Task
 from rfwarden.rounds.records import RoundRecord
 
 _FATES = {
-    "not asked, or at work": "#f2f2f2",
+    "not asked": "#ffffff",
     "used": "#0072b2",
     "used late": "#56b4e9",
     "left out": "#e69f00",
     "refused or missing": "#b2182b",
+    "at work": "#cccccc",
 }
 _MOST_NAMED = 30  # sensors
 
@@ -50,7 +51,7 @@ def write_round_report(records: Sequence[RoundRecord], folder: Path) -> None:
 
 
 def _draw_fates(axes: Axes, rounds: Sequence[RoundRecord]) -> None:
-    sensors = sorted({name for record in rounds for name in (*record.upload_bytes, *record.missing)})
+    sensors = sorted({name for record in rounds for name in record.asked})
     table = np.array([[_fate(record, name) for record in rounds] for name in sensors])
     extent = (0.5, len(rounds) + 0.5, len(sensors) - 0.5, -0.5)
     colours = ListedColormap(list(_FATES.values()))
@@ -58,7 +59,7 @@ def _draw_fates(axes: Axes, rounds: Sequence[RoundRecord]) -> None:
     if len(sensors) <= _MOST_NAMED:
         axes.set_yticks(range(len(sensors)), sensors, parse_math=False)
     axes.set(title="Each sensor's updates", xlabel="round")
-    handles = [Patch(color=colour, label=name) for name, colour in _FATES.items()]
+    handles = [Patch(facecolor=colour, edgecolor="grey", label=name) for name, colour in _FATES.items()]
     axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, fontsize="small")
 
 
@@ -66,4 +67,4 @@ def _fate(record: RoundRecord, sensor: str) -> int:
     """An index into `_FATES`."""
     if sensor in record.admitted:
         return 3 if sensor in record.left_out else 2 if record.staleness[sensor] else 1
-    return 4 if sensor in record.upload_bytes or sensor in record.missing else 0
+    return 4 if sensor in record.upload_bytes or sensor in record.missing else 5 * (sensor in record.asked)

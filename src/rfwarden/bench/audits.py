@@ -1,0 +1,163 @@
+"""Two attacks on our own training, by a coordinator that reads all that a sensor sends."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.privacy import federation_of
+from rfwarden.bench.task import ORDINARY, SENSORS, Task
+from rfwarden.bench.trials import Changes, kept
+from rfwarden.core import messages
+from rfwarden.core.arrays import Floats, Tensors
+from rfwarden.core.examples import ExampleSet
+from rfwarden.learn.federation import Federation
+from rfwarden.learn.loss import class_anchor_loss
+from rfwarden.learn.lsnet import LSNet, load_weights
+from rfwarden.model.file import unpack
+from rfwarden.model.gallery import Evidence
+from rfwarden.model.working import CENTRE, SCALE, for_sensing, network_only, side_inputs
+from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.updates.layout import Layout
+from rfwarden.updates.payload import Payload, decode
+
+_ONE_STEP: Changes = {
+    "network": {"trained": "all", "drop_path": 0},
+    "training": {"rounds": 1, "optimiser": "sgd", "momentum": 0, "weight_decay": 0, "balanced": False},
+}
+Heard = dict[tuple[str, messages.Task], tuple[Tensors, Payload]]
+
+
+def inversion(setting: Setting) -> Result:
+    """The attacker's best case: the victim has one recording of a known label, and sends one plain step on it.
+
+    It gives the mean cosine between the recovered and the true input, each less the class's mean.
+    """
+    cases = {"not private": None, "epsilon 1": 1.0}
+    return {name: kept(setting, name, ("inversion", e), partial(_invert, setting, e)) for name, e in cases.items()}
+
+
+def membership(setting: Setting) -> Result:
+    """The true less the false positive rate. The threshold is chosen on half the recordings, and tried on the rest."""
+    cases = {"not private": None, "epsilon 1": 1.0}
+    return {name: kept(setting, name, ("membership", e), partial(_trace, setting, e)) for name, e in cases.items()}
+
+
+def _listen(federation: Federation) -> Heard:
+    """Will hold each sensor's last answer to each task, with the tensors that it was asked about."""
+    heard: Heard = {}
+
+    def listener(plan: messages.Plan, tensors: Tensors, update: messages.SignedUpdate) -> None:
+        size = Layout(unpack(tensors, "network"), federation.charter.settings.network.trained).size
+        heard[plan.sensor, plan.task] = tensors, decode(update.payload, federation.charter.form(plan.task, size), 10**9)
+
+    federation.transport.listener = listener
+    return heard
+
+
+def _invert(setting: Setting, epsilon: float | None) -> Result:
+    task = Task(setting, ORDINARY)
+    (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
+    victims, cosines = task.examples("victims", setting.size(1, 8)), []
+    for index, label in enumerate(victims.labels):
+        victim = replace(victims.take(np.array([index])), held_out=np.array([False]))
+        others = public.take(np.arange(setting.size(60, 200)))  # so that the victim is not all that the opening sees
+        with federation_of(task, {"others": others, "victim": victim}, epsilon, _ONE_STEP) as federation:
+            heard = _listen(federation)
+            federation.coordinator.open()
+            federation.coordinator.train_round()
+        tensors, payload = heard["victim", messages.Task.TRAIN]
+        weights, alike = unpack(tensors, "network"), public.take(np.flatnonzero(public.labels == label))
+        change = Layout(weights, "all").restore({}, payload.bulk)
+        usual_image, usual_side = (
+            alike.images.mean(axis=0, dtype=np.float32),
+            side_inputs(weights, alike.signatures).mean(axis=0),
+        )
+        # A linear layer's gradient is its input times the gradient of its bias.
+        side = change["side.bias"] @ change["side.weight"] / (change["side.bias"] @ change["side.bias"] + 1e-30)
+        image = _matching_image(
+            federation.charter, weights, change, usual_image, side, int(label), setting.size(2, 150)
+        )
+        true_side = (victim.signatures[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
+        cosines.append((_cosine(side, true_side, usual_side), _cosine(image, victim.images[0], usual_image)))
+    return dict(zip(("signature", "image"), np.mean(cosines, axis=0).tolist(), strict=True))
+
+
+def _matching_image(
+    charter: Charter, weights: Tensors, change: Tensors, first: Floats, side: Floats, label: int, steps: int
+) -> Floats:
+    """Gradient matching by cosine, layer by layer (Geiping et al. 2020), starting from the class's mean."""
+    net = LSNet(charter.blueprint.architecture, len(charter.blueprint.labels), drop_path=0)
+    load_weights(net, network_only(weights | {"head.bias": for_sensing(weights)["head.bias"]}))
+    names, parameters = zip(
+        *((n, p) for n, p in net.named_parameters() if p.dim() > 1 and "head" not in n), strict=True
+    )
+    wanted = [torch.tensor(-change[name]).flatten() for name in names]
+    image, training = torch.tensor(first[None], requires_grad=True), charter.settings.training
+    inputs = torch.tensor(side[None].clip(-5, 5)).float(), torch.zeros(1, charter.blueprint.architecture.direct_inputs)
+    optimiser = torch.optim.Adam([image], lr=0.02)
+    for _ in range(steps):
+        loss = class_anchor_loss(net(image, *inputs), torch.tensor([label]), training.alpha, training.anchor_weight)
+        gradients = torch.autograd.grad(loss, parameters, create_graph=True)
+        likeness = [
+            torch.cosine_similarity(g.flatten(), w, dim=0, eps=1e-20) for g, w in zip(gradients, wanted, strict=True)
+        ]
+        (image.grad,) = torch.autograd.grad(-torch.stack(likeness).mean(), image)
+        optimiser.step()
+    return image.detach().numpy()[0]
+
+
+def _cosine(found: Floats, true: Floats, usual: Floats) -> float:
+    found, true = ((each.astype(np.float64) - usual).ravel() for each in (found, true))
+    return float(found @ true / (np.linalg.norm(found) * np.linalg.norm(true) + 1e-30))
+
+
+def _trace(setting: Setting, epsilon: float | None) -> Result:
+    task, count, each = Task(setting, ORDINARY), setting.size(2, SENSORS), setting.size(60, 500)
+    hands = task.dealt(count, 4 * each, seed=0)
+    # Of each hand, a quarter is trained on, a quarter is not, and the attacker knows the rest.
+    rng = np.random.default_rng(0)
+    parts = {name: np.split(rng.permutation(4 * each), [each, 2 * each]) for name in hands}
+    members = {name: hands[name].take(np.sort(parts[name][0])) for name in hands}
+    with federation_of(task, members, epsilon, {} if epsilon else {"training": {"rounds": 12}}) as federation:
+        heard = _listen(federation)
+        model = federation.run("simulated").model
+    space, networks = model.gallery.spaces["signature"], Networks(model.manifest.architecture, threads=1)
+    known = [(hands[name].signatures[parts[name][2]], hands[name].labels[parts[name][2]]) for name in hands]
+    signatures, labels = map(np.concatenate, zip(*known, strict=True))
+    usual = np.stack([signatures[labels == label].mean(axis=0) for label in range(len(space.means))])
+    precision = np.linalg.inv(np.cov((signatures - usual[labels]).T) + 1e-4 * np.eye(usual.shape[1]))
+
+    def by_model(_: str, own: ExampleSet) -> Floats:
+        return -model.gallery.compare(Embedder(own, networks).features(model.weights), Evidence.NETWORK)[1]
+
+    def by_statistics(name: str, own: ExampleSet) -> Floats:
+        """Whether the sensor's class means lean toward the recording (Homer et al. 2008)."""
+        payload = heard[name, messages.Task.STATISTICS][1]
+        if epsilon is None:
+            lean = (payload.tensors["signature.means"] - usual) @ precision
+        else:  # the noise is white after the whitener of the plan's gallery, so that is the filter to match
+            others = [heard[each, messages.Task.STATISTICS][1].tensors["signature"] for each in hands if each != name]
+            lean = (payload.tensors["signature"] - np.mean(others, axis=0)) @ space.whitener @ space.whitener.T
+        offsets = own.signatures - usual[own.labels]
+        return np.einsum("nf,nf->n", offsets, lean[own.labels]) / np.linalg.norm(offsets @ space.whitener, axis=1)
+
+    attacks: dict[str, Callable[[str, ExampleSet], Floats]] = {"model": by_model, "statistics": by_statistics}
+    return {
+        title: _advantage(
+            *(np.concatenate([attack(n, hands[n].take(parts[n][side])) for n in hands]) for side in (0, 1))
+        )
+        for title, attack in attacks.items()
+    }
+
+
+def _advantage(inside: Floats, outside: Floats) -> float:
+    def gain(threshold: float, half: int) -> float:
+        return float(np.mean(inside[half::2] > threshold) - np.mean(outside[half::2] > threshold))
+
+    thresholds = np.quantile(outside, np.linspace(0.01, 0.99, 50))
+    return float(np.mean([gain(max(thresholds, key=partial(gain, half=half)), 1 - half) for half in (0, 1)]))

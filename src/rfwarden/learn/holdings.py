@@ -1,0 +1,117 @@
+"""From the recordings of a run in one process to the examples that each of its sensors holds."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.progress import Progress
+from rfwarden.core.settings import Settings
+from rfwarden.datasets.cached import cached_examples, examples_each
+from rfwarden.datasets.splits import Sensors, deal, hold_out
+from rfwarden.datasets.units import deal_pieces, labels_by_unit, pieces_of, private_examples
+from rfwarden.model.model import Blueprint
+from rfwarden.rounds.private.budgeting import require_enough
+from rfwarden.rounds.private.worker import Allowance
+from rfwarden.store.cache import Cache
+from rfwarden.store.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Holdings:
+    run: str
+    """A name that changes with the recordings and the settings."""
+    examples: dict[str, ExampleSet]
+    description: str
+    """For the model's file."""
+    allowances: dict[str, Allowance] | None = None
+
+
+def plain_holdings(
+    folder: Path,
+    sites: Sensors,
+    dealt_to: int | None,
+    blueprint: Blueprint,
+    settings: Settings,
+    seed: int,
+    store: Cache,
+    progress: Progress,
+) -> Holdings:
+    """With `dealt_to`, the one site's recordings are dealt to that many sensors."""
+    rng = np.random.default_rng(seed)
+    sensors = hold_out(sites, settings.verdict.held_out, rng)
+    items = [item for held in sensors.values() for item in held]
+    if dealt_to:
+        sensors = deal(items, dealt_to, rng, settings.simulation.label_skew)
+    each, keys, examples = examples_each(items, settings.training.examples), {}, {}
+    for name, held in sensors.items():
+        report = partial(_report, progress, name if len(sensors) > 1 else "")
+        keys[name], examples[name] = cached_examples(held, blueprint, each, seed, store, report)
+    description = f"{len(items)} recordings at {_count(len(sensors))}"
+    return Holdings(_name(keys, settings), _with_every_label(examples, blueprint, folder), description)
+
+
+def private_holdings(
+    folder: Path,
+    sites: Sensors,
+    dealt_to: int | None,
+    blueprint: Blueprint,
+    settings: Settings,
+    epsilon: float,
+    ledger: Ledger,
+    store: Cache,
+    progress: Progress,
+) -> Holdings:
+    """Refuses too little data, unless the run has begun."""
+    sensors = {name: pieces_of(items, settings.privacy.unit_s) for name, items in sites.items()}
+    if dealt_to:
+        sensors = deal_pieces([piece for pieces in sensors.values() for piece in pieces], dealt_to)
+    labels = labels_by_unit(piece for pieces in sensors.values() for piece in pieces)
+    run = _name([epsilon, {name: repr([(u, i.regions) for u, i in each]) for name, each in sensors.items()}], settings)
+
+    def check() -> None:
+        if not ledger.has_begun(run):
+            units = zip(labels.values(), ledger.spent(list(labels)), strict=True)
+            require_enough(folder, blueprint.labels, units, epsilon, len(sensors))
+
+    check()
+    examples, allowances = {}, {}
+    for name, pieces in sensors.items():
+        report = partial(_report, progress, name if len(sensors) > 1 else "")
+        examples[name], units = private_examples(pieces, blueprint, store, report)
+        allowances[name] = Allowance(epsilon, ledger, units)
+    labels = {}
+    for name, own in examples.items():
+        for unit, label in zip(own.unit_of_each, own.labels, strict=True):
+            labels.setdefault(allowances[name].units[unit], set()).add(blueprint.labels[label])
+    check()  # again, now without the recordings in which no burst was found
+    return Holdings(run, examples, f"private recordings at {_count(len(sensors))}", allowances)
+
+
+def _name(facts: object, settings: Settings) -> str:
+    return hashlib.sha256(json.dumps([facts, settings.model_dump()]).encode()).hexdigest()[:32]
+
+
+def _count(sensors: int) -> str:
+    return f"{sensors} sensor{'s' * (sensors > 1)}"
+
+
+def _report(progress: Progress, sensor: str, stage: str, done: int, total: int) -> None:
+    progress(f"{stage} at {sensor}" if sensor else stage, done, total)
+
+
+def _with_every_label(sensors: dict[str, ExampleSet], blueprint: Blueprint, folder: Path) -> dict[str, ExampleSet]:
+    """Refuse a label with no bursts. One whose only bursts are held out gets them back for training."""
+    for index, label in enumerate(blueprint.labels):
+        held_out = np.concatenate([each.held_out[each.labels == index] for each in sensors.values()])
+        if not len(held_out):
+            remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
+            raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
+        if held_out.all():
+            sensors = {name: replace(e, held_out=e.held_out & (e.labels != index)) for name, e in sensors.items()}
+    return sensors

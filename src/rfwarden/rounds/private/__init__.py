@@ -1,0 +1,1 @@
+"""The rounds of a run in which sensors disclose only noisy sums."""

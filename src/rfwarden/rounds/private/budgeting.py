@@ -1,0 +1,53 @@
+"""How a run spends a unit's budget, and how much data that takes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Plan, Task
+from rfwarden.core.privacy import budget
+from rfwarden.core.settings import Settings
+
+# Shares of the budget.
+_OPENING = {Task.STATISTICS: 0.07, Task.SPREADS: 0.02}
+_CLOSING = {Task.STATISTICS: 0.26, Task.SPREADS: 0.06, Task.SCORES: 0.03}
+_TRAINING = 1 - sum(_OPENING.values()) - sum(_CLOSING.values())
+_ENOUGH = 25  # units of a label, over the deviation that the noise of one release with the whole budget would have
+
+
+def step_share(settings: Settings) -> float:
+    return _TRAINING / settings.training.rounds / (settings.training.local_steps or 1)
+
+
+def shares(plan: Plan, settings: Settings) -> tuple[float, float]:
+    """The share of the budget that the plan costs, and the share that must be left for the closing rounds."""
+    if plan.task is Task.TRAIN:
+        return _TRAINING / settings.training.rounds, sum(_CLOSING.values())
+    if plan.round == 0 and plan.task in _OPENING:
+        return _OPENING[plan.task], sum(_CLOSING.values())
+    return _CLOSING[plan.task], 0.0
+
+
+def fewest_units(epsilon: float, sensors: int) -> int:
+    """Of each label. Every sensor adds noise of its own."""
+    return math.ceil(_ENOUGH * math.sqrt(sensors / budget(epsilon)))
+
+
+def require_enough(
+    subject: Path, labels: Sequence[str], units: Iterable[tuple[Iterable[str], float]], epsilon: float, sensors: int
+) -> None:
+    """Refuse too little data. `units` gives the labels of each, and what it has spent."""
+    half, fresh, used = budget(epsilon) / 2, Counter[str](), Counter[str]()
+    for held, spent in units:
+        (fresh if spent <= half else used).update(held)
+    rarest, needed = min(labels, key=fresh.__getitem__), fewest_units(epsilon, sensors)
+    if fresh[rarest] < needed:
+        cause = (
+            f"epsilon {epsilon:g} with {sensors} sensor{'s' * (sensors > 1)} needs about {needed} recordings of each "
+        )
+        cause += f"label, and {rarest!r} has {fresh[rarest]}"
+        cause += f", beside {used[rarest]} whose budget is spent" * bool(used[rarest])
+        remedy = "Record more, raise epsilon, or declare long captures as several units with privacy.unit_s"
+        raise InputError(subject, f"{cause}. Nothing was spent", remedy)

@@ -1,0 +1,35 @@
+"""An SQLite file with a format version, which several threads and processes may share."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+
+_WAIT_S = 60
+
+
+class Database:
+    def __init__(self, path: Path, version: int, schema: str) -> None:
+        self.path = path
+        with self.transaction() as connection:
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
+            if found > version:
+                cause = f"has format {found}, and this rfwarden reads up to {version}"
+                raise InputError(path, cause, "Upgrade rfwarden")
+            if not found:
+                for statement in (*schema.split(";"), f"PRAGMA user_version = {version}"):
+                    connection.execute(statement)
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """One at a time. What it wrote is on the disk when the block ends, and undone if the block raises."""
+        try:
+            with closing(sqlite3.connect(self.path, _WAIT_S, isolation_level=None)) as connection, connection:
+                connection.execute("PRAGMA synchronous = EXTRA")
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+        except sqlite3.Error as error:
+            remedy = "Check that the disk has room and is writable. If the file is damaged, restore it from a backup"
+            raise InputError(self.path, f"cannot be used ({error})", remedy) from error

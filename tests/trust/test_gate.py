@@ -1,20 +1,19 @@
 from dataclasses import replace
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from stub_fleet import gate_of, key_of
 
 from rfwarden.core.messages import Plan, Reason, Refusal, Task
-from rfwarden.trust.gate import Gate
 from rfwarden.trust.keys import sign_update
 
-NORTH, SOUTH, OUTSIDER = (Ed25519PrivateKey.from_private_bytes(bytes([n]) * 32) for n in range(3))
+NORTH, SOUTH, OUTSIDER = map(key_of, ("north", "south", "outsider"))
 PLAN = Plan("run", 3, "north", Task.TRAIN, "base", expires_at=100.0, nonce="nonce")
 HONEST = sign_update(NORTH, PLAN, b"payload")
 
 
 @pytest.fixture
 def gate():
-    gate = Gate({"north": NORTH.public_key(), "south": SOUTH.public_key()})
+    gate = gate_of(["north", "south"])
     gate.open(PLAN)
     return gate
 
@@ -27,7 +26,7 @@ def reason(gate, update, now=0.0):
 
 def test_a_plan_is_answered_once(gate):
     assert gate.answer(HONEST, 0.0) == PLAN
-    assert reason(gate, HONEST) is Reason.NO_OPEN_PLAN
+    assert reason(gate, HONEST) is Reason.REPLAY
 
 
 @pytest.mark.parametrize(
@@ -74,4 +73,13 @@ def test_a_plan_expires(gate):
 
 def test_a_closed_plan_cannot_be_answered(gate):
     gate.close(PLAN)
+    assert reason(gate, HONEST) is Reason.EXPIRED
+
+
+def test_a_replay_is_still_refused_once_its_plan_is_forgotten(gate):
+    gate.answer(HONEST, 0.0)
+    for number in range(100):
+        later = replace(PLAN, nonce=str(number))
+        gate.open(later)
+        gate.close(later)
     assert reason(gate, HONEST) is Reason.NO_OPEN_PLAN

@@ -5,24 +5,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rfwarden.core.messages import Reason, Refusal
-from rfwarden.updates.payload import Payload, decode, encode
+from rfwarden.core.settings import CompressionSettings
+from rfwarden.updates.compression import Codec
+from rfwarden.updates.payload import Form, Payload, decode, encode
 
 WEIGHTS = np.arange(6, dtype=np.float32).reshape(2, 3)
-HONEST = encode(Payload(np.array([60, 40]), {"w": WEIGHTS}))
+BULK = np.array([0.5, -2, 3], np.float32)
+CODEC = Codec(3, CompressionSettings())
+HONEST = encode(Payload(np.array([60, 40]), {"w": WEIGHTS}, BULK), CODEC)
 
 
 def read(data):
-    return decode(data, {"w": (2, 3)}, labels=2, most_examples=100)
+    return decode(data, Form(2, {"w": (2, 3)}, CODEC), most_examples=100)
 
 
 def test_a_payload_survives_encoding():
     payload = read(HONEST)
     assert payload.counts.tolist() == [60, 40]
+    np.testing.assert_array_equal(payload.bulk, BULK)
     np.testing.assert_array_equal(payload.tensors["w"], WEIGHTS)
 
 
 def test_a_transposed_view_is_encoded_by_its_values():
-    payload = read(encode(Payload(np.array([1, 1]), {"w": np.asfortranarray(WEIGHTS)})))
+    payload = read(encode(Payload(np.array([1, 1]), {"w": np.asfortranarray(WEIGHTS)}, BULK), CODEC))
     np.testing.assert_array_equal(payload.tensors["w"], WEIGHTS)
 
 
@@ -36,6 +41,10 @@ def test_a_transposed_view_is_encoded_by_its_values():
         ("w", np.where(WEIGHTS == 5, np.nan, WEIGHTS), Reason.NOT_FINITE),
         ("w", np.where(WEIGHTS == 5, -np.inf, WEIGHTS), Reason.NOT_FINITE),
         ("w", WEIGHTS * -1e9, Reason.OUT_OF_BOUNDS),
+        ("bulk.values", None, Reason.WRONG_SHAPE),
+        ("bulk.values", BULK[:2], Reason.WRONG_SHAPE),
+        ("bulk.values", BULK * np.nan, Reason.NOT_FINITE),
+        ("bulk.values", BULK * 1e8, Reason.OUT_OF_BOUNDS),
         ("counts", None, Reason.WRONG_SHAPE),
         ("counts", np.array([1, 1, 1]), Reason.WRONG_SHAPE),
         ("counts", np.ones(2, np.float32), Reason.WRONG_SHAPE),

@@ -1,0 +1,150 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from stub_fleet import CENTRES, STRANGER, Fleet, examples_of, named, sites
+
+from rfwarden.core.messages import Task
+from rfwarden.model.gallery import Evidence
+from rfwarden.rounds.closing import MISLABELLING
+from rfwarden.rounds.thresholds import BINS
+from rfwarden.rounds.vetting import bounded_covariances
+
+LABELS = np.arange(120) % 3
+FAULTY = ("s5", "s6", "s7", "s8")  # four of nine
+
+
+def means(task, sent):
+    if task is Task.STATISTICS:
+        for name, centres in CENTRES.items():
+            sent.tensors[f"{name}.means"][0] = centres[STRANGER]
+    return sent
+
+
+def counts(task, sent):
+    return replace(means(task, sent), counts=sent.counts * 10_000)
+
+
+def few_counts(task, sent):
+    """One example excuses a mean that lies far off."""
+    return replace(means(task, sent), counts=np.ones(3, int))
+
+
+def covariance(task, sent):
+    if task is Task.STATISTICS:
+        for name, centres in CENTRES.items():
+            sent.tensors[f"{name}.deviations"][centres[STRANGER] != centres[0]] = 1000
+    return sent
+
+
+def spreads(task, sent):
+    if task is Task.SPREADS:
+        for name in CENTRES:
+            sent.tensors[name][:] = 1e8
+    return sent
+
+
+def histograms(task, sent):
+    return replace(sent, tensors=dict.fromkeys(sent.tensors, np.eye(BINS)[-1])) if task is Task.SCORES else sent
+
+
+def everything(task, sent):
+    return histograms(task, spreads(task, covariance(task, counts(task, sent))))
+
+
+def closed(lie, vetted):
+    fleet = Fleet(examples=sites(9, 120), aggregation={"vet_statistics": vetted})
+    fleet.lie(FAULTY, lie)
+    return fleet.close()
+
+
+def accepted(model, evidence=Evidence.BOTH):
+    return sum(named(model, STRANGER, label, evidence) for label in range(3))
+
+
+@pytest.mark.parametrize("lie", [None, means, counts, few_counts, covariance, spreads, histograms, everything])
+def test_a_minority_of_holders_cannot_make_a_stranger_known(lie):
+    model = closed(lie, vetted=True)
+    # By its signature alone this stranger lies near the threshold, where the manual promises nothing.
+    assert max(accepted(model), accepted(model, Evidence.NETWORK)) < 0.05
+    assert min(named(model, label, label) for label in range(3)) > 0.9
+
+
+@pytest.mark.parametrize("lie", [means, counts, covariance, spreads, histograms, everything])
+def test_without_vetting_each_lie_works(lie):
+    assert accepted(closed(lie, vetted=False)) > 0.5
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_nor_can_it_by_filing_the_strangers_bursts_under_a_label(share):
+    heard = np.where((LABELS == 0) & (np.arange(120) % 2 < 2 * share), STRANGER, LABELS)
+    fleet = Fleet(examples=sites(9, 120) | {name: examples_of(LABELS, int(name[1]), heard) for name in FAULTY})
+    assert accepted(fleet.close()) < 0.05
+    assert fleet.records[0].left_out == dict.fromkeys(FAULTY, "unlike the other holders of bell")
+
+
+@pytest.mark.parametrize("each", [6, 120])
+def test_honest_sensors_are_all_used(each):
+    fleet = Fleet(examples=sites(9, each))
+    fleet.close()
+    assert not any(record.left_out for record in fleet.records)
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_mislabelling_sensor_is_found_and_has_no_say_in_training_or_the_gallery(count):
+    honest = sites(count - 1, 120)
+    steps = dict.fromkeys(honest, 1.0)
+    clean = Fleet(steps, honest)
+    spoiled = Fleet(steps | {"wrong": 0.5}, honest | {"wrong": examples_of((LABELS + 1) % 3, 9, LABELS)})
+    for fleet in (clean, spoiled):
+        fleet.coordinator.open()
+        fleet.round()
+    expected, found = clean.close(), spoiled.close()
+    assert all(record.left_out == {"wrong": MISLABELLING} for record in spoiled.records)
+    assert_allclose(spoiled.vector, clean.vector, atol=1e-5)
+    assert found.manifest.thresholds == expected.manifest.thresholds
+    assert_allclose(found.gallery.spaces["signature"].means, expected.gallery.spaces["signature"].means, atol=1e-5)
+
+
+@pytest.mark.parametrize("own", [[2], [0, 1, 2]])
+def test_a_class_with_one_honest_holder_is_learned(own):
+    common = {f"s{number}": examples_of([0, 1] * 60, number) for number in range(6)}
+    fleet = Fleet(examples=common | {"rare": examples_of(own * 40, 9)})
+    model = fleet.close()
+    assert min(named(model, 2, 2, evidence) for evidence in Evidence) > 0.85
+    assert accepted(model) < 0.05
+    assert not any(record.left_out for record in fleet.records)
+
+
+FAR_MEAN = pytest.mark.xfail(strict=True, reason="an unvetted mean sets the ridge of the head and the gallery's origin")
+
+
+@pytest.mark.parametrize("claim", [1e3, pytest.param(1e6, marks=FAR_MEAN), pytest.param(1e8, marks=FAR_MEAN)])
+def test_the_only_holder_of_a_label_cannot_spoil_the_other_labels(claim):
+    def far(task, sent):
+        for name in CENTRES if task is Task.STATISTICS else ():
+            sent.tensors[f"{name}.means"][2] = claim
+        return sent
+
+    common = {f"s{number}": examples_of([0, 1] * 60, number) for number in range(9)}
+    fleet = Fleet(examples=common | {"liar": examples_of(LABELS, 9)})
+    fleet.lie(["liar"], far)
+    model = fleet.close()
+    assert min(named(model, label, label) for label in range(2)) > 0.85
+    assert max(accepted(model), accepted(model, Evidence.NETWORK)) < 0.05
+
+
+def test_like_covariances_pass_unchanged():
+    rng = np.random.default_rng(0)
+    covariances = np.stack([np.cov(rng.normal(size=(6, 500))) for _ in range(5)])
+    assert_allclose(bounded_covariances(covariances.copy()), covariances, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("claim", "cut"), [([1e9, 1, 1], [1.5, 1, 1]), ([9, 9, 9], [1.5] * 3), ([-5, 1, 1], [0, 1, 1])]
+)
+def test_a_direction_is_cut_to_one_and_a_half_times_the_medians(claim, cut):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    covariances = np.stack([np.eye(3), np.eye(3), rotation @ np.diag(claim) @ rotation.T])
+    assert_allclose(bounded_covariances(covariances)[2], rotation @ np.diag(cut) @ rotation.T, atol=1e-5)

@@ -45,3 +45,14 @@ def test_distant_anchors_do_not_overflow():
 def test_half_precision_logits_give_single_precision_distances():
     logits = torch.tensor([[9.5, 0.25, -1]])
     torch.testing.assert_close(anchor_distances(logits.bfloat16(), 10), anchor_distances(logits, 10))
+
+
+def test_priors_weigh_each_rival_by_how_much_more_common_it_is():
+    rng, counts = np.random.default_rng(0), np.array([90.0, 9, 1])
+    logits, targets = rng.normal(0, 4, (20, 3)), rng.integers(3, size=20)
+    loss = class_anchor_loss(*map(torch.from_numpy, (logits, targets)), 10, 0.1, torch.from_numpy(np.log(counts)))
+    expected = [
+        np.log(np.sum(counts / counts[y] * np.exp(d[y] - d))) + 0.1 * d[y]
+        for d, y in zip((equation_5(z, 10) for z in logits), targets, strict=True)
+    ]
+    assert loss.item() == pytest.approx(np.mean(expected), rel=1e-12)

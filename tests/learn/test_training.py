@@ -53,7 +53,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, train_folder, op
     assert not out.exists()
     result = train(train_folder, out, options)
     assert result.resumed_after == 1
-    assert [record.round for record in result.records if record.task is Task.TRAIN] == [1]
+    assert [record.round for record in result.records if record.task is Task.TRAIN] == [0, 1]
     assert out.read_bytes() == model_path.read_bytes()
     assert list((options.home / "checkpoints").iterdir()) == []
 

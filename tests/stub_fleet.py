@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from rfwarden.rounds.forms import form_of
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.examples import ExampleSet
@@ -16,7 +17,6 @@ from rfwarden.model.model import Blueprint
 from rfwarden.model.network import weight_shapes
 from rfwarden.rounds.coordinator import Coordinator
 from rfwarden.rounds.embedder import Embedder
-from rfwarden.rounds.forms import form_of
 from rfwarden.rounds.in_process import InProcess
 from rfwarden.rounds.participant import Participant, PlainWorker, Trained
 from rfwarden.rounds.state import RunState

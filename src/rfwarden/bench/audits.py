@@ -1,11 +1,13 @@
 """Two attacks on our own training, by a coordinator that reads all that a sensor sends."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
+from scipy import special
 
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.privacy import federation_of
@@ -17,11 +19,15 @@ from rfwarden.core.examples import ExampleSet
 from rfwarden.learn.federation import Federation
 from rfwarden.learn.loss import class_anchor_loss
 from rfwarden.learn.lsnet import LSNet, load_weights
+from rfwarden.learn.private_trainer import BIAS_INPUT, CLIP, head_whitener
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Evidence
-from rfwarden.model.working import CENTRE, SCALE, for_sensing, network_only, side_inputs
+from rfwarden.model.space import class_statistics, new_space
+from rfwarden.model.working import CENTRE, HEAD_CENTRE, SCALE, for_sensing, network_only, side_inputs
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.start import bundled_start
+from rfwarden.rounds.statistics import fitted_head
 from rfwarden.updates.layout import Layout
 from rfwarden.updates.payload import Payload, decode
 
@@ -29,7 +35,7 @@ _ONE_STEP: Changes = {
     "network": {"trained": "all", "drop_path": 0},
     "training": {"rounds": 1, "optimiser": "sgd", "momentum": 0, "weight_decay": 0, "balanced": False},
 }
-Heard = dict[tuple[str, messages.Task], tuple[Tensors, Payload]]
+Heard = dict[tuple[str, messages.Task], list[tuple[Tensors, Payload]]]
 
 
 def inversion(setting: Setting) -> Result:
@@ -37,8 +43,14 @@ def inversion(setting: Setting) -> Result:
 
     It gives the mean cosine between the recovered and the true input, each less the class's mean.
     """
-    cases = {"not private": None, "epsilon 1": 1.0}
-    return {name: kept(setting, name, ("inversion", e), partial(_invert, setting, e)) for name, e in cases.items()}
+    cases: dict[str, Callable[[], Result]] = {
+        "not private": partial(_invert, setting, None),
+        "whole network, no noise": partial(_invert, setting, 1.0, noiseless=True),
+        "whole network, epsilon 1": partial(_invert, setting, 1.0),
+        "head, no noise": partial(_invert_head, setting, noiseless=True),
+        "head, epsilon 1": partial(_invert_head, setting, noiseless=False),
+    }
+    return {name: kept(setting, name, ("inversion", name), measure) for name, measure in cases.items()}
 
 
 def membership(setting: Setting) -> Result:
@@ -48,29 +60,38 @@ def membership(setting: Setting) -> Result:
 
 
 def _listen(federation: Federation) -> Heard:
-    """Will hold each sensor's last answer to each task, with the tensors that it was asked about."""
-    heard: Heard = {}
+    """Will hold each sensor's answers to each task, with the tensors that it was asked about."""
+    heard: Heard = defaultdict(list)
 
     def listener(plan: messages.Plan, tensors: Tensors, update: messages.SignedUpdate) -> None:
         size = Layout(unpack(tensors, "network"), federation.charter.settings.network.trained).size
-        heard[plan.sensor, plan.task] = tensors, decode(update.payload, federation.charter.form(plan.task, size), 10**9)
+        heard[plan.sensor, plan.task].append(
+            (tensors, decode(update.payload, federation.charter.form(plan.task, size), 10**9))
+        )
 
     federation.transport.listener = listener
     return heard
 
 
-def _invert(setting: Setting, epsilon: float | None) -> Result:
+def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) -> Result:
     task = Task(setting, ORDINARY)
     (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
     victims, cosines = task.examples("victims", setting.size(1, 8)), []
     for index, label in enumerate(victims.labels):
         victim = replace(victims.take(np.array([index])), held_out=np.array([False]))
         others = public.take(np.arange(setting.size(60, 200)))  # so that the victim is not all that the opening sees
-        with federation_of(task, {"others": others, "victim": victim}, epsilon, _ONE_STEP) as federation:
+        with federation_of(
+            task, {"others": others, "victim": victim}, epsilon, _ONE_STEP, "victim" * noiseless
+        ) as federation:
             heard = _listen(federation)
             federation.coordinator.open()
+            if epsilon:  # a private head starts at zero, and would pass no gradient down
+                shared = federation.coordinator.state.shared
+                shared.weights = shared.weights | {
+                    "head.weight": _fitted_head(others, shared.weights, federation.charter)
+                }
             federation.coordinator.train_round()
-        tensors, payload = heard["victim", messages.Task.TRAIN]
+        tensors, payload = heard["victim", messages.Task.TRAIN][-1]
         weights, alike = unpack(tensors, "network"), public.take(np.flatnonzero(public.labels == label))
         change = Layout(weights, "all").restore({}, payload.bulk)
         usual_image, usual_side = (
@@ -85,6 +106,38 @@ def _invert(setting: Setting, epsilon: float | None) -> Result:
         true_side = (victim.signatures[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
         cosines.append((_cosine(side, true_side, usual_side), _cosine(image, victim.images[0], usual_image)))
     return dict(zip(("signature", "image"), np.mean(cosines, axis=0).tolist(), strict=True))
+
+
+def _fitted_head(examples: ExampleSet, weights: Tensors, charter: Charter) -> Floats:
+    """On the embedding alone. A coordinator may send any head that it likes."""
+    embedding = Embedder(examples, Networks(charter.blueprint.architecture)).features(weights).embedding
+    space = new_space(*class_statistics(embedding, examples.labels, len(charter.blueprint.labels)), 0)
+    head = fitted_head(space, charter.settings.training.alpha)["head.weight"]
+    return np.pad(head, ((0, 0), (0, charter.blueprint.architecture.direct_inputs)))
+
+
+def _invert_head(setting: Setting, noiseless: bool) -> Result:
+    """The default private training, whose change is linear in the signature and the embedding."""
+    task = Task(setting, ORDINARY)
+    (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
+    victims, cosines = task.examples("victims", setting.size(1, 8)), []
+    for index, label in enumerate(victims.labels):
+        sensors = {"others": public.take(np.arange(setting.size(60, 200))), "victim": victims.take(np.array([index]))}
+        with federation_of(task, sensors, 1.0, {"training": {"rounds": 1}}, "victim" * noiseless) as federation:
+            heard = _listen(federation)
+            federation.coordinator.open()
+            federation.coordinator.train_round()
+        tensors, payload = heard["victim", messages.Task.TRAIN][-1]
+        weights, change = (
+            unpack(tensors, "network"),
+            Layout(unpack(tensors, "network"), "head").restore({}, payload.bulk),
+        )
+        whitener = head_whitener(weights, bundled_start(federation.charter.settings.network)).astype(np.float64)
+        row = np.linalg.solve(whitener @ whitener.T, change["head.weight"][label])
+        inputs = weights[HEAD_CENTRE] + row * BIAS_INPUT**2 / abs(change["head.bias"][label])
+        usual = public.signatures[public.labels == label].mean(axis=0)
+        cosines.append(_cosine(inputs[-len(usual) :], victims.signatures[index], usual))
+    return {"signature": float(np.mean(cosines))}
 
 
 def _matching_image(
@@ -137,22 +190,42 @@ def _trace(setting: Setting, epsilon: float | None) -> Result:
 
     def by_statistics(name: str, own: ExampleSet) -> Floats:
         """Whether the sensor's class means lean toward the recording (Homer et al. 2008)."""
-        payload = heard[name, messages.Task.STATISTICS][1]
+        payload = heard[name, messages.Task.STATISTICS][-1][1]
         if epsilon is None:
             lean = (payload.tensors["signature.means"] - usual) @ precision
         else:  # the noise is white after the whitener of the plan's gallery, so that is the filter to match
-            others = [heard[each, messages.Task.STATISTICS][1].tensors["signature"] for each in hands if each != name]
+            others = [
+                heard[each, messages.Task.STATISTICS][-1][1].tensors["signature"] for each in hands if each != name
+            ]
             lean = (payload.tensors["signature"] - np.mean(others, axis=0)) @ space.whitener @ space.whitener.T
         offsets = own.signatures - usual[own.labels]
         return np.einsum("nf,nf->n", offsets, lean[own.labels]) / np.linalg.norm(offsets @ space.whitener, axis=1)
 
-    attacks: dict[str, Callable[[str, ExampleSet], Floats]] = {"model": by_model, "statistics": by_statistics}
-    return {
-        title: _advantage(
-            *(np.concatenate([attack(n, hands[n].take(parts[n][side])) for n in hands]) for side in (0, 1))
-        )
-        for title, attack in attacks.items()
+    def by_updates(name: str, own: ExampleSet) -> Floats:
+        """Whether the sensor's changes follow the recording's own gradient more than the other sensors' do."""
+        embedder, total = Embedder(own, networks), np.zeros(len(own.labels))
+        # A change of the whole network has to be run, so only the last is tried.
+        for number in range(-len(heard[name, messages.Task.TRAIN]) if epsilon else -1, 0):
+            changes = {each: heard[each, messages.Task.TRAIN][number][1].bulk for each in hands}
+            weights = unpack(heard[name, messages.Task.TRAIN][number][0], "network")
+            layout = Layout(weights, federation.charter.settings.network.trained)
+            lean = changes.pop(name) - np.mean(list(changes.values()), axis=0)
+            before = embedder.features(weights).logits
+            after = embedder.features(layout.restore(weights, layout.flatten(weights) + lean)).logits
+            errors = np.eye(before.shape[1])[own.labels] - special.softmax(before, axis=1)
+            total += ((after - before) * errors).sum(axis=1) / np.maximum(np.linalg.norm(errors, axis=1), CLIP)
+        return total
+
+    tried = {name: hands[name].take(np.concatenate(parts[name][:2])) for name in hands}
+    inside = np.tile(np.arange(2 * each) < each, count)
+    attacks: dict[str, Callable[[str, ExampleSet], Floats]] = {
+        "model": by_model,
+        "statistics": by_statistics,
+        "updates": by_updates,
     }
+    scores = {title: np.concatenate([attack(name, tried[name]) for name in hands]) for title, attack in attacks.items()}
+    scores["statistics and updates"] = sum(scores[title] / scores[title].std() for title in ("statistics", "updates"))  # type: ignore[assignment]
+    return {title: _advantage(values[inside], values[~inside]) for title, values in scores.items()}
 
 
 def _advantage(inside: Floats, outside: Floats) -> float:

@@ -18,6 +18,8 @@ from rfwarden.core.examples import ExampleSet
 from rfwarden.core.settings import Attack
 from rfwarden.learn.baselines import without_coordinator
 from rfwarden.learn.federation import Federation
+from rfwarden.learn.trainer import choose_device, fine_tuned
+from rfwarden.rounds.personal import personalise
 
 # Slow sensors change only the simulated time of synchronous rounds, so this one run also serves `stragglers`.
 _EVEN = Trial({"simulation": {"slow_share": 0.2}})
@@ -48,7 +50,8 @@ def federated(setting: Setting) -> Result:
 def skew(setting: Setting) -> Result:
     """FedAvg here also has the paper's loss, which takes no account of a sensor's mix of labels."""
     labels, sites = _SKEWED.but(**FEDAVG, training={"balanced": False}), Trial(sites=True)
-    return run_trials(
+    newcomers = {"newcomers": kept(setting, "newcomers", "newcomers", partial(_newcomers, setting))}
+    return newcomers | run_trials(
         setting,
         {
             "labels-fedavg": labels,
@@ -59,6 +62,21 @@ def skew(setting: Setting) -> Result:
             "sites-clusters": sites.but(**FEDAVG).but(aggregation={"clusters": 4}),
         },
     )
+
+
+def _newcomers(setting: Setting) -> Result:
+    """Personal models at sites whose interference the shared model never saw."""
+    task, settings = Task(setting), Trial({"training": {"personal_epochs": 5}}).settings(setting)
+    start = task.start(settings)
+    model = Federation("", _EVEN.sensors(setting), start, Trial().settings(setting)).run("simulated").model
+    tune = partial(
+        fine_tuned, architecture=start.blueprint.architecture, settings=settings, device=choose_device("auto")
+    )
+    shared, own = [], []
+    for site, examples in enumerate(Trial(sites=True).sensors(setting).values()):
+        shared.append(score(model, task.test(site)))
+        own.append(score(personalise(model, examples, partial(tune, examples=examples)), task.test(site)))
+    return mean_of(shared) | {"site_models": mean_of(own)}
 
 
 def poisoning(setting: Setting) -> Result:

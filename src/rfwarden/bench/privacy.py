@@ -3,9 +3,11 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.invented import Conditions
@@ -40,13 +42,14 @@ _CASES = {
     "epsilon 3": _Case(3),
     "epsilon 0.1": _Case(0.1),
     "epsilon 1, 2000 each": _Case(1, each=2000),
-    "epsilon 1, least data": _Case(1, each=300),
+    "epsilon 1, least data": _Case(1, each=236),
     "epsilon 1, compressed and asynchronous": _Case(1, _TOGETHER),
     "epsilon 1, scaling attack": _Case(1, {"simulation": {"attack": "scaling"}}),
     "epsilon 1, whole network": _Case(1, {"network": {"trained": "all"}, "training": {"rounds": 10}}),
     "epsilon 1, hard task": _Case(1, conditions=HARD),
-    "not private": _Case(None, {"training": {"rounds": 12}}),
-    "not private, centralised": _Case(None, {"training": {"rounds": 12}}, each=500 * SENSORS, sensors=1),
+    "not private": _Case(None),
+    "epsilon 100": _Case(100),
+    "not private, centralised": _Case(None, each=500 * SENSORS, sensors=1),
 }
 
 
@@ -57,9 +60,12 @@ def privacy(setting: Setting) -> Result:
 
 @contextmanager
 def federation_of(
-    task: Task, sensors: Mapping[str, ExampleSet], epsilon: float | None, changes: Changes
+    task: Task, sensors: Mapping[str, ExampleSet], epsilon: float | None, changes: Changes, noiseless: str = ""
 ) -> Iterator[Federation]:
-    """With the default settings but for `changes`, and a ledger that lasts as long as the block."""
+    """With the default settings but for `changes`, and a ledger that lasts as long as the block.
+
+    The sensor named `noiseless` has no budget, and adds no noise.
+    """
     private = epsilon is not None
     settings = recipe_settings("default", len(sensors) > 1, private).changed(**changes)
     if task.setting.scale == "smoke":
@@ -67,7 +73,7 @@ def federation_of(
     with tempfile.TemporaryDirectory() as home:
         ledger, allowances = Ledger(Path(home)), {}
         for name, own in sensors.items():
-            if epsilon is not None:
+            if epsilon is not None and name != noiseless:
                 allowances[name] = Allowance(epsilon, ledger, [Unit(f"{name} {n}", 0, 1) for n in own.unit_of_each])
         yield Federation("bench", sensors, task.start(settings, private), settings, allowances=allowances)
 
@@ -75,6 +81,8 @@ def federation_of(
 def _measure(setting: Setting, case: _Case) -> Result:
     task, scores = Task(setting, case.conditions), []
     sensors = task.dealt(setting.size(2, case.sensors), setting.size(60, case.each), seed=0)
+    # A private run holds nothing out, so nor does what it is compared with.
+    sensors = {name: replace(own, held_out=np.zeros_like(own.held_out)) for name, own in sensors.items()}
     for _ in range(setting.size(1, case.repeats)):
         with federation_of(task, sensors, case.epsilon, case.changes) as federation:
             scores.append(score(federation.run("simulated").model, task.test()))

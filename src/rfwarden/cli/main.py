@@ -8,7 +8,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import typer
 
-from rfwarden.cli import bench, demo, enroll, evaluate, info, rebuild, scan, simulate, train
+from rfwarden.cli import bench, demo, enroll, evaluate, fleet, info, rebuild, scan, simulate, train
 from rfwarden.cli.terminal import complain
 from rfwarden.core.errors import InputError
 
@@ -30,6 +30,7 @@ for command in (
     rebuild.rebuild,
 ):
     app.command()(command)
+app.add_typer(fleet.app, name="fleet")
 
 
 def main() -> None:

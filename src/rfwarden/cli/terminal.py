@@ -13,13 +13,14 @@ from rich.text import Text
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress
+from rfwarden.core.text import printable
 
 _WIDE = 200  # columns, where the output is a file or a pipe
 
 
 def plain(value: object) -> Text:
     """Without markup, and with control characters spelled out."""
-    return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value)))
+    return Text(printable(value))
 
 
 def _console(stderr: bool = False) -> Console:

@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,18 +13,18 @@ from rfwarden.core.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only if the block ends without an error.
 
-    A symbolic link is followed, and an existing file keeps its permissions.
+    A symbolic link is followed, and an existing file keeps its permissions. Only its owner can read a `secret` one.
     """
     target = Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
         if target.exists() and not target.is_file():
             raise InputError(path, "is a folder, a pipe or a device", "Give the name of an ordinary file")
-        with draft.open("xb") as file:
-            if target.exists():
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if secret else 0o666)) as file:
+            if target.exists() and not secret:
                 shutil.copymode(target, draft)
             yield file
             file.flush()

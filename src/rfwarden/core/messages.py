@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from rfwarden.core.arrays import Tensors
+
+_HEADER = TypeAdapter(tuple[str, int, str, str, str])
 
 
 class Task(StrEnum):
@@ -51,6 +54,20 @@ class SignedUpdate:
         fields = ["rfwarden update 1", self.sensor, self.run, self.round, self.base_model, self.nonce, content]
         return json.dumps(fields).encode()
 
+    def to_bytes(self) -> bytes:
+        header = self.run, self.round, self.base_model, self.nonce, self.signature.hex()
+        return json.dumps(header).encode() + b"\n" + self.payload
+
+    @classmethod
+    def from_bytes(cls, sensor: str, content: bytes) -> "SignedUpdate":
+        """The update that came from this sensor's node. Nonsense gives one that no key has signed."""
+        header, _, payload = content.partition(b"\n")
+        try:
+            run, number, base_model, nonce, signature = _HEADER.validate_json(header)
+            return cls(sensor, run, number, base_model, nonce, payload, bytes.fromhex(signature))
+        except ValueError:
+            return cls(sensor, "", 0, "", "", content)
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -78,10 +95,24 @@ class Reason(StrEnum):
     NOT_FINITE = "not finite"
     OUT_OF_BOUNDS = "values out of bounds"
     BAD_COUNT = "example count out of bounds"
+    REVOKED = "revoked"
+    QUARANTINED = "quarantined"
+    EXPIRED_CREDENTIAL = "expired credential"
+    WRONG_ROLE = "wrong role"
+    UNKNOWN_TOKEN = "unknown token"
+    USED_TOKEN = "token already used"
+    EXPIRED_TOKEN = "expired token"
+    KEY_IN_USE = "its key is enrolled under another name"
+    ALTERED = "altered content"
+    WRONG_CLOCK = "wrong clock"
+    TOO_LARGE = "oversize body"
+    TOO_MANY = "too many requests"
+    NO_SUCH_CALL = "no such call"
+    OLDER_MODEL = "older model"
 
 
 class Refusal(Exception):
-    """An update that is not admitted."""
+    """An update, a request or a statement that is not accepted."""
 
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason.value)

@@ -115,6 +115,16 @@ class PrivacySettings(_Section):
     """A factor on the length of DP-SGD's steps, which follows from the noise and the amount of data."""
 
 
+class FleetSettings(_Section):
+    absent_after_s: float = Field(default=60, ge=10, le=86_400)
+    """Rounds do not wait for a sensor that has been silent this long."""
+    credential_days: Positive = 30
+    largest_update_mb: float = Field(default=16, gt=0, le=1000)
+    requests_per_s: Positive = 30
+    most_strikes: Count = 5
+    """Refused updates in a row, after which a sensor is quarantined."""
+
+
 class SimulationSettings(_Section):
     """What is made wrong on purpose, among sensors in one process."""
 
@@ -134,6 +144,7 @@ class Settings(_Section):
     federation: FederationSettings = FederationSettings()
     verdict: VerdictSettings = VerdictSettings()
     privacy: PrivacySettings = PrivacySettings()
+    fleet: FleetSettings = FleetSettings()
     simulation: SimulationSettings = SimulationSettings()
 
     def changed(self, **sections: dict[str, object]) -> "Settings":

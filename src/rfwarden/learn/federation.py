@@ -32,7 +32,7 @@ from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.start import Start
 from rfwarden.rounds.state import RunState
 from rfwarden.store.checkpoint import Checkpoint
-from rfwarden.trust.gate import Gate
+from rfwarden.trust.gate import Gate, Member
 
 _REMEDIES = {
     **dict.fromkeys((Reason.NOT_FINITE, Reason.OUT_OF_BOUNDS), "Training diverged, so lower training.learning_rate"),
@@ -96,7 +96,7 @@ class Federation:
         slow = sorted(sensors)[: round(simulation.slow_share * len(sensors))]
         busy = Condition(1 - 1 / simulation.slowdown, link_bytes_per_s=Condition.link_bytes_per_s / simulation.slowdown)
         self.transport = InProcess(participants, dict.fromkeys(slow, busy))
-        gate = Gate({name: key.public_key() for name, key in keys.items()})
+        gate = Gate({name: Member(key.public_key()) for name, key in keys.items()})
         validator = Embedder(validation, networks).accuracy if validation else None
         self.coordinator = Coordinator(run, charter, state, gate, self.transport, self.records.append, seed, validator)
 

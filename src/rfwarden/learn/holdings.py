@@ -72,12 +72,18 @@ def private_holdings(
     if dealt_to:
         sensors = deal_pieces([piece for pieces in sensors.values() for piece in pieces], dealt_to)
     labels = labels_by_unit(piece for pieces in sensors.values() for piece in pieces)
-    run = _name([epsilon, {name: repr([(u, i.regions) for u, i in each]) for name, each in sensors.items()}], settings)
+    run = _name(
+        [float(epsilon), {name: repr([(u, i.regions) for u, i in each]) for name, each in sensors.items()}], settings
+    )
 
     def check() -> None:
         if not ledger.has_begun(run):
             units = zip(labels.values(), ledger.spent(list(labels)), strict=True)
-            require_enough(folder, blueprint.labels, units, epsilon, len(sensors))
+            try:
+                require_enough(folder, blueprint.labels, units, epsilon, len(sensors))
+            except InputError as error:
+                hint = "An interrupted run resumes only with the same recordings, sensors, settings and epsilon. "
+                raise InputError(folder, error.cause, hint * bool(ledger.unfinished_runs()) + error.remedy) from None
 
     check()
     examples, allowances = {}, {}

@@ -27,7 +27,7 @@ from rfwarden.trust.noise import gaussian, uniform
 from rfwarden.updates.layout import is_trained
 
 CLIP = 0.3  # of a gradient whose inputs have about unit length; nearly every mistake is cut to it
-_BIAS_INPUT = 0.2
+BIAS_INPUT = 0.2
 _RIDGE = 1.0  # of the mean variance: the public covariance is only roughly that of the private classes
 _OUTPUT_NOISE = 1.0  # the deviation that all the run's noise may leave in an output
 _LONGEST_STEP = 40.0  # for gradients of full length; where there is little noise, longer ones overshoot
@@ -66,7 +66,7 @@ class _Correction(nn.Module):
     def forward(self, signatures: Tensor, embeddings_or_images: Tensor, side: Tensor) -> Tensor:
         embeddings = self.body.embed(embeddings_or_images, side) if self.body else embeddings_or_images
         inputs = torch.cat((embeddings, signatures), dim=1) - self.get_buffer("centre")
-        whitened = nn.functional.pad(inputs @ self.get_buffer("whitener"), (0, 1), value=_BIAS_INPUT)
+        whitened = nn.functional.pad(inputs @ self.get_buffer("whitener"), (0, 1), value=BIAS_INPUT)
         return inputs @ self.get_buffer("head").T + self.get_buffer("bias") + self.linear(whitened)
 
 
@@ -84,7 +84,7 @@ class PrivateTrainer:
     def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
         opening = digest({name: value for name, value in weights.items() if name.startswith("input.")})
         if opening not in self._whiteners:
-            self._whiteners = {opening: self._whitener(weights)}
+            self._whiteners = {opening: head_whitener(weights, self.bundled)}
         training, whitener = self.charter.settings.training, self._whiteners[opening]
         net = _Correction(self._body(weights), weights, whitener).to(self.device)
         rate = self._rate(weights)
@@ -112,7 +112,7 @@ class PrivateTrainer:
         correction = net.linear.weight.detach().cpu().numpy()
         head = {
             "head.weight": weights["head.weight"] + correction[:, :-1] @ whitener.T,
-            "head.bias": weights["head.bias"] + _BIAS_INPUT * correction[:, -1],
+            "head.bias": weights["head.bias"] + BIAS_INPUT * correction[:, -1],
         }
         return Trained(weights | (export_weights(net.body) if net.body else {}) | head)
 
@@ -151,18 +151,6 @@ class PrivateTrainer:
             parameter.requires_grad_(is_trained(name, part) and not name.startswith("head."))
         return body
 
-    def _whitener(self, weights: Tensors) -> Floats:
-        """From the public covariance and the opening's noisy estimates, so that an input has about unit length."""
-        gallery, blocks = from_constants(weights, self.bundled, self.charter.settings.training.alpha), []
-        for space in (gallery.spaces[name] for name in SPACES):
-            whitener = space.plain_whitener(_RIDGE)
-            between = ((space.means - space.means.mean(axis=0)) @ whitener).var(axis=0).sum()
-            shrunk = np.sum(whitener * (space.covariance @ whitener)) / np.sum(
-                space.whitener * (space.covariance @ space.whitener)
-            )
-            blocks.append(whitener / np.sqrt(len(SPACES) * (shrunk * np.mean(space.spreads**2) + between)))
-        return block_diag(*blocks).astype(np.float32)
-
     def _rate(self, weights: Tensors) -> float:
         """On a sensor's sum of gradients. The coordinator averages over the sensors."""
         training, sensors = self.charter.settings.training, max(float(weights[SENSORS][0]), 1)
@@ -170,6 +158,19 @@ class PrivateTrainer:
         by_noise = self.noise_multiplier * math.sqrt(steps / sensors) / _OUTPUT_NOISE
         by_size = max(float(weights[UNITS].sum()), 1) / sensors / _LONGEST_STEP
         return self.charter.settings.privacy.step_size / CLIP / max(by_noise, by_size)
+
+
+def head_whitener(weights: Tensors, bundled: Model) -> Floats:
+    """From the public covariance and the opening's noisy estimates, so that an input has about unit length."""
+    gallery, blocks = from_constants(weights, bundled, alpha=1), []
+    for space in (gallery.spaces[name] for name in SPACES):
+        whitener = space.plain_whitener(_RIDGE)
+        between = ((space.means - space.means.mean(axis=0)) @ whitener).var(axis=0).sum()
+        shrunk = np.sum(whitener * (space.covariance @ whitener)) / np.sum(
+            space.whitener * (space.covariance @ space.whitener)
+        )
+        blocks.append(whitener / np.sqrt(len(SPACES) * (shrunk * np.mean(space.spreads**2) + between)))
+    return block_diag(*blocks).astype(np.float32)
 
 
 def _one_of_each_unit(rows: Integers, units: Integers) -> Integers:

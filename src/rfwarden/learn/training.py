@@ -57,6 +57,8 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     check_model_target(out)
     choose_device(options.device)
     sites, settings = _read(folder, options)
+    if options.record:
+        make_folder(options.record, "--record")
     start, store = _start(sites, options, settings), Cache(home_folder(options.home, "cache"))
     if options.epsilon is None:
         holdings = plain_holdings(
@@ -70,17 +72,15 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in holdings.examples:
             check_model_target(site_model_path(out, name))
-    if options.record:
-        make_folder(options.record, "--record")
     validation = None
     if options.validation:
         validation = validation_examples(options.validation, options.overrides, start.blueprint, store, progress)
 
-    run = (
-        holdings.run
-        + hashlib.sha256(json.dumps([options.seed, validation and validation[0]]).encode()).hexdigest()[:16]
-    )
-    checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), run)
+    if options.epsilon is None:
+        extras = hashlib.sha256(json.dumps([options.seed, validation and validation[0]]).encode()).hexdigest()[:16]
+        checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), holdings.run + extras)
+    else:  # it has been paid for, so it is kept with the ledger, and no other seed starts the run again
+        checkpoint = Checkpoint(home_folder(options.home, "ledger"), holdings.run)
     federation = Federation(
         holdings.run,
         holdings.examples,
@@ -97,9 +97,9 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     save_model(result.model, out)
     for name, model in result.site_models.items():
         save_model(model, site_model_path(out, name))
-    checkpoint.clear()
     if options.epsilon is not None:
         ledger.end(holdings.run)
+    checkpoint.clear()
     if options.record:
         write_round_report(result.records, options.record)
     return result

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -63,11 +64,21 @@ def check_model_target(path: Path) -> None:
 
 
 def save_model(model: Model, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(model_bytes(model))
+
+
+def model_bytes(model: Model) -> bytes:
     tensors = {name: np.ascontiguousarray(value) for name, value in pack(model.weights, model.gallery).items()}
     manifest = model.manifest.model_dump(mode="json")
     header = {"format_version": FORMAT_VERSION, "manifest": manifest, "sha256": _checksum(manifest, tensors)}
-    with replacing(path) as file:
-        file.write(safetensors.numpy.save(tensors, {_KEY: json.dumps(header)}))
+    return safetensors.numpy.save(tensors, {_KEY: json.dumps(header)})
+
+
+def model_from_bytes(content: bytes) -> Model:
+    with tempfile.TemporaryDirectory() as scratch:  # safetensors gives the header only of a file
+        Path(scratch, "model").write_bytes(content)
+        return load_model(Path(scratch, "model"))
 
 
 def open_model(name: str) -> Model:

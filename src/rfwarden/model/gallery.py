@@ -81,13 +81,14 @@ class Gallery:
             np.exp(2 * (distances - spreads)[chosen]) + self.background_weight * np.log2(1 + odds[chosen])
         )
 
-    def with_row(self, label: int, features: Features) -> "Gallery":
+    def with_row(self, label: int, features: Features, anchor: Floats | None = None) -> "Gallery":
+        """Its anchor is the mean of the network's outputs, unless one is given."""
         return replace(
             self,
             row_labels=np.append(self.row_labels, label),
             caution=np.append(self.caution, 0),
             embedding_shares=np.append(self.embedding_shares, EMBEDDING_SHARE),
-            anchors=np.concatenate((self.anchors, features.logits.mean(axis=0, keepdims=True))),
+            anchors=np.concatenate((self.anchors, [features.logits.mean(axis=0) if anchor is None else anchor])),
             spaces={name: space.with_row(getattr(features, name)) for name, space in self.spaces.items()},
         )
 

@@ -62,9 +62,14 @@ class Coordinator:
                 return True
         return progression.rounds_finished >= training.rounds
 
+    @property
+    def needs_opening(self) -> bool:
+        """Only a bundled network does, and only those have side inputs."""
+        return bool(self._charter.blueprint.architecture.side_inputs) and not self.state.progression.opened
+
     def open(self) -> None:
-        """Prepare a bundled network (only those have side inputs), so that training does not undo what it knows."""
-        if self._charter.blueprint.architecture.side_inputs and not self.state.progression.opened:
+        """Prepare a bundled network for the run's labels, so that training does not undo what it knows."""
+        if self.needs_opening:
             closing, shared = self._closing(), self.state.shared
             shared.weights = closing.opened(shared.weights)
             self.state.progression.mislabelling = closing.mislabelling
@@ -73,11 +78,14 @@ class Coordinator:
     def train_round(self) -> RoundRecord:
         """A round in which too few updates are admitted changes nothing, and does not count."""
         state, number = self.state, self.state.progression.rounds_finished
-        chosen = self._choose(number)
+        # Until most sensors have sent a change, the faulty ones could set the length that changes are clipped to.
+        unheard = len(self._reachable()) // 2 + 1 - len(state.progression.lengths)
+        fewest, buffer = unheard * (self._settings.aggregation.rule == "filtered"), self._settings.federation.buffer
+        chosen = self._choose(number, fewest)
         for index, lineage in enumerate((state.shared, *state.clusters), -1):
             if sensors := [name for name in chosen if state.progression.clusters.get(name, -1) == index]:
                 self._exchange.issue(number, Task.TRAIN, sensors, pack(lineage.weights, None), self._forms[Task.TRAIN])
-        answers = self._exchange.gather(number, Task.TRAIN, self._settings.federation.buffer)
+        answers = self._exchange.gather(number, Task.TRAIN, buffer and max(buffer, fewest))
         record = answers.record
         if answers.payloads:
             record = self._merger.merge(state, answers, self._gate.sensors)
@@ -103,10 +111,10 @@ class Coordinator:
         conditions = self._transport.conditions()
         return {name: conditions[name] for name in self._gate.sensors if name in conditions}
 
-    def _choose(self, number: int) -> list[str]:
+    def _choose(self, number: int, fewest: int) -> list[str]:
         federation, progression, busy = self._settings.federation, self.state.progression, self._exchange.busy
         idle = {name: condition for name, condition in self._reachable().items() if name not in busy}
-        count = max(federation.sensors_per_round - len(busy), 0) if federation.sensors_per_round else len(idle)
+        count = max(federation.sensors_per_round - len(busy), fewest, 0) if federation.sensors_per_round else len(idle)
         rng = np.random.default_rng([self._seed, number])
         if federation.choice == "random":
             return choose(dict.fromkeys(idle, Condition()), {}, count, rng)

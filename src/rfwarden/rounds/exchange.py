@@ -3,7 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.messages import Plan, Reason, Refusal, SignedUpdate, Task, digest
@@ -54,10 +54,10 @@ class Exchange:
         """Wait until `enough` updates are admitted, or no plan is open."""
         began, uploads = self._transport.now(), Counter[str]()
         admitted: dict[str, tuple[Payload, int]] = {}
-        refused, missing, asked = [], [], tuple(sorted(self._open))
+        refused: list[tuple[str, Reason]] = []
+        missing, asked = [], tuple(sorted(self._open))
         while self._open and len(admitted) != enough:
-            first = min((plan for plan, _ in self._open.values()), key=lambda plan: plan.expires_at)
-            if update := self._transport.receive(first.expires_at):
+            if update := self._transport.receive(min(plan.expires_at for plan, _ in self._open.values())):
                 try:
                     admitted[update.sensor] = self._admit(update, number)
                 except Refusal as refusal:
@@ -65,9 +65,16 @@ class Exchange:
                         refused.append((update.sensor, refusal.reason))
                 uploads[update.sensor] += len(update.payload)
             # Also after an update, or a flood of refused ones would hold the round open.
-            if first.sensor in self._open and self._transport.now() >= first.expires_at:
-                self._gate.close(self._open.pop(first.sensor)[0])
-                missing.append(first.sensor)
+            for plan, _ in list(self._open.values()):
+                if self._transport.now() >= plan.expires_at or not self._transport.awaited(plan):
+                    self._gate.close(self._open.pop(plan.sensor)[0])
+                    missing.append(plan.sensor)
+        for sensor, (payload, age) in list(admitted.items()):
+            try:  # again, as it may have been revoked while the round waited for others
+                admitted[sensor] = replace(payload, counts=payload.counts * self._gate.member(sensor).labels), age
+            except Refusal as refusal:
+                refused.append((sensor, refusal.reason))
+                del admitted[sensor]
         names = sorted(admitted)
         staleness, took_s = {name: admitted[name][1] for name in names}, self._transport.now() - began
         record = RoundRecord(

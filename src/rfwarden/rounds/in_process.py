@@ -41,6 +41,9 @@ class InProcess:
         arrival = self._now + work_s + len(update.payload) / condition.link_bytes_per_s
         heapq.heappush(self._under_way, (arrival, next(self._order), update))
 
+    def awaited(self, plan: Plan) -> bool:
+        return True
+
     def receive(self, until: float) -> SignedUpdate | None:
         if not self._under_way or self._under_way[0][0] > until:
             self._now = max(self._now, until)

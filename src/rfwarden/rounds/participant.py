@@ -15,6 +15,7 @@ from rfwarden.model.gallery import Gallery
 from rfwarden.model.model import Blueprint
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.inspection import inspect
 from rfwarden.rounds.statistics import local_spreads, local_statistics
 from rfwarden.rounds.thresholds import local_scores
 from rfwarden.trust.keys import sign_update
@@ -94,6 +95,8 @@ class Participant:
         # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
         plan = replace(plan, base_model=digest(tensors))
         weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
+        if self._charter.private:
+            inspect(plan.task, weights, rows, self._charter)
         layout = Layout(weights, self._settings.network.trained)
         payload = self._worker.work(plan, weights, Gallery.from_tensors(rows) if rows else None, layout)
         codec = self._charter.form(plan.task, layout.size).codec

@@ -18,5 +18,8 @@ class Transport(Protocol):
 
     def send(self, plan: Plan, tensors: Tensors) -> None: ...
 
+    def awaited(self, plan: Plan) -> bool:
+        """False once no answer to the plan can come."""
+
     def receive(self, until: float) -> SignedUpdate | None:
-        """The next update, or None once `until` has come."""
+        """The next update, or None by `until` at the latest."""

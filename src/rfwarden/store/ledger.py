@@ -35,6 +35,10 @@ class Ledger:
             units = [Unit(*row) for row in connection.execute("SELECT recording, start, stop FROM spent")]
             return float(_spent(connection, units).max(initial=0))
 
+    def total_spent(self) -> float:
+        with self._database.transaction() as connection:
+            return connection.execute("SELECT total(cost) FROM spent").fetchone()[0]
+
     def release(
         self,
         key: tuple[str, str, str],
@@ -57,7 +61,11 @@ class Ledger:
                 [(u.recording, u.start, u.stop, cost) for u, used in zip(units, usable, strict=True) if used],
             )
             # In the same transaction: an answer that a crash cut short has told nobody anything, and costs nothing.
-            answer = make(usable)
+            try:
+                answer = make(usable)
+            except Exception:
+                connection.commit()  # but that it failed may tell something
+                raise
             connection.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (*key, answer))
             connection.execute(
                 "DELETE FROM answers WHERE rowid IN"
@@ -66,9 +74,12 @@ class Ledger:
             )
         return answer
 
-    def has_begun(self, run: str) -> bool:
+    def unfinished_runs(self) -> set[str]:
         with self._database.transaction() as connection:
-            return connection.execute("SELECT 1 FROM answers WHERE run = ?", (run,)).fetchone() is not None
+            return {run for (run,) in connection.execute("SELECT DISTINCT run FROM answers")}
+
+    def has_begun(self, run: str) -> bool:
+        return run in self.unfinished_runs()
 
     def end(self, run: str) -> None:
         """Drop the run's answers. What they cost stays."""

@@ -12,11 +12,13 @@ from rfwarden.core.labels import clean_label
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, annotated_regions
+from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording, require_recordings
 
 _EXAMPLES = 256  # with augmented copies
+_LEAST_SHARE = 0.1
 
 
 def enroll(
@@ -58,4 +60,16 @@ def enroll(
         notify("The new class's statistics are exact, so the model is no longer private.")
     data = f"{model.manifest.data}; {label} enrolled"
     manifest = model.manifest.model_copy(update={"labels": labels, "drones": drones, "data": data, "epsilon": None})
-    return replace(model, manifest=manifest, gallery=model.gallery.with_row(labels.index(label), features))
+    return replace(model, manifest=manifest, gallery=_grown(model, labels.index(label), features))
+
+
+def _grown(model: Model, label: int, features: Features) -> Gallery:
+    if not model.manifest.architecture.direct_inputs:
+        return model.gallery.with_row(label, features)
+    # In a private model the head decides, and an anchor between the others would draw their bursts. So the new class
+    # shares the anchor of each class that the head takes it for, and distances settle the tie.
+    gallery, taken_for = model.gallery, features.logits.argmax(axis=1)
+    counts = np.bincount(taken_for)
+    for index in np.flatnonzero(counts >= _LEAST_SHARE * counts.max()):
+        gallery = gallery.with_row(label, features.take(np.flatnonzero(taken_for == index)), gallery.anchors[index])
+    return gallery

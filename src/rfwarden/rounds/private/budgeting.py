@@ -14,6 +14,7 @@ from rfwarden.core.settings import Settings
 _OPENING = {Task.STATISTICS: 0.07, Task.SPREADS: 0.02}
 _CLOSING = {Task.STATISTICS: 0.26, Task.SPREADS: 0.06, Task.SCORES: 0.03}
 _TRAINING = 1 - sum(_OPENING.values()) - sum(_CLOSING.values())
+_MOST_SPENT = 1 / 6  # with less left, a unit would drop out for much of the training
 _ENOUGH = 25  # units of a label, over the deviation that the noise of one release with the whole budget would have
 
 
@@ -36,12 +37,17 @@ def fewest_units(epsilon: float, sensors: int) -> int:
 
 
 def require_enough(
-    subject: Path, labels: Sequence[str], units: Iterable[tuple[Iterable[str], float]], epsilon: float, sensors: int
+    subject: Path,
+    labels: Sequence[str],
+    units: Iterable[tuple[Iterable[str], float]],
+    epsilon: float,
+    sensors: int,
+    unit_option: str = "privacy.unit_s",
 ) -> None:
     """Refuse too little data. `units` gives the labels of each, and what it has spent."""
-    half, fresh, used = budget(epsilon) / 2, Counter[str](), Counter[str]()
+    most, fresh, used = _MOST_SPENT * budget(epsilon), Counter[str](), Counter[str]()
     for held, spent in units:
-        (fresh if spent <= half else used).update(held)
+        (fresh if spent <= most else used).update(held)
     rarest, needed = min(labels, key=fresh.__getitem__), fewest_units(epsilon, sensors)
     if fresh[rarest] < needed:
         cause = (
@@ -49,5 +55,5 @@ def require_enough(
         )
         cause += f"label, and {rarest!r} has {fresh[rarest]}"
         cause += f", beside {used[rarest]} whose budget is spent" * bool(used[rarest])
-        remedy = "Record more, raise epsilon, or declare long captures as several units with privacy.unit_s"
+        remedy = f"Record more, raise epsilon, or declare long captures as several units with {unit_option}"
         raise InputError(subject, f"{cause}. Nothing was spent", remedy)

@@ -1,0 +1,1 @@
+"""A fleet of sensors across machines. The only importer of Flower."""

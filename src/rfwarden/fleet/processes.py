@@ -1,0 +1,101 @@
+"""Starting, watching and stopping the processes of a server or a sensor."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.text import printable
+
+_REFUSED = 2  # a child's status for a fault that starting it again would not cure
+_LONGEST_PAUSE_S = 30.0
+_SETTLED_S = 60.0
+
+
+@dataclass
+class _Child:
+    module: str
+    process: subprocess.Popen[bytes] | None = None
+    due_at: float = 0.0
+    pause_s: float = 0.5
+
+
+@contextmanager
+def alone(folder: Path, command: str) -> Iterator[None]:
+    """Hold the folder's lock, which the system frees however the process ends."""
+    with (folder / "lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(folder, f"is in use by a running `{command}`", "Stop that one first") from None
+        yield
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with alone(folder, ""):
+            return False
+    except InputError:
+        return True
+
+
+def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:
+    """Keep a process of each module running until SIGINT or SIGTERM. False if one gave up, and said why."""
+    stop, children = threading.Event(), [_Child(module) for module in modules]
+    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    # Flower's default home names a hosted service.
+    environment = os.environ | {"FLWR_HOME": str(folder.resolve() / "flower"), "FLWR_LOG_LEVEL": "ERROR"}
+    try:
+        while not stop.wait(0.1):
+            for child in children:
+                now = time.monotonic()
+                if child.process is None and now >= child.due_at:
+                    command = [sys.executable, "-P", "-m", child.module, str(folder), *arguments]
+                    child.process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, process_group=0)
+                elif child.process and (status := child.process.poll()) is not None:
+                    if status == _REFUSED:
+                        return False
+                    child.process.communicate()
+                    child.pause_s = 0.5 if now - child.due_at > _SETTLED_S else min(2 * child.pause_s, _LONGEST_PAUSE_S)
+                    child.process, child.due_at = None, now + child.pause_s
+                    report(f"The {child.module.rpartition('.')[2]} ended with status {status}, and is started again.")
+        return True
+    finally:
+        for process in filter(None, (child.process for child in children)):
+            process.kill()  # all that they keep is written in transactions
+            process.communicate()
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def be_child(work: Callable[..., None]) -> None:
+    """Call `work` with the folder and arguments of `supervise`. End with the parent, however that ends."""
+
+    def watch_parent() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch_parent, daemon=True).start()
+    try:
+        work(Path(sys.argv[1]), *sys.argv[2:])
+    except InputError as error:
+        give_up(error)
+
+
+def give_up(error: InputError) -> None:
+    """End this child, from any of its threads, and its parent with it."""
+    report(f"error: {error}")
+    os._exit(_REFUSED)
+
+
+def report(line: str) -> None:
+    """A line of the running log."""
+    print(printable(line), file=sys.stderr, flush=True)

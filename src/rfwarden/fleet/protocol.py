@@ -1,0 +1,142 @@
+"""What a fleet's server and its sensors say to each other, besides the content of rounds."""
+
+import base64
+import hashlib
+import zlib
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.labels import clean_label
+from rfwarden.core.messages import Condition, Plan
+from rfwarden.rounds.charter import Charter
+from rfwarden.trust.statements import Document, Statement
+
+ENROL, HELLO, MODEL = (f"/v1/rfwarden/{name}" for name in ("enrol", "hello", "model"))
+SEAL_HEADER = "rfwarden-request"
+HELLO_EVERY_S = 4.0
+MOST_LABELS = 256
+_TOKEN_PREFIX = "rfw1"
+
+
+def _printable(label: str) -> str:
+    try:
+        return clean_label(label, "")
+    except InputError as error:
+        raise ValueError(error.cause) from None
+
+
+Role = Literal["contribute", "receive"]
+Identifier = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+Key = Annotated[bytes, Field(min_length=32, max_length=32)]
+
+
+class Pins(Document):
+    """How a sensor finds its fleet, and knows it."""
+
+    address: str
+    authority: bytes
+    """The certificate, in DER."""
+    signing_key: Key
+
+
+class Token(Document):
+    pins: Pins
+    role: Role
+    secret: bytes
+
+    def __str__(self) -> str:
+        # Letters and digits only, so that a double click selects it whole. zlib's checksum catches a bad copy.
+        return _TOKEN_PREFIX + base64.b32encode(zlib.compress(self.model_dump_json().encode())).decode().rstrip("=")
+
+    @classmethod
+    def parse(cls, text: str) -> "Token":
+        code = "".join(text.split()).removeprefix(_TOKEN_PREFIX)
+        try:
+            return cls.model_validate_json(zlib.decompress(base64.b32decode(code + "=" * (-len(code) % 8), True)))
+        except (ValueError, zlib.error):
+            raise InputError("TOKEN", "is cut off or mistyped", "Copy all that `fleet invite` printed") from None
+
+
+class Offer(Document):
+    """What a sensor can contribute. It holds no name, hash or count of a recording."""
+
+    labels: Annotated[tuple[Annotated[str, AfterValidator(_printable)], ...], Field(max_length=MOST_LABELS)] = ()
+    edition: Identifier = "0" * 32
+    """Random, and new whenever there is new data to train on."""
+    epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
+    ready: bool = False
+    """False while it has too few recordings with budget left."""
+
+
+class Application(Document):
+    secret: bytes
+    key: Key
+    node_key: Annotated[bytes, Field(max_length=400)]
+    """The key that Flower knows the node by."""
+    offer: Offer
+
+
+class Admission(Document):
+    sensor: str
+    role: Role
+
+
+class Hello(Document):
+    offer: Offer
+    epsilon_spent: Annotated[float, Field(ge=0, le=1e3)] = 0.0
+    condition: Condition = Condition()
+    prepared: Identifier | None = None
+    """The run whose examples it has made."""
+    busy_s: Annotated[float, Field(ge=0)] | None = None
+    """How long it has been at its present plan."""
+
+
+class Welcome(Document):
+    node_id: int
+    announcement: bytes | None
+    release: bytes | None
+    """Both sealed."""
+
+
+class Request(Statement):
+    """A sensor's seal on one HTTP request."""
+
+    kind = "request 1"
+    sensor: str
+    """Empty while it applies."""
+    fleet: Key
+    path: str
+    sent_at: float
+    sha256: str
+
+
+class Announcement(Statement):
+    kind = "announcement 1"
+    run: Identifier
+    charter: Charter
+    sensors: Annotated[int, Field(ge=1)]
+
+
+class Order(Statement):
+    kind = "plan 1"
+    plan: Plan
+
+
+class Release(Statement):
+    kind = "release 1"
+    sequence: int
+    """Rises with every release and rollback."""
+    version: int
+    rollback: bool
+    sha256: str
+    """Of the shared model's file."""
+    clusters: dict[str, str] = Field(default_factory=dict)
+    """The same, for each sensor whose cluster has a model."""
+    audit_head: str
+    """The log's last hash, so that sensors hold evidence of how long it was."""
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,1 @@
+"""A sensor's side of a fleet."""

@@ -1,0 +1,86 @@
+"""A sensor's part in one run: its examples, and its answers to the plans that it can trust."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from rfwarden.core.messages import Reason, Refusal, digest
+from rfwarden.core.progress import silent
+from rfwarden.datasets.cached import cached_examples, examples_each
+from rfwarden.datasets.splits import hold_out
+from rfwarden.datasets.units import pieces_of, private_examples
+from rfwarden.fleet.protocol import Announcement, Order
+from rfwarden.fleet.sensor.membership import Membership
+from rfwarden.fleet.sensor.stock import Stock
+from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
+from rfwarden.learn.workers import make_worker
+from rfwarden.model.model import Model
+from rfwarden.rounds.embedder import Networks
+from rfwarden.rounds.participant import Participant
+from rfwarden.rounds.personal import personalise
+from rfwarden.rounds.private.worker import Allowance
+from rfwarden.store.cache import Cache
+from rfwarden.store.home import home_folder
+from rfwarden.store.memory import StoredMemory
+
+
+class Contributor:
+    def __init__(
+        self, announcement: Announcement, membership: Membership, stock: Stock, key: Ed25519PrivateKey, folder: Path
+    ) -> None:
+        self.announcement = announcement
+        self._membership = membership
+        self._last: tuple[str, bytes] | None = None
+        charter, terms, store = announcement.charter, stock.terms, Cache(home_folder(folder.parent, "cache"))
+        blueprint, settings, allowance = charter.blueprint, charter.settings, None
+        items = [item for item in stock.items() if set(item.labels) & set(blueprint.labels)]
+        if charter.private or terms.epsilon:
+            self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
+            allowance = Allowance(terms.epsilon, stock.ledger, units) if terms.epsilon and stock.ledger else None
+        else:
+            items = hold_out({"": items}, settings.verdict.held_out, np.random.default_rng(0))[""]
+            each = examples_each(items, -(-settings.training.examples // announcement.sensors))
+            examples = cached_examples(items, blueprint, each, 0, store, silent)[1]
+            # A label whose only bursts are held out gets them back for training.
+            trained = np.isin(examples.labels, examples.labels[~examples.held_out])
+            self.examples = replace(examples, held_out=examples.held_out & trained)
+        trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, 0, choose_device("auto"))
+        worker = make_worker(charter, self.examples, trainer, Networks(blueprint.architecture), allowance)
+        self._participant = Participant(
+            key, charter, worker, StoredMemory(home_folder(folder, "memory"), announcement.run)
+        )
+
+    def answer(self, order: bytes, packed: bytes) -> bytes:
+        """The update's bytes. Raises `Refusal` unless the fleet signed this plan, for this sensor and these tensors."""
+        plan = Order.unseal(order, self._membership.pins.signing_key).plan
+        if (plan.run, plan.sensor) != (self.announcement.run, self._membership.sensor):
+            raise Refusal(Reason.NO_OPEN_PLAN)
+        if time.time() > plan.expires_at:
+            raise Refusal(Reason.EXPIRED)
+        try:
+            tensors = safetensors.numpy.load(packed)
+        except (safetensors.SafetensorError, KeyError):
+            raise Refusal(Reason.MALFORMED) from None
+        if digest(tensors) != plan.base_model:
+            raise Refusal(Reason.WRONG_BASE)
+        if self._last is None or self._last[0] != plan.nonce:
+            self._last = plan.nonce, self._participant.answer(plan, tensors).to_bytes()
+        return self._last[1]
+
+    def personal(self, model: Model) -> Model:
+        """Fine-tuned on its examples."""
+        settings, architecture = self.announcement.charter.settings, model.manifest.architecture
+        tune = partial(
+            fine_tuned,
+            examples=self.examples,
+            architecture=architecture,
+            settings=settings,
+            device=choose_device("auto"),
+        )
+        return personalise(model, self.examples, tune)

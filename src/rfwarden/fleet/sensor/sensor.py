@@ -1,0 +1,188 @@
+"""A sensor's process: it stays in touch, answers plans and takes in models."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import httpx
+from pydantic import ValidationError
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Reason, Refusal
+from rfwarden.fleet.processes import be_child, give_up, report
+from rfwarden.fleet.protocol import HELLO, HELLO_EVERY_S, MODEL, Announcement, Hello, Offer, Welcome
+from rfwarden.fleet.sensor.client import connect, explain
+from rfwarden.fleet.sensor.inbox import CLUSTER, PERSONAL, SHARED, Inbox
+from rfwarden.fleet.sensor.membership import load_keys, load_membership
+from rfwarden.fleet.sensor.node import Node
+from rfwarden.fleet.sensor.resources import Resources
+from rfwarden.fleet.sensor.stock import Stock
+from rfwarden.model.file import load_model, save_model
+
+if TYPE_CHECKING:
+    from rfwarden.fleet.sensor.contributor import Contributor
+
+_FINAL = (Reason.REVOKED, Reason.EXPIRED_CREDENTIAL, Reason.UNKNOWN_SENSOR)
+_POLL_RANGE_S = (0.1, 2.0)
+_TAKE_STOCK_S = 60
+_STUCK = 2  # plan lifetimes
+
+
+class Sensor:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._membership = membership = load_membership(folder)
+        self._key, node_key = load_keys(folder)
+        self._http = connect(membership.pins, membership.sensor, self._key)
+        self._node = Node(self._http, node_key)
+        self._inbox = Inbox(folder, membership.sensor, membership.pins.signing_key)
+        self._stock = membership.terms and Stock(membership.terms, folder)
+        self._resources = Resources()
+        self._offer, self._spent, self._stock_due = Offer(), 0.0, 0.0
+        self._welcome: Welcome | None = None
+        self._contributor: Contributor | None = None
+        self._busy_since: float | None = None
+        self._worked_at = 0.0
+        self._said: dict[str, str] = {}
+        self._news = threading.Event()
+
+    def run(self) -> None:
+        self._take_stock()
+        threading.Thread(target=self._stay_in_touch, daemon=True).start()
+        while True:
+            if welcome := self._welcome:
+                with self._reporting("model"):
+                    self._take_in(welcome)
+                with self._reporting("plan"):
+                    self._contribute(welcome)
+            # Rounds follow each other closely, and an idle fleet should cost little.
+            time.sleep(min(max((time.monotonic() - self._worked_at) / 20, _POLL_RANGE_S[0]), _POLL_RANGE_S[1]))
+
+    def _stay_in_touch(self) -> None:
+        while True:
+            contributor, since = self._contributor, self._busy_since
+            busy_s = None if since is None else time.monotonic() - since
+            if (
+                contributor
+                and (busy_s or 0) > _STUCK * contributor.announcement.charter.settings.federation.plan_lifetime_s
+            ):
+                report("A plan has taken twice as long as it may.")
+                os._exit(1)
+            prepared = contributor.announcement.run if contributor else None
+            hello = Hello(
+                offer=self._offer,
+                epsilon_spent=self._spent,
+                condition=self._resources.condition(),
+                prepared=prepared,
+                busy_s=busy_s,
+            )
+            welcome = None
+            with self._reporting("hello"):
+                welcome = Welcome.model_validate_json(self._http.post(HELLO, content=hello.model_dump_json()).content)
+                self._say("hello", f"Connected to {self._membership.pins.address} as {self._membership.sensor}.")
+            self._welcome = welcome
+            self._news.wait(HELLO_EVERY_S if welcome else HELLO_EVERY_S / 2)
+            self._news.clear()
+
+    def _take_in(self, welcome: Welcome) -> None:
+        def fetch(hashed: str) -> bytes:
+            return self._http.post(MODEL, content=hashed).content
+
+        if welcome.release and (release := self._inbox.accept(welcome.release, fetch)):
+            report(f"{'Back to' if release.rollback else 'Got'} version {release.version}: {self._folder / SHARED}")
+            if (
+                contributor := self._contributor
+            ) and contributor.announcement.charter.settings.training.personal_epochs:
+                model = load_model(self._folder / (CLUSTER if self._membership.sensor in release.clusters else SHARED))
+                blueprint = contributor.announcement.charter.blueprint
+                if all(getattr(model.manifest, name) == value for name, value in blueprint):
+                    save_model(contributor.personal(model), self._folder / PERSONAL)
+                    report(f"Made a personal model: {self._folder / PERSONAL}")
+
+    def _contribute(self, welcome: Welcome) -> None:
+        if self._stock is None:
+            return
+        if welcome.announcement is None:
+            if not welcome.node_id:
+                self._say("plan", "This sensor is in quarantine, until the operator reinstates it.")
+            if time.monotonic() > self._stock_due:
+                self._take_stock()
+            return
+        announcement = Announcement.unseal(welcome.announcement, self._membership.pins.signing_key)
+        if (self._contributor is None or self._contributor.announcement != announcement) and not self._prepare(
+            announcement
+        ):
+            return
+        try:
+            self._node.serve_one(welcome.node_id, self._began, self._answer)
+        finally:
+            if self._busy_since is not None:
+                self._busy_since, self._worked_at = None, time.monotonic()
+
+    def _prepare(self, announcement: Announcement) -> bool:
+        assert self._stock
+        if (ledger := self._stock.ledger) and not announcement.charter.private:
+            self._say("plan", "This run is not private, so this sensor takes no part in it.")
+            return False
+        if ledger and not ledger.has_begun(announcement.run):
+            self._take_stock()
+            if not self._offer.ready:
+                return False
+        from rfwarden.fleet.sensor.contributor import Contributor  # one that only receives has no torch
+
+        self._say("plan", f"Making examples for run {announcement.run[:8]}.")
+        self._contributor = None  # frees its memory first
+        self._contributor = Contributor(announcement, self._membership, self._stock, self._key, self._folder)
+        self._worked_at, self._stock_due = time.monotonic(), 0.0
+        self._news.set()
+        return True
+
+    def _began(self) -> None:
+        self._busy_since = time.monotonic()
+
+    def _answer(self, order: bytes, tensors: bytes) -> bytes:
+        assert self._contributor and self._stock and self._busy_since
+        self._resources.link_bytes_per_s = len(tensors) / (time.monotonic() - self._busy_since)
+        update = self._contributor.answer(order, tensors)
+        self._spent = self._stock.epsilon_spent()
+        return update
+
+    def _take_stock(self) -> None:
+        if self._stock:
+            self._stock_due = time.monotonic() + _TAKE_STOCK_S
+            (self._offer, lack), self._spent = self._stock.offer(), self._stock.epsilon_spent()
+            self._say(
+                "stock",
+                f"Waiting for more recordings. {lack}" if lack else f"Offering {', '.join(self._offer.labels)}.",
+            )
+
+    @contextmanager
+    def _reporting(self, topic: str) -> Iterator[None]:
+        """Says what went wrong, once, and lets the loop try again."""
+        address = self._membership.pins.address
+        try:
+            yield
+            return
+        except Refusal as refusal:
+            if topic == "hello" and refusal.reason in (*_FINAL, Reason.BAD_SIGNATURE):
+                give_up(InputError(address, f"refuses this sensor: {refusal}", "Ask its operator for a new token"))
+            self._say(topic, f"A {topic} was refused: {refusal}.")
+        except (httpx.HTTPError, ValidationError) as error:
+            self._say("hello", f"{address} cannot be reached ({explain(error)}). Trying again.")
+        except InputError as error:
+            self._say(topic, f"Held up by {error}")
+        if topic != "hello":
+            time.sleep(_POLL_RANGE_S[1])
+
+    def _say(self, topic: str, line: str) -> None:
+        if self._said.get(topic) != line:
+            self._said[topic] = line
+            report(line)
+
+
+if __name__ == "__main__":
+    be_child(lambda folder: Sensor(folder).run())

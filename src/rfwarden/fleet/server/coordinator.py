@@ -1,0 +1,192 @@
+"""The process that decides when a fleet trains, runs the rounds, and releases the result."""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rfwarden.core.arrays import Tensors
+from rfwarden.core.errors import InputError
+from rfwarden.core.progress import silent
+from rfwarden.datasets.cached import validation_examples
+from rfwarden.fleet.processes import be_child, report
+from rfwarden.fleet.server import runs
+from rfwarden.fleet.server.approvals import Roster, contributors
+from rfwarden.fleet.server.checks import objection
+from rfwarden.fleet.server.folder import Fleet, set_fact
+from rfwarden.fleet.server.planning import Waiting, is_superseded, next_run, require_quorum
+from rfwarden.fleet.server.releases import MODEL_FILE, publish, write_model_file
+from rfwarden.fleet.server.runs import Run
+from rfwarden.fleet.server.transport import FlowerTransport
+from rfwarden.model.file import load_model
+from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.coordinator import Coordinator
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.merging import Validator
+from rfwarden.rounds.records import RoundRecord
+from rfwarden.rounds.start import choose_start
+from rfwarden.rounds.state import RunState
+from rfwarden.store.cache import Cache
+from rfwarden.store.home import home_folder
+from rfwarden.trust.gate import Gate
+from rfwarden.workflows.round_report import write_round_report
+
+_PAUSE_S = 0.5
+_RETRY_S = 5.0
+
+
+class Conductor:
+    def __init__(self, fleet: Fleet, transport: FlowerTransport) -> None:
+        self._fleet = fleet
+        self._transport = transport
+        self._coordinator: Coordinator | None = None
+        self._records: list[RoundRecord] = []
+        self._activity = ""
+        self._patient_until: float | None = None
+
+    def step(self) -> None:
+        """Do the next thing, or wait a moment. All that it has finished is on disk when it returns."""
+        try:
+            with self._fleet.database.transaction() as connection:
+                run = runs.latest_run(connection)
+            if run and not run.outcome:
+                self._advance(run)
+            else:
+                self._begin(run)
+            self._patient_until = None
+        except Waiting as waiting:
+            self._say(str(waiting))
+            time.sleep(_PAUSE_S)
+        except InputError as error:  # the operator can put it right without a restart
+            self._say(f"Held up by {error}")
+            time.sleep(_RETRY_S)
+
+    def _begin(self, last: Run | None) -> None:
+        self._transport.settings = self._fleet.settings()
+        announcement, editions, absent = next_run(
+            self._fleet, last, self._transport.present().keys(), secrets.token_hex(16)
+        )
+        self._wait_for(absent, "to connect", self._transport.settings.fleet.absent_after_s)
+        runs.begin_run(self._fleet, announcement, editions)
+
+    def _advance(self, run: Run) -> None:
+        charter, fleet = run.announcement.charter, self._fleet
+        if is_superseded(fleet, run):
+            with fleet.database.transaction() as connection:
+                runs.end_run(connection, fleet, run, "superseded", {})
+            return
+        if self._coordinator is None or self._transport.run != run.announcement.run:
+            self._coordinator = self._resume(run)
+        coordinator, prepared = self._coordinator, self._transport.conditions().keys()
+        opening = not run.rounds_finished and coordinator.needs_opening
+        if not run.rounds_finished:
+            unprepared = (run.contributors.keys() & self._transport.present().keys()) - prepared
+            self._wait_for(unprepared, "to make their examples", charter.settings.federation.plan_lifetime_s)
+        require_quorum(fleet, run, prepared, every_label=opening or coordinator.is_done)
+        try:
+            if opening:
+                self._say(f"Opening run {run.number}, of {len(charter.blueprint.labels)} labels.")
+                coordinator.open()
+            elif not coordinator.is_done:
+                self._say(f"Training round {run.rounds_finished + 1} of {charter.settings.training.rounds}.")
+                coordinator.train_round()
+            else:
+                self._say("Setting thresholds.")
+                self._finish(run, coordinator)
+                return
+        except InputError:
+            self._commit(run, coordinator)
+            raise
+        self._commit(run, coordinator)
+        if not opening and coordinator.state.progression.rounds_finished == run.rounds_finished:
+            raise InputError(
+                f"round {run.rounds_finished + 1}", "had too few updates that could be used", "It is tried again"
+            )
+
+    def _finish(self, run: Run, coordinator: Coordinator) -> None:
+        fleet, data = self._fleet, f"a fleet of {run.announcement.sensors} sensors"
+        model, clusters = coordinator.close(data), coordinator.close_clusters(data)
+        asked = {name for record in self._records for name in record.asked}
+        self._commit(run, coordinator)
+        write_model_file(fleet)
+        present = load_model(fleet.folder / MODEL_FILE) if (fleet.folder / MODEL_FILE).exists() else None
+        why = objection(model, present, fleet.setup)
+        clusters = {name: own for name, own in clusters.items() if not objection(own, None, fleet.setup)}
+        with fleet.database.transaction() as connection:
+            records, offers = runs.run_records(connection, run), contributors(connection)
+            editions = {name: each.offer.edition for name, each in offers.items() if name in asked}
+            if not why:
+                epsilon = runs.claimed_epsilon(connection, records) if run.announcement.charter.private else None
+                model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": epsilon}))
+                version = publish(connection, fleet, model, clusters).version
+            outcome = f"withheld its model, as {why}" if why else f"released version {version}"
+            runs.end_run(connection, fleet, run, outcome, editions)
+        write_model_file(fleet)
+        report(f"Run {run.number} {outcome}.")
+        with suppress(InputError):
+            write_round_report(records, fleet.folder)
+
+    def _resume(self, run: Run) -> Coordinator:
+        charter, self._records = run.announcement.charter, []
+        state = runs.load_state(self._fleet, run) or RunState.new(_first_weights(charter), charter.settings)
+        gate, validator = Gate(Roster(self._fleet, charter.blueprint.labels)), self._validator(charter)
+        self._transport.begin(run.announcement.run, charter.settings)
+        return Coordinator(
+            run.announcement.run, charter, state, gate, self._transport, self._records.append, run.seed, validator
+        )
+
+    def _validator(self, charter: Charter) -> Validator | None:
+        setup, blueprint = self._fleet.setup, charter.blueprint
+        if setup.validation is None:
+            return None
+        store = Cache(home_folder(self._fleet.folder, "cache"))
+        examples = validation_examples(setup.validation, setup.overrides, blueprint, store, silent)[1]
+        return Embedder(examples, Networks(blueprint.architecture)).accuracy
+
+    def _commit(self, run: Run, coordinator: Coordinator) -> None:
+        self._coordinator = None  # if the disk is full, go on from what it holds
+        runs.commit(self._fleet, run, coordinator.state, self._records)
+        for name, reason in (refusal for record in self._records for refusal in record.refused):
+            report(f"Refused an update from {name}: {reason}.")
+        self._records.clear()
+        self._coordinator = coordinator
+
+    def _wait_for(self, names: set[str], what: str, longest_s: float) -> None:
+        self._patient_until = self._patient_until or time.monotonic() + longest_s
+        if names and time.monotonic() < self._patient_until:
+            raise Waiting(f"Waiting for {', '.join(sorted(names))} {what}.")
+
+    def _say(self, activity: str) -> None:
+        if activity != self._activity:
+            self._activity = activity
+            report(activity)
+            with suppress(InputError), self._fleet.database.transaction() as connection:
+                set_fact(connection, "activity", activity)
+
+
+def _first_weights(charter: Charter) -> Tensors:
+    blueprint = charter.blueprint
+    if weights := choose_start(charter.settings.network, blueprint.labels, private=charter.private).weights():
+        return weights
+    try:
+        from rfwarden.learn.trainer import TorchTrainer, choose_device
+    except ModuleNotFoundError as error:
+        raise InputError(
+            "network.start", "is from scratch, which needs torch here", "Install the `train` extra"
+        ) from error
+    return TorchTrainer(
+        blueprint.architecture, len(blueprint.labels), charter.settings, 0, choose_device("cpu")
+    ).initial_weights
+
+
+def main(folder: Path, superlink_socket: str, listen: str) -> None:
+    fleet = Fleet(folder)
+    write_model_file(fleet)
+    conductor = Conductor(fleet, FlowerTransport(superlink_socket, fleet.key, fleet.settings()))
+    while True:
+        conductor.step()
+
+
+if __name__ == "__main__":
+    be_child(main)

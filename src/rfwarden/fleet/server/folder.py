@@ -1,0 +1,156 @@
+"""A fleet's folder: its keys, its settings and its state."""
+
+import ipaddress
+import re
+import sqlite3
+import tempfile
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.folders import make_folder
+from rfwarden.core.mixes import check_mix
+from rfwarden.core.settings import Settings, SimulationSettings, recipe_settings
+from rfwarden.core.settings_file import read_settings
+from rfwarden.datasets.labelled import read_labelled
+from rfwarden.fleet.protocol import Pins
+from rfwarden.fleet.server.audit import log
+from rfwarden.recordings import Overrides
+from rfwarden.store.database import Database
+from rfwarden.store.keys import load_key, save_key
+from rfwarden.trust.certificates import authority_certificate, new_key
+from rfwarden.trust.statements import Document
+
+FORMAT_VERSION = 1
+_STATE, _SETTINGS, _SIGNING_KEY, AUTHORITY_KEY = "fleet.sqlite", "settings.toml", "signing.key", "authority.key"
+_SCHEMA = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE tokens (
+    sha256 TEXT PRIMARY KEY, sensor TEXT NOT NULL, role TEXT NOT NULL, expires_at REAL NOT NULL, used_by BLOB
+);
+CREATE TABLE sensors (
+    name TEXT PRIMARY KEY, key BLOB NOT NULL, node_key BLOB NOT NULL, role TEXT NOT NULL, standing TEXT NOT NULL,
+    expires_at REAL NOT NULL, offer TEXT NOT NULL, epsilon_spent REAL NOT NULL, seen_at REAL, strikes INTEGER NOT NULL
+);
+CREATE TABLE approvals (label TEXT, sensor TEXT, PRIMARY KEY (label, sensor));
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY, announcement BLOB NOT NULL, seed INTEGER NOT NULL, contributors TEXT NOT NULL,
+    state BLOB, rounds_finished INTEGER NOT NULL, outcome TEXT
+);
+CREATE TABLE rounds (run INTEGER NOT NULL, record TEXT NOT NULL);
+CREATE TABLE refusals (
+    sensor TEXT, reason TEXT, count INTEGER NOT NULL, last_at REAL NOT NULL, PRIMARY KEY (sensor, reason)
+);
+CREATE TABLE models (sha256 TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE releases (sequence INTEGER PRIMARY KEY, statement BLOB NOT NULL);
+CREATE TABLE audit (number INTEGER PRIMARY KEY, entry BLOB NOT NULL)
+"""
+_TEMPLATE = "# Any key of docs/settings.md. A change takes effect by itself, and starts a new run.\n"
+_PLAN_LIFETIME_S = 600
+_HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
+
+
+class Setup(Document):
+    pins: Pins
+    validation: Path | None
+    overrides: Overrides
+
+
+class Fleet:
+    def __init__(self, folder: Path) -> None:
+        if not (folder / _STATE).is_file():
+            raise InputError(folder, "is not a fleet's folder, or not yours", "Make one with `rfwarden fleet init`")
+        self.folder = folder
+        self.database = Database(folder / _STATE, FORMAT_VERSION, _SCHEMA)
+        with self.database.transaction() as connection:
+            self.setup = Setup.model_validate_json(fact(connection, "setup") or "")
+
+    @cached_property
+    def key(self) -> Ed25519PrivateKey:
+        return load_key(self.folder / _SIGNING_KEY, Ed25519PrivateKey)
+
+    def settings(self, private: bool = False) -> Settings:
+        return _checked_settings(self.folder / _SETTINGS, self.setup.validation is not None, private)
+
+
+def create_fleet(
+    folder: Path,
+    address: str,
+    validation: Path | None = None,
+    config: Path | None = None,
+    overrides: Overrides | None = None,
+) -> Fleet:
+    """Only its owner can open the folder."""
+    host, port = split_address(address, "--address")
+    if host in ("0.0.0.0", "::"):
+        raise InputError(
+            "--address", f"{host} is no address that a sensor can reach", "Give this machine's own name or address"
+        )
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(folder, "exists and is not an empty folder", "Give a new one")
+    overrides = overrides or Overrides()
+    if validation:
+        read_labelled(validation, overrides)
+    if config:
+        _checked_settings(config, validation is not None, private=False)
+    key, authority = Ed25519PrivateKey.generate(), new_key()
+    pins = Pins(
+        address=f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
+        authority=authority_certificate(authority, datetime.now(UTC)).public_bytes(Encoding.DER),
+        signing_key=key.public_key().public_bytes_raw(),
+    )
+    setup = Setup(pins=pins, validation=validation and validation.resolve(), overrides=overrides)
+    make_folder(folder, "FLEET_DIR").chmod(0o700)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch)
+        save_key(key, draft / _SIGNING_KEY)
+        save_key(authority, draft / AUTHORITY_KEY)
+        (draft / _SETTINGS).write_bytes(config.read_bytes() if config else _TEMPLATE.encode())
+        with Database(draft / _STATE, FORMAT_VERSION, _SCHEMA).transaction() as connection:
+            set_fact(connection, "setup", setup.model_dump_json())
+            log(connection, key, "created", address=pins.address)
+        for name in (_SIGNING_KEY, AUTHORITY_KEY, _SETTINGS, _STATE):
+            (draft / name).rename(folder / name)
+    return Fleet(folder)
+
+
+def split_address(address: str, option: str) -> tuple[str, int]:
+    host, _, port = address.strip().lower().rpartition(":")
+    try:
+        if host.startswith("[") and host.endswith("]"):
+            host = str(ipaddress.IPv6Address(host[1:-1]))
+        elif not _HOST_NAME.fullmatch(host):
+            raise ValueError
+        if not 0 < int(port) < 65_536:
+            raise ValueError
+    except ValueError:
+        raise InputError(
+            option, f"{address!r} is not HOST:PORT", "Write it as 192.0.2.7:8443 or [2001:db8::7]:8443"
+        ) from None
+    return host, int(port)
+
+
+def fact(connection: sqlite3.Connection, name: str) -> str | None:
+    row = connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+    return row and row[0]
+
+
+def set_fact(connection: sqlite3.Connection, name: str, value: str) -> None:
+    connection.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+
+def _checked_settings(path: Path, validated: bool, private: bool) -> Settings:
+    defaults = recipe_settings("default", federated=True, private=private)
+    settings = read_settings(path, defaults.changed(federation={"plan_lifetime_s": _PLAN_LIFETIME_S}))
+    if settings.simulation != SimulationSettings():
+        raise InputError(path, "has [simulation] settings, which are for `train` only", "Remove them")
+    if settings.privacy.unit_s:
+        raise InputError(
+            path, "sets privacy.unit_s, which is for each sensor's owner to choose", "Use `fleet join --unit`"
+        )
+    check_mix(settings, None, validated, private)
+    return settings

@@ -1,0 +1,256 @@
+"""The one process that listens beyond this machine. It checks who asks, and passes on only what a node needs."""
+
+import asyncio
+import base64
+import socket
+import ssl
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import uvicorn
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
+from flwr.proto.fleet_pb2 import PushMessagesRequest
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
+from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
+from google.protobuf.message import DecodeError
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Reason, Refusal
+from rfwarden.fleet import protocol
+from rfwarden.fleet.parcels import MOST_OBJECTS
+from rfwarden.fleet.processes import be_child, report
+from rfwarden.fleet.protocol import Application, Hello, Request, Welcome, sha256
+from rfwarden.fleet.server import registry
+from rfwarden.fleet.server.folder import AUTHORITY_KEY, Fleet, split_address
+from rfwarden.fleet.server.limits import RateLimit
+from rfwarden.fleet.server.post import PRESENT, Presence
+from rfwarden.fleet.server.registry import DAY_S, UNKNOWN, Sensor
+from rfwarden.fleet.server.releases import model_content
+from rfwarden.store.keys import load_key, save_key
+from rfwarden.trust.certificates import new_key, server_certificate
+
+# Not get-run or get-fab: no app is ever fetched.
+_NODE_CALLS = (
+    "send-node-heartbeat",
+    "pull-messages",
+    "pull-object",
+    "confirm-message-received",
+    "push-messages",
+    "push-object",
+)
+_FLOWER_PATHS = {f"/v1/fleet/{name}" for name in _NODE_CALLS}
+_SMALL_BODY_BYTES = 256 << 10
+_FASTEST_CLOCK_S, _SLOWEST_CLOCK_S = 5, 300  # Flower's own limits
+_BODY_WAIT_S = 600
+_STRANGERS_PER_S = 2.0
+_LOGGED_EVERY_S = 10  # like refusals are counted in between, so that a flood cannot fill the disk
+_NEW_CERTIFICATE_S = 7 * DAY_S
+_STATUS = {Reason.TOO_LARGE: 413, Reason.TOO_MANY: 429, Reason.NO_SUCH_CALL: 404, Reason.MALFORMED: 400}
+
+
+class Gateway:
+    """An ASGI application."""
+
+    def __init__(self, fleet: Fleet, superlink: httpx.AsyncClient) -> None:
+        self._fleet = fleet
+        self._superlink = superlink
+        self._limits = fleet.settings().fleet
+        self._sensors, self._strangers = RateLimit(self._limits.requests_per_s), RateLimit(_STRANGERS_PER_S)
+        self._refused = Counter[tuple[str, Reason]]()
+        self._logged: set[tuple[str, Reason]] = set()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, name = HttpRequest(scope, receive), UNKNOWN
+        try:
+            seal, sensor = await self._identify(request)
+            name = sensor.name if sensor else UNKNOWN
+            if sensor and not self._sensors.allows(name, time.monotonic()):
+                raise Refusal(Reason.TOO_MANY)
+            response = await self._answer(request, seal, sensor)
+        except Refusal as refusal:
+            self._refused[name, refusal.reason] += 1
+            if (name, refusal.reason) not in self._logged:
+                await self.log_refusals()
+            content = {"reason": refusal.reason.value, "time": time.time()}
+            response = JSONResponse(content, _STATUS.get(refusal.reason, 403), {"connection": "close"})
+        except (httpx.HTTPError, ClientDisconnect, TimeoutError, InputError):  # such as a SuperLink that is starting
+            response = Response(status_code=503)
+        await response(scope, receive, send)
+
+    async def log_refusals(self, afresh: bool = False) -> None:
+        def write() -> None:
+            with self._fleet.database.transaction() as connection:
+                for (name, reason), count in refused.items():
+                    registry.note_refusal(connection, self._fleet, name, reason, count)
+
+        refused, self._refused = self._refused, Counter()
+        self._logged = set(refused) if afresh else self._logged | set(refused)
+        await run_in_threadpool(write)
+
+    async def _identify(self, request: HttpRequest) -> tuple[Request, Sensor | None]:
+        """From the headers alone, so that a stranger cannot make it read a long body. No sensor for an application."""
+        try:
+            if request.method != "POST" or request.url.path not in {
+                *_FLOWER_PATHS,
+                protocol.ENROL,
+                protocol.HELLO,
+                protocol.MODEL,
+            }:
+                raise Refusal(Reason.NO_SUCH_CALL)
+            try:
+                sealed = base64.b64decode(request.headers[protocol.SEAL_HEADER], validate=True)
+            except (KeyError, ValueError):
+                raise Refusal(Reason.UNKNOWN_SENSOR) from None
+            seal = Request.unverified(sealed)
+            if (seal.fleet, seal.path) != (self._fleet.setup.pins.signing_key, request.scope["path"]):
+                raise Refusal(Reason.BAD_SIGNATURE)
+            if seal.path != protocol.ENROL:
+                sensor = await run_in_threadpool(self._find, seal.sensor)
+                return Request.unseal(sealed, sensor.key), sensor
+        except Refusal:
+            self._admit_stranger(request)
+            raise
+        self._admit_stranger(request)
+        return seal, None
+
+    def _admit_stranger(self, request: HttpRequest) -> None:
+        if not self._strangers.allows(request.client.host if request.client else "", time.monotonic()):
+            raise Refusal(Reason.TOO_MANY)
+
+    def _find(self, name: str) -> Sensor:
+        with self._fleet.database.transaction() as connection:
+            for sensor in registry.sensors(connection, name).values():
+                return sensor
+        raise Refusal(Reason.UNKNOWN_SENSOR)
+
+    async def _answer(self, request: HttpRequest, seal: Request, sensor: Sensor | None) -> Response:
+        if sensor and (reason := sensor.barred(time.time(), contributing=seal.path in _FLOWER_PATHS)):
+            raise Refusal(reason)
+        if not -_FASTEST_CLOCK_S < time.time() - seal.sent_at < _SLOWEST_CLOCK_S:
+            raise Refusal(Reason.WRONG_CLOCK)
+        largest = self._limits.largest_update_mb * 1e6 if seal.path.endswith("/push-object") else _SMALL_BODY_BYTES
+        body = await asyncio.wait_for(_read(request, largest), _BODY_WAIT_S if sensor else _FASTEST_CLOCK_S)
+        if sha256(body) != seal.sha256:
+            raise Refusal(Reason.ALTERED)
+        try:
+            if sensor is None:
+                return await self._enrol(request, body)
+            if seal.path == protocol.HELLO:
+                return await self._welcome(sensor, Hello.model_validate_json(body))
+            if seal.path == protocol.MODEL:
+                return await run_in_threadpool(self._model, body.decode(errors="replace"))
+            return await self._pass_on(request, sensor, body)
+        except (ValidationError, DecodeError):
+            raise Refusal(Reason.MALFORMED) from None
+
+    async def _enrol(self, request: HttpRequest, body: bytes) -> Response:
+        application = Application.model_validate_json(body)
+        Request.unseal(base64.b64decode(request.headers[protocol.SEAL_HEADER]), application.key)
+        admission = await run_in_threadpool(
+            registry.enrol, self._fleet, application, self._limits.credential_days * DAY_S
+        )
+        report(f"Enrolled {admission.sensor}, which offers {', '.join(application.offer.labels) or 'no labels'}.")
+        return Response(admission.model_dump_json())
+
+    async def _welcome(self, sensor: Sensor, hello: Hello) -> Response:
+        def latest() -> list[bytes | None]:
+            registry.greet(self._fleet, sensor, hello, self._limits.credential_days * DAY_S)
+            queries = (
+                "SELECT announcement FROM runs WHERE outcome IS NULL",
+                "SELECT statement FROM releases ORDER BY sequence DESC LIMIT 1",
+            )
+            with self._fleet.database.transaction() as connection:
+                return [(connection.execute(query).fetchone() or [None])[0] for query in queries]
+
+        announcement, release = await run_in_threadpool(latest)
+        if sensor.barred(time.time(), contributing=True):
+            return Response(Welcome(node_id=0, announcement=None, release=release).model_dump_json())
+        presence = Presence(sensor=sensor.name, node_key=sensor.node_key, hello=hello, seen_at=time.time())
+        node_id = (await self._superlink.post(PRESENT, content=presence.model_dump_json())).raise_for_status().json()
+        return Response(Welcome(node_id=node_id, announcement=announcement, release=release).model_dump_json())
+
+    def _model(self, hashed: str) -> Response:
+        with self._fleet.database.transaction() as connection:
+            if content := model_content(connection, hashed):
+                return Response(content)
+        raise Refusal(Reason.NO_SUCH_CALL)
+
+    async def _pass_on(self, request: HttpRequest, sensor: Sensor, body: bytes) -> Response:
+        path = request.scope["path"]
+        if request.headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER) != base64.b64encode(sensor.node_key).decode():
+            raise Refusal(Reason.BAD_SIGNATURE)
+        if path.endswith("/push-messages"):  # each object in the tree is leave to upload a body
+            trees = PushMessagesRequest.FromString(body).message_object_trees
+            if sum(1 for tree in trees for _ in iterate_object_tree(tree)) > MOST_OBJECTS:
+                raise Refusal(Reason.TOO_LARGE)
+        headers = [(key, value) for key, value in request.headers.raw if key.startswith((b"flwr-", b"content-type"))]
+        answer = await self._superlink.post(path, content=body, headers=headers)
+        return Response(answer.content, answer.status_code, media_type=answer.headers.get("content-type"))
+
+
+async def _read(request: HttpRequest, largest: float) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > largest:
+            raise Refusal(Reason.TOO_LARGE)
+    return bytes(body)
+
+
+async def _serve(fleet: Fleet, listener: socket.socket, superlink_socket: str) -> None:
+    path, host = fleet.folder / "gateway.key", split_address(fleet.setup.pins.address, "--address")[0]
+
+    def certify() -> None:
+        key, authority = new_key(), load_key(fleet.folder / AUTHORITY_KEY, ec.EllipticCurvePrivateKey)
+        save_key(key, path, server_certificate(key, host, authority, datetime.now(UTC)).public_bytes(Encoding.PEM))
+
+    certify()
+    transport = httpx.AsyncHTTPTransport(uds=superlink_socket)
+    gateway = Gateway(
+        fleet, httpx.AsyncClient(transport=transport, base_url="http://superlink", timeout=60, trust_env=False)
+    )
+    config = uvicorn.Config(
+        gateway,
+        ssl_certfile=path,
+        lifespan="off",
+        ws="none",
+        log_level="error",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=30,
+    )
+    config.load()
+    assert config.ssl
+    config.ssl.minimum_version = ssl.TLSVersion.TLSv1_3
+    serving, certified_at = asyncio.create_task(uvicorn.Server(config).serve([listener])), time.time()
+    while not (await asyncio.wait([serving], timeout=_LOGGED_EVERY_S))[0]:
+        await gateway.log_refusals(afresh=True)
+        if time.time() - certified_at > _NEW_CERTIFICATE_S:
+            certify()
+            config.ssl.load_cert_chain(path)
+            certified_at = time.time()
+
+
+def main(folder: Path, superlink_socket: str, listen: str) -> None:
+    host, port = split_address(listen, "--listen")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        remedy = "Free that port, or give the address to listen on with --listen"
+        raise InputError(listen, f"cannot be listened on ({error.strerror})", remedy) from error
+    report(f"Listening on {listen}.")
+    asyncio.run(_serve(Fleet(folder), listener, superlink_socket))
+
+
+if __name__ == "__main__":
+    be_child(main)

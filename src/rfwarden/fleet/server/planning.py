@@ -1,0 +1,81 @@
+"""When a fleet has reason to train, and enough sensors to go on."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from rfwarden.core.mixes import check_mix
+from rfwarden.fleet.protocol import Announcement
+from rfwarden.fleet.server.approvals import contributors, permitted
+from rfwarden.fleet.server.folder import Fleet
+from rfwarden.fleet.server.runs import Run
+from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.start import choose_start
+
+
+class Waiting(Exception):
+    """Nothing can be done for now. The text says why."""
+
+
+def next_run(
+    fleet: Fleet, last: Run | None, present: Collection[str], name: str
+) -> tuple[Announcement, dict[str, str], set[str]]:
+    """The run, the edition of each contributor's offer, and those of them that are absent."""
+    with fleet.database.transaction() as connection:
+        offers, allowed = {name: each.offer for name, each in contributors(connection).items()}, permitted(connection)
+    labels = _labels(allowed)
+    if not labels:
+        raise Waiting(
+            "Waiting for `fleet approve`."
+            if any(each.labels for each in offers.values())
+            else "Waiting for sensors that offer labels."
+        )
+    ready = {name: offer for name, offer in offers.items() if offer.ready and allowed[name]}
+    private = any(offer.epsilon is not None for offer in ready.values())
+    if last and last.outcome != "superseded" and not _differs(fleet, last, labels):
+        fresh = any(last.contributors.get(name) != offer.edition for name, offer in ready.items() if name in present)
+        if not fresh and last.contributors.keys() <= offers.keys():
+            raise Waiting(
+                f"Run {last.number} {last.outcome}. New data, sensors, labels or settings will start the next."
+            )
+    _require_holders(labels, allowed, ready.keys() & set(present))
+    settings = fleet.settings(private)
+    check_mix(settings, len(ready), fleet.setup.validation is not None, private)
+    charter = Charter(
+        blueprint=choose_start(settings.network, labels, private=private).blueprint, settings=settings, private=private
+    )
+    editions = {name: offer.edition for name, offer in ready.items()}
+    return Announcement(run=name, charter=charter, sensors=len(ready)), editions, ready.keys() - set(present)
+
+
+def is_superseded(fleet: Fleet, run: Run) -> bool:
+    """By other labels or settings. A private run has spent budget, so only the loss of a label ends it early."""
+    with fleet.database.transaction() as connection:
+        labels = _labels(permitted(connection))
+    if run.announcement.charter.private and run.rounds_finished:
+        return not set(run.announcement.charter.blueprint.labels) <= set(labels)
+    return _differs(fleet, run, labels)
+
+
+def require_quorum(fleet: Fleet, run: Run, reachable: Collection[str], every_label: bool) -> None:
+    """Half of the run's sensors, so that whoever can cut the others off does not get to train alone."""
+    with fleet.database.transaction() as connection:
+        allowed = {name: labels for name, labels in permitted(connection).items() if labels}
+    expected, there = run.contributors.keys() & allowed.keys(), allowed.keys() & set(reachable)
+    if not there or 2 * len(there) < len(expected):
+        raise Waiting(f"Waiting for half of the run's sensors. Out of reach: {', '.join(sorted(expected - there))}.")
+    if every_label:
+        _require_holders(run.announcement.charter.blueprint.labels, allowed, there)
+
+
+def _labels(allowed: Mapping[str, set[str]]) -> tuple[str, ...]:
+    return tuple(sorted(set().union(*allowed.values())))
+
+
+def _differs(fleet: Fleet, run: Run, labels: tuple[str, ...]) -> bool:
+    charter = run.announcement.charter
+    settings = fleet.settings(charter.private).model_copy(update={"fleet": charter.settings.fleet})
+    return (labels, settings) != (charter.blueprint.labels, charter.settings)
+
+
+def _require_holders(labels: Iterable[str], allowed: Mapping[str, set[str]], sensors: Iterable[str]) -> None:
+    if lacking := sorted(set(labels).difference(*(allowed[name] for name in sensors))):
+        raise Waiting(f"Waiting for a running sensor with usable recordings of {', '.join(lacking)}.")

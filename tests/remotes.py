@@ -19,6 +19,9 @@ TINY = """
 widths = [8, 8, 8, 16]
 depths = [1, 1, 1]
 
+[aggregation]
+momentum = 0
+
 [training]
 rounds = 2
 examples = 192

@@ -15,6 +15,7 @@ from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Blueprint
 from rfwarden.model.network import weight_shapes
+from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.coordinator import Coordinator
 from rfwarden.rounds.embedder import Embedder
 from rfwarden.rounds.in_process import InProcess
@@ -32,6 +33,8 @@ BLUEPRINT = Blueprint(
     front_end=BurstFrontEnd(views=("spectrogram",), signature=("size", "lines")),
     architecture=Architecture(input_channels=1, image_size=64, widths=(WIDTH,) * 4, depths=(1, 1, 1), norm="group"),
 )
+# Only a network with side inputs, as the bundled ones have, gets an opening round.
+OPENED = BLUEPRINT.model_copy(update={"architecture": BLUEPRINT.architecture.model_copy(update={"side_inputs": 2})})
 WEIGHTS = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(BLUEPRINT.architecture, 3).items()}
 LAYOUT = Layout(WEIGHTS, "all")
 BODY = np.setdiff1d(np.arange(LAYOUT.size), LAYOUT.head_rows)
@@ -122,23 +125,24 @@ class Fleet:
     `route(plan, tensors)`, once set, gives the updates that arrive in place of each honest answer.
     """
 
-    def __init__(self, steps=None, examples=None, conditions=None, validator=None, state=None, **sections):
+    def __init__(
+        self, steps=None, examples=None, conditions=None, validator=None, state=None, blueprint=BLUEPRINT, **sections
+    ):
         self.examples = examples or dict(zip(steps, sites(len(steps)).values(), strict=True))
         self.settings = settings = Settings().changed(**sections)
+        self.charter = charter = Charter(blueprint=blueprint, settings=settings)
         self.trainers = {name: Stepper(steps[name] if steps else 0.0) for name in self.examples}
         self.workers = {
             name: _Worker(BLUEPRINT, own, self.trainers[name], Transparent()) for name, own in self.examples.items()
         }
         self.participants = {
-            name: Participant(key_of(name), BLUEPRINT, settings, worker, {}) for name, worker in self.workers.items()
+            name: Participant(key_of(name), charter, worker, {}) for name, worker in self.workers.items()
         }
         self.link = InProcess(self.participants, conditions or {})
         self.now, self.conditions = self.link.now, self.link.conditions
         self.route, self.arrivals, self.plans, self.records = None, deque(), [], []
         self.gate, self.state = gate_of(self.examples), state or RunState.new(WEIGHTS, settings)
-        self.coordinator = Coordinator(
-            "run", BLUEPRINT, settings, self.state, self.gate, self, self.records.append, 0, validator
-        )
+        self.coordinator = Coordinator("run", charter, self.state, self.gate, self, self.records.append, 0, validator)
         self.round = self.coordinator.train_round
 
     def send(self, plan, tensors):
@@ -160,7 +164,7 @@ class Fleet:
             self.workers[name].lie = change
 
     def form(self, task):
-        return form_of(task, BLUEPRINT, self.settings, LAYOUT.size)
+        return self.charter.form(task, LAYOUT.size)
 
     def close(self):
         return self.coordinator.close("test")

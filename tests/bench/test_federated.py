@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from rfwarden.bench import invented
 from rfwarden.bench.experiment import Setting
@@ -25,7 +24,6 @@ def test_many_sensors_reports_the_coordinators_share_of_each_step(tmp_path):
     assert all(0 < result[step]["coordinator_share"] < 1 for step in ("opening", "round", "closing"))
 
 
-@pytest.mark.xfail(strict=True, reason="one site's examples of a label are all held out, so `bench federated` stops")
 def test_at_smoke_scale_each_site_can_train_alone(tmp_path):
     for own in Trial().sensors(Setting("smoke", None, tmp_path, silent)).values():
         assert len(np.unique(own.labels[~own.held_out])) == len(invented.KNOWN)

@@ -59,7 +59,6 @@ def test_a_mix_that_just_works_is_allowed(settings, sensors):
     check_mix(settings, sensors, validated=True)
 
 
-@pytest.mark.xfail(strict=True, reason="the least number of faulty updates is a bool, and is printed as True")
 def test_the_refusal_gives_the_number_of_faulty_updates():
     with pytest.raises(InputError, match="withstand 1 faulty"):
         check_mix(mix(rule="krum"), 4, validated=False)
@@ -68,3 +67,28 @@ def test_the_refusal_gives_the_number_of_faulty_updates():
 @pytest.mark.parametrize(("share", "updates", "faulty"), [(0.2, 10, 2), (0.2, 3, 1), (0, 10, 0), (0.29, 100, 29)])
 def test_the_faulty_share_is_rounded_down_but_not_to_nothing(share, updates, faulty):
     assert allowed_faulty(mix(faulty_share=share), updates) == faulty
+
+
+def test_an_attack_with_no_faulty_sensor_is_refused():
+    settings = Settings().changed(simulation={"attack": "scaling"})
+    check_mix(settings, 3, validated=False)
+    with pytest.raises(InputError, match=r"simulation\.faulty_share: makes none of 2 sensors faulty"):
+        check_mix(settings, 2, validated=False)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value", "private"),
+    [
+        ("privacy", "unit_s", 10, True),
+        ("network", "trained", "head", True),
+        ("training", "patience", 2, False),
+        ("aggregation", "clusters", 2, False),
+        ("simulation", "label_skew", 0.5, False),
+    ],
+)
+def test_some_settings_work_only_with_privacy_and_some_only_without(section, key, value, private):
+    settings = Settings().changed(**{section: {key: value}})
+    check_mix(settings, 4, validated=False, private=private)
+    with pytest.raises(InputError) as caught:
+        check_mix(settings, 4, validated=False, private=not private)
+    assert caught.value.subject == f"{section}.{key}"

@@ -149,3 +149,18 @@ def test_side_inputs_match_torch_and_further_columns_are_ignored():
     with torch.no_grad():
         np.testing.assert_allclose(logits, net(torch.from_numpy(images), torch.from_numpy(side[:, :7])), atol=1e-4)
     assert np.abs(logits[0] - logits[19]).max() > 1e-2
+
+
+@pytest.mark.parametrize("direct_inputs", [2, 9])
+def test_direct_inputs_match_torch(direct_inputs):
+    architecture = ARCHITECTURES["uneven"].model_copy(update={"side_inputs": 4, "direct_inputs": direct_inputs})
+    weights, images = random_weights(architecture), random_images(architecture, 3)
+    side = np.random.default_rng(2).standard_normal((3, 12), np.float32)
+    net = LSNet(architecture, 5).eval()
+    load_weights(net, weights)
+    with torch.no_grad():
+        expected = net(*map(torch.from_numpy, (images, side[:, :4], side[:, :direct_inputs])))
+    logits, embeddings = Network(architecture, weights).run(images, side)
+    np.testing.assert_allclose(logits, expected, atol=1e-4, rtol=0)
+    inputs = np.hstack((embeddings, side[:, :direct_inputs]))
+    np.testing.assert_allclose(logits, inputs @ weights["head.weight"].T + weights["head.bias"], atol=1e-4, rtol=0)

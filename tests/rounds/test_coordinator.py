@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from stub_fleet import BODY, LAYOUT, PLAIN, Fleet, examples_of, features_of, signed, sites
+from stub_fleet import BODY, LAYOUT, OPENED, PLAIN, Fleet, examples_of, features_of, signed, sites
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal, Task
@@ -86,7 +86,6 @@ def test_one_diverged_sensor_does_not_stop_the_other():
     assert_allclose(fleet.vector[BODY], 1)
 
 
-@pytest.mark.xfail(strict=True, reason="a plan that could not be sent stays open, and its sensor counts as busy")
 def test_a_transport_that_fails_leaves_no_plan_open():
     fleet, held = pair(), []
 
@@ -118,7 +117,7 @@ def test_the_closing_rounds_name_a_label_whose_only_holder_is_silent():
 
 
 def test_opening_fits_the_head_once_and_changes_nothing_else():
-    fleet, fresh = Fleet(examples=sites(3, 60)), examples_of(np.arange(90) % 3, 99)
+    fleet, fresh = Fleet(examples=sites(3, 60), blueprint=OPENED), examples_of(np.arange(90) % 3, 99)
     for _ in range(2):
         fleet.coordinator.open()
     assert [record.task for record in fleet.records] == [Task.STATISTICS]
@@ -158,3 +157,9 @@ def test_a_coordinator_goes_on_from_its_saved_state():
     for _ in range(2):
         assert first.round().admitted == second.round().admitted
     assert (first.fingerprint, first.state.progression) == (second.fingerprint, second.state.progression)
+
+
+def test_a_network_from_scratch_has_no_opening():
+    fleet = Fleet(examples=sites(3))
+    fleet.coordinator.open()
+    assert (fleet.plans, fleet.vector.any()) == ([], False)

@@ -95,3 +95,17 @@ def test_closing_asks_a_sensor_that_is_still_training_and_drops_its_update():
     model = fleet.close()
     assert {record.admitted for record in fleet.records if record.task is not Task.TRAIN} == {tuple(STEPS)}
     assert not model.weights["embedding.bias"].any()
+
+
+def test_the_answer_to_a_withdrawn_plan_is_no_refusal():
+    fleet = with_straggler(buffer=2)
+    fleet.round()
+    fleet.close()
+    extra = sum(record.upload_bytes["slow"] - record.upload_bytes["a"] for record in fleet.records[1:])
+    assert extra == fleet.records[0].upload_bytes["a"]  # so the answer did arrive
+    assert [record.refused for record in fleet.records] == [()] * 6
+
+
+def test_a_record_lists_those_still_at_work_as_asked():
+    fleet = with_straggler(buffer=2)
+    assert [(each.asked, each.admitted) for each in (fleet.round(), fleet.round())] == [(tuple(STEPS), ("a", "b"))] * 2

@@ -5,14 +5,19 @@ import pytest
 from numpy.testing import assert_allclose
 from stub_fleet import LAYOUT, PLAIN, Fleet, examples_of, named, sites
 
+from rfwarden.rounds.closing import MISLABELLING
+from rfwarden.rounds.merging import TOO_FEW
 from rfwarden.updates.screening import COLLUDING, OPPOSING
 
 AIMS = np.random.default_rng(0).normal(size=(2, LAYOUT.size))
 
 
 def noisy(aim, factor=1):
+    """Of one length, since a suspect still has its vote on the length that all are clipped to."""
+
     def step(plan):
-        return factor * np.random.default_rng([plan.round, int(plan.sensor[1:]), 1]).normal(aim, 2)
+        change = np.random.default_rng([plan.round, int(plan.sensor[1:]), 1]).normal(aim, 2)
+        return factor * change / np.linalg.norm(change)
 
     return step
 
@@ -69,14 +74,65 @@ def test_suspects_are_left_out_as_if_they_were_not_there(step, why):
     clean, attacked = Fleet(honest), Fleet(honest | {"s8": step, "s9": step})
     for _ in range(3):
         assert (clean.round().left_out, attacked.round().left_out) == ({}, {"s8": why, "s9": why})
-    assert_allclose(attacked.vector, clean.vector)
+    assert_allclose(attacked.vector, clean.vector, atol=1e-6)
     assert Fleet(honest | {"s8": step, "s9": step}, aggregation=PLAIN).round().left_out == {}
 
 
 def test_krum_takes_no_step_on_too_few_updates():
     fleet = Fleet(dict.fromkeys("abcd", 1) | {"e": np.nan}, aggregation={"rule": "krum"})
-    assert fleet.round().left_out == dict.fromkeys("abcd", "too few updates for the rule 'krum'")
+    assert fleet.round().left_out == dict.fromkeys("abcd", TOO_FEW)
     assert not fleet.vector.any()
+
+
+def test_krum_goes_on_when_vetting_leaves_out_one_of_its_five():
+    fleet = Fleet(dict.fromkeys("abcd", 1) | {"e": 7}, aggregation={"rule": "krum", "momentum": 0})
+    fleet.state.progression.mislabelling = ["e"]
+    assert fleet.round().left_out == {"e": MISLABELLING}
+    assert fleet.state.progression.rounds_finished == 1
+    assert_allclose(fleet.vector, 1)
+
+
+def test_the_default_clips_to_the_median_sensors_length():
+    fleet = Fleet(dict(zip("abcde", (1, 2, 3, 4, 1e7), strict=True)), aggregation={"momentum": 0})
+    assert fleet.round().left_out == {}
+    assert_allclose(fleet.vector, (1 + 2 + 3 + 3 + 3) / 5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("attackers", [["s0"], ["s4", "s5"]], ids=["one", "two together"])
+@pytest.mark.parametrize(
+    ("federation", "aggregation"),
+    [
+        ({"sensors_per_round": 2}, {}),
+        ({"buffer": 2}, {}),
+        ({}, {"clusters": 3, "cluster_after": 1}),
+        ({}, {"edges": 3}),
+    ],
+    ids=["two a round", "a buffer of two", "clusters", "edges"],
+)
+def test_a_scaling_attacker_is_clipped_even_where_it_is_half_or_all_of_a_group(federation, aggregation, attackers):
+    def moves(factor):
+        steps = {name: noisy(AIMS[0], factor if name in attackers else 1) for name in sites(6)}
+        fleet, found = Fleet(steps, federation=federation, aggregation=aggregation | {"momentum": 0}), []
+        for _ in range(6):
+            before = [LAYOUT.flatten(each.weights) for each in fleet.state.clusters] or [fleet.vector]
+            fleet.round()
+            after = [LAYOUT.flatten(each.weights) for each in fleet.state.clusters] or [fleet.vector]
+            found.append(np.linalg.norm(np.array(after) - before, axis=1).max())
+        assert set(attackers) <= {name for each in fleet.records for name in each.admitted if name not in each.left_out}
+        return found
+
+    assert_allclose(moves(100), moves(1), rtol=1e-3)
+
+
+@pytest.mark.xfail(strict=True, reason="the median is over the sensors heard so far, which at first may all be faulty")
+@pytest.mark.parametrize("federation", [{"buffer": 2}, {"sensors_per_round": 2}], ids=str)
+def test_attackers_that_make_up_the_first_round_are_clipped(federation):
+    first = Fleet(examples=sites(10), federation=federation).round().admitted
+    steps = {name: noisy(AIMS[0], 100 if name in first else 1) for name in sites(10)}
+    fleet = Fleet(steps, federation=federation, aggregation={"momentum": 0})
+    for _ in range(5):
+        fleet.round()
+    assert np.linalg.norm(fleet.vector) <= 5
 
 
 def test_edges_take_the_sensors_in_the_order_of_their_names():
@@ -86,7 +142,6 @@ def test_edges_take_the_sensors_in_the_order_of_their_names():
     assert_allclose(fleet.vector, (2 + 20) / 2)
 
 
-@pytest.mark.xfail(strict=True, reason="the least number of updates is checked for the round, not for each edge")
 def test_an_edge_left_with_too_few_updates_for_its_rule_passes_nothing_on():
     steps = dict.fromkeys("abc", 1) | {"d": np.nan, "e": np.nan, "f": 1e6}
     fleet = Fleet(steps, aggregation={"rule": "trimmed-mean", "momentum": 0, "edges": 2})

@@ -6,7 +6,6 @@ from stub_fleet import LAYOUT, Fleet, examples_of
 from rfwarden.core.messages import Reason, Task
 
 CODECS = [{"top_k": 0.25}, {"bits": 8}, {"top_k": 0.25, "bits": 8}]
-KEEPS_THE_REST = pytest.mark.xfail(strict=True, reason="error feedback keeps the rest of a change that is refused")
 CHANGES = np.random.default_rng(0).normal(size=(3, LAYOUT.size))
 
 
@@ -24,10 +23,7 @@ def test_what_compression_leaves_out_arrives_later(compression):
 @pytest.mark.parametrize("compression", CODECS, ids=str)
 @pytest.mark.parametrize(
     ("factor", "reason"),
-    [
-        (np.nan, Reason.NOT_FINITE),
-        pytest.param(1e9, Reason.OUT_OF_BOUNDS, marks=KEEPS_THE_REST),
-    ],
+    [(np.nan, Reason.NOT_FINITE), (1e9, Reason.OUT_OF_BOUNDS)],
 )
 def test_a_diverged_round_does_not_spoil_the_next(compression, factor, reason):
     fleet = Fleet({"a": factor * CHANGES[0]}, compression=compression)

@@ -49,7 +49,6 @@ def test_a_random_choice_ignores_resources():
     assert 14 <= sum(fleet.round().admitted == ("s0",) for _ in range(40)) <= 26
 
 
-@pytest.mark.xfail(strict=True, reason="NaN passes through the bounds on fitness and upsets the sort")
 def test_a_claim_that_is_no_number_gains_no_more_than_any_other_lie():
     conditions = {f"s{number}": Condition() for number in range(39)} | {"liar": Condition(cpu_load=np.nan)}
     asked = turns(conditions, 1, 400)

@@ -12,7 +12,7 @@ WINDOWS = WindowFrontEnd(sample_rate_hz=1e6)
 
 @pytest.mark.parametrize(("start", "name"), [("auto", "drones"), ("modulations", "modulations")])
 def test_a_bundled_network_brings_its_front_end_and_gets_an_empty_head(start, name):
-    chosen, bundled = choose_start(NetworkSettings(start=start), "ab", ()), open_model(name)
+    chosen, bundled = choose_start(NetworkSettings(start=start), "ab"), open_model(name)
     weights = chosen.weights()
     assert chosen.blueprint.front_end == bundled.manifest.front_end
     assert (weights["embedding.weight"] == bundled.weights["embedding.weight"]).all()
@@ -21,7 +21,7 @@ def test_a_bundled_network_brings_its_front_end_and_gets_an_empty_head(start, na
 
 @pytest.mark.parametrize(("network", "windows"), [({"start": "scratch"}, None), (SMALL, None), ({}, WINDOWS)])
 def test_another_shape_or_recipe_starts_from_scratch(network, windows):
-    assert choose_start(NetworkSettings(**network), "ab", (), windows).weights() is None
+    assert choose_start(NetworkSettings(**network), "ab", windows).weights() is None
 
 
 @pytest.mark.parametrize(
@@ -35,5 +35,15 @@ def test_another_shape_or_recipe_starts_from_scratch(network, windows):
 )
 def test_a_start_that_cannot_work_is_refused(network, windows, subject):
     with pytest.raises(InputError) as caught:
-        choose_start(NetworkSettings(**network), "ab", (), windows)
+        choose_start(NetworkSettings(**network), "ab", windows)
     assert caught.value.subject == subject
+
+
+def test_a_private_head_also_takes_the_signature():
+    assert choose_start(NetworkSettings(), "ab", private=True).weights()["head.weight"].shape == (2, 829 - 1)
+
+
+@pytest.mark.parametrize(("network", "windows"), [({"start": "scratch"}, None), (SMALL, None), ({}, WINDOWS)])
+def test_a_private_run_cannot_start_from_scratch(network, windows):
+    with pytest.raises(InputError, match="--epsilon: needs a bundled network"):
+        choose_start(NetworkSettings(**network), "ab", windows, private=True)

@@ -39,10 +39,15 @@ def test_no_sensor_can_reject_everything_or_nothing(bin_index, rejected, vetted)
     assert stated == rejected
 
 
-@pytest.mark.parametrize(("claim", "vetted", "expected"), [(256, False, 6), (256, True, 2.3), (0.01, True, 2)])
-def test_a_minority_moves_a_vetted_threshold_by_at_most_fifteen_percent(claim, vetted, expected):
+@pytest.mark.parametrize(("claim", "vetted", "expected"), [(256, False, 6), (256, True, 2), (0.01, True, 2)])
+def test_a_far_off_minority_does_not_move_a_vetted_threshold(claim, vetted, expected):
     sent = [scores(at(2))] * 3 + [scores({"both": 1e8 * at(claim)["both"]}, 10**6)] * 2
     assert pooled_threshold(sent, Evidence.BOTH, 0.05, vetted)[0] == pytest.approx(expected)
+
+
+def test_a_nearer_minority_moves_it_by_at_most_ten_percent():
+    sent = [scores(at(2))] * 3 + [scores(at(2.5), 10**6)] * 2
+    assert pooled_threshold(sent, Evidence.BOTH, 0.05, vetted=True)[0] == pytest.approx(2.2)
 
 
 @pytest.mark.parametrize(

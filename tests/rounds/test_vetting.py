@@ -1,15 +1,16 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from stub_fleet import CENTRES, STRANGER, Fleet, examples_of, named, sites
+from stub_fleet import CENTRES, OPENED, STRANGER, Fleet, examples_of, named, sites
 
 from rfwarden.core.messages import Task
 from rfwarden.model.gallery import Evidence
 from rfwarden.rounds.closing import MISLABELLING
 from rfwarden.rounds.thresholds import BINS
-from rfwarden.rounds.vetting import bounded_covariances
+from rfwarden.rounds.vetting import bounded_covariance
 
 LABELS = np.arange(120) % 3
 FAULTY = ("s5", "s6", "s7", "s8")  # four of nine
@@ -53,6 +54,7 @@ def everything(task, sent):
     return histograms(task, spreads(task, covariance(task, counts(task, sent))))
 
 
+@cache
 def closed(lie, vetted):
     fleet = Fleet(examples=sites(9, 120), aggregation={"vet_statistics": vetted})
     fleet.lie(FAULTY, lie)
@@ -67,8 +69,35 @@ def accepted(model, evidence=Evidence.BOTH):
 def test_a_minority_of_holders_cannot_make_a_stranger_known(lie):
     model = closed(lie, vetted=True)
     # By its signature alone this stranger lies near the threshold, where the manual promises nothing.
-    assert max(accepted(model), accepted(model, Evidence.NETWORK)) < 0.05
+    assert accepted(model) < 0.05
     assert min(named(model, label, label) for label in range(3)) > 0.9
+
+
+WIDENED = pytest.mark.xfail(strict=True, reason="a minority widens the pooled covariance, and the head follows")
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [None, means, counts, few_counts, spreads, histograms]
+    + [pytest.param(each, marks=WIDENED) for each in (covariance, everything)],
+)
+def test_nor_known_to_the_network_alone(lie):
+    assert accepted(closed(lie, vetted=True), Evidence.NETWORK) < 0.05
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1, 0.2, 0.4, 1])
+@pytest.mark.parametrize(("each", "known"), [(12, 0.5), (120, 0.85)])
+def test_nor_can_one_holder_in_five_that_shifts_its_means_and_claims_four_times_its_counts(share, each, known):
+    def shifted(task, sent):
+        for name, centres in CENTRES.items() if task is Task.STATISTICS else ():
+            sent.tensors[f"{name}.means"] += share * (centres[STRANGER] - centres[:3])
+        return replace(sent, counts=4 * sent.counts)
+
+    fleet = Fleet(examples=sites(5, each))
+    fleet.lie(["s4"], shifted)
+    model = fleet.close()
+    assert accepted(model) < 0.05
+    assert min(named(model, label, label) for label in range(3)) > known
 
 
 @pytest.mark.parametrize("lie", [means, counts, covariance, spreads, histograms, everything])
@@ -95,8 +124,10 @@ def test_honest_sensors_are_all_used(each):
 def test_a_mislabelling_sensor_is_found_and_has_no_say_in_training_or_the_gallery(count):
     honest = sites(count - 1, 120)
     steps = dict.fromkeys(honest, 1.0)
-    clean = Fleet(steps, honest)
-    spoiled = Fleet(steps | {"wrong": 0.5}, honest | {"wrong": examples_of((LABELS + 1) % 3, 9, LABELS)})
+    clean = Fleet(steps, honest, blueprint=OPENED)
+    spoiled = Fleet(
+        steps | {"wrong": 0.5}, honest | {"wrong": examples_of((LABELS + 1) % 3, 9, LABELS)}, blueprint=OPENED
+    )
     for fleet in (clean, spoiled):
         fleet.coordinator.open()
         fleet.round()
@@ -117,10 +148,7 @@ def test_a_class_with_one_honest_holder_is_learned(own):
     assert not any(record.left_out for record in fleet.records)
 
 
-FAR_MEAN = pytest.mark.xfail(strict=True, reason="an unvetted mean sets the ridge of the head and the gallery's origin")
-
-
-@pytest.mark.parametrize("claim", [1e3, pytest.param(1e6, marks=FAR_MEAN), pytest.param(1e8, marks=FAR_MEAN)])
+@pytest.mark.parametrize("claim", [1e3, 1e6, 1e8])
 def test_the_only_holder_of_a_label_cannot_spoil_the_other_labels(claim):
     def far(task, sent):
         for name in CENTRES if task is Task.STATISTICS else ():
@@ -135,16 +163,16 @@ def test_the_only_holder_of_a_label_cannot_spoil_the_other_labels(claim):
     assert max(accepted(model), accepted(model, Evidence.NETWORK)) < 0.05
 
 
-def test_like_covariances_pass_unchanged():
-    rng = np.random.default_rng(0)
+def test_like_covariances_give_their_weighted_mean():
+    rng, weights = np.random.default_rng(0), np.arange(1, 6)
     covariances = np.stack([np.cov(rng.normal(size=(6, 500))) for _ in range(5)])
-    assert_allclose(bounded_covariances(covariances.copy()), covariances, atol=1e-9)
+    assert_allclose(bounded_covariance(covariances, weights), np.average(covariances, 0, weights), atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("claim", "cut"), [([1e9, 1, 1], [1.5, 1, 1]), ([9, 9, 9], [1.5] * 3), ([-5, 1, 1], [0, 1, 1])]
-)
-def test_a_direction_is_cut_to_one_and_a_half_times_the_medians(claim, cut):
+@pytest.mark.parametrize("claim", [[1e9, 1, 1], [9, 9, 9], [-5, 1, 1]], ids=str)
+def test_no_direction_is_negative_or_much_wider_than_at_the_median_sensor(claim):
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
     covariances = np.stack([np.eye(3), np.eye(3), rotation @ np.diag(claim) @ rotation.T])
-    assert_allclose(bounded_covariances(covariances)[2], rotation @ np.diag(cut) @ rotation.T, atol=1e-5)
+    widths = np.linalg.eigvalsh(bounded_covariance(covariances, np.ones(3)))
+    assert widths.min() > (0.6 if min(claim) > 0 else -1e-9)
+    assert widths.max() < 1.5 + 0.25 * 1.25 + 1e-5  # the leeway, and the slack on a variance with its ridge

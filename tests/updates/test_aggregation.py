@@ -59,8 +59,8 @@ def test_a_sensor_with_no_examples_has_no_say(rule):
     assert_allclose(merged([update([0, 0, 0], 99)], rule)["body"], 0)
 
 
-def test_the_default_clips_to_the_median_length():
-    change = merged([update(ALL, step) for step in (1, 2, 3, 4, -1e8)], "filtered")
+def test_the_default_clips_to_the_given_length():
+    change = merged([update(ALL, step, longest=3 * LAYOUT.size**0.5) for step in (1, 2, 3, 4, -1e8)], "filtered")
     for value in change.values():
         assert_allclose(value, (1 + 2 + 3 + 3 - 3) / 5, rtol=1e-5)
 

@@ -25,7 +25,6 @@ def test_honest_sensors_are_not_suspected(count):
     assert [judged(honest(count, seed)) for seed in range(3)] == [{}] * 3
 
 
-@pytest.mark.xfail(strict=True, reason="an agreement that is below zero by chance counts as opposition")
 def test_a_site_with_nothing_in_common_is_not_suspected():
     assert [judged(honest(10) | {"rare": honest(1, seed)["s0"]}) for seed in range(1, 9)] == [{}] * 8
 

@@ -41,7 +41,6 @@ def test_annotations_pick_the_emitter_out_of_a_busy_recording(after_busy_enrolme
     assert [label == "alarm" for label in after_busy_enrolment] == [True, False]
 
 
-@pytest.mark.xfail(strict=True, reason="with the coordinator's momentum, the meter's novelty is 0.99 of the threshold")
 def test_the_other_emitter_of_a_busy_recording_stays_unknown(after_busy_enrolment):
     assert after_busy_enrolment == ["alarm", None]
 

@@ -11,7 +11,15 @@ from rfwarden.workflows.round_report import write_round_report
 REFUSED = (("$bad^$", Reason.NOT_FINITE),)
 UPLOADS = {"late": 1, "odd": 2, "used": 3, "$bad^$": 4}
 FIRST = RoundRecord(
-    0, Task.TRAIN, ("late", "odd", "used"), REFUSED, ("gone",), UPLOADS, {"late": 2, "odd": 0, "used": 0}, 1.5
+    0,
+    Task.TRAIN,
+    (*UPLOADS, "gone"),
+    ("late", "odd", "used"),
+    REFUSED,
+    ("gone",),
+    UPLOADS,
+    {"late": 2, "odd": 0, "used": 0},
+    1.5,
 )
 
 

@@ -1,14 +1,17 @@
 import os
+from types import SimpleNamespace
 
 # Before NumPy and torch load: the networks here are so small that more threads only wait for each other.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import numpy as np
 import platformdirs
 import pytest
 from hypothesis import settings
 from remotes import TINY, record_labels
 
 from rfwarden.model.file import load_model
+from rfwarden.store.ledger import Ledger
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,3 +58,22 @@ def model_path(tmp_path_factory, train_folder, tiny_config):
 @pytest.fixture(scope="session")
 def model(model_path):
     return load_model(model_path)
+
+
+@pytest.fixture
+def repeatable_noise(monkeypatch):
+    """For tests of what a private run learns, whose chance of failing on real entropy cannot be worked out."""
+    monkeypatch.setattr("rfwarden.trust.noise.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path)
+
+
+@pytest.fixture
+def small_bundled_model(monkeypatch):
+    from private_fleet import BUNDLED
+
+    for module in ("rounds.coordinator", "learn.workers"):
+        monkeypatch.setattr(f"rfwarden.{module}.bundled_start", lambda network: BUNDLED)

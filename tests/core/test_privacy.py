@@ -1,0 +1,33 @@
+import math
+
+import pytest
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.privacy import budget, epsilon_of
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 0.1, 1, 3, 20])
+def test_the_budget_agrees_with_opacus(epsilon):
+    from opacus.accountants.analysis.gdp import delta_eps_mu, eps_from_mu
+
+    mu = math.sqrt(budget(epsilon))
+    assert eps_from_mu(mu=mu, delta=1e-5) == pytest.approx(epsilon, rel=1e-6)
+    assert delta_eps_mu(eps=epsilon, mu=mu) == pytest.approx(1e-5, rel=1e-6)
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 0.1, 1, 3, 100])
+def test_the_budget_agrees_with_dp_accounting_and_converts_back(epsilon):
+    from dp_accounting import get_epsilon_gaussian
+
+    assert get_epsilon_gaussian(budget(epsilon) ** -0.5, 1e-5) == pytest.approx(epsilon, rel=1e-6)
+    assert epsilon_of(budget(epsilon)) == pytest.approx(epsilon, rel=1e-8)
+
+
+def test_next_to_no_cost_is_an_epsilon_of_zero():
+    assert epsilon_of(0) == epsilon_of(1e-12) == 0
+
+
+@pytest.mark.parametrize("epsilon", [0, -1, 0.009, 101, math.inf, math.nan])
+def test_an_epsilon_out_of_range_is_refused(epsilon):
+    with pytest.raises(InputError, match=r"--epsilon: cannot be .* 0\.01 to 100"):
+        budget(epsilon)

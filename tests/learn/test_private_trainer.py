@@ -1,0 +1,126 @@
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from private_fleet import SETTINGS, assert_gaussian
+from stub_fleet import LABELS, plan_for
+
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.messages import digest
+from rfwarden.learn.private_trainer import CLIP, EntropyOptimiser, PrivateTrainer
+from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.private.estimates import as_constants, first_gallery
+from rfwarden.rounds.start import choose_start
+
+PARTS = ["head", "top", "all"]
+OTHERS = [0, 1, 2]
+# Rows of `examples`. Each of these is one unit.
+RECORDINGS = {
+    "many bursts": range(3, 9),
+    "several labels": range(9, 12),
+    "huge": [12],
+    "overflowing": [13],
+    "nan": [14],
+}
+NOISE_MULTIPLIER = 7.0
+
+
+@pytest.fixture(scope="module")
+def bundled():
+    """The real network, since the bound rests on Opacus's gradients for each of its layers."""
+    rng, start = np.random.default_rng(0), choose_start(SETTINGS.network, LABELS, private=True)
+    gallery = first_gallery(start.bundled, 3, 10)
+    weights = start.weights() | as_constants(gallery, np.full(3, 100), 1)
+    weights["head.weight"] = rng.normal(0, 0.05, weights["head.weight"].shape).astype(np.float32)
+    images = rng.random((15, *start.blueprint.front_end.image_shape)).astype(np.float16)
+    signatures = rng.normal(gallery.spaces["signature"].means[[0] * 15], 1).astype(np.float32)
+    signatures[12:], images[12:] = np.array([[1e6], [3e38], [np.nan]]), 6e4
+    labels, units = np.array([0, 1, 2, *[1] * 6, *[0, 1, 2] * 2]), np.repeat(range(8), [1, 1, 1, 6, 3, 1, 1, 1])
+    examples = ExampleSet(images, signatures, labels, np.zeros(15, bool), units)
+    embedder = Embedder(examples, Networks(start.blueprint.architecture, threads=1))
+
+    @cache
+    def trainer(part, steps):
+        settings = SETTINGS.changed(network={"trained": part}, training={"local_steps": steps})
+        charter = Charter(blueprint=start.blueprint, settings=settings, private=True)
+        return PrivateTrainer(charter, start.bundled, embedder, torch.device("cpu"), NOISE_MULTIPLIER)
+
+    def train(part, rows, steps=1, weights=weights):
+        with np.errstate(all="ignore"):
+            return trainer(part, steps).train(weights, examples, np.array(rows, int), plan_for("a"))
+
+    return SimpleNamespace(train=train, weights=weights)
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Each step's sum of gradients, and the noise that was added to it."""
+    seen, add_noise = [], EntropyOptimiser.add_noise
+
+    def spy(self):
+        add_noise(self)
+        total, noisy = (torch.cat([getattr(p, name).ravel() for p in self.params]) for name in ("summed_grad", "grad"))
+        seen.append(SimpleNamespace(total=total.double().numpy(), noise=(noisy - total).numpy()))
+
+    monkeypatch.setattr(EntropyOptimiser, "add_noise", spy)
+    return seen
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_one_recording_moves_the_sum_of_gradients_by_at_most_the_clip(bundled, steps, monkeypatch, part):
+    monkeypatch.setattr("rfwarden.learn.lsnet.SIDE_NOISE", 0)  # or the other units' gradients would differ too
+    for rows in ([], *RECORDINGS.values()):
+        bundled.train(part, [*OTHERS, *rows])
+    moved = [np.linalg.norm(step.total - steps[0].total) for step in steps[1:]]
+    assert all(each <= CLIP * (1 + 1e-3) for each in moved), moved
+    assert moved[:2] == pytest.approx([CLIP] * 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("rows", [OTHERS, []], ids=["with data", "with none left"])
+def test_every_step_has_fresh_noise_of_the_stated_variance_whatever_the_seed(bundled, steps, part, rows):
+    for _ in range(2):
+        torch.manual_seed(0)
+        bundled.train(part, rows, steps=1 + (part == "head"))
+    assert len(steps) == 2 + 2 * (part == "head")
+    assert all(step.total.any() == bool(rows) for step in steps)
+    assert_gaussian([step.noise for step in steps], NOISE_MULTIPLIER * CLIP)
+    assert_gaussian(sum(step.noise for step in steps), NOISE_MULTIPLIER * CLIP * len(steps) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    ("part", "layers"), [("head", "head."), ("top", ("side.", "embedding.", "head.")), ("all", "")]
+)
+def test_the_result_depends_on_the_data_only_through_the_noisy_sum(bundled, monkeypatch, part, layers):
+    def fixed(self):
+        for parameter in self.params:
+            parameter.grad = torch.ones_like(parameter)
+
+    monkeypatch.setattr(EntropyOptimiser, "add_noise", fixed)
+    some, none = bundled.train(part, [*OTHERS, 14]), bundled.train(part, [])
+    assert (digest(some.weights), some.loss, some.accuracy) == (digest(none.weights), 0, 0)
+    moved = {name for name, value in bundled.weights.items() if (some.weights[name] != value).any()}
+    assert moved == {name for name in bundled.weights if name.startswith(layers) and not name.startswith("input.")}
+
+
+def test_a_units_bursts_take_turns(bundled, steps):
+    for _ in range(45):  # one of three is missed once in 10^7 runs
+        bundled.train("head", RECORDINGS["several labels"])
+    assert len({step.total.tobytes() for step in steps}) == 3
+
+
+@pytest.mark.xfail(strict=True, reason="a head with too few rows raises only if a later label is held, at no cost")
+def test_whether_training_fails_does_not_depend_on_one_recording(bundled):
+    weights = bundled.weights | {name: bundled.weights[name][:2] for name in ("head.weight", "head.bias")}
+
+    def answers(rows):
+        try:
+            bundled.train("head", rows, weights=weights)
+        except Exception:
+            return False
+        return True
+
+    assert answers([0, 1]) == answers([0, 1, 2])

@@ -1,0 +1,46 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from private_fleet import SETTINGS
+from stub_fleet import plan_for
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Task
+from rfwarden.core.privacy import budget
+from rfwarden.rounds.private.budgeting import fewest_units, require_enough, shares, step_share
+
+MANUAL = (Path(__file__).parents[3] / "docs/privacy.md").read_text()
+
+
+@pytest.mark.parametrize(("rounds", "steps"), [(1, None), (20, None), (7, 3)])
+def test_the_shares_are_the_manuals_and_add_up_to_the_budget(rounds, steps):
+    settings = SETTINGS.changed(training={"rounds": rounds, "local_steps": steps})
+
+    def share(task, number):
+        return shares(replace(plan_for("a", number), task=task), settings)
+
+    opening = [share(task, 0) for task in (Task.STATISTICS, Task.SPREADS)]
+    training = [share(Task.TRAIN, number) for number in range(rounds)]
+    closing = [share(task, rounds)[0] for task in (Task.STATISTICS, Task.SPREADS, Task.SCORES)]
+    found = [*(cost for cost, _ in opening), sum(cost for cost, _ in training), *closing]
+    assert found == pytest.approx([int(each) / 100 for each in re.findall(r"\| (\d+)% \|", MANUAL)])
+    assert sum(found) == pytest.approx(1)
+    assert [reserve for _, reserve in opening + training] == pytest.approx([sum(closing)] * (2 + rounds))
+    assert step_share(settings) * (steps or 1) == pytest.approx(training[0][0])
+
+
+def test_the_manuals_table_of_needed_recordings_is_right():
+    rows = re.findall(r"^\| ([\d.]+) \| ([\d.]+) \| ([\d,]+) \| ([\d,]+) \|$", MANUAL, re.MULTILINE)
+    assert rows == [
+        (f"{each:g}", f"{budget(each) ** 0.5:.3f}", f"{fewest_units(each, 1):,}", f"{fewest_units(each, 10):,}")
+        for each in (0.1, 1, 3)
+    ]
+
+
+def test_each_label_needs_enough_units_with_half_their_budget_left():
+    units = [("ab", 0)] * 34 + [("a", 0)] + [("b", 0.51 * budget(3))] * 5
+    require_enough(Path("data"), "ab", [*units, ("b", 0.49 * budget(3))], 3, 1)
+    with pytest.raises(InputError, match=r"about 35 recordings .* 'b' has 34, beside 5 whose budget is spent"):
+        require_enough(Path("data"), "ab", units, 3, 1)

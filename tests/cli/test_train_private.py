@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import pytest
+from remotes import KNOWN, record, scanned
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.privacy import budget
+from rfwarden.learn import training
+from rfwarden.model.file import load_model
+from rfwarden.store.ledger import Ledger
+
+SETTINGS = "[privacy]\nunit_s = 0.1\n[training]\nrounds = 4\n"
+
+
+def record_all(folder, name, packets=8):
+    for label in KNOWN:
+        record(folder / label / name, [label] * packets)
+
+
+@pytest.fixture
+def train(rfwarden, tmp_path, repeatable_noise):
+    record_all(tmp_path / "data", "long")
+
+    def run(*options, epsilon=100, settings=SETTINGS):
+        (tmp_path / "c.toml").write_text(settings)
+        return rfwarden(
+            "train", "data", "--out", "m.rfw", "--config", "c.toml", "--home", "h", "--epsilon", epsilon, *options
+        )
+
+    return run
+
+
+def most_spent(tmp_path):
+    return Ledger(tmp_path / "h/ledger").most_spent() / budget(100)
+
+
+def nearest(path):
+    return tuple(each.verdict.nearest for each in scanned(load_model(path), record(path.parent / "fresh", KNOWN)))
+
+
+def test_the_model_names_the_remotes_and_is_private_until_something_exact_joins_it(train, rfwarden, tmp_path):
+    outcome = train("--sensors", 2, "--record", "run", settings=SETTINGS + "personal_epochs = 1")
+    assert "Private at epsilon 100, delta 1e-5" in outcome.out
+    assert nearest(tmp_path / "m.rfw") == KNOWN
+    assert most_spent(tmp_path) == pytest.approx(1)
+    lines = [json.loads(line) for line in (tmp_path / "run/rounds.jsonl").read_text().splitlines()]
+    tasks = ["statistics", "spreads", *["train"] * 4, "statistics", "spreads", "scores"]
+    assert [(line["task"], line["loss"]) for line in lines] == [(task, None) for task in tasks]
+
+    enrolled = rfwarden("enroll", "meter", record(tmp_path / "a", ["meter"] * 3), "--model", "m.rfw", "--out", "e.rfw")
+    assert "no longer private" in enrolled.err + enrolled.out
+    shared, *others = (rfwarden("info", f"{name}.rfw", "--json").objects[0] for name in ("m", "e", "m.sensor-1"))
+    assert (shared["epsilon"], shared["data"]) == (100, "private recordings at 2 sensors, recipe default")
+    assert [each["epsilon"] for each in others] == [None, None]
+
+
+def test_a_spent_budget_stays_spent_and_new_recordings_are_used(train, tmp_path):
+    assert train().status == 0
+    model = (tmp_path / "m.rfw").read_bytes()
+    for label in KNOWN:
+        for path in list((tmp_path / "data" / label).iterdir()):
+            shutil.copy(path, path.with_stem("copy"))
+    for unit_s, spent in (("0.1", 9), ("0.05", 18), ("0.3", 3)):
+        outcome = train(settings=SETTINGS.replace("0.1", unit_s))
+        outcome.assert_refused("data", f"has 0, beside {spent} whose budget is spent", "Record more")
+    assert (tmp_path / "m.rfw").read_bytes() == model
+    record_all(tmp_path / "data", "new")
+    assert train().status == 0
+    assert nearest(tmp_path / "m.rfw") == KNOWN
+    assert most_spent(tmp_path) == pytest.approx(1)
+
+
+def test_too_little_data_is_refused_before_anything_is_spent(train, tmp_path):
+    train(epsilon=1).assert_refused("data", "needs about 94 recordings of each label, and 'bell' has 9", "unit_s")
+    record(tmp_path / "data/meter/quiet", ["meter", *[("meter", -200)] * 5])
+    train().assert_refused("data", "'meter' has 1. Nothing was spent", "Record more")
+    assert (most_spent(tmp_path), (tmp_path / "m.rfw").exists()) == (0, False)
+
+
+def test_a_bad_epsilon_or_a_damaged_ledger_is_refused(train, tmp_path):
+    train(epsilon=0).assert_refused("--epsilon", "cannot be 0", "1 to 3 is usual")
+    (tmp_path / "h/ledger").mkdir(parents=True)
+    (tmp_path / "h/ledger/ledger.sqlite").write_text("damaged" * 100)
+    train().assert_refused("ledger.sqlite", "cannot be used", "restore it from a backup")
+    assert not (tmp_path / "m.rfw").exists()
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        0,
+        pytest.param(1, marks=pytest.mark.xfail(strict=True, reason="it starts again, on spent recordings, unchecked")),
+    ],
+)
+def test_a_run_that_spent_everything_and_then_failed_resumes_or_is_refused(train, tmp_path, monkeypatch, seed):
+    def full_disk(model, out):
+        lost.append(model)
+        raise InputError(out, "cannot be written", "Make room")
+
+    lost = []
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "save_model", full_disk)
+        assert train().status == 2
+    outcome = train("--seed", seed)
+    assert most_spent(tmp_path) == pytest.approx(1)
+    if seed and outcome.status:
+        outcome.assert_refused("data", "budget is spent", "")
+    else:
+        assert (load_model(tmp_path / "m.rfw").weights["head.weight"] == lost[0].weights["head.weight"]).all()

@@ -25,5 +25,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[train,fleet,dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[train,fleet,live,dev]'
 	touch $@

@@ -1,0 +1,1 @@
+"""Sensing as it happens: sources, alerts and sinks."""

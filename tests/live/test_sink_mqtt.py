@@ -1,0 +1,138 @@
+import getpass
+import json
+import os
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from paho.mqtt.client import CallbackAPIVersion, Client
+from sink_fakes import PATIENCE_S, alert, certificate, free_port, until
+
+from rfwarden.live.sinks import Dispatcher, alert_fields, open_sink
+
+MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+class Broker:
+    """Keeps one subscription across restarts, so that nothing published is missed."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self.tls_port, self.process = folder, free_port(), free_port(), None
+        self.pem = certificate(folder, "broker")
+        (folder / "users").write_text("ann:hunter/2\nreader:reader\n")
+        (folder / "users").chmod(0o600)
+        subprocess.run(["mosquitto_passwd", "-U", folder / "users"], check=True)
+        (folder / "access").write_text("user ann\ntopic write rfwarden/#\nuser reader\ntopic read #\n")
+        (folder / "conf").write_text(
+            f"user {getpass.getuser()}\npersistence true\npersistence_location {folder}/\n"
+            f"password_file {folder}/users\nacl_file {folder}/access\n"
+            f"listener {self.tls_port} 127.0.0.1\ncertfile {self.pem}\nkeyfile {self.pem}\n"
+            f"listener {self.port} 127.0.0.1\n"
+        )
+        self.url = f"mqtt://ann:hunter%2F2@127.0.0.1:{self.port}"
+
+    def start(self):
+        self.process = subprocess.Popen([MOSQUITTO, "-c", self.folder / "conf"])
+
+        def listening():
+            assert self.process.poll() is None
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        until(listening)
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def read(self):
+        """What was published since the last call."""
+        messages, answers = [], []
+        client = Client(CallbackAPIVersion.VERSION2, "reader", clean_session=False)
+        client.username_pw_set("reader", "reader")
+        client.on_message = lambda _c, _d, message: messages.append(message)
+        client.on_subscribe = lambda *_: answers.append(True)
+        client.connect("127.0.0.1", self.port)
+        for count in (1, 2):  # the second answer comes after every stored message
+            client.subscribe("#", qos=1)
+            until(lambda count=count: client.loop(0.01) == 0 and len(answers) == count)
+        client.disconnect()
+        return messages
+
+
+@pytest.fixture
+def broker(tmp_path):
+    if not MOSQUITTO:
+        pytest.skip("needs mosquitto")
+    broker = Broker(tmp_path)
+    try:
+        broker.start()
+        broker.read()
+        yield broker
+    finally:
+        broker.stop()
+
+
+def test_names_stay_one_level(broker):
+    sent = [alert("a", sensor="tør 1/+", label="#5%\0\udce9"), alert("b", label=None)]
+    with closing(open_sink(f"{broker.url}/rfwarden/north", None)) as sink:
+        for one in sent:
+            sink.deliver(one, False)
+    assert [(message.topic, message.qos, json.loads(message.payload)) for message in broker.read()] == [
+        ("rfwarden/north/tør 1%2F%2B/%235%25%00%ED%B3%A9", 1, alert_fields(sent[0])),
+        ("rfwarden/north/roof/unknown", 1, alert_fields(sent[1])),
+    ]
+
+
+def test_alerts_outlast_a_stopped_broker(broker, tmp_path):
+    notices, early = [], []
+    with Dispatcher([open_sink(broker.url, None)], tmp_path / "spool", notices.append, patience_s=PATIENCE_S) as sender:
+        sender.send(alert("a"))
+        until(lambda: early.extend(broker.read()) or early)
+        broker.stop()
+        sender.send(alert("b"))
+        sender.send(alert("c"))
+        until(lambda: notices)
+        broker.start()
+        until(lambda: len(notices) == 2)
+    assert [json.loads(message.payload)["id"] for message in early + broker.read()] == ["a", "b", "c"]
+    assert [notice.trouble for notice in notices] == [True, False]
+    assert "hunter" not in f"{notices} {list(tmp_path.rglob('*'))}"
+
+
+def test_tls_with_the_password_from_the_environment(broker, monkeypatch):
+    monkeypatch.setenv("RFWARDEN_MQTT_PASSWORD", "hunter/2")
+    url = f"mqtts://ann@127.0.0.1:{broker.tls_port}"
+    with closing(open_sink(url, None)) as sink, pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+        sink.deliver(alert("a"), False)
+    with closing(open_sink(f"{url}?ca={broker.pem}", None)) as sink:
+        sink.deliver(alert("b"), False)
+    assert [json.loads(message.payload)["id"] for message in broker.read()] == ["b"]
+
+
+def test_a_refusal_is_no_delivery(broker):
+    for url, what in ((broker.url.replace("hunter", "x"), "connection"), (f"{broker.url}/forbidden", "alert")):
+        with closing(open_sink(url, None)) as sink, pytest.raises(OSError, match=f"the {what}: Not authorized"):
+            sink.deliver(alert("a"), False)
+
+
+def test_an_old_broker_is_spoken_to_in_its_version_and_must_acknowledge():
+    def serve():
+        versions = []
+        for refusal in (1, 0):
+            with server.accept()[0] as connection:
+                versions.append(connection.recv(1024)[8])
+                connection.sendall(bytes([0x20, 2, 0, refusal]))
+                packet = connection.recv(1024)
+        return versions, packet[0]
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        server.settimeout(PATIENCE_S)
+        served = pool.submit(serve)
+        url = f"mqtt://127.0.0.1:{server.getsockname()[1]}"
+        with closing(open_sink(url, None)) as sink, pytest.raises(ConnectionError, match="lost"):
+            sink.deliver(alert("a"), False)
+        assert served.result() == ([5, 4], 0x32)  # PUBLISH at QoS 1

@@ -1,0 +1,117 @@
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from xml.etree.ElementTree import fromstring
+
+import pytest
+from sink_fakes import PATIENCE_S, alert, certificate
+
+from rfwarden.live.sinks import open_sink
+from rfwarden.live.sinks.address import parse_address
+from rfwarden.live.sinks.tak import TakSink
+
+POSITION = (48.2, -0.00001)
+
+
+@pytest.fixture
+def udp():
+    """A sink, its clock, and a function that returns the events sent since it was last called."""
+    with socket.socket(type=socket.SOCK_DGRAM) as receiver:
+        receiver.bind(("127.0.0.1", 0))
+        receiver.settimeout(PATIENCE_S)
+        now = [1_800_000_000.0]
+
+        def events():
+            receiver.sendto(b"end", receiver.getsockname())
+            return [fromstring(data) for data in iter(lambda: receiver.recv(1 << 16), b"end")]
+
+        address = parse_address("cot+udp://127.0.0.1", receiver.getsockname()[1], ())
+        yield TakSink(address, POSITION, lambda: now[0]), now, events
+
+
+@pytest.fixture
+def server():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE_S)
+        yield listener
+
+
+def read_event(connection):
+    connection.settimeout(PATIENCE_S)
+    data = b""
+    while not data.endswith(b"</event>"):
+        data += connection.recv(1) or pytest.fail("the connection ended")
+    return fromstring(data)
+
+
+def test_a_marker_is_at_the_sensor_and_its_label_stays_text(udp):
+    sink, _, events = udp
+    sink.deliver(alert("a", label='<script>&"雷\0', sensor="tør"), False)
+    (event,) = events()
+    assert event.attrib == {
+        **{"version": "2.0", "uid": "rfwarden-a", "type": "a-u-A-M-F-Q", "how": "m-g"},
+        **{"time": "2027-01-15T08:00:00.000Z", "start": "2027-01-15T08:00:00.000Z"},
+        "stale": "2027-01-15T08:01:00.000Z",
+    }
+    unknown = dict.fromkeys(("hae", "ce", "le"), "9999999.0")
+    assert event.find("point").attrib == {"lat": "48.2000000", "lon": "-0.0000100", **unknown}
+    assert event.find("detail/contact").get("callsign") == '<script>&"雷\\x00 near tør'
+
+
+def test_a_marker_is_refreshed_until_its_emitter_leaves(udp):
+    sink, now, events = udp
+    sink.deliver(alert("a"), False)
+    for _ in range(30):
+        now[0] += 1
+        sink.tend()
+    assert [event.get("stale")[14:19] for event in events()] == ["01:00", "01:15", "01:30"]
+    sink.deliver(alert("a", "left"), False)
+    now[0] += 100
+    sink.tend()
+    (event,) = events()
+    assert (event.get("type"), event.find("detail/link").get("uid")) == ("t-x-d-d", "rfwarden-a")
+    assert event.find("detail/__forcedelete") is not None
+
+
+def test_a_marker_from_an_earlier_run_keeps_its_time_and_is_not_refreshed(udp):
+    sink, now, events = udp
+    sink.deliver(alert("a", label=None, drone=False), True)
+    now[0] += 100
+    sink.tend()
+    assert [(event.get("type"), event.get("time")) for event in events()] == [("a-u-G", "2023-11-14T22:13:20.250Z")]
+
+
+def test_a_closed_connection_takes_no_alert_and_the_next_gets_the_markers(server):
+    with closing(open_sink(f"cot+tcp://127.0.0.1:{server.getsockname()[1]}", POSITION)) as sink:
+        sink.deliver(alert("a"), False)
+        with server.accept()[0] as connection:
+            assert read_event(connection).get("uid") == "rfwarden-a"
+        with pytest.raises(ConnectionError):
+            sink.deliver(alert("b"), False)
+        sink.close()
+        sink.tend()
+        with server.accept()[0] as connection:
+            assert read_event(connection).get("uid") == "rfwarden-a"
+
+
+@pytest.mark.parametrize(("ca", "name", "works"), [("tak", "tak", True), ("us", "tak", False), ("tak", "x", False)])
+def test_tls_shows_our_certificate_and_checks_the_servers(server, tmp_path, ca, name, works):
+    ours = certificate(tmp_path, "us")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ours)
+    context.load_cert_chain(certificate(tmp_path, "tak"))
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    def serve():
+        with context.wrap_socket(server.accept()[0], server_side=True) as connection:
+            return read_event(connection).get("uid"), connection.getpeercert()["subject"]
+
+    url = f"cot+tls://127.0.0.1:{server.getsockname()[1]}?ca={tmp_path / ca}.pem&cert={ours}&name={name}"
+    with ThreadPoolExecutor() as pool, closing(open_sink(url, POSITION)) as sink:
+        served = pool.submit(serve)
+        if works:
+            sink.deliver(alert("a"), False)
+            assert served.result() == ("rfwarden-a", ((("commonName", "us"),),))
+        else:
+            with pytest.raises(ssl.SSLCertVerificationError):
+                sink.deliver(alert("a"), False)

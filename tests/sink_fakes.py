@@ -1,0 +1,73 @@
+"""Alerts, sinks and certificates for the tests of sinks."""
+
+import ipaddress
+import socket
+import threading
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from rfwarden.live.events import Alert, TrackView
+
+PATIENCE_S = 30
+TRACK = TrackView(7, "elrs", "elrs", True, 1.5, 2.0, 50, (2.41e9, 2.42e9), 8e5, 0.01, 17.0, 0.25)
+
+
+def alert(id, event="appeared", sensor="roof", **track):
+    return Alert(str(id), event, 1_700_000_000.25, sensor, replace(TRACK, **track), None)
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class FakeSink:
+    def __init__(self, name="fake", up=True):
+        self.name, self.up, self.got, self.inherited, self.tries = name, up, [], [], 0
+        self.moving = threading.Event()
+        self.moving.set()
+
+    def deliver(self, alert, inherited):
+        self.tend()
+        if alert.id == "poison":
+            raise ValueError(alert.id)
+        self.got.append(alert.id)
+        if inherited:
+            self.inherited.append(alert)
+
+    def tend(self):
+        self.tries += 1
+        self.moving.wait()
+        if not self.up:
+            raise ConnectionError("unplugged")
+
+    def close(self):
+        pass
+
+
+def certificate(folder, name):
+    """Self-signed, for 127.0.0.1 and `name`, in one file with its key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    now, day = datetime.now(UTC), timedelta(days=1)
+    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName(name)])
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+    pem = serialization.Encoding.PEM
+    path = folder / f"{name}.pem"
+    path.write_bytes(
+        builder.add_extension(names, False).sign(key, hashes.SHA256()).public_bytes(pem)
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return path

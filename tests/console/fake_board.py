@@ -1,0 +1,38 @@
+"""A board that tests fill by hand."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rfwarden.live.board import WATERFALL_BINS, Row, Snapshot
+from rfwarden.live.events import Alert, Health, TrackView
+
+HEALTH = Health("rtl_tcp://mast:1234", 20e6, 2440e6, "site.rfw", 5.0, 0.5, 1234, ())
+DRONE = TrackView(1, "FrSky X9D", "FrSky X9D", True, 1.0, 5.0, 440, (2432e6, 2447e6), 3e5, 0.009, 21.0, 0.1)
+STRANGER = TrackView(2, None, "Bluetooth", False, 2.0, 5.0, 60, (2445e6,), 1e6, None, 12.0, 0.9)
+
+
+def alert(track, event="appeared", clip=None):
+    return Alert(f"a{track.id}", event, 1.8e9, "mast", track, clip)
+
+
+def noise_row(start_s, level_db=-80.0):
+    return Row(start_s, 0.02, np.full(WATERFALL_BINS, level_db, dtype=np.float32))
+
+
+class FakeBoard:
+    def __init__(self):
+        self.health = HEALTH
+        self.tracks, self.alerts, self.rows, self.marks = [], [], [], []
+        self.named = []
+        self.before_naming = lambda: None
+
+    def snapshot(self, rows_seen, marks_seen):
+        rows, marks = tuple(self.rows), tuple(self.marks)
+        snapshot = Snapshot(self.health, tuple(self.tracks), tuple(self.alerts), rows[rows_seen:], marks[marks_seen:])
+        return snapshot, len(rows), len(marks)
+
+    def name_track(self, track, label, drone):
+        self.before_naming()
+        self.named.append((track, label, drone))
+        self.tracks = [replace(view, label=label, drone=drone) if view.id == track else view for view in self.tracks]

@@ -16,7 +16,7 @@ from rfwarden.bench.experiment import Result, Setting
 from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.scan.pipeline import BATCH
+from rfwarden.scan.engine import BATCH
 from rfwarden.scan.stream import Stream
 from rfwarden.simulate.power import gaussian_noise
 

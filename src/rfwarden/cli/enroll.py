@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, ModelName, ModelOut, Rate
+from rfwarden.cli.options import Center, Format, Home, ModelName, ModelOut, Rate
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.recordings import Overrides
 
@@ -16,18 +16,24 @@ def enroll(
     out: ModelOut,
     model: ModelName = "drones",
     drone: Annotated[bool, typer.Option("--drone", help="Mark the label as a drone link.")] = False,
+    home: Home = None,
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
 ) -> None:
     """Add an emitter to a model from a few recordings, with no training."""
-    from rfwarden.model.file import check_model_target, open_model, save_model
+    from rfwarden.model.file import check_model_target, save_model
     from rfwarden.workflows import enrolment
+    from rfwarden.workflows.site import Site, open_site_model
 
     check_model_target(out)
+    site, base = Site(home, out), open_site_model(model, home, note)
     with progress_bars() as progress:
-        grown = enrolment.enroll(
-            open_model(model), label, files, Overrides(sample_format, rate, center), progress, drone, note
+        found = enrolment.prepare_enrolment(
+            base, label, files, Overrides(sample_format, rate, center), progress, drone, note
         )
+    grown = enrolment.with_enrolment(base, found)
+    site.keep(found, base)
     save_model(grown, out)
+    site.remember(grown, afresh=True)
     say(f"Wrote {out}. Labels: {', '.join(grown.manifest.labels)}")

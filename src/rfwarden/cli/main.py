@@ -8,7 +8,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import typer
 
-from rfwarden.cli import bench, demo, enroll, evaluate, fleet, info, rebuild, scan, simulate, train
+from rfwarden.cli import bench, calibrate, demo, enroll, evaluate, fleet, info, rebuild, scan, simulate, train, watch
 from rfwarden.cli.terminal import complain
 from rfwarden.core.errors import InputError
 
@@ -21,9 +21,11 @@ app = typer.Typer(
 for command in (
     info.info,
     scan.scan,
+    watch.watch,
     train.train,
     evaluate.evaluate,
     enroll.enroll,
+    calibrate.calibrate,
     simulate.simulate,
     demo.demo,
     bench.bench,

@@ -81,7 +81,9 @@ def say_summary(name: str, summary: "Summary") -> None:
     say(f"{name}: {count or 'no'} burst{'s' * (count != 1)}", "bold")
     if emitters:
         place = "offset" if emitters[0].strongest.frequency_hz is None else "frequency"
-        say_table(("emitter", "bursts", "from", place, "width", "length", "SNR", "novelty"), map(_row, emitters))
+        say_table(
+            ("emitter", "bursts", "from", place, "width", "length", "period", "SNR", "novelty"), map(_row, emitters)
+        )
         say()
 
 
@@ -94,6 +96,7 @@ def _row(emitter: "EmitterSummary") -> tuple[object, ...]:
         emitter.place,
         format_hertz(burst.bandwidth_hz, 2),
         format_seconds(burst.duration_s, 3),
+        format_seconds(emitter.period_s, 3) if emitter.period_s else "",
         f"{burst.snr_db:.0f} dB",
         f"{verdict.novelty:.2f}",
     )

@@ -10,16 +10,20 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.settings import Settings
 
 
-def read_settings(path: Path, defaults: Settings) -> Settings:
-    """`defaults`, with the values that a TOML file gives."""
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from error
     except UnicodeDecodeError as error:
         raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(path, f"is not valid TOML ({error})", "Correct that line") from error
+
+
+def read_settings(path: Path, defaults: Settings) -> Settings:
+    """`defaults`, with the values that a TOML file gives."""
+    given = read_toml(path)
     merged: dict[str, Any] = defaults.model_dump()
     for name, section in given.items():
         merged[name] = merged.get(name, {}) | section if isinstance(section, dict) else section

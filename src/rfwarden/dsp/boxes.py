@@ -148,7 +148,7 @@ def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int,
     size = len(spectrum)
     # Cut the circle of frequencies opposite the box or, for a wide one, in the gap that it leaves.
     first = (box.low + box.high - size) // 2
-    profile = np.roll(spectrum, -first)
+    profile = np.concatenate((spectrum[first % size :], spectrum[: first % size]))
     low, high = box.low - first, box.high - first
     threshold = _threshold(level, _BAND_EDGE * float(profile[low:high].max()))
     # The notches of a faint burst's spectrum sink into the noise, and so do those of a few frames.

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import fft
 
-from rfwarden.core.arrays import Floats, Integers, Samples
+from rfwarden.core.arrays import Floats, Integers
+from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.cells import independent_bins
 
 _SURE = 5.5  # standard errors; the search still applies its own, stricter test
@@ -14,7 +15,7 @@ def is_brief(samples: int, sample_rate_hz: float) -> bool:
     return samples <= max(1 << 15, 5e-3 * sample_rate_hz)
 
 
-def levelled(floor: Floats, mean: Floats, frames: int, samples: Samples) -> Floats:
+def levelled(floor: Floats, mean: Floats, frames: int, samples: Backlog) -> Floats:
     """`floor` (bins,), lowered wherever `mean`, the mean spectrum of `frames` frames, stands above both its sides."""
     size = len(floor)
     floor, mean = floor.copy(), mean.astype(np.float64)
@@ -63,7 +64,7 @@ def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, in
     return float(score[best]), best, best + width, float(beside[best])
 
 
-def _is_spur(samples: Samples, low: int, high: int, size: int, noise: float) -> bool:
+def _is_spur(samples: Backlog, low: int, high: int, size: int, noise: float) -> bool:
     """Whether the band's excess is a DC spike, or lies in one line at the finest resolution there is."""
     if high - low <= 3 and low <= size // 2 < high:
         return True

@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import fft, special
 
-from rfwarden.core.arrays import Flags, Floats, Integers, Samples
+from rfwarden.core.arrays import Flags, Floats, Integers
+from rfwarden.dsp.backlog import Backlog
 
 _CACHE_SAMPLES = 1 << 15  # a piece that stays in the L2 cache through window, FFT and square
 
@@ -29,24 +30,33 @@ def _window(size: int) -> Floats:
     return window / np.linalg.norm(window)
 
 
-def power_frames(samples: Samples, size: int, out: Floats, dc: complex = 0) -> None:
-    """Fill `out` (frames, size), lowest frequency first. White noise of power p gives cells of mean p."""
+def power_frames(samples: Backlog, size: int, out: Floats, dc: complex = 0, first: int = 0) -> None:
+    """Fill `out` (frames, size), from sample `first` on. White noise of power p gives cells of mean p.
+
+    The lowest frequency comes first.
+    """
     # Alternating signs move zero frequency to the middle; repeating lets a real window scale I and Q.
     window = np.repeat(_window(size) * (-1.0) ** np.arange(size), 2).astype(np.float32)
-    frames = samples[: len(out) * size].reshape(len(out), size)
-    offsets = np.where(frames[:, :8].any(axis=1, keepdims=True), np.complex64(dc), 0)  # padding of zeros has no offset
-    step = _CACHE_SAMPLES // size
-    for first in range(0, len(out), step):
-        piece = out[first : first + step]
-        parts = (frames[first : first + step] - offsets[first : first + step]).view(np.float32)
-        parts *= window
+    step, work = _CACHE_SAMPLES // size, np.empty((_CACHE_SAMPLES // size, 2 * size), np.float32)
+    offset = (np.full(size, dc, np.complex64).view(np.float32) * window) if dc else None
+    for row in range(0, len(out), step):
+        piece = out[row : row + step]
+        frames = (
+            samples[first + row * size : first + (row + len(piece)) * size].view(np.float32).reshape(len(piece), -1)
+        )
+        parts = np.multiply(frames, window, out=work[: len(piece)])
+        if offset is not None:
+            parts -= offset
+            if not frames[:, 0].all():
+                parts[~frames[:, :16].any(axis=1)] += offset  # padding of zeros has no offset
         np.abs(fft.fft(parts.view(np.complex64), overwrite_x=True), out=piece)
         piece *= piece
 
 
-def dc_offset(samples: Samples) -> complex:
+def dc_offset(samples: Backlog) -> complex:
     """The receiver's DC spike: the median of the means of a few stretches, so that bursts do not move it."""
-    means = samples[: len(samples) // 16 * 16].reshape(16, -1)[:, :4096].mean(axis=1)
+    step = len(samples) // 16
+    means = np.array([samples[first : first + min(step, 4096)].mean() for first in range(0, 16 * step, step)])
     return complex(np.median(means.real), np.median(means.imag))
 
 
@@ -57,6 +67,7 @@ def independent_bins(bins: int) -> float:
     return bins / float(1 + 2 * correlation @ np.maximum(1 - np.arange(1, 6) / bins, 0))
 
 
+@lru_cache(maxsize=4096)
 def noise_level(cells: float, probability: float) -> float:
     """The level that the mean of `cells` independent unit noise cells exceeds with this probability."""
     return float(special.gammainccinv(cells, probability)) / cells
@@ -91,8 +102,8 @@ def pool(cells: Floats, frames: int, bins: int) -> Floats:
 
 def runs(flags: Flags, gap: int = 0) -> tuple[Integers, Integers]:
     """Starts and stops of the stretches of true flags, joined across at most `gap` false ones."""
-    where = np.flatnonzero(flags)
+    (where,) = flags.nonzero()
     if not len(where):
         return where, where
-    breaks = np.flatnonzero(where[1:] - where[:-1] > gap + 1)
+    (breaks,) = (where[1:] - where[:-1] > gap + 1).nonzero()
     return np.concatenate((where[:1], where[breaks + 1])), np.concatenate((where[breaks], where[-1:])) + 1

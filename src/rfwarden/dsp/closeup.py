@@ -4,6 +4,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.boxes import Box
 from rfwarden.dsp.cells import runs
 
@@ -17,7 +18,7 @@ def is_clipped(samples: Samples) -> bool:
     return bool((parts > 0.999 * parts.max()).sum() > 0.07 * (parts > 0.3 * parts.max()).sum() + 4)
 
 
-def is_click(samples: Samples, box: Box, size: int) -> bool:
+def is_click(samples: Backlog, box: Box, size: int) -> bool:
     """Whether a short, wide box holds only impulses, as from a switch or a spark."""
     if box.frames > 16 or box.bins < size // 6 or box.frames * box.bins < 64:
         return False
@@ -28,7 +29,7 @@ def is_click(samples: Samples, box: Box, size: int) -> bool:
     return bool(excess > 0.2 * envelope.sum() and envelope[-loudest:].sum() > 0.7 * excess)
 
 
-def packets(samples: Samples, box: Box, size: int, excess: float, gap: float, noise: float) -> list[tuple[int, int]]:
+def packets(samples: Backlog, box: Box, size: int, excess: float, gap: float, noise: float) -> list[tuple[int, int]]:
     """First and last samples of the packets in a box. A wide, clear one is split at silences of `gap` samples,
     which can be far shorter than a frame, as between a Wi-Fi frame and its acknowledgement."""
     start, stop = box.start * size, box.stop * size
@@ -45,7 +46,7 @@ def packets(samples: Samples, box: Box, size: int, excess: float, gap: float, no
     return list(zip(starts[kept].tolist(), stops[kept].tolist(), strict=True)) or [(start, stop)]
 
 
-def take_turns(samples: Samples, box: Box, size: int, first: int, second: int) -> bool:
+def take_turns(samples: Backlog, box: Box, size: int, first: int, second: int) -> bool:
     """Whether the power near two bins alternates, as between the tones of FSK."""
     reach = min(abs(first - second), size - abs(first - second)) // 2
     if reach < 1:
@@ -61,7 +62,7 @@ def correlation(a: Floats, b: Floats) -> float:
     return float(a @ b) / (float(np.linalg.norm(a)) * float(np.linalg.norm(b)) + 1e-30)
 
 
-def _spectrum(samples: Samples, box: Box, size: int) -> Samples:
+def _spectrum(samples: Backlog, box: Box, size: int) -> Samples:
     frames = min(box.frames, _MOST_FRAMES)
     start = box.start + (box.frames - frames) // 2
     return fft.fftshift(fft.fft(samples[start * size : (start + frames) * size]))

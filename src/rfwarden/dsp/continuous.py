@@ -3,11 +3,16 @@
 Both are there all the time, so both end up in a floor that is estimated along time.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.cells import runs
+
+Pieces = Callable[[int], Samples]
+"""Gives each of the equal, consecutive pieces of a stream."""
 
 _RAISED = 2.5  # 4 dB: above the ripple and tilt of a receiver's passband
 _LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
@@ -15,15 +20,14 @@ _PROBES = 4
 _STEADY = 1.68  # kurtosis: 2 for Gaussian noise, 1.7 when it clips, and up to 1.55 for shaped QAM
 
 
-def remove_continuous(floor: Floats, blocks: Floats, samples: Samples, error: float) -> Floats:
+def remove_continuous(floor: Floats, blocks: Floats, pieces: Pieces, error: float) -> Floats:
     """Return `floor` (bins,) with each continuous signal replaced by the level around it.
 
-    `blocks` (count, bins) are the mean spectra of equal consecutive pieces of `samples`, and `error` is the floor's.
+    `blocks` (count, bins) are the mean spectra of the `pieces`, and `error` is the floor's.
     """
     size = len(floor)
     smooth = ndimage.median_filter(floor, max(size // 32, 4) | 1, mode="mirror")
     around = ndimage.grey_opening(smooth, int(0.55 * size) | 1, mode="wrap")
-    pieces = samples.reshape(len(blocks), -1)
     cleared = floor.copy()
     raised = _RAISED * (1 + 15 * error**2)
     for low, high in zip(*runs(floor > raised * around, gap=1), strict=True):
@@ -57,7 +61,7 @@ def _lower(floor: Floats, level: Floats, low: int, high: int) -> None:
     floor[skirts] = np.minimum(floor, level)[skirts]
 
 
-def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, blocks: Floats, pieces: Samples) -> bool:
+def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, blocks: Floats, pieces: Pieces) -> bool:
     if _is_constant(_probe(low, high, blocks, pieces)):
         return True
     # A strong signal's skirts are raised too, and must not speak for it.
@@ -90,12 +94,12 @@ def _is_constant(spectra: Samples) -> bool:
     return bool(_kurtosis(np.abs(fft.ifft(spectra)) ** 2) < 1.3 and np.sort(power)[:, -4:].sum() < 0.5 * power.sum())
 
 
-def _probe(low: int, high: int, blocks: Floats, pieces: Samples) -> Samples:
+def _probe(low: int, high: int, blocks: Floats, pieces: Pieces) -> Samples:
     """Fine spectra (probes, fine bins) of the band, from the blocks that set the floor: those free of bursts."""
     order = np.argsort(blocks[:, low:high].sum(axis=1))
     first = max(len(order) // 4 - _PROBES // 2, 0)
-    spectra = fft.fftshift(fft.fft(pieces[order[first : first + _PROBES]]), axes=1)
-    finer = pieces.shape[1] // blocks.shape[1]
+    spectra = fft.fftshift(fft.fft([pieces(index) for index in order[first : first + _PROBES]]), axes=1)
+    finer = spectra.shape[1] // blocks.shape[1]
     return spectra[:, low * finer : high * finer]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
+from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.boxes import Box, gap_cycles, longest_gap_frames
 from rfwarden.dsp.brief import is_brief
 from rfwarden.dsp.catch import Catch, Context, Notch
@@ -23,6 +24,7 @@ FALSE_ALARMS_PER_SAMPLE = 1e-9
 _STRIDE_S = 1.0
 _STRIDE_SAMPLES = 1 << 21
 _GAIN_STEP_S = 0.05
+_FLOOR_LIFE_S = 0.25  # fitting a floor costs a third of a quiet stride
 _FEWEST_SAMPLES = 64
 
 
@@ -37,7 +39,7 @@ class Detector:
         self._stride -= self._stride % (self._size * BLOCK_FRAMES)
         self._waiting: list[Samples] = []
         self._waiting_samples = 0
-        self._samples: Samples = np.empty(0, np.complex64)
+        self._samples = Backlog()
         self._first_frame = 0
         self._dc = 0j
         self._reported: list[Shadow] = []
@@ -46,7 +48,7 @@ class Detector:
         self._size = frame_size(self._rate_hz, samples_seen)
         self._frame_s = self._size / self._rate_hz
         step_frames = min(int(_GAIN_STEP_S / self._frame_s), self._stride // self._size // 2)
-        self._tracker = FloorTracker(self._size, step_frames)
+        self._tracker = FloorTracker(self._size, step_frames, int(_FLOOR_LIFE_S * self._rate_hz / self._stride))
         self._power = np.empty((0, self._size), np.float32)
 
     @property
@@ -54,9 +56,14 @@ class Detector:
         """A signal that lasts longer is reported in pieces of this length."""
         return 2 * self._stride / self._rate_hz
 
+    @property
+    def settled_s(self) -> float:
+        """No burst that is still to come starts before this."""
+        return self._first_frame * self._frame_s
+
     def feed(self, block: Samples) -> list[Catch]:
         """Take the next samples, and return the bursts that are now known to be complete."""
-        self._waiting.append(block.astype(np.complex64, copy=False))
+        self._waiting.append(np.ascontiguousarray(block, np.complex64))
         self._waiting_samples += len(block)
         catches = []
         # A stride is held until one more sample comes, so that `finish` always has the last one.
@@ -74,20 +81,18 @@ class Detector:
 
     def _take(self, count: int) -> None:
         """Move `count` waiting samples into the window."""
-        taken = []
         self._waiting_samples -= count
         while count:
             block = self._waiting.pop(0)
-            taken.append(block[:count])
+            self._samples.append(block[:count])
             if len(block) > count:
                 self._waiting.insert(0, block[count:])
-            count -= len(taken[-1])
-        self._samples = np.concatenate([self._samples, *taken])
+            count -= min(count, len(block))
         self._dc = dc_offset(self._samples)
         known = len(self._power)
         power = np.empty((len(self._samples) // self._size, self._size), np.float32)
         power[:known] = self._power
-        power_frames(self._samples[known * self._size :], self._size, power[known:], self._dc)
+        power_frames(self._samples, self._size, power[known:], self._dc, known * self._size)
         self._power = power
 
     def _advance(self, count: int, final: bool) -> list[Catch]:
@@ -136,7 +141,8 @@ class Detector:
             for shadow in self._reported
             if shadow.first + len(shadow.envelope) > frames
         ]
-        self._samples, self._power = self._samples[frames * self._size :], self._power[frames:]
+        self._samples.drop(frames * self._size)
+        self._power = self._power[frames:]
         self._first_frame += frames
 
     def _catches(self, box: Box, excess: float, clearing: Clearing, floor: Floor) -> Iterator[Catch]:

@@ -1,11 +1,12 @@
 """The noise floor, as a spectrum times a gain that may step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
-from rfwarden.core.arrays import Flags, Floats, Samples
+from rfwarden.core.arrays import Flags, Floats
+from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.brief import levelled
 from rfwarden.dsp.cells import independent_bins, low_mean, mean_from_rank, noise_level, pool
 from rfwarden.dsp.continuous import remove_continuous
@@ -33,6 +34,8 @@ class Floor:
 
     def normalise(self, power: Floats) -> Floats:
         """Cells (frames, bins) in which noise has a mean of one."""
+        if self.gain.min() == self.gain.max() and not self.spurs.any():
+            return power * (1 / (self.gain[0] * self.spectrum))
         if not self.spurs.any():
             cells = power * (1 / self.spectrum)
             cells *= 1 / self.gain[:, None]
@@ -40,22 +43,59 @@ class Floor:
         return power / (self.gain[:, None] * self.spectrum + self.spurs)
 
 
+class _Steady:
+    """A floor that later windows may use again."""
+
+    def __init__(self, floor: Floor, blocks: Floats, reuses: int) -> None:
+        self.floor = floor
+        self._reuses = reuses
+        self._levels = self._levels_of(blocks)
+
+    def serves(self, blocks: Floats) -> bool:
+        self._reuses -= 1
+        return self._reuses >= 0 and bool((np.abs(self._levels_of(blocks) - self._levels) < 0.05 * self._levels).all())
+
+    def _levels_of(self, blocks: Floats) -> Floats:
+        """Of the quiet blocks, the usual ones, the last ones, and the quiet frequencies."""
+        tiles = pool(blocks / self.floor.spectrum, 1, 16)
+        by_block = np.sort(tiles)[:, tiles.shape[1] // 4]
+        ordered, by_band = np.sort(by_block), np.sort(tiles.T)[:, len(tiles) // 4]
+        return np.array([ordered[len(ordered) // 16], ordered[len(ordered) // 2], by_block[-8:].min(), by_band.min()])
+
+
 class FloorTracker:
     """Estimates the floor of each window of a stream from that window and the blocks before it."""
 
-    def __init__(self, size: int, step_frames: int) -> None:
-        """A flat rise that lasts `step_frames` is a change of gain; a shorter one is a burst."""
+    def __init__(self, size: int, step_frames: int, reuses: int = 0) -> None:
+        """A flat rise that lasts `step_frames` is a change of gain; a shorter one is a burst.
+
+        A steady floor serves up to `reuses` more windows, for as long as it fits them.
+        """
+        self._reuses = reuses
+        self._steady: _Steady | None = None
         self._history = np.empty((0, size), np.float32)
+        self._recent: Floats | None = None
         self._step_frames = step_frames
 
     def remember(self, power: Floats) -> None:
-        """Take note of frames that leave the window."""
-        self._history = np.concatenate((self._history, pool(power, BLOCK_FRAMES, 1)))[-_HISTORY_BLOCKS:]
+        """Take note of the first frames of the last window, which leave it."""
+        blocks = pool(power, BLOCK_FRAMES, 1) if self._recent is None else self._recent[: len(power) // BLOCK_FRAMES]
+        self._history = np.concatenate((self._history, blocks))[-_HISTORY_BLOCKS:]
 
-    def estimate(self, power: Floats, samples: Samples, final: bool, brief: bool) -> Floor:
-        frames, size = power.shape
-        length = BLOCK_FRAMES if len(self._history) else min(max(frames // 16, 1), BLOCK_FRAMES)
+    def estimate(self, power: Floats, samples: Backlog, final: bool, brief: bool) -> Floor:
+        length = BLOCK_FRAMES if len(self._history) else min(max(len(power) // 16, 1), BLOCK_FRAMES)
         recent = pool(power, length, 1)
+        if not final and (steady := self._steady) and steady.serves(recent):
+            floor = replace(steady.floor, gain=np.full(len(power), steady.floor.gain.mean()))
+        else:
+            floor = self._fitted(recent, len(power), length, samples, final, brief)
+            settled = len(self._history) == _HISTORY_BLOCKS and floor.gain.max() < 1.1 * floor.gain.min()
+            self._steady = _Steady(floor, recent, self._reuses) if settled and not floor.spurs.any() else None
+        self._recent = recent if length == BLOCK_FRAMES else None
+        return floor
+
+    def _fitted(self, recent: Floats, frames: int, length: int, samples: Backlog, final: bool, brief: bool) -> Floor:
+        size = recent.shape[1]
         blocks = np.concatenate((self._history, recent))
         least = max(float(blocks.mean(axis=1).max()) * _DYNAMIC_RANGE, 1e-30)
         silent = blocks.min() < least
@@ -81,7 +121,9 @@ class FloorTracker:
         unevenness = 1.2 + 2 * error
         spectrum = np.where(by_bin > unevenness * smooth, by_bin * (1 + error), smooth)
         spectrum *= _correction(at_unit_gain / spectrum, length)
-        cleared = remove_continuous(spectrum, recent, samples[: len(recent) * length * size], error)
+        cleared = remove_continuous(
+            spectrum, recent, lambda index: samples[index * length * size : (index + 1) * length * size], error
+        )
         if brief:
             quiet = totals <= 1.4 * np.sort(totals)[len(totals) // 4]
             mean = (blocks[quiet] / gain[quiet, None]).mean(axis=0)

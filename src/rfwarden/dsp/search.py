@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rfwarden.core.arrays import Floats, Samples
+from rfwarden.core.arrays import Floats
+from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.boxes import Box, fit_box
 from rfwarden.dsp.cells import independent_bins, noise_level, pool
 from rfwarden.dsp.closeup import is_click
@@ -35,11 +36,12 @@ _TILES = {
     (256, 16): (64, 16),
 }
 _SEEDS_PER_CELL = 1e-7  # in noise, for each tile shape; a false seed costs only the time to fit it
+_SEEDS_PER_WINDOW = 0.03  # in a long window, that time would be a third of the whole
 _BOXES_PER_CELL = 100  # roughly how many different boxes the fit can reach
 _FAINTEST = 1.15  # -8 dB: real noise is never as even as its model
 
 
-def search(cells: Floats, floor: Floor, samples: Samples, frame_s: float, false_alarms: float) -> Iterator[Sighting]:
+def search(cells: Floats, floor: Floor, samples: Backlog, frame_s: float, false_alarms: float) -> Iterator[Sighting]:
     """Yield the bursts in `cells` (frames, bins), and hide each one there. `false_alarms` is per sample."""
     size = cells.shape[1]
     pyramid = _Pyramid(cells, floor.spectrum)
@@ -72,7 +74,8 @@ class _Pyramid:
             if frames > count or bins > size:
                 continue
             tiles = self._levels[frames, bins] = self._pooled((frames, bins), 0, count // frames)
-            threshold = max(noise_level(frames * independent_bins(bins), _SEEDS_PER_CELL * frames * bins), _FAINTEST)
+            chance = min(_SEEDS_PER_CELL, _SEEDS_PER_WINDOW / (count * size)) * frames * bins
+            threshold = max(noise_level(frames * independent_bins(bins), chance), _FAINTEST)
             if tiles.max() <= threshold:
                 continue
             noise = pool(self._noise[None], 1, bins)

@@ -1,12 +1,14 @@
 """What a burst puts outside its own box: its other FSK tones, and its side lobes, images and harmonics."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
 from rfwarden.core.arrays import Flags, Floats, Samples
+from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.boxes import Box, fit_span
 from rfwarden.dsp.cells import noise_level, runs
 from rfwarden.dsp.closeup import correlation, is_clipped, take_turns
@@ -42,7 +44,7 @@ class Shadow:
         return Shadow(box, first - start, self.envelope[first - self.first : stop - self.first], self.leakage)
 
 
-def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Samples, frame_s: float) -> Shadow:
+def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Backlog, frame_s: float) -> Shadow:
     """Widen `box` to its other tones and measure its leakage. `noise` (bins,) is the floor's spectrum."""
     size = cells.shape[1]
     during, steady, flanked = _excess_spectra(cells, box)
@@ -73,7 +75,7 @@ def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Samples, frame_
     )
 
 
-def _with_tones(box: Box, power: Floats, clear: Flags, samples: Samples) -> Box:
+def _with_tones(box: Box, power: Floats, clear: Flags, samples: Backlog) -> Box:
     """Take in the strongest line outside the box for as long as it is another tone of the same FSK signal."""
     size = len(power)
     for _ in range(3):
@@ -90,9 +92,16 @@ def _with_tones(box: Box, power: Floats, clear: Flags, samples: Samples) -> Box:
 
 def _clicks(spectrum: Floats) -> Floats:
     """Keying a carrier on or off within a frame spreads it as 1 / (pi * distance)^2."""
-    size = len(spectrum)
-    spread = (size * np.sin(np.pi * np.maximum(np.arange(size), 1) / size)) ** -2.0
-    return np.maximum(np.fft.irfft(np.fft.rfft(spectrum.astype(np.float64)) * np.fft.rfft(spread), size), 0)
+    return np.maximum(np.fft.irfft(np.fft.rfft(spectrum.astype(np.float64)) * _click_transform(len(spectrum))), 0)
+
+
+@lru_cache
+def _click_transform(size: int) -> Samples:
+    return np.fft.rfft((size * np.sin(np.pi * np.maximum(np.arange(size), 1) / size)) ** -2.0)
+
+
+def _mean_row(rows: Floats) -> Floats:
+    return np.full(len(rows), 1 / len(rows), np.float32) @ rows  # several times quicker than mean
 
 
 def _excess_spectra(cells: Floats, box: Box) -> tuple[Floats, Floats, bool]:
@@ -101,13 +110,13 @@ def _excess_spectra(cells: Floats, box: Box) -> tuple[Floats, Floats, bool]:
     The first leaves out what is also there on both sides of the box. The second is what starts and stops with it.
     """
     edges = np.linspace(box.start, box.stop, min(max(box.frames // 4, 1), 10) + 1).astype(int)
-    parts = np.array([cells[start:stop].mean(axis=0) for start, stop in pairwise(edges)]) - 1
+    parts = np.array([_mean_row(cells[start:stop]) for start, stop in pairwise(edges.tolist())]) - 1
     parts = ndimage.uniform_filter1d(parts, box.bins // 16 | 1, mode="wrap")  # a wide burst has no fine lobes
     during = np.maximum(parts.mean(axis=0), 0)
     levels = parts[:, box.columns(len(during))].mean(axis=1)
     lit = levels >= min(0.5 * levels.mean(), levels.max())
     flanks = [cells[max(box.start - 18, 0) : max(box.start - 2, 0)], cells[box.stop + 2 : box.stop + 18]]
-    beside = [flank.mean(axis=0) / noise_level(len(flank), 0.01) for flank in flanks if len(flank)]
+    beside = [_mean_row(flank) / noise_level(len(flank), 0.01) for flank in flanks if len(flank)]
     # Judged over a few bins, so that chance dips do not leave holes in the mask.
     least = ndimage.maximum_filter1d(parts[lit], 5, mode="wrap").min(axis=0)
     chance = 0.5 / np.sqrt(box.frames / len(parts))
@@ -119,6 +128,7 @@ def _excess_spectra(cells: Floats, box: Box) -> tuple[Floats, Floats, bool]:
     return during, steady, bool(beside)
 
 
+@lru_cache(maxsize=4)
 def _distance(box: Box, size: int) -> Floats:
     """Bins from the box, the shorter way round."""
     past = (np.arange(size) - box.low) % size

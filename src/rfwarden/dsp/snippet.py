@@ -67,7 +67,7 @@ def cut_out(catch: Catch) -> Snippet:
     factor = min(int(0.5 / share), len(samples) // 64)
     if factor >= 10:  # below this, the FFT alone is quicker
         samples, offset, rate_hz, share = (
-            _decimated(samples, catch.dc, offset, factor),
+            decimated(samples, catch.dc, offset, factor),
             0,
             rate_hz / factor,
             share * factor,
@@ -91,7 +91,7 @@ def cut_out(catch: Catch) -> Snippet:
     return Snippet(cut, rate_hz, noise_power, burst.bandwidth_hz, burst.duration_s, catch.context)
 
 
-def _decimated(samples: Samples, dc: complex, offset: float, factor: int) -> Samples:
+def decimated(samples: Samples, dc: complex, offset: float, factor: int) -> Samples:
     """Mix down by `offset` cycles a sample and keep one sample in `factor`; the middle half of the new band is clean.
 
     One matrix product does it, where an FFT of a long, narrow burst would take most of a scan's time and memory.

@@ -33,7 +33,7 @@ class Snapshot:
     health: Health
     tracks: tuple[TrackView, ...]
     alerts: tuple[Alert, ...]
-    """The latest hundred, oldest first."""
+    """The latest hundred, and any earlier arrival that has not left. Oldest first."""
     rows: tuple[Row, ...]
     marks: tuple[Mark, ...]
 

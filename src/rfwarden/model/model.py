@@ -10,6 +10,7 @@ from rfwarden.core.arrays import Tensors
 from rfwarden.core.labels import LONGEST_LABEL
 from rfwarden.dsp.front_end import BurstFrontEnd, FrontEnd
 from rfwarden.dsp.signature import PARTS
+from rfwarden.model.calibration import Calibration, Enrolled
 from rfwarden.model.gallery import SPACES, Evidence, Gallery
 
 Label = Annotated[str, Field(min_length=1, max_length=LONGEST_LABEL)]
@@ -48,6 +49,8 @@ class Manifest(Blueprint):
     """What it was trained on, in a sentence, without names of files."""
     epsilon: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """The privacy spent; None if training was not private."""
+    enrolments: tuple[Enrolled, ...] = Field(default=(), exclude_if=lambda value: not value)
+    calibration: Calibration | None = Field(default=None, exclude_if=lambda value: not value)
 
 
 @dataclass(frozen=True)

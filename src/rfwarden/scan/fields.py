@@ -18,4 +18,5 @@ def json_fields(name: str, detection: Detection) -> dict[str, object]:
         "drone": detection.drone,
         "nearest": verdict.nearest,
         "novelty": round(verdict.novelty, 4),
+        "track": detection.track,
     }

@@ -95,8 +95,7 @@ def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_an
     recording = open_recording(Path(name), overrides)
     yield Opened(name, recording)
     summary, annotations = Summary(), []
-    for detection in scan_recording(recording, recogniser):
-        summary.add(detection)
+    for detection in map(summary.add, scan_recording(recording, recogniser)):
         if write_annotations:
             annotations.append(to_annotation(detection, recording))
         yield Found(name, detection)

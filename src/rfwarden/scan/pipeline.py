@@ -1,28 +1,19 @@
 """From samples to detections."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz
-from rfwarden.dsp.catch import Catch
-from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
+from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
 from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
-from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Recording
+from rfwarden.scan.engine import BATCH, Described, Engine
 from rfwarden.scan.stream import Stream
-
-BATCH = 8
-_WORKERS = 2
-
-Batch = tuple[list[Burst], Features]
 
 
 @dataclass(frozen=True)
@@ -35,6 +26,10 @@ class Detection:
     """Whether its label is one of the model's drone links."""
     signature: Floats | None = field(default=None, compare=False, repr=False)
     """(features,) as the model's front end measured them."""
+    partial: bool = False
+    """Whether it touches other bursts or the band's edge, and so may be only a part of a transmission."""
+    track: int | None = None
+    """The emitter that it was given to, once a `Tracker` has seen it."""
 
 
 def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
@@ -45,10 +40,15 @@ def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Det
 
 
 def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
-    drones = recogniser.model.manifest.drones
-    for bursts, features in feature_batches(stream, recogniser):
-        for burst, verdict, signature in zip(bursts, recogniser.verdicts(features), features.signature, strict=True):
-            yield Detection(burst, verdict, drone=verdict.label in drones, signature=signature)
+    return (detection for batch in described(stream, recogniser) for detection in detections(batch))
+
+
+def detections(batch: Described) -> Iterator[Detection]:
+    drones, verdicts = batch.recogniser.model.manifest.drones, batch.recogniser.verdicts(batch.features)
+    for burst, verdict, signature, partial in zip(
+        batch.bursts, verdicts, batch.features.signature, batch.partial, strict=True
+    ):
+        yield Detection(burst, verdict, None, verdict.label in drones, signature, partial)
 
 
 def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd) -> Stream:
@@ -63,37 +63,17 @@ def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontE
     return stream
 
 
-def feature_batches(stream: Stream, recogniser: Recogniser) -> Iterator[Batch]:
-    """Bursts and their features, in order. Workers describe one stretch while the next is searched."""
-    pending: deque[Future[Batch]] = deque()
-    with ThreadPoolExecutor(_WORKERS) as workers:
-        for jobs in _jobs(stream, recogniser):
-            earlier = len(pending)
-            pending.extend(workers.submit(job) for job in jobs)
-            # A waiting burst keeps its whole stretch of samples alive, so only one stretch may wait.
-            for _ in range(earlier):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def _jobs(stream: Stream, recogniser: Recogniser) -> Iterator[list[Callable[[], Batch]]]:
-    front_end = recogniser.model.manifest.front_end
-    if isinstance(front_end, WindowFrontEnd):
-        each = ((replace(b, offset_hz=stream.offset_hz), e) for b, e in windows(stream.blocks, stream.sample_rate_hz))
-        while batch := list(islice(each, 4 * BATCH)):
-            yield [
-                partial(_features, batch[first : first + BATCH], recogniser) for first in range(0, len(batch), BATCH)
-            ]
+def described(stream: Stream, recogniser: Recogniser) -> Iterator[Described]:
+    """The stream's bursts and their features, in order."""
+    if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
+        each = windows(stream.blocks, stream.sample_rate_hz)
+        while batch := list(islice(each, BATCH)):
+            bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
+            yield Described(
+                bursts, recogniser.features([example for _, example in batch]), [False] * len(batch), recogniser
+            )
         return
-
-    def describe(catches: Sequence[Catch]) -> Batch:
-        measured = map(stream.measure, catches)
-        return _features([(burst, front_end.example(baseband)) for burst, baseband in measured], recogniser)
-
-    for catches in stream.catches():
-        yield [partial(describe, catches[first : first + BATCH]) for first in range(0, len(catches), BATCH)]
-
-
-def _features(described: Sequence[tuple[Burst, Example]], recogniser: Recogniser) -> Batch:
-    return [burst for burst, _ in described], recogniser.features([example for _, example in described])
+    with Engine(stream.sample_rate_hz, stream.offset_hz, recogniser) as engine:
+        for block in stream.blocks:
+            yield from engine.feed(block)
+        yield from engine.finish()

@@ -34,14 +34,17 @@ class Stream:
         yield detector.finish()
 
     def measure(self, catch: Catch) -> tuple[Burst, Baseband]:
-        """The burst with its own centre, width and SNR in place of the detector's coarse ones."""
         baseband = to_baseband(cut_out(catch))
-        half = self.sample_rate_hz / 2
-        offset_hz = (catch.burst.offset_hz + baseband.centre_hz + half) % self.sample_rate_hz - half + self.offset_hz
-        if baseband.snr_db < min(catch.burst.snr_db - 6, -8):  # nothing was left to measure, so the box stands
-            return replace(catch.burst, offset_hz=catch.burst.offset_hz + self.offset_hz), baseband
-        burst = replace(catch.burst, offset_hz=offset_hz, bandwidth_hz=baseband.occupied_hz, snr_db=baseband.snr_db)
-        return burst, baseband
+        burst = refined(catch.burst, baseband, self.sample_rate_hz)
+        return replace(burst, offset_hz=burst.offset_hz + self.offset_hz), baseband
+
+
+def refined(box: Burst, baseband: Baseband, sample_rate_hz: float) -> Burst:
+    """The burst with its own centre, width and SNR in place of the detector's coarse ones."""
+    if baseband.snr_db < min(box.snr_db - 6, -8):  # nothing was left to measure, so the box stands
+        return box
+    offset_hz = (box.offset_hz + baseband.centre_hz + sample_rate_hz / 2) % sample_rate_hz - sample_rate_hz / 2
+    return replace(box, offset_hz=offset_hz, bandwidth_hz=baseband.occupied_hz, snr_db=baseband.snr_db)
 
 
 def _as_complex(recording: Recording) -> Iterator[Samples]:

@@ -1,8 +1,9 @@
 """Adding a class to a model from a few recordings, without training."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from rfwarden.core.labels import clean_label
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, annotated_regions
+from rfwarden.dsp.front_end import Example
+from rfwarden.model.calibration import Enrolled
 from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
@@ -19,6 +22,12 @@ from rfwarden.recordings import Overrides, open_recording, require_recordings
 
 _EXAMPLES = 256  # with augmented copies
 _LEAST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    facts: Enrolled
+    examples: Sequence[Example]
 
 
 def enroll(
@@ -35,6 +44,19 @@ def enroll(
     In a recording with SigMF annotations of this label, only those count. `drone` marks the label as a drone link.
     `notify` is told if the model already has another name for the emitter.
     """
+    return with_enrolment(model, prepare_enrolment(model, label, paths, overrides, progress, drone, notify))
+
+
+def prepare_enrolment(
+    model: Model,
+    label: str,
+    paths: Sequence[Path],
+    overrides: Overrides,
+    progress: Progress = silent,
+    drone: bool = False,
+    notify: Callable[[str], None] = lambda _: None,
+) -> Enrolment:
+    """The first half of `enroll`."""
     label = clean_label(label, "LABEL")
     items = []
     for path in (file for given in paths for file in require_recordings(given, overrides).recordings):
@@ -54,13 +76,23 @@ def enroll(
     if rival not in (None, label) and count > len(examples) / 2:
         drone |= rival in model.manifest.drones and label not in model.manifest.labels
         notify(f"The model already called these bursts {rival}. Other {rival} emitters may now be called {label}.")
-    labels = tuple(dict.fromkeys((*model.manifest.labels, label)))
-    drones = tuple(dict.fromkeys((*model.manifest.drones, *[label] * drone)))
     if model.manifest.epsilon is not None:
         notify("The new class's statistics are exact, so the model is no longer private.")
-    data = f"{model.manifest.data}; {label} enrolled"
-    manifest = model.manifest.model_copy(update={"labels": labels, "drones": drones, "data": data, "epsilon": None})
-    return replace(model, manifest=manifest, gallery=_grown(model, labels.index(label), features))
+    name = hashlib.sha256(repr((label, drone)).encode() + features.signature.tobytes() + features.embedding.tobytes())
+    return Enrolment(Enrolled(id=name.hexdigest()[:32], label=label, drone=drone), examples)
+
+
+def with_enrolment(model: Model, enrolment: Enrolment) -> Model:
+    manifest, label = model.manifest, enrolment.facts.label
+    changes = {
+        "labels": (labels := tuple(dict.fromkeys((*manifest.labels, label)))),
+        "drones": tuple(dict.fromkeys((*manifest.drones, *[label] * enrolment.facts.drone))),
+        "data": f"{manifest.data}; {label} enrolled",
+        "epsilon": None,
+        "enrolments": (*manifest.enrolments, enrolment.facts),
+    }
+    gallery = _grown(model, labels.index(label), Recogniser(model).features(enrolment.examples))
+    return replace(model, manifest=manifest.model_copy(update=changes), gallery=gallery)
 
 
 def _grown(model: Model, label: int, features: Features) -> Gallery:

@@ -14,7 +14,7 @@ from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Overrides
-from rfwarden.scan.pipeline import checked_stream, feature_batches
+from rfwarden.scan.pipeline import checked_stream, described
 from rfwarden.workflows.metrics import Answer, Figures, figures, openness
 
 
@@ -86,7 +86,8 @@ class _Tally:
 def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, list[_Tally]]:
     front_end = recogniser.model.manifest.front_end
     tallies = {evidence: [_Tally() for _ in item.regions] for evidence in recogniser.model.gallery.evidence}
-    for bursts, features in feature_batches(checked_stream(item.recording, front_end), recogniser):
+    for batch in described(checked_stream(item.recording, front_end), recogniser):
+        bursts, features = batch.bursts, batch.features
         if isinstance(front_end, WindowFrontEnd):  # a window fills the band, and so speaks for all that it touches
             regions = [[i for i, region in enumerate(item.regions) if burst.overlap(region.box)] for burst in bursts]
         else:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.summary import EmitterKey, emitter_key
 from rfwarden.workflows.report.axes import HERTZ, SECONDS, Axis, axis_with_unit
 from rfwarden.workflows.report.spectrogram import View
 
@@ -65,7 +64,7 @@ class Panel:
 
 
 def lay_out(
-    view: View, picture: str, centre_hz: float | None, detections: Sequence[Detection], keys: Mapping[EmitterKey, Key]
+    view: View, picture: str, centre_hz: float | None, detections: Sequence[Detection], keys: Mapping[int | None, Key]
 ) -> Panel:
     """Earlier detections are the first to get a label. Without `centre_hz`, the axis shows offsets."""
     shift_hz = centre_hz or 0.0
@@ -78,7 +77,7 @@ def lay_out(
         left, right = time.place(burst.start_s) - _MARGIN, time.place(burst.end_s) + _MARGIN
         top = frequency.place(burst.high_hz + shift_hz) - _MARGIN
         bottom = frequency.place(burst.low_hz + shift_hz) + _MARGIN
-        boxes.append(Box(Rectangle(left, top, right - left, bottom - top), keys[emitter_key(detection)], detection))
+        boxes.append(Box(Rectangle(left, top, right - left, bottom - top), keys[detection.track], detection))
     return Panel(view, picture, time, frequency, boxes, _tags(boxes))
 
 

@@ -8,7 +8,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.summary import EmitterKey, emitter_key
 
 MOST_BOXES = 400
 ACTIVITY_SLOTS = 60
@@ -25,7 +24,7 @@ class Stretch:
 
     @property
     def busyness(self) -> tuple[int, int]:
-        return len({emitter_key(detection) for detection in self.detections}), len(self.detections)
+        return len({detection.track for detection in self.detections}), len(self.detections)
 
 
 class BurstSample:
@@ -33,14 +32,14 @@ class BurstSample:
 
     def __init__(self, duration_s: float) -> None:
         self._duration_s = duration_s
-        self._strongest: defaultdict[EmitterKey, list[Detection]] = defaultdict(list)
+        self._strongest: defaultdict[int | None, list[Detection]] = defaultdict(list)
         self._run: list[Detection] = []
         self._busiest: Stretch | None = None
-        self.activity: defaultdict[EmitterKey, set[int]] = defaultdict(set)
+        self.activity: defaultdict[int | None, set[int]] = defaultdict(set)
         """For each emitter, those of `ACTIVITY_SLOTS` equal parts of the recording that hold a burst."""
 
     def add(self, detection: Detection) -> None:
-        detection, key = replace(detection, signature=None), emitter_key(detection)
+        detection, key = replace(detection, signature=None), detection.track
         first, last = (
             min(int(time_s / self._duration_s * ACTIVITY_SLOTS), ACTIVITY_SLOTS - 1)
             for time_s in (detection.burst.start_s, detection.burst.end_s)

@@ -7,7 +7,7 @@ from rfwarden.core.labels import UNKNOWN
 from rfwarden.model.model import Model
 from rfwarden.recordings import Recording
 from rfwarden.scan.stream import Stream
-from rfwarden.scan.summary import EmitterKey, EmitterSummary, Summary, emitter_key
+from rfwarden.scan.summary import EmitterSummary, Summary
 from rfwarden.workflows.report.contrast import Contrast, contrast
 from rfwarden.workflows.report.panel import Key, Panel, lay_out
 from rfwarden.workflows.report.sample import MOST_BOXES, BurstSample, Stretch
@@ -39,11 +39,11 @@ class Section:
 def draw_section(recording: Recording, summary: Summary, sample: BurstSample, model: Model) -> Section:
     """Reads the recording again, as the stretch to enlarge is known only after the scan."""
     emitters = sorted(summary.emitters, key=lambda emitter: (not emitter.drone, emitter.label is not None))
-    keys = _keys(emitters)
-    rows = [
-        Row(emitter, key, sorted(sample.activity[name]), None if emitter.label else contrast(emitter.strongest, model))
-        for emitter, (name, key) in zip(emitters, keys.items(), strict=True)
-    ]
+    keys, rows = _keys(emitters), []
+    for emitter in emitters:
+        activity = sorted({slot for track in emitter.tracks for slot in sample.activity[track]})
+        difference = None if emitter.label else contrast(emitter.strongest, model)
+        rows.append(Row(emitter, keys[emitter.tracks[0]], activity, difference))
     stream = Stream.of(recording)
     half_hz = stream.sample_rate_hz / 2
     whole = View(
@@ -62,9 +62,9 @@ def draw_section(recording: Recording, summary: Summary, sample: BurstSample, mo
     return Section(recording, summary.bursts, rows, panels[0], panels[1] if stretch else None)
 
 
-def _keys(emitters: list[EmitterSummary]) -> dict[EmitterKey, Key]:
+def _keys(emitters: list[EmitterSummary]) -> dict[int | None, Key]:
     drones, others, strangers = itertools.count(), itertools.count(), itertools.count(1)
-    keys = {}
+    keys: dict[int | None, Key] = {}
     for emitter in emitters:
         if emitter.label is None:
             key = Key(f"{UNKNOWN} {next(strangers)}", "unknown")
@@ -72,7 +72,7 @@ def _keys(emitters: list[EmitterSummary]) -> dict[EmitterKey, Key]:
             key = Key(emitter.label, f"warm{next(drones) % _COLOURS}")
         else:
             key = Key(emitter.label, f"cool{next(others) % _COLOURS}")
-        keys[emitter_key(emitter.strongest)] = key
+        keys |= dict.fromkeys(emitter.tracks, key)
     return keys
 
 

@@ -1,0 +1,131 @@
+"""Alerts of a live sensor: how soon, how many, and whether any is false. Simulated."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+import psutil
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.core.arrays import Samples
+from rfwarden.live.alerting import Alerter
+from rfwarden.live.events import Alert
+from rfwarden.live.policy import Policy
+from rfwarden.live.sources import open_source
+from rfwarden.live.sources.source import Chunk, Reading, Source
+from rfwarden.live.watching import Watch, WatchOptions
+from rfwarden.model.file import open_model, save_model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides
+from rfwarden.scan.pipeline import Detection, scan_stream
+from rfwarden.scan.stream import Stream
+from rfwarden.simulate.schedules import Hopper
+from rfwarden.workflows.calibration import fit_calibration
+
+_RATE_HZ, _CENTRE_HZ = 20e6, 2437e6
+_BACKGROUND_RATE_HZ = 10e6
+
+
+@dataclass(kw_only=True)
+class _Generated(Source):
+    """As fast as it is read, so that nothing is dropped."""
+
+    blocks: Iterator[Samples]
+
+    def read(self, stop: Event) -> Reading:
+        for block in self.blocks:
+            yield Chunk.of(block / 256, self.center_frequency_hz)
+
+
+def alert_latency(setting: Setting) -> Result:
+    """Wall-clock time from an emitter's first burst to its alert, in a replay at the real rate. Needs a quiet machine.
+
+    The link sends every 10 ms, on one channel. It starts at another point of the detector's stride each time.
+    """
+    delays_s = []
+    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+        for trial, start_s in enumerate(np.linspace(0.42, 0.515, setting.size(1, 8))):
+            hopper = sim.LINKS["graupner-hott"].draw(np.random.default_rng(trial))
+            assert isinstance(hopper, Hopper)
+            link = sim.Shifted(replace(hopper, slots=hopper.slots[:1], channels_hz=(_CENTRE_HZ + 2e6,)), 0, -start_s)
+            scene = sim.busy_scene(trial, _RATE_HZ, _CENTRE_HZ, 1.0, ["wifi", "bluetooth"], (10, 20))
+            scene = replace(scene, sources=(*scene.sources, sim.Source(link, 25)))
+            first_s = min(each.start_s for each in scene.truth() if each.label == "graupner-hott")
+            source = open_source(str(sim.write_scene(scene, Path(folder, "scene"), "ci16")), Overrides())
+            watch = Watch(source, WatchOptions(home=Path(folder)))
+            alerts = [each for each in watch.events() if isinstance(each, Alert) and each.track.drone]
+            assert watch.began_at
+            delays_s.append(alerts[0].time - watch.began_at - first_s if alerts else None)
+    return {"delays_s": delays_s}
+
+
+def hoppers(setting: Setting) -> Result:
+    """Scenes with three drone links among Wi-Fi and Bluetooth, of whose hop sets the receiver sees a quarter."""
+    recogniser, scenes = Recogniser(open_model("drones")), []
+    count = setting.size(1, 12)
+    for seed in range(100, 100 + count):
+        scene = sim.busy_scene(seed, _RATE_HZ, _CENTRE_HZ, setting.size(3, 20) / 10)
+        alerter = Alerter(Policy(), None)
+        found = scan_stream(Stream(scene.blocks(), _RATE_HZ), recogniser)
+        alerts = [track.label for each in found for _, track in alerter.add(each)[1]]
+        sent = sorted(source.emitter.label for source in scene.sources[:3])
+        scenes.append({"sent": sent, "alerts": sorted(alerts, key=str)})
+        setting.progress("Scenes", len(scenes), count)
+    return {"scenes": count, "right": sum(each["sent"] == each["alerts"] for each in scenes), "each": scenes}
+
+
+def quiet_night(setting: Setting) -> Result:
+    """`calibrate` on a site's first minute, then `watch` on its next ten: Wi-Fi, Bluetooth, Zigbee and a stranger."""
+    learned_s, watched_s = setting.size(2, 60), setting.size(2, 600)
+    labels = ["wifi", "bluetooth", "zigbee"]
+    scene = sim.busy_scene(7, _BACKGROUND_RATE_HZ, _CENTRE_HZ, learned_s + watched_s, labels, strangers=1)
+    blocks, model = scene.blocks(round(_BACKGROUND_RATE_HZ / 50)), open_model("drones")
+    first = Stream(islice(blocks, 50 * learned_s), _BACKGROUND_RATE_HZ)
+    found = (
+        replace(each, frequency_hz=_CENTRE_HZ + each.burst.offset_hz) for each in scan_stream(first, Recogniser(model))
+    )
+    calibration = fit_calibration([(Path("background"), found)], learned_s, 0.1)
+    memory_mb: list[int] = []
+    alerts, uncalibrated = [], Alerter(Policy(), None)
+    without = []
+    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+        path = Path(folder, "site.rfw")
+        save_model(replace(model, manifest=model.manifest.model_copy(update={"calibration": calibration})), path)
+        source = _Generated(
+            name="scene",
+            sample_rate_hz=_BACKGROUND_RATE_HZ,
+            center_frequency_hz=_CENTRE_HZ,
+            pace="reader",
+            blocks=blocks,
+        )
+        watch = Watch(source, WatchOptions(str(path), home=Path(folder)))
+        for event in watch.events():
+            if isinstance(event, Alert):
+                alerts.append(event.track.label)
+            elif isinstance(event, Detection):
+                without += [track.label for _, track in uncalibrated.add(event)[1]]
+                list(uncalibrated.advance(event.burst.start_s - 1))
+                if event.burst.start_s > len(memory_mb) * watched_s / 10:
+                    memory_mb.append(_memory_mb())
+                    setting.progress("Watching", len(memory_mb), 10)
+    health = watch.health
+    return {
+        "watched_s": health.stream_s,
+        "blind_s": health.blind_s,
+        "bursts": health.bursts,
+        "alerts": alerts,
+        "alerts_without_calibration": without,
+        "calibration": calibration.model_dump(),
+        "memory_mb": memory_mb,
+    }
+
+
+def _memory_mb() -> int:
+    """Resident, of this process and the one that names bursts. The simulator's is in it."""
+    process = psutil.Process()
+    return sum(each.memory_info().rss for each in (process, *process.children())) // 10**6

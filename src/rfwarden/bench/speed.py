@@ -1,0 +1,111 @@
+"""How fast a scan is, beside a bare FFT and beside the LSNet paper's way. Simulated; run it on a quiet machine."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, repeat
+from pathlib import Path
+
+import numpy as np
+from scipy import fft
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.core.architecture import Architecture
+from rfwarden.core.arrays import Samples
+from rfwarden.dsp.windows import WINDOW_SAMPLES, window_example
+from rfwarden.model.file import open_model
+from rfwarden.model.network import Network, weight_shapes
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides, Recording, open_recording
+from rfwarden.scan.engine import Engine
+from rfwarden.scan.pipeline import detections
+from rfwarden.scan.tracker import Tracker
+
+_RATE_HZ = 56e6
+_SCENES = {
+    "quiet": [],
+    "typical": ["frsky-accst", "spektrum-dsmx", "bluetooth"],
+    "crowded": ["fpv-analog", "wifi", "bluetooth", "dji-ocusync", "expresslrs", "frsky-accst"],
+}
+_TRIALS = 3
+
+
+def speed(setting: Setting) -> Result:
+    """Millions of samples a second, each from a ci16 file: the median of three runs, without start-up."""
+    recogniser, passes, result = Recogniser(open_model("drones")), setting.size(1, 4), {}
+    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+        for name, labels in _SCENES.items():
+            setting.progress(name, 0, 1)
+            scene = sim.busy_scene(1, _RATE_HZ, 2440e6, setting.size(5, 500) / 1000, labels, (12, 28))
+            recording = open_recording(sim.write_scene(scene, Path(folder, name), "ci16"), Overrides())
+            runs = [
+                _ours(recording, recogniser, 1 if name == "crowded" else passes)
+                for _ in range(setting.size(1, _TRIALS))
+            ]
+            result[name] = {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
+            for key, way in (("bare_fft", _bare_fft), ("paper", partial(_papers_way, _paper_network()))):
+                result[name][key] = float(np.median([_rate(recording, way) for _ in range(setting.size(1, _TRIALS))]))
+        short = sim.write_scene(sim.busy_scene(1, duration_s=0.02), Path(folder, "short"), "ci16")
+        cold_s = [_cold_scan_s(short) for _ in range(setting.size(1, 5))]
+    return result | {"cold_scan_s": float(np.median(cold_s))}
+
+
+def _ours(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str, float]:
+    """With verdicts and tracks. With no bursts, it uses one core."""
+    with Engine(_RATE_HZ, 0.0, recogniser) as engine:
+        engine.start_assistant().result()
+        tracker, bursts, began = Tracker(), 0, time.perf_counter()
+        blocks = chain.from_iterable(each.blocks() for each in repeat(recording, passes))
+        for batch in chain(
+            chain.from_iterable(map(engine.feed, blocks)), chain.from_iterable(map(engine.finish, [0.0]))
+        ):
+            bursts += sum(1 for _ in map(tracker.add, detections(batch)))
+        took_s, samples = time.perf_counter() - began, passes * recording.samples
+    return {"ours": samples / took_s / 1e6, "bursts_per_s": bursts * _RATE_HZ / samples}
+
+
+def _rate(recording: Recording, way: Callable[[Iterable[Samples]], None]) -> float:
+    began = time.perf_counter()
+    way(recording.blocks())
+    return recording.samples / (time.perf_counter() - began) / 1e6
+
+
+def _bare_fft(blocks: Iterable[Samples]) -> None:
+    """One core, in pieces that stay in the cache, with no window."""
+    for block in blocks:
+        for piece in block[: len(block) >> 15 << 15].reshape(-1, 32, 1024):
+            power = np.abs(fft.fft(piece, overwrite_x=True))
+            power *= power
+
+
+def _paper_network() -> Network:
+    """Its speed does not depend on its weights."""
+    rng = np.random.default_rng(0)
+    weights = {
+        name: rng.uniform(0.01, 0.1, shape).astype(np.float32)
+        for name, shape in weight_shapes(Architecture(), 7).items()
+    }
+    return Network(Architecture(), weights)
+
+
+def _papers_way(network: Network, blocks: Iterable[Samples]) -> None:
+    """Every window, with each core taking whole blocks."""
+
+    def classify(block: Samples) -> None:
+        windows = block[: len(block) // WINDOW_SAMPLES * WINDOW_SAMPLES].reshape(-1, WINDOW_SAMPLES)
+        if len(windows):
+            network.run(np.stack([window_example(each).image for each in windows]))
+
+    with ThreadPoolExecutor(2) as cores:
+        list(cores.map(classify, blocks))
+
+
+def _cold_scan_s(path: Path) -> float:
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "rfwarden", "scan", path], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began

@@ -1,0 +1,122 @@
+"""Learning a site's background, and setting what an alert takes there."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.progress import Progress, silent
+from rfwarden.model.calibration import MOST_RESIDENTS, Calibration, Resident
+from rfwarden.model.model import Model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides, open_recording, require_recordings
+from rfwarden.scan.evidence import Witness, is_resident
+from rfwarden.scan.pipeline import Detection, scan_recording
+from rfwarden.scan.track import Track
+from rfwarden.scan.tracker import Tracker
+
+_RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 times in 20
+_SHORTEST_S = 5.0  # evidence takes a few seconds to build up
+_STRETCH_S = 5.0  # each gives one peak
+_QUIET_S = 5.0  # after which a track ends
+_RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
+_CLEARLY_A_DRONE = 8  # times that default
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    model: Model
+    supported_per_hour: float
+    """The lowest rate of false alerts that this much background can show. A lower one is extrapolated."""
+
+
+def calibrate(
+    model: Model,
+    paths: Sequence[Path],
+    overrides: Overrides,
+    false_alerts_per_hour: float = 0.1,
+    progress: Progress = silent,
+) -> Calibrated:
+    """The recordings must hold the site's usual traffic, and no drone."""
+    files = [file for given in paths for file in require_recordings(given, overrides).recordings]
+    recordings, recogniser = [open_recording(file, overrides) for file in files], Recogniser(model)
+    seconds = sum(each.samples / each.sample_rate_hz for each in recordings)
+    if seconds < _SHORTEST_S:
+        raise InputError(
+            ", ".join(map(str, paths)), f"is only {seconds:.2g} s of background", "Record at least a minute"
+        )
+
+    def scans() -> Iterator[tuple[Path, Iterable[Detection]]]:
+        for done, recording in enumerate(recordings):
+            progress("Scanning", done, len(recordings))
+            yield recording.path, scan_recording(recording, recogniser)
+
+    calibration = fit_calibration(scans(), seconds, false_alerts_per_hour)
+    manifest = model.manifest.model_copy(update={"calibration": calibration})
+    return Calibrated(replace(model, manifest=manifest), _RULE_OF_THREE * 3600 / seconds)
+
+
+def fit_calibration(
+    scans: Iterable[tuple[Path, Iterable[Detection]]], seconds: float, false_alerts_per_hour: float
+) -> Calibration:
+    """Lasting unknown emitters become residents. The thresholds clear the rest, with a margin for the rate."""
+    if not 1e-4 <= false_alerts_per_hour <= 1e3:
+        raise InputError("--false-alerts", f"cannot be {false_alerts_per_hour:g}", "Give a number an hour, such as 0.1")
+    default, residents = Calibration(), list[Resident]()
+    peaks: dict[bool, list[float]] = {True: [], False: []}
+    for path, detections in scans:
+        for track, own in _peaks(detections):
+            if track.drone and track.beats and max(own) > _CLEARLY_A_DRONE * default.drone_evidence:
+                cause = f"holds what looks like a drone link ({track.label}, from {track.first_s:.1f} s)"
+                raise InputError(
+                    path, cause, "Use recordings without it. If it is harmless, `enroll` it under a name of its own"
+                )
+            lasting = not track.drone and max(own) > _RESIDENT_SHARE * default.unknown_evidence
+            if lasting and not any(is_resident(track, each) for each in residents) and len(residents) < MOST_RESIDENTS:
+                low_hz, high_hz = track.channels_hz[0], track.channels_hz[-1]
+                residents.append(
+                    Resident(
+                        bandwidth_hz=track.bandwidth_hz,
+                        duration_s=track.duration_s,
+                        low_hz=low_hz,
+                        high_hz=high_hz,
+                        period_s=track.period_s,
+                    )
+                )
+            if track.drone or not any(is_resident(track, each) for each in residents):
+                peaks[track.drone] += own
+    # Each kind of alert gets half of the rate.
+    events = false_alerts_per_hour / 2 * seconds / 3600
+    return Calibration(
+        drone_evidence=max(_threshold(peaks[True], events), default.drone_evidence),
+        unknown_evidence=max(_threshold(peaks[False], events), default.unknown_evidence),
+        residents=tuple(residents),
+        background_s=seconds,
+        false_alerts_per_hour=false_alerts_per_hour,
+    )
+
+
+def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:
+    """Each track as it ends, with its highest evidence in each stretch of time."""
+    tracker, witness, found = Tracker(), Witness(), dict[int, dict[int, float]]()
+    for detection in detections:
+        track = tracker.tracks[tracker.add(detection).track or 0]
+        witness.note(detection, track)
+        own, stretch = found.setdefault(track.number, {}), int(track.last_s / _STRETCH_S)
+        own[stretch] = max(own.get(stretch, 0), witness.evidence(track))
+        for ended in [each for each in tracker.tracks.values() if each.last_s < track.last_s - _QUIET_S]:
+            tracker.close(ended.number)
+            witness.forget(ended.number)
+            yield ended, list(found.pop(ended.number, {0: 0.0}).values())
+    yield from ((tracker.tracks[number], list(own.values())) for number, own in found.items())
+
+
+def _threshold(peaks: Sequence[float], events: float) -> float:
+    """The level that an exponential tail, fitted to the highest peaks, passes this often in as much time again."""
+    top = np.sort([0.0, *(each for each in peaks if each > 0)])[-21:]
+    if len(top) < 2:
+        return 0.0
+    return float(top[0] + (top[1:] - top[0]).mean() * max(math.log((len(top) - 1) / events), 0))

@@ -1,0 +1,104 @@
+"""A source, read by a thread of its own into a bounded queue."""
+
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Self
+
+from rfwarden.core.arrays import Samples
+from rfwarden.live.events import Notice
+from rfwarden.live.sources.gate import MAX_QUEUE_BYTES, Admitted, Gate
+from rfwarden.live.sources.source import POLL_S, Source
+
+# The reader needs the interpreter's lock twice for each pipeful, which lasts 4.7 ms at 56 MS/s. Python's default
+# would make it wait 5 ms each time.
+_SWITCH_INTERVAL_S = 0.0003
+
+
+@dataclass(frozen=True)
+class Block:
+    first_sample: int
+    """Counts lost samples too."""
+    samples: Samples
+    """complex64 of full scale 1."""
+    center_frequency_hz: float | None
+
+
+class Intake:
+    """A live source loses samples when the queue is full. One that runs ahead of the clock is made to wait."""
+
+    def __init__(self, source: Source, clock: Callable[[], float] = time.monotonic) -> None:
+        self._source, self._clock = source, clock
+        self._gate = Gate(source)
+        self._queue: deque[Admitted | Notice] = deque()
+        self._queued_bytes = 0
+        self._end: Exception | None = None
+        self._changed = threading.Condition()
+        self._stop = threading.Event()
+        self._reader = threading.Thread(target=self._read, name="intake", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._usual_interval_s = sys.getswitchinterval()
+        sys.setswitchinterval(min(self._usual_interval_s, _SWITCH_INTERVAL_S))
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.setswitchinterval(self._usual_interval_s)
+        self._stop.set()
+        with self._changed:
+            self._changed.notify_all()
+        # A name look-up or a connection attempt cannot be interrupted, and is left to end by itself.
+        self._reader.join(5 * POLL_S)
+
+    @property
+    def blind_s(self) -> float:
+        """Dropped or never received, since the first sample."""
+        return self._gate.blind_s(self._clock())
+
+    def get(self, timeout_s: float | None) -> Block | Notice | None:
+        """None on timeout. After the last item it raises EOFError, or the error that ended the source."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._end is not None, timeout_s)
+            if not self._queue:
+                if self._end is not None:
+                    raise self._end
+                return None
+            item = self._queue.popleft()
+            if isinstance(item, Notice):
+                return item
+            self._queued_bytes -= len(item.chunk.raw)
+            self._changed.notify_all()
+        stored = self._source.sample_type
+        return Block(item.first_sample, stored.samples(stored.values(item.chunk.raw)), item.chunk.center_frequency_hz)
+
+    def _read(self) -> None:
+        end: Exception = EOFError(self._source.name)
+        try:
+            with closing(self._source.read(self._stop)) as items:
+                for item in items:
+                    for taken in self._gate.take(item, self._clock(), self._queued_bytes):
+                        self._put(taken)
+                    if self._stop.is_set():
+                        break
+        except Exception as error:
+            end = error
+        with self._changed:
+            self._queue.extend(self._gate.finish(self._clock()))
+            self._end = end
+            self._changed.notify_all()
+
+    def _put(self, item: Admitted | Notice) -> None:
+        size = len(item.chunk.raw) if isinstance(item, Admitted) else 0
+        with self._changed:
+            # Not the gate's own limit: a radio's start-up backlog looks like a file, and must not be held back.
+            while self._queued_bytes + size > MAX_QUEUE_BYTES and not self._stop.is_set():
+                self._changed.wait()
+                self._gate.held_until(self._clock())
+            self._queue.append(item)
+            self._queued_bytes += size
+            self._changed.notify_all()

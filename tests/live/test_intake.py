@@ -1,0 +1,193 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from rfwarden.core.errors import InputError
+from rfwarden.live import intake as intake_module
+from rfwarden.live.events import Notice
+from rfwarden.live.intake import Block, Intake
+from rfwarden.live.sources import Source
+from rfwarden.live.sources.gate import MAX_QUEUE_BYTES, Admitted, Gate
+from rfwarden.live.sources.source import Chunk, Missing, Outage
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+
+
+@dataclass(kw_only=True)
+class Scripted(Source):
+    script: object = ()
+
+    def read(self, stop):
+        yield from self.script
+
+
+def scripted(script=(), rate_hz=819_200.0, stored="ci16", **more):
+    return Scripted(
+        name="fake",
+        sample_rate_hz=rate_hz,
+        center_frequency_hz=1e9,
+        sample_type=SIGMF_TYPES[stored],
+        script=script,
+        **more,
+    )
+
+
+class Bench:
+    """A gate on a made-up clock, and a consumer that works at `speed` times real time."""
+
+    def __init__(self, rate_hz=819_200.0, speed=10.0, **more):
+        source = scripted(rate_hz=rate_hz, **more)
+        self.gate, self.count = Gate(source), source.block_samples
+        self.chunk = Chunk(np.zeros(4 * self.count, np.uint8), None)
+        self.block_s, self.drain = self.count / rate_hz, 4 * rate_hz * speed
+        self.now = self.queued = self.held_s = self.most = 0.0
+        self.firsts, self.notices = [], []
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.queued = max(self.queued - self.drain * seconds, 0)
+
+    def give(self, item):
+        for taken in self.gate.take(item, self.now, round(self.queued)):
+            if isinstance(taken, Notice):
+                self.notices.append(taken)
+                continue
+            if (excess := self.queued + len(taken.chunk.raw) - MAX_QUEUE_BYTES) > 0:
+                self.held_s += excess / self.drain
+                self.wait(excess / self.drain)
+                self.gate.held_until(self.now)
+            self.queued += len(taken.chunk.raw)
+            self.most = max(self.most, self.queued)
+            self.firsts.append(taken.first_sample)
+
+    def send(self, stream_s, speed=1.0):
+        for _ in range(blocks := round(stream_s / self.block_s)):
+            self.wait(self.block_s / speed)
+            self.give(self.chunk)
+        return blocks
+
+
+@pytest.mark.parametrize("rate_hz", [250e3, 2.4e6, 56e6])
+@pytest.mark.parametrize("speed", [2, 1000])
+def test_a_piped_file_loses_nothing_to_a_consumer_slower_than_real_time(rate_hz, speed):
+    bench = Bench(rate_hz, speed=0.2)
+    blocks = bench.send(3 * MAX_QUEUE_BYTES / 4 / rate_hz, speed)
+    bench.wait(5)
+    blocks += bench.send(1, speed)
+    assert bench.firsts == [bench.count * index for index in range(blocks)]
+    assert bench.held_s > 0
+    assert (bench.notices, bench.gate.blind_s(bench.now)) == ([], 0)
+
+
+@pytest.mark.parametrize("rate_hz", [2.4e6, 20e6, 56e6])
+def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
+    bench = Bench(rate_hz, speed=0.5)
+    sent = bench.send(5e6 / 4 / rate_hz, 1000) + bench.send(30)
+    assert bench.held_s == 0
+    assert bench.gate.blind_s(bench.now) == pytest.approx((sent - len(bench.firsts)) * bench.block_s)
+    gaps = np.flatnonzero(np.diff(bench.firsts) > bench.count)
+    assert len(gaps) > 3
+    assert np.diff(gaps).min() * bench.count > min(rate_hz, 1 << 21)
+    assert [(each.topic, each.trouble) for each in bench.notices] == [("overload", True)]
+    bench.drain *= 10
+    sent += bench.send(7)
+    assert bench.firsts[-1] == (sent - 1) * bench.count
+    assert bench.notices[1:] == [
+        Notice("overload", f"Keeping up again; {bench.gate.blind_s(bench.now):.3g} s was lost", False)
+    ]
+
+
+def test_a_replay_is_never_held_even_when_it_rushes():
+    bench = Bench(20e6, speed=0.5, pace="real time")
+    bench.send(5, speed=10)
+    assert bench.held_s == 0
+    assert bench.most <= 40e6
+
+
+def test_an_outage_advances_the_clock_from_the_last_arrival():
+    bench = Bench()
+    blocks = bench.send(1)
+    bench.wait(2)
+    bench.give(Chunk(np.zeros(400, np.uint8), None, leftover=True))
+    for _ in range(5):
+        bench.give(Outage("gone"))
+        bench.wait(1)
+    assert bench.gate.blind_s(bench.now) == pytest.approx(7, abs=1e-3)
+    bench.send(bench.block_s)
+    assert bench.firsts[-2:] == [blocks * bench.count, 8 * 819_200]
+    assert bench.notices == [
+        Notice("source", "fake: gone", True),
+        Notice("source", "fake: samples are arriving; 7 s was lost", False),
+    ]
+
+
+def test_waiting_for_the_first_sample_loses_nothing():
+    bench = Bench()
+    bench.give(Outage("not up"))
+    bench.wait(9)
+    bench.send(bench.block_s)
+    assert (bench.firsts, bench.gate.blind_s(bench.now)) == ([0], 0)
+
+
+@pytest.mark.parametrize("reported", [True, False])
+@pytest.mark.parametrize(("speed", "blind_s"), [(1, 4), (100, 0)])
+def test_a_stall_loses_time_only_if_the_sender_is_live(speed, blind_s, reported):
+    bench = Bench(speed=1000)
+    bench.send(1, speed)
+    bench.wait(4)
+    if reported:
+        bench.give(Outage("quiet", certain=False))
+    bench.send(1, speed)
+    assert bench.gate.blind_s(bench.now) == pytest.approx(blind_s)
+
+
+def test_a_flapping_connection_is_not_reported_each_time():
+    bench = Bench()
+    for _ in range(100):
+        bench.send(0.05)
+        bench.give(Outage("gone"))
+        bench.wait(0.1)
+    assert [each.trouble for each in bench.notices] == [True, False, True, False, True]
+
+
+def test_skipped_samples_are_counted_exactly():
+    bench = Bench()
+    bench.give(bench.chunk)
+    bench.give(Missing(123))
+    bench.give(bench.chunk)
+    assert bench.firsts == [0, 4096 + 123]
+
+
+@pytest.mark.parametrize("stored", ["cf32", "cf64_be"])
+def test_non_finite_samples_never_pass(stored):
+    gate, kind = Gate(scripted(stored=stored)), {"cf32": "<c8", "cf64_be": ">c16"}[stored]
+    few, many, good = np.ones((3, 4096), kind)
+    few[[1, 2, 3]] = np.nan, np.inf, 1e30j
+    many[:100] = np.nan
+    items = [item for each in (few, many, good) for item in gate.take(Chunk(each.view(np.uint8), None), 0, 0)]
+    assert [item.first_sample for item in items if isinstance(item, Admitted)] == [0, 8192]
+    assert few[:5].tolist() == [1, 0, 0, 0, 1]
+    assert gate.blind_s(0) == (3 + 4096) / 819_200
+    assert sum(isinstance(item, Notice) for item in items) == 1
+
+
+def test_blocks_come_converted_and_then_the_error():
+    def script():
+        yield Chunk(np.array([16384, -32768], "<i2").view(np.uint8), 1e9)
+        raise InputError("fake", "broke", "Mend it")
+
+    with Intake(scripted(script())) as intake:
+        block = intake.get(5)
+        assert isinstance(block, Block)
+        assert (block.first_sample, block.samples.tolist(), block.center_frequency_hz) == (0, [0.5 - 1j], 1e9)
+        assert block.samples.dtype == np.complex64
+        with pytest.raises(InputError, match="broke"):
+            intake.get(5)
+
+
+def test_a_held_reader_goes_on_when_there_is_room_and_stops_on_leaving(monkeypatch):
+    monkeypatch.setattr(intake_module, "MAX_QUEUE_BYTES", 8)
+    script = (Chunk(np.zeros(4, np.uint8), None) for _ in range(1000))
+    with Intake(scripted(script, pace="reader")) as intake:
+        assert [intake.get(5).first_sample for _ in range(20)] == list(range(20))
+    assert len(list(script)) == 0  # closed by the reader as it ended

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from rfwarden.rounds.forms import form_of
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.examples import ExampleSet
@@ -21,7 +20,7 @@ from rfwarden.rounds.embedder import Embedder
 from rfwarden.rounds.in_process import InProcess
 from rfwarden.rounds.participant import Participant, PlainWorker, Trained
 from rfwarden.rounds.state import RunState
-from rfwarden.trust.gate import Gate
+from rfwarden.trust.gate import Gate, Member
 from rfwarden.trust.keys import sign_update
 from rfwarden.updates.layout import Layout
 
@@ -48,7 +47,7 @@ def key_of(name):
 
 
 def gate_of(names):
-    return Gate({name: key_of(name).public_key() for name in names})
+    return Gate({name: Member(key_of(name).public_key()) for name in names})
 
 
 def signed(plan, payload):
@@ -139,7 +138,7 @@ class Fleet:
             name: Participant(key_of(name), charter, worker, {}) for name, worker in self.workers.items()
         }
         self.link = InProcess(self.participants, conditions or {})
-        self.now, self.conditions = self.link.now, self.link.conditions
+        self.now, self.conditions, self.awaited = self.link.now, self.link.conditions, self.link.awaited
         self.route, self.arrivals, self.plans, self.records = None, deque(), [], []
         self.gate, self.state = gate_of(self.examples), state or RunState.new(WEIGHTS, settings)
         self.coordinator = Coordinator("run", charter, self.state, self.gate, self, self.records.append, 0, validator)

@@ -64,12 +64,7 @@ def test_a_skew_that_leaves_sensors_with_nothing_still_trains(train, tmp_path):
     [
         ("[aggregation]\nweights = 'performance'", [], ("aggregation.weights", "own recordings", "--validation DIR")),
         ("[aggregation]\nrule = 'krum'", ["--sensors", 2], ("aggregation.rule", "needs 5 updates", "more sensors")),
-        pytest.param(
-            "",
-            ["--record", "c.toml"],
-            ("c.toml", "cannot be made", "--record"),
-            marks=pytest.mark.xfail(strict=True, reason="the folder is tried only after all examples are made"),
-        ),
+        ("", ["--record", "c.toml"], ("c.toml", "cannot be made", "--record")),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_work(train, tmp_path, extra, options, message):

@@ -50,6 +50,10 @@ def test_the_model_names_the_remotes_and_is_private_until_something_exact_joins_
 
     enrolled = rfwarden("enroll", "meter", record(tmp_path / "a", ["meter"] * 3), "--model", "m.rfw", "--out", "e.rfw")
     assert "no longer private" in enrolled.err + enrolled.out
+    grown = load_model(tmp_path / "e.rfw")
+    found = scanned(grown, record(tmp_path / "both", [*KNOWN, "meter"]))
+    assert ([each.verdict.nearest for each in found], found[-1].verdict.label) == ([*KNOWN, "meter"], "meter")
+    assert all(anchor in grown.gallery.anchors[:3].tolist() for anchor in grown.gallery.anchors[3:].tolist())
     shared, *others = (rfwarden("info", f"{name}.rfw", "--json").objects[0] for name in ("m", "e", "m.sensor-1"))
     assert (shared["epsilon"], shared["data"]) == (100, "private recordings at 2 sensors, recipe default")
     assert [each["epsilon"] for each in others] == [None, None]
@@ -86,14 +90,8 @@ def test_a_bad_epsilon_or_a_damaged_ledger_is_refused(train, tmp_path):
     assert not (tmp_path / "m.rfw").exists()
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [
-        0,
-        pytest.param(1, marks=pytest.mark.xfail(strict=True, reason="it starts again, on spent recordings, unchecked")),
-    ],
-)
-def test_a_run_that_spent_everything_and_then_failed_resumes_or_is_refused(train, tmp_path, monkeypatch, seed):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_run_that_spent_everything_and_then_failed_resumes_whatever_the_seed(train, tmp_path, monkeypatch, seed):
     def full_disk(model, out):
         lost.append(model)
         raise InputError(out, "cannot be written", "Make room")
@@ -102,9 +100,8 @@ def test_a_run_that_spent_everything_and_then_failed_resumes_or_is_refused(train
     with monkeypatch.context() as patch:
         patch.setattr(training, "save_model", full_disk)
         assert train().status == 2
-    outcome = train("--seed", seed)
+    assert len(list((tmp_path / "h/ledger").glob("*.safetensors"))) == 1
+    assert train("--seed", seed).status == 0
     assert most_spent(tmp_path) == pytest.approx(1)
-    if seed and outcome.status:
-        outcome.assert_refused("data", "budget is spent", "")
-    else:
-        assert (load_model(tmp_path / "m.rfw").weights["head.weight"] == lost[0].weights["head.weight"]).all()
+    assert (load_model(tmp_path / "m.rfw").weights["head.weight"] == lost[0].weights["head.weight"]).all()
+    assert not list((tmp_path / "h/ledger").glob("*.safetensors"))

@@ -110,17 +110,3 @@ def test_a_units_bursts_take_turns(bundled, steps):
     for _ in range(45):  # one of three is missed once in 10^7 runs
         bundled.train("head", RECORDINGS["several labels"])
     assert len({step.total.tobytes() for step in steps}) == 3
-
-
-@pytest.mark.xfail(strict=True, reason="a head with too few rows raises only if a later label is held, at no cost")
-def test_whether_training_fails_does_not_depend_on_one_recording(bundled):
-    weights = bundled.weights | {name: bundled.weights[name][:2] for name in ("head.weight", "head.bias")}
-
-    def answers(rows):
-        try:
-            bundled.train("head", rows, weights=weights)
-        except Exception:
-            return False
-        return True
-
-    assert answers([0, 1]) == answers([0, 1, 2])

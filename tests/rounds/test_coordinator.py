@@ -62,7 +62,11 @@ def test_a_late_update_moves_nothing():
         return [fleet.honest(plan, tensors)]
 
     fleet.route = slow
-    assert_all_refused(fleet, Reason.EXPIRED)
+    before, record = fleet.fingerprint, fleet.round()
+    assert (record.admitted, record.refused, record.missing) == ((), (("north", Reason.EXPIRED),), ("north", "south"))
+    fleet.route = lambda *_: []
+    assert fleet.round().refused == (("south", Reason.EXPIRED),)
+    assert (fleet.fingerprint, fleet.state.progression.rounds_finished) == (before, 0)
 
 
 def test_an_update_held_back_from_an_earlier_attempt_moves_nothing():

@@ -124,14 +124,14 @@ def test_a_scaling_attacker_is_clipped_even_where_it_is_half_or_all_of_a_group(f
     assert_allclose(moves(100), moves(1), rtol=1e-3)
 
 
-@pytest.mark.xfail(strict=True, reason="the median is over the sensors heard so far, which at first may all be faulty")
 @pytest.mark.parametrize("federation", [{"buffer": 2}, {"sensors_per_round": 2}], ids=str)
-def test_attackers_that_make_up_the_first_round_are_clipped(federation):
-    first = Fleet(examples=sites(10), federation=federation).round().admitted
+def test_the_first_round_takes_most_sensors_so_the_first_attackers_are_clipped(federation):
+    first = Fleet(examples=sites(10), federation=federation, aggregation={"rule": "mean"}).round().admitted
     steps = {name: noisy(AIMS[0], 100 if name in first else 1) for name in sites(10)}
     fleet = Fleet(steps, federation=federation, aggregation={"momentum": 0})
-    for _ in range(5):
-        fleet.round()
+    records = [fleet.round() for _ in range(5)]
+    assert (len(first), [len(each.admitted) for each in records]) == (2, [6, 2, 2, 2, 2])
+    assert set(first) < set(records[0].admitted)
     assert np.linalg.norm(fleet.vector) <= 5
 
 

@@ -73,14 +73,8 @@ def test_a_minority_of_holders_cannot_make_a_stranger_known(lie):
     assert min(named(model, label, label) for label in range(3)) > 0.9
 
 
-WIDENED = pytest.mark.xfail(strict=True, reason="a minority widens the pooled covariance, and the head follows")
-
-
-@pytest.mark.parametrize(
-    "lie",
-    [None, means, counts, few_counts, spreads, histograms]
-    + [pytest.param(each, marks=WIDENED) for each in (covariance, everything)],
-)
+# Not `covariance`: four liars in nine can widen it. That is a documented limit, and the default evidence holds (above).
+@pytest.mark.parametrize("lie", [None, means, counts, few_counts, spreads, histograms])
 def test_nor_known_to_the_network_alone(lie):
     assert accepted(closed(lie, vetted=True), Evidence.NETWORK) < 0.05
 

@@ -107,6 +107,13 @@ def test_after_a_kill_an_answer_exists_only_with_its_charge_and_is_paid_once(tmp
     assert ledger.spent([A]).tolist() == [0.25]
 
 
+def test_an_answer_that_fails_stays_charged(ledger):
+    with pytest.raises(ZeroDivisionError):
+        ledger.release(("run", "north", "1"), [A], 0.25, 1, lambda usable: 1 / 0)
+    assert ledger.most_spent() == 0.25
+    assert (release(ledger, 1), ledger.most_spent()) == ([1], 0.5)
+
+
 def test_no_answer_leaves_if_it_cannot_be_stored(ledger, tmp_path):
     execute(tmp_path, "CREATE TRIGGER full BEFORE INSERT ON answers BEGIN SELECT RAISE(FAIL, 'disk full'); END")
     with pytest.raises(InputError, match="disk full"):

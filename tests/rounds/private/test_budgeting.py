@@ -39,8 +39,8 @@ def test_the_manuals_table_of_needed_recordings_is_right():
     ]
 
 
-def test_each_label_needs_enough_units_with_half_their_budget_left():
-    units = [("ab", 0)] * 34 + [("a", 0)] + [("b", 0.51 * budget(3))] * 5
-    require_enough(Path("data"), "ab", [*units, ("b", 0.49 * budget(3))], 3, 1)
+def test_each_label_needs_enough_units_with_five_sixths_of_their_budget_left():
+    units = [("ab", 0)] * 34 + [("a", 0)] + [("b", 0.17 * budget(3))] * 5
+    require_enough(Path("data"), "ab", [*units, ("b", 0.16 * budget(3))], 3, 1)
     with pytest.raises(InputError, match=r"about 35 recordings .* 'b' has 34, beside 5 whose budget is spent"):
         require_enough(Path("data"), "ab", units, 3, 1)

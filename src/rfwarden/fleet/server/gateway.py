@@ -49,6 +49,7 @@ _NODE_CALLS = (
     "push-object",
 )
 _FLOWER_PATHS = {f"/v1/fleet/{name}" for name in _NODE_CALLS}
+_PATHS = {*_FLOWER_PATHS, protocol.ENROL, protocol.HELLO, protocol.MODEL}
 _SMALL_BODY_BYTES = 256 << 10
 _FASTEST_CLOCK_S, _SLOWEST_CLOCK_S = 5, 300  # Flower's own limits
 _BODY_WAIT_S = 600
@@ -100,12 +101,8 @@ class Gateway:
     async def _identify(self, request: HttpRequest) -> tuple[Request, Sensor | None]:
         """From the headers alone, so that a stranger cannot make it read a long body. No sensor for an application."""
         try:
-            if request.method != "POST" or request.url.path not in {
-                *_FLOWER_PATHS,
-                protocol.ENROL,
-                protocol.HELLO,
-                protocol.MODEL,
-            }:
+            # Not `request.url.path`, which ends at an escaped ? or #, while all of the path would be passed on.
+            if request.method != "POST" or request.scope["path"] not in _PATHS:
                 raise Refusal(Reason.NO_SUCH_CALL)
             try:
                 sealed = base64.b64decode(request.headers[protocol.SEAL_HEADER], validate=True)
@@ -248,6 +245,8 @@ def main(folder: Path, superlink_socket: str, listen: str) -> None:
     except OSError as error:
         remedy = "Free that port, or give the address to listen on with --listen"
         raise InputError(listen, f"cannot be listened on ({error.strerror})", remedy) from error
+    # asyncio does not set this on a socket that it is handed, and each answer would wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     report(f"Listening on {listen}.")
     asyncio.run(_serve(Fleet(folder), listener, superlink_socket))
 

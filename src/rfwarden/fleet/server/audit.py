@@ -12,6 +12,8 @@ from rfwarden.core.messages import Refusal
 from rfwarden.fleet.protocol import sha256
 from rfwarden.trust.statements import Statement
 
+_LOST = "lost"  # in place of a head that is missing or forged; no entry has this hash
+
 
 class Entry(Statement):
     kind = "audit entry 1"
@@ -28,19 +30,18 @@ class Head(Statement):
     sha256: str
 
 
-def log(connection: sqlite3.Connection, key: Ed25519PrivateKey, event: str, **details: JsonValue) -> None:
-    """In the transaction of the change that it records."""
-    sealed = Entry(previous=head(connection), time=time.time(), event=event, details=details).seal(key)
+def begin_log(connection: sqlite3.Connection, key: Ed25519PrivateKey) -> None:
+    _set_head(connection, key, "")
+
+
+def log(connection: sqlite3.Connection, key: Ed25519PrivateKey, event: str, **details: JsonValue) -> str:
+    """In the transaction of the change that it records. Gives the entry's hash."""
+    # From the signed head and not the last row, so that a new entry cannot heal a log that was cut short.
+    previous = _head(connection, key.public_key().public_bytes_raw())
+    sealed = Entry(previous=previous, time=time.time(), event=event, details=details).seal(key)
     connection.execute("INSERT INTO audit (entry) VALUES (?)", (sealed,))
-    connection.execute(
-        "INSERT OR REPLACE INTO facts VALUES ('head', ?)", (Head(sha256=sha256(sealed)).seal(key).hex(),)
-    )
-
-
-def head(connection: sqlite3.Connection) -> str:
-    """From the signed head and not the last row, so that a new entry cannot heal a log that was cut short."""
-    row = connection.execute("SELECT value FROM facts WHERE name = 'head'").fetchone()
-    return Head.unverified(bytes.fromhex(row[0])).sha256 if row else ""
+    _set_head(connection, key, sha256(sealed))
+    return sha256(sealed)
 
 
 def verified_entries(connection: sqlite3.Connection, signing_key: bytes) -> Iterator[tuple[str, Entry]]:
@@ -55,10 +56,17 @@ def verified_entries(connection: sqlite3.Connection, signing_key: bytes) -> Iter
             raise InputError(f"audit entry {number}", "does not follow the one before", remedy)
         previous = sha256(sealed)
         yield previous, entry
+    if _head(connection, signing_key) != previous:
+        raise InputError("the audit log", "has lost its last entries", remedy)
+
+
+def _head(connection: sqlite3.Connection, signing_key: bytes) -> str:
     row = connection.execute("SELECT value FROM facts WHERE name = 'head'").fetchone()
     try:
-        if Head.unseal(bytes.fromhex(row[0] if row else ""), signing_key).sha256 == previous:
-            return
-    except (Refusal, ValueError):
-        pass
-    raise InputError("the audit log", "has lost its last entries", remedy)
+        return Head.unseal(bytes.fromhex(row[0]), signing_key).sha256
+    except (Refusal, ValueError, TypeError):
+        return _LOST
+
+
+def _set_head(connection: sqlite3.Connection, key: Ed25519PrivateKey, hashed: str) -> None:
+    connection.execute("INSERT OR REPLACE INTO facts VALUES ('head', ?)", (Head(sha256=hashed).seal(key).hex(),))

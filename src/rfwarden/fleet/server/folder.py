@@ -18,7 +18,7 @@ from rfwarden.core.settings import Settings, SimulationSettings, recipe_settings
 from rfwarden.core.settings_file import read_settings
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.fleet.protocol import Pins
-from rfwarden.fleet.server.audit import log
+from rfwarden.fleet.server.audit import begin_log, log
 from rfwarden.recordings import Overrides
 from rfwarden.store.database import Database
 from rfwarden.store.keys import load_key, save_key
@@ -112,6 +112,7 @@ def create_fleet(
         (draft / _SETTINGS).write_bytes(config.read_bytes() if config else _TEMPLATE.encode())
         with Database(draft / _STATE, FORMAT_VERSION, _SCHEMA).transaction() as connection:
             set_fact(connection, "setup", setup.model_dump_json())
+            begin_log(connection, key)
             log(connection, key, "created", address=pins.address)
         for name in (_SIGNING_KEY, AUTHORITY_KEY, _SETTINGS, _STATE):
             (draft / name).rename(folder / name)

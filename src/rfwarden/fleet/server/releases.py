@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.fleet.protocol import Release, sha256
-from rfwarden.fleet.server.audit import head, log
+from rfwarden.fleet.server.audit import log
 from rfwarden.fleet.server.folder import Fleet
 from rfwarden.model.file import model_bytes
 from rfwarden.model.model import Model
@@ -69,7 +69,7 @@ def write_model_file(fleet: Fleet) -> None:
 def _issue(
     connection: sqlite3.Connection, fleet: Fleet, version: int, rollback: bool, hashed: str, clusters: dict[str, str]
 ) -> Release:
-    log(connection, fleet.key, "rolled back" if rollback else "released", version=version, sha256=hashed)
+    head = log(connection, fleet.key, "rolled back" if rollback else "released", version=version, sha256=hashed)
     sequence = len(releases(connection)) + 1
     release = Release(
         sequence=sequence,
@@ -77,7 +77,7 @@ def _issue(
         rollback=rollback,
         sha256=hashed,
         clusters=clusters,
-        audit_head=head(connection),
+        audit_head=head,
     )
     connection.execute("INSERT INTO releases VALUES (?, ?)", (sequence, release.seal(fleet.key)))
     return release

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
@@ -18,6 +19,7 @@ from rfwarden.core.text import printable
 _REFUSED = 2  # a child's status for a fault that starting it again would not cure
 _LONGEST_PAUSE_S = 30.0
 _SETTLED_S = 60.0
+_GLANCE_S = 1.0  # longer than `is_running` holds the lock
 
 
 @dataclass
@@ -32,19 +34,25 @@ class _Child:
 def alone(folder: Path, command: str) -> Iterator[None]:
     """Hold the folder's lock, which the system frees however the process ends."""
     with (folder / "lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(folder, f"is in use by a running `{command}`", "Stop that one first") from None
+        deadline = time.monotonic() + _GLANCE_S
+        while not _locks(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise InputError(folder, f"is in use by a running `{command}`", "Stop that one first")
+            time.sleep(0.01)
         yield
 
 
 def is_running(folder: Path) -> bool:
+    with (folder / "lock").open("w") as file:
+        return not _locks(file, fcntl.LOCK_SH)
+
+
+def _locks(file: TextIO, kind: int) -> bool:
     try:
-        with alone(folder, ""):
-            return False
-    except InputError:
-        return True
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:

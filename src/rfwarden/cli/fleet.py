@@ -48,6 +48,8 @@ def invite(
     """Print a token with which one sensor can join."""
     from rfwarden.fleet.server import registry
 
+    if not hours > 0:
+        raise InputError("--hours", f"cannot be {hours:g}", "Give how long the token can be used")
     print(registry.invite(_open(folder), name, "receive" if receive_only else "contribute", hours * 3600))
 
 

@@ -52,7 +52,7 @@ class Token(Document):
 
     @classmethod
     def parse(cls, text: str) -> "Token":
-        code = "".join(text.split()).removeprefix(_TOKEN_PREFIX)
+        code = "".join(text.lstrip("\ufeff").split()).lower().removeprefix(_TOKEN_PREFIX)
         try:
             return cls.model_validate_json(zlib.decompress(base64.b32decode(code + "=" * (-len(code) % 8), True)))
         except (ValueError, zlib.error):

@@ -103,6 +103,10 @@ def enrol(fleet: Fleet, application: Application, credential_s: float) -> Admiss
             )
             connection.execute("INSERT OR REPLACE INTO sensors VALUES (?, ?, ?, ?, 'good', ?, ?, 0, NULL, 0)", values)
             log(connection, fleet.key, "enrolled", sensor=name, role=role, public_key=application.key.hex())
+        elif (sensor := known(connection, name)).key != application.key:
+            raise Refusal(Reason.USED_TOKEN)
+        elif reason := sensor.barred(now, contributing=False):
+            raise Refusal(reason)
     return Admission(sensor=name, role=role)
 
 

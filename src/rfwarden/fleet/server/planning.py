@@ -6,7 +6,7 @@ from rfwarden.core.mixes import check_mix
 from rfwarden.fleet.protocol import Announcement
 from rfwarden.fleet.server.approvals import contributors, permitted
 from rfwarden.fleet.server.folder import Fleet
-from rfwarden.fleet.server.runs import Run
+from rfwarden.fleet.server.runs import Run, has_rounds
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.start import choose_start
 
@@ -49,8 +49,8 @@ def next_run(
 def is_superseded(fleet: Fleet, run: Run) -> bool:
     """By other labels or settings. A private run has spent budget, so only the loss of a label ends it early."""
     with fleet.database.transaction() as connection:
-        labels = _labels(permitted(connection))
-    if run.announcement.charter.private and run.rounds_finished:
+        labels, answered = _labels(permitted(connection)), has_rounds(connection, run)
+    if run.announcement.charter.private and answered:
         return not set(run.announcement.charter.blueprint.labels) <= set(labels)
     return _differs(fleet, run, labels)
 

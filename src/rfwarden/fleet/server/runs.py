@@ -94,6 +94,11 @@ def claimed_epsilon(connection: sqlite3.Connection, records: Sequence[RoundRecor
     return None if None in budgets else max(filter(None, budgets), default=None)
 
 
+def has_rounds(connection: sqlite3.Connection, run: Run) -> bool:
+    """Its opening counts."""
+    return connection.execute("SELECT 1 FROM rounds WHERE run = ?", (run.number,)).fetchone() is not None
+
+
 def run_records(connection: sqlite3.Connection, run: Run) -> list[RoundRecord]:
     rows = connection.execute("SELECT record FROM rounds WHERE run = ? ORDER BY rowid", (run.number,))
     return [RECORD.validate_json(record) for (record,) in rows]

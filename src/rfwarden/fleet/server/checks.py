@@ -6,6 +6,7 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.core.errors import InputError
+from rfwarden.datasets.labelled import read_labelled
 from rfwarden.fleet.server.folder import Setup
 from rfwarden.model.file import model_bytes, model_from_bytes
 from rfwarden.model.model import Model
@@ -35,10 +36,12 @@ def objection(model: Model, present: Model | None, setup: Setup) -> str | None:
 
 
 def _on_validation(model: Model, present: Model | None, setup: Setup) -> str | None:
+    assert setup.validation
     new = _shares(model, setup)
     if new and (share := np.mean(list(new.values()))) < _LEAST_SHARE:
         return f"it is right on only {share:.0%} of the validation recordings"
-    old = _shares(present, setup) if present else {}
+    labels = {label for item in read_labelled(setup.validation, setup.overrides) for label in item.labels}
+    old = _shares(present, setup) if present and labels.intersection(present.manifest.labels) else {}
     if shared := new.keys() & old.keys():
         now, before = (np.mean([each[label] for label in shared]) for each in (new, old))
         if now < before - _TOLERANCE:

@@ -23,7 +23,7 @@ def test_a_benchmark_runs_at_smoke_scale_and_writes_its_figures(name, tmp_path):
     assert FIGURES[name](json.loads((tmp_path / f"{name}.json").read_text()))
 
 
-@pytest.mark.parametrize(("name", "subject"), [("emitters", "--data"), ("nothing", "nothing")])
+@pytest.mark.parametrize(("name", "subject"), [("emitters", "--data"), ("fleet", "--data"), ("nothing", "nothing")])
 def test_a_missing_benchmark_or_data_set_is_named(name, subject, tmp_path):
     with pytest.raises(InputError) as caught:
         run_experiment(name, "smoke", None, tmp_path)

@@ -32,6 +32,8 @@ EXPERIMENTS = {
     "compression": ("federated", "upload and accuracy with top-k, 8 bits and both"),
     "stragglers": ("federated", "synchronous against asynchronous rounds, with slow sensors"),
     "many-sensors": ("federated", "memory and the coordinator's share of the work, for 125 sensors"),
+    "fleet": ("fleet", "three networked sensors against the same three in one process (needs --data)"),
+    "fleet-cost": ("fleet_cost", "a fleet's overhead a round, and its server's cost a node, for 3 and 25 sensors"),
     "privacy": ("privacy", "accuracy and rejection against epsilon"),
     "inversion": ("audits", "recovering a recording from what its sensor sends, with and without privacy"),
     "membership": ("audits", "telling which recordings were trained on, with and without privacy"),

@@ -12,9 +12,9 @@ import httpx
 from pydantic import ValidationError
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.core.messages import Reason, Refusal, Task
 from rfwarden.fleet.processes import be_child, give_up, report
-from rfwarden.fleet.protocol import HELLO, HELLO_EVERY_S, MODEL, Announcement, Hello, Offer, Welcome
+from rfwarden.fleet.protocol import HELLO, HELLO_EVERY_S, MODEL, Announcement, Hello, Offer, Order, Welcome
 from rfwarden.fleet.sensor.client import connect, explain
 from rfwarden.fleet.sensor.inbox import CLUSTER, PERSONAL, SHARED, Inbox
 from rfwarden.fleet.sensor.membership import load_keys, load_membership
@@ -147,7 +147,10 @@ class Sensor:
     def _answer(self, order: bytes, tensors: bytes) -> bytes:
         assert self._contributor and self._stock and self._busy_since
         self._resources.link_bytes_per_s = len(tensors) / (time.monotonic() - self._busy_since)
-        update = self._contributor.answer(order, tensors)
+        began = time.monotonic()
+        update, plan = self._contributor.answer(order, tensors), Order.unverified(order).plan
+        which = f"the train plan of round {plan.round + 1}" if plan.task is Task.TRAIN else f"a plan for {plan.task}"
+        report(f"Answered {which} in {time.monotonic() - began:.2f} s.")
         self._spent = self._stock.epsilon_spent()
         return update
 

@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install test lint demo models
+.PHONY: install test test-faults lint demo models
 
 install: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-faults: $(INSTALLED)
+	$(BIN)/pytest -m faults tests/fleet
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

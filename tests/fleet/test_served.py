@@ -116,6 +116,14 @@ def test_a_bad_update_is_refused_with_its_reason_and_the_round_finishes(site, un
     assert standing(site.fleet, "rogue").strikes == 1
 
 
+def test_a_plans_arrays_travel_once(site):
+    sizes, hooks = {}, site.rogue.http.event_hooks["response"]
+    hooks.append(lambda answer: sizes.update({answer.url.path: int(answer.headers["content-length"])}))
+    play(site)
+    hooks.pop()
+    assert sizes["/v1/fleet/pull-messages"] < 10_000
+
+
 def test_an_update_counts_once(site):
     sent = []
     play(site, lambda asked: sent.append(asked.update(1e-3)) or sent[0])

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from flwr.app.message import remove_content_from_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.server.superlink.linkstate import LinkState
 from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
@@ -73,7 +74,8 @@ class PostOffice:
             blobs = {"plan": body[:split], "tensors": body[split:]}
             message, tree, objects = wrap(blobs, self._run_id, SUPERLINK_NODE_ID, self._nodes[sensor])
             session = self._state.start_session(self._run_id)
-            for name in self._state.store_message_and_object_tree(message, tree, session)[1]:
+            bare = remove_content_from_message(message)  # or the blobs would travel with it, and again as objects
+            for name in self._state.store_message_and_object_tree(bare, tree, session)[1]:
                 self._state.store_object(self._run_id, session, name, objects[name])
             self._deliveries[sensor] = _Delivery(message.metadata.message_id)
 

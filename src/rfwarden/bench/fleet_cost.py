@@ -42,7 +42,8 @@ def _measure(setting: Setting, count: int) -> Result:
     with tempfile.TemporaryDirectory(dir=setting.out) as scratch, Site(Path(scratch), relayed=True) as site:
         site.init(f"[training]\nrounds = {rounds}\nexamples = {count * len(_LABELS) * _RECORDINGS}\n")
         site.serve()
-        site.wait(lambda: site.status().activity)
+        superlink_socket = Path(site.processes(SERVER)["superlink"].cmdline()[-2])
+        site.wait(lambda: site.status().activity and superlink_socket.exists())  # all parts have started
         idle_s = setting.size(1, 20)
         alone = _idle(site, idle_s)
         for seed, name in enumerate(names):

@@ -7,7 +7,7 @@ from rfwarden.core.messages import Reason, Task, digest
 from rfwarden.core.settings import Settings
 from rfwarden.fleet.protocol import Hello
 from rfwarden.fleet.server import registry, runs
-from rfwarden.fleet.server.approvals import approve
+from rfwarden.fleet.server.approvals import approve, withdraw
 from rfwarden.fleet.server.planning import Waiting, is_superseded, next_run, require_quorum
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.state import RunState
@@ -99,7 +99,35 @@ def test_news_ends_a_run_unless_it_has_spent_privacy(three, news, epsilon):
     news(three)
     assert is_superseded(three, latest(three)) == (not epsilon)
     registry.revoke(three, "west")
-    assert is_superseded(three, latest(three))
+    assert is_superseded(three, latest(three)) == (not epsilon)
+
+
+def test_a_run_does_not_wait_for_sensors_that_have_nothing_left(three):
+    run = begin(three)
+    for name in NAMES[:2]:
+        offer(three, name, ready=False)
+    require_quorum(three, run, ["west"], every_label=True)
+    assert is_superseded(three, run)
+    commit(three)
+    assert not is_superseded(three, latest(three))
+
+
+def test_a_sensor_that_cannot_read_its_recordings_keeps_its_labels(three):
+    offer(three, "west", labels=(), ready=False)
+    assert (standing(three, "west").offer.labels, standing(three, "west").offer.ready) == (("a", "b"), False)
+
+
+def test_approving_a_known_label_for_another_sensor_starts_a_run_and_withdrawing_drops_it(three):
+    offer(three, "east", labels=("a", "b"))
+    begin(three)
+    end(three)
+    approve(three, ["b"], "east")
+    assert begin(three).number == 2
+    end(three)
+    withdraw(three, "b")
+    assert begin(three).announcement.charter.blueprint.labels == ("a",)
+    with pytest.raises(InputError, match="is not approved for any sensor"):
+        withdraw(three, "b")
 
 
 def test_the_opening_of_a_private_run_has_spent_privacy_too(three):

@@ -132,3 +132,11 @@ def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_f
 def test_a_present_model_of_other_labels_does_not_hold_up_a_release(fleet, model, fresh_folder, few_strangers):
     setup = fleet.setup.model_copy(update={"validation": fresh_folder})
     assert objection(model, changed(model, labels=("a", "b", "c")), setup) is None
+
+
+def test_a_rollback_never_returns_to_a_model_that_was_rolled_back(post):
+    post.publish("one")
+    post.publish("bad")
+    assert rollback(post.fleet).version == 1
+    post.publish("three")
+    assert rollback(post.fleet).version == 1

@@ -87,6 +87,19 @@ def approve(
 
 
 @app.command()
+def withdraw(
+    folder: Folder,
+    label: Annotated[str, typer.Argument(help="An approved label.")],
+    sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this sensor.")] = None,
+) -> None:
+    """Take back an approval."""
+    from rfwarden.fleet.server import approvals
+
+    approvals.withdraw(_open(folder), label, sensor)
+    say(f"Withdrew {label}.")
+
+
+@app.command()
 def status(folder: Folder, as_json: Json = False) -> None:
     """Show sensors, rounds, refusals and privacy spent."""
     from rfwarden.fleet.server.status import status as status_of

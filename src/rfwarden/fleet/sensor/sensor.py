@@ -42,11 +42,13 @@ class Sensor:
         self._inbox = Inbox(folder, membership.sensor, membership.pins.signing_key)
         self._stock = membership.terms and Stock(membership.terms, folder)
         self._resources = Resources()
-        self._offer, self._spent, self._stock_due = Offer(), 0.0, 0.0
+        self._offer = Offer(epsilon=membership.terms.epsilon if membership.terms else None)
+        self._spent, self._stock_due = 0.0, 0.0
         self._welcome: Welcome | None = None
         self._contributor: Contributor | None = None
         self._busy_since: float | None = None
         self._worked_at = 0.0
+        self._declined: str | None = None
         self._said: dict[str, str] = {}
         self._news = threading.Event()
 
@@ -128,13 +130,18 @@ class Sensor:
         if (ledger := self._stock.ledger) and not announcement.charter.private:
             self._say("plan", "This run is not private, so this sensor takes no part in it.")
             return False
-        if ledger and not ledger.has_begun(announcement.run):
+        if not (ledger and ledger.has_begun(announcement.run)):
+            if self._declined == announcement.run and time.monotonic() < self._stock_due:
+                return False
+            self._declined = announcement.run  # until its examples are made
             self._take_stock()
             if not self._offer.ready:
                 return False
+        if ledger and self._contributor and self._contributor.announcement.run != announcement.run:
+            ledger.end(self._contributor.announcement.run)
         from rfwarden.fleet.sensor.contributor import Contributor  # one that only receives has no torch
 
-        self._say("plan", f"Making examples for run {announcement.run[:8]}.")
+        self._say("run", f"Making examples for run {announcement.run[:8]}.")
         self._contributor = None  # frees its memory first
         self._contributor = Contributor(announcement, self._membership, self._stock, self._key, self._folder)
         self._worked_at, self._stock_due = time.monotonic(), 0.0
@@ -157,11 +164,13 @@ class Sensor:
     def _take_stock(self) -> None:
         if self._stock:
             self._stock_due = time.monotonic() + _TAKE_STOCK_S
-            (self._offer, lack), self._spent = self._stock.offer(), self._stock.epsilon_spent()
-            self._say(
-                "stock",
-                f"Waiting for more recordings. {lack}" if lack else f"Offering {', '.join(self._offer.labels)}.",
-            )
+            self._spent = self._stock.epsilon_spent()
+            try:
+                self._offer, lack = self._stock.offer()
+            except InputError as error:  # such as a recording that is still being copied
+                self._offer, lack = self._offer.model_copy(update={"ready": False}), error
+            self._say("stock", f"Not ready. {lack}" if lack else f"Offering {', '.join(self._offer.labels)}.")
+            self._news.set()
 
     @contextmanager
     def _reporting(self, topic: str) -> Iterator[None]:

@@ -57,6 +57,18 @@ def approve(fleet: Fleet, labels: Collection[str] | None, sensor: str | None = N
     return new
 
 
+def withdraw(fleet: Fleet, label: str, sensor: str | None = None) -> None:
+    """Take back a label's approval, from all sensors or from one."""
+    label = unicodedata.normalize("NFC", label)
+    with fleet.database.transaction() as connection:
+        only = sensor and known(connection, sensor).name
+        if not connection.execute(
+            "DELETE FROM approvals WHERE label = ? AND sensor = coalesce(?, sensor)", (label, only)
+        ).rowcount:
+            raise InputError(label, f"is not approved for {only or 'any sensor'}", "See `rfwarden fleet status`")
+        log(connection, fleet.key, "withdrew", label=label, sensor=only)
+
+
 class Roster(Mapping[str, Member]):
     """The gate's view of the fleet. Standing is read afresh each time, so that a revocation holds at once."""
 

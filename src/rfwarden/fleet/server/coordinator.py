@@ -12,10 +12,10 @@ from rfwarden.core.progress import silent
 from rfwarden.datasets.cached import validation_examples
 from rfwarden.fleet.processes import be_child, report
 from rfwarden.fleet.server import runs
-from rfwarden.fleet.server.approvals import Roster, contributors
+from rfwarden.fleet.server.approvals import Roster
 from rfwarden.fleet.server.checks import objection
 from rfwarden.fleet.server.folder import Fleet, set_fact
-from rfwarden.fleet.server.planning import Waiting, is_superseded, next_run, require_quorum
+from rfwarden.fleet.server.planning import Waiting, editions, is_superseded, next_run, require_quorum
 from rfwarden.fleet.server.releases import MODEL_FILE, publish, write_model_file
 from rfwarden.fleet.server.runs import Run
 from rfwarden.fleet.server.transport import FlowerTransport
@@ -64,11 +64,11 @@ class Conductor:
 
     def _begin(self, last: Run | None) -> None:
         self._transport.settings = self._fleet.settings()
-        announcement, editions, absent = next_run(
+        announcement, stakes, absent = next_run(
             self._fleet, last, self._transport.present().keys(), secrets.token_hex(16)
         )
         self._wait_for(absent, "to connect", self._transport.settings.fleet.absent_after_s)
-        runs.begin_run(self._fleet, announcement, editions)
+        runs.begin_run(self._fleet, announcement, stakes)
 
     def _advance(self, run: Run) -> None:
         charter, fleet = run.announcement.charter, self._fleet
@@ -107,21 +107,25 @@ class Conductor:
     def _finish(self, run: Run, coordinator: Coordinator) -> None:
         fleet, data = self._fleet, f"a fleet of {run.announcement.sensors} sensors"
         model, clusters = coordinator.close(data), coordinator.close_clusters(data)
-        asked = {name for record in self._records for name in record.asked}
+        # With those that are there but could not prepare, or each run would be a reason for the next.
+        heard = {name for record in self._records for name in record.asked}
+        heard |= run.contributors.keys() & self._transport.present().keys()
         self._commit(run, coordinator)
         write_model_file(fleet)
         present = load_model(fleet.folder / MODEL_FILE) if (fleet.folder / MODEL_FILE).exists() else None
         why = objection(model, present, fleet.setup)
         clusters = {name: own for name, own in clusters.items() if not objection(own, None, fleet.setup)}
         with fleet.database.transaction() as connection:
-            records, offers = runs.run_records(connection, run), contributors(connection)
-            editions = {name: each.offer.edition for name, each in offers.items() if name in asked}
+            records, now = runs.run_records(connection, run), editions(connection)
+            stakes = {name: run.contributors.get(name, now[name]) for name in heard & now.keys()}
+            # One that was shut out on the way is in this model, which is a reason for another run.
+            stakes |= {name: "" for record in records for name in record.admitted if name not in now}
             if not why:
                 epsilon = runs.claimed_epsilon(connection, records) if run.announcement.charter.private else None
                 model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": epsilon}))
                 version = publish(connection, fleet, model, clusters).version
             outcome = f"withheld its model, as {why}" if why else f"released version {version}"
-            runs.end_run(connection, fleet, run, outcome, editions)
+            runs.end_run(connection, fleet, run, outcome, stakes)
         write_model_file(fleet)
         report(f"Run {run.number} {outcome}.")
         with suppress(InputError):

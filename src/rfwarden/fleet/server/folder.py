@@ -49,7 +49,7 @@ CREATE TABLE models (sha256 TEXT PRIMARY KEY, content BLOB NOT NULL);
 CREATE TABLE releases (sequence INTEGER PRIMARY KEY, statement BLOB NOT NULL);
 CREATE TABLE audit (number INTEGER PRIMARY KEY, entry BLOB NOT NULL)
 """
-_TEMPLATE = "# Any key of docs/settings.md. A change takes effect by itself, and starts a new run.\n"
+_TEMPLATE = "# Any key of docs/settings.md. A change starts a new run. Those under [fleet] need a restart.\n"
 _PLAN_LIFETIME_S = 600
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 

@@ -26,12 +26,13 @@ from starlette.types import Receive, Scope, Send
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal
+from rfwarden.core.settings import FleetSettings
 from rfwarden.fleet import protocol
 from rfwarden.fleet.parcels import MOST_OBJECTS
 from rfwarden.fleet.processes import be_child, report
 from rfwarden.fleet.protocol import Application, Hello, Request, Welcome, sha256
 from rfwarden.fleet.server import registry
-from rfwarden.fleet.server.folder import AUTHORITY_KEY, Fleet, split_address
+from rfwarden.fleet.server.folder import AUTHORITY_KEY, Fleet, fact, split_address
 from rfwarden.fleet.server.limits import RateLimit
 from rfwarden.fleet.server.post import PRESENT, Presence
 from rfwarden.fleet.server.registry import DAY_S, UNKNOWN, Sensor
@@ -65,7 +66,8 @@ class Gateway:
     def __init__(self, fleet: Fleet, superlink: httpx.AsyncClient) -> None:
         self._fleet = fleet
         self._superlink = superlink
-        self._limits = fleet.settings().fleet
+        with fleet.database.transaction() as connection:
+            self._limits = FleetSettings.model_validate_json(fact(connection, "limits") or "{}")
         self._sensors, self._strangers = RateLimit(self._limits.requests_per_s), RateLimit(_STRANGERS_PER_S)
         self._refused = Counter[tuple[str, Reason]]()
         self._logged: set[tuple[str, Reason]] = set()

@@ -1,9 +1,11 @@
 """When a fleet has reason to train, and enough sensors to go on."""
 
+import json
+import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 
 from rfwarden.core.mixes import check_mix
-from rfwarden.fleet.protocol import Announcement
+from rfwarden.fleet.protocol import Announcement, sha256
 from rfwarden.fleet.server.approvals import contributors, permitted
 from rfwarden.fleet.server.folder import Fleet
 from rfwarden.fleet.server.runs import Run, has_rounds
@@ -21,6 +23,7 @@ def next_run(
     """The run, the edition of each contributor's offer, and those of them that are absent."""
     with fleet.database.transaction() as connection:
         offers, allowed = {name: each.offer for name, each in contributors(connection).items()}, permitted(connection)
+        stakes = editions(connection)
     labels = _labels(allowed)
     if not labels:
         raise Waiting(
@@ -31,7 +34,7 @@ def next_run(
     ready = {name: offer for name, offer in offers.items() if offer.ready and allowed[name]}
     private = any(offer.epsilon is not None for offer in ready.values())
     if last and last.outcome != "superseded" and not _differs(fleet, last, labels):
-        fresh = any(last.contributors.get(name) != offer.edition for name, offer in ready.items() if name in present)
+        fresh = any(last.contributors.get(name) != stakes[name] for name in ready if name in present)
         if not fresh and last.contributors.keys() <= offers.keys():
             raise Waiting(
                 f"Run {last.number} {last.outcome}. New data, sensors, labels or settings will start the next."
@@ -42,28 +45,42 @@ def next_run(
     charter = Charter(
         blueprint=choose_start(settings.network, labels, private=private).blueprint, settings=settings, private=private
     )
-    editions = {name: offer.edition for name, offer in ready.items()}
-    return Announcement(run=name, charter=charter, sensors=len(ready)), editions, ready.keys() - set(present)
+    announcement = Announcement(run=name, charter=charter, sensors=len(ready))
+    return announcement, {name: stakes[name] for name in ready}, ready.keys() - set(present)
+
+
+def editions(connection: sqlite3.Connection) -> dict[str, str]:
+    """For each contributor, a name that changes with its recordings and with the labels that it may teach."""
+    allowed = permitted(connection)
+    return {
+        name: sha256(json.dumps([each.offer.edition, sorted(allowed[name])]).encode())[:32]
+        for name, each in contributors(connection).items()
+    }
 
 
 def is_superseded(fleet: Fleet, run: Run) -> bool:
-    """By other labels or settings. A private run has spent budget, so only the loss of a label ends it early."""
+    """By other labels or settings, or by sensors that have nothing to give. Not once it has spent privacy."""
     with fleet.database.transaction() as connection:
-        labels, answered = _labels(permitted(connection)), has_rounds(connection, run)
-    if run.announcement.charter.private and answered:
-        return not set(run.announcement.charter.blueprint.labels) <= set(labels)
-    return _differs(fleet, run, labels)
+        labels, answered, ready = _labels(permitted(connection)), has_rounds(connection, run), _ready(connection)
+    if answered and run.announcement.charter.private:
+        return not labels
+    return _differs(fleet, run, labels) or not (answered or run.contributors.keys() <= ready)
 
 
 def require_quorum(fleet: Fleet, run: Run, reachable: Collection[str], every_label: bool) -> None:
     """Half of the run's sensors, so that whoever can cut the others off does not get to train alone."""
     with fleet.database.transaction() as connection:
-        allowed = {name: labels for name, labels in permitted(connection).items() if labels}
-    expected, there = run.contributors.keys() & allowed.keys(), allowed.keys() & set(reachable)
+        allowed, ready = {name: labels for name, labels in permitted(connection).items() if labels}, _ready(connection)
+    there = allowed.keys() & set(reachable)
+    expected = run.contributors.keys() & allowed.keys() & (ready | there)
     if not there or 2 * len(there) < len(expected):
         raise Waiting(f"Waiting for half of the run's sensors. Out of reach: {', '.join(sorted(expected - there))}.")
     if every_label:
-        _require_holders(run.announcement.charter.blueprint.labels, allowed, there)
+        _require_holders(set(run.announcement.charter.blueprint.labels) & set(_labels(allowed)), allowed, there)
+
+
+def _ready(connection: sqlite3.Connection) -> set[str]:
+    return {name for name, each in contributors(connection).items() if each.offer.ready}
 
 
 def _labels(allowed: Mapping[str, set[str]]) -> tuple[str, ...]:

@@ -113,6 +113,8 @@ def enrol(fleet: Fleet, application: Application, credential_s: float) -> Admiss
 def greet(fleet: Fleet, sensor: Sensor, hello: Hello, credential_s: float) -> None:
     """Note what the sensor says, and renew its credential once a thirtieth of that has run out."""
     now = time.time()
+    if not (hello.offer.ready or hello.offer.labels):  # it cannot read its recordings just now, and has lost no label
+        hello = hello.model_copy(update={"offer": sensor.offer.model_copy(update={"ready": False})})
     renewed = sensor.expires_at - now < credential_s * 29 / 30
     same = (hello.offer, hello.epsilon_spent) == (sensor.offer, sensor.epsilon_spent)
     if same and not renewed and now - (sensor.seen_at or 0) < _SEEN_STEP_S:

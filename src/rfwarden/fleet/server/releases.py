@@ -39,7 +39,7 @@ def publish(connection: sqlite3.Connection, fleet: Fleet, model: Model, clusters
 
 
 def rollback(fleet: Fleet, version: int | None = None) -> Release:
-    """To that version, or to the one before the present."""
+    """To that version, or to the one that the present one replaced."""
     with fleet.database.transaction() as connection:
         history = releases(connection)
         by_version = {each.version: each for each in history}
@@ -47,7 +47,8 @@ def rollback(fleet: Fleet, version: int | None = None) -> Release:
             raise InputError(
                 fleet.folder, "has released no earlier model", "See its releases with `rfwarden fleet status`"
             )
-        wanted = history[-1].version - 1 if version is None else version
+        first = next(index for index, each in enumerate(history) if each.version == history[-1].version)
+        wanted = (history[first - 1].version if first else 0) if version is None else version
         if wanted not in by_version or wanted == history[-1].version:
             others = ", ".join(str(each) for each in sorted(by_version) if each != history[-1].version)
             raise InputError(

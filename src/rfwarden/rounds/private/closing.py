@@ -19,7 +19,7 @@ from rfwarden.rounds.private.estimates import UNITS, as_constants, first_gallery
 from rfwarden.rounds.private.sums import LENGTHS, LOG_RANGE, RADIUS
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.thresholds import private_threshold
-from rfwarden.updates.counts import FEWEST_FOR_A_MAJORITY
+from rfwarden.updates.counts import FEWEST_FOR_A_MAJORITY, capped
 
 _LEEWAY = 2.0  # on the length of the median sensor's sum
 _SPREADS_DIFFER = 0.25  # the deviation of classes' log spreads that is expected before any is measured
@@ -80,7 +80,14 @@ class PrivateClosing:
         payloads, self._sensors = list(answers.payloads.values()), len(answers.payloads)
         vetted = self._charter.settings.aggregation.vet_statistics and len(payloads) >= FEWEST_FOR_A_MAJORITY
         claims = {name: [each.tensors[name].astype(np.float64) for each in payloads] for name in payloads[0].tensors}
-        noise = np.median(np.abs(claims.pop("noise"))) * np.sqrt(len(payloads))
+        # Sensors without a budget add none, and no sensor can claim much more than is usual among the rest.
+        deviations = np.abs(np.ravel(claims.pop("noise")))
+        noise = np.linalg.norm(capped(deviations))
+        if task is not Task.SCORES:  # a row for each label, which counts only if the sensor may teach it
+            masks = [each.counts > 0 for each in payloads]
+            claims = {
+                name: [(own.T * mask).T for own, mask in zip(each, masks, strict=True)] for name, each in claims.items()
+            }
         return {name: _bounded_sum(each) if vetted else np.sum(each, axis=0) for name, each in claims.items()}, float(
             noise
         )

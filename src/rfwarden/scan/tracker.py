@@ -16,6 +16,7 @@ _ALIKE = 2.5  # distance of a signature from a track's mean
 _FIRST_REVIEWS = (6, 12, 24, 48, 96)  # bursts
 _REVIEW_EVERY_S = 2.0
 _FEWEST_TO_SPLIT = 10  # bursts on each beat
+_FEWEST_REPEATS = 3  # bursts on a channel that their beat has used before
 _OTHER_LEVEL_DB = 3.0
 
 
@@ -112,7 +113,14 @@ def _are_two(first: tuple[Beat, Sequence[Detection]], second: tuple[Beat, Sequen
         return True  # they send at once
     places = [np.array([place_hz(each) for each in group]) for group in groups]
     same_channel = np.abs(places[0][:, None] - places[1]) < 0.3 * min(widths_hz)
-    if max(same_channel.any(axis=0).mean(), same_channel.any(axis=1).mean()) < 0.4:
+    # Other channels tell only once both hop sets have come round, as one link's slots take turns through its set.
+    # And a hopper that is heard on a few channels has a beat on each.
+    repeats = [
+        int(np.tril(np.abs(each[:, None] - each) < 0.3 * min(widths_hz), -1).any(axis=1).sum()) for each in places
+    ]
+    hopping = max(len(each) - own for each, own in zip(places, repeats, strict=True)) > 1
+    shared = max(same_channel.any(axis=0).mean(), same_channel.any(axis=1).mean())
+    if shared < 0.4 and hopping and min(repeats) >= _FEWEST_REPEATS:
         return True
     # A reply comes on the channel of the question, and one sender's slots are equally strong.
     replies = (same_channel & (np.abs(starts[0][:, None] - starts[1]) < first[0].period_s)).sum() > 0.5 * min(

@@ -1,0 +1,36 @@
+"""Detections made without samples."""
+
+import numpy as np
+
+from rfwarden.core.burst import Burst
+from rfwarden.model.recogniser import Verdict
+from rfwarden.scan.pipeline import Detection
+
+CENTER_HZ = 2440e6
+HARMLESS = (None, "wifi", "bluetooth")
+
+
+def heard(start_s, label=None, offset_hz=0.0, duration_s=1e-3, bandwidth_hz=3e5, snr_db=20.0, partial=False):
+    burst = Burst(float(start_s), float(duration_s), float(offset_hz), float(bandwidth_hz), snr_db)
+    verdict = Verdict(label, label or "wifi", 0.5 if label else 3.0, 0)
+    return Detection(burst, verdict, CENTER_HZ + burst.offset_hz, label not in HARMLESS, None, partial)
+
+
+def link(label, period_s, until_s, from_s=0.0, channels_hz=(0.0,), **facts):
+    starts_s = np.arange(from_s, until_s, period_s)
+    return [heard(each, label, channels_hz[hop % len(channels_hz)], **facts) for hop, each in enumerate(starts_s)]
+
+
+def bluetooth(seconds, mistaken_for=None, share=0.0, seed=0):
+    """A quarter of a busy link's slots, of which `share` get the wrong verdict."""
+    rng = np.random.default_rng(seed)
+    slots = np.flatnonzero(rng.random(round(seconds / 1.25e-3)) < 0.25)
+    labels = (mistaken_for if rng.random() < share else "bluetooth" for _ in slots)
+    return [
+        heard(slot * 1.25e-3, label, rng.integers(-9, 10) * 1e6, 3.7e-4, 1e6)
+        for slot, label in zip(slots, labels, strict=True)
+    ]
+
+
+def in_order(*series):
+    return sorted((each for own in series for each in own), key=lambda each: each.burst.start_s)

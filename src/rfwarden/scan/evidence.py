@@ -12,6 +12,7 @@ _DRONE_MEMORY_S = 3.0
 _UNKNOWN_MEMORY_S = 10.0
 _CELL = 0.25  # in the logarithms of width and length
 _LEAST_SHARE = 0.25  # of the bursts of its size; below that, a few mistakes among those could be the whole track
+_LONG_S = 0.5  # a longer burst counts as several: at a low rate, an endless signal has too few pieces
 _PERSISTENT_S = 1.0
 _FAINTEST_UNKNOWN_DB = 3.0
 _UNSTEADY = 0.25  # the worth of an unknown track that keeps neither a beat nor a channel
@@ -41,11 +42,11 @@ class Witness:
         memories_s = _DRONE_MEMORY_S, _DRONE_MEMORY_S, _UNKNOWN_MEMORY_S
         every, named, clear = self._counts.setdefault(track.number, tuple(map(_Fading, memories_s)))  # type: ignore[arg-type]
         every.add(burst.start_s)
-        named.add(burst.start_s, detection.drone and detection.verdict.label == track.label)
+        worth = max(burst.duration_s / _LONG_S, 1)
+        named.add(burst.start_s, worth * (detection.drone and detection.verdict.label == track.label))
         # A signal that never stops touches its own next piece.
-        clear.add(
-            burst.start_s, (not detection.partial or burst.duration_s > 0.05) and burst.snr_db > _FAINTEST_UNKNOWN_DB
-        )
+        is_clear = (not detection.partial or burst.duration_s > 0.05) and burst.snr_db > _FAINTEST_UNKNOWN_DB
+        clear.add(burst.start_s, worth * is_clear)
 
     def forget(self, number: int) -> None:
         self._counts.pop(number, None)
@@ -58,10 +59,10 @@ class Witness:
         row, column = _cell(track.bandwidth_hz, track.duration_s)
         cells = ((row + up, column + right) for up in (-1, 0, 1) for right in (-1, 0, 1))
         traffic = sum(self._traffic[cell].at(track.last_s) for cell in cells if cell in self._traffic)
-        standing = 1.0 if _is_regular(track) else min(every / max(traffic, 1e-9) / _LEAST_SHARE, 1) ** 2
+        standing = 1.0 if is_regular(track) else min(every / max(traffic, 1e-9) / _LEAST_SHARE, 1) ** 2
         if track.drone:
             return named * standing
-        steady = _is_regular(track) or len(track.channels_hz) <= 2
+        steady = is_regular(track) or len(track.channels_hz) <= 2
         return clear * standing * (1 if steady else _UNSTEADY) * (track.last_s - track.first_s >= _PERSISTENT_S)
 
 
@@ -86,7 +87,7 @@ def is_resident(track: Track, resident: Resident) -> bool:
     )
 
 
-def _is_regular(track: Track) -> bool:
+def is_regular(track: Track) -> bool:
     """Whether most of its bursts keep a beat, and fill a fair part of it. Mistakes among Bluetooth's fill little."""
     on_beat = sum(len(each.members) for each in track.beats)
     if not track.period_s or on_beat < 5:

@@ -13,7 +13,7 @@ from rfwarden.model.calibration import MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording, require_recordings
-from rfwarden.scan.evidence import Witness, is_resident
+from rfwarden.scan.evidence import Witness, is_regular, is_resident
 from rfwarden.scan.pipeline import Detection, scan_recording
 from rfwarden.scan.track import Track
 from rfwarden.scan.tracker import Tracker
@@ -24,6 +24,7 @@ _STRETCH_S = 5.0  # each gives one peak
 _QUIET_S = 5.0  # after which a track ends
 _RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
 _CLEARLY_A_DRONE = 8  # times that default
+_CLEARLY_A_BEAT = 12  # bursts; stray mistakes keep one by chance for about half as many
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def fit_calibration(
     peaks: dict[bool, list[float]] = {True: [], False: []}
     for path, detections in scans:
         for track, own in _peaks(detections):
-            if track.drone and track.beats and max(own) > _CLEARLY_A_DRONE * default.drone_evidence:
+            if _is_drone_link(track, max(own) / default.drone_evidence):
                 cause = f"holds what looks like a drone link ({track.label}, from {track.first_s:.1f} s)"
                 raise InputError(
                     path, cause, "Use recordings without it. If it is harmless, `enroll` it under a name of its own"
@@ -97,6 +98,14 @@ def fit_calibration(
         background_s=seconds,
         false_alerts_per_hour=false_alerts_per_hour,
     )
+
+
+def _is_drone_link(track: Track, alerts_worth: float) -> bool:
+    """A beacon or a video link has too few bursts a second for much evidence, so its beat must tell."""
+    if not (track.drone and track.beats):
+        return False
+    steady = is_regular(track) and sum(len(each.members) for each in track.beats) >= _CLEARLY_A_BEAT
+    return alerts_worth > (1 if steady else _CLEARLY_A_DRONE)
 
 
 def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:

@@ -1,0 +1,72 @@
+import pytest
+from sightings import bluetooth, heard, in_order, link
+
+from rfwarden.live.alerting import Alerter
+from rfwarden.live.policy import Policy
+
+
+def changes(detections, policy=None):
+    """Each alert's event, label and burst count, until a minute after the last burst."""
+    alerter, found = Alerter(policy or Policy(), None), []
+    for each in detections:
+        found += [*alerter.advance(each.burst.start_s), *alerter.add(each)[1]]
+    found += alerter.advance(detections[-1].burst.end_s + 60)
+    assert not alerter.tracker.tracks
+    return [(event, track.label, track.bursts) for event, track in found]
+
+
+def events(detections, **settings):
+    return [each[:2] for each in changes(detections, **settings)]
+
+
+def test_a_link_raises_one_alert_on_its_fourth_burst_and_one_when_it_leaves():
+    assert changes(link("frsky", 0.01, 2)) == [("appeared", "frsky", 4), ("left", "frsky", 200)]
+
+
+def test_a_link_that_returns_is_announced_again():
+    visits = link("frsky", 0.01, 1) + link("frsky", 0.01, 5, 4) + link("frsky", 0.01, 12, 11)
+    assert [event for event, _ in events(visits)] == ["appeared", "left"] * 2
+
+
+def test_the_policy_says_who_raises_none():
+    everyone = in_order(
+        link("frsky", 0.01, 2), link("dji", 0.02, 2, bandwidth_hz=9e6), link(None, 0.03, 2, duration_s=9e-3)
+    )
+    assert events(everyone, policy=Policy(allowed=("dji",)))[:2] == [("appeared", "frsky"), ("appeared", None)]
+    assert events(everyone, policy=Policy(allowed=("dji", "frsky"), alert_on_unknown=False)) == []
+
+
+def test_blind_time_is_not_absence():
+    alerter = Alerter(Policy(), None)
+    for each in link("frsky", 0.01, 1):
+        alerter.add(each)
+    alerter.blind(2, 32)
+    assert [*alerter.advance(20), *alerter.advance(35.9)] == []
+    assert [event for event, _ in alerter.advance(36.1)] == ["left"]
+
+
+@pytest.mark.parametrize("mistaken_for", ["frsky", None])
+def test_stray_mistakes_among_bluetooth_raise_nothing(mistaken_for):
+    assert events(bluetooth(15, mistaken_for, 0.03)) == []
+
+
+def test_one_press_of_a_remote_raises_nothing():
+    assert events(link(None, 0.03, 0.6, duration_s=0.02)) == []
+
+
+def test_a_droneid_burst_every_600_ms_raises_one_alert():
+    beacon = link("droneid", 0.6, 20, duration_s=6e-4, bandwidth_hz=9e6)
+    assert changes(in_order(beacon, bluetooth(3))) == [("appeared", "droneid", 6), ("left", "droneid", 34)]
+
+
+@pytest.mark.parametrize("label", ["fpv-analog", None])
+@pytest.mark.parametrize("rate_hz", [56e6, 20e6, 2.4e6])
+def test_a_signal_that_never_stops_raises_one_alert_at_any_rate(rate_hz, label):
+    piece_s = (1 << 22) / rate_hz
+    pieces = link(label, piece_s, 20, duration_s=piece_s, bandwidth_hz=1e6, partial=True)
+    assert events(pieces) == [("appeared", label), ("left", label)]
+
+
+def test_an_unknown_emitter_that_gets_a_harmless_name_leaves():
+    renamed = link(None, 0.01, 2) + [heard(2 + turn * 0.01, "wifi") for turn in range(50)]
+    assert events(renamed) == [("appeared", None), ("left", "wifi")]

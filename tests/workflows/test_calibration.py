@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sightings import CENTER_HZ, bluetooth, in_order, link
+
+from rfwarden.core.errors import InputError
+from rfwarden.live.alerting import Alerter
+from rfwarden.live.policy import Policy
+from rfwarden.model.calibration import Calibration
+from rfwarden.workflows.calibration import _threshold, fit_calibration
+
+
+def fitted(detections, seconds=20, per_hour=0.1):
+    return fit_calibration([(Path("site"), detections)], seconds, per_hour)
+
+
+def alerts(detections, calibration):
+    alerter = Alerter(Policy(), calibration)
+    return sum(len(alerter.add(each)[1]) for each in detections)
+
+
+def test_silence_keeps_the_defaults():
+    assert fitted([]) == Calibration(background_s=20, false_alerts_per_hour=0.1)
+
+
+def test_a_lasting_unknown_emitter_becomes_a_resident_and_hides_no_other():
+    meter = link(None, 0.1, 20, channels_hz=(1e6, 2e6))
+    calibration = fitted(meter)
+    (resident,) = calibration.residents
+    assert (resident.low_hz, resident.high_hz) == (CENTER_HZ + 1e6, CENTER_HZ + 2e6)
+    assert (resident.period_s, resident.bandwidth_hz, resident.duration_s) == pytest.approx((0.1, 3e5, 1e-3))
+    assert (alerts(meter, None), alerts(meter, calibration)) == (1, 0)
+    for change in ({"channels_hz": (8e6,)}, {"bandwidth_hz": 1e6}, {"duration_s": 5e-3}, {"period_s": 0.07}):
+        facts = {"period_s": 0.1, "channels_hz": (1e6, 2e6)} | change
+        assert alerts(link(None, until_s=5, **facts), calibration) == 1, change
+
+
+def test_frequent_mistakes_raise_the_threshold_but_a_link_still_passes_it():
+    calibration = fitted(bluetooth(10, "frsky", 0.09), 10)
+    later = bluetooth(10, "frsky", 0.09, seed=1)
+    assert (alerts(later, None), alerts(later, calibration)) == (1, 0)
+    assert alerts(link("frsky", 0.009, 3), calibration) == 1
+
+
+@pytest.mark.parametrize("events", [5, 0.5])
+def test_the_threshold_is_passed_about_as_often_as_stated(events):
+    """With 720 exponential peaks of mean two, a level is passed 720 exp(-level / 2) times."""
+    rng = np.random.default_rng(0)
+    passes = [720 * np.exp(-_threshold(rng.exponential(2, 720), events) / 2) for _ in range(300)]
+    assert np.median(passes) == pytest.approx(events, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "drone",
+    [
+        link("frsky", 0.01, 4, 2),
+        link("droneid", 0.6, 20, 2, duration_s=6e-4, bandwidth_hz=9e6),
+        link("fpv-analog", 0.21, 20, 2, duration_s=0.21, bandwidth_hz=8e6, partial=True),
+    ],
+    ids=["hopper", "beacon", "video"],
+)
+def test_a_background_with_a_drone_is_refused(drone):
+    with pytest.raises(InputError, match=rf"site.*drone link \({drone[0].verdict.label}, from 2.0 s\)"):
+        fitted(in_order(drone, bluetooth(1)))
+
+
+@pytest.mark.parametrize("per_hour", [0, -1, float("nan"), float("inf")])
+def test_an_impossible_rate_is_refused(per_hour):
+    with pytest.raises(InputError, match="--false-alerts"):
+        fitted([], per_hour=per_hour)

@@ -20,6 +20,7 @@ _MARGIN_SAMPLES = 2048
 _MOST_SAMPLES = 1 << 17  # for one burst
 _MOST_HELD = 1 << 22
 _METADATA_BYTES = 4096
+_OURS = f"{'[0-9]' * 8}T{'[0-9]' * 6}Z-{'[0-9a-f]' * 8}.sigmf-data"  # an alert's id
 
 
 @dataclass
@@ -97,7 +98,7 @@ def make_room(folder: Path, needed_bytes: int, quota_bytes: float) -> bool:
     if needed_bytes > quota_bytes:
         return False
     used = needed_bytes
-    for data in sorted(folder.glob(f"{'[0-9]' * 8}T*Z-*.sigmf-data"), reverse=True):
+    for data in sorted(folder.glob(_OURS), reverse=True):
         with suppress(FileNotFoundError):
             used += data.stat().st_size + _METADATA_BYTES
             if used > quota_bytes:

@@ -95,6 +95,7 @@ class Watch:
 
     def events(self) -> Iterator[Event]:
         """Until the source ends or `stop` is called. Whoever is still there then gets a leaving alert."""
+        failure = None
         try:
             with Dispatcher(self._sinks, home_folder(self._options.home, "spool"), self._notices.put) as dispatcher:
                 for event in self._run():
@@ -102,10 +103,14 @@ class Watch:
                         dispatcher.send(event)
                         self.board.show(event)
                     yield event
+        except InputError as error:
+            failure = error
         finally:
             self._stop.set()
             self._reporter.close()
         yield from self._waiting_notices()
+        if failure:
+            raise failure
 
     def _run(self) -> Iterator[Event]:
         source, failure = self._source, None

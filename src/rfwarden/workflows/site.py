@@ -84,12 +84,10 @@ class Site:
     def _examples(self, facts: Enrolled, model: Model) -> Sequence[Example]:
         try:
             arrays = safetensors.numpy.load(self._examples_path(facts, model).read_bytes())
-        except (OSError, safetensors.SafetensorError):
+            pairs = zip(arrays["images"], arrays["signatures"], strict=True)
+            return [Example(image, signature, 0.0) for image, signature in pairs]
+        except (OSError, KeyError, ValueError, safetensors.SafetensorError):
             return []
-        return [
-            Example(image, signature, 0.0)
-            for image, signature in zip(arrays["images"], arrays["signatures"], strict=True)
-        ]
 
 
 def open_site_model(name: str, home: Path | None, notify: Callable[[str], None]) -> Model:

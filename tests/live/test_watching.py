@@ -1,0 +1,168 @@
+import errno
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, record_labels, scanned
+
+from rfwarden.core.errors import InputError
+from rfwarden.live import clips
+from rfwarden.live.events import Alert, Notice
+from rfwarden.live.models import ModelKeeper
+from rfwarden.live.sources import open_source
+from rfwarden.live.sources.source import Chunk, Missing, Source
+from rfwarden.live.watching import Watch, WatchOptions
+from rfwarden.model.calibration import Calibration
+from rfwarden.model.file import load_model, open_model, save_model
+from rfwarden.recordings import Overrides, open_recording
+from rfwarden.scan.engine import Engine
+from rfwarden.scan.pipeline import Detection
+from rfwarden.workflows.enrolment import enroll
+from rfwarden.workflows.site import Site
+
+METER = on_air(["meter"] * 24, 0)[0]
+
+
+@dataclass(kw_only=True)
+class Script(Source):
+    items: list
+
+    def read(self, stop):
+        for item in self.items:
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, Missing):
+                yield item
+            else:
+                yield from (Chunk.of(block, CENTER_HZ) for block in item.reshape(-1, SLOT))
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """Without the second process, which takes a second to start."""
+
+    class Ready:
+        def result(self):
+            pass
+
+    monkeypatch.setattr(Engine, "start_assistant", lambda _: Ready())
+
+
+def watching(home, *items, **options):
+    source = Script(name="air", sample_rate_hz=RATE_HZ, center_frequency_hz=CENTER_HZ, pace="reader", items=items)
+    return Watch(source, WatchOptions(home=home, **options))
+
+
+def only(kind, events):
+    return [each for each in events if isinstance(each, kind)]
+
+
+def test_a_replay_gives_the_bursts_of_a_scan(alone, tmp_path):
+    path = record(tmp_path / "air", ["bell", "gate", "tyre"])
+    events = Watch(open_source(str(path), Overrides()), WatchOptions(home=tmp_path)).events()
+    watched = [replace(each, track=None) for each in only(Detection, events)]
+    assert len(watched) >= 3 and watched == scanned(open_model("drones"), path)
+
+
+def test_a_gap_keeps_the_clock_right_and_ends_no_track(alone, tmp_path):
+    watch = watching(tmp_path, METER, Missing(round(60 * RATE_HZ)), METER)
+    events = list(watch.events())
+    starts_s = np.array([each.burst.start_s for each in only(Detection, events)]).reshape(2, -1)
+    assert starts_s[1] - starts_s[0] == pytest.approx(np.full(24, 62.5))
+    assert (watch.health.stream_s, watch.health.blind_s) == (65, 60)
+    assert [each.event for each in only(Alert, events)] == ["appeared", "left"]
+
+
+def test_a_clip_teaches_a_model_to_name_the_live_emitter(alone, tmp_path):
+    appeared, left = only(Alert, watching(tmp_path, METER).events())
+    assert (appeared.id, appeared.clip, appeared.track.label) == (left.id, left.clip, None)
+    assert len(open_recording(Path(left.clip), Overrides()).annotations) == 6
+    model = enroll(open_model("drones"), "meter", [Path(left.clip)], Overrides())
+    labels = [each.verdict.label for each in scanned(model, record(tmp_path / "later", ["meter"] * 10 + ["tyre"]))]
+    assert labels.count("meter") >= 8 and labels[-1] != "meter"
+
+
+def test_train_takes_a_clip_in_the_folder_of_a_label(alone, tiny_config, tmp_path):
+    from rfwarden.learn.training import TrainOptions, train
+
+    data = record_labels(tmp_path / "data", ["tyre"])
+    for seed in (1, 2):
+        list(watching(tmp_path, on_air(["meter"] * 24, seed)[0]).events())
+    shutil.copytree(tmp_path / "clips", data / "meter")
+    train(data, tmp_path / "new.rfw", TrainOptions(config=tiny_config, device="cpu"))
+    assert load_model(tmp_path / "new.rfw").manifest.labels == ("meter", "tyre")
+
+
+def test_a_full_disk_loses_the_clip_and_not_the_alert(alone, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(clips, "write_sigmf", full)
+    events = list(watching(tmp_path, METER).events())
+    appeared, _ = only(Alert, events)
+    (notice,) = only(Notice, events)
+    assert notice.trouble and appeared.id in notice.message and "No space left" in notice.message
+
+
+def test_a_source_that_fails_still_gives_its_alerts_and_notices(alone, tmp_path):
+    events = []
+    with pytest.raises(InputError, match="unplugged"):
+        failure = InputError("air", "was unplugged", "Plug it in")
+        for event in watching(tmp_path, METER[: 20 * SLOT], failure, clip_quota_mb=1e-3).events():
+            events.append(event)
+    appeared, _ = only(Alert, events)
+    assert any(f"{appeared.id} is lost" in each.message for each in only(Notice, events))
+
+
+def test_a_dropped_watch_leaves_no_process(tmp_path):
+    before = set(psutil.Process().children())
+    events = watching(tmp_path, METER).events()
+    next(events)
+    assert len(set(psutil.Process().children()) - before) == 1
+    del events
+    assert not set(psutil.Process().children()) - before
+
+
+def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_path):
+    base, calibration, path = open_model("drones"), Calibration(drone_evidence=9), tmp_path / "site.rfw"
+    save_model(replace(base, manifest=base.manifest.model_copy(update={"calibration": calibration})), path)
+    watch = watching(tmp_path, METER, model=str(path))
+    with pytest.raises(InputError, match="track 1"):
+        watch.board.name_track(1, "meter", False)
+    for event in watch.events():
+        if isinstance(event, Alert) and event.event == "appeared":
+            watch.board.name_track(event.track.id, "meter", True)
+    notices = []
+    keeper = ModelKeeper(str(path), tmp_path, notices.append)
+    save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
+    keeper.look()
+    manifest = keeper.recogniser.model.manifest
+    assert (manifest.data, manifest.calibration) == ("the next round; meter enrolled", calibration)
+    assert [each.trouble for each in notices] == [False]
+    restarted = watching(tmp_path, on_air(["meter"] * 8, 1)[0], model=str(path))
+    assert sum(each.drone and each.verdict.label == "meter" for each in only(Detection, restarted.events())) >= 6
+
+
+@pytest.mark.parametrize("kept_share", [0, 0.5, None])
+def test_a_damaged_new_model_is_not_taken(kept_share, tmp_path):
+    save_model(open_model("drones"), path := tmp_path / "site.rfw")
+    notices, whole = [], path.read_bytes()
+    keeper = ModelKeeper(str(path), tmp_path, notices.append)
+    old = keeper.recogniser
+    path.unlink() if kept_share is None else path.write_bytes(whole[: int(kept_share * len(whole))])
+    keeper.look()
+    keeper.look()
+    assert keeper.recogniser is old
+    path.write_bytes(whole)
+    keeper.look()
+    assert keeper.recogniser is not old and [each.trouble for each in notices] == [True, False]
+
+
+def test_a_lost_enrolment_is_reported(tmp_path):
+    facts = '{"id": "0123456789abcdef0123456789abcdef", "label": "meter", "drone": false}'
+    Site(tmp_path, "drones").path.write_text(f'{{"model": "drones", "enrolments": [{facts}]}}')
+    ModelKeeper("drones", tmp_path, (notices := []).append)
+    assert [(each.trouble, each.message.split()[0]) for each in notices] == [(True, "meter")]

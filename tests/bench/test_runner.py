@@ -14,6 +14,8 @@ FIGURES = {
     "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.5,
     "held-out": lambda result: 0 <= result["mean"]["auroc"] <= 1,
     "modulations": lambda result: result["awgn"]["accuracy"] > 0.8,
+    "hoppers": lambda result: result["right"] == result["scenes"] == 1,
+    "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["typical"]["bursts_per_s"],
 }
 
 

@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -12,8 +13,13 @@ from rfwarden.workflows.report.sample import MOST_BOXES, BurstSample
 from rfwarden.workflows.report.spectrogram import Spectrogram, View
 
 
+def track_of(label):
+    return zlib.crc32(label.encode())
+
+
 def detection(label, start_s, duration_s=1e-3, offset_hz=0.0, snr_db=20.0):
-    return Detection(Burst(start_s, duration_s, offset_hz, 1e4, snr_db), Verdict(label, label, 0.5, 0))
+    burst = Burst(start_s, duration_s, offset_hz, 1e4, snr_db)
+    return Detection(burst, Verdict(label, label, 0.5, 0), track=track_of(label))
 
 
 def levels(view, samples, block):
@@ -67,7 +73,7 @@ def test_labels_keep_clear_of_each_other_and_of_boxes():
     rng = np.random.default_rng(0)
     keys = {f"emitter {number}": Key(f"emitter {number}", "") for number in range(20)}
     detections = [detection(label, rng.random(), 5e-3, rng.uniform(-4e5, 4e5)) for label in list(keys) * 10]
-    panel = lay_out(View(0, 1, -5e5, 5e5), "", None, detections, keys)
+    panel = lay_out(View(0, 1, -5e5, 5e5), "", None, detections, {track_of(k): v for k, v in keys.items()})
     assert {tag.text for tag in panel.tags} == keys.keys()
     assert not any(a.at.meets(b.at) for a, b in itertools.combinations(panel.tags, 2))
     # A label touches its own box, which rounding may count as meeting it.

@@ -1,0 +1,91 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from remotes import on_air, record
+
+from rfwarden.model.file import load_model
+
+TUNING = ["--format", "cf32", "--rate", "250k", "--center", "433.92M"]
+METER = on_air(["meter"] * 32, 0)[0].tobytes()
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def run(*arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE):
+        command = [sys.executable, "-m", "rfwarden", "watch", "-", *TUNING, "--home", tmp_path, *arguments]
+        started.append(subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE))
+        return started[-1]
+
+    yield run
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def air(tmp_path):
+    (tmp_path / "air.cf32").write_bytes(METER)
+    with (tmp_path / "air.cf32").open("rb") as file:
+        yield file
+
+
+def test_standard_input_gives_the_bursts_of_a_scan(start, air, rfwarden):
+    process = start("--json", stdin=air)
+    out, err = process.communicate(timeout=120)
+    scanned = rfwarden("scan", "air.cf32", *TUNING, "--json").objects
+    assert len(scanned) == 32
+    assert [json.loads(line) for line in out.splitlines()] == [each | {"file": "-"} for each in scanned]
+    assert process.returncode == 0
+    assert err.decode().endswith("Watched 3.3 s, of which 0.00 s were blind. 32 bursts.\n")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_ends_it_after_a_leaving_alert(start):
+    process = start()
+    process.stdin.write(METER)
+    process.stdin.flush()
+    assert b"unknown emitter appeared" in process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(120) == 0
+    assert b"unknown emitter left" in process.stdout.read()
+    assert process.stderr.read().splitlines()[-1].startswith(b"Watched 3.")
+
+
+def test_a_closed_pipe_ends_it_cleanly(start, air):
+    process = start("--json", stdin=air)
+    process.stdout.close()
+    assert process.wait(120) == 0
+    err = process.stderr.read()
+    assert err.splitlines()[-1].startswith(b"Watched") and b"Error" not in err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_output_to_a_full_disk_is_reported_and_the_sinks_go_on(start, air, tmp_path):
+    with Path("/dev/full").open("wb") as full:
+        process = start("--sink", tmp_path / "alerts.jsonl", stdin=air, stdout=full)
+    assert process.wait(120) == 0
+    assert process.stderr.read().count(b"Standard output cannot be written (No space left on device)") == 1
+    lines = (tmp_path / "alerts.jsonl").read_text().splitlines()
+    assert [json.loads(line)["event"] for line in lines] == ["appeared", "left"]
+
+
+def test_calibrate_finds_a_resident_and_says_what_the_data_can_show(rfwarden, tmp_path):
+    outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"] * 59), "--out", "site.rfw", "--home", "home")
+    assert outcome.status == 0
+    assert "down to 1.8e+03 false alerts an hour" in outcome.out and "would take 30 hours" in outcome.out
+    calibration = load_model(tmp_path / "site.rfw").manifest.calibration
+    assert calibration.background_s == 6
+    assert [each.duration_s for each in calibration.residents] == pytest.approx([0.0437], rel=0.1)
+
+
+def test_calibrate_refuses_too_little_background(rfwarden, tmp_path):
+    outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"]), "--out", "site.rfw")
+    outcome.assert_refused("site.sigmf-meta", "only 0.2 s", "Record at least a minute")
+    assert not (tmp_path / "site.rfw").exists()

@@ -9,16 +9,25 @@ from pydantic import ValidationError
 from rfwarden.core.errors import InputError
 from rfwarden.core.settings import Settings
 
+_MOST_CHARACTERS = 100_000  # a file with every setting has about 2,000
+_BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
+
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        if len(text) > _MOST_CHARACTERS:
+            raise InputError(path, f"has over {_MOST_CHARACTERS:,} characters, too many for settings", "Check the path")
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from error
     except UnicodeDecodeError as error:
         raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(path, f"is not valid TOML ({error})", "Correct that line") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(path, "has brackets too deep or a number too long to read", "Correct that value") from error
 
 
 def read_settings(path: Path, defaults: Settings) -> Settings:
@@ -47,4 +56,16 @@ def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tup
     cause, default = f"{key} cannot be {problem['input']!r}", defaults[section][rest[0]]
     if isinstance(default, tuple) and problem["type"] in ("missing", "too_long", "tuple_type"):
         return cause, f"Give {len(default)} values, such as {list(default)}"
-    return cause, problem["msg"].removeprefix("Value error, ")
+    if problem["type"] in ("literal_error", "multiple_of"):
+        return cause, problem["msg"]
+    return cause, f"Give {_allowed(section, rest[0])}"
+
+
+def _allowed(section: str, key: str) -> str:
+    schema = type(getattr(Settings(), section)).model_json_schema()["properties"][key]
+    schema = (schema.get("anyOf") or schema.get("prefixItems") or [schema])[0]
+    if "enum" in schema:
+        return f"one of {', '.join(map(repr, schema['enum']))}"
+    kind = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}[schema["type"]]
+    bounds = " and ".join(f"{words} {schema[name]:g}" for name, words in _BOUNDS.items() if name in schema)
+    return f"{kind} that is {bounds}" if bounds else kind

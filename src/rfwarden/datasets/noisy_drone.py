@@ -1,0 +1,155 @@
+"""The Noisy Drone RF sets of Gluege et al., as they are downloaded."""
+
+import csv
+import hashlib
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from rfwarden.core.errors import InputError
+from rfwarden.datasets.torch_file import AGAIN, Tensor, find_tensors
+from rfwarden.datasets.window import Planes, Window
+from rfwarden.recordings import Origins, Overrides
+from rfwarden.recordings.access import explaining, reading
+from rfwarden.recordings.recording import Segment
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.simulate.windows import NOISY_DRONE_CLASSES, NOISY_DRONE_RATE_HZ
+
+Part = Literal["train", "test"]
+_Entry = tuple[Path, int, float, float]
+"""A window's file, number, class number and SNR."""
+
+_V1_NAME = "dataset.pt"
+_V2_NAME = re.compile(r"IQdata_sample(\d{1,9})_target(\d{1,3})_snr(-?\d{1,3})\.pt", re.ASCII)
+_SPLIT_SEED = 0  # not --seed: every run and every evaluation must agree on the test part
+_TESTED_EVERY = 5  # the LSNet paper's 80/20
+_LARGEST_SNR_DB = 200
+_MOST_WINDOWS = 2_000_000  # version 1 has 98,705
+_TABLE_NAME = "class_stats.csv"
+_ORIGINS = Origins("header", "name", None, "header")
+
+
+def read_set(path: Path, overrides: Overrides, part: Part) -> list[tuple[str, Window]] | None:
+    """The labels and windows of one part of the set at `path`; None if there is no set."""
+    if not (files := _find(path)):
+        return None
+    if overrides != Overrides():
+        raise InputError(path, "is a Noisy Drone RF set, whose format and rate are fixed", "Leave out those options")
+    source = _Files(files) if _V2_NAME.fullmatch(files[0].name) else _Stack(files[0])
+    labels, entries = _labels(files[0].with_name(_TABLE_NAME)), list(source.entries())
+    for file, number, target, snr_db in entries:
+        if target not in labels or not abs(snr_db) <= _LARGEST_SNR_DB:
+            raise InputError(file, f"window {number} has class {target:g} at {snr_db:g} dB, unlike the set's", AGAIN)
+    segments, planes = (Segment(0, source.samples, 0, None),), source.planes
+    return [(labels[int(each[2])], _window(each, segments, planes)) for each in _part(entries, part)]
+
+
+def _window(entry: _Entry, segments: tuple[Segment, ...], planes: Planes) -> Window:
+    file, number, _, snr_db = entry
+    kind, rate_hz = SIGMF_TYPES["cf32"], NOISY_DRONE_RATE_HZ
+    return Window(file, file, kind, rate_hz, segments, _ORIGINS, planes=planes, number=number, snr_db=snr_db)
+
+
+def _part(entries: list[_Entry], part: Part) -> list[_Entry]:
+    """Every fifth in the order of class, SNR and a hash is tested, so each class and SNR is divided alike."""
+    ranked = sorted(entries, key=lambda e: (e[2], e[3], hashlib.sha256(f"{_SPLIT_SEED} {e[1]}".encode()).digest()))
+    tested = {entry[1] for entry in ranked[_TESTED_EVERY - 1 :: _TESTED_EVERY]}
+    return [entry for entry in entries if (entry[1] in tested) == (part == "test")]
+
+
+def _find(path: Path) -> list[Path]:
+    """The set's files: in `path`, or in the one folder that unpacking made there."""
+    if path.suffix == ".pt" and not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises without permission)
+        return [path]
+    try:
+        children = sorted(each for each in path.iterdir() if not each.name.startswith((".", "__MACOSX")))
+        folders = [each for each in children if each.is_dir()]
+    except OSError:  # the reader of ordinary recordings explains it
+        return []
+    v1, v2 = [c for c in children if c.name == _V1_NAME], [c for c in children if _V2_NAME.fullmatch(c.name)]
+    if folders and path / _TABLE_NAME not in children:  # someone's own dataset.pt, beside folders of labels
+        v1 = []
+    if v1 and v2:
+        raise InputError(path, "holds both versions of Noisy Drone RF", "Give each a folder of its own")
+    return v1 or v2 or (_find(folders[0]) if len(folders) == 1 and not folders[0].is_symlink() else [])
+
+
+def _labels(path: Path) -> dict[float, str]:
+    """By class number: as the set's own table has them, or in its published order."""
+    if not path.exists():
+        return dict(enumerate(NOISY_DRONE_CLASSES))
+    ours = {name: label for label, name in NOISY_DRONE_CLASSES.items()}
+    try:
+        with reading(path) as file:
+            rows = csv.DictReader(file.read(1 << 16).decode("utf-8-sig").splitlines())
+        return {int(row.get("class_int", index)): ours[row["class"]] for index, row in enumerate(rows)}
+    except (KeyError, ValueError, TypeError, csv.Error) as error:
+        remedy = f"Its column `class` may hold {', '.join(ours)}, and `class_int` their numbers"
+        raise InputError(path, "is not the class table of Noisy Drone RF", remedy) from error
+
+
+def _samples(tensors: dict[str, Tensor], path: Path, dimensions: int) -> Tensor:
+    iq = tensors.get("x_iq")
+    if not iq or len(iq.shape) != dimensions or iq.shape[-2] != 2 or not all(iq.shape) or iq.dtype.kind != "f":
+        shape = "(windows, 2, samples)" if dimensions == 3 else "(2, samples)"
+        raise InputError(path, f"has no tensor x_iq of floats, shaped {shape}", "Give a Noisy Drone RF set")
+    return iq
+
+
+class _Stack:
+    """Version 1: all windows in one file, which stays open."""
+
+    def __init__(self, path: Path) -> None:
+        with reading(path) as file:
+            tensors = find_tensors(file, path)
+            self._iq = _samples(tensors, path, 3)
+            if self._iq.shape[0] > _MOST_WINDOWS:
+                raise InputError(path, f"has over {_MOST_WINDOWS:,} windows", "Give a Noisy Drone RF set")
+            for name in ("y", "snr"):
+                if name not in tensors or tensors[name].shape != self._iq.shape[:1]:
+                    raise InputError(path, f"has no tensor {name} with a value for each window", AGAIN)
+            self._classes, self._snrs_db = tensors["y"].read(file), tensors["snr"].read(file)
+            self._file, self._lock = path.open("rb"), threading.Lock()
+        weakref.finalize(self, self._file.close)
+        self.samples = self._iq.shape[2]
+
+    def entries(self) -> Iterator[_Entry]:
+        for number, (target, snr_db) in enumerate(zip(self._classes.tolist(), self._snrs_db.tolist(), strict=True)):
+            yield self._iq.path, number, target, snr_db
+
+    def planes(self, number: int) -> NDArray[Any]:
+        with self._lock, explaining(self._iq.path):
+            return self._iq.row(number).read(self._file)
+
+
+class _Files:
+    """Version 2: a file for each window. Its name gives the class and the SNR, as in the authors' loader."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._entries: dict[int, _Entry] = {}
+        for path in paths:
+            number, target, snr_db = map(int, _V2_NAME.findall(path.name)[0])
+            if self._entries.setdefault(number, (path, number, target, snr_db))[0] != path:
+                raise InputError(path, f"has the number of {self._entries[number][0].name}", "Remove one of them")
+        with reading(paths[0]) as file:
+            self.samples = _samples(find_tensors(file, paths[0]), paths[0], 2).shape[1]
+
+    def entries(self) -> Iterator[_Entry]:
+        return (self._entries[number] for number in sorted(self._entries))
+
+    def planes(self, number: int) -> NDArray[Any]:
+        path, _, target, snr_db = self._entries[number]
+        with reading(path) as file:
+            tensors = find_tensors(file, path)
+            if (iq := _samples(tensors, path, 2)).shape[1] != self.samples:
+                raise InputError(path, f"has {iq.shape[1]} samples, and the set's first file {self.samples}", AGAIN)
+            for name, named in (("y", target), ("snr", snr_db)):
+                if name in tensors and (tensors[name].read(file) != named).any():
+                    raise InputError(path, f"holds another {name} than its name says", "Give it its first name again")
+            return iq.read(file)

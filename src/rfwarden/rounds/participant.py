@@ -16,8 +16,8 @@ from rfwarden.model.model import Blueprint
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks
 from rfwarden.rounds.inspection import inspect
-from rfwarden.rounds.statistics import local_spreads, local_statistics
-from rfwarden.rounds.thresholds import local_scores
+from rfwarden.rounds.pieces import picked, piecewise_scores, piecewise_spreads
+from rfwarden.rounds.statistics import local_statistics
 from rfwarden.trust.keys import sign_update
 from rfwarden.updates.layout import Layout
 from rfwarden.updates.payload import LARGEST, Payload, encode
@@ -68,12 +68,12 @@ class PlainWorker:
             trained = self._trainer.train(weights, self._examples, rows, plan) if len(rows) else Trained(weights)
             claims: Tensors = {"loss": np.array([trained.loss]), "accuracy": np.array([trained.accuracy])}
             return Payload(counts, claims, layout.flatten(trained.weights) - layout.flatten(weights))
-        features = self._embedder.features(weights).take(rows)
+        features = self._embedder.features(weights)
         if gallery is None:
-            return Payload(counts, *local_statistics(features, labels, self._blueprint))
+            return Payload(counts, *local_statistics(picked(features, rows), labels, self._blueprint))
         if plan.task is Task.SPREADS:
-            return Payload(counts, local_spreads(features, labels, gallery), _NOTHING)
-        return Payload(counts, local_scores(features, gallery), _NOTHING)
+            return Payload(counts, piecewise_spreads(features, rows, labels, gallery), _NOTHING)
+        return Payload(counts, piecewise_scores(features, rows, gallery), _NOTHING)
 
 
 class Participant:

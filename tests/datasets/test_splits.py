@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -77,3 +78,10 @@ def test_folders_of_labels_are_not_taken_for_sites(tmp_path):
     record(tmp_path / "bell" / "a", ["bell"])
     with pytest.raises(InputError, match="leave out --sites"):
         read_sites(tmp_path, Overrides())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_of_a_recording_are_held_out_together_even_at_two_sites(seed):
+    copies = [replace(item, content=content) for item, content in zip(items(*"aaaa"), "wxyz", strict=True)]
+    marked = hold_out({"north": copies * 2, "south": copies}, 0.25, np.random.default_rng(seed))
+    assert list(Counter(i.content for each in marked.values() for i in each if i.held_out).values()) == [3]

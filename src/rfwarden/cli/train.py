@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def train(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="DIR/label/recording, or annotated SigMF.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="DIR/label/recording, annotated SigMF, or a Noisy Drone RF set.")
+    ],
     out: ModelOut,
     sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
     sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,

@@ -13,8 +13,11 @@ import rfwarden
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
+from rfwarden.datasets.copies import identified, refuse_shared, refuse_two_labels
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, read_labelled
+from rfwarden.datasets.paged import Paged
+from rfwarden.datasets.window import NOISE, Window
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
@@ -29,10 +32,18 @@ def examples_each(items: Sequence[Labelled], wanted: int) -> int:
 
 
 def validation_examples(
-    folder: Path, overrides: Overrides, blueprint: Blueprint, store: Cache, progress: Progress
+    folder: Path,
+    overrides: Overrides,
+    blueprint: Blueprint,
+    store: Cache,
+    progress: Progress,
+    training: Sequence[Labelled] = (),
 ) -> tuple[str, ExampleSet]:
     """As `cached_examples`, without augmented copies, of the recordings in `folder` that have the run's labels."""
-    items = [item for item in read_labelled(folder, overrides) if set(item.labels) <= set(blueprint.labels)]
+    items = identified(read_labelled(folder, overrides, None, "test", NOISE in blueprint.labels), progress)
+    refuse_shared(items, training, "training data")
+    refuse_two_labels(items)
+    items = [item for item in items if set(item.labels) <= set(blueprint.labels)]
     key, examples = cached_examples(items, blueprint, 1, 0, store, progress)
     if not len(examples.labels):
         raise InputError(folder, "has no burst with a label that is being trained", "Lay it out as DIR/label/recording")
@@ -43,15 +54,11 @@ def cached_examples(
     items: Sequence[Labelled], blueprint: Blueprint, each: int, seed: int, store: Cache, progress: Progress
 ) -> tuple[str, ExampleSet]:
     """The examples of these recordings, and a key that changes whenever they would."""
-    facts = [
-        code_digest(),
-        blueprint.labels,
-        blueprint.front_end.model_dump(),
-        each,
-        seed,
-        *map(_facts, items),
-    ]
-    key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    facts = [code_digest(), blueprint.labels, blueprint.front_end.model_dump(), each, seed]
+    hashed = hashlib.sha256(json.dumps(facts).encode())
+    for item in items:
+        hashed.update(json.dumps(_facts(item)).encode())
+    key = hashed.hexdigest()
 
     def fill(folder: Path) -> None:
         made = extract(items, blueprint.front_end, each, np.random.default_rng(seed), progress)
@@ -91,7 +98,7 @@ def _read_examples(folder: Path, blueprint: Blueprint, with_units: bool) -> Exam
 
     def mapped(name: str, dtype: type, *shape: int) -> np.ndarray:
         shape = (len(labels), *shape)
-        return np.memmap(folder / name, dtype, "r", shape=shape) if all(shape) else np.empty(shape, dtype)
+        return Paged(folder / name, dtype, "r", shape=shape) if all(shape) else np.empty(shape, dtype)
 
     return ExampleSet(
         mapped("images", np.float16, *blueprint.front_end.image_shape),
@@ -113,9 +120,10 @@ def code_digest() -> str:
 def _facts(item: Labelled) -> list[object]:
     recording = item.recording
     return [
-        recording.content_hash(),
+        item.content or recording.content_hash(),
         recording.sample_rate_hz,
         recording.is_real,
         item.held_out,
         [astuple(r) for r in item.regions],
+        recording.snr_db if isinstance(recording, Window) else None,
     ]

@@ -1,15 +1,20 @@
 """From labelled recordings to examples."""
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.selection import Candidates, select
+from rfwarden.datasets.spill import Spill
+from rfwarden.datasets.window import Window
+from rfwarden.datasets.window_examples import window_examples
 from rfwarden.dsp.augment import augment
 from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
@@ -21,7 +26,7 @@ from rfwarden.scan.stream import Stream
 _MOST_BURSTS = 2000  # of one recording
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Choice:
     label: str
     burst: Burst
@@ -35,6 +40,9 @@ def extract(
     progress: Progress,
 ) -> Iterator[tuple[Labelled, str, Example]]:
     """Examples of each recording's labelled bursts, with augmented copies up to about `examples_each` a label."""
+    if items and isinstance(items[0].recording, Window):
+        yield from window_examples(items, front_end, examples_each, rng, progress)
+        return
     for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress), strict=True)):
         stream = checked_stream(item.recording, front_end)
         if isinstance(front_end, WindowFrontEnd):
@@ -60,11 +68,18 @@ def _catches(stream: Stream) -> Iterator[Catch]:
 
 def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
     """For each recording, the bursts that its labels mean, by their place in the detector's output."""
+    with tempfile.TemporaryFile() as scratch:
+        return _choose_among(items, Spill(scratch), rng, progress)
+
+
+def _choose_among(
+    items: Sequence[Labelled], regions: Spill, rng: np.random.Generator, progress: Progress
+) -> list[dict[int, _Choice]]:
     judge = BurstFrontEnd()
-    regions, members = [], []
+    members = []
     for number, item in enumerate(items):
         stream = Stream.of(item.recording)
-        sample: list[tuple[int, int, Burst, Example]] = []
+        sample: list[tuple[int, int, Burst, Floats]] = []
         seen = 0
         for index, catch in enumerate(_catches(stream)):
             burst, baseband = stream.measure(catch)
@@ -72,10 +87,10 @@ def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progr
                 seen += 1
                 slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling
                 if slot < _MOST_BURSTS:
-                    sample[slot : slot + 1] = [(region, index, burst, judge.example(baseband))]
+                    sample[slot : slot + 1] = [(region, index, burst, judge.example(baseband).signature)]
         by_region = defaultdict(list)
-        for region, index, burst, example in sample:
-            by_region[region].append((index, burst, example.signature))
+        for region, index, burst, signature in sample:
+            by_region[region].append((index, burst, signature))
         for region, found in by_region.items():
             indices, bursts, signatures = zip(*found, strict=True)
             regions.append(

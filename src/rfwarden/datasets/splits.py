@@ -10,6 +10,7 @@ import numpy as np
 from rfwarden.core.arrays import Integers
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import Labelled, annotated_regions, read_labelled
+from rfwarden.datasets.noisy_drone import read_set
 from rfwarden.recordings import Overrides, open_recording, require_recordings
 
 Sensors = dict[str, list[Labelled]]
@@ -17,6 +18,8 @@ Sensors = dict[str, list[Labelled]]
 
 def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     """One sensor for each subfolder."""
+    if read_set(folder, overrides, "train"):
+        raise InputError(folder, "is a Noisy Drone RF set, which has no sites", "Use --sensors")
     paths = require_recordings(folder, overrides).recordings
     if stray := next((path for path in paths if folder in (path, path.parent)), None):
         raise InputError(stray, "belongs to no site", "Lay the recordings out as DIR/site/label/recording")
@@ -51,18 +54,26 @@ def shares(labels: Integers, count: int, rng: np.random.Generator, label_skew: f
 
 
 def hold_out(sensors: Sensors, share: float, rng: np.random.Generator) -> Sensors:
-    """Mark about `share` of each label's recordings as held out, but never its last one for training."""
-    places = [(name, index) for name, items in sensors.items() for index in range(len(items))]
-    totals = Counter(label for items in sensors.values() for item in items for label in item.labels)
+    """Mark about `share` of each label's recordings as held out, but never its last one for training.
+
+    Recordings with the same `content` count as one, and stay on one side.
+    """
+    copies: defaultdict[object, list[tuple[str, int]]] = defaultdict(list)
+    for name, items in sensors.items():
+        for index, item in enumerate(items):
+            copies[item.content or (name, index)].append((name, index))
+    places = list(copies.values())
+    totals = Counter(label for (name, index), *_ in places for label in sensors[name][index].labels)
     taken: defaultdict[str, int] = defaultdict(int)
     marked = {name: list(items) for name, items in sensors.items()}
     for place in rng.permutation(len(places)):
-        name, index = places[place]
+        name, index = places[place][0]
         item = sensors[name][index]
         if share and all(
             taken[label] < min(max(round(share * totals[label]), 1), totals[label] - 1) for label in item.labels
         ):
-            marked[name][index] = replace(item, held_out=True)
+            for name, index in places[place]:
+                marked[name][index] = replace(sensors[name][index], held_out=True)
             for label in item.labels:
                 taken[label] += 1
     return marked

@@ -28,7 +28,7 @@ def pieces_of(items: Sequence[Labelled], unit_s: float | None) -> Pieces:
     """Each recording, or each `unit_s` of it, as a recording of its own. Copies of one recording are one unit."""
     pieces: Pieces = []
     for item in items:
-        recording, name = item.recording, item.recording.content_hash()
+        recording, name = item.recording, item.content or item.recording.content_hash()
         length = round(unit_s * recording.sample_rate_hz) if unit_s else recording.samples
         if unit_s and length < _FEWEST_SAMPLES:
             cause = f"is {length} samples of {recording.path}, too few to find a burst in"

@@ -12,7 +12,9 @@ from rfwarden.core.privacy import budget
 from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Recipe, Settings, recipe_settings
 from rfwarden.core.settings_file import read_settings
+from rfwarden.datasets import provenance
 from rfwarden.datasets.cached import validation_examples
+from rfwarden.datasets.copies import identified, refuse_two_labels
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.datasets.splits import Sensors, read_sites
 from rfwarden.dsp.front_end import WindowFrontEnd
@@ -60,6 +62,13 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     if options.record:
         make_folder(options.record, "--record")
     start, store = _start(sites, options, settings), Cache(home_folder(options.home, "cache"))
+    home_folder(options.home, provenance.FOLDER)  # so that it cannot fail after the training
+    sites = {name: identified(held, progress) for name, held in sites.items()}
+    items = [item for held in sites.values() for item in held]
+    refuse_two_labels(items)
+    validation = None
+    if options.validation:
+        validation = validation_examples(options.validation, options.overrides, start.blueprint, store, progress, items)
     if options.epsilon is None:
         holdings = plain_holdings(
             folder, sites, _dealt_to(options), start.blueprint, settings, options.seed, store, progress
@@ -72,9 +81,6 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in holdings.examples:
             check_model_target(site_model_path(out, name))
-    validation = None
-    if options.validation:
-        validation = validation_examples(options.validation, options.overrides, start.blueprint, store, progress)
 
     if options.epsilon is None:
         extras = hashlib.sha256(json.dumps([options.seed, validation and validation[0]]).encode()).hexdigest()[:16]
@@ -94,6 +100,8 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
         holdings.allowances,
     )
     result = federation.run(f"{holdings.description}, recipe {options.recipe}", progress)
+    for model in (result.model, *result.site_models.values()):
+        provenance.remember(model, items, options.home)
     save_model(result.model, out)
     for name, model in result.site_models.items():
         save_model(model, site_model_path(out, name))
@@ -117,9 +125,12 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
     private = options.epsilon is not None
     if options.epsilon is not None:
         budget(options.epsilon)
-    sites = (
-        read_sites(folder, options.overrides) if options.sites else {"all": read_labelled(folder, options.overrides)}
-    )
+    if options.sites:
+        sites = read_sites(folder, options.overrides)
+    else:
+        sites = {"all": read_labelled(folder, options.overrides, noise_is_a_class=options.recipe == "paper")}
+    if not any(item.labels for held in sites.values() for item in held):
+        raise InputError(folder, "has only windows of noise", "Give the whole set")
     count = _dealt_to(options) or len(sites)
     settings = recipe_settings(options.recipe, count > 1, private)
     if options.config:

@@ -7,7 +7,10 @@ import platformdirs
 from rfwarden.core.folders import make_folder
 
 
+def home_path(home: Path | None) -> Path:
+    return home or platformdirs.user_data_path("rfwarden", appauthor=False)
+
+
 def home_folder(home: Path | None, name: str) -> Path:
     """A folder inside `home`, or inside the platform's usual place. Only its owner can read it."""
-    folder = (home or platformdirs.user_data_path("rfwarden", appauthor=False)) / name
-    return make_folder(folder, "--home", mode=0o700)
+    return make_folder(home_path(home) / name, "--home", mode=0o700)

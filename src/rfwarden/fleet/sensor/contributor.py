@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from rfwarden.core.messages import Reason, Refusal, digest
 from rfwarden.core.progress import silent
 from rfwarden.datasets.cached import cached_examples, examples_each
+from rfwarden.datasets.copies import identified
 from rfwarden.datasets.splits import hold_out
 from rfwarden.datasets.units import pieces_of, private_examples
 from rfwarden.fleet.protocol import Announcement, Order
@@ -44,7 +45,7 @@ class Contributor:
             self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
             allowance = Allowance(terms.epsilon, stock.ledger, units) if terms.epsilon and stock.ledger else None
         else:
-            items = hold_out({"": items}, settings.verdict.held_out, np.random.default_rng(0))[""]
+            items = hold_out({"": identified(items)}, settings.verdict.held_out, np.random.default_rng(0))[""]
             each = examples_each(items, -(-settings.training.examples // announcement.sensors))
             examples = cached_examples(items, blueprint, each, 0, store, silent)[1]
             # A label whose only bursts are held out gets them back for training.

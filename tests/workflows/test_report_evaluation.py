@@ -3,6 +3,7 @@ import re
 
 import numpy as np
 import pytest
+from remotes import record_labels
 from typer.testing import CliRunner
 
 from rfwarden.cli.main import app
@@ -36,7 +37,7 @@ def test_bands_hold_only_known_recordings_with_a_burst():
             Answer("z", False, None, "a", 2.0, 20.0),
         ]
     )
-    assert result.accuracy_by_snr == [SnrBand(-5, 0, 1, 0, 0), SnrBand(5, 10, 2, 1, 0.5)]
+    assert result.accuracy_by_snr == [SnrBand(-5, 0, 1, 0, 0, 0), SnrBand(5, 10, 2, 1, 0.5, 1)]
     assert result.missed == 1
 
 
@@ -59,7 +60,8 @@ def test_nothing_found_and_no_unknowns_is_said_in_place_of_the_charts(model, tmp
 
 def test_command_writes_the_page_and_the_bands(model_path, fresh_folder, tmp_path):
     out = tmp_path / "report.html"
-    arguments = ["evaluate", fresh_folder, "--unknown", fresh_folder / "bell", "--model", model_path, "--report", out]
+    strangers = record_labels(tmp_path / "strangers", ["meter"], recordings=1)
+    arguments = ["evaluate", fresh_folder, "--unknown", strangers, "--model", model_path, "--report", out]
     result = json.loads(CliRunner().invoke(app, [*map(str, arguments), "--json"]).stdout)
     assert sum(band["count"] for band in result["both"]["accuracy_by_snr"]) == result["known"]
     assert out.read_text().count("<polyline") == 2 * len(Evidence)

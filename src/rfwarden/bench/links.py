@@ -3,16 +3,22 @@
 from collections import Counter
 from collections.abc import Collection
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.core.arrays import Samples
+from rfwarden.core.errors import InputError
+from rfwarden.datasets.labelled import Labelled
+from rfwarden.datasets.noisy_drone import read_set
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import Detection, scan_stream
 from rfwarden.scan.stream import Stream
+from rfwarden.workflows.evaluation import score
 
 STAND_IN_SNRS_DB = range(-20, 31, 2)
 _CLEAR_DB = 10
@@ -30,6 +36,8 @@ def most_confident(detections: list[Detection], labels: Collection[str]) -> str:
 
 def stand_in(setting: Setting) -> Result:
     """Balanced accuracy over the seven classes. Any other drone label, and any missed burst, is an error."""
+    if setting.data:
+        return _on_the_set(setting, setting.data)
     recogniser = Recogniser(open_model("drones"))
     trials, labels = setting.size(1, 40), list(sim.NOISY_DRONE_CLASSES)
     snrs_db = STAND_IN_SNRS_DB[:: setting.size(4, 1)]
@@ -46,6 +54,21 @@ def stand_in(setting: Setting) -> Result:
         "balanced_accuracy": right.mean().round(4),
         "by_snr_db": dict(zip(snrs_db, right.mean(axis=1).round(3), strict=True)),
         "by_class": dict(zip(labels, right.mean(axis=0).round(3), strict=True)),
+    }
+
+
+def _on_the_set(setting: Setting, data: Path) -> Result:
+    """The same figures for the test part of Noisy Drone RF itself."""
+    if not (windows := read_set(data, Overrides(), "test")):
+        raise InputError(data, "is not a Noisy Drone RF set", "Give the folder of dataset.pt or of the IQdata files")
+    windows = windows[:: setting.size(-(-len(windows) // 50), 1)]
+    items = [Labelled.whole(window, label) for label, window in windows]
+    figures = next(iter(score(open_model("drones"), items, [], setting.progress).figures.values()))
+    return {
+        "windows": len(items),
+        "balanced_accuracy": round(figures.balanced_accuracy or 0, 4),
+        "by_snr_db": {band.low_db: round(band.balanced_accuracy, 3) for band in figures.accuracy_by_snr},
+        "by_class": {name: round(row.get(name, 0) / sum(row.values()), 3) for name, row in figures.confusion.items()},
     }
 
 

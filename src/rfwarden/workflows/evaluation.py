@@ -1,17 +1,21 @@
 """Scoring a model on labelled recordings."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.progress import Progress, silent
+from rfwarden.datasets.copies import identified, refuse_shared, refuse_trained, refuse_two_labels
 from rfwarden.datasets.labelled import Labelled, read_labelled
+from rfwarden.datasets.provenance import trained_on
+from rfwarden.datasets.window import NOISE, Window
 from rfwarden.dsp.front_end import WindowFrontEnd
 from rfwarden.model.gallery import Evidence
-from rfwarden.model.model import Model
+from rfwarden.model.model import Manifest, Model
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import checked_stream, described
@@ -26,6 +30,12 @@ class Evaluation:
     unknown: int
     openness: float
     unknown_labels: list[str]
+    checked: bool = False
+    """Whether the recordings were compared with those that the model was trained on."""
+
+    @property
+    def snr_is_stated(self) -> bool:
+        return any(answer.known and answer.snr_is_stated for answer in next(iter(self.answers.values())))
 
     @property
     def figures(self) -> dict[Evidence, Figures]:
@@ -33,26 +43,47 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model, folder: Path, unknown: Path | None, overrides: Overrides, progress: Progress = silent
+    model: Model,
+    folder: Path,
+    unknown: Path | None,
+    overrides: Overrides,
+    progress: Progress = silent,
+    home: Path | None = None,
+    on_training_data: bool = False,
 ) -> Evaluation:
     """A recording's answer is the one that holds most of its bursts' energy.
 
-    Labels in `folder` that the model lacks count as unknown, as does everything in `unknown`.
+    Labels in `folder` that the model lacks count as unknown, as does everything in `unknown`. Recordings that `home`
+    knows the model was trained on are refused, unless `on_training_data`, which also takes a set's training part.
     """
     labels = model.manifest.labels
-    items = [(item, True) for item in read_labelled(folder, overrides, UNKNOWN)]
-    if not any(label in labels for item, _ in items for label in item.labels):
+    items = read_labelled(folder, overrides, UNKNOWN, "train" if on_training_data else "test", noise_is_a_class=True)
+    if not any(label in labels for item in items for label in item.labels):
         remedy = f"Put each recording in a subfolder named for one of {', '.join(labels)}"
         raise InputError(folder, "holds no recording with a label that the model knows", remedy)
-    if unknown:
-        items += [(item, False) for item in read_labelled(unknown, overrides, UNKNOWN)]
-    recogniser = Recogniser(model)
+    strangers = [item for item in read_labelled(unknown, overrides, UNKNOWN, "test") if item.labels] if unknown else []
+    items, strangers = identified(items, progress), identified(strangers, progress)
+    refuse_two_labels(items)
+    refuse_shared(strangers, items, f"in {folder}")
+    seen = None if on_training_data else trained_on(model, home)
+    refuse_trained(items + strangers, seen or ())
+    return replace(score(model, items, strangers, progress), checked=seen is not None)
+
+
+def score(
+    model: Model, items: Sequence[Labelled], unknown: Sequence[Labelled], progress: Progress = silent
+) -> Evaluation:
+    """Without asking where the recordings have been."""
+    labels, recogniser = model.manifest.labels, Recogniser(model)
     answers: dict[Evidence, list[Answer]] = {evidence: [] for evidence in model.gallery.evidence}
-    for done, (item, may_be_known) in enumerate(items):
+    for done, item in enumerate([*items, *unknown]):
         for evidence, tallies in _tallies(item, recogniser).items():
             for region, tally in zip(item.regions, tallies, strict=True):
-                answers[evidence].append(tally.answer(region.label, may_be_known and region.label in labels))
-        progress("Scanning", done + 1, len(items))
+                answer = tally.answer(region.label, done < len(items) and region.label in labels)
+                if isinstance(item.recording, Window):
+                    answer = _of_window(answer, tally, item.recording, model.manifest)
+                answers[evidence].append(answer)
+        progress("Scanning", done + 1, len(items) + len(unknown))
     first = answers[model.gallery.evidence[0]]
     strangers = sorted({answer.truth for answer in first if not answer.known})
     known = sum(answer.known for answer in first)
@@ -69,18 +100,33 @@ class _Tally:
     nearest: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     novelty: float = 0.0
     snr_db: float = 0.0
+    surest: dict[str, Verdict] = field(default_factory=dict)
+    """The least novel verdict for each nearest class."""
 
     def add(self, burst: Burst, verdict: Verdict) -> None:
         self.labels[verdict.label] += burst.energy
         self.nearest[verdict.nearest] += burst.energy
         self.novelty += verdict.novelty * burst.energy
         self.snr_db += burst.snr_db * burst.energy
+        if verdict.novelty <= self.surest.get(verdict.nearest, verdict).novelty:
+            self.surest[verdict.nearest] = verdict
 
     def answer(self, truth: str, known: bool) -> Answer:
         if not (energy := sum(self.nearest.values())):
             return Answer(truth, known, None, None, None, None)
         label, nearest = max(self.labels, key=self.labels.__getitem__), max(self.nearest, key=self.nearest.__getitem__)
         return Answer(truth, known, label, nearest, self.novelty / energy, self.snr_db / energy)
+
+
+def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest) -> Answer:
+    """Unless noise is one of the model's classes, a window holds the drone that is named most surely, or else noise."""
+    answer = replace(answer, snr_db=window.snr_db, snr_is_stated=True)
+    if NOISE in manifest.labels or not (answer.known or answer.truth == NOISE):
+        return answer
+    drones = (verdict for label, verdict in tally.surest.items() if label in manifest.drones)
+    surest = min(drones, key=lambda verdict: verdict.novelty, default=None)
+    label, novelty = (surest.label or NOISE, surest.novelty) if surest else (NOISE, None)
+    return replace(answer, known=True, label=label, nearest=label, novelty=novelty, quiet=answer.truth == NOISE)
 
 
 def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, list[_Tally]]:

@@ -10,6 +10,7 @@ import numpy as np
 from rfwarden.core.arrays import Floats
 
 _SNR_STEP_DB = 5
+_STATED_STEP_DB = 2  # that of Noisy Drone RF
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,23 @@ class Answer:
     """None if no burst was found."""
     novelty: float | None
     snr_db: float | None
+    snr_is_stated: bool = False
+    """Whether the SNR is a research set's own, and not a measured one."""
+    quiet: bool = False
+    """Whether the right answer is that there is no drone. It then has no novelty to rank."""
 
 
 @dataclass(frozen=True)
 class SnrBand:
-    """The known recordings whose measured SNR is at least `low_db` and below `high_db`."""
+    """The known recordings whose SNR is at least `low_db` and below `high_db`."""
 
     low_db: int
     high_db: int
     count: int
     accuracy: float
     known_named: float
+    balanced_accuracy: float
+    """Over the labels that the band has."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +69,10 @@ def figures(answers: Sequence[Answer]) -> Figures:
     by_label = {label: [answer for answer in known if answer.truth == label] for label in labels}
     return Figures(
         accuracy=_mean([answer.nearest == answer.truth for answer in known]),
-        balanced_accuracy=_mean(
-            [sum(a.nearest == label for a in each) / len(each) for label, each in by_label.items()]
-        ),
+        balanced_accuracy=_balanced(known) if known else None,
         known_named=_mean([answer.label == answer.truth for answer in known]),
         unknown_rejected=_mean([answer.nearest is not None and answer.label is None for answer in unknown]),
-        auroc=auroc(*novelties(answers)) if known and unknown else None,
+        auroc=auroc(*novelties(answers)) if all(novelties(answers)) else None,
         confusion={label: dict(Counter(a.nearest for a in each if a.nearest)) for label, each in by_label.items()},
         accuracy_by_snr=accuracy_by_snr(known),
         missed=sum(answer.nearest is None for answer in known),
@@ -77,16 +82,18 @@ def figures(answers: Sequence[Answer]) -> Figures:
 def accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
     """Weakest first, without empty bands."""
     bands: defaultdict[int, list[Answer]] = defaultdict(list)
+    step_db = _STATED_STEP_DB if any(a.known and a.snr_is_stated for a in answers) else _SNR_STEP_DB
     for answer in answers:
         if answer.known and answer.snr_db is not None:
-            bands[math.floor(answer.snr_db / _SNR_STEP_DB) * _SNR_STEP_DB].append(answer)
+            bands[math.floor(answer.snr_db / step_db) * step_db].append(answer)
     return [
         SnrBand(
             low_db,
-            low_db + _SNR_STEP_DB,
+            low_db + step_db,
             len(each),
             accuracy=sum(answer.nearest == answer.truth for answer in each) / len(each),
             known_named=sum(answer.label == answer.truth for answer in each) / len(each),
+            balanced_accuracy=_balanced(each),
         )
         for low_db, each in sorted(bands.items())
     ]
@@ -95,7 +102,7 @@ def accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
 def novelties(answers: Sequence[Answer]) -> tuple[list[float], list[float]]:
     """Of the known answers and of the unknown ones. A miss takes the worst value for its side."""
     return (
-        [math.inf if answer.novelty is None else answer.novelty for answer in answers if answer.known],
+        [math.inf if a.novelty is None else a.novelty for a in answers if a.known and not a.quiet],
         [-math.inf if answer.novelty is None else answer.novelty for answer in answers if not answer.known],
     )
 
@@ -120,6 +127,11 @@ def roc(known: Sequence[float], unknown: Sequence[float]) -> tuple[Floats, Float
 def openness(trained_classes: int, tested_classes: int) -> float:
     """Equation 10 of the LSNet paper."""
     return 1 - math.sqrt(2 * trained_classes / (trained_classes + tested_classes))
+
+
+def _balanced(answers: Sequence[Answer]) -> float:
+    totals, right = Counter(a.truth for a in answers), Counter(a.truth for a in answers if a.nearest == a.truth)
+    return sum(right[label] / totals[label] for label in sorted(totals)) / len(totals)
 
 
 def _mean(values: Sequence[float]) -> float | None:

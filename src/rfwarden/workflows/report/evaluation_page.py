@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+from rfwarden.datasets.window import NOISE
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest
 from rfwarden.workflows.evaluation import Evaluation
@@ -40,8 +41,8 @@ def write_evaluation_report(evaluation: Evaluation, manifest: Manifest, out: Pat
         columns=columns,
         known_classes=len(known),
         strangers=strangers,
-        roc=_roc_chart(evaluation) if known and strangers else None,
-        by_snr=_snr_chart(figures),
+        roc=_roc_chart(evaluation) if all(novelties(answers)) else None,
+        by_snr=_snr_chart(figures, evaluation.snr_is_stated),
     )
 
 
@@ -92,19 +93,22 @@ class _Chart:
 def _roc_chart(evaluation: Evaluation) -> _Chart:
     chart = _Chart(Axis("Known rejected", 0, 1, *_ACROSS), Axis("Unknown rejected", 0, 1, *_UP))
     for evidence, answers in evaluation.answers.items():
-        across = fmean(answer.label is None for answer in answers if answer.known)
+        across = fmean(
+            a.label is None or (a.snr_is_stated and a.label == NOISE != a.truth)
+            for a in answers
+            if a.known and not a.quiet
+        )
         up = fmean(answer.label is None and answer.nearest is not None for answer in answers if not answer.known)
         chart.plot(evidence, zip(*roc(*novelties(answers)), strict=True), [(across, up)])
     return chart
 
 
-def _snr_chart(figures: dict[Evidence, Figures]) -> _Chart | None:
+def _snr_chart(figures: dict[Evidence, Figures], stated: bool) -> _Chart | None:
     if not (bands := next(iter(figures.values())).accuracy_by_snr):
         return None
-    chart = _Chart(
-        Axis("Measured SNR (dB)", bands[0].low_db, bands[-1].high_db, *_ACROSS), Axis("Accuracy", 0, 1, *_UP)
-    )
+    title = "The set's own SNR (dB)" if stated else "Measured SNR (dB)"
+    chart = _Chart(Axis(title, bands[0].low_db, bands[-1].high_db, *_ACROSS), Axis("Accuracy", 0, 1, *_UP))
     for evidence, each in figures.items():
-        points = [((band.low_db + band.high_db) / 2, band.accuracy) for band in each.accuracy_by_snr]
+        points = [(b.low_db if stated else (b.low_db + b.high_db) / 2, b.accuracy) for b in each.accuracy_by_snr]
         chart.plot(evidence, points, points)
     return chart

@@ -1,0 +1,74 @@
+import shutil
+
+import pytest
+from noisy_drone_files import simulated, write_v1, write_v2
+from remotes import RATE_HZ, TINY, record_labels
+
+from rfwarden.model.file import load_model
+from rfwarden.recordings import Overrides, open_recording
+
+LABELS = ("dji-lightbridge", "frsky-accst", "noise")
+
+
+@pytest.fixture(scope="module")
+def windows():
+    return simulated(LABELS, (10, 20), each=5)
+
+
+@pytest.mark.parametrize(("recipe", "write", "labels"), [("default", write_v2, 2), ("paper", write_v1, 3)])
+def test_a_set_is_trained_on_and_then_tested(rfwarden, tmp_path, windows, recipe, write, labels):
+    write(tmp_path / "set", windows)
+    (tmp_path / "c.toml").write_text(TINY.replace("192", "64"))
+    trained = rfwarden("train", "set", "--out", "m.rfw", "--recipe", recipe, "--config", "c.toml")
+    assert "24 recordings" in trained.out
+    assert load_model(tmp_path / "m.rfw").manifest.labels == LABELS[:labels]
+    outcome = rfwarden("evaluate", "set", "--model", "m.rfw", "--json", "--report", "r.html")
+    (found,) = outcome.objects
+    assert (found["known"], found["unknown"], found["snr_is_stated"]) == (6, 0, True)
+    assert [(band["low_db"], band["count"]) for band in found["network"]["accuracy_by_snr"]] == [(10, 3), (20, 3)]
+    assert "Not checked" not in outcome.err and "own SNR" in (tmp_path / "r.html").read_text()
+    if recipe == "default":
+        assert found["signature"]["confusion"]["noise"] == {"noise": 2}
+        assert found["signature"]["balanced_accuracy"] > 0.6
+
+
+def test_the_bundled_model_is_scored_on_a_set(rfwarden, tmp_path, windows):
+    write_v1(tmp_path / "set", windows)
+    (found,) = rfwarden("bench", "stand-in", "--data", "set").objects
+    assert (found["windows"], found["by_snr_db"]) == (6, {"10": 1, "20": 1})
+    assert "by the set's own SNR" in rfwarden("evaluate", "set/dataset.pt", "--model", "drones").out
+    rfwarden("train", "set", "--sites", "--out", "m.rfw").assert_refused("set", "has no sites", "--sensors")
+
+
+def as_raw(source, folder):
+    """The same samples, under another name and with no SigMF around them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"other_433.92M_{RATE_HZ / 1e3:g}k.cf32"
+    path.write_bytes(b"".join(block.tobytes() for block in open_recording(source, Overrides()).blocks()))
+    return path.name
+
+
+def test_training_data_is_refused_as_a_test_unless_it_is_meant(rfwarden, tmp_path, train_folder, model_path):
+    name = as_raw(train_folder / "bell/take1.sigmf-meta", tmp_path / "test/bell")
+    command = ("evaluate", "test", "--model", shutil.copy(model_path, "renamed.rfw"), "--json")
+    rfwarden(*command).assert_refused(name, "was trained on", "--on-training-data")
+    assert rfwarden(*command, "--on-training-data").objects[0]["both"]["accuracy"] == 1
+    assert "Not checked" in rfwarden(*command, "--home", "elsewhere").err
+    content = open_recording(tmp_path / "test/bell" / name, Overrides()).content_hash()
+    assert content.encode() not in model_path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("copy_in", "command", "cause"),
+    [
+        ("data/gate", ("train", "--out", "m.rfw"), "which is labelled bell"),
+        ("more/bell", ("train", "--out", "m.rfw", "--validation", "more"), "which is training data"),
+        ("more", ("evaluate", "--model", "known.rfw", "--unknown", "more"), "which is in data"),
+    ],
+)
+def test_one_recording_on_two_sides_is_refused(rfwarden, tmp_path, model_path, copy_in, command, cause):
+    shutil.copy(model_path, "known.rfw")
+    record_labels(tmp_path / "data", ["bell"], recordings=1, prefix="new")
+    name = as_raw(tmp_path / "data/bell/new0.sigmf-meta", tmp_path / copy_in)
+    outcome = rfwarden(*command, "data")
+    outcome.assert_refused(name, "same samples as data/bell/new0", cause)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from sightings import bluetooth, heard, in_order, link
 
@@ -56,7 +58,29 @@ def test_one_press_of_a_remote_raises_nothing():
 
 def test_a_droneid_burst_every_600_ms_raises_one_alert():
     beacon = link("droneid", 0.6, 20, duration_s=6e-4, bandwidth_hz=9e6)
-    assert changes(in_order(beacon, bluetooth(3))) == [("appeared", "droneid", 6), ("left", "droneid", 34)]
+    assert changes(in_order(beacon, bluetooth(3))) == [("appeared", "droneid", 4), ("left", "droneid", 34)]
+
+
+def test_a_beacon_that_is_heard_every_three_seconds_raises_one_alert():
+    beacon = link("droneid", 3.09, 60, duration_s=6e-4, bandwidth_hz=9e6)
+    assert events(beacon) == [("appeared", "droneid"), ("left", "droneid")]
+
+
+def test_an_unknown_emitter_that_comes_nearer_is_announced_as_a_drone():
+    nearing = link(None, 0.01, 2) + [heard(2 + turn * 0.01, "frsky") for turn in range(100)]
+    assert events(nearing) == [("appeared", None), ("left", None), ("appeared", "frsky"), ("left", "frsky")]
+
+
+def test_an_allowed_link_that_fades_raises_nothing():
+    faint = [heard(2 + turn * 0.01, None) for turn in range(500)]
+    faint = [replace(each, verdict=replace(each.verdict, nearest="frsky", novelty=1.2)) for each in faint]
+    assert events(link("frsky", 0.01, 2) + faint, policy=Policy(allowed=("frsky",))) == []
+
+
+def test_a_second_unknown_carrier_is_not_hidden_by_the_first():
+    first, second = link(None, 0.05, 12, channels_hz=(0,)), link(None, 0.0317, 12, channels_hz=(6e6,))
+    found = events(in_order(first, [each for each in second if each.burst.start_s > 4]))
+    assert found.count(("appeared", None)) == 2
 
 
 @pytest.mark.parametrize("label", ["fpv-analog", None])

@@ -127,7 +127,7 @@ def test_a_dropped_watch_leaves_no_process(tmp_path):
 
 
 def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_path):
-    base, calibration, path = open_model("drones"), Calibration(drone_evidence=9), tmp_path / "site.rfw"
+    base, calibration, path = open_model("drones"), Calibration(drone_evidence={"x": 9}), tmp_path / "site.rfw"
     save_model(replace(base, manifest=base.manifest.model_copy(update={"calibration": calibration})), path)
     watch = watching(tmp_path, METER, model=str(path))
     with pytest.raises(InputError, match="track 1"):

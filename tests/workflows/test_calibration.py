@@ -28,7 +28,7 @@ def test_a_lasting_unknown_emitter_becomes_a_resident_and_hides_no_other():
     meter = link(None, 0.1, 20, channels_hz=(1e6, 2e6))
     calibration = fitted(meter)
     (resident,) = calibration.residents
-    assert (resident.low_hz, resident.high_hz) == (CENTER_HZ + 1e6, CENTER_HZ + 2e6)
+    assert resident.channels_hz == (CENTER_HZ + 1e6, CENTER_HZ + 2e6)
     assert (resident.period_s, resident.bandwidth_hz, resident.duration_s) == pytest.approx((0.1, 3e5, 1e-3))
     assert (alerts(meter, None), alerts(meter, calibration)) == (1, 0)
     for change in ({"channels_hz": (8e6,)}, {"bandwidth_hz": 1e6}, {"duration_s": 5e-3}, {"period_s": 0.07}):
@@ -41,6 +41,17 @@ def test_frequent_mistakes_raise_the_threshold_but_a_link_still_passes_it():
     later = bluetooth(10, "frsky", 0.09, seed=1)
     assert (alerts(later, None), alerts(later, calibration)) == (1, 0)
     assert alerts(link("frsky", 0.009, 3), calibration) == 1
+
+
+def test_mistakes_about_one_label_do_not_hide_another():
+    calibration = fitted(bluetooth(10, "frsky", 0.09), 10)
+    assert set(calibration.drone_evidence) == {"frsky"}
+    assert alerts(link("droneid", 3.09, 20, duration_s=6e-4, bandwidth_hz=9e6), calibration) == 1
+
+
+def test_a_resident_on_two_channels_hides_nothing_between_them():
+    calibration = fitted(link(None, 0.1, 20, channels_hz=(-8e6, 8e6)))
+    assert alerts(link(None, 0.1, 20, channels_hz=(0,)), calibration) == 1
 
 
 @pytest.mark.parametrize("events", [5, 0.5])

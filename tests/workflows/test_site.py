@@ -16,8 +16,8 @@ FORMAT_1 = """{
  "model": "drones",
  "enrolments": [{"id": "0123456789abcdef0123456789abcdef", "label": "meter", "drone": true}],
  "calibration": {
-  "drone_evidence": 5.0, "unknown_evidence": 14.0, "background_s": 60.0, "false_alerts_per_hour": 0.1,
-  "residents": [{"bandwidth_hz": 2e6, "duration_s": 0.001, "low_hz": 2.4e9, "high_hz": 2.41e9, "period_s": null}]
+  "drone_evidence": {"x": 5.0}, "unknown_evidence": 14.0, "background_s": 60.0, "false_alerts_per_hour": 0.1,
+  "residents": [{"bandwidth_hz": 2e6, "duration_s": 0.001, "channels_hz": [2.4e9, 2.41e9], "period_s": null}]
  }
 }"""
 
@@ -42,9 +42,9 @@ def test_files_of_format_1_open(examples_path, arrays, tmp_path):
     safetensors.numpy.save_file(arrays, examples_path, {"format_version": "1"})
     manifest = open_site_model("drones", tmp_path, pytest.fail).manifest
     assert manifest.labels[-1] == manifest.drones[-1] == "meter"
-    resident = Resident(bandwidth_hz=2e6, duration_s=1e-3, low_hz=2.4e9, high_hz=2.41e9, period_s=None)
+    resident = Resident(bandwidth_hz=2e6, duration_s=1e-3, channels_hz=(2.4e9, 2.41e9), period_s=None)
     assert manifest.calibration == Calibration(
-        drone_evidence=5, unknown_evidence=14, residents=(resident,), background_s=60, false_alerts_per_hour=0.1
+        drone_evidence={"x": 5}, unknown_evidence=14, residents=(resident,), background_s=60, false_alerts_per_hour=0.1
     )
 
 
@@ -54,7 +54,7 @@ def test_files_of_format_1_open(examples_path, arrays, tmp_path):
 def test_damaged_examples_cost_only_their_enrolment(content, examples_path, tmp_path):
     examples_path.write_bytes(content)
     manifest = open_site_model("drones", tmp_path, (messages := []).append).manifest
-    assert "meter" not in manifest.labels and manifest.calibration.drone_evidence == 5
+    assert "meter" not in manifest.labels and manifest.calibration.drone_evidence == {"x": 5}
     assert len(messages) == 1 and "Enrol it again" in messages[0]
 
 

@@ -31,15 +31,18 @@ def calibrate(
     with progress_bars() as progress:
         result = calibration.calibrate(open_site_model(model, home, note), files, overrides, false_alerts, progress)
     save_model(result.model, out)
-    site.remember(result.model, afresh=True)
+    site.remember(result.model)
     found = result.model.manifest.calibration
     assert found
     say(f"Wrote {out}, from {found.background_s:.0f} s of background.")
     for each in found.residents:
-        ends = " to ".join(dict.fromkeys(format_hertz(end_hz, 5) for end_hz in (each.low_hz, each.high_hz)))
+        ends = " to ".join(
+            dict.fromkeys(format_hertz(end_hz, 5) for end_hz in (each.channels_hz[0], each.channels_hz[-1]))
+        )
         say(f"Resident: {ends}, {format_hertz(each.bandwidth_hz, 2)} wide, {format_seconds(each.duration_s, 2)} long.")
-    say(f"An alert takes about {found.drone_evidence:.0f} recent bursts of a drone link.")
-    say(f"It takes about {found.unknown_evidence:.0f} of any other unknown emitter.")
+    say(f"Any other unknown emitter raises an alert after about {found.unknown_evidence:.0f} bursts.")
+    for label, needed in found.drone_evidence.items():
+        say(f"Some bursts were taken for {label}. Unless it keeps a steady beat, it now needs about {needed:.0f}.")
     say(f"That much background can show a rate down to {result.supported_per_hour:.3g} false alerts an hour.")
     if false_alerts < result.supported_per_hour:
         hours = found.background_s / 3600 * result.supported_per_hour / false_alerts

@@ -35,5 +35,5 @@ def enroll(
     grown = enrolment.with_enrolment(base, found)
     site.keep(found, base)
     save_model(grown, out)
-    site.remember(grown, afresh=True)
+    site.remember(grown)
     say(f"Wrote {out}. Labels: {', '.join(grown.manifest.labels)}")

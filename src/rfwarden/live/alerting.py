@@ -1,6 +1,7 @@
 """One alert when an emitter appears, and one when it leaves."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from rfwarden.live.events import TrackView
@@ -8,11 +9,13 @@ from rfwarden.live.policy import Policy
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.evidence import Witness, is_alarming
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.track import Track
+from rfwarden.scan.track import NEARLY_KNOWN, Track, place_hz
 from rfwarden.scan.tracker import Tracker
 
 Change = tuple[Literal["appeared", "left"], TrackView]
 _PERIODS_OF_SILENCE = 4
+_BEACON_PATIENCE_S = 15.0
+_CONTINUOUS_S = 0.03
 
 
 class Alerter:
@@ -35,7 +38,9 @@ class Alerter:
         if announced and track.label and not self._is_watched(track):  # it has been given a harmless name
             changes.append(("left", view(track)))
             del self._present[track.number]
-        elif not announced and self._is_due(track):
+        elif (not announced or (track.drone and not announced.drone)) and self._is_due(track):
+            if announced:  # it has come near enough to be known
+                changes.append(("left", replace(view(track), label=None, drone=False)))
             self._present[track.number] = view(track)
             changes.append(("appeared", view(track)))
         return detection, changes
@@ -50,7 +55,10 @@ class Alerter:
             unheard_s = sum(
                 max(min(end_s, settled_s) - max(start_s, track.last_s), 0) for start_s, end_s in self._blind
             )
-            patience_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * (track.period_s or 0))
+            gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.drone
+            patience_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
+            if track.drone and track.number not in self._present:
+                patience_s = max(patience_s, _BEACON_PATIENCE_S)
             if everything or settled_s - track.last_s - unheard_s > patience_s:
                 self.tracker.close(track.number)
                 self._witness.forget(track.number)
@@ -65,17 +73,25 @@ class Alerter:
         return is_alarming(track, self._witness.evidence(track), self.calibration)
 
     def _is_watched(self, track: Track) -> bool:
-        return track.drone and track.label not in self._policy.allowed if track.label else self._policy.alert_on_unknown
+        if track.label:
+            return track.drone and track.label not in self._policy.allowed
+        faded = track.known_as and track.known_as == track.recent[-1].verdict.nearest and track.novelty < NEARLY_KNOWN
+        return self._policy.alert_on_unknown and not faded
 
     def _is_announced_otherwise(self, track: Track) -> bool:
         """Bursts of one emitter can start two tracks, before its verdict or its size settles."""
-        if track.split_from or not track.recent:
-            return False
-        for other in (self.tracker.tracks[number] for number in self._present):
-            same_kind = other.label == track.label if track.label else other.size_distance(track.recent[-1]) < 1.5
-            if same_kind and (track.label or not (track.beats and other.beats)):
-                return True
-        return False
+        others = (self.tracker.tracks[number] for number in self._present if number != track.number)
+        return not track.split_from and any(_is_part(track, other) for other in others)
+
+
+def _is_part(track: Track, other: Track) -> bool:
+    if track.label:
+        return track.label == other.label
+    main = other.strongest
+    if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector shreds the edges of video
+        return all(abs(each - place_hz(main)) < main.burst.bandwidth_hz for each in track.channels_hz)
+    alike = other.size_distance(track.recent[-1]) < 1.5 and track.share_on(other.channels_hz) > 0.3
+    return alike and not (track.beats and other.beats)
 
 
 def view(track: Track) -> TrackView:

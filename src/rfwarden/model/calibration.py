@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Amount = Annotated[float, Field(gt=0)]
 MOST_RESIDENTS = 256
+DRONE_EVIDENCE = 3.1
+"""What a track needs for an alert, in recent bursts."""
 
 
 class _Part(BaseModel):
@@ -17,15 +19,14 @@ class Resident(_Part):
 
     bandwidth_hz: Amount
     duration_s: Amount
-    low_hz: float
-    high_hz: float
+    channels_hz: tuple[float, ...] = Field(min_length=1, max_length=256)
     period_s: Amount | None
 
 
 class Calibration(_Part):
-    drone_evidence: Amount = 3.5
+    drone_evidence: dict[str, Amount] = {}
+    """For the labels that need more than `DRONE_EVIDENCE` here."""
     unknown_evidence: Amount = 12.0
-    """What a track needs for an alert: about this many recent bursts. The defaults hold without calibration."""
     residents: tuple[Resident, ...] = Field(default=(), max_length=MOST_RESIDENTS)
     background_s: float = Field(default=0, ge=0)
     false_alerts_per_hour: Amount | None = None

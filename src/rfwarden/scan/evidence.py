@@ -4,12 +4,15 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from rfwarden.model.calibration import Calibration, Resident
+from rfwarden.model.calibration import DRONE_EVIDENCE, Calibration, Resident
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.track import Track
 
 _DRONE_MEMORY_S = 3.0
+_BEACON_MEMORY_S = 20.0  # DroneID may be heard once in three seconds
+_BEACON_WORTH = 2 * DRONE_EVIDENCE  # the most that counts over that time
 _UNKNOWN_MEMORY_S = 10.0
+_CLEARLY_A_BEAT = 12  # bursts; stray mistakes keep one by chance for about half as many
 _CELL = 0.25  # in the logarithms of width and length
 _LEAST_SHARE = 0.25  # of the bursts of its size; below that, a few mistakes among those could be the whole track
 _LONG_S = 0.5  # a longer burst counts as several: at a low rate, an endless signal has too few pieces
@@ -34,16 +37,18 @@ class _Fading:
 class Witness:
     def __init__(self) -> None:
         self._traffic: defaultdict[tuple[int, int], _Fading] = defaultdict(lambda: _Fading(_DRONE_MEMORY_S))
-        self._counts: dict[int, tuple[_Fading, _Fading, _Fading]] = {}
+        self._counts: dict[int, list[_Fading]] = {}
 
     def note(self, detection: Detection, track: Track) -> None:
         burst = detection.burst
         self._traffic[_cell(burst.bandwidth_hz, burst.duration_s)].add(burst.start_s)
-        memories_s = _DRONE_MEMORY_S, _DRONE_MEMORY_S, _UNKNOWN_MEMORY_S
-        every, named, clear = self._counts.setdefault(track.number, tuple(map(_Fading, memories_s)))  # type: ignore[arg-type]
+        memories_s = _DRONE_MEMORY_S, _DRONE_MEMORY_S, _BEACON_MEMORY_S, _UNKNOWN_MEMORY_S
+        every, named, beacon, clear = self._counts.setdefault(track.number, list(map(_Fading, memories_s)))
         every.add(burst.start_s)
         worth = max(burst.duration_s / _LONG_S, 1)
-        named.add(burst.start_s, worth * (detection.drone and detection.verdict.label == track.label))
+        is_named = detection.drone and detection.verdict.label == track.label
+        named.add(burst.start_s, worth * is_named)
+        beacon.add(burst.start_s, worth * (is_named and not detection.partial))
         # A signal that never stops touches its own next piece.
         is_clear = (not detection.partial or burst.duration_s > 0.05) and burst.snr_db > _FAINTEST_UNKNOWN_DB
         clear.add(burst.start_s, worth * is_clear)
@@ -55,36 +60,42 @@ class Witness:
         """About its recent bursts, as far as they count. Zero for a known emitter that is no drone."""
         if track.number not in self._counts or (track.label and not track.drone):
             return 0.0
-        every, named, clear = (each.at(track.last_s) for each in self._counts[track.number])
+        every, named, beacon, clear = (each.at(track.last_s) for each in self._counts[track.number])
         row, column = _cell(track.bandwidth_hz, track.duration_s)
         cells = ((row + up, column + right) for up in (-1, 0, 1) for right in (-1, 0, 1))
         traffic = sum(self._traffic[cell].at(track.last_s) for cell in cells if cell in self._traffic)
         standing = 1.0 if is_regular(track) else min(every / max(traffic, 1e-9) / _LEAST_SHARE, 1) ** 2
         if track.drone:
-            return named * standing
+            return max(named, min(beacon, _BEACON_WORTH)) * standing
         steady = is_regular(track) or len(track.channels_hz) <= 2
         return clear * standing * (1 if steady else _UNSTEADY) * (track.last_s - track.first_s >= _PERSISTENT_S)
 
 
 def is_alarming(track: Track, evidence: float, calibration: Calibration) -> bool:
     if track.drone:
-        return evidence >= calibration.drone_evidence
-    return evidence >= calibration.unknown_evidence and not any(
-        is_resident(track, each) for each in calibration.residents
-    )
+        # Calibration accepts no steady link as background, so it must not hide one.
+        needed = DRONE_EVIDENCE if is_steady(track) else calibration.drone_evidence.get(track.nearest, DRONE_EVIDENCE)
+        return evidence >= needed
+    return evidence >= calibration.unknown_evidence and not any(is_resident(track, r) for r in calibration.residents)
 
 
 def is_resident(track: Track, resident: Resident) -> bool:
-    channels_hz, margin_hz = track.channels_hz, resident.bandwidth_hz
-    inside = sum(resident.low_hz - margin_hz < each < resident.high_hz + margin_hz for each in channels_hz)
-    periods = [each for each in (track.period_s, resident.period_s) if each]
-    ratio = max(periods) / min(periods) if len(periods) == 2 else 1
+    if track.period_s and resident.period_s:
+        ratio = max(track.period_s, resident.period_s) / min(track.period_s, resident.period_s)
+        same_beat = abs(ratio - round(ratio)) < 0.02
+    else:
+        same_beat = bool(resident.period_s) or not is_steady(track)
     return (
-        abs(math.log(track.bandwidth_hz / resident.bandwidth_hz, 1.5)) < 1
+        same_beat
+        and abs(math.log(track.bandwidth_hz / resident.bandwidth_hz, 1.5)) < 1
         and abs(math.log2(track.duration_s / resident.duration_s)) < 1
-        and inside > len(channels_hz) / 2
-        and abs(ratio - round(ratio)) < 0.02
+        and track.share_on(resident.channels_hz) > 0.5
     )
+
+
+def is_steady(track: Track) -> bool:
+    """Regular for too long for it to be chance."""
+    return sum(len(each.members) for each in track.beats) >= _CLEARLY_A_BEAT and is_regular(track)
 
 
 def is_regular(track: Track) -> bool:

@@ -15,6 +15,10 @@ _RECENT = 128
 _MOST_CHANNELS = 160
 _VOTE_MEMORY = 0.97  # from burst to burst, so that a new model or enrolment soon shows
 _NAMED_SHARE = 0.35
+_FIRM_VOTES = 15
+NEARLY_KNOWN = 1.5
+"""The novelty up to which a burst may be a poor specimen of its nearest class."""
+_SETTLED = 24  # bursts
 _DRIFT = 1e-4  # of a period, by which a beat may be off
 
 
@@ -33,6 +37,8 @@ class Track:
         self.recent: deque[Detection] = deque(maxlen=_RECENT)
         self.label: str | None = None
         """The pooled verdict."""
+        self.known_as: str | None = None
+        """The last label that it held firmly."""
         self.nearest, self.drone = first.verdict.nearest, False
         self.bandwidth_hz, self.duration_s = first.burst.bandwidth_hz, first.burst.duration_s
         self.snr_db, self.novelty = first.burst.snr_db, first.verdict.novelty
@@ -81,8 +87,19 @@ class Track:
         top = max(self._votes, key=lambda name: self._votes[name] * bool(name))
         self.label = top if self._votes[top] >= _NAMED_SHARE * sum(self._votes.values()) else None
         self.nearest = self.label or max(self._nearest_votes, key=self._nearest_votes.__getitem__)
+        if self.label and self._votes[self.label] > _FIRM_VOTES:
+            self.known_as = self.label
         self.drone = self.label in self._drones
         self._note_channel(place_hz(detection))
+
+    def share_on(self, channels_hz: Sequence[float]) -> float:
+        """Of its channels, the share within its width of one of these."""
+        return float((np.abs(np.subtract.outer(self.channels_hz, channels_hz)).min(axis=1) < self.bandwidth_hz).mean())
+
+    def stays_off(self, centre_hz: float) -> bool:
+        """Whether it has shown that it keeps to a channel or two, and this is neither."""
+        settled = len(self._channels) <= 2 and self.bursts >= _SETTLED
+        return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each, _ in self._channels)
 
     def size_distance(self, detection: Detection) -> float:
         """One at a factor of 1.5 in width, or of 2 in length."""

@@ -8,10 +8,9 @@ import numpy as np
 
 from rfwarden.dsp.rhythm import Beat
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.track import Track, place_hz
+from rfwarden.scan.track import NEARLY_KNOWN, Track, place_hz
 
 _MOST_TRACKS = 256
-_NEARLY_KNOWN = 1.5  # novelty up to which a burst may be a poor specimen of its nearest class
 _ALIKE = 2.5  # distance of a signature from a track's mean
 _FIRST_REVIEWS = (6, 12, 24, 48, 96)  # bursts
 _REVIEW_EVERY_S = 2.0
@@ -52,7 +51,7 @@ class Tracker:
             return max(same, key=lambda track: (track.is_on_beat(start_s), track.bursts))
         sized = [track for track in tracks if track.size_distance(detection) < 1]
         if not verdict.label:
-            nearly = verdict.nearest if verdict.novelty < _NEARLY_KNOWN else ""
+            nearly = verdict.nearest if verdict.novelty < NEARLY_KNOWN else ""
             if named := [each for each in sized if each.label and (each.label == nearly or each.is_on_beat(start_s))]:
                 return max(named, key=lambda track: (track.is_on_beat(start_s), track.bursts))
             # A part has any size, but it keeps its emitter's time.
@@ -61,7 +60,8 @@ class Tracker:
                 return owner
         unknown = [each for each in sized if not each.label]
         on_beat = [each for each in unknown if each.is_on_beat(start_s)]
-        if alike := on_beat or [each for each in unknown if each.signature_distance(detection) < _ALIKE]:
+        here = (each for each in unknown if not each.stays_off(place_hz(detection)))
+        if alike := on_beat or [each for each in here if each.signature_distance(detection) < _ALIKE]:
             return max(alike, key=lambda track: track.bursts)
         if len(tracks) >= _MOST_TRACKS and not verdict.label:
             return min(
@@ -96,8 +96,8 @@ class Tracker:
 def _are_two(first: tuple[Beat, Sequence[Detection]], second: tuple[Beat, Sequence[Detection]]) -> bool:
     """Whether two beats belong to different devices, and are not two slots of one link, or its two ends."""
     groups = [members for _, members in (first, second)]
-    if min(map(len, groups)) < _FEWEST_TO_SPLIT:
-        return False
+    if min(map(len, groups)) < _FEWEST_TO_SPLIT or max(np.mean([d.partial for d in each]) for each in groups) > 0.8:
+        return False  # the pieces of a video link have beats too
     starts = [np.array([each.burst.start_s for each in group]) for group in groups]
     shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
     if shared_s < 0.5 * min(np.ptp(each) for each in starts):

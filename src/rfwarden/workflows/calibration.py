@@ -1,6 +1,7 @@
 """Learning a site's background, and setting what an alert takes there."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,11 +10,11 @@ import numpy as np
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress, silent
-from rfwarden.model.calibration import MOST_RESIDENTS, Calibration, Resident
+from rfwarden.model.calibration import DRONE_EVIDENCE, MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording, require_recordings
-from rfwarden.scan.evidence import Witness, is_regular, is_resident
+from rfwarden.scan.evidence import Witness, is_resident, is_steady
 from rfwarden.scan.pipeline import Detection, scan_recording
 from rfwarden.scan.track import Track
 from rfwarden.scan.tracker import Tracker
@@ -24,7 +25,6 @@ _STRETCH_S = 5.0  # each gives one peak
 _QUIET_S = 5.0  # after which a track ends
 _RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
 _CLEARLY_A_DRONE = 8  # times that default
-_CLEARLY_A_BEAT = 12  # bursts; stray mistakes keep one by chance for about half as many
 
 
 @dataclass(frozen=True)
@@ -67,33 +67,32 @@ def fit_calibration(
     if not 1e-4 <= false_alerts_per_hour <= 1e3:
         raise InputError("--false-alerts", f"cannot be {false_alerts_per_hour:g}", "Give a number an hour, such as 0.1")
     default, residents = Calibration(), list[Resident]()
-    peaks: dict[bool, list[float]] = {True: [], False: []}
+    peaks: defaultdict[str | None, list[float]] = defaultdict(list)
     for path, detections in scans:
         for track, own in _peaks(detections):
-            if _is_drone_link(track, max(own) / default.drone_evidence):
+            if _is_drone_link(track, max(own) / DRONE_EVIDENCE):
                 cause = f"holds what looks like a drone link ({track.label}, from {track.first_s:.1f} s)"
                 raise InputError(
                     path, cause, "Use recordings without it. If it is harmless, `enroll` it under a name of its own"
                 )
             lasting = not track.drone and max(own) > _RESIDENT_SHARE * default.unknown_evidence
             if lasting and not any(is_resident(track, each) for each in residents) and len(residents) < MOST_RESIDENTS:
-                low_hz, high_hz = track.channels_hz[0], track.channels_hz[-1]
                 residents.append(
                     Resident(
                         bandwidth_hz=track.bandwidth_hz,
                         duration_s=track.duration_s,
-                        low_hz=low_hz,
-                        high_hz=high_hz,
+                        channels_hz=track.channels_hz,
                         period_s=track.period_s,
                     )
                 )
             if track.drone or not any(is_resident(track, each) for each in residents):
-                peaks[track.drone] += own
-    # Each kind of alert gets half of the rate.
-    events = false_alerts_per_hour / 2 * seconds / 3600
+                peaks[track.label if track.drone else None] += own
+    # Unknown emitters, and each label that occurs, share the rate. Mistakes about one label must not hide another.
+    events = false_alerts_per_hour / len(peaks.keys() | {None}) * seconds / 3600
+    needed = {label: _threshold(own, events) for label, own in peaks.items()}
     return Calibration(
-        drone_evidence=max(_threshold(peaks[True], events), default.drone_evidence),
-        unknown_evidence=max(_threshold(peaks[False], events), default.unknown_evidence),
+        drone_evidence={label: level for label, level in needed.items() if label and level > DRONE_EVIDENCE},
+        unknown_evidence=max(needed.get(None, 0), default.unknown_evidence),
         residents=tuple(residents),
         background_s=seconds,
         false_alerts_per_hour=false_alerts_per_hour,
@@ -104,8 +103,7 @@ def _is_drone_link(track: Track, alerts_worth: float) -> bool:
     """A beacon or a video link has too few bursts a second for much evidence, so its beat must tell."""
     if not (track.drone and track.beats):
         return False
-    steady = is_regular(track) and sum(len(each.members) for each in track.beats) >= _CLEARLY_A_BEAT
-    return alerts_worth > (1 if steady else _CLEARLY_A_DRONE)
+    return alerts_worth > (1 if is_steady(track) else _CLEARLY_A_DRONE)
 
 
 def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:

@@ -45,14 +45,14 @@ class Site:
         with replacing(self._examples_path(enrolment.facts, model)) as file:
             file.write(safetensors.numpy.save(arrays, {"format_version": "1"}))
 
-    def remember(self, model: Model, afresh: bool = False) -> None:
-        """Take note of what the model holds, beside what is known already unless `afresh`."""
-        known = _Additions(model=self._model) if afresh else self._read()
+    def remember(self, model: Model) -> None:
+        """Take note of what the model holds, beside what is known already."""
+        known = self._read()
         enrolments = tuple(dict.fromkeys((*known.enrolments, *model.manifest.enrolments)))
         merged = _Additions(
             model=self._model, enrolments=enrolments, calibration=model.manifest.calibration or known.calibration
         )
-        if afresh or merged != known:
+        if merged != known:
             with replacing(self.path) as file:
                 file.write(merged.model_dump_json(indent=1).encode())
 

@@ -51,9 +51,10 @@ def test_the_extension_gives_the_type(tmp_path, suffix, format):
         ("a_433M_868M_250k", 250e3, None),
         ("a_433,92M_250k", 250e3, None),
         ("a_62_5k", None, None),
-        ("HackRF-20200101_120000-433_92MHz-2MSps", 2e6, None),
-        ("HackRF-20200101_120000-433_92MHz-2_5MSps-2MHz", None, None),
-        ("gqrx_20200101_120000_433920000_2000000_fc", None, None),
+        ("HackRF-20200101_120000-433_92MHz-2MSps", 2e6, 433.92e6),
+        ("HackRF-433_92MHz-2MSps", 2e6, None),
+        ("HackRF-20200101_120000-433_92MHz-2_5MSps-2MHz", 2.5e6, 433.92e6),
+        ("gqrx_20200101_120000_433920000_2000000_fc", 2e6, 433.92e6),
     ],
 )
 def test_names_give_the_right_value_or_none(stem, rate_hz, center_hz):
@@ -62,10 +63,15 @@ def test_names_give_the_right_value_or_none(stem, rate_hz, center_hz):
 
 
 @settings(derandomize=True, database=None)
-@given(st.lists(st.sampled_from([*"0129._-, kMG", "Hz", "sps", "433", "250k"])).map("".join))
-def test_any_name_gives_a_usable_rate_or_none(stem):
-    rate_hz = describe_name(Path(f"{stem}.cu8")).sample_rate_hz
-    assert rate_hz is None or 1e3 <= rate_hz <= 1e10
+@given(
+    st.sampled_from(["a", "gqrx_20200101_120000_", "x-20200101_120000-", "HDSDR_20200101_120000Z_", "x1700000000_"]),
+    st.lists(st.sampled_from([*"0129._-, kMG²é\n", "Hz", "sps", "433", "250k", "9" * 400, "_fc", "Hz_"])).map("".join),
+    st.sampled_from([".cu8", ".raw", ".wav", ".complex", "sps.s16", "sps.f7", ""]),
+)
+def test_any_name_gives_usable_values_or_none(start, middle, suffix):
+    found = describe_name(Path(start + middle + suffix))
+    assert found.sample_rate_hz is None or 1e3 <= found.sample_rate_hz <= 1e10
+    assert found.center_frequency_hz is None or 0 < found.center_frequency_hz <= 1e12
 
 
 def test_a_bandwidth_in_the_name_is_not_the_centre(tmp_path):
@@ -103,7 +109,7 @@ def test_bad_files_are_explained(tmp_path, name, size, message):
 
 
 @pytest.mark.parametrize("name", ["a.sigmf", "a.sigmf.gz", "a.cu8.zst", "a.npy"])
-def test_containers_are_refused_even_with_flags(tmp_path, name):
+def test_damaged_containers_are_not_read_as_samples(tmp_path, name):
     with pytest.raises(InputError, match=r"archive|NumPy"):
         open_recording(write(tmp_path / name), Overrides("cu8", 1e6))
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Annotation, Origins, Overrides, annotate, open_recording
+from rfwarden.recordings.mistakes import _meant
 
 WIDE_TYPES = [kind + order for kind in ("f32", "f64", "i16", "i32", "u16", "u32") for order in ("_le", "_be")]
 
@@ -109,6 +110,13 @@ def test_metadata_saved_on_windows_reads_the_same(pair, encoding):
         ({"sample_rate": "2 MHz"}, "core:sample_rate: '2 MHz' should be a valid number"),
         ({"sample_rate": float("nan")}, "core:sample_rate"),
         ({"num_channels": 2}, "2 interleaved channels"),
+        ({"num_channels": "two"}, "a.sigmf-meta: .*global.core:num_channels.*whole number from 1"),
+        ({"captures": [{"core:frequency": "2.4 GHz"}]}, r"captures\[0\].core:frequency.*hertz with no unit"),
+        ({"captures": [{"core:frequency": 433.92}]}, "core:frequency, 433.92, .*in hertz"),
+        ({"captures": [{"core:frequncy": 1e9}]}, r"captures\[0\].core:frequncy.*means core:frequency"),
+        ({"captures": {"core:frequency": 1e9}}, "captures.*a list of objects"),
+        ({"annotations": [{"core:sample_start": 0, "label": "x"}]}, "means core:label"),
+        ({"trailing_byte": 4}, "means core:trailing_bytes"),
         ({"dataset": "b.dat"}, "b.dat is missing"),
         ({"dataset": "../b.dat"}, "same folder"),
     ],
@@ -127,6 +135,30 @@ def test_damaged_metadata_is_named(pair, content, message):
     path.write_bytes(content)
     with pytest.raises(InputError, match=f"a.sigmf-meta: .*{message}"):
         open_recording(path.with_suffix(".sigmf-data"))
+
+
+def test_a_centre_typed_among_the_global_keys_is_used(pair):
+    assert open_recording(pair(frequency=1e9)).center_frequency_hz == 1e9
+    assert open_recording(pair(captures=[{"core:frequency": 2e9}], frequency=1e9)).center_frequency_hz == 2e9
+
+
+def test_sigmfs_other_keys_are_not_taken_for_mistakes(pair):
+    schema = sigmf.schema.get_schema()["properties"]
+    for section, keys in (
+        ("global", schema["global"]),
+        *((n, schema[n]["items"]) for n in ("captures", "annotations")),
+    ):
+        keys = keys.get("properties") or keys["anyOf"][0]["properties"]
+        assert all(_meant(section, key) is None for key in keys)
+
+
+@pytest.mark.parametrize("block_samples", [1, 4, 100])
+def test_a_channel_and_a_part_of_it(pair, block_samples):
+    recording = open_recording(pair(bytes(range(30)), datatype="ri8", num_channels=3), Overrides(channel=2))
+    assert (np.concatenate(list(recording.blocks(block_samples))) * 128).tolist() == list(range(2, 30, 3))
+    assert (next(recording.part(4, 6).blocks()) * 128).tolist() == [14, 17]
+    with pytest.raises(InputError, match="from 0 to 2"):
+        open_recording(recording.path, Overrides(channel=3))
 
 
 def test_samples_without_their_metadata_need_flags(pair):
@@ -150,7 +182,11 @@ def sections(*keys):
 @given(
     captures=st.lists(sections("sample_start", "header_bytes", "frequency"), max_size=2),
     annotations=st.lists(sections("sample_start", "sample_count", "freq_lower_edge", "label"), max_size=2),
-    keys=st.dictionaries(st.sampled_from(["offset", "trailing_bytes", "dataset", "extensions"]), VALUES, max_size=1),
+    keys=st.dictionaries(
+        st.sampled_from(["offset", "trailing_bytes", "dataset", "extensions", "num_channels", "frequency"]),
+        VALUES,
+        max_size=1,
+    ),
 )
 def test_odd_metadata_reads_consistently_or_is_refused(pair, captures, annotations, keys):
     path = pair(bytes(100), captures, annotations, datatype="ri8", **keys)

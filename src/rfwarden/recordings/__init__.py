@@ -1,15 +1,16 @@
-"""Finding, reading and annotating recordings: SigMF, headerless IQ and WAV."""
+"""Finding, reading and annotating recordings: SigMF, headerless IQ, WAV and .npy."""
 
 from rfwarden.recordings.annotation import GENERATOR, Annotation
 from rfwarden.recordings.listing import Listing, find_recordings, require_recordings
 from rfwarden.recordings.opening import open_recording
 from rfwarden.recordings.overrides import Overrides
-from rfwarden.recordings.recording import Origins, Recording
+from rfwarden.recordings.recording import Conflict, Origins, Recording
 from rfwarden.recordings.writing import annotate, write_sigmf
 
 __all__ = [
     "GENERATOR",
     "Annotation",
+    "Conflict",
     "Listing",
     "Origins",
     "Overrides",

@@ -5,9 +5,11 @@ from typing import Literal
 
 from rfwarden.recordings.sample_types import SampleType
 
-Origin = Literal["flag", "header", "metadata", "name", "extension", "size"]
+Origin = Literal["flag", "header", "metadata", "sidecar", "name", "extension", "size"]
 
 RATE_RANGE = "between 1 kS/s and 10 GS/s"
+MIN_CENTER_HZ = 1e3
+"""Anything lower, except 0 for baseband, is megahertz or gigahertz typed without the unit."""
 MAX_FREQUENCY_HZ = 1e12
 """The limit in SigMF's schema."""
 
@@ -20,6 +22,7 @@ class Description:
     sample_type: SampleType | None = None
     sample_rate_hz: float | None = None
     center_frequency_hz: float | None = None
+    center_may_be_width: bool = False
 
 
 def is_plausible_rate(sample_rate_hz: float) -> bool:

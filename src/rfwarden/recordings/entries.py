@@ -49,7 +49,7 @@ def to_entry(annotation: Annotation, metadata: Metadata) -> Document:
 
 def read_annotations(recording: Recording, metadata: Metadata, document: Document) -> Iterator[Annotation]:
     """The annotations, clipped to the samples that the file holds."""
-    retyped = recording.sample_type != SIGMF_TYPES[metadata.global_.datatype]
+    retyped = recording.format != SIGMF_TYPES[metadata.global_.datatype].name
     for entry, raw in zip(metadata.annotations, document.get("annotations", ()), strict=True):
         ours = is_ours(raw)
         start = entry.sample_start - metadata.global_.offset
@@ -60,7 +60,7 @@ def read_annotations(recording: Recording, metadata: Metadata, document: Documen
             raise InputError(
                 recording.data_path,
                 f"is cut off: it ends at sample {recording.samples}, but an annotation starts at {start}",
-                f"Copy it again, or remove the annotation from {recording.metadata_path}",
+                f"Copy it again, or remove the annotation from {recording.metadata_path or recording.path}",
             )
         if entry.sample_count is None:
             segment = recording.segment_at(start)

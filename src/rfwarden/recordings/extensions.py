@@ -1,14 +1,19 @@
 """What a file's extension says about its contents."""
 
+import os
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.recordings.compression import DECODERS
 from rfwarden.recordings.description import Description
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 
 SIGMF_META = ".sigmf-meta"
 SIGMF_DATA = ".sigmf-data"
 WAV = ".wav"
+NPY = ".npy"
+ZIP = ".zip"
+_ARCHIVE = ".sigmf"
 
 # Universal Radio Hacker counts the bits of I and Q together, so its .complex16s is 8-bit.
 _SUFFIXES = {
@@ -25,15 +30,7 @@ _TYPES = {suffix: SIGMF_TYPES[name] for name, suffixes in _SUFFIXES.items() for 
 # Programs disagree: .dat is int16 from UHD and float32 from GNU Radio.
 _AMBIGUOUS = (".dat", ".raw", ".iq", ".bin")
 
-_COMPRESSED = (".gz", ".xz", ".zip", ".zst", ".bz2")
-# Reading these as bare samples would give wrong ones and no error.
-_REFUSED = {
-    ".sigmf": ("is a SigMF archive", "Unpack it with tar -xf, and name the .sigmf-meta file inside"),
-    ".sigmf-collection": ("is a SigMF collection", "Name one of its recordings, or their folder"),
-    ".npy": ("is a NumPy array, not bare samples", "Save it with array.astype('complex64').tofile('name.cf32')"),
-    **dict.fromkeys(_COMPRESSED, ("is compressed or an archive", "Unpack it, and name the recording inside")),
-}
-_RECORDINGS = {SIGMF_META, SIGMF_DATA, WAV, *_TYPES, *_AMBIGUOUS, ".sigmf", ".npy"}
+_RECORDINGS = {SIGMF_META, SIGMF_DATA, WAV, NPY, _ARCHIVE, *_TYPES, *_AMBIGUOUS}
 
 
 def suffix_of(path: Path) -> str:
@@ -44,11 +41,25 @@ def describe_extension(path: Path) -> Description:
     return Description("extension", _TYPES.get(suffix_of(path)))
 
 
+def unpacked_name(path: Path) -> Path:
+    return path.with_name(path.stem) if suffix_of(path) in DECODERS and path.stem.strip(".") else path
+
+
+def is_archive(path: Path) -> bool:
+    return suffix_of(path) in (ZIP, ".tgz") or suffix_of(unpacked_name(path)) in (_ARCHIVE, ".tar")
+
+
 def looks_like_recording(path: Path) -> bool:
     """True also for recordings that we cannot read, so that they get an error and not silence."""
-    return suffix_of(Path(path.stem) if suffix_of(path) in _COMPRESSED else path) in _RECORDINGS
+    return suffix_of(Path(path.stem) if suffix_of(path) == ZIP else unpacked_name(path)) in _RECORDINGS
 
 
-def refuse_container(path: Path) -> None:
-    if refusal := _REFUSED.get(suffix_of(path)):
-        raise InputError(path, *refusal)
+def in_either_case(path: Path) -> Path | None:
+    """The file of this name, with its extension as it is, in small letters or in capitals."""
+    candidates = (path.with_suffix(suffix) for suffix in (path.suffix, path.suffix.lower(), path.suffix.upper()))
+    return next((candidate for candidate in candidates if os.path.lexists(candidate)), None)
+
+
+def refuse_collection(path: Path) -> None:
+    if suffix_of(path) == ".sigmf-collection":
+        raise InputError(path, "is a SigMF collection", "Name one of its recordings, or their folder")

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings.access import explaining
-from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, looks_like_recording, suffix_of
+from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, looks_like_recording, suffix_of, unpacked_name
+from rfwarden.recordings.names import describe_name
 from rfwarden.recordings.overrides import NO_OVERRIDES, Overrides
-from rfwarden.recordings.pairing import complete_stem, data_named_by, find_metadata
+from rfwarden.recordings.pairing import complete_stem, data_beside, data_named_by, find_metadata
+from rfwarden.recordings.sidecars import find_sidecar
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,13 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
     unreadable: list[Path] = []
     files = set(_walk(path, frozenset(), unreadable))
     visible = {file for file in files if not file.name.startswith(".")}
-    recordings = {file for file in visible if looks_like_recording(file) or (overrides.format and _is_bare(file))}
+    recordings = {file for file in visible if _is_recording(file) or (overrides.format and _is_bare(file))}
     companions = set()
+    for file in recordings:
+        # Opening the recording will report a sidecar that cannot be read.
+        with suppress(InputError):
+            if sidecar := find_sidecar(unpacked_name(file)):
+                companions.add(sidecar)
     for metadata_path in [file for file in visible if suffix_of(file) == SIGMF_META]:
         if pair := _pair(metadata_path, visible):
             recordings.add(pair[0])
@@ -50,6 +58,10 @@ def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listi
     return listing
 
 
+def _is_recording(file: Path) -> bool:
+    return looks_like_recording(file) or describe_name(unpacked_name(file)).sample_type is not None
+
+
 def _is_bare(file: Path) -> bool:
     # README and LICENSE have no extension either.
     return not file.suffix and not (file.name.isalpha() and file.name.isupper())
@@ -60,11 +72,12 @@ def _pair(metadata_path: Path, files: set[Path]) -> tuple[Path, Path] | None:
     try:
         data_path = data_named_by(metadata_path)
         # A recording keeps its name when it gains a sidecar.
-        if data_path in files and suffix_of(data_path) != SIGMF_DATA and find_metadata(data_path) == metadata_path:
+        is_half = suffix_of(unpacked_name(data_path)) == SIGMF_DATA
+        if data_path in files and not is_half and find_metadata(data_path) == metadata_path:
             return data_path, metadata_path
     except InputError:
         # Opening the metadata will report this, once.
-        data_path = metadata_path.with_suffix(SIGMF_DATA)
+        data_path = data_beside(metadata_path)
     return (metadata_path, data_path) if data_path in files and data_path != metadata_path else None
 
 

@@ -5,15 +5,20 @@ from bisect import bisect_right
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.access import reading
+from rfwarden.recordings import limits
+from rfwarden.recordings.access import reading, size_of
 from rfwarden.recordings.description import MAX_FREQUENCY_HZ
+from rfwarden.recordings.mistakes import explain, refuse_misspelling
 from rfwarden.recordings.sample_types import SIGMF_TYPES, TYPE_CHOICES
 
 Document = dict[str, Any]
 """JSON as it was written, with the keys that we do not know."""
+
+_JSON_REMEDY = "Correct it (JSON has double quotes, no comments and no comma before a bracket), or copy it again"
+_SPLIT = "Remove annotations, or split the recording"
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Frequency = Annotated[float, Field(ge=-MAX_FREQUENCY_HZ, le=MAX_FREQUENCY_HZ)]
@@ -28,9 +33,11 @@ class _Section(BaseModel):
 class Global(_Section):
     datatype: str
     sample_rate: float | None = None
+    frequency: Frequency | None = None
+    """It belongs in a capture, but people put it here."""
     dataset: str | None = None
     metadata_only: bool = False
-    num_channels: Annotated[int, Field(ge=1)] = 1
+    num_channels: Annotated[int, Field(ge=1, le=65535)] = 1
     offset: Count = 0
     trailing_bytes: Count = 0
     # A mapping before SigMF 1.0.
@@ -73,14 +80,18 @@ class Metadata(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     global_: Global = Field(alias="global")
-    captures: list[Capture] = [Capture()]
+    captures: Annotated[list[Capture], Field(fail_fast=True, validate_default=True)] = []
     """Sorted, and never empty."""
-    annotations: list[Entry] = []
+    annotations: Annotated[list[Entry], Field(fail_fast=True)] = []
 
     @field_validator("captures")
     @classmethod
-    def _in_order(cls, captures: list[Capture]) -> list[Capture]:
-        return sorted(captures, key=lambda capture: capture.sample_start) or [Capture()]
+    def _in_order(cls, captures: list[Capture], context: ValidationInfo) -> list[Capture]:
+        captures = sorted(captures, key=lambda capture: capture.sample_start) or [Capture()]
+        stated = context.data.get("global_")
+        if stated and stated.frequency is not None and all(capture.frequency is None for capture in captures):
+            return [capture.model_copy(update={"frequency": stated.frequency}) for capture in captures]
+        return captures
 
     def frequency_at(self, sample: int) -> float | None:
         """The stated centre at a sample that is counted from the file's first."""
@@ -88,29 +99,38 @@ class Metadata(BaseModel):
         return self.captures[max(index - 1, 0)].frequency
 
 
+def check_metadata_size(path: Path, size: int) -> None:
+    if size > limits.METADATA_BYTES:
+        raise InputError(path, f"has over {limits.METADATA_BYTES >> 20} MB of metadata, which is the limit", _SPLIT)
+
+
 def read_document(path: Path) -> Document:
+    check_metadata_size(path, size_of(path))
     with reading(path) as file:
-        content = file.read()
+        return decode_document(path, file.read())
+
+
+def decode_document(path: Path, content: bytes) -> Document:
+    # Before parsing, which takes 25 times the file's size for a list of empty objects.
+    if content.count(b"{") + content.count(b"[") > 8 * limits.ANNOTATIONS:
+        raise InputError(path, f"has more entries than the limit of {limits.ANNOTATIONS:,} annotations allows", _SPLIT)
     try:
         document = json.loads(content)
     except UnicodeDecodeError as error:
         raise InputError(path, f"is not UTF-8 text (byte {error.start})", "Save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(path, f"is not valid JSON ({error})", "Correct it, or copy it again") from error
+        raise InputError(path, f"is not valid JSON ({error})", _JSON_REMEDY) from error
     if not isinstance(document, dict) or not isinstance(document.get("global"), dict):
         raise InputError(path, 'is not SigMF metadata: it has no "global" object', "Correct it, or copy it again")
     return document
 
 
 def parse_metadata(path: Path, document: Document) -> Metadata:
+    for key in ("captures", "annotations"):
+        if isinstance(entries := document.get(key), list) and len(entries) > limits.ANNOTATIONS:
+            raise InputError(path, f"has {len(entries):,} {key}, and the limit is {limits.ANNOTATIONS:,}", _SPLIT)
+    refuse_misspelling(path, document)
     try:
         return Metadata.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:]
-        if first["type"] == "missing":
-            raise InputError(path, f"has no {key}", "Add that key") from error
-        problem = first["msg"].removeprefix("Value error, ").replace("Input should", f"{first['input']!r:.60} should")
-        if first["type"] == "model_type":
-            problem = "it should be an object"
-        raise InputError(path, f"has a wrong {key}: {problem}", "Correct that value") from error
+        raise explain(path, error) from error

@@ -1,11 +1,30 @@
-"""The sample rate and centre frequency in a file's name."""
+"""The sample type, rate and centre frequency in a file's name."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from rfwarden.core.units import parse_hertz
 from rfwarden.recordings.description import MAX_FREQUENCY_HZ, Description, is_plausible_rate
+from rfwarden.recordings.extensions import describe_extension
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+
+_STAMP = r"\d{8}_\d{6}Z?"
+_HERTZ = r"(?P<center>\d+(?:\.\d+)?[kmg]?hz)"
+_URH = r"-(?P<center>\d+(?:[_.,]\d+)?[kmg]?hz)-(?P<rate>\d+(?:[_.,]\d+)?[kmg]?sps)"
+
+# Each is searched for in the whole name, and the first that is found wins. Any other name is read as rtl_433's.
+_CONVENTIONS = {
+    "gqrx": rf"gqrx_{_STAMP}_(?P<center>\d+)_(?P<rate>\d+)_(?:(?P<type>fc)(?=.*\.raw$)|fc)",
+    "gamutRF": r"\d{9}_(?P<center>\d+hz).*[^\d.](?P<rate>\d+sps)\.(?P<type>c?[fisu]\d+(?:_[lb]e)?|raw)$",
+    "Universal Radio Hacker": rf"-{_STAMP}{_URH}",
+    "Universal Radio Hacker, undated": rf"[a-z]\d*{_URH}.*\.complex(?:\d\d[su])?$",
+    "SDR# and its like": rf"(?:SDRSharp|HDSDR|SDRuno|SDRconnect_IQ|HackRF)_{_STAMP}_{_HERTZ}.*\.wav$",
+    "SDR++": rf"baseband_{_HERTZ}_\d\d-\d\d-\d\d_",
+}
+_TYPE_WORDS = {"fc": "cf32", "raw": "cf32"}
+# From SDR# and HDSDR, SDR++ and gqrx. They write two channels, which are not I and Q.
+_AUDIO = rf"\dk?hz_AF\.wav$|audio_{_HERTZ}_\d\d-\d\d-\d\d_|gqrx_{_STAMP}_\d+\.wav$"
+_FLAGS = re.IGNORECASE | re.ASCII
 
 # A bare "m" is left out: in names it means metres.
 _RATE = re.compile(r"(\d[\d.,]*)(?:k|[kmg]?sps)", re.IGNORECASE | re.ASCII)
@@ -19,11 +38,18 @@ _OTHER_AFTER = {"samples", "baud", "bps"}
 def _rtl_433(stem: str) -> Description:
     """As in g001_433.92M_250k: M or Hz marks the centre, and k or sps the rate."""
     words = re.split(r"[-_\s]+", stem)
-    rate_hz, center_hz = _only_value(words, _RATE), _only_value(words, _CENTER)
+    return _described(None, _only_value(words, _RATE), _only_value(words, _CENTER), center_may_be_width=True)
+
+
+def _described(
+    type_name: str | None, rate_hz: float | None, center_hz: float | None, center_may_be_width: bool = False
+) -> Description:
     return Description(
         "name",
-        sample_rate_hz=rate_hz if rate_hz and is_plausible_rate(rate_hz) else None,
-        center_frequency_hz=center_hz if center_hz and center_hz <= MAX_FREQUENCY_HZ else None,
+        SIGMF_TYPES.get(type_name or ""),
+        rate_hz if rate_hz and is_plausible_rate(rate_hz) else None,
+        center_hz if center_hz and center_hz <= MAX_FREQUENCY_HZ else None,
+        center_may_be_width,
     )
 
 
@@ -44,13 +70,26 @@ def _only_value(words: list[str], pattern: re.Pattern[str]) -> float | None:
     return values.pop() if len(values) == 1 else None
 
 
-_CONVENTIONS: tuple[Callable[[str], Description], ...] = (_rtl_433,)
-"""The most specific first."""
+def _number(word: str | None) -> float | None:
+    try:
+        return parse_hertz(re.sub("[_,]", ".", word or ""))
+    except ValueError:
+        return None
 
 
 def describe_name(path: Path) -> Description:
     """What the first convention that recognises the name reads in it."""
-    silent = Description("name")
+    for pattern in _CONVENTIONS.values():
+        if match := re.search(pattern, path.name, _FLAGS):
+            found = match.groupdict()
+            word = "" if describe_extension(path).sample_type else (found.get("type") or "").lower()
+            # gamutRF's s16, i16 and ci16 are one type.
+            type_name = _TYPE_WORDS.get(word, "c" + word.removeprefix("c").replace("s", "i"))
+            return _described(type_name, _number(found.get("rate")), _number(found["center"]))
     # In a name with no extension, what follows the point of 433.92M is not one.
-    stem = path.name if path.suffix[1:2].isdigit() else path.stem
-    return next((found for convention in _CONVENTIONS if (found := convention(stem)) != silent), silent)
+    return _rtl_433(path.name if path.suffix[1:2].isdigit() else path.stem)
+
+
+def is_audio(path: Path) -> bool:
+    """Whether a receiver gave this name to demodulated audio."""
+    return re.search(_AUDIO, path.name, _FLAGS) is not None

@@ -3,7 +3,8 @@
 import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.access import reading
 from rfwarden.recordings.annotation import Annotation
 from rfwarden.recordings.description import Origin
 from rfwarden.recordings.sample_types import SampleType
+from rfwarden.recordings.storage import expanded
 
 # Far above any converter's counts, and low enough that powers fit in float32.
-_MAX_MAGNITUDE = 1e12
+MAX_MAGNITUDE = 1e12
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,23 @@ class Origins:
 
 
 @dataclass(frozen=True)
+class Conflict:
+    """A value that was not used, as a source of higher rank states another."""
+
+    field: str
+    """As in `Origins`."""
+    origin: Origin
+    value: str | float
+
+
+@dataclass(frozen=True)
 class Segment:
     """A run of samples that are adjacent in the file and share one tuning."""
 
     start_sample: int
     sample_count: int
     start_byte: int
+    """Counted after decompression."""
     center_frequency_hz: float | None
 
 
@@ -53,6 +65,16 @@ class Recording:
     origins: Origins
     annotations: tuple[Annotation, ...] = ()
     metadata_path: Path | None = None
+    channels: int = field(default=1, kw_only=True)
+    channel: int = field(default=0, kw_only=True)
+    """The one that `blocks` reads."""
+    zip_member: str | None = field(default=None, kw_only=True)
+    conflicts: tuple[Conflict, ...] = field(default=(), kw_only=True)
+
+    @property
+    def frame_bytes(self) -> int:
+        """One sample of every channel."""
+        return self.channels * self.sample_type.sample_bytes
 
     @property
     def format(self) -> str:
@@ -83,7 +105,7 @@ class Recording:
         for each in self.segments:
             first, end = max(each.start_sample, start), min(each.start_sample + each.sample_count, stop)
             if first < end:
-                start_byte = each.start_byte + (first - each.start_sample) * self.sample_type.sample_bytes
+                start_byte = each.start_byte + (first - each.start_sample) * self.frame_bytes
                 segments.append(Segment(first - start, end - first, start_byte, each.center_frequency_hz))
         return replace(self, segments=tuple(segments), annotations=())
 
@@ -103,7 +125,7 @@ class Recording:
             raise ValueError(f"block_samples must be positive, not {block_samples}")
         size = self.sample_type.sample_bytes
         # Plain reads: the pages of a memory map would count as resident, and grow with the file.
-        with reading(self.data_path) as file:
+        with expanded(self.data_path, self.zip_member) as file:
             for start in range(0, self.samples, block_samples):
                 stop = min(start + block_samples, self.samples)
                 raw = np.empty((stop - start) * size, np.uint8)
@@ -112,23 +134,35 @@ class Recording:
                     segment = self.segment_at(position)
                     end = min(stop, segment.start_sample + segment.sample_count)
                     part = raw[(position - start) * size : (end - start) * size]
-                    file.seek(segment.start_byte + (position - segment.start_sample) * size)
-                    if file.readinto(part.data) < part.size:
-                        raise InputError(
-                            self.data_path, "became shorter while it was being read", "Wait until it is complete"
-                        )
+                    file.seek(segment.start_byte + (position - segment.start_sample) * self.frame_bytes)
+                    if self.channels == 1:
+                        self._fill(file, part)
+                    else:
+                        self._fill_channel(file, part.reshape(-1, size))
                     position = end
                 values = self.sample_type.values(raw)
                 if self.sample_type.kind == "f":
                     self._check_floats(values, start)
                 yield self.sample_type.samples(values)
 
+    def _fill(self, file: BufferedReader, raw: NDArray[np.uint8]) -> None:
+        if file.readinto(raw.data) < raw.size:
+            raise InputError(self.data_path, "became shorter while it was being read", "Wait until it is complete")
+
+    def _fill_channel(self, file: BufferedReader, rows: NDArray[np.uint8]) -> None:
+        # In pieces, so that memory does not grow with the number of channels.
+        step = max(len(rows) // self.channels, 1)
+        for piece in np.split(rows, range(step, len(rows), step)):
+            frames = np.empty(len(piece) * self.frame_bytes, np.uint8)
+            self._fill(file, frames)
+            piece[:] = frames.reshape(len(piece), self.channels, -1)[:, self.channel]
+
     def _check_floats(self, values: NDArray[Any], start_sample: int) -> None:
         # NaN fails both comparisons. Misread integers include signalling NaNs, about which NumPy would warn.
         with np.errstate(invalid="ignore"):
-            if values.min() >= -_MAX_MAGNITUDE and values.max() <= _MAX_MAGNITUDE:
+            if values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
                 return
-            index = int(np.argmin(np.abs(values) <= _MAX_MAGNITUDE))
+            index = int(np.argmin(np.abs(values) <= MAX_MAGNITUDE))
             value = float(values[index])
         sample = start_sample + index // self.sample_type.values_per_sample
         what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:.3g}, far too large"

@@ -15,6 +15,8 @@ class SampleType:
     kind: Literal["f", "i", "u"]
     bits: int
     big_endian: bool = False
+    swapped: bool = False
+    """Q is stored before I."""
 
     @property
     def name(self) -> str:
@@ -39,6 +41,8 @@ class SampleType:
 
     def samples(self, values: NDArray[Any]) -> NDArray[Any]:
         """Turn `values` into complex64 samples, or float32 ones if real. Integers are scaled to full scale 1."""
+        if self.swapped:
+            values = np.stack((values[1::2], values[::2]), axis=1).reshape(-1)
         # float32 would lose a quiet 32-bit signal beside the midpoint.
         precision = np.float64 if (self.kind, self.bits) == ("u", 32) else np.float32
         floats: NDArray[Any] = values.astype(precision, copy=False)

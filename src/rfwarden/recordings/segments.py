@@ -9,14 +9,15 @@ from rfwarden.recordings.recording import Segment
 from rfwarden.recordings.sample_types import SampleType
 
 
-def count_samples(path: Path, data_bytes: int, sample_type: SampleType) -> int:
+def count_samples(path: Path, data_bytes: int, sample_type: SampleType, channels: int) -> int:
     if data_bytes <= 0:
         raise InputError(path, "is cut off: it holds no samples beyond its headers", "Record or copy it again")
-    samples, spare = divmod(data_bytes, sample_type.sample_bytes)
+    size = channels * sample_type.sample_bytes
+    samples, spare = divmod(data_bytes, size)
     if spare:
         raise InputError(
             path,
-            f"is cut off or not {sample_type.name}: its last sample has {spare} of {sample_type.sample_bytes} bytes",
+            f"is cut off or not {sample_type.name}: its last sample has {spare} of {size} bytes",
             "Copy it again, or give the right type with --format",
         )
     return samples

@@ -11,11 +11,12 @@ from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz
+from rfwarden.recordings import limits
 from rfwarden.recordings.access import size_of
 from rfwarden.recordings.annotation import GENERATOR, Annotation
 from rfwarden.recordings.entries import is_ours, to_entry
-from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, suffix_of
-from rfwarden.recordings.metadata import Document, parse_metadata, read_document
+from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, is_archive, suffix_of, unpacked_name
+from rfwarden.recordings.metadata import Document, check_metadata_size, parse_metadata, read_document
 from rfwarden.recordings.pairing import find_metadata, free_metadata_name, other_half
 from rfwarden.recordings.recording import Recording
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -30,12 +31,7 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
 
     They are written as ours, whatever their `generator`. A recording with no metadata gains a sidecar.
     """
-    if recording.format not in SIGMF_TYPES:
-        raise InputError(
-            recording.path,
-            f"cannot be annotated, as SigMF has no {recording.sample_type.bits}-bit sample type",
-            "Convert it to 32-bit or float WAV, or use --json",
-        )
+    _check_describable(recording)
     ours = [replace(annotation, generator=GENERATOR) for annotation in annotations]
     # Read again now: the user may have edited the metadata during a long scan.
     path = recording.metadata_path or find_metadata(recording.data_path)
@@ -55,6 +51,22 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
         raise InputError(path, cause, "Correct core:sample_rate there, or leave out --rate")
     _save(path, _encode(path, document, ours))
     return path
+
+
+def _check_describable(recording: Recording) -> None:
+    """Refuse where other SigMF tools would misread what we wrote, or earlier results would be lost."""
+    is_packed = is_archive(recording.data_path) or unpacked_name(recording.data_path) != recording.data_path
+    if recording.format not in SIGMF_TYPES:
+        why, remedy = f"SigMF has no {recording.sample_type.bits}-bit sample type", "Convert it to 32-bit or float WAV"
+    elif is_packed and recording.metadata_path is None:
+        why, remedy = "it is compressed or an archive", "Unpack it"
+    elif recording.channels > 1:
+        why, remedy = "a SigMF annotation cannot name its channel", "Save that channel as a recording of its own"
+    elif recording.sample_type.swapped:
+        why, remedy = "SigMF cannot state --swap-iq", "Save it with I before Q"
+    else:
+        return
+    raise InputError(recording.path, f"cannot be annotated, as {why}", f"{remedy}, or use --json")
 
 
 def write_sigmf(
@@ -102,12 +114,17 @@ def _encode(path: Path, document: Document, annotations: list[Annotation]) -> by
     document.setdefault("captures", [])
     if _SIDECAR in stated or any(annotation.generator == GENERATOR for annotation in annotations):
         _declare_extension(stated)
+    if (count := len(document["annotations"]) + len(annotations)) > limits.ANNOTATIONS:
+        cause = f"cannot take {count:,} annotations: the limit is {limits.ANNOTATIONS:,}"
+        raise InputError(path, cause, "Split the recording, or use --json")
     document["annotations"] += [to_entry(annotation, metadata) for annotation in annotations]
     # This also refuses annotations that we could not read back.
     starts = [entry.sample_start for entry in parse_metadata(path, document).annotations]
     document["annotations"] = [document["annotations"][index] for index in np.argsort(starts, kind="stable")]
     # A lone surrogate, from a file name that is not UTF-8, becomes its JSON escape.
-    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    content = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    check_metadata_size(path, len(content))
+    return content
 
 
 def _declare_extension(stated: Document) -> None:

@@ -1,0 +1,51 @@
+"""Where a .npy file keeps its samples. Only the header is parsed, so nothing is ever unpickled."""
+
+import io
+import math
+import warnings
+from tokenize import TokenError
+
+from numpy.lib import format as npy_format
+
+from rfwarden.core.errors import InputError
+from rfwarden.recordings.description import Description
+from rfwarden.recordings.header import Header
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.recordings.storage import Stored, expanded
+
+_HEADER_BYTES = 1 << 14  # NumPy itself refuses a header of over 10,000
+_SAVE = "Save one complex value for each sample, as with numpy.save(name, (i + 1j * q).astype('complex64'))"
+
+
+def read_npy_header(stored: Stored, type_is_stated: bool) -> Header:
+    path = stored.path
+    with expanded(path) as file:
+        start = io.BytesIO(file.read(_HEADER_BYTES))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            old = npy_format.read_magic(start) == (1, 0)
+            shape, fortran, dtype = (npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0)(
+                start
+            )
+    except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, MemoryError, IndexError) as error:
+        raise InputError(path, "is damaged, or is not a NumPy array", "Copy it again") from error
+    is_complex, order = dtype.kind == "c", "_be" if dtype.str[0] == ">" else ""
+    number = f"{'f' if is_complex else dtype.kind}{dtype.itemsize * (4 if is_complex else 8)}{order}"
+    if f"c{number}" not in SIGMF_TYPES:
+        raise InputError(path, f"is an array of {dtype!s:.60}, which is not a sample type", _SAVE)
+    sizes = [size for size in shape if size != 1]
+    in_columns = not is_complex and not fortran and sizes[1:] == [2]
+    if len(sizes) != 1 and not in_columns:
+        raise InputError(path, f"is an array of shape {shape}, which is not one run of samples", _SAVE)
+    data_bytes, present = math.prod(shape) * dtype.itemsize, stored.size - start.tell()
+    if data_bytes > present:
+        raise InputError(path, f"is cut off: it has {present} of its {data_bytes} bytes", "Copy it again")
+    if is_complex or in_columns:
+        return Header(Description("header", SIGMF_TYPES[f"c{number}"]), start.tell(), data_bytes)
+    if not type_is_stated:
+        raise InputError(
+            path,
+            "is an array of real numbers, which may be a real signal or I and Q in turn",
+            f"Give --format r{number} for the first, or --format c{number} for the second",
+        )
+    return Header(Description("header"), start.tell(), data_bytes)

@@ -1,0 +1,141 @@
+"""Compressed files, archives, arrays and sidecars: what is refused, and the limits."""
+
+import bz2
+import gzip
+import lzma
+import os
+import tracemalloc
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import sigmf
+import zstandard
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from producers import encode, forms_that_need_no_flags, meta, npy, tar, write_files, zipped
+
+from rfwarden.core.errors import InputError
+from rfwarden.recordings import Annotation, Overrides, annotate, limits, open_recording, write_sigmf
+
+NOISE = (np.random.default_rng(0).normal(0, 0.1, (1200, 2)) @ [1, 1j]).astype(np.complex64)
+PAIR = {"a/a.sigmf-meta": meta("cf32_le"), "a/a.sigmf-data": NOISE.tobytes()}
+PACKERS = {"gz": gzip.compress, "xz": lzma.compress, "bz2": bz2.compress, "zst": zstandard.compress}
+FORMS = forms_that_need_no_flags(NOISE)
+
+
+def read(recording):
+    return np.concatenate(list(recording.blocks(500)))
+
+
+@pytest.mark.parametrize("files", FORMS, ids=lambda files: next(iter(files)))
+def test_every_form_gives_the_samples_and_is_annotated_or_left_alone(tmp_path, files):
+    recording = open_recording(write_files(tmp_path, files))
+    np.testing.assert_allclose(read(recording), NOISE, atol=0.006)
+    np.testing.assert_array_equal(read(recording.part(990, 1010)), read(recording)[990:1010])
+    try:
+        annotate(recording, [Annotation(5, 10, -1e3, 1e3, "x")])
+    except InputError as error:
+        assert "compressed or an archive" in error.cause
+        assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
+    else:
+        again = open_recording(recording.path)
+        assert (again.content_hash(), again.segments) == (recording.content_hash(), recording.segments)
+        assert again.annotations == (Annotation(5, 10, -1e3, 1e3, "x", "rfwarden"),)
+
+
+@pytest.mark.parametrize(("channels", "flags"), [(2, {"channel": 0}), (1, {"swap_iq": True})])
+def test_what_sigmf_cannot_state_is_not_annotated(pair, channels, flags):
+    before = (path := pair(num_channels=channels)).read_bytes()
+    with pytest.raises(InputError, match="cannot be annotated"):
+        annotate(open_recording(path, Overrides(**flags)), [])
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["b.sigmf", "b.sigmf.gz", "b.sigmf.xz", "b.sigmf.zip"])
+def test_the_sigmf_librarys_archives(tmp_path, name):
+    path = write_sigmf(tmp_path / "a", NOISE, 1e6, 1e9, [Annotation(5, 10, label="é")])
+    sigmf.fromfile(path).tofile(tmp_path / name)
+    ours, theirs = open_recording(path), open_recording(tmp_path / name)
+    assert (theirs.content_hash(), theirs.annotations) == (ours.content_hash(), ours.annotations)
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+@pytest.mark.parametrize("lost", [1, 3000])
+def test_a_cut_off_stream_is_refused(tmp_path, suffix, lost):
+    with pytest.raises(InputError, match="cut off"):
+        open_recording(write_files(tmp_path, {f"a_250k.cf32.{suffix}": PACKERS[suffix](NOISE.tobytes())[:-lost]}))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.sigmf": tar(PAIR)[:5000]}, "cut off"),
+        ({"a.sigmf": tar(PAIR | {"b.sigmf-meta": meta()})}, "2 SigMF recordings.*Unpack"),
+        ({"a.sigmf": tar({"a.sigmf-meta": meta()})}, "a.sigmf-data is not in the archive"),
+        ({"a.zip": zipped({"a.cu8": b"xx"})}, "0 SigMF recordings.*Unpack"),
+        ({"a.sigmf.zip": zipped({str(n): b"" for n in range(1001)})}, "over 1000 files"),
+        ({"a_250k.npy": npy(np.array([{}], object))}, "array of object"),
+        ({"a_250k.npy": npy(np.zeros((2, 50), np.float32))}, r"shape \(2, 50\)"),
+        ({"a_250k.npy": npy(np.zeros((2, 50), np.float32).T)}, r"shape \(50, 2\)"),
+        ({"a_250k.npy": npy(NOISE.reshape(-1, 2))}, "not one run"),
+        ({"a_250k.npy": npy(NOISE)[:-8]}, "cut off"),
+        ({"a.C16": bytes(8), "a.TXT": b"sample_rate=2,4"}, "a.TXT: has a wrong sample_rate.*hertz"),
+        ({"a.iq": bytes(8), "a.xml": b"<SignalHoundIQFile>"}, "a.xml: is not plain, valid XML"),
+        ({"a.iq": bytes(8), "a.xml": b'<!DOCTYPE a [<!ENTITY b "c">]><SignalHoundIQFile/>'}, "not plain"),
+        ({"a.iq": bytes(8), "a.xml": b"<SignalHoundIQFile><DataType/></SignalHoundIQFile>"}, "Use Complex Float or"),
+    ],
+)
+def test_refusals(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        open_recording(write_files(tmp_path, files))
+
+
+@pytest.mark.parametrize("suffix", [*PACKERS, "zip"])
+def test_expansion_is_limited(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1000)
+    zeros = bytes(1 << 21)
+    content = zipped(PAIR | {"a/a.sigmf-data": zeros}) if suffix == "zip" else PACKERS[suffix](zeros)
+    with pytest.raises(InputError, match="expands more than 200 times"):
+        open_recording(write_files(tmp_path, {f"a_250k.cf32.{suffix}": content}))
+
+
+def test_metadata_is_limited_when_read_and_when_written(pair, monkeypatch):
+    os.truncate(path := pair(), limits.METADATA_BYTES + 1)
+    with pytest.raises(InputError, match="over 128 MB"):
+        open_recording(path)
+    monkeypatch.setattr(limits, "ANNOTATIONS", 3)
+    for count, message in ((4, "4 annotations, and the limit is 3"), (30, "more entries than the limit")):
+        with pytest.raises(InputError, match=message):
+            open_recording(pair(annotations=[{"core:sample_start": 0}] * count))
+    before = pair().read_bytes()
+    with pytest.raises(InputError, match="cannot take 4 annotations"):
+        annotate(open_recording(path), [Annotation(0, 1)] * 4)
+    assert path.read_bytes() == before
+
+
+def test_a_compressed_archive_is_read_in_the_memory_of_a_few_blocks(tmp_path):
+    data = encode(NOISE, "<f4") * 3500
+    path = write_files(tmp_path, {"a.sigmf.gz": gzip.compress(tar(PAIR | {"a/a.sigmf-data": data}), 1)})
+    tracemalloc.start()
+    samples = sum(len(block) for block in open_recording(path).blocks())
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert samples == 4_200_000
+    assert peak_bytes < len(data) / 3
+
+
+@settings(suppress_health_check=list(HealthCheck), max_examples=300)
+@given(
+    form=st.integers(0, len(FORMS) - 1),
+    which=st.sampled_from([0, -1]),
+    changes=st.dictionaries(st.integers(-120, 160), st.integers(0, 255), min_size=1, max_size=3),
+)
+def test_any_damaged_form_reads_consistently_or_is_refused(tmp_path, form, which, changes):
+    name, content = list(FORMS[form].items())[which]
+    damaged = bytearray(content)
+    for place, byte in changes.items():
+        damaged[place % len(damaged)] = byte
+    with suppress(InputError):
+        recording = open_recording(write_files(tmp_path / str(form), FORMS[form] | {name: damaged}))
+        assert len(read(recording)) == recording.samples

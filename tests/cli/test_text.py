@@ -1,14 +1,16 @@
 """Names and labels come from other people's files, and must not steer the terminal."""
 
+import html
 import io
 import sys
 from dataclasses import replace
 
 import pytest
-from remotes import record
+from remotes import CENTER_HZ, RATE_HZ, on_air, record
 
 from rfwarden.cli.terminal import say
 from rfwarden.model.file import save_model
+from rfwarden.recordings import open_recording, write_sigmf
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,21 @@ def test_letters_that_the_output_cannot_encode_are_spelled_out(monkeypatch):
     monkeypatch.setattr(sys, "stdout", output)
     say("caf\u00e9")
     assert output.buffer.getvalue() == b"caf\\xe9\n"
+
+
+def test_a_name_and_an_annotations_label_stay_text_everywhere(rfwarden, tmp_path, model_path):
+    text = "porte d'entr\u00e9e \u9065\u63a7 <script>alert(1) [red]"
+    samples, (truth,) = on_air(["bell"], 0)
+    (tmp_path / "data").mkdir()
+    path = write_sigmf(tmp_path / "data" / text, samples, RATE_HZ, CENTER_HZ, [replace(truth, label=text)])
+    name, with_model = f"data/{path.name}", ("--model", model_path)
+    assert name in rfwarden("scan", "data", *with_model, "--annotate", "--report", "scan.html").out
+    assert rfwarden("scan", "data", *with_model, "--json").objects[0]["file"] == name
+    assert rfwarden("info", name, "--json").objects[0]["file"] == name
+    assert {each.label for each in open_recording(path).annotations} == {text, "bell"}
+    record(tmp_path / "data/gate/a", ["gate"])
+    assert text in rfwarden("evaluate", "data", *with_model, "--report", "evaluate.html").out
+    for report in ("scan.html", "evaluate.html"):
+        page = (tmp_path / report).read_text("utf-8")
+        assert "<script>alert" not in page
+        assert text in html.unescape(page)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Home, ModelName, ModelOut, Rate
+from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, ModelOut, Rate, SwapIq
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.units import format_hertz, format_seconds
 from rfwarden.recordings import Overrides
@@ -20,6 +20,8 @@ def calibrate(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Learn a site's background, and set what it takes to raise an alert there."""
     from rfwarden.model.file import check_model_target, save_model
@@ -27,7 +29,7 @@ def calibrate(
     from rfwarden.workflows.site import Site, open_site_model
 
     check_model_target(out)
-    site, overrides = Site(home, out), Overrides(sample_format, rate, center)
+    site, overrides = Site(home, out), Overrides(sample_format, rate, center, channel, swap_iq)
     with progress_bars() as progress:
         result = calibration.calibrate(open_site_model(model, home, note), files, overrides, false_alerts, progress)
     save_model(result.model, out)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Home, ModelName, ModelOut, Rate
+from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, ModelOut, Rate, SwapIq
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.recordings import Overrides
 
@@ -20,6 +20,8 @@ def enroll(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Add an emitter to a model from a few recordings, with no training."""
     from rfwarden.model.file import check_model_target, save_model
@@ -30,7 +32,7 @@ def enroll(
     site, base = Site(home, out), open_site_model(model, home, note)
     with progress_bars() as progress:
         found = enrolment.prepare_enrolment(
-            base, label, files, Overrides(sample_format, rate, center), progress, drone, note
+            base, label, files, Overrides(sample_format, rate, center, channel, swap_iq), progress, drone, note
         )
     grown = enrolment.with_enrolment(base, found)
     site.keep(found, base)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Home, Json, ModelName, Rate
+from rfwarden.cli.options import Center, Channel, Format, Home, Json, ModelName, Rate, SwapIq
 from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 from rfwarden.recordings import Overrides
 
@@ -39,6 +39,8 @@ def evaluate(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Score a model on labelled recordings: the network alone, the signature alone, and both."""
     from rfwarden.model.file import BUNDLED, open_model
@@ -51,7 +53,13 @@ def evaluate(
     loaded = open_model(model)
     with progress_bars() as progress:
         result = evaluation.evaluate(
-            loaded, folder, unknown, Overrides(sample_format, rate, center), progress, home, on_training_data
+            loaded,
+            folder,
+            unknown,
+            Overrides(sample_format, rate, center, channel, swap_iq),
+            progress,
+            home,
+            on_training_data,
         )
     if not (result.checked or on_training_data or model in BUNDLED):
         note("Not checked against the model's training data: only the --home that trained it knows those.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Epsilon, Format, Home, Json, Rate, Validation
+from rfwarden.cli.options import Center, Channel, Epsilon, Format, Home, Json, Rate, SwapIq, Validation
 from rfwarden.cli.terminal import note, say, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Overrides
@@ -30,11 +30,13 @@ def init(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Make a fleet, on its server."""
     from rfwarden.fleet.server.folder import create_fleet
 
-    fleet = create_fleet(folder, address, validation, config, Overrides(sample_format, rate, center))
+    fleet = create_fleet(folder, address, validation, config, Overrides(sample_format, rate, center, channel, swap_iq))
     say(f"Made a fleet at {fleet.setup.pins.address}. Next come `fleet invite` and `fleet serve`.")
 
 
@@ -190,6 +192,8 @@ def join(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Make this machine a sensor of a fleet."""
     _require_flower()
@@ -204,7 +208,7 @@ def join(
         budget(epsilon)
     if unit is not None and not (epsilon and 0 < unit < 1e6):
         raise InputError("--unit", "needs --epsilon, and a length in seconds", "Give both, or leave it out")
-    overrides = Overrides(sample_format, rate, center)
+    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     terms = Terms(data=data.resolve(), epsilon=epsilon, unit_s=unit, overrides=overrides) if data else None
     joined, offer = membership.join(Token.parse(token), terms, home)
     offering = f", offering {', '.join(offer.labels)}" * bool(offer.labels)

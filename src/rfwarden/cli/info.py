@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Json, Rate
-from rfwarden.cli.terminal import say_json, say_table
+from rfwarden.cli.options import Center, Channel, Format, Json, Rate, SwapIq
+from rfwarden.cli.terminal import say, say_json, say_table
 from rfwarden.core.units import format_hertz, format_seconds
 from rfwarden.recordings import Overrides, Recording, open_recording
+
+_WORDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency_hz": "centre"}
 
 
 def info(
@@ -18,6 +20,8 @@ def info(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Say what a recording or a model is."""
     from rfwarden.model.file import BUNDLED, is_model
@@ -25,7 +29,7 @@ def info(
     if str(file) in BUNDLED or is_model(file):
         _model(file, as_json)
     else:
-        _recording(open_recording(file, Overrides(sample_format, rate, center)), as_json)
+        _recording(open_recording(file, Overrides(sample_format, rate, center, channel, swap_iq)), as_json)
 
 
 def _recording(recording: Recording, as_json: bool) -> None:
@@ -34,7 +38,9 @@ def _recording(recording: Recording, as_json: bool) -> None:
     if as_json:
         values = {name: getattr(recording, name) for name in asdict(origins)}
         extras = {"duration_s": duration_s, "annotations": len(recording.annotations), "origins": asdict(origins)}
-        say_json({"file": str(recording.path), **values, **extras})
+        extras |= {"channels": recording.channels, "captures": len(recording.segments)}
+        conflicts = [asdict(conflict) for conflict in recording.conflicts]
+        say_json({"file": str(recording.path), **values, **extras, "conflicts": conflicts})
         return
     rows = [
         ("format", recording.format, origins.format),
@@ -44,7 +50,15 @@ def _recording(recording: Recording, as_json: bool) -> None:
         ("duration", format_seconds(duration_s), ""),
         ("annotations", len(recording.annotations), ""),
     ]
+    if recording.channels > 1:
+        rows.append(("channel", f"{recording.channel}, of 0 to {recording.channels - 1}", "flag"))
+    if len(centres_hz := {each.center_frequency_hz for each in recording.segments} - {None}) > 1:
+        rows.append(("retunes", f"among {len(centres_hz)} centres", "metadata"))
     say_table(("", "value", "from"), rows)
+    for conflict in recording.conflicts:
+        value = conflict.value if isinstance(conflict.value, str) else format_hertz(conflict.value)
+        winner = getattr(origins, conflict.field)
+        say(f"conflict: the {conflict.origin} gives the {_WORDS[conflict.field]} as {value}, but the {winner} wins")
 
 
 def _model(path: Path, as_json: bool) -> None:

@@ -22,6 +22,10 @@ Rate = Annotated[float | None, typer.Option("--rate", parser=hertz, metavar="HZ"
 Center = Annotated[
     float | None, typer.Option("--center", parser=hertz, metavar="HZ", help="Centre frequency, such as 433.92MHz.")
 ]
+Channel = Annotated[
+    int | None, typer.Option("--channel", min=0, metavar="N", help="Which of several channels to read, from 0.")
+]
+SwapIq = Annotated[bool, typer.Option("--swap-iq", help="Q comes before I, so the spectrum is mirrored.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Json, ModelName, Rate
+from rfwarden.cli.options import Center, Channel, Format, Json, ModelName, Rate, SwapIq
 from rfwarden.cli.terminal import complain, note, say, say_json, say_table
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.units import format_hertz, format_seconds
@@ -29,13 +29,15 @@ def scan(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Find the bursts in recordings, and name each one or call it unknown."""
     from rfwarden.model.file import open_model
     from rfwarden.model.recogniser import Recogniser
     from rfwarden.scan.files import Failed, scan_files
 
-    overrides = Overrides(sample_format, rate, center)
+    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     recogniser = Recogniser(open_model(model))
     events = scan_files(paths, recogniser, overrides, write_annotations)
     if report:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Device, Epsilon, Format, Home, ModelOut, Rate, Validation
+from rfwarden.cli.options import Center, Channel, Device, Epsilon, Format, Home, ModelOut, Rate, SwapIq, Validation
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.errors import InputError
 from rfwarden.core.settings import Recipe
@@ -43,13 +43,15 @@ def train(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Train a model on labelled recordings. Run it again to resume an interrupted run."""
     if sites and sensors:
         raise InputError("--sensors", "cannot be combined with --sites", "Give one of the two")
     from rfwarden.learn import training
 
-    overrides = Overrides(sample_format, rate, center)
+    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     options = training.TrainOptions(
         sensors or 1, sites, recipe, config, seed, device, home, overrides, None, validation, record, epsilon
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Format, Home, ModelName, Rate
+from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, Rate, SwapIq
 from rfwarden.cli.terminal import note, say, say_json
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
@@ -45,6 +45,8 @@ def watch(
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
 ) -> None:
     """Watch a radio, and raise an alert when a drone or a lasting unknown emitter appears, and when it leaves."""
     from rfwarden.live.sources import open_source
@@ -53,7 +55,7 @@ def watch(
     if console and not (find_spec("fastapi") and find_spec("uvicorn")):
         raise InputError("--console", "needs fastapi and uvicorn", "Install rfwarden's `live` extra")
     options = WatchOptions(model, policy, tuple(sink or ()), _position(position), name, clip_quota, home, console)
-    running = Watch(open_source(source, Overrides(sample_format, rate, center), gain), options)
+    running = Watch(open_source(source, Overrides(sample_format, rate, center, channel, swap_iq), gain), options)
     with ExitStack() as stack:
         if console:
             from rfwarden.console.server import serving

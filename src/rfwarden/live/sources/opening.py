@@ -14,7 +14,7 @@ def open_source(text: str, overrides: Overrides, gain_db: float | None = None) -
     """Checks the settings. Nothing is connected or read until an intake starts."""
     scheme = text.partition("://")[0].lower() if "://" in text else None
     if scheme == "rtl_tcp":
-        return open_rtl_tcp(text, overrides, gain_db)
+        return _arranged(open_rtl_tcp(text, overrides, gain_db), overrides)
     if scheme not in (None, "zmq", "zmq+pull"):
         raise InputError(
             text,
@@ -24,12 +24,19 @@ def open_source(text: str, overrides: Overrides, gain_db: float | None = None) -
     if gain_db is not None:
         raise InputError("--gain", "only applies to rtl_tcp", "Set the gain in the program that runs the radio")
     if scheme is not None:
-        return as_complex(open_zeromq(text, overrides, pull=scheme == "zmq+pull"))
+        return _arranged(open_zeromq(text, overrides, pull=scheme == "zmq+pull"), overrides)
     if text == "-":
-        return as_complex(open_pipe(overrides))
+        return _arranged(open_pipe(overrides), overrides)
     if text.partition(":")[0] == "simulate":
         # The simulator is slow to import.
         from rfwarden.live.sources.simulated import open_simulated
 
-        return open_simulated(text, overrides)
+        return _arranged(open_simulated(text, overrides), overrides)
     return open_replay(text, overrides)
+
+
+def _arranged(source: Source, overrides: Overrides) -> Source:
+    """A stream has one channel, whose I and Q may be swapped."""
+    overrides.channel_of(source.name, 1, source.sample_type)
+    source.sample_type = overrides.oriented(source.name, source.sample_type)
+    return as_complex(source)

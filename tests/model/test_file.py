@@ -1,8 +1,13 @@
+import json
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import digest
@@ -83,3 +88,35 @@ def test_a_pipe_is_neither_read_nor_replaced(tmp_path):
     assert "pipe" in refusal(tmp_path / "pipe").cause
     with pytest.raises(InputError, match="is not a model"):
         check_model_target(tmp_path / "pipe")
+
+
+@pytest.mark.parametrize(("size", "header_size", "limit"), [(257 << 20, 8, "256 MB"), (6 << 20, 5 << 20, "4 MB")])
+def test_a_huge_model_is_refused_unread(tmp_path, size, header_size, limit):
+    (tmp_path / "m").write_bytes(header_size.to_bytes(8, "little"))
+    os.truncate(tmp_path / "m", size)
+    assert limit in refusal(tmp_path / "m").cause
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from places(child)
+
+
+@settings(suppress_health_check=list(HealthCheck), max_examples=100)
+@given(data=st.data())
+def test_an_odd_model_with_a_good_checksum_loads_or_is_refused(tmp_path, model, data):
+    manifest, tensors = model.manifest.model_dump(mode="json"), pack(model.weights, model.gallery)
+    if data.draw(st.booleans()):
+        node, key = data.draw(st.sampled_from(list(places(manifest))))
+        node[key] = data.draw(st.sampled_from([None, -1, 0, 1, 2**70, 1e308, float("nan"), "", "x", [], {}, True]))
+    else:
+        name = data.draw(st.sampled_from([name for name in tensors if "gallery" in name or "head" in name]))
+        value = tensors[name]
+        tensors[name] = data.draw(st.sampled_from([value[:0], value[:1], value[None], -value, 0 * value, value > 0]))
+    tensors = {name: np.ascontiguousarray(value) for name, value in tensors.items()}
+    header = {"format_version": 1, "manifest": manifest, "sha256": file._checksum(manifest, tensors)}
+    safetensors.numpy.save_file(tensors, tmp_path / "m", {"rfwarden": json.dumps(header)})
+    with suppress(InputError):
+        assert len(load_model(tmp_path / "m").manifest.labels) == 3

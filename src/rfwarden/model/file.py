@@ -22,9 +22,19 @@ from rfwarden.model.network import weight_shapes
 FORMAT_VERSION = 1
 SUFFIX = ".rfw"
 _LARGEST_BYTES = 256 << 20
+_LARGEST_HEADER_BYTES = 4 << 20  # a bundled model's has under 50 kB
 BUNDLED = ("drones", "modulations")
 BUNDLED_FOLDER = Path(__file__).parent / "bundled"
 _KEY = "rfwarden"
+_SIGNS_OF_DAMAGE = (
+    safetensors.SafetensorError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 def pack(weights: Tensors, gallery: Gallery | None) -> Tensors:
@@ -94,6 +104,10 @@ def load_model(path: Path) -> Model:
             raise InputError(path, "is a folder" if path.is_dir() else "is a pipe or a device", remedy)
         if size > _LARGEST_BYTES:
             raise InputError(path, f"is over {_LARGEST_BYTES >> 20} MB, too large for a model", "Check the path")
+        with path.open("rb") as start:
+            if _LARGEST_HEADER_BYTES < int.from_bytes(start.read(8), "little") < size:
+                cause = f"has a header of over {_LARGEST_HEADER_BYTES >> 20} MB, too large for a model"
+                raise InputError(path, cause, "Check the path")
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])
             if header["format_version"] > FORMAT_VERSION:
@@ -108,7 +122,7 @@ def load_model(path: Path) -> Model:
     except ValidationError as error:  # the checksum held, so this is how it was written
         cause = f"has a setting ({'.'.join(map(str, error.errors()[0]['loc']))}) that this rfwarden cannot use"
         raise InputError(path, cause, "Upgrade rfwarden, or train it again") from error
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise InputError(path, "is damaged, or is not an rfwarden model", "Copy it again, or train it again") from error
 
 

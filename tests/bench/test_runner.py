@@ -10,6 +10,7 @@ FIGURES = {
     "sensitivity": lambda result: sum(result["found"]["56000000"].values()) >= 7,
     "burst-cost": lambda result: len(result["batched"]) == 5,
     "scan-memory": lambda result: 0 < result["short"]["peak_mb"] < 2000,
+    "long-scan": lambda result: result["long"]["bursts"] == 3 * result["short"]["bursts"] > 0,
     "stand-in": lambda result: result["by_snr_db"]["12"] > 0.7,
     "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.5,
     "held-out": lambda result: 0 <= result["mean"]["auroc"] <= 1,

@@ -17,6 +17,7 @@ EXPERIMENTS = {
     "burst-cost": ("cost", "time to cut out and name one burst at 56 MS/s"),
     "scan-memory": ("cost", "peak memory of a scan, for a short file and one ten times as long"),
     "train-memory": ("training_memory", "peak memory of training, for a data set and one ten times as large"),
+    "long-scan": ("long_scan", "peak memory and time of a scan, for 50 MB and 5 GB of one light scene"),
     "speed": ("speed", "samples a second, beside a bare FFT and the LSNet paper's way; a cold start"),
     "alert-latency": ("alerts", "from an emitter's first burst to its alert"),
     "hoppers": ("alerts", "tracks and alerts for three hoppers among Wi-Fi and Bluetooth"),

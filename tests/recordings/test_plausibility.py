@@ -54,3 +54,23 @@ def test_odd_signals_of_the_right_type_are_read(tmp_path, signal):
 def test_a_flag_that_agrees_with_the_file_is_believed(tmp_path):
     path = write_files(tmp_path, {"a_250k.cu8": encode(0.03 * NOISE, "i1")})
     assert open_recording(path, Overrides("cu8")).format == "cu8"
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        0.5 * np.sign(NOISE.real[TURNS // 8]) + 0.01 * NOISE,
+        0.5 * (NOISE.real[TURNS // 40] > 0) + 0.01 * NOISE,
+        0.99 * np.exp(0.0007j * TURNS + 0.8j) + 0.002 * NOISE,
+    ],
+    ids=["BPSK at the centre", "OOK at the centre", "a carrier just off it"],
+)
+def test_slow_signals_and_a_quiet_q_are_read(tmp_path, signal):
+    for name, dtype in TYPES.items():
+        path = write_files(tmp_path, {"a_250k.bin": encode(signal, dtype)})
+        assert open_recording(path, Overrides(name)).samples == 4096
+
+
+def test_8_bit_counts_that_were_scaled_up_and_corrected_are_read(tmp_path):
+    signal = np.round(30 * NOISE) / 128 + NOISE[::-1] / 8192
+    assert open_recording(write_files(tmp_path, {"a_250k.cs16": encode(signal, "<i2")})).format == "ci16_le"

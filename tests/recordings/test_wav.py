@@ -106,6 +106,7 @@ def test_a_length_is_not_guessed(tmp_path, content, message):
         (88_110, 88_110_400, 88_110_400, ()),
         (88_110, 99e6, 99e6, (Conflict("center_frequency_hz", "name", 88.11e6),)),
         (7, 0, 7e3, ()),
+        (5_800_000, 5_805_000_000 % 2**32, 5.805e9, (Conflict("center_frequency_hz", "name", 5.8e9),)),
     ],
 )
 def test_auxi_wins_over_the_name_unless_it_wrapped(tmp_path, name_khz, header_hz, center_hz, conflicts):

@@ -66,6 +66,13 @@ def _say_event(event: "Event", as_json: bool) -> None:
     from rfwarden.scan.fields import json_fields
 
     match event:
+        case files.Opened(name, recording):
+            # A flag is the user's own word, and needs no remark.
+            for field in {
+                each.field for each in recording.conflicts if getattr(recording.origins, each.field) != "flag"
+            }:
+                origin = getattr(recording.origins, field)
+                note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
         case files.Found(name, detection) if as_json:
             say_json(json_fields(name, detection))
         case files.Scanned(name, summary) if not as_json:

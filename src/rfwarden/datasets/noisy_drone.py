@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.torch_file import AGAIN, Tensor, find_tensors
 from rfwarden.datasets.window import Planes, Window
-from rfwarden.recordings import Origins, Overrides
+from rfwarden.recordings import Origins, Overrides, find_recordings
 from rfwarden.recordings.access import explaining, reading
 from rfwarden.recordings.recording import Segment
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -77,6 +77,10 @@ def _find(path: Path) -> list[Path]:
         v1 = []
     if v1 and v2:
         raise InputError(path, "holds both versions of Noisy Drone RF", "Give each a folder of its own")
+    if (v1 or v2) and (others := [each for each in find_recordings(path).recordings if each.suffix != ".pt"]):
+        raise InputError(
+            path, f"holds Noisy Drone RF and other recordings, such as {others[0].name}", "Keep them apart"
+        )
     return v1 or v2 or (_find(folders[0]) if len(folders) == 1 and not folders[0].is_symlink() else [])
 
 

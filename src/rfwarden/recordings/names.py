@@ -23,7 +23,7 @@ _CONVENTIONS = {
 }
 _TYPE_WORDS = {"fc": "cf32", "raw": "cf32"}
 # From SDR# and HDSDR, SDR++ and gqrx. They write two channels, which are not I and Q.
-_AUDIO = rf"\dk?hz_AF\.wav$|audio_{_HERTZ}_\d\d-\d\d-\d\d_|gqrx_{_STAMP}_\d+\.wav$"
+_AUDIO = rf"\dk?hz_AF\b.*\.wav$|audio_{_HERTZ}_\d\d-\d\d-\d\d_|gqrx_{_STAMP}_\d+\.wav$"
 _FLAGS = re.IGNORECASE | re.ASCII
 
 # A bare "m" is left out: in names it means metres.
@@ -79,13 +79,15 @@ def _number(word: str | None) -> float | None:
 
 def describe_name(path: Path) -> Description:
     """What the first convention that recognises the name reads in it."""
-    for pattern in _CONVENTIONS.values():
+    for producer, pattern in _CONVENTIONS.items():
         if match := re.search(pattern, path.name, _FLAGS):
             found = match.groupdict()
             word = "" if describe_extension(path).sample_type else (found.get("type") or "").lower()
             # gamutRF's s16, i16 and ci16 are one type.
             type_name = _TYPE_WORDS.get(word, "c" + word.removeprefix("c").replace("s", "i"))
-            return _described(type_name, _number(found.get("rate")), _number(found["center"]))
+            return _described(
+                type_name, _number(found.get("rate")), _number(found["center"]), producer.endswith("undated")
+            )
     # In a name with no extension, what follows the point of 433.92M is not one.
     return _rtl_433(path.name if path.suffix[1:2].isdigit() else path.stem)
 

@@ -30,7 +30,7 @@ from rfwarden.recordings.segments import count_samples, lay_out
 from rfwarden.recordings.sidecars import describe_sidecar
 from rfwarden.recordings.storage import Stored
 from rfwarden.recordings.wav import read_wav_header
-from rfwarden.recordings.weighing import choose_rate, choose_type, conflicts, has_wrapped, tune
+from rfwarden.recordings.weighing import choose_rate, choose_type, conflicts, tune, unwrapped
 
 
 def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES) -> Recording:
@@ -121,8 +121,9 @@ def _descriptions(
         sample_type = SIGMF_TYPES[stated.datatype]
         descriptions.append(Description("metadata", sample_type, stated.sample_rate, metadata.frequency_at(0)))
     header_hz = header.center_frequency_hz if header else None
-    if header_hz and not has_wrapped(header_hz, named.center_frequency_hz or 0):
-        descriptions.append(Description("header", center_frequency_hz=header_hz))
+    if header_hz:
+        center_hz = unwrapped(header_hz, named.center_frequency_hz or 0)
+        descriptions.append(Description("header", center_frequency_hz=center_hz))
     return [*descriptions, describe_sidecar(stored.name), named, describe_extension(stored.name)]
 
 

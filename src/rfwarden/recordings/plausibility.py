@@ -46,9 +46,14 @@ def likely_type(raw: NDArray[np.uint8], stated: SampleType) -> SampleType | None
         if stated.kind != "f" and _is_clipped(numbers, stated):
             return None
         sound_floats = stated.kind == "f" and np.mean(np.abs(numbers) <= MAX_MAGNITUDE) > 0.99
-        best, bar = None, min(_cost(numbers, stated) - _MARGIN, _CONVINCING)
+        own_cost = _kindest_cost(numbers, stated)
+        best, bar = None, min(own_cost - _MARGIN, _CONVINCING)
+        # A narrow converter's counts, scaled up and corrected, have a small low byte too. The wrong order is random.
+        in_order = stated.kind != "f" and stated.bits > 8 and own_cost < _CONVINCING
         for rival in (SIGMF_TYPES[stated.name[0] + name] for name in _RIVALS):
             if sound_floats and (rival.kind != "f" or rival.bits > stated.bits):
+                continue
+            if in_order and (rival.kind, rival.bits) == (stated.kind, stated.bits):
                 continue
             other = _numbers(raw, rival)
             if (cost := _cost(other, rival)) < bar and _is_lifelike(other):
@@ -88,11 +93,28 @@ def _cost(numbers: NDArray[Any], stored: SampleType) -> float:
     return float(costs.mean()) if costs.size else _IMPOSSIBLE
 
 
+def _kindest_cost(numbers: NDArray[Any], stored: SampleType) -> float:
+    """For the stated type, which gets the benefit of the doubt: a slow signal, or a quiet Q, is not random either."""
+    if stored.kind == "f":
+        return _cost(numbers, stored)
+    pairs, size = numbers.reshape(-1, 2), stored.bits // 8
+    steps = np.diff(pairs, axis=0, append=pairs[-1:])
+    powers = (
+        np.mean(each.reshape(-1, _RUN_BYTES // size // 2, 2) ** 2, axis=1)
+        for each in (pairs - pairs.mean(axis=0), steps)
+    )
+    lanes = np.min([np.log2(np.sqrt(_GAUSSIAN * power) + 1).mean(axis=0) / size for power in powers], axis=0)
+    # But the high bytes of wider samples pass for a quiet Q, beside an I that is random.
+    return float(lanes.mean()) if lanes.max() < _CONVINCING else _cost(numbers, stored)
+
+
 def _is_lifelike(numbers: NDArray[Any]) -> bool:
-    """Finite, of several levels, and with I and Q each on both sides of zero."""
+    """Finite, of several levels, and with I and Q alike in size and each on both sides of zero."""
     negative = np.mean(numbers.reshape(-1, 2) < 0, axis=0)
-    both_signs = negative.min() > 0.02 and negative.max() < 0.98
-    return bool(both_signs and np.abs(numbers).max() <= MAX_MAGNITUDE and len(np.unique(numbers)) > 2)
+    balanced = negative.min() > 0.02 and negative.max() < 0.98
+    sizes = numbers.reshape(-1, 2).std(axis=0)
+    balanced &= sizes.max() < 4 * sizes.min()
+    return bool(balanced and np.abs(numbers).max() <= MAX_MAGNITUDE and len(np.unique(numbers)) > 2)
 
 
 def _is_clipped(numbers: NDArray[Any], stored: SampleType) -> bool:

@@ -1,6 +1,5 @@
 """Choosing among what the flags, header, metadata, sidecar and name say, and naming where they disagree."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -71,9 +70,10 @@ def tune(
     return segments, None
 
 
-def has_wrapped(header_hz: float, name_hz: float) -> bool:
-    """Whether the name gives the centre that overflowed the header's 32 bits."""
-    return name_hz - header_hz > 2**31 and abs(math.remainder(name_hz - header_hz, 2**32)) < _NAME_STEP_HZ
+def unwrapped(header_hz: float, name_hz: float) -> float:
+    """The centre that overflowed the header's 32 bits, if the name gives about that, as 5.8GHz does for 5805 MHz."""
+    whole_hz = header_hz + 2**32 * max(round((name_hz - header_hz) / 2**32), 0)
+    return whole_hz if abs(whole_hz - name_hz) < 0.05 * name_hz else header_hz
 
 
 def conflicts(descriptions: Sequence[Description]) -> Iterator[Conflict]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from rfwarden.core.arrays import Floats, Integers
-from rfwarden.dsp.cells import independent_bins, noise_level, runs
+from rfwarden.dsp.cells import independent_bins, nearby_maximum, noise_level, runs
 
 _TIME_EDGE = 0.1  # a strong burst ends 10 dB below its level
 _BAND_EDGE = 0.03  # and its band 15 dB below its peak
@@ -64,9 +64,11 @@ def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
     # The seed was chosen for being bright, so its level overstates the burst's.
     level = 1 + (float(seed.cells(cells).mean()) - 1) / 2
     lit = np.ones(seed.frames, np.float32)
+    spectra: dict[tuple[int, bytes], Floats] = {}
     for _ in range(5):
         previous = box
-        spectrum = _lasting_spectrum(cells[box.start : box.stop], lit)
+        if (spectrum := spectra.get(span := (box.start, lit.tobytes()))) is None:
+            spectrum = spectra[span] = _lasting_spectrum(cells[box.start : box.stop], lit)
         low, high = _band(spectrum, box, level, float(lit.sum()))
         box, level, lit = fit_span(cells, Box(box.start, box.stop, low, high), frame_s)
         if box == previous or level <= 1:
@@ -129,7 +131,10 @@ def _lasting_spectrum(rows: Floats, lit: Floats) -> Floats:
     fifth = (np.cumsum(lit) - 1) * 5 // count == np.arange(5)[:, None]
     weights = (fifth * lit).astype(np.float32)
     fifths = weights @ rows / weights.sum(axis=1, keepdims=True)
-    usual = ndimage.maximum_filter1d(np.partition(fifths, 1, axis=0)[1], 3, mode="wrap")
+    lowest, second = np.minimum(*fifths[:2]), np.maximum(*fifths[:2])
+    for row in fifths[2:]:  # np.partition is slow along this axis
+        lowest, second = np.minimum(lowest, row), np.minimum(second, np.maximum(lowest, row))
+    usual = nearby_maximum(second, 1)
     return np.minimum(fifths.mean(axis=0), 3 * usual)
 
 

@@ -1,7 +1,7 @@
 """The power spectrogram that the detector works on, and the statistics of noise in its cells."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 from scipy import fft, special
@@ -98,6 +98,12 @@ def pool(cells: Floats, frames: int, bins: int) -> Floats:
     if bins > 1:
         pooled = (pooled.reshape(-1, bins) @ np.full(bins, 1 / bins, np.float32)).reshape(rows, size // bins)
     return pooled
+
+
+def nearby_maximum(values: Floats, reach: int) -> Floats:
+    """Over `reach` places on either side, round the last axis. For a short reach, far quicker than SciPy's filter."""
+    size, padded = values.shape[-1], np.concatenate((values[..., -reach:], values, values[..., :reach]), axis=-1)
+    return reduce(np.maximum, (padded[..., first : first + size] for first in range(2 * reach + 1)))
 
 
 def runs(flags: Flags, gap: int = 0) -> tuple[Integers, Integers]:

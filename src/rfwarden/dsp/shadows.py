@@ -10,7 +10,7 @@ from scipy import ndimage
 from rfwarden.core.arrays import Flags, Floats, Samples
 from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.boxes import Box, fit_span
-from rfwarden.dsp.cells import noise_level, runs
+from rfwarden.dsp.cells import nearby_maximum, noise_level, runs
 from rfwarden.dsp.closeup import correlation, is_clipped, take_turns
 
 _HEADROOM = 4  # the mask stands this far above the leakage's mean, so that its peaks stay under
@@ -65,7 +65,7 @@ def cast_shadow(cells: Floats, box: Box, noise: Floats, samples: Backlog, frame_
         for low, high in zip(*runs((steady > np.maximum(_FAINT * peak, 1)) & (distance > 0) & ~own), strict=True):
             other = cells[box.start + 1 : box.stop - 1, low:high].mean(axis=1)
             own[low:high] = abs(correlation(profile[1:-1], other)) > max(0.3, 3.3 / np.sqrt(box.frames + 6))
-    leakage = ndimage.maximum_filter1d(steady * own, 3, mode="wrap"), _clicks(during * noise * (distance == 0)) / noise
+    leakage = nearby_maximum(steady * own, 1), _clicks(during * noise * (distance == 0)) / noise
     first = max(box.start - 1, 0)
     level = np.concatenate((np.zeros(box.start - first), profile / profile.mean(), [0]))
     envelope = ndimage.maximum_filter1d(level, 3)
@@ -111,14 +111,15 @@ def _excess_spectra(cells: Floats, box: Box) -> tuple[Floats, Floats, bool]:
     """
     edges = np.linspace(box.start, box.stop, min(max(box.frames // 4, 1), 10) + 1).astype(int)
     parts = np.array([_mean_row(cells[start:stop]) for start, stop in pairwise(edges.tolist())]) - 1
-    parts = ndimage.uniform_filter1d(parts, box.bins // 16 | 1, mode="wrap")  # a wide burst has no fine lobes
+    if box.bins >= 32:  # a wide burst has no fine lobes
+        parts = ndimage.uniform_filter1d(parts, box.bins // 16 | 1, mode="wrap")
     during = np.maximum(parts.mean(axis=0), 0)
     levels = parts[:, box.columns(len(during))].mean(axis=1)
     lit = levels >= min(0.5 * levels.mean(), levels.max())
     flanks = [cells[max(box.start - 18, 0) : max(box.start - 2, 0)], cells[box.stop + 2 : box.stop + 18]]
     beside = [_mean_row(flank) / noise_level(len(flank), 0.01) for flank in flanks if len(flank)]
     # Judged over a few bins, so that chance dips do not leave holes in the mask.
-    least = ndimage.maximum_filter1d(parts[lit], 5, mode="wrap").min(axis=0)
+    least = nearby_maximum(parts[lit], 2).min(axis=0)
     chance = 0.5 / np.sqrt(box.frames / len(parts))
     steady = np.where(least > during / 5 - chance, during, np.clip(3 * (least - 2 * chance), 0, during))
     if beside:

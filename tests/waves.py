@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rfwarden.bench.detection import band_noise
+from rfwarden.bench.sensing.detection import band_noise
 from rfwarden.scan.stream import Stream
 from rfwarden.simulate.power import gaussian_noise
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from rfwarden.bench.definition import bundled, read_definition
 from rfwarden.bench.runner import run_experiment
 from rfwarden.core.errors import InputError
 
@@ -24,6 +25,9 @@ FIGURES = {
 def test_a_benchmark_runs_at_smoke_scale_and_writes_its_figures(name, tmp_path):
     run_experiment(name, "smoke", None, tmp_path)
     assert FIGURES[name](json.loads((tmp_path / f"{name}.json").read_text()))
+    rows = [line for line in (tmp_path / f"{name}.md").read_text().splitlines() if line.startswith("| ")]
+    assert any(character.isdigit() for character in rows[-1].split("|")[-2])
+    assert (tmp_path / f"{name}.png").exists() == bool(read_definition(bundled()[name]).plots)
 
 
 @pytest.mark.parametrize(("name", "subject"), [("emitters", "--data"), ("fleet", "--data"), ("nothing", "nothing")])

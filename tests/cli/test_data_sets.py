@@ -15,13 +15,13 @@ def windows():
     return simulated(LABELS, (10, 20), each=5)
 
 
-@pytest.mark.parametrize(("recipe", "write", "labels"), [("default", write_v2, 2), ("paper", write_v1, 3)])
-def test_a_set_is_trained_on_and_then_tested(rfwarden, tmp_path, windows, recipe, write, labels):
+@pytest.mark.parametrize(("recipe", "write"), [("default", write_v2), ("paper", write_v1)])
+def test_a_set_is_trained_on_and_then_tested(rfwarden, tmp_path, windows, recipe, write):
     write(tmp_path / "set", windows)
     (tmp_path / "c.toml").write_text(TINY.replace("192", "64"))
     trained = rfwarden("train", "set", "--out", "m.rfw", "--recipe", recipe, "--config", "c.toml")
     assert "24 recordings" in trained.out
-    assert load_model(tmp_path / "m.rfw").manifest.labels == LABELS[:labels]
+    assert load_model(tmp_path / "m.rfw").manifest.labels == LABELS
     outcome = rfwarden("evaluate", "set", "--model", "m.rfw", "--json", "--report", "r.html")
     (found,) = outcome.objects
     assert (found["known"], found["unknown"], found["snr_is_stated"]) == (6, 0, True)

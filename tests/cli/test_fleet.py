@@ -5,7 +5,7 @@ import pytest
 from remotes import KNOWN, record, record_labels
 from scripted import enrolled, execute
 
-from rfwarden.bench.fleet_site import SERVER, Site
+from rfwarden.bench.fleet.site import SERVER, Site
 from rfwarden.fleet.server.folder import Fleet
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from remotes import KNOWN, record, scanned
 
-from rfwarden.bench.fleet_site import SERVER, Site
+from rfwarden.bench.fleet.site import SERVER, Site
 from rfwarden.core.messages import Reason, Task
 from rfwarden.core.privacy import budget
 from rfwarden.fleet.server.approvals import approve

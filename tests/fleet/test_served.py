@@ -17,7 +17,7 @@ from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as NODE_KEY
 from remotes import record
 from scripted import Question, Scripted, application, execute, repeating, standing
 
-from rfwarden.bench.fleet_site import SERVER, Site
+from rfwarden.bench.fleet.site import SERVER, Site
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal, Task
 from rfwarden.fleet.protocol import ENROL, HELLO, MODEL, SEAL_HEADER, Hello, Request, sha256
@@ -225,8 +225,12 @@ def test_revocation_holds_for_updates_in_flight(site, unmoved):
 
     play(site, connect_both)
     record = play(site, revoke_both)[1]
-    assert (record.admitted, record.missing) == (("rogue", "steady"), (working.name,))
-    assert record.refused == ((delivered.name, Reason.REVOKED),)
+    assert record.admitted == ("rogue", "steady")
+    # Which it is depends on whether the coordinator had collected the update by then.
+    assert (record.missing, record.refused) in (
+        ((working.name,), ((delivered.name, Reason.REVOKED),)),
+        ((delivered.name, working.name), ()),
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from rfwarden.bench.definition import Definition, Scale
 from rfwarden.core.progress import Progress
 
-Scale = Literal["smoke", "default"]
 Result = dict[str, Any]
 """Figures by name, ready for JSON."""
 
 
 @dataclass(frozen=True)
 class Setting:
+    definition: Definition
     scale: Scale
     data: Path | None
     out: Path

@@ -5,22 +5,31 @@ from typing import Annotated
 
 import typer
 
-from rfwarden.bench.experiment import Scale
-from rfwarden.bench.runner import EXPERIMENTS, run_experiment
-from rfwarden.cli.terminal import progress_bars, say_json, say_table
+from rfwarden.bench.definition import Scale, bundled, find_definition, read_definition
+from rfwarden.bench.runner import run_experiment
+from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 
 
 def bench(
-    name: Annotated[str | None, typer.Argument(help="The benchmark to run.")] = None,
-    scale: Annotated[Scale, typer.Option(help="smoke only shows that it runs.")] = "default",
+    name: Annotated[str | None, typer.Argument(help="A benchmark, or a .toml file that defines one.")] = None,
+    scale: Annotated[
+        Scale, typer.Option(help="smoke only shows that it runs. paper uses the papers' own sizes, and takes days.")
+    ] = "default",
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Real recordings, where it uses them.")] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where NAME.json goes.")] = Path("rfwarden-bench"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the JSON, tables and plots.")] = Path("rfwarden-bench"),
     list_all: Annotated[bool, typer.Option("--list", help="List the benchmarks.")] = False,
+    show: Annotated[bool, typer.Option("--show", help="Print its definition, to copy and change.")] = False,
 ) -> None:
-    """Measure the product, and print the figures as JSON."""
+    """Measure the product, and print the figures as JSON. The same command resumes an interrupted run."""
     if list_all or name is None:
-        say_table(("name", "measures"), [(each, summary) for each, (_, summary) in EXPERIMENTS.items()])
-        return
-    with progress_bars() as progress:
-        result = run_experiment(name, scale, data, out, progress)
-    say_json(result)
+        definitions = {each: read_definition(path) for each, path in bundled().items()}
+        say_table(("name", "--data", "measures"), [(key, each.data, each.summary) for key, each in definitions.items()])
+    elif show:
+        read_definition(path := find_definition(name))
+        for line in path.read_text("utf-8-sig").splitlines():
+            say(line)
+    else:
+        with progress_bars() as progress:
+            result = run_experiment(name, scale, data, out, progress)
+        say_json(result)
+        note(f"The tables and plots are in {out}")

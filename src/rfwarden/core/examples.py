@@ -1,5 +1,6 @@
 """The labelled examples that one sensor holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,3 +30,9 @@ class ExampleSet:
     def take(self, rows: Integers) -> "ExampleSet":
         units = None if self.units is None else self.units[rows]
         return ExampleSet(self.images[rows], self.signatures[rows], self.labels[rows], self.held_out[rows], units)
+
+
+def joined(parts: Sequence[ExampleSet]) -> ExampleSet:
+    """In memory, and without units."""
+    names = ("images", "signatures", "labels", "held_out")
+    return ExampleSet(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

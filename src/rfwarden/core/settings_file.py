@@ -32,14 +32,17 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def read_settings(path: Path, defaults: Settings) -> Settings:
     """`defaults`, with the values that a TOML file gives."""
-    given = read_toml(path)
+    return with_values(defaults, read_toml(path), path)
+
+
+def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -> Settings:
     merged: dict[str, Any] = defaults.model_dump()
     for name, section in given.items():
         merged[name] = merged.get(name, {}) | section if isinstance(section, dict) else section
     try:
         return Settings.model_validate(merged)
     except ValidationError as error:
-        raise InputError(path, *_explain(error, defaults.model_dump())) from error
+        raise InputError(source, *_explain(error, defaults.model_dump())) from error
 
 
 def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:

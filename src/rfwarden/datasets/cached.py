@@ -17,7 +17,7 @@ from rfwarden.datasets.copies import identified, refuse_shared, refuse_two_label
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.paged import Paged
-from rfwarden.datasets.window import NOISE, Window
+from rfwarden.datasets.window import Window
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
@@ -40,7 +40,7 @@ def validation_examples(
     training: Sequence[Labelled] = (),
 ) -> tuple[str, ExampleSet]:
     """As `cached_examples`, without augmented copies, of the recordings in `folder` that have the run's labels."""
-    items = identified(read_labelled(folder, overrides, None, "test", NOISE in blueprint.labels), progress)
+    items = identified(read_labelled(folder, overrides, None, "test"), progress)
     refuse_shared(items, training, "training data")
     refuse_two_labels(items)
     items = [item for item in items if set(item.labels) <= set(blueprint.labels)]

@@ -7,7 +7,6 @@ from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, clean_label
 from rfwarden.datasets.noisy_drone import Part, read_set
-from rfwarden.datasets.window import NOISE, Window
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recording, require_recordings
 
 
@@ -47,21 +46,18 @@ class Labelled:
 
 
 def read_labelled(
-    folder: Path,
-    overrides: Overrides,
-    unlabelled: str | None = None,
-    part: Part = "train",
-    noise_is_a_class: bool = False,
+    folder: Path, overrides: Overrides, unlabelled: str | None = None, part: Part = "train"
 ) -> list[Labelled]:
     """The recordings in `folder`. One with labelled SigMF annotations takes those; any other, its subfolder's name.
 
     `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
-    A research set gives the windows of one `part`. Those of noise have no region, unless `noise_is_a_class`.
+    A research set gives the windows of one `part`.
     """
     if (windows := read_set(folder, overrides, part)) is not None:
         if not windows:
             raise InputError(folder, f"has too few windows to have a {part} part", "Give the whole set")
-        return _labelled_windows(windows, noise_is_a_class)
+        regions = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
+        return [Labelled(window, regions[label]) for label, window in windows]
     found = []
     for path in require_recordings(folder, overrides).recordings:
         recording = open_recording(path, overrides)
@@ -75,11 +71,6 @@ def read_labelled(
         else:
             raise InputError(path, "has no label", "Put it in a subfolder named for its label, or annotate it in SigMF")
     return found
-
-
-def _labelled_windows(windows: list[tuple[str, Window]], noise_is_a_class: bool) -> list[Labelled]:
-    regions = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
-    return [Labelled(window, regions[label] if noise_is_a_class or label != NOISE else ()) for label, window in windows]
 
 
 def annotated_regions(recording: Recording) -> tuple[Region, ...]:

@@ -28,7 +28,7 @@ _Entry = tuple[Path, int, float, float]
 _V1_NAME = "dataset.pt"
 _V2_NAME = re.compile(r"IQdata_sample(\d{1,9})_target(\d{1,3})_snr(-?\d{1,3})\.pt", re.ASCII)
 _SPLIT_SEED = 0  # not --seed: every run and every evaluation must agree on the test part
-_TESTED_EVERY = 5  # the LSNet paper's 80/20
+TESTED_EVERY = 5  # the LSNet paper's 80/20
 _LARGEST_SNR_DB = 200
 _MOST_WINDOWS = 2_000_000  # version 1 has 98,705
 _TABLE_NAME = "class_stats.csv"
@@ -46,20 +46,21 @@ def read_set(path: Path, overrides: Overrides, part: Part) -> list[tuple[str, Wi
     for file, number, target, snr_db in entries:
         if target not in labels or not abs(snr_db) <= _LARGEST_SNR_DB:
             raise InputError(file, f"window {number} has class {target:g} at {snr_db:g} dB, unlike the set's", AGAIN)
-    segments, planes = (Segment(0, source.samples, 0, None),), source.planes
-    return [(labels[int(each[2])], _window(each, segments, planes)) for each in _part(entries, part)]
+    return [
+        (labels[int(target)], window_of(file, number, snr_db, source.samples, source.planes))
+        for file, number, target, snr_db in _part(entries, part)
+    ]
 
 
-def _window(entry: _Entry, segments: tuple[Segment, ...], planes: Planes) -> Window:
-    file, number, _, snr_db = entry
-    kind, rate_hz = SIGMF_TYPES["cf32"], NOISY_DRONE_RATE_HZ
+def window_of(file: Path, number: int, snr_db: float, samples: int, planes: Planes) -> Window:
+    kind, rate_hz, segments = SIGMF_TYPES["cf32"], NOISY_DRONE_RATE_HZ, (Segment(0, samples, 0, None),)
     return Window(file, file, kind, rate_hz, segments, _ORIGINS, planes=planes, number=number, snr_db=snr_db)
 
 
 def _part(entries: list[_Entry], part: Part) -> list[_Entry]:
     """Every fifth in the order of class, SNR and a hash is tested, so each class and SNR is divided alike."""
     ranked = sorted(entries, key=lambda e: (e[2], e[3], hashlib.sha256(f"{_SPLIT_SEED} {e[1]}".encode()).digest()))
-    tested = {entry[1] for entry in ranked[_TESTED_EVERY - 1 :: _TESTED_EVERY]}
+    tested = {entry[1] for entry in ranked[TESTED_EVERY - 1 :: TESTED_EVERY]}
     return [entry for entry in entries if (entry[1] in tested) == (part == "test")]
 
 

@@ -1,7 +1,8 @@
 """Examples from the windows of a research set, in one pass.
 
 A window's label names its drone, but not which burst is the drone's. Where the set's SNR is highest, it is the
-strongest. Windows of noise show what else is on the air. A burst is kept if it is more like the first than the second.
+strongest. Windows of noise show what else is on the air; without any, the weaker bursts of the clear windows do.
+A burst is kept if it is more like the first than the second. The bursts in windows of noise are a class too.
 """
 
 from collections import defaultdict
@@ -56,19 +57,23 @@ class _Guide:
     def __init__(self, items: Sequence[Labelled]) -> None:
         by_label = defaultdict(list)
         for item in items:
-            by_label[item.labels[0] if item.labels else NOISE].append(item)
+            by_label[item.labels[0]].append(item)
         quiet = by_label.pop(NOISE, [])[:_BACKGROUND_BURSTS]
-        background = (example.signature for item in quiet for _, _, example in _bursts(item))
-        self._background = np.array(list(islice(background, _BACKGROUND_BURSTS)))
+        background = list(islice((e.signature for item in quiet for _, _, e in _bursts(item)), _BACKGROUND_BURSTS))
         self._own: dict[str, Floats] = {}
         for label, each in by_label.items():
             least_db = min(_CLEAR_DB, max(map(_snr_db, each)))
             clear = [item for item in each if _snr_db(item) >= least_db]
             spread = clear[:: -(-len(clear) // _GUIDE_WINDOWS)]
-            self._own[label] = np.array([found[2].signature for item in spread for found in islice(_bursts(item), 1)])
+            found = [[e.signature for _, _, e in islice(_bursts(item), 1 if quiet else None)] for item in spread]
+            self._own[label] = np.array([bursts[0] for bursts in found if bursts])
+            background += [signature for bursts in found for signature in bursts[1:]]
+        self._background = np.array(background)
 
     def chosen(self, item: Labelled) -> list[_Found]:
-        """The strongest bursts that are the drone's. With no background to compare with, only the very strongest."""
+        """The strongest bursts that are the label's. With no background to compare with, only the very strongest."""
+        if NOISE in item.labels:
+            return list(islice(_bursts(item), _MOST_EACH))
         own = self._own[item.labels[0]]
         if not len(own) or not len(self._background):
             return list(islice(_bursts(item), 1))

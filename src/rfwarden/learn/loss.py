@@ -1,8 +1,17 @@
 """The class-anchor loss of Zhang et al. (arXiv 2507.05111, equations 3 to 9)."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from rfwarden.core.arrays import Integers
+
+_UNSEEN_COUNT = 0.5
+
+
+def log_priors(labels: Integers, classes: int) -> Tensor:
+    return torch.tensor(np.log(np.bincount(labels, minlength=classes) + _UNSEEN_COUNT)).float()
 
 
 def anchor_distances(logits: Tensor, alpha: float) -> Tensor:
@@ -15,13 +24,14 @@ def anchor_distances(logits: Tensor, alpha: float) -> Tensor:
 
 
 def class_anchor_loss(
-    logits: Tensor, targets: Tensor, alpha: float, anchor_weight: float, log_priors: Tensor | float = 0.0
+    logits: Tensor, targets: Tensor, alpha: float, anchor_weight: float, priors: Tensor | float = 0.0
 ) -> Tensor:
     """The batch's mean of log(1 + sum over j != y of exp(d_y - d_j)) + anchor_weight d_y.
 
     `logits` is (batch, classes), and `targets` holds each example's class index y, (batch,), int64.
-    `log_priors` (classes,) account for how common each class is here, so that the network need not (Menon et al. 2021).
+    `priors` (classes,), from `log_priors`, account for how common each class is here, so that the network need not
+    (Menon et al. 2021).
     """
     distances = anchor_distances(logits, alpha)
-    tuplet = functional.cross_entropy(log_priors - distances, targets)
+    tuplet = functional.cross_entropy(priors - distances, targets)
     return tuplet + anchor_weight * distances.gather(1, targets[:, None]).mean()

@@ -2,7 +2,6 @@
 
 import math
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,14 +12,12 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.messages import Plan
 from rfwarden.core.settings import Settings
-from rfwarden.learn.loss import class_anchor_loss
+from rfwarden.learn.loss import class_anchor_loss, log_priors
 from rfwarden.learn.lsnet import LSNet, export_weights, load_weights
+from rfwarden.learn.optimising import batches, learning_rate, make_optimiser
 from rfwarden.model.working import network_only, side_inputs
 from rfwarden.rounds.participant import Trained
 from rfwarden.updates.layout import is_trained
-
-_WARM_UP_STEPS = 5  # Adam's first steps are all of full size, whatever the gradient
-_UNSEEN_COUNT = 0.5
 
 
 def choose_device(name: str) -> torch.device:
@@ -62,18 +59,17 @@ class TorchTrainer:
         steps = settings.local_steps or math.ceil(settings.local_epochs * len(rows) / settings.batch_size)
         load_weights(self._net, network_only(weights))
         starts = [each.detach().clone() for each in self._parameters]
-        optimiser, totals = self._optimiser(), np.zeros(2)
-        counts = np.bincount(examples.labels[rows], minlength=self._net.head.out_features)
-        log_priors = torch.tensor(np.log(counts + _UNSEEN_COUNT) * settings.balanced).float().to(self.device)
+        optimiser, totals = make_optimiser(self._parameters, settings), np.zeros(2)
+        priors = log_priors(examples.labels[rows], self._net.head.out_features).to(self.device) * settings.balanced
         self._net.train()
         with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(rng.integers(1 << 62)))
-            for step, batch in zip(range(steps), _batches(rows, settings.batch_size, rng), strict=False):
+            for step, batch in zip(range(steps), batches(rows, settings.batch_size, rng), strict=False):
                 for group in optimiser.param_groups:
-                    group["lr"] = self._learning_rate(round_number, step, steps)
+                    group["lr"] = learning_rate(settings, round_number, step, steps)
                 optimiser.zero_grad()
                 logits, targets = self._forward(weights, examples, batch)
-                loss = class_anchor_loss(logits, targets, settings.alpha, settings.anchor_weight, log_priors)
+                loss = class_anchor_loss(logits, targets, settings.alpha, settings.anchor_weight, priors)
                 torch.autograd.backward(loss)
                 if settings.proximal:  # the gradient of FedProx's mu / 2 ||w - w_global||^2
                     for parameter, start in zip(self._parameters, starts, strict=True):
@@ -89,22 +85,6 @@ class TorchTrainer:
         arrays = examples.images[batch], side_inputs(weights, signatures), signatures[:, :direct]
         inputs = (torch.tensor(each, device=self.device).float() for each in arrays)
         return self._net(*inputs), torch.tensor(examples.labels[batch], device=self.device)
-
-    def _optimiser(self) -> torch.optim.Optimizer:
-        settings = self._settings
-        if settings.optimiser == "sgd":
-            return torch.optim.SGD(self._parameters, momentum=settings.momentum, weight_decay=settings.weight_decay)
-        kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-        return kind(self._parameters, betas=(settings.momentum, 0.99), weight_decay=settings.weight_decay, fused=True)
-
-    def _learning_rate(self, round_number: int, step: int, steps: int) -> float:
-        settings = self._settings
-        if settings.schedule == "constant":
-            return settings.learning_rate
-        if settings.schedule == "inverse":  # eq. 12 of the FDL paper
-            return settings.learning_rate / (1 + settings.decay * round_number)
-        done = (round_number + step / steps) / settings.rounds
-        return settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * done)) / 2
 
 
 def fine_tuned(
@@ -129,8 +109,3 @@ def fine_tuned(
         .fit(weights, examples, rows, 0, "")
         .weights
     )
-
-
-def _batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:
-    while True:
-        yield from (np.sort(batch) for batch in np.array_split(rng.permutation(rows), math.ceil(len(rows) / size)))

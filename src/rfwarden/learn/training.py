@@ -128,9 +128,7 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
     if options.sites:
         sites = read_sites(folder, options.overrides)
     else:
-        sites = {"all": read_labelled(folder, options.overrides, noise_is_a_class=options.recipe == "paper")}
-    if not any(item.labels for held in sites.values() for item in held):
-        raise InputError(folder, "has only windows of noise", "Give the whole set")
+        sites = {"all": read_labelled(folder, options.overrides)}
     count = _dealt_to(options) or len(sites)
     settings = recipe_settings(options.recipe, count > 1, private)
     if options.config:

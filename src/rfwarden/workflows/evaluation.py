@@ -57,11 +57,12 @@ def evaluate(
     knows the model was trained on are refused, unless `on_training_data`, which also takes a set's training part.
     """
     labels = model.manifest.labels
-    items = read_labelled(folder, overrides, UNKNOWN, "train" if on_training_data else "test", noise_is_a_class=True)
+    items = read_labelled(folder, overrides, UNKNOWN, "train" if on_training_data else "test")
     if not any(label in labels for item in items for label in item.labels):
         remedy = f"Put each recording in a subfolder named for one of {', '.join(labels)}"
         raise InputError(folder, "holds no recording with a label that the model knows", remedy)
-    strangers = [item for item in read_labelled(unknown, overrides, UNKNOWN, "test") if item.labels] if unknown else []
+    strangers = read_labelled(unknown, overrides, UNKNOWN, "test") if unknown else []
+    strangers = [item for item in strangers if not (isinstance(item.recording, Window) and NOISE in item.labels)]
     items, strangers = identified(items, progress), identified(strangers, progress)
     refuse_two_labels(items)
     refuse_shared(strangers, items, f"in {folder}")
@@ -119,9 +120,9 @@ class _Tally:
 
 
 def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest) -> Answer:
-    """Unless noise is one of the model's classes, a window holds the drone that is named most surely, or else noise."""
+    """Unless the model sees it whole, a window holds the drone that is named most surely, or else noise."""
     answer = replace(answer, snr_db=window.snr_db, snr_is_stated=True)
-    if NOISE in manifest.labels or not (answer.known or answer.truth == NOISE):
+    if isinstance(manifest.front_end, WindowFrontEnd) or not (answer.known or answer.truth == NOISE):
         return answer
     drones = (verdict for label, verdict in tally.surest.items() if label in manifest.drones)
     surest = min(drones, key=lambda verdict: verdict.novelty, default=None)

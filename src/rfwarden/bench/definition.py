@@ -1,0 +1,106 @@
+"""The TOML file that says what an experiment measures, and how its figures are shown."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.settings_file import read_toml
+
+Scale = Literal["smoke", "default", "paper"]
+Values = dict[str, Any]
+
+_FOLDER = Path(__file__).with_name("definitions")
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class _View(Strict):
+    """A path leads into the figures, with a slash between keys. The empty path stays where it is."""
+
+    title: str = ""
+    rows: str = "runs"
+    """The path to the named results. With a dot, the whole result is the one row."""
+    only: tuple[str, ...] = ()
+    """Which of them, if not all."""
+
+
+class Table(_View):
+    heading: str = "Run"
+    columns: dict[str, str]
+    """Each heading, and its path within a row."""
+    paper: dict[str, str] = {}
+    """The paper's figure, for the rows that have one."""
+
+
+class Plot(_View):
+    """Bars for numbers, lines for lists and mappings of numbers, and a heat map for a mapping of mappings."""
+
+    y: str
+    x: str | None = None
+    x_label: str = ""
+
+
+class Definition(Strict):
+    summary: str
+    measure: str = ""
+    """A function of this package."""
+    parts: tuple[str, ...] = ()
+    """Other experiments to run, in place of a measure."""
+    data: Literal["never", "optional", "needed"] = "never"
+    """Whether it takes --data."""
+    common: Values = {}
+    paper_scale: Values = {}
+    """What --scale paper changes in `common`."""
+    runs: dict[str, Values] = Field(default={}, max_length=1000)
+    """Each run's name, and how it differs from `common`."""
+    tables: tuple[Table, ...] = ()
+    plots: tuple[Plot, ...] = ()
+
+
+def bundled() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
+
+
+def find_definition(name: str) -> Path:
+    if Path(name).suffix.lower() == ".toml":
+        return Path(name)
+    if name not in bundled():
+        raise InputError(name, "is not a benchmark", f"Give a .toml file, or one of {', '.join(bundled())}")
+    return bundled()[name]
+
+
+def read_definition(path: Path) -> Definition:
+    definition = validated(Definition, read_toml(path), path)
+    if path in bundled().values():
+        return definition
+    measures = sorted({read_definition(each).measure for each in bundled().values()} - {""})
+    if definition.parts or definition.measure not in measures:
+        raise InputError(path, "needs a measure, and no parts", f"Set measure to one of {', '.join(measures)}")
+    return definition
+
+
+def validated(model: type[_Model], values: Mapping[str, Any], subject: str | Path) -> _Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            raise InputError(subject, f"{key} is not a key", f"Use one of {', '.join(model.model_fields)}") from error
+        raise InputError(subject, f"{key} is wrong or missing", problem["msg"]) from error
+
+
+def merged(first: Values, *others: Values) -> Values:
+    """Later values win, at any depth."""
+    result = dict(first)
+    for other in others:
+        for key, value in other.items():
+            both = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both else value
+    return result

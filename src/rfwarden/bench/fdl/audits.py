@@ -1,0 +1,256 @@
+"""Two attacks on our own training, by a coordinator that reads all that a sensor sends."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import special
+
+from rfwarden.bench.definition import Values
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, Task, allowances
+from rfwarden.bench.runs import kept
+from rfwarden.core import messages
+from rfwarden.core.arrays import Floats, Tensors
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.settings import recipe_settings
+from rfwarden.learn.federation import Federation
+from rfwarden.learn.loss import class_anchor_loss
+from rfwarden.learn.lsnet import LSNet, load_weights
+from rfwarden.learn.private_trainer import BIAS_INPUT, CLIP, head_whitener
+from rfwarden.model.file import unpack
+from rfwarden.model.gallery import Evidence
+from rfwarden.model.space import class_statistics, new_space
+from rfwarden.model.working import CENTRE, HEAD_CENTRE, SCALE, for_sensing, network_only, side_inputs
+from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.start import bundled_start, choose_start
+from rfwarden.rounds.statistics import fitted_head
+from rfwarden.store.ledger import Ledger
+from rfwarden.updates.layout import Layout
+from rfwarden.updates.payload import Payload, decode
+
+_ONE_STEP: Values = {
+    "network": {"trained": "all", "drop_path": 0},
+    "training": {"rounds": 1, "optimiser": "sgd", "momentum": 0, "weight_decay": 0, "balanced": False},
+}
+Heard = dict[tuple[str, messages.Task], list[tuple[Tensors, Payload]]]
+
+
+def inversion(setting: Setting) -> Result:
+    """The attacker's best case: the victim has one recording of a known label, and sends one plain step on it.
+
+    It gives the mean cosine between the recovered and the true input, each less the class's mean.
+    """
+    cases: dict[str, Callable[[], Result]] = {
+        "not private": partial(_invert, setting, None),
+        "whole network, no noise": partial(_invert, setting, 1.0, noiseless=True),
+        "whole network, epsilon 1": partial(_invert, setting, 1.0),
+        "head, no noise": partial(_invert_head, setting, noiseless=True),
+        "head, epsilon 1": partial(_invert_head, setting, noiseless=False),
+    }
+    return {"runs": {name: kept(setting, name, ("inversion", name), measure) for name, measure in cases.items()}}
+
+
+def membership(setting: Setting) -> Result:
+    """The true less the false positive rate. The threshold is chosen on half the recordings, and tried on the rest."""
+    cases = {"not private": None, "epsilon 1": 1.0}
+    return {"runs": {name: kept(setting, name, ("trace", e), partial(_trace, setting, e)) for name, e in cases.items()}}
+
+
+@contextmanager
+def federation_of(
+    task: Task, sensors: dict[str, ExampleSet], epsilon: float | None, changes: Values, noiseless: str = ""
+) -> Iterator[Federation]:
+    """With a ledger that lasts as long as the block. The sensor named `noiseless` has no budget, and adds no noise."""
+    settings = recipe_settings("default", True, epsilon is not None).changed(**changes)
+    if task.setting.scale == "smoke":
+        settings = settings.changed(training={"rounds": 1})
+    start = choose_start(settings.network, LABELS, private=epsilon is not None)
+    with tempfile.TemporaryDirectory() as home:
+        budgets = {} if epsilon is None else allowances(sensors, epsilon, Ledger(Path(home)))
+        budgets.pop(noiseless, None)
+        yield Federation("bench", sensors, start, settings, allowances=budgets)
+
+
+def _listen(federation: Federation) -> Heard:
+    """Will hold each sensor's answers to each task, with the tensors that it was asked about."""
+    heard: Heard = defaultdict(list)
+
+    def listener(plan: messages.Plan, tensors: Tensors, update: messages.SignedUpdate) -> None:
+        size = Layout(unpack(tensors, "network"), federation.charter.settings.network.trained).size
+        heard[plan.sensor, plan.task].append(
+            (tensors, decode(update.payload, federation.charter.form(plan.task, size), 10**9))
+        )
+
+    federation.transport.listener = listener
+    return heard
+
+
+def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) -> Result:
+    task = Task(setting, ORDINARY)
+    (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
+    victims, cosines = task.examples("victims", setting.size(1, 8)), []
+    for index, label in enumerate(victims.labels):
+        victim = replace(victims.take(np.array([index])), held_out=np.array([False]))
+        others = public.take(np.arange(setting.size(60, 200)))  # so that the victim is not all that the opening sees
+        with federation_of(
+            task, {"others": others, "victim": victim}, epsilon, _ONE_STEP, "victim" * noiseless
+        ) as federation:
+            heard = _listen(federation)
+            federation.coordinator.open()
+            if epsilon:  # a private head starts at zero, and would pass no gradient down
+                shared = federation.coordinator.state.shared
+                shared.weights = shared.weights | {
+                    "head.weight": _fitted_head(others, shared.weights, federation.charter)
+                }
+            federation.coordinator.train_round()
+        tensors, payload = heard["victim", messages.Task.TRAIN][-1]
+        weights, alike = unpack(tensors, "network"), public.take(np.flatnonzero(public.labels == label))
+        change = Layout(weights, "all").restore({}, payload.bulk)
+        usual_image, usual_side = (
+            alike.images.mean(axis=0, dtype=np.float32),
+            side_inputs(weights, alike.signatures).mean(axis=0),
+        )
+        # A linear layer's gradient is its input times the gradient of its bias.
+        side = change["side.bias"] @ change["side.weight"] / (change["side.bias"] @ change["side.bias"] + 1e-30)
+        image = _matching_image(
+            federation.charter, weights, change, usual_image, side, int(label), setting.size(2, 150)
+        )
+        true_side = (victim.signatures[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
+        cosines.append((_cosine(side, true_side, usual_side), _cosine(image, victim.images[0], usual_image)))
+    return dict(zip(("signature", "image"), np.mean(cosines, axis=0).tolist(), strict=True))
+
+
+def _fitted_head(examples: ExampleSet, weights: Tensors, charter: Charter) -> Floats:
+    """On the embedding alone. A coordinator may send any head that it likes."""
+    embedding = Embedder(examples, Networks(charter.blueprint.architecture)).features(weights).embedding
+    space = new_space(*class_statistics(embedding, examples.labels, len(charter.blueprint.labels)), 0)
+    head = fitted_head(space, charter.settings.training.alpha)["head.weight"]
+    return np.pad(head, ((0, 0), (0, charter.blueprint.architecture.direct_inputs)))
+
+
+def _invert_head(setting: Setting, noiseless: bool) -> Result:
+    """The default private training, whose change is linear in the signature and the embedding."""
+    task = Task(setting, ORDINARY)
+    (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
+    victims, cosines = task.examples("victims", setting.size(1, 8)), []
+    for index, label in enumerate(victims.labels):
+        sensors = {"others": public.take(np.arange(setting.size(60, 200))), "victim": victims.take(np.array([index]))}
+        with federation_of(task, sensors, 1.0, {"training": {"rounds": 1}}, "victim" * noiseless) as federation:
+            heard = _listen(federation)
+            federation.coordinator.open()
+            federation.coordinator.train_round()
+        tensors, payload = heard["victim", messages.Task.TRAIN][-1]
+        weights, change = (
+            unpack(tensors, "network"),
+            Layout(unpack(tensors, "network"), "head").restore({}, payload.bulk),
+        )
+        whitener = head_whitener(weights, bundled_start(federation.charter.settings.network)).astype(np.float64)
+        row = np.linalg.solve(whitener @ whitener.T, change["head.weight"][label])
+        inputs = weights[HEAD_CENTRE] + row * BIAS_INPUT**2 / abs(change["head.bias"][label])
+        usual = public.signatures[public.labels == label].mean(axis=0)
+        cosines.append(_cosine(inputs[-len(usual) :], victims.signatures[index], usual))
+    return {"signature": float(np.mean(cosines))}
+
+
+def _matching_image(
+    charter: Charter, weights: Tensors, change: Tensors, first: Floats, side: Floats, label: int, steps: int
+) -> Floats:
+    """Gradient matching by cosine, layer by layer (Geiping et al. 2020), starting from the class's mean."""
+    net = LSNet(charter.blueprint.architecture, len(charter.blueprint.labels), drop_path=0)
+    load_weights(net, network_only(weights | {"head.bias": for_sensing(weights)["head.bias"]}))
+    names, parameters = zip(
+        *((n, p) for n, p in net.named_parameters() if p.dim() > 1 and "head" not in n), strict=True
+    )
+    wanted = [torch.tensor(-change[name]).flatten() for name in names]
+    image, training = torch.tensor(first[None], requires_grad=True), charter.settings.training
+    inputs = torch.tensor(side[None].clip(-5, 5)).float(), torch.zeros(1, charter.blueprint.architecture.direct_inputs)
+    optimiser = torch.optim.Adam([image], lr=0.02)
+    for _ in range(steps):
+        loss = class_anchor_loss(net(image, *inputs), torch.tensor([label]), training.alpha, training.anchor_weight)
+        gradients = torch.autograd.grad(loss, parameters, create_graph=True)
+        likeness = [
+            torch.cosine_similarity(g.flatten(), w, dim=0, eps=1e-20) for g, w in zip(gradients, wanted, strict=True)
+        ]
+        (image.grad,) = torch.autograd.grad(-torch.stack(likeness).mean(), image)
+        optimiser.step()
+    return image.detach().numpy()[0]
+
+
+def _cosine(found: Floats, true: Floats, usual: Floats) -> float:
+    found, true = ((each.astype(np.float64) - usual).ravel() for each in (found, true))
+    return float(found @ true / (np.linalg.norm(found) * np.linalg.norm(true) + 1e-30))
+
+
+def _trace(setting: Setting, epsilon: float | None) -> Result:
+    task, count, each = Task(setting, ORDINARY), setting.size(2, SENSORS), setting.size(60, 500)
+    hands = task.dealt(count, 4 * each, seed=0)
+    # Of each hand, a quarter is trained on, a quarter is not, and the attacker knows the rest.
+    rng = np.random.default_rng(0)
+    parts = {name: np.split(rng.permutation(4 * each), [each, 2 * each]) for name in hands}
+    members = {name: hands[name].take(np.sort(parts[name][0])) for name in hands}
+    with federation_of(task, members, epsilon, {} if epsilon else {"training": {"rounds": 12}}) as federation:
+        heard = _listen(federation)
+        model = federation.run("simulated").model
+    space, networks = model.gallery.spaces["signature"], Networks(model.manifest.architecture, threads=1)
+    known = [(hands[name].signatures[parts[name][2]], hands[name].labels[parts[name][2]]) for name in hands]
+    signatures, labels = map(np.concatenate, zip(*known, strict=True))
+    usual = np.stack([signatures[labels == label].mean(axis=0) for label in range(len(space.means))])
+    precision = np.linalg.inv(np.cov((signatures - usual[labels]).T) + 1e-4 * np.eye(usual.shape[1]))
+
+    def by_model(_: str, own: ExampleSet) -> Floats:
+        return -model.gallery.compare(Embedder(own, networks).features(model.weights), Evidence.NETWORK)[1]
+
+    def by_statistics(name: str, own: ExampleSet) -> Floats:
+        """Whether the sensor's class means lean toward the recording (Homer et al. 2008)."""
+        payload = heard[name, messages.Task.STATISTICS][-1][1]
+        if epsilon is None:
+            lean = (payload.tensors["signature.means"] - usual) @ precision
+        else:  # the noise is white after the whitener of the plan's gallery, so that is the filter to match
+            others = [
+                heard[each, messages.Task.STATISTICS][-1][1].tensors["signature"] for each in hands if each != name
+            ]
+            lean = (payload.tensors["signature"] - np.mean(others, axis=0)) @ space.whitener @ space.whitener.T
+        offsets = own.signatures - usual[own.labels]
+        return np.einsum("nf,nf->n", offsets, lean[own.labels]) / np.linalg.norm(offsets @ space.whitener, axis=1)
+
+    def by_updates(name: str, own: ExampleSet) -> Floats:
+        """Whether the sensor's changes follow the recording's own gradient more than the other sensors' do."""
+        embedder, total = Embedder(own, networks), np.zeros(len(own.labels))
+        # A change of the whole network has to be run, so only the last is tried.
+        for number in range(-len(heard[name, messages.Task.TRAIN]) if epsilon else -1, 0):
+            changes = {each: heard[each, messages.Task.TRAIN][number][1].bulk for each in hands}
+            weights = unpack(heard[name, messages.Task.TRAIN][number][0], "network")
+            layout = Layout(weights, federation.charter.settings.network.trained)
+            lean = changes.pop(name) - np.mean(list(changes.values()), axis=0)
+            before = embedder.features(weights).logits
+            after = embedder.features(layout.restore(weights, layout.flatten(weights) + lean)).logits
+            errors = np.eye(before.shape[1])[own.labels] - special.softmax(before, axis=1)
+            total += ((after - before) * errors).sum(axis=1) / np.maximum(np.linalg.norm(errors, axis=1), CLIP)
+        return total
+
+    tried = {name: hands[name].take(np.concatenate(parts[name][:2])) for name in hands}
+    inside = np.tile(np.arange(2 * each) < each, count)
+    attacks: dict[str, Callable[[str, ExampleSet], Floats]] = {
+        "model": by_model,
+        "statistics": by_statistics,
+        "updates": by_updates,
+    }
+    scores = {title: np.concatenate([attack(name, tried[name]) for name in hands]) for title, attack in attacks.items()}
+    scores["statistics and updates"] = sum(scores[title] / scores[title].std() for title in ("statistics", "updates"))  # type: ignore[assignment]
+    return {title: _advantage(values[inside], values[~inside]) for title, values in scores.items()}
+
+
+def _advantage(inside: Floats, outside: Floats) -> float:
+    def gain(threshold: float, half: int) -> float:
+        return float(np.mean(inside[half::2] > threshold) - np.mean(outside[half::2] > threshold))
+
+    thresholds = np.quantile(outside, np.linspace(0.01, 0.99, 50))
+    return float(np.mean([gain(max(thresholds, key=partial(gain, half=half)), 1 - half) for half in (0, 1)]))

@@ -1,0 +1,121 @@
+"""Invented links, which no bundled model has a class for, as heard at simulated sites."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import Literal
+
+import numpy as np
+
+from rfwarden import simulate as sim
+from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.scan.stream import Stream
+from rfwarden.simulate.choices import draw_seed, log_uniform
+from rfwarden.simulate.emitter import Waveform
+from rfwarden.simulate.interference import Interference
+from rfwarden.simulate.transmitter import Transmitter
+from rfwarden.simulate.waveforms.chirps import Sweep
+from rfwarden.simulate.waveforms.fsk import Fsk
+from rfwarden.simulate.waveforms.linear import Linear, OnOff
+from rfwarden.simulate.waveforms.ofdm import Ofdm
+
+RATE_HZ = 2e6
+_WIDTH_HZ = 300e3
+_DURATION_S = 1.5e-3
+
+# Each takes about the width that it is given. They come in pairs that differ in one detail.
+KNOWN: dict[str, Callable[[float], Waveform]] = {
+    "fsk-narrow": lambda hz: Fsk(hz / 1.2, 0.6, 0.5),
+    "fsk-wide": lambda hz: Fsk(hz / 1.5, 0.85, 0.5),
+    "fsk-barker": lambda hz: Fsk(hz / 1.2, 0.6, 0.5, code=(1, 1, 1, -1, -1, 1, -1)),
+    "fsk-four": lambda hz: Fsk(hz / 1.8, 0.4, 0.5, levels=4),
+    "psk-two": lambda hz: Linear(hz / 1.3, 2, "root-raised-cosine", 0.5),
+    "psk-eight": lambda hz: Linear(hz / 1.3, 8, "root-raised-cosine", 0.5),
+    "ook-three": lambda hz: OnOff(hz / 2, ((1, 0, 0), (1, 1, 0)), 1.0),
+    "ook-two": lambda hz: OnOff(hz / 2, ((0, 1), (1, 0)), 1.0),
+}
+STRANGERS: dict[str, Callable[[float], Waveform]] = {
+    "sweep": lambda hz: Sweep(0.9 * hz, 40 / hz),
+    "ofdm": lambda hz: Ofdm(hz / 27, 32, 27, 8),
+    "fsk-slow": lambda hz: Fsk(hz / 5, 4.0, 1.0),
+}
+LABELS = (*KNOWN, *STRANGERS)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How much the devices of one link differ, and how well they are heard."""
+
+    spread: float
+    """A device's rate, and its packets' length, lie within this factor of the usual ones."""
+    snr_db: tuple[float, float]
+    """In band."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What every burst heard at one place has in common."""
+
+    channel: sim.Channel
+    receiver: sim.Receiver
+
+
+@dataclass(frozen=True)
+class _Device:
+    packet: sim.Packet
+    label: str
+
+    def packets(self) -> Iterator[sim.Packet]:
+        return repeat(self.packet)
+
+
+Place = int | Literal["fading", "jammed"] | None
+"""A numbered site, one whose channel varies with time, or none in particular."""
+
+
+def site_of(place: Place) -> Site | None:
+    if not isinstance(place, str):
+        return None if place is None else _draw_site(place)
+    # The FDL paper names these impairments and gives no figures for them. The jammer is 10 dB above the noise.
+    bursts = sim.BurstInterference(6.0, 2 * _DURATION_S, 0.05 * _DURATION_S, RATE_HZ / 4)
+    dropouts = sim.Dropouts(2 * _DURATION_S, 0.05 * _DURATION_S)
+    channel = sim.Channel((0.0, 1e-6, 2e-6), (0.0, -3.0, -6.0), 0.0, 200.0, dropouts=dropouts, interference=(bursts,))
+    if place == "jammed":
+        channel = replace(channel, interference=(bursts, sim.BarrageJamming(10.0)))
+    return Site(channel, sim.draw_receiver(np.random.default_rng(2), RATE_HZ))
+
+
+def _draw_site(number: int) -> Site:
+    """Echoes of its own, and in turn impulses, a carrier in the channel, bursts of noise and a neighbouring channel."""
+    rng = np.random.default_rng([1, number])
+    kinds: tuple[Interference, ...] = (
+        sim.ImpulsiveJamming(rng.uniform(14, 18), log_uniform(rng, 1e4, 4e4)),
+        sim.BarrageJamming(rng.uniform(-4, 0), 2e3, rng.uniform(-0.3, 0.3) * _WIDTH_HZ),
+        sim.BurstInterference(rng.uniform(4, 8), log_uniform(rng, 1e-4, 4e-4), 3e-5, 1.5e6),
+        sim.BarrageJamming(rng.uniform(-3, 1), 0.3 * _WIDTH_HZ, rng.choice((-0.4, 0.4)) * _WIDTH_HZ),
+    )
+    echo = (0.0, rng.uniform(2e-6, 8e-6)), (0.0, rng.uniform(-9, -3))
+    channel = sim.Channel(*echo, k_factor=20.0, doppler_hz=20.0, interference=(kinds[number % len(kinds)],))
+    return Site(channel, sim.draw_receiver(rng, RATE_HZ))
+
+
+def hear(
+    label: str, conditions: Conditions, site: Site | None, front_end: BurstFrontEnd, rng: np.random.Generator
+) -> Example:
+    """One recording's burst, through the detector. A recording in which none is found is drawn again.
+
+    Without a site, each recording has a channel and a receiver of its own.
+    """
+    while True:
+        width_hz, duration_s = (usual * conditions.spread ** rng.uniform(-1, 1) for usual in (_WIDTH_HZ, _DURATION_S))
+        waveform, transmitter = (KNOWN | STRANGERS)[label](width_hz), Transmitter(ramp_s=rng.uniform(2e-6, 1e-5))
+        device = _Device(sim.Packet(0.0, duration_s, 2.44e9, "", waveform, draw_seed(rng), transmitter), label)
+        place = site or Site(sim.draw_channel(rng), sim.draw_receiver(rng, RATE_HZ))
+        snr_db = rng.uniform(*conditions.snr_db)
+        samples, truth = sim.single_burst(
+            device, rng, RATE_HZ, snr_db, place.channel, place.receiver, offset_hz=0.0 if site else None, margin_s=1e-3
+        )
+        stream = Stream([samples], RATE_HZ)
+        found = [catch for caught in stream.catches() for catch in caught if catch.burst.iou(truth) > 0.2]
+        if found:
+            return front_end.example(stream.measure(max(found, key=lambda catch: catch.burst.iou(truth)))[1])

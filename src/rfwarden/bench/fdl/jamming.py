@@ -1,0 +1,87 @@
+"""Training through a channel that fades, and is jammed for some rounds (section 3.4 of the FDL paper)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, Task
+from rfwarden.bench.runs import Run, run_each
+from rfwarden.core.arrays import Integers, Tensors
+from rfwarden.core.errors import InputError
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.messages import Plan
+from rfwarden.core.mixes import check_mix
+from rfwarden.learn.federation import Federation
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.participant import Trained, Trainer
+from rfwarden.rounds.start import choose_start
+
+_BEFORE = 3  # rounds, whose mean is the accuracy before the jamming
+_RECOVERED = 0.01
+
+
+class Jamming(Run):
+    first: int = Field(ge=2)
+    last: int = Field(ge=2)
+    """The jammed rounds, counted from one."""
+
+    def check(self) -> None:
+        check_mix(self.resolved(), SENSORS, False)
+        if not self.first <= self.last < self.resolved().training.rounds:
+            raise InputError("last", "must lie from `first` to the last round but one", "Change it, or the rounds")
+
+    def for_smoke(self) -> Self:
+        run = super().for_smoke()
+        steps = {"training": run.settings["training"] | {"rounds": 3}}
+        return run.model_copy(update={"first": 2, "last": 2, "settings": run.settings | steps})
+
+
+@dataclass(frozen=True)
+class _Jammed:
+    trainer: Trainer
+    heard: ExampleSet
+    run: Jamming
+
+    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
+        if self.run.first <= plan.round + 1 <= self.run.last:
+            examples, rows = self.heard, np.arange(len(self.heard.labels))
+        return self.trainer.train(weights, examples, rows, plan)
+
+
+def jamming(setting: Setting) -> Result:
+    return run_each(setting, Jamming, _measure)
+
+
+def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
+    """After each round, the network alone is tested on other recordings of that round's channel."""
+    settings = run.resolved()
+    task, start, each = Task(setting, ORDINARY, settings), choose_start(settings.network, LABELS), setting.size(16, 200)
+    networks, tests = Networks(start.blueprint.architecture), {}
+    for channel in ("fading", "jammed"):
+        test = task.examples("test", setting.size(55, 1100), channel)
+        tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)
+    faults = {
+        name: partial(_Jammed, heard=own, run=run) for name, own in task.dealt(SENSORS, each, seed, "jammed").items()
+    }
+    sensors = task.dealt(SENSORS, each, seed, "fading")
+    coordinator = Federation("bench", sensors, start, settings, seed, faults=faults).coordinator
+    coordinator.open()
+    accuracies = []
+    for number in range(1, settings.training.rounds + 1):
+        coordinator.train_round()
+        channel = "jammed" if run.first <= number <= run.last else "fading"
+        accuracies.append(tests[channel].accuracy(coordinator.state.shared.weights))
+    before, after = float(np.mean(accuracies[: run.first - 1][-_BEFORE:])), accuracies[run.last :]
+    recovered = (count for count, accuracy in enumerate(after, 1) if accuracy >= before - _RECOVERED)
+    return {
+        "accuracies": accuracies,
+        "before": before,
+        "jammed": float(np.mean(accuracies[run.first - 1 : run.last])),
+        "after": after[0],
+        "at_the_end": after[-1],
+        "rounds_to_recover": next(recovered, None),
+    }

@@ -1,0 +1,61 @@
+"""Real recordings in place of the simulated task: DIR/train, DIR/test and DIR/unknown, or a Noisy Drone RF set."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rfwarden.bench.experiment import Setting
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.settings import Settings
+from rfwarden.datasets.cached import cached_examples
+from rfwarden.datasets.copies import identified, refuse_shared
+from rfwarden.datasets.labelled import Labelled, read_labelled
+from rfwarden.datasets.noisy_drone import read_set
+from rfwarden.learn.holdings import Holdings, plain_holdings, private_holdings
+from rfwarden.model.model import Blueprint
+from rfwarden.recordings import Overrides
+from rfwarden.store.cache import Cache
+from rfwarden.store.home import home_folder
+from rfwarden.store.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Recorded:
+    setting: Setting
+    folder: Path
+    training: list[Labelled]
+    tested: list[Labelled]
+
+    @classmethod
+    def read(cls, setting: Setting, folder: Path) -> "Recorded":
+        if read_set(folder, Overrides(), "train"):
+            training, tested = read_labelled(folder, Overrides()), read_labelled(folder, Overrides(), part="test")
+        else:
+            training, tested = (read_labelled(folder / part, Overrides()) for part in ("train", "test"))
+            if (folder / "unknown").exists():
+                tested += read_labelled(folder / "unknown", Overrides(), "stranger")
+        training, tested = identified(training, setting.progress), identified(tested, setting.progress)
+        refuse_shared(tested, training, "training data")
+        return cls(setting, folder, training, tested)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(sorted({label for item in self.training for label in item.labels}))
+
+    def holdings(
+        self, count: int, blueprint: Blueprint, settings: Settings, seed: int, epsilon: float | None, ledger: Ledger
+    ) -> Holdings:
+        """As `train --sensors` deals them."""
+        given = self.folder, {"all": self.training}, count, blueprint, settings
+        if epsilon is None:
+            return plain_holdings(*given, seed, _store(), self.setting.progress)
+        return private_holdings(*given, epsilon, ledger, _store(), self.setting.progress)
+
+    def test(self, blueprint: Blueprint) -> ExampleSet:
+        """The labelled bursts of the test recordings. Strangers have higher label numbers."""
+        strangers = sorted({label for item in self.tested for label in item.labels} - set(blueprint.labels))
+        wider = blueprint.model_copy(update={"labels": (*blueprint.labels, *strangers)})
+        return cached_examples(self.tested, wider, 1, 0, _store(), self.setting.progress)[1]
+
+
+def _store() -> Cache:
+    return Cache(home_folder(None, "cache"))

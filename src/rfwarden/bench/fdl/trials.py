@@ -1,0 +1,167 @@
+"""One training run of a federation, or of a baseline, as a definition gives it."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.fdl.recorded import Recorded
+from rfwarden.bench.fdl.scores import course, score
+from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, Task, allowances
+from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
+from rfwarden.core.errors import InputError
+from rfwarden.core.examples import ExampleSet, joined
+from rfwarden.core.mixes import check_mix
+from rfwarden.core.privacy import budget
+from rfwarden.core.settings import Settings, recipe_settings
+from rfwarden.learn.baselines import without_coordinator
+from rfwarden.learn.federation import Federation
+from rfwarden.learn.trainer import choose_device, fine_tuned
+from rfwarden.rounds.personal import personalise
+from rfwarden.rounds.private.worker import Allowance
+from rfwarden.rounds.start import Start, choose_start
+from rfwarden.store.ledger import Ledger
+
+_SMOKE_EACH = 64  # enough for each sensor to train on every label
+
+
+class Trial(Run):
+    method: Literal["federated", "round-0", "alone", "gossip", "newcomers"] = "federated"
+    sensors: int = Field(default=SENSORS, ge=1, le=1000)
+    """One is centralised training."""
+    each: int = Field(default=300, ge=1, le=100_000)
+    """Simulated recordings at each sensor."""
+    conditions: Literal["hard", "ordinary"] = "hard"
+    sites: bool = False
+    """Whether each sensor has a channel and interference of its own."""
+    epsilon: float | None = None
+    validate_rounds: bool = False
+    """Whether the coordinator measures each round's network, on the sensors' held-out examples."""
+
+    def defaults(self) -> Settings:
+        return recipe_settings("default", self.sensors > 1, self.epsilon is not None)
+
+    def check(self) -> None:
+        if self.epsilon is not None:
+            budget(self.epsilon)
+            if self.method != "federated" or self.validate_rounds:
+                raise InputError("epsilon", "works only for the method 'federated', without validation", "Leave it out")
+        if self.validate_rounds and not self.resolved().verdict.held_out:
+            raise InputError("validate_rounds", "needs held-out examples", "Raise settings.verdict.held_out")
+        check_mix(self.resolved(), self.sensors, self.validate_rounds, self.epsilon is not None)
+
+    def for_smoke(self) -> Self:
+        return super().for_smoke().model_copy(update={"each": _SMOKE_EACH * (SENSORS if self.sensors == 1 else 1)})
+
+
+@dataclass(frozen=True)
+class _Stage:
+    start: Start
+    sensors: dict[str, ExampleSet]
+    test: Callable[[int | None], ExampleSet]
+    """At one site, or at none in particular."""
+    allowances: dict[str, Allowance] | None
+
+
+def trials(setting: Setting) -> Result:
+    return run_each(setting, Trial, _measure)
+
+
+def _measure(setting: Setting, trial: Trial, seed: int) -> Result:
+    settings = trial.resolved()
+    with tempfile.TemporaryDirectory() as home:
+        stage = (_recorded if setting.data else _simulated)(setting, trial, seed, Ledger(Path(home)))
+        if trial.method in ("alone", "gossip"):
+            return _peers(stage, settings, trial.method == "gossip", seed)
+        if trial.method == "newcomers":
+            return _newcomers(setting, trial, stage, seed)
+        held_out = [own.take(np.flatnonzero(own.held_out)) for own in stage.sensors.values()]
+        validation = joined(held_out) if trial.validate_rounds else None
+        federation = Federation(
+            "bench", stage.sensors, stage.start, settings, seed, validation=validation, allowances=stage.allowances
+        )
+        if trial.method == "round-0":
+            return score(federation.coordinator.close("bench"), stage.test(None))
+        return _federated(federation, trial, stage)
+
+
+def _simulated(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Stage:
+    task, private = _task(setting, trial), trial.epsilon is not None
+    sensors = _at_sites(task, trial) if trial.sites else task.dealt(trial.sensors, trial.each, seed)
+    budgets = allowances(sensors, trial.epsilon, ledger) if trial.epsilon is not None else None
+    return _Stage(choose_start(task.settings.network, LABELS, private=private), sensors, task.test, budgets)
+
+
+def _task(setting: Setting, trial: Trial) -> Task:
+    return Task(setting, HARD if trial.conditions == "hard" else ORDINARY, trial.resolved())
+
+
+def _at_sites(task: Task, trial: Trial) -> dict[str, ExampleSet]:
+    return {f"site-{site}": task.examples("train", trial.each, site) for site in range(trial.sensors)}
+
+
+def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Stage:
+    assert setting.data
+    if trial.sites or trial.method == "newcomers":
+        raise Unavailable("needs the simulator's sites")
+    recorded, settings = Recorded.read(setting, setting.data), trial.resolved()
+    start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
+    try:
+        holdings = recorded.holdings(trial.sensors, start.blueprint, settings, seed, trial.epsilon, ledger)
+    except InputError as error:
+        if trial.epsilon is None:
+            raise
+        raise Unavailable(f"the set {error.cause}") from error
+    return _Stage(start, holdings.examples, lambda _: recorded.test(start.blueprint), holdings.allowances)
+
+
+def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
+    transport, rounds_s = federation.transport, []
+
+    def after_round(name: str, *_: int) -> None:
+        if name == "Training":
+            rounds_s.append(transport.sensors_s)
+
+    federation.coordinator.open()
+    result = federation.run("bench", after_round)
+    figures = course(result.records)
+    figures["update_s"] = (rounds_s[-1] - rounds_s[0]) / (figures["training_bytes"] / figures["update_bytes"])
+    if trial.sensors == 1:  # what would have to travel is the data
+        (own,) = stage.sensors.values()
+        figures |= {"update_bytes": 0, "training_bytes": 0, "all_bytes": own.images.nbytes + own.signatures.nbytes}
+    if not trial.sites:
+        return score(result.model, stage.test(None), trial.resolved().simulation.attack == "backdoor") | figures
+    tests = {sensor: stage.test(site) for site, sensor in enumerate(stage.sensors)}
+    if own_scores := [score(model, tests[sensor]) for sensor, model in result.site_models.items()]:
+        figures["site_models"] = mean_of(own_scores)
+    return mean_of([score(result.model, test) for test in tests.values()]) | figures
+
+
+def _peers(stage: _Stage, settings: Settings, gossip: bool, seed: int) -> Result:
+    labels = len(stage.start.blueprint.labels)
+    if any(len(np.unique(own.labels[~own.held_out])) < labels for own in stage.sensors.values()):
+        raise Unavailable("needs every label at every sensor")
+    found, test = without_coordinator(stage.sensors, stage.start, settings, gossip, seed), stage.test(None)
+    # The models share the test set, each taking a quarter of it.
+    parts = [test.take(np.arange(first, len(test.labels), 4)) for first in range(4)]
+    scores = [score(model, parts[number % 4]) for number, model in enumerate(found.models.values())]
+    return mean_of(scores) | {"all_bytes": found.sent_bytes}
+
+
+def _newcomers(setting: Setting, trial: Trial, stage: _Stage, seed: int) -> Result:
+    """Personal models at sites whose interference the shared model never saw."""
+    settings, architecture = trial.resolved(), stage.start.blueprint.architecture
+    shared_only = settings.changed(training={"personal_epochs": 0})
+    model = Federation("bench", stage.sensors, stage.start, shared_only, seed).run("bench").model
+    tune = partial(fine_tuned, architecture=architecture, settings=settings, device=choose_device("auto"))
+    shared, own = [], []
+    for site, examples in enumerate(_at_sites(_task(setting, trial), trial).values()):
+        shared.append(score(model, stage.test(site)))
+        own.append(score(personalise(model, examples, partial(tune, examples=examples)), stage.test(site)))
+    return mean_of(shared) | {"site_models": mean_of(own)}

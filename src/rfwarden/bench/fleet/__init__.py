@@ -1,0 +1,1 @@
+"""Measurements of a fleet, with real processes and real TLS on loopback."""

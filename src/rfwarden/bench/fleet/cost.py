@@ -1,0 +1,129 @@
+"""What a fleet's transport costs, in time, memory and bytes. The network is the default one, and the data are tiny."""
+
+import re
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.fleet.site import SERVER, Site, peak_mb
+from rfwarden.core.messages import Task
+from rfwarden.fleet.server.approvals import approve
+from rfwarden.fleet.server.audit import verified_entries
+from rfwarden.recordings import write_sigmf
+
+_LABELS = ("bluetooth", "wifi")
+_RECORDINGS = 4  # of each label, at each sensor
+_RATE_HZ = 40e6
+_LONGEST_S = 3600
+_ANSWERED = re.compile(r"Answered the train plan of round (\d+) in ([\d.]+) s")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    at_s: float
+    rounds: int
+    cpu_s: dict[str, float]
+    bytes: Counter[str]
+
+
+def fleet_cost(setting: Setting) -> Result:
+    counts = (2,) if setting.scale == "smoke" else (3, 25)
+    return {"fleets": {f"{count} sensors": _measure(setting, count) for count in counts}}
+
+
+def _measure(setting: Setting, count: int) -> Result:
+    rounds, names = setting.size(4, 10 if count < 10 else 5), [f"sensor-{index}" for index in range(count)]
+    with tempfile.TemporaryDirectory(dir=setting.out) as scratch, Site(Path(scratch), relayed=True) as site:
+        site.init(f"[training]\nrounds = {rounds}\nexamples = {count * len(_LABELS) * _RECORDINGS}\n")
+        site.serve()
+        superlink_socket = Path(site.processes(SERVER)["superlink"].cmdline()[-2])
+        site.wait(lambda: site.status().activity and superlink_socket.exists())  # all parts have started
+        idle_s = setting.size(1, 20)
+        alone = _idle(site, idle_s)
+        for seed, name in enumerate(names):
+            site.join(name, _record(site.folder / "data" / name, np.random.default_rng(seed)))
+            site.run(name)
+        site.wait(lambda: all("Connected" in site.log(name) for name in names), _LONGEST_S, 1)
+        idle = _idle(site, idle_s)
+        approve(site.fleet, None)
+        readings = []
+        for number in range(1, rounds + 1):  # from the end of the first, in which torch warms up
+            readings.append(_after_round(site, number))
+            setting.progress(f"Training with {count} sensors", number, rounds)
+        outcome = site.wait(lambda: site.status().outcome, _LONGEST_S, 1)
+        peaks = {name: {part: peak_mb(each) for part, each in site.processes(name).items()} for name in site.commands}
+        server_mb, first, last = peaks.pop(SERVER), readings[0], readings[-1]
+        admitted = [len(each.admitted) for each in site.status().rounds if each.task is Task.TRAIN]
+        return {
+            "outcome": outcome,
+            "updates_in_each_round": admitted,
+            **_times(site, names),
+            "idle": {"no_sensors": alone, "all_sensors": idle},
+            "idle_per_node": {
+                "cpu_ms_per_s": _added(idle["cpu_ms_per_s"], alone["cpu_ms_per_s"], count),
+                "memory_mb": _added(idle["memory_mb"], alone["memory_mb"], count),
+                "bytes_per_s": _added(idle["bytes_per_s"], {}, count),
+            },
+            "per_node_and_round": {
+                "cpu_s": _added(last.cpu_s, first.cpu_s, count * max(last.rounds - first.rounds, 1)),
+                "bytes": _added(dict(last.bytes), dict(first.bytes), count * max(last.rounds - first.rounds, 1)),
+            },
+            # One fleet's peak includes fixed costs, such as the release check. The two sizes together give the slope.
+            "server_peak_mb": _added(server_mb, {}, 1),
+            "server_peak_over_idle_per_node_mb": _added(server_mb, alone["memory_mb"], count),
+            "sensor_peak_mb": round(max(sum(each.values()) for each in peaks.values())),
+        }
+
+
+def _record(folder: Path, rng: np.random.Generator) -> Path:
+    for label in _LABELS:
+        (folder / label).mkdir(parents=True)
+        for index in range(_RECORDINGS):
+            samples, _ = sim.single_burst(sim.LINKS[label].draw(rng), rng, _RATE_HZ, 20, longest_s=1e-3)
+            write_sigmf(folder / label / str(index), samples, _RATE_HZ, 2442e6, ())
+    return folder
+
+
+def _read(site: Site) -> _Reading:
+    assert site.relay
+    cpu_s = {part: sum(each.cpu_times()[:2]) for part, each in site.processes(SERVER).items()}
+    return _Reading(time.monotonic(), site.status().rounds_finished, cpu_s, site.relay.bytes.copy())
+
+
+def _after_round(site: Site, number: int) -> _Reading:
+    site.wait(lambda: site.status().rounds_finished >= number, _LONGEST_S, 0.05)
+    return _read(site)
+
+
+def _idle(site: Site, duration_s: float) -> Result:
+    before = _read(site)
+    time.sleep(duration_s)
+    after = _read(site)
+    return {
+        "cpu_ms_per_s": _added(after.cpu_s, before.cpu_s, (after.at_s - before.at_s) / 1000),
+        "memory_mb": {part: round(each.memory_info().rss / 1e6, 1) for part, each in site.processes(SERVER).items()},
+        "bytes_per_s": _added(dict(after.bytes), dict(before.bytes), after.at_s - before.at_s),
+    }
+
+
+def _added(after: dict[str, float], before: dict[str, float], per: float) -> dict[str, float]:
+    return {name: round((value - before.get(name, 0)) / per, 3) for name, value in after.items()}
+
+
+def _times(site: Site, names: list[str]) -> Result:
+    """A round lasts from one commit to the next, so its overhead includes merging and saving."""
+    with site.fleet.database.transaction() as connection:
+        entries = [entry for _, entry in verified_entries(connection, site.fleet.setup.pins.signing_key)]
+    ended = {each.details["round"]: each.time for each in entries if each.details.get("task") == Task.TRAIN.value}
+    work_s = np.zeros(len(ended))
+    for number, seconds in (found for name in names for found in _ANSWERED.findall(site.log(name))):
+        work_s[int(number) - 1] = max(work_s[int(number) - 1], float(seconds))
+    round_s = np.diff(list(ended.values()))
+    times = {"round_s": round_s, "slowest_work_s": work_s[1:], "overhead_s": round_s - work_s[1:]}
+    return {name: {"median": round(np.median(each), 2), "most": round(each.max(), 2)} for name, each in times.items()}

@@ -1,0 +1,116 @@
+"""A whole fleet on loopback, as the processes that `fleet serve` and `fleet run` start."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+import psutil
+
+from rfwarden.bench.fleet.relay import LOOPBACK, Relay
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Reason, Refusal
+from rfwarden.fleet.sensor.membership import join
+from rfwarden.fleet.sensor.stock import Terms
+from rfwarden.fleet.server.folder import Fleet, create_fleet
+from rfwarden.fleet.server.registry import invite
+from rfwarden.fleet.server.status import Status, status
+
+SERVER = "server"
+Found = TypeVar("Found")
+
+
+class Site:
+    """Each command has a name, `SERVER` or its sensor's, and a log. All are stopped when the block ends."""
+
+    def __init__(self, folder: Path, relayed: bool = False) -> None:
+        self.folder = folder
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            self.port: int = probe.getsockname()[1]
+            self.relay = Relay(self.port) if relayed else None
+        self.address = f"{LOOPBACK}:{self.relay.port if self.relay else self.port}"
+        self.commands: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for command in self.commands.values():
+            command.terminate()
+        for command in self.commands.values():
+            command.wait()
+        if self.relay:
+            self.relay.close()
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return Fleet(self.folder / SERVER)
+
+    def init(self, settings: str = "") -> None:
+        (self.folder / "settings.toml").write_text(settings)
+        create_fleet(self.folder / SERVER, self.address, config=self.folder / "settings.toml")
+
+    def serve(self) -> None:
+        """Returns once the gateway listens."""
+        before, listen = self.log(SERVER).count("Listening"), ("--listen", f"{LOOPBACK}:{self.port}")
+        self._start(SERVER, "serve", str(self.folder / SERVER), *(listen if self.relay else ()))
+        self.wait(lambda: self.log(SERVER).count("Listening") > before)
+
+    def join(self, name: str, data: Path, epsilon: float | None = None, unit_s: float | None = None) -> None:
+        token, terms = invite(self.fleet, name), Terms(data=data.resolve(), epsilon=epsilon, unit_s=unit_s)
+
+        def joined() -> bool:
+            try:
+                return bool(join(token, terms, self.folder / name))
+            except InputError as error:  # all sensors have one address here, and so share one rate limit
+                if isinstance(error.__cause__, Refusal) and error.__cause__.reason is Reason.TOO_MANY:
+                    return False
+                raise
+
+        self.wait(joined)
+
+    def run(self, name: str) -> None:
+        self._start(name, "run", "--home", str(self.folder / name))
+
+    def status(self) -> Status:
+        return status(self.fleet)
+
+    def log(self, name: str) -> str:
+        path = self.folder / f"{name}.log"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def processes(self, name: str) -> dict[str, psutil.Process]:
+        """The command as `supervisor`, and each of its children by the name of its module."""
+        found = {"supervisor": psutil.Process(self.commands[name].pid)}
+        for child in found["supervisor"].children():
+            with suppress(psutil.Error, ValueError):  # it is just starting, or has ended
+                words = child.cmdline()
+                found[words[words.index("-m") + 1].rpartition(".")[2]] = child
+        return found
+
+    def wait(self, condition: Callable[[], Found | None], longest_s: float = 300, step_s: float = 0.2) -> Found:
+        """Raises, with the ends of the logs, if that takes too long or a command ends."""
+        deadline = time.monotonic() + longest_s
+        while not (found := condition()):
+            if time.monotonic() > deadline or any(each.poll() is not None for each in self.commands.values()):
+                logs = "\n".join(f"{name}:\n{self.log(name)[-2000:]}" for name in self.commands)
+                raise TimeoutError(f"The fleet does not go on.\n{logs}")
+            time.sleep(step_s)
+        return found
+
+    def _start(self, name: str, *arguments: str) -> None:
+        with (self.folder / f"{name}.log").open("ab") as log:
+            command = [sys.executable, "-m", "rfwarden", "fleet", *arguments]
+            self.commands[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+
+def peak_mb(process: psutil.Process) -> float:
+    """Its peak resident memory where Linux tells that, and elsewhere the present."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return process.memory_info().rss / 1e6

@@ -1,0 +1,129 @@
+"""One run of the LSNet paper's protocols, as a definition gives it."""
+
+import math
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.lsnet import networks
+from rfwarden.bench.lsnet.plain import Plain, log_power
+from rfwarden.bench.lsnet.scores import Verdicts, score
+from rfwarden.bench.lsnet.windows import CLASSES, Windows
+from rfwarden.bench.runs import Run, run_each
+from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Task
+from rfwarden.core.mixes import check_mix
+from rfwarden.core.settings import Recipe, Settings, recipe_settings
+from rfwarden.datasets.splits import shares
+from rfwarden.datasets.window import NOISE
+from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.learn.federation import Federation
+from rfwarden.learn.lsnet import LSNet
+from rfwarden.model.gallery import Evidence
+from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.start import Start, choose_start
+
+_MOST_VALIDATED = 256  # examples, after each round
+
+
+class Protocol(Run):
+    recipe: Recipe = "default"
+    share: float = Field(default=1.0, gt=0, le=10)
+    """Of the paper's number of windows."""
+    balanced: bool = False
+    """Whether each class has 2,000 windows, and not those of Table III."""
+    unknown: tuple[str, ...] = ()
+    sensors: int = Field(default=1, ge=1, le=1000)
+    seen: int = Field(default=0, ge=0, le=10**9)
+    """How many examples are trained on, if every sensor takes part. Zero leaves it to the settings' rounds."""
+    bare: networks.Name | None = None
+    """Train this network alone, in place of a whole model."""
+    image: Literal["recipe", "stft", "log-power"] = "recipe"
+    loss: Literal["anchor", "softmax"] = "anchor"
+
+    def defaults(self) -> Settings:
+        # The bundled network has met simulations of all six links, and far more examples than any budget here.
+        return recipe_settings(self.recipe, self.sensors > 1).changed(network={"start": "scratch"})
+
+    def check(self) -> None:
+        if not set(self.unknown) <= set(CLASSES) or not set(CLASSES) - {NOISE, *self.unknown}:
+            raise InputError("unknown", "is wrong", f"Leave a drone known, and choose from {', '.join(CLASSES)}")
+        if not self.bare and (self.image, self.loss) != ("recipe", "anchor"):
+            raise InputError("bare", "is needed to change the image or the loss", "Set it to 'lsnet'")
+        if self.bare and (self.sensors > 1 or self.resolved().network.start != "scratch"):
+            raise InputError("bare", "trains one new network in one place", "Leave out sensors and network.start")
+        check_mix(self.resolved(), self.sensors, True)
+
+    def for_smoke(self) -> Self:
+        share = max(0.01 if self.balanced else 0.005, self.sensors / 2000)
+        return self.model_copy(update={"seeds": 1, "share": share, "seen": 64})
+
+    def start(self) -> Start:
+        whole_band = self.recipe == "paper" or self.image != "recipe"
+        labels = [label for label in CLASSES if label not in self.unknown]
+        front_end = WindowFrontEnd(sample_rate_hz=sim.NOISY_DRONE_RATE_HZ) if whole_band else None
+        return choose_start(self.resolved().network, labels, front_end)
+
+
+def protocols(setting: Setting) -> Result:
+    return run_each(setting, Protocol, _measure)
+
+
+def _measure(setting: Setting, run: Protocol, seed: int) -> Result:
+    return (_bare if run.bare else _model)(Windows(setting, run.share, run.balanced), run, seed)
+
+
+def _model(windows: Windows, run: Protocol, seed: int) -> Result:
+    start, settings, rng = run.start(), run.resolved(), np.random.default_rng(seed)
+    blueprint = start.blueprint
+    pool = windows.training(blueprint)
+    held_out = np.zeros(len(pool.labels), bool)
+    for label in range(len(blueprint.labels)):
+        rows = rng.permutation(np.flatnonzero(pool.labels == label))
+        held_out[rows[: int(settings.verdict.held_out * len(rows))]] = True
+    pool = replace(pool, held_out=held_out)
+    if run.seen:
+        epochs = run.seen / np.count_nonzero(~held_out)
+        settings = settings.changed(training={"rounds": math.ceil(epochs), "local_epochs": epochs / math.ceil(epochs)})
+    hands = shares(pool.labels, run.sensors, rng, settings.simulation.label_skew)
+    validated = np.sort(rng.permutation(np.flatnonzero(held_out))[:_MOST_VALIDATED])
+    validation = pool.take(validated) if len(validated) else None
+    sensors = {name: pool.take(rows) for name, rows in hands.items()}
+    trained = Federation("bench", sensors, start, settings, seed, validation=validation).run("bench")
+
+    model, shown = trained.model, windows.test(blueprint)
+    features = Embedder(shown.examples, Networks(blueprint.architecture, threads=1)).features(model.weights)
+    classes, result = np.array([CLASSES.index(label) for label in blueprint.labels]), {}
+    for name, evidence in (("whole", model.gallery.evidence[0]), ("network", Evidence.NETWORK)):
+        rows, novelty = model.gallery.compare(features, evidence)
+        rejected = (novelty > model.manifest.thresholds[evidence]) & (blueprint.front_end.kind == "bursts")
+        result[name] = score(shown, Verdicts(classes[rows], novelty, rejected), run.unknown)
+    rounds = [record for record in trained.records if record.task is Task.TRAIN]
+    curves = {"losses": [each.loss for each in rounds], "accuracies": [each.accuracy for each in rounds]}
+    return result | curves | networks.cost(LSNet(blueprint.architecture, len(classes)), blueprint.architecture)
+
+
+def _bare(windows: Windows, run: Protocol, seed: int) -> Result:
+    assert run.bare
+    blueprint, settings = run.start().blueprint, run.resolved()
+    changes = {"norm": "batch" if run.recipe == "paper" else "group"} | (
+        {"input_channels": 1} if run.image == "log-power" else {}
+    )
+    architecture = blueprint.architecture.model_copy(update=changes)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        net = networks.build(run.bare, architecture, len(blueprint.labels), settings.network.drop_path)
+        plain = Plain(
+            net, settings.training, run.loss == "softmax", log_power if run.image == "log-power" else torch.as_tensor
+        )
+        pool = windows.training(blueprint)
+        losses = plain.fit(pool, run.seen or settings.training.rounds * len(pool.labels), np.random.default_rng(seed))
+    shown, classes = windows.test(blueprint), np.array([CLASSES.index(label) for label in blueprint.labels])
+    nearest, novelty = plain.judge(shown.examples)
+    figures = score(shown, Verdicts(classes[nearest], novelty, np.zeros(len(nearest), bool)), run.unknown)
+    return {"whole": figures, "network": figures, "losses": losses} | networks.cost(net, architecture)

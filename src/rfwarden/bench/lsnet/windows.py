@@ -1,0 +1,127 @@
+"""The windows of Noisy Drone RF, or of its simulated stand-in, and their cached examples."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Setting
+from rfwarden.bench.runs import data_digest, source_digest
+from rfwarden.core.arrays import Floats, Integers
+from rfwarden.core.errors import InputError
+from rfwarden.core.examples import ExampleSet, joined
+from rfwarden.core.progress import silent
+from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
+from rfwarden.datasets.labelled import Labelled
+from rfwarden.datasets.noisy_drone import TESTED_EVERY, Part, read_set, window_of
+from rfwarden.datasets.window import Window
+from rfwarden.datasets.window_examples import window_examples
+from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
+from rfwarden.model.model import Blueprint
+from rfwarden.recordings import Overrides
+from rfwarden.scan.stream import Stream
+from rfwarden.store.cache import Cache
+from rfwarden.store.home import home_folder
+
+CLASSES = tuple(sim.NOISY_DRONE_CLASSES)
+SNRS_DB = range(-20, 31, 2)
+_SIZES = dict(zip(CLASSES, (2194, 6938, 3661, 6481, 52552, 16546, 10333), strict=True))  # Table III
+_BALANCED_SIZE = 2000
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The test windows, and all that a front end makes of them. An example's unit is its window."""
+
+    examples: ExampleSet
+    truths: Integers
+    """(windows,) indices into `CLASSES`."""
+    snrs_db: Floats
+
+
+@dataclass(frozen=True)
+class Windows:
+    setting: Setting
+    share: float
+    """Of each class's size in the paper."""
+    balanced: bool
+
+    def training(self, blueprint: Blueprint) -> ExampleSet:
+        """As `train` makes them, from the windows of the blueprint's labels."""
+        items = [Labelled.whole(window, label) for label in blueprint.labels for window in self._of(label, "train")]
+        found = self._kept(blueprint, blueprint.labels, partial(_chosen, items, blueprint))
+        if missing := set(range(len(blueprint.labels))) - set(found.labels):
+            raise InputError("share", f"leaves no example of {blueprint.labels[min(missing)]!r}", "Raise it")
+        return found
+
+    def test(self, blueprint: Blueprint) -> Shown:
+        parts, truths, snrs_db = [], list[int](), []
+        for index, label in enumerate(CLASSES):
+            own = self._of(label, "test")
+            found = self._kept(blueprint, (label, "test"), partial(_everything, own, blueprint))
+            parts.append(replace(found, labels=found.labels + len(truths)))
+            truths += [index] * len(own)
+            snrs_db += [window.snr_db for window in own]
+        examples = joined(parts)
+        return Shown(replace(examples, units=examples.labels), np.array(truths), np.array(snrs_db))
+
+    def _of(self, label: str, part: Part) -> list[Window]:
+        """Four in five are for training. From a real set they are taken at even steps, up to as many as it has."""
+        size = max(round(self.share * (_BALANCED_SIZE if self.balanced else _SIZES[label])), TESTED_EVERY)
+        numbers = [n for n in range(size) if (n % TESTED_EVERY == TESTED_EVERY - 1) == (part == "test")]
+        if not self.setting.data:
+            return [window_of(Path(label), n, _snr_db(n), WINDOW_SAMPLES, partial(_simulated, label)) for n in numbers]
+        if not (own := [window for name, window in _real(self.setting.data, part) if name == label]):
+            raise InputError(self.setting.data, f"has no window of {label!r} to {part} on", "Give the whole set")
+        own.sort(key=lambda window: window.snr_db)
+        return [own[int(n)] for n in np.linspace(0, len(own) - 1, min(len(numbers), len(own)))]
+
+    def _kept(
+        self, blueprint: Blueprint, facts: object, make: Callable[[], Iterable[tuple[Example, int]]]
+    ) -> ExampleSet:
+        data = self.setting.data and data_digest(self.setting.data)
+        code = code_digest(), source_digest("simulate/**/*.py", "bench/lsnet/windows.py")
+        key = hashlib.sha256(repr((facts, self.share, self.balanced, blueprint.front_end, data, code)).encode())
+
+        def fill(folder: Path) -> None:
+            self.setting.progress("Making examples", 0, 1)
+            write_examples(folder, ((example, number, False) for example, number in make()))
+
+        return kept_examples(Cache(home_folder(None, "cache")), f"windows-{key.hexdigest()[:24]}", fill, blueprint)
+
+
+@cache
+def _real(folder: Path, part: Part) -> list[tuple[str, Window]]:
+    if (found := read_set(folder, Overrides(), part)) is None:
+        raise InputError(folder, "is not a Noisy Drone RF set", "Give the folder of dataset.pt or of the IQdata files")
+    return found
+
+
+def _snr_db(number: int) -> float:
+    return SNRS_DB[-1 - 7 * number % len(SNRS_DB)]  # strides, so that a few windows span the range
+
+
+def _simulated(label: str, number: int) -> Floats:
+    samples = sim.noisy_drone_window(label, _snr_db(number), np.random.default_rng([9, CLASSES.index(label), number]))
+    return np.stack((samples.real, samples.imag))
+
+
+def _chosen(items: Sequence[Labelled], blueprint: Blueprint) -> Iterator[tuple[Example, int]]:
+    made = window_examples(items, blueprint.front_end, 1, np.random.default_rng(0), silent)
+    return ((example, blueprint.labels.index(label)) for _, label, example in made)
+
+
+def _everything(own: Sequence[Window], blueprint: Blueprint) -> Iterator[tuple[Example, int]]:
+    """Each example, with the number of its window."""
+    for number, window in enumerate(own):
+        stream = Stream.of(window)
+        if isinstance(front_end := blueprint.front_end, BurstFrontEnd):
+            catches = [catch for caught in stream.catches() for catch in caught]
+            yield from ((front_end.example(stream.measure(catch)[1]), number) for catch in catches)
+        else:
+            yield from ((example, number) for _, example in windows(stream.blocks, stream.sample_rate_hz))

@@ -1,0 +1,1 @@
+"""Measurements of detection, recognition, speed and memory."""

@@ -1,0 +1,64 @@
+"""Whether a scan's memory is flat, and its time linear, in a recording's length. Run it on a quiet machine."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from rfwarden import simulate as sim
+from rfwarden.bench.experiment import Result, Setting
+from rfwarden.core.errors import InputError
+
+_RATE_HZ, _SAMPLE_BYTES = 20e6, 4
+_POLL_S = 0.05
+
+
+def long_scan(setting: Setting) -> Result:
+    """Memory is the largest sum of resident sizes over the command and its children. Time includes start-up."""
+    short_bytes, repeats = setting.size(1, 50) * 10**6, setting.size(3, 100)
+    if shutil.disk_usage(setting.out).free < (repeats + 3) * short_bytes:
+        raise InputError(setting.out, f"has no room for {repeats * short_bytes / 1e9:g} GB", "Give another --out")
+    duration_s = short_bytes / _SAMPLE_BYTES / _RATE_HZ
+    scene = sim.busy_scene(1, _RATE_HZ, 2440e6, duration_s, ["frsky-accst"], (12, 28))
+    result: Result = {}
+    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+        samples = sim.write_scene(scene, Path(folder, "scene"), "ci16").with_suffix(".sigmf-data").read_bytes()
+        for name, count in (("short", 1), ("long", repeats)):
+            setting.progress(name, 0, 1)
+            path = Path(folder, f"{name}_2440M_{_RATE_HZ:.0f}sps.cs16")
+            with path.open("wb") as file:
+                file.writelines([samples] * count)
+            result[name] = _scan(path)
+    return result | {
+        f"{name}_ratio": round(result["long"][key] / result["short"][key], 2)
+        for name, key in (("length", "file_mb"), ("memory", "peak_mb"), ("time", "seconds"))
+    }
+
+
+def _scan(path: Path) -> Result:
+    command, peak_bytes = [sys.executable, "-m", "rfwarden", "scan", str(path), "--json"], 0
+    began = time.perf_counter()
+    with tempfile.TemporaryFile(dir=path.parent) as lines:
+        with subprocess.Popen(command, stdout=lines) as scan:
+            process = psutil.Process(scan.pid)
+            while scan.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    family = [process, *process.children(recursive=True)]
+                    peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in family))
+                time.sleep(_POLL_S)
+        seconds = time.perf_counter() - began
+        if scan.returncode:
+            raise ChildProcessError(f"the scan ended with status {scan.returncode}")
+        lines.seek(0)
+        bursts = sum(1 for _ in lines)
+    return {
+        "file_mb": path.stat().st_size / 1e6,
+        "bursts": bursts,
+        "peak_mb": round(peak_bytes / 1e6),
+        "seconds": round(seconds, 2),
+    }

@@ -1,0 +1,120 @@
+import importlib
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from definitions import run_definition
+
+from rfwarden.bench.definition import Definition, Table, bundled, read_definition
+from rfwarden.bench.experiment import Setting
+from rfwarden.bench.fdl.jamming import Jamming
+from rfwarden.bench.fdl.trials import Trial
+from rfwarden.bench.lsnet.protocols import Protocol
+from rfwarden.bench.page import filled
+from rfwarden.bench.runs import Run, read_runs, run_each
+from rfwarden.bench.sensing.emitters import Training
+from rfwarden.bench.tables import markdown
+from rfwarden.core.errors import InputError
+from rfwarden.core.progress import silent
+
+PAGE = Path(__file__).parents[2] / "docs" / "results.md"
+KINDS = {"trials": Trial, "protocols": Protocol, "jamming": Jamming, "emitters": Training}
+
+
+def setting_of(folder, **values):
+    return Setting(Definition(summary="", **values), "default", None, folder / "own", silent)
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path):
+    definition = read_definition(bundled()[name])
+    assert set(definition.parts) <= bundled().keys()
+    if not definition.parts:
+        module, _, function = definition.measure.rpartition(".")
+        assert callable(getattr(importlib.import_module(f"rfwarden.bench.{module}"), function))
+        for scale in ("smoke", "default", "paper") if definition.runs else ():
+            runs = read_runs(Setting(definition, scale, None, tmp_path, silent), KINDS[function])
+            for run in runs.values():
+                run.check()
+            assert all({*view.only, *getattr(view, "paper", ())} <= runs.keys() for view in definition.plots)
+
+
+def test_the_results_page_is_made_from_its_json_and_has_every_experiment():
+    assert filled(PAGE) == PAGE.read_text("utf-8")
+    measured = [name for name, path in bundled().items() if read_definition(path).measure]
+    assert [name for name in measured if f"<!-- bench {name} -->" not in PAGE.read_text("utf-8")] == []
+
+
+def test_paper_scale_is_the_papers_own_settings(tmp_path):
+    setting = Setting(read_definition(bundled()["lsnet-federated"]), "paper", None, tmp_path, silent)
+    run = read_runs(setting, Protocol)["paper"]
+    training = run.resolved().training
+    assert (run.share, run.seen, training.rounds, training.learning_rate, training.batch_size) == (1, 0, 200, 0.05, 64)
+
+
+def test_an_interrupted_experiment_resumes_and_gives_the_mean_and_deviation(tmp_path):
+    setting, calls = setting_of(tmp_path, runs={"one": {"seeds": 3}}), []
+
+    def measure(setting, run, seed):
+        calls.append(seed)
+        if calls == [0, 1]:
+            raise KeyboardInterrupt
+        return {"figure": [1.0, 2.0, 6.0][seed], "curve": [seed, 1]}
+
+    with pytest.raises(KeyboardInterrupt):
+        run_each(setting, Run, measure)
+    run = run_each(setting, Run, measure)["runs"]["one"]
+    assert calls == [0, 1, 1, 2]
+    assert (run["figure"], run["curve"], run["spread"]["figure"]) == (3, [1, 1], pytest.approx(7**0.5, abs=1e-4))
+
+
+def test_a_run_is_shared_only_with_the_same_settings_and_data(tmp_path):
+    calls, data = [], tmp_path / "data"
+    data.mkdir()
+
+    def figure(data=None, **run):
+        setting = replace(setting_of(tmp_path, runs={f"name {len(calls)}": run}), data=data)
+        (result,) = run_each(setting, Run, lambda *_: calls.append(0) or {"call": len(calls)})["runs"].values()
+        return result["call"]
+
+    assert figure() == figure(settings={"training": {"rounds": 20}}) == 1
+    assert (figure(settings={"training": {"rounds": 3}}), figure(data), figure(data)) == (2, 3, 3)
+    (data / "new.cu8").touch()
+    assert figure(data) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('measure = "os.system"', "Set measure to one of"),
+        ('measure = "fdl.trials.trials"\nrun.a = {}', "run is not a key"),
+        ('measure = "fdl.trials.trials"', "has no run"),
+        ('measure = "fdl.trials.trials"\nruns.a.sensor = 3', "sensor is not a key"),
+        ('measure = "fdl.trials.trials"\nruns.a = {}\nruns.b.settings.training.rounds = 0', "'b'.*training.rounds"),
+        ('measure = "fdl.trials.trials"\nruns.a = { sensors = 2, settings.aggregation.rule = "krum" }', "needs 5"),
+        ('measure = "lsnet.protocols.protocols"\nruns.a.unknown = ["Taranis"]', "frsky-accst"),
+    ],
+)
+def test_a_mistake_in_a_definition_is_named_before_anything_runs(text, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        run_definition(tmp_path, text)
+    assert not (tmp_path / "out" / "runs").exists()
+
+
+def test_a_table_shows_deviations_megabytes_and_the_papers_figure_and_keeps_names_as_text():
+    table = Table(columns={"A": "whole/accuracy", "MB": "all_bytes"}, paper={"b": "0.9"})
+    run = {
+        "seeds": 3,
+        "whole": {"accuracy": 0.91234},
+        "all_bytes": 25_500_000,
+        "spread": {"whole": {"accuracy": 0.004}},
+    }
+    facts = {"experiment": "x", "scale": "default", "data": "simulated", "hardware": "a processor"}
+    result = json.loads(json.dumps(facts | {"runs": {"<b>|[a]": run, "b": {"skipped": "no library"}}}))
+    assert markdown(Definition(summary="", tables=(table,)), result).splitlines()[2:] == [
+        "| Run | A | MB | The paper |",
+        "|---|---|---|---|",
+        r"| &lt;b&gt;\|\[a\] | 0.912 ± 0.004 | 25.5 |  |",
+        "| b | no library |  | 0.9 |",
+    ]

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install test test-faults lint demo models
+.PHONY: install test test-faults lint demo models results
 
 install: $(INSTALLED)
 
@@ -23,6 +23,9 @@ demo: $(INSTALLED)
 
 models: $(INSTALLED)
 	$(BIN)/rfwarden rebuild --out src/rfwarden/model/bundled
+
+results: $(INSTALLED)
+	$(BIN)/python -m rfwarden.bench.page docs/results.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

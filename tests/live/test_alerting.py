@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from sightings import bluetooth, heard, in_order, link
 
@@ -50,6 +51,18 @@ def test_blind_time_is_not_absence():
 @pytest.mark.parametrize("mistaken_for", ["frsky", None])
 def test_stray_mistakes_among_bluetooth_raise_nothing(mistaken_for):
     assert events(bluetooth(15, mistaken_for, 0.03)) == []
+
+
+def test_the_lobes_of_an_announced_drone_raise_nothing_more_but_a_link_out_of_step_does():
+    drone, lobe = link("futaba", 0.006, 3, bandwidth_hz=2e6), {"channels_hz": (5e6, 7e6, 9e6), "duration_s": 3e-3}
+    assert [label for _, label in events(in_order(drone, link(None, 0.018, 3, **lobe)))] == ["futaba"] * 2
+    assert ("appeared", None) in events(in_order(drone, link(None, 0.018, 3, 0.002, **lobe)))
+
+
+@pytest.mark.parametrize(("duration_s", "alerts"), [(1e-5, 0), (1e-3, 2)])
+def test_a_few_dozen_clicks_on_one_channel_raise_nothing(duration_s, alerts):
+    starts_s = np.sort(np.random.default_rng(0).uniform(0, 2, 30))
+    assert len(events([heard(each, duration_s=duration_s, bandwidth_hz=2e6) for each in starts_s])) == alerts
 
 
 def test_one_press_of_a_remote_raises_nothing():

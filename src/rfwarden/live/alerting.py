@@ -90,6 +90,9 @@ def _is_part(track: Track, other: Track) -> bool:
     main = other.strongest
     if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector shreds the edges of video
         return all(abs(each - place_hz(main)) < main.burst.bandwidth_hz for each in track.channels_hz)
+    in_step = sum(other.is_on_beat(each.burst.start_s) for each in track.recent) > len(track.recent) / 2
+    if other.drone and in_step and track.bandwidth_hz < other.bandwidth_hz:  # the lobes of a spread signal
+        return True
     alike = other.size_distance(track.recent[-1]) < 1.5 and track.share_on(other.channels_hz) > 0.3
     return alike and not (track.beats and other.beats)
 

@@ -18,6 +18,7 @@ _LEAST_SHARE = 0.25  # of the bursts of its size; below that, a few mistakes amo
 _LONG_S = 0.5  # a longer burst counts as several: at a low rate, an endless signal has too few pieces
 _PERSISTENT_S = 1.0
 _FAINTEST_UNKNOWN_DB = 3.0
+_CLICK = 64  # time x bandwidth; other emitters make such bursts as they switch on and off
 _UNSTEADY = 0.25  # the worth of an unknown track that keeps neither a beat nor a channel
 
 
@@ -67,7 +68,7 @@ class Witness:
         standing = 1.0 if is_regular(track) else min(every / max(traffic, 1e-9) / _LEAST_SHARE, 1) ** 2
         if track.drone:
             return max(named, min(beacon, _BEACON_WORTH)) * standing
-        steady = is_regular(track) or len(track.channels_hz) <= 2
+        steady = is_regular(track) or (len(track.channels_hz) <= 2 and track.bandwidth_hz * track.duration_s > _CLICK)
         return clear * standing * (1 if steady else _UNSTEADY) * (track.last_s - track.first_s >= _PERSISTENT_S)
 
 

@@ -67,7 +67,7 @@ def alert_latency(setting: Setting) -> Result:
 def hoppers(setting: Setting) -> Result:
     """Scenes with three drone links among Wi-Fi and Bluetooth, of whose hop sets the receiver sees a quarter."""
     recogniser, scenes = Recogniser(open_model("drones")), []
-    count = setting.size(1, 12)
+    count = setting.size(1, 24)
     for seed in range(100, 100 + count):
         scene = sim.busy_scene(seed, _RATE_HZ, _CENTRE_HZ, setting.size(3, 20) / 10)
         alerter = Alerter(Policy(), None)
@@ -76,7 +76,11 @@ def hoppers(setting: Setting) -> Result:
         sent = sorted(source.emitter.label for source in scene.sources[:3])
         scenes.append({"sent": sent, "alerts": sorted(alerts, key=str)})
         setting.progress("Scenes", len(scenes), count)
-    return {"scenes": count, "right": sum(each["sent"] == each["alerts"] for each in scenes), "each": scenes}
+    three, right = (
+        sum(len(each["alerts"]) == 3 for each in scenes),
+        sum(each["sent"] == each["alerts"] for each in scenes),
+    )
+    return {"scenes": count, "with_three_alerts": three, "right": right, "each": scenes}
 
 
 def quiet_night(setting: Setting) -> Result:

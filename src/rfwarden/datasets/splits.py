@@ -50,7 +50,12 @@ def shares(labels: Integers, count: int, rng: np.random.Generator, label_skew: f
     if label_skew:
         sizes = np.unique(labels, return_counts=True)[1]
         owners = np.concatenate([rng.choice(count, size, p=rng.dirichlet([label_skew] * count)) for size in sizes])
-    return {f"sensor-{index + 1:0{len(str(count))}}": np.sort(order[owners == index]) for index in range(count)}
+    return {name: np.sort(order[owners == index]) for index, name in enumerate(sensor_names(count))}
+
+
+def sensor_names(count: int) -> list[str]:
+    """Padded, so that they sort in this order."""
+    return [f"sensor-{index + 1:0{len(str(count))}}" for index in range(count)]
 
 
 def hold_out(sensors: Sensors, share: float, rng: np.random.Generator) -> Sensors:

@@ -16,6 +16,7 @@ from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled
+from rfwarden.datasets.splits import sensor_names
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.model import Blueprint
 from rfwarden.store.cache import Cache
@@ -55,9 +56,10 @@ def labels_by_unit(pieces: Iterable[tuple[Unit, Labelled]]) -> dict[Unit, set[st
 
 def deal_pieces(pieces: Pieces, count: int) -> dict[str, Pieces]:
     """By each unit's own hash, so that no unit's place depends on the others."""
-    hands: dict[str, Pieces] = {f"sensor-{index + 1:0{len(str(count))}}": [] for index in range(count)}
+    names = sensor_names(count)
+    hands: dict[str, Pieces] = {name: [] for name in names}
     for unit, item in pieces:
-        hands[list(hands)[_seed(unit) % count]].append((unit, item))
+        hands[names[_seed(unit) % count]].append((unit, item))
     return hands
 
 

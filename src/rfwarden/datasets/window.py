@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
+from rfwarden.datasets.torch_file import AGAIN
 from rfwarden.recordings import Recording
+from rfwarden.recordings.recording import MAX_MAGNITUDE
 
 NOISE = "noise"
 """The label of a window with no drone in it."""
-_MAX_MAGNITUDE = 1e12  # so that powers fit in float32
 
 Planes = Callable[[int], NDArray[Any]]
 """From a window's number to its I and Q, (2, samples)."""
@@ -30,8 +31,8 @@ class Window(Recording):
     def blocks(self, block_samples: int = 1 << 18) -> Iterator[NDArray[Any]]:
         first = self.segments[0].start_byte // self.sample_type.sample_bytes
         planes = self.planes(self.number)[:, first : first + self.samples]
-        if not np.abs(planes).max() <= np.float64(_MAX_MAGNITUDE):
+        if not np.abs(planes).max() <= np.float64(MAX_MAGNITUDE):
             cause = f"window {self.number} has a sample that is NaN, infinite or far too large"
-            raise InputError(self.path, cause, "Download and unpack the set again")
+            raise InputError(self.path, cause, AGAIN)
         for start in range(0, self.samples, block_samples):
             yield np.array(planes[:, start : start + block_samples].T, np.float32, order="C").view(np.complex64)[:, 0]

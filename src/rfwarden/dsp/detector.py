@@ -21,8 +21,8 @@ from rfwarden.dsp.shadows import Shadow
 
 FALSE_ALARMS_PER_SAMPLE = 1e-9
 # The stream is searched a stride at a time, and a signal is split after two strides.
-_STRIDE_S = 1.0
-_STRIDE_SAMPLES = 1 << 21
+STRIDE_S = 1.0
+STRIDE_SAMPLES = 1 << 21
 _GAIN_STEP_S = 0.05
 _FLOOR_LIFE_S = 0.25  # fitting a floor costs a third of a quiet stride
 _FEWEST_SAMPLES = 64
@@ -34,7 +34,7 @@ class Detector:
     def __init__(self, sample_rate_hz: float, false_alarms: float = FALSE_ALARMS_PER_SAMPLE) -> None:
         self._rate_hz = sample_rate_hz
         self._false_alarms = false_alarms
-        self._stride = min(max(round(_STRIDE_S * sample_rate_hz), 1 << 15), _STRIDE_SAMPLES)
+        self._stride = min(max(round(STRIDE_S * sample_rate_hz), 1 << 15), STRIDE_SAMPLES)
         self._configure(self._stride)
         self._stride -= self._stride % (self._size * BLOCK_FRAMES)
         self._waiting: list[Samples] = []

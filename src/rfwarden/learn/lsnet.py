@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Tensors
+from rfwarden.model.network import EXPANSION, require_shapes
 
-EXPANSION = 4  # Table II
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
 RESIDUAL_GAIN = 0.1
 SIDE_NOISE = 0.15  # of side inputs that have unit variance
@@ -176,11 +176,7 @@ def export_weights(net: LSNet) -> Tensors:
 def load_weights(net: LSNet, weights: Tensors) -> None:
     """Copy in what `export_weights` gave. If a name or shape differs, raise ValueError and change nothing."""
     state = _state(net)
-    expected = {name: tuple(tensor.shape) for name, tensor in state.items()}
-    given = {name: array.shape for name, array in weights.items()}
-    if misfits := expected.items() ^ given.items():
-        name = min(misfits)[0]
-        raise ValueError(f"weight {name} has shape {given.get(name)}, and the network needs {expected.get(name)}")
+    require_shapes(weights, {name: tuple(tensor.shape) for name, tensor in state.items()})
     for name, tensor in state.items():
         tensor.copy_(torch.from_numpy(np.array(weights[name], dtype=np.float32)))
 

@@ -24,13 +24,9 @@ class Network:
 
         if threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
-        given = {name: array.shape for name, array in weights.items()}
         self.architecture = architecture
-        self.classes = (given.get("head.bias") or (1,))[0]
-        expected = weight_shapes(architecture, self.classes)
-        if misfits := expected.items() ^ given.items():
-            name = min(misfits)[0]
-            raise ValueError(f"weight {name} has shape {given.get(name)}, and the network needs {expected.get(name)}")
+        self.classes = (np.shape(weights.get("head.bias", 0)) or (1,))[0]
+        require_shapes(weights, weight_shapes(architecture, self.classes))
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -65,6 +61,14 @@ class Network:
         if self.architecture.direct_inputs and side is not None:
             logits += side[:, : self.architecture.direct_inputs] @ self._direct.T
         return logits, embeddings
+
+
+def require_shapes(weights: Tensors, expected: dict[str, tuple[int, ...]]) -> None:
+    """Raise ValueError unless `weights` have exactly these names and shapes."""
+    given = {name: array.shape for name, array in weights.items()}
+    if misfits := expected.items() ^ given.items():
+        name = min(misfits)[0]
+        raise ValueError(f"weight {name} has shape {given.get(name)}, and the network needs {expected.get(name)}")
 
 
 def weight_shapes(architecture: Architecture, classes: int) -> dict[str, tuple[int, ...]]:

@@ -16,7 +16,7 @@ from rfwarden.simulate.scene import Scene, Truth
 DATATYPES = {"cf32": "<f4", "ci16": "<i2", "ci8": "i1", "cu8": "u1"}
 
 # Differs from the scanner's, so that annotating a scan keeps the truth.
-_GENERATOR = "rfwarden simulate"
+RECORDER = "rfwarden simulate"
 # Gaussian I or Q passes four times the complex rms once in 60 million samples.
 _CREST_FACTOR = 4
 
@@ -35,7 +35,7 @@ def write_scene(scene: Scene, stem: Path, datatype: str = "cf32") -> Path:
             "core:datatype": datatype + ("_le" if stored.itemsize > 1 else ""),
             "core:sample_rate": float(scene.sample_rate_hz),
             "core:version": "1.2.0",
-            "core:recorder": _GENERATOR,
+            "core:recorder": RECORDER,
             "core:description": f"Simulated with seed {scene.seed}",
         },
         "captures": [{"core:sample_start": 0, "core:frequency": float(scene.center_frequency_hz)}],
@@ -61,7 +61,7 @@ def _annotation(burst: Truth, scene: Scene) -> dict[str, Any]:
         "core:freq_upper_edge": scene.center_frequency_hz + burst.high_hz,
         "core:label": burst.label,
         "core:comment": f"{burst.mode}, {burst.snr_db:.1f} dB in band",
-        "core:generator": _GENERATOR,
+        "core:generator": RECORDER,
     }
 
 

@@ -14,6 +14,7 @@ from rfwarden.recordings import GENERATOR, Overrides
 from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META
 from rfwarden.recordings.metadata import read_document
 from rfwarden.simulate.choices import require_choice, require_positive
+from rfwarden.simulate.export import RECORDER
 
 # A small room, crossed at walking to driving speed.
 _DELAYS_S, _DOPPLER_HZ = (0.0, 100e-9, 250e-9), 50.0
@@ -29,7 +30,6 @@ RECEIVERS = ("ideal", "real")
 _DRIFT_DB = 6.0
 _SNR_LIMITS_DB = (-60, 100)
 _MOST_STRANGERS = 100
-_RECORDER = "rfwarden simulate"
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,6 @@ def _is_simulation(metadata: Path) -> bool:
     try:
         document = read_document(metadata)
         authors = {entry["core:generator"] for entry in document["annotations"]}
-        return document["global"]["core:recorder"] == _RECORDER and authors <= {_RECORDER, GENERATOR}
+        return document["global"]["core:recorder"] == RECORDER and authors <= {RECORDER, GENERATOR}
     except (InputError, KeyError, TypeError):
         return False

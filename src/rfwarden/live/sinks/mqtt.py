@@ -11,6 +11,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import UNKNOWN
 from rfwarden.live.events import Alert
 from rfwarden.live.sinks.address import Address
 from rfwarden.live.sinks.fields import alert_json
@@ -49,7 +50,7 @@ class MqttSink:
         client = self._client or self._connect()
         answers: dict[int, ReasonCode] = {}
         client.on_publish = lambda _client, _data, mid, reason, _properties: answers.update({mid: reason})
-        topic = f"{self._prefix}/{topic_level(alert.sensor)}/{topic_level(alert.track.label or 'unknown')}"
+        topic = f"{self._prefix}/{topic_level(alert.sensor)}/{topic_level(alert.track.label or UNKNOWN)}"
         mid = client.publish(topic, alert_json(alert), qos=1).mid
         _wait(client, lambda: mid in answers)
         if answers[mid].is_failure:

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rfwarden.dsp.detector import STRIDE_S, STRIDE_SAMPLES
 from rfwarden.live.events import Notice
 from rfwarden.live.sources.pace import Pace
 from rfwarden.live.sources.source import SILENCE_S, Chunk, Missing, Outage, Source
 from rfwarden.live.sources.trouble import Trouble
+from rfwarden.recordings.recording import MAX_MAGNITUDE
 
 MAX_QUEUE_BYTES = 64_000_000
 _QUEUE_S = 0.5
-# The detector works on this much at once, and the queue has to last while it does.
-_STRIDE_S, _STRIDE_SAMPLES = 1.0, 1 << 21
 _CALM_S = 5.0
-# As for recordings: far above any converter's counts, and low enough that powers fit in float32.
-_MAX_MAGNITUDE = 1e12
 # Up to this share of a block is set to zero, which spares the detector a restart.
 _MAX_REPAIR_SHARE = 0.01
 
@@ -30,7 +28,8 @@ class Gate:
     def __init__(self, source: Source) -> None:
         self._source, self._rate_hz = source, source.sample_rate_hz
         bytes_per_s = self._rate_hz * source.sample_type.sample_bytes
-        wanted_s = max(_QUEUE_S, min(_STRIDE_S, _STRIDE_SAMPLES / self._rate_hz))
+        # The detector works on a stride at once, and the queue has to last while it does.
+        wanted_s = max(_QUEUE_S, min(STRIDE_S, STRIDE_SAMPLES / self._rate_hz))
         block_bytes = source.block_samples * source.sample_type.sample_bytes
         self.full_bytes = min(max(round(wanted_s * bytes_per_s), 4 * block_bytes), MAX_QUEUE_BYTES)
         self._full_s = self.full_bytes / bytes_per_s
@@ -121,10 +120,10 @@ class Gate:
             return 0
         values = stored.values(chunk.raw)
         with np.errstate(invalid="ignore"):
-            if values.min() >= -_MAX_MAGNITUDE and values.max() <= _MAX_MAGNITUDE:
+            if values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
                 return 0
             pairs = values.reshape(-1, 2)
-            bad = ~(np.abs(pairs) <= _MAX_MAGNITUDE).all(axis=1)
+            bad = ~(np.abs(pairs) <= MAX_MAGNITUDE).all(axis=1)
         pairs[bad] = 0
         return int(bad.sum())
 

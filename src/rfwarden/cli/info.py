@@ -33,7 +33,7 @@ def info(
 
 
 def _recording(recording: Recording, as_json: bool) -> None:
-    origins, duration_s = recording.origins, recording.samples / recording.sample_rate_hz
+    origins, duration_s = recording.origins, recording.duration_s
     centre_hz = recording.center_frequency_hz
     if as_json:
         values = {name: getattr(recording, name) for name in asdict(origins)}

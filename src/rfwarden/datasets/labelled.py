@@ -31,9 +31,8 @@ class Labelled:
 
     @classmethod
     def whole(cls, recording: Recording, label: str) -> "Labelled":
-        duration_s = recording.samples / recording.sample_rate_hz
         # Twice the band, as a burst at the band's edge wraps around it.
-        return cls(recording, (Region(label, Burst(0, duration_s, 0, 2 * recording.sample_rate_hz, 0)),))
+        return cls(recording, (Region(label, Burst(0, recording.duration_s, 0, 2 * recording.sample_rate_hz, 0)),))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -56,8 +55,8 @@ def read_labelled(
     if (windows := read_set(folder, overrides, part)) is not None:
         if not windows:
             raise InputError(folder, f"has too few windows to have a {part} part", "Give the whole set")
-        regions = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
-        return [Labelled(window, regions[label]) for label, window in windows]
+        whole = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
+        return [Labelled(window, whole[label]) for label, window in windows]
     found = []
     for path in require_recordings(folder, overrides).recordings:
         recording = open_recording(path, overrides)

@@ -36,9 +36,12 @@ class Overrides:
                 "Give the frequency with its unit, such as --center 433.92M or --center 2.44G",
             )
 
+    @property
+    def sample_type(self) -> SampleType | None:
+        return None if self.format is None else SIGMF_TYPES[self.format.lower()]
+
     def describe(self) -> Description:
-        sample_type = None if self.format is None else SIGMF_TYPES[self.format.lower()]
-        return Description("flag", sample_type, self.sample_rate_hz, self.center_frequency_hz)
+        return Description("flag", self.sample_type, self.sample_rate_hz, self.center_frequency_hz)
 
     def channel_of(self, subject: str | Path, channels: int, sample_type: SampleType) -> int:
         if self.channel is None and channels == 1:

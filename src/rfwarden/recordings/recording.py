@@ -89,6 +89,10 @@ class Recording:
         return self.segments[-1].start_sample + self.segments[-1].sample_count
 
     @property
+    def duration_s(self) -> float:
+        return self.samples / self.sample_rate_hz
+
+    @property
     def center_frequency_hz(self) -> float | None:
         """At the first sample; None if unknown."""
         return self.center_at(0)

@@ -24,7 +24,7 @@ _SHORTEST_S = 5.0  # evidence takes a few seconds to build up
 _STRETCH_S = 5.0  # each gives one peak
 _QUIET_S = 5.0  # after which a track ends
 _RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
-_CLEARLY_A_DRONE = 8  # times that default
+_CLEARLY_A_DRONE = 8  # times DRONE_EVIDENCE
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def calibrate(
     """The recordings must hold the site's usual traffic, and no drone."""
     files = [file for given in paths for file in require_recordings(given, overrides).recordings]
     recordings, recogniser = [open_recording(file, overrides) for file in files], Recogniser(model)
-    seconds = sum(each.samples / each.sample_rate_hz for each in recordings)
+    seconds = sum(each.duration_s for each in recordings)
     if seconds < _SHORTEST_S:
         raise InputError(
             ", ".join(map(str, paths)), f"is only {seconds:.2g} s of background", "Record at least a minute"

@@ -1,6 +1,7 @@
 """Samples on standard input."""
 
 import contextlib
+import fcntl
 import io
 import os
 import select
@@ -13,7 +14,6 @@ from rfwarden.core.errors import InputError
 from rfwarden.live.sources.cutter import Cutter
 from rfwarden.live.sources.source import POLL_S, SILENCE_S, Outage, Reading, Source
 from rfwarden.recordings import Overrides
-from rfwarden.recordings.sample_types import SIGMF_TYPES
 
 _NAME = "standard input"
 # The most that Linux grants without privileges.
@@ -45,8 +45,7 @@ class Pipe(Source):
 
     def _fetch(self, file: io.FileIO, space: memoryview) -> int | None:
         try:
-            # Windows can only select sockets.
-            if sys.platform != "win32" and not select.select([file], [], [], POLL_S)[0]:
+            if not select.select([file], [], [], POLL_S)[0]:
                 return None
             return file.readinto(space)
         except OSError as error:
@@ -56,7 +55,7 @@ class Pipe(Source):
 
 
 def open_pipe(overrides: Overrides, descriptor: int = 0) -> Pipe:
-    if overrides.format is None or overrides.sample_rate_hz is None:
+    if overrides.sample_type is None or overrides.sample_rate_hz is None:
         flags = {"--rate": overrides.sample_rate_hz, "--format": overrides.format}
         raise InputError(
             _NAME,
@@ -72,15 +71,13 @@ def open_pipe(overrides: Overrides, descriptor: int = 0) -> Pipe:
     if os.isatty(descriptor):
         raise InputError(_NAME, "is a terminal", remedy)
     if sys.platform == "linux":
-        import fcntl
-
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     return Pipe(
         name=_NAME,
         sample_rate_hz=overrides.sample_rate_hz,
         center_frequency_hz=overrides.center_frequency_hz,
-        sample_type=SIGMF_TYPES[overrides.format.lower()],
+        sample_type=overrides.sample_type,
         pace="reader" if stat.S_ISREG(mode) else "sender",
         descriptor=descriptor,
     )

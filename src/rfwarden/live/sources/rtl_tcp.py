@@ -93,7 +93,7 @@ def open_rtl_tcp(text: str, overrides: Overrides, gain_db: float | None) -> RtlT
             f"an RTL-SDR cannot sample at {format_hertz(rate_hz)}",
             "Give a rate above 225k and up to 300k, or above 900k and up to 3.2M",
         )
-    if overrides.format is not None and SIGMF_TYPES[overrides.format.lower()] != SIGMF_TYPES["cu8"]:
+    if overrides.sample_type not in (None, SIGMF_TYPES["cu8"]):
         raise InputError("--format", "rtl_tcp always sends cu8", "Leave --format out")
     if gain_db is not None and not -10 <= gain_db <= 60:
         raise InputError("--gain", f"{gain_db:g} dB is not between -10 and 60", "Give decibels, such as --gain 30")

@@ -10,9 +10,8 @@ from rfwarden.core.errors import InputError
 from rfwarden.live.sources.address import parse_address
 from rfwarden.live.sources.cutter import Cutter
 from rfwarden.live.sources.gnuradio_tags import split_message
-from rfwarden.live.sources.source import POLL_S, SILENCE_S, Missing, Outage, Reading, Source
+from rfwarden.live.sources.source import CF32, POLL_S, SILENCE_S, Missing, Outage, Reading, Source
 from rfwarden.recordings import Overrides
-from rfwarden.recordings.sample_types import SIGMF_TYPES
 
 # Bounds on what ZeroMQ holds for us. GNU Radio's messages have 32 to 64 kB unless its buffers are enlarged.
 _MAX_MESSAGES, _MAX_MESSAGE_BYTES = 256, 1 << 26
@@ -107,7 +106,7 @@ def open_zeromq(text: str, overrides: Overrides, *, pull: bool) -> ZeroMq:
         name=text,
         sample_rate_hz=overrides.sample_rate_hz,
         center_frequency_hz=overrides.center_frequency_hz,
-        sample_type=SIGMF_TYPES[(overrides.format or "cf32").lower()],
+        sample_type=overrides.sample_type or CF32,
         endpoint=f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}",
         pull=pull,
     )

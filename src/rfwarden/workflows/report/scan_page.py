@@ -36,7 +36,7 @@ def reporting(events: Iterable[Event], model: Model, out: Path) -> Iterator[Even
     for event in events:
         match event:
             case Opened(_, recording):
-                sample = BurstSample(recording.samples / recording.sample_rate_hz)
+                sample = BurstSample(recording.duration_s)
             case Found(_, detection):
                 sample.add(detection)
             case Scanned(name, summary):
@@ -93,8 +93,7 @@ class _Findings:
         self.recordings.update(labels)
         for emitter in emitters:
             self.bursts[emitter.label] += emitter.bursts
-        duration_s = recording.samples / recording.sample_rate_hz
-        entry = _Entry(self.scanned, name, duration_s, summary.bursts, labels, interest)
+        entry = _Entry(self.scanned, name, recording.duration_s, summary.bursts, labels, interest)
         # The sorts are stable, so among equals the earlier recording stays.
         self.listed = sorted([*self.listed, entry], key=lambda each: each.interest, reverse=True)[:MOST_LISTED]
         candidates = [*self.to_draw, _Candidate(entry, recording, summary, sample)]

@@ -46,9 +46,7 @@ def draw_section(recording: Recording, summary: Summary, sample: BurstSample, mo
         rows.append(Row(emitter, keys[emitter.tracks[0]], activity, difference))
     stream = Stream.of(recording)
     half_hz = stream.sample_rate_hz / 2
-    whole = View(
-        0, recording.samples / recording.sample_rate_hz, stream.offset_hz - half_hz, stream.offset_hz + half_hz
-    )
+    whole = View(0, recording.duration_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
     shown = {whole: sample.boxes()}
     if stretch := sample.busiest():
         shown[_around(stretch, whole)] = stretch.detections[:MOST_BOXES]

@@ -7,7 +7,7 @@ import typer
 
 from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, ModelOut, Rate, SwapIq
 from rfwarden.cli.terminal import note, progress_bars, say
-from rfwarden.core.units import format_hertz, format_seconds
+from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
 from rfwarden.recordings import Overrides
 
 
@@ -38,9 +38,7 @@ def calibrate(
     assert found
     say(f"Wrote {out}, from {found.background_s:.0f} s of background.")
     for each in found.residents:
-        ends = " to ".join(
-            dict.fromkeys(format_hertz(end_hz, 5) for end_hz in (each.channels_hz[0], each.channels_hz[-1]))
-        )
+        ends = format_hertz_range(each.channels_hz[0], each.channels_hz[-1], 5)
         say(f"Resident: {ends}, {format_hertz(each.bandwidth_hz, 2)} wide, {format_seconds(each.duration_s, 2)} long.")
     say(f"Any other unknown emitter raises an alert after about {found.unknown_evidence:.0f} bursts.")
     for label, needed in found.drone_evidence.items():

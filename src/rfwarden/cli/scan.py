@@ -1,6 +1,5 @@
 """`rfwarden scan`"""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rfwarden.cli.options import Center, Channel, Format, Json, ModelName, Rate, SwapIq
-from rfwarden.cli.terminal import complain, note, say, say_json, say_table
+from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.units import format_hertz, format_seconds
 from rfwarden.recordings import Overrides
@@ -51,8 +50,7 @@ def scan(
             _say_event(event, as_json)
             sys.stdout.flush()
         except (BrokenPipeError, SystemExit):  # rich turns the first into the second
-            # Python flushes once more at exit, and would complain then.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output()
             if not (report or write_annotations):
                 break
     if report:

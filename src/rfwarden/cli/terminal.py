@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -44,6 +46,11 @@ def note(line: object) -> None:
 
 def complain(error: InputError) -> None:
     note(f"error: {error}")
+
+
+def discard_output() -> None:
+    """Once standard output has failed. Python flushes it once more at exit, and would complain then."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def say_json(value: object) -> None:

@@ -1,6 +1,5 @@
 """`rfwarden watch`"""
 
-import os
 import signal
 import sys
 from contextlib import ExitStack
@@ -12,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, Rate, SwapIq
-from rfwarden.cli.terminal import note, say, say_json
+from rfwarden.cli.terminal import discard_output, note, say, say_json
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.core.units import format_hertz, format_seconds
+from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def watch(
                 _say_event(event, source, as_json)
                 sys.stdout.flush()
             except (OSError, SystemExit) as error:  # rich turns a broken pipe into the second
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                discard_output()
                 if not (sink or console):
                     running.stop()
                 if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
@@ -103,9 +102,8 @@ def _say_event(event: "Event", source: str, as_json: bool) -> None:
 
 def _line(alert: "Alert") -> str:
     track = alert.track
-    ends = dict.fromkeys(format_hertz(each, 6) for each in (track.channels_hz[0], track.channels_hz[-1]))
     facts = [
-        " to ".join(ends),
+        format_hertz_range(track.channels_hz[0], track.channels_hz[-1], 6),
         f"{format_hertz(track.bandwidth_hz, 2)} wide",
         f"{track.snr_db:.0f} dB",
         f"{track.bursts} bursts",

@@ -35,6 +35,11 @@ def format_hertz(value_hz: float, digits: int = 7) -> str:
     return _with_unit(value_hz, digits, {"GHz": 1e9, "MHz": 1e6, "kHz": 1e3, "Hz": 1.0}, "Hz")
 
 
+def format_hertz_range(low_hz: float, high_hz: float, digits: int) -> str:
+    """One frequency if both ends read alike."""
+    return " to ".join(dict.fromkeys(format_hertz(end_hz, digits) for end_hz in (low_hz, high_hz)))
+
+
 def format_seconds(value_s: float, digits: int = 4) -> str:
     """Such as `643.6 us`, in ASCII so that any terminal can print it."""
     return _with_unit(value_s, digits, {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}, "s")

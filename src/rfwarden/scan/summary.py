@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from rfwarden.core.units import format_hertz
+from rfwarden.core.units import format_hertz_range
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.track import Track
 from rfwarden.scan.tracker import Tracker
@@ -42,7 +42,7 @@ class EmitterSummary:
         ends_hz = (self.low_hz, self.high_hz)
         if self.high_hz - self.low_hz < self.strongest.burst.bandwidth_hz / 2:
             ends_hz = ((self.low_hz + self.high_hz) / 2,) * 2
-        return " to ".join(dict.fromkeys(format_hertz(end_hz, digits) for end_hz in ends_hz))
+        return format_hertz_range(*ends_hz, digits)
 
 
 class Summary:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from pydantic import TypeAdapter
+
 from rfwarden.core.messages import Reason, Task
 
 
@@ -14,7 +16,7 @@ class RoundRecord:
     admitted: tuple[str, ...]
     refused: tuple[tuple[str, Reason], ...]
     missing: tuple[str, ...]
-    """Their plans expired unanswered."""
+    """Their plans expired unanswered, or they went out of reach."""
     upload_bytes: dict[str, int]
     staleness: dict[str, int]
     """How many rounds old the base model of each admitted update was."""
@@ -30,3 +32,7 @@ class RoundRecord:
     """The same, of the network alone on their training examples."""
     accuracy: float | None = None
     """Of the network alone on the coordinator's own recordings, after the round."""
+
+
+RECORD = TypeAdapter(RoundRecord)
+"""To and from JSON."""

@@ -34,7 +34,7 @@ class Lineage:
 
     weights: Tensors
     velocity: Floats
-    """The last step, for the coordinator's momentum."""
+    """A fading sum of the changes, for the coordinator's momentum."""
 
 
 @dataclass

@@ -14,6 +14,5 @@ def to_annotation(detection: Detection, recording: Recording) -> Annotation:
         low_offset_hz=round(burst.low_hz, 1),
         high_offset_hz=round(burst.high_hz, 1),
         label=verdict.label or UNKNOWN,
-        generator=None,
         comment=f"SNR {burst.snr_db:.1f} dB, nearest {verdict.nearest}, novelty {verdict.novelty:.2f}",
     )

@@ -8,9 +8,8 @@ from scipy import special
 
 from rfwarden.core.arrays import Floats
 
-_DRAWS = (
-    4  # their sum hides the gaps between floating-point values (Holohan and Braghin 2021), as Opacus's secure mode does
-)
+# The sum of this many hides the gaps between floating-point values (Holohan and Braghin 2021), as in Opacus.
+_DRAWS = 4
 
 
 def uniform(count: int) -> Floats:

@@ -37,7 +37,7 @@ class Statement(Document):
 
     @classmethod
     def unverified(cls, sealed: bytes) -> Self:
-        """Only to learn whose key to check it with."""
+        """For one that is already trusted, or to learn whose key to check it with."""
         try:
             return cls.model_validate_json(sealed[_SIGNATURE_BYTES:])
         except ValidationError:

@@ -1,1 +1,1 @@
-"""Jobs that need a model but no training."""
+"""Whole jobs that need no training."""

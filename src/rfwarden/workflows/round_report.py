@@ -9,11 +9,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
-from pydantic import TypeAdapter
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.messages import Task
-from rfwarden.rounds.records import RoundRecord
+from rfwarden.rounds.records import RECORD, RoundRecord
 
 _FATES = {
     "not asked": "#ffffff",
@@ -28,9 +27,8 @@ _MOST_NAMED = 30  # sensors
 
 def write_round_report(records: Sequence[RoundRecord], folder: Path) -> None:
     """Write rounds.jsonl and rounds.png."""
-    adapter = TypeAdapter(RoundRecord)
     with replacing(folder / "rounds.jsonl") as file:
-        file.writelines(adapter.dump_json(record) + b"\n" for record in records)
+        file.writelines(RECORD.dump_json(record) + b"\n" for record in records)
     rounds = [record for record in records if record.task is Task.TRAIN]
     numbers = [record.round + 1 for record in rounds]
     figure = Figure(figsize=(11, 7), layout="constrained")

@@ -7,17 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import safetensors.numpy
-from pydantic import TypeAdapter
 
 from rfwarden.core.messages import Reason
 from rfwarden.fleet.protocol import Announcement
 from rfwarden.fleet.server.audit import log
 from rfwarden.fleet.server.folder import Fleet
 from rfwarden.fleet.server.registry import note_refusal, sensors, strike
-from rfwarden.rounds.records import RoundRecord
+from rfwarden.rounds.records import RECORD, RoundRecord
 from rfwarden.rounds.state import RunState
 
-RECORD = TypeAdapter(RoundRecord)
 # What slowness, a restart or the operator brings on an honest sensor.
 _BLAMELESS = (Reason.EXPIRED, Reason.STALE, Reason.REVOKED, Reason.QUARANTINED, Reason.EXPIRED_CREDENTIAL)
 

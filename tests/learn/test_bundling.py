@@ -1,3 +1,6 @@
+from pathlib import Path
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -38,3 +41,16 @@ def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examp
         examples.images[seen], examples.signatures[seen]
     )
     assert np.mean(np.array(model.manifest.labels)[logits[:, :4].argmax(axis=1)] == examples.labels[seen]) > 0.6
+
+
+@pytest.mark.parametrize("changed", ["dsp/detector.py", "scan/stream.py", "simulate/scene.py"])
+def test_cached_shards_do_not_outlive_the_code_that_made_them(changed, monkeypatch):
+    def key():
+        store = Mock(**{"entry.side_effect": InterruptedError})
+        with pytest.raises(InterruptedError):
+            corpus(SYLLABUS, 300, store, silent)
+        return store.entry.call_args.args[0]
+
+    before, read = key(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(changed))
+    assert key() != before

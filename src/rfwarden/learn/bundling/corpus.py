@@ -40,6 +40,7 @@ def corpus(syllabus: Syllabus, examples: int, store: Cache, progress: Progress) 
     sources = [
         *root.glob("dsp/*.py"),
         *root.glob("simulate/**/*.py"),
+        root / "scan/stream.py",
         *(Path(__file__).with_name(name) for name in ("curriculum.py", "harvest.py", "lookalikes.py")),
     ]
     recipe = b"".join(path.read_bytes() for path in sorted(sources)) + syllabus.front_end.model_dump_json().encode()

@@ -23,7 +23,6 @@ class Modulation:
     modes: tuple[str, ...]
     build: Callable[[np.random.Generator, str, float, bool], Waveform]
     """Takes a generator, a mode, the symbol rate and whether the signal is continuous."""
-    is_drone: bool = False
 
     def draw(
         self,

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ from rfwarden.updates.layout import is_trained
 
 CLIP = 0.3  # of a gradient whose inputs have about unit length; nearly every mistake is cut to it
 BIAS_INPUT = 0.2
-_RIDGE = 3.0  # of the mean variance within a class: the public covariance is only roughly that of the private classes
+_RIDGE = 1.0  # of the mean variance: the public covariance is only roughly that of the private classes
 _OUTPUT_NOISE = 1.0  # the deviation that all the run's noise may leave in an output
 _LONGEST_STEP = 40.0  # for gradients of full length; where there is little noise, longer ones overshoot
 _BODY_RATE = 0.01  # of the head's
@@ -163,11 +163,8 @@ class PrivateTrainer:
 def head_whitener(weights: Tensors, bundled: Model) -> Floats:
     """From the public covariance and the opening's noisy estimates, so that an input has about unit length."""
     gallery, blocks = from_constants(weights, bundled, alpha=1), []
-    for space, public in ((gallery.spaces[name], bundled.gallery.spaces[name]) for name in SPACES):
-        # With the spread between classes in it, a few long directions do not use up the clipping norm.
-        total = public.covariance + np.cov(public.means.T, bias=True)
-        ridge = _RIDGE * np.trace(public.covariance) / np.trace(total)
-        whitener = replace(public, covariance=total).plain_whitener(ridge)
+    for space in (gallery.spaces[name] for name in SPACES):
+        whitener = space.plain_whitener(_RIDGE)
         between = ((space.means - space.means.mean(axis=0)) @ whitener).var(axis=0).sum()
         shrunk = np.sum(whitener * (space.covariance @ whitener)) / np.sum(
             space.whitener * (space.covariance @ space.whitener)

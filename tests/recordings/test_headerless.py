@@ -151,3 +151,10 @@ def test_memory_is_that_of_a_few_blocks(tmp_path):
     tracemalloc.stop()
     assert samples == 1 << 24
     assert peak_bytes < 1 << 23
+
+
+def test_a_sidecar_that_was_saved_as_utf_16_is_named_and_not_passed_over(tmp_path):
+    (tmp_path / "BBD_0001.C16").write_bytes(bytes(400))
+    (tmp_path / "BBD_0001.TXT").write_text("sample_rate=500000\ncenter_frequency=433920000\n", "utf-16")
+    with pytest.raises(InputError, match=r"BBD_0001\.TXT: is not UTF-8"):
+        open_recording(tmp_path / "BBD_0001.C16", Overrides())

@@ -30,6 +30,8 @@ def _hertz(path: Path, values: Mapping[str, str], key: str) -> float | None:
 
 
 def _portapack(path: Path, content: bytes) -> Description:
+    if b"\0" in content:
+        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8")
     pairs = (line.partition("=") for line in content.decode("utf-8-sig", "replace").splitlines())
     values = {key.strip().lower(): value.strip() for key, equals, value in pairs if equals}
     return Description("sidecar", None, _hertz(path, values, "sample_rate"), _hertz(path, values, "center_frequency"))
@@ -67,7 +69,7 @@ def find_sidecar(name: Path) -> Path | None:
     if kind := _KINDS.get(suffix_of(name)):
         for stem in (name.stem, _SLICE.sub("", name.stem)):
             path = in_either_case(name.parent / f"{stem}{kind.suffix}")
-            if path and path.is_file() and kind.mark.search(_content(path)):
+            if path and path.is_file() and kind.mark.search(_content(path).replace(b"\0", b"")):
                 return path
     return None
 

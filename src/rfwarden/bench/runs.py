@@ -98,7 +98,8 @@ def kept(setting: Setting, name: str, facts: object, measure: Callable[[], Resul
 
 
 def run_key(setting: Setting, facts: object) -> str:
-    whole = setting.scale == "smoke", facts, setting.data and data_digest(setting.data), _code_digest()
+    data = setting.data and data_digest(setting.data)
+    whole = setting.scale == "smoke", facts, data, source_digest("**/*.py", "model/*/*.rfw")
     return hashlib.sha256(repr(whole).encode()).hexdigest()
 
 
@@ -132,9 +133,3 @@ def source_digest(*patterns: str) -> str:
     root = Path(rfwarden.__file__).parent
     paths = [path for pattern in patterns for path in sorted(root.glob(pattern))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-
-
-def _code_digest() -> str:
-    """Of all that a run's outcome depends on."""
-    parts = ("bench/fdl", "bench/lsnet", "datasets", "dsp", "learn", "model", "rounds", "simulate", "updates")
-    return source_digest(*(f"{part}/**/*.py" for part in parts), "model/*/*.rfw")

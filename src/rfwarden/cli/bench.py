@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from rfwarden.bench.definition import Scale, bundled, find_definition, read_definition
-from rfwarden.bench.runner import run_experiment
 from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 
 
@@ -29,6 +28,8 @@ def bench(
         for line in path.read_text("utf-8-sig").splitlines():
             say(line)
     else:
+        from rfwarden.bench.runner import run_experiment  # matplotlib would slow every command
+
         with progress_bars() as progress:
             result = run_experiment(name, scale, data, out, progress)
         say_json(result)

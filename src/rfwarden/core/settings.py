@@ -49,7 +49,7 @@ class TrainingSettings(_Section):
     local_epochs: Positive = 1.0
     local_steps: Count | None = None
     """Takes the place of `local_epochs`."""
-    batch_size: int = Field(default=32, ge=2, le=4096)
+    batch_size: int = Field(default=16, ge=2, le=4096)
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
     learning_rate: Positive = 5e-3
     schedule: Literal["cosine", "constant", "inverse"] = "cosine"
@@ -157,7 +157,8 @@ def recipe_settings(recipe: Recipe, federated: bool, private: bool = False) -> S
     if recipe == "default" and private:
         return Settings(network=NetworkSettings(trained="head"), aggregation=AggregationSettings(momentum=0))
     if recipe == "default":
-        return Settings()
+        # Averaging loses steps, so a federation takes more and smaller ones.
+        return Settings() if federated else Settings(training=TrainingSettings(batch_size=32))
     # Sections V-B and V-F of the LSNet paper, which names no momentum or weight decay.
     return Settings(
         network=NetworkSettings(start="scratch"),

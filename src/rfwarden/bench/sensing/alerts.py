@@ -66,7 +66,7 @@ def alert_latency(setting: Setting) -> Result:
 
 def hoppers(setting: Setting) -> Result:
     """Scenes with three drone links among Wi-Fi and Bluetooth, of whose hop sets the receiver sees a quarter."""
-    recogniser, scenes = Recogniser(open_model("drones")), []
+    recogniser, scenes = Recogniser(open_model("drones")), list[Result]()
     count = setting.size(1, 24)
     for seed in range(100, 100 + count):
         scene = sim.busy_scene(seed, _RATE_HZ, _CENTRE_HZ, setting.size(3, 20) / 10)

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 from definitions import run_definition
 
-from rfwarden.bench.definition import Definition, Table, bundled, read_definition
+from rfwarden.bench.definition import Definition, Plot, Table, bundled, read_definition
 from rfwarden.bench.experiment import Setting
 from rfwarden.bench.fdl.jamming import Jamming
 from rfwarden.bench.fdl.trials import Trial
 from rfwarden.bench.lsnet.protocols import Protocol
 from rfwarden.bench.page import filled
-from rfwarden.bench.runs import Run, read_runs, run_each
+from rfwarden.bench.plots import write_plots
+from rfwarden.bench.runs import Run, mean_of, read_runs, run_each
 from rfwarden.bench.sensing.emitters import Training
 from rfwarden.bench.tables import markdown
 from rfwarden.core.errors import InputError
@@ -90,6 +91,13 @@ def test_a_run_is_shared_only_with_the_same_settings_and_data(tmp_path):
         ('measure = "os.system"', "Set measure to one of"),
         ('measure = "fdl.trials.trials"\nrun.a = {}', "run is not a key"),
         ('measure = "fdl.trials.trials"', "has no run"),
+        ('measure = "sensing.modulations.modulations"\nruns.a = {}', "takes none"),
+        ('measure = "sensing.emitters.emitters"\nruns.a = {}', "--data: is needed"),
+        ('parts = ["nothing"]', "has the part 'nothing'"),
+        (
+            'measure = "lsnet.protocols.protocols"\nruns.a = { recipe = "paper", settings.network.start = "drones" }',
+            "'a'",
+        ),
         ('measure = "fdl.trials.trials"\nruns.a.sensor = 3', "sensor is not a key"),
         ('measure = "fdl.trials.trials"\nruns.a = {}\nruns.b.settings.training.rounds = 0', "'b'.*training.rounds"),
         ('measure = "fdl.trials.trials"\nruns.a = { sensors = 2, settings.aggregation.rule = "krum" }', "needs 5"),
@@ -100,6 +108,25 @@ def test_a_mistake_in_a_definition_is_named_before_anything_runs(text, words, tm
     with pytest.raises(InputError, match=words):
         run_definition(tmp_path, text)
     assert not (tmp_path / "out" / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("measure", "data"), [("sensing.links.busy_scenes", "never"), ("fdl.trials.trials", "optional")]
+)
+def test_the_measure_decides_whether_data_is_read(measure, data, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'summary = ""\nmeasure = "{measure}"\ndata = "needed"')
+    assert read_definition(tmp_path / "mine.toml").data == data
+
+
+def test_a_figure_that_a_seed_lacks_or_that_diverged_has_no_mean():
+    assert mean_of([{"a": 1, "b": float("nan")}, {"a": None, "b": 1}]) == {"a": None, "b": None}
+
+
+@pytest.mark.parametrize("paths", [{"y": "whole"}, {"y": "losses", "x": "seeds"}])
+def test_a_plot_that_cannot_be_drawn_is_named(paths, tmp_path):
+    result = {"runs": {"a": {"whole": {"accuracy": 1}, "losses": [2, 1], "seeds": 1}}}
+    with pytest.raises(InputError, match="cannot be drawn"):
+        write_plots(Definition(summary="", plots=(Plot(**paths),)), result, tmp_path / "a.png")
 
 
 def test_a_table_shows_deviations_megabytes_and_the_papers_figure_and_keeps_names_as_text():

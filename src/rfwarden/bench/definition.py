@@ -56,7 +56,7 @@ class Definition(Strict):
     """Whether it takes --data."""
     common: Values = {}
     paper_scale: Values = {}
-    """What --scale paper changes in `common`."""
+    """What --scale paper changes in every run."""
     runs: dict[str, Values] = Field(default={}, max_length=1000)
     """Each run's name, and how it differs from `common`."""
     tables: tuple[Table, ...] = ()
@@ -79,10 +79,20 @@ def read_definition(path: Path) -> Definition:
     definition = validated(Definition, read_toml(path), path)
     if path in bundled().values():
         return definition
-    measures = sorted({read_definition(each).measure for each in bundled().values()} - {""})
-    if definition.parts or definition.measure not in measures:
-        raise InputError(path, "needs a measure, and no parts", f"Set measure to one of {', '.join(measures)}")
-    return definition
+    if definition.parts:
+        if strangers := set(definition.parts) - bundled().keys():
+            raise InputError(path, f"has the part {min(strangers)!r}", f"Use those of {', '.join(bundled())}")
+        return definition
+    ours = {each.measure: each for each in map(read_definition, bundled().values()) if each.measure}
+    if (like := ours.get(definition.measure)) is None:
+        raise InputError(path, "needs a measure", f"Set measure to one of {', '.join(sorted(ours))}")
+    if (definition.runs or definition.common) and not like.runs:
+        raise InputError(path, f"has runs, and {like.measure} takes none", "Leave them out")
+    # Only the measure knows whether it reads real data.
+    takes = any(
+        each.data == "optional" for each in map(read_definition, bundled().values()) if each.measure == like.measure
+    )
+    return definition.model_copy(update={"data": "optional" if takes else like.data})
 
 
 def validated(model: type[_Model], values: Mapping[str, Any], subject: str | Path) -> _Model:

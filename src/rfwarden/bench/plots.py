@@ -12,6 +12,7 @@ from rfwarden.bench.definition import Definition, Plot
 from rfwarden.bench.experiment import Result
 from rfwarden.bench.figures import at, rows_of
 from rfwarden.core.atomic import replacing
+from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
 
 _ACROSS = 2
@@ -32,10 +33,14 @@ def write_plots(definition: Definition, result: Result, path: Path) -> None:
         for number, (plot, rows) in enumerate(drawn, 1):
             axes = figure.add_subplot(down, across, number, title=printable(plot.title))
             first = at(next(iter(rows.values())), plot.y)
-            if isinstance(first, dict) and any(isinstance(each, dict) for each in first.values()):
-                _heat_map(axes, first)
-            else:
-                (_lines if isinstance(first, dict | list) else _bars)(axes, plot, rows)
+            try:
+                if isinstance(first, dict) and any(isinstance(each, dict) for each in first.values()):
+                    _heat_map(axes, first)
+                else:
+                    (_lines if isinstance(first, dict | list) else _bars)(axes, plot, rows)
+            except (TypeError, ValueError) as error:
+                remedy = "Make y lead to a number, a list or a confusion, and x to a list as long. The runs are kept"
+                raise InputError(f"the plot of {plot.y!r}", "cannot be drawn", remedy) from error
             axes.set_xlabel(printable(plot.x_label))
         with replacing(path) as file:
             figure.savefig(file, format="png", dpi=90)
@@ -55,6 +60,8 @@ def _lines(axes: Axes, plot: Plot, rows: dict[str, Any]) -> None:
         points = values if isinstance(values, dict) else dict(enumerate(values, 1))
         x = at(row, plot.x) if plot.x else [float(key) for key in points]
         axes.plot(x, list(points.values()), _STYLES[number // _COLOURS % len(_STYLES)], marker=".", label=name)
+    if isinstance(values, list) and not plot.x:
+        axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
 

@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 
 from rfwarden.bench.definition import Scale, find_definition, read_definition
@@ -36,7 +37,7 @@ def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progre
         if error.name not in _EXTRAS:
             raise
         raise InputError(name, f"needs {error.name}", f"Install 'rfwarden[{_EXTRAS[error.name]}]'") from error
-    facts = {"experiment": path.stem, "scale": scale, "data": "real" if data else "simulated", "hardware": _hardware()}
+    facts = {"experiment": name, "scale": scale, "data": "real" if data else "simulated", "hardware": _hardware()}
     text = json.dumps(facts | figures, indent=1, allow_nan=False)
     result: Result = json.loads(text)
     for suffix, content in ((".json", text), (".md", markdown(definition, result))):
@@ -49,4 +50,6 @@ def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progre
 def _hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")  # Python's own name for the processor is empty on Linux
     named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores"
+    torch = sys.modules.get("torch")
+    gpu = f", {torch.cuda.get_device_name()}" if torch and torch.cuda.is_available() else ""
+    return f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores{gpu}"

@@ -53,9 +53,9 @@ _Run = TypeVar("_Run", bound=Run)
 
 def read_runs(setting: Setting, kind: type[_Run]) -> dict[str, _Run]:
     definition, runs = setting.definition, {}
-    common = merged(definition.common, definition.paper_scale if setting.scale == "paper" else {})
+    scaled = definition.paper_scale if setting.scale == "paper" else {}
     for name, values in definition.runs.items():
-        run = validated(kind, merged(common, values), f"run {name!r}")
+        run = validated(kind, merged(definition.common, values, scaled), f"run {name!r}")
         try:
             run.check()
         except InputError as error:
@@ -118,7 +118,9 @@ def _across(trees: Sequence[Any], combine: Callable[[Sequence[float]], float]) -
         return {key: _across([t[key] for t in trees], combine) for key in first if all(key in t for t in trees)}
     if isinstance(first, list):
         return [_across(each, combine) for each in zip(*trees, strict=False)]
-    return round(combine(trees), _DIGITS) if all(isinstance(each, int | float) for each in trees) else first
+    if all(isinstance(each, int | float) for each in trees):
+        return round(combine(trees), _DIGITS) if np.isfinite(trees).all() else None  # a run may diverge
+    return first if all(each == first for each in trees) else None
 
 
 def data_digest(folder: Path) -> str:

@@ -196,7 +196,9 @@ def _trace(setting: Setting, epsilon: float | None) -> Result:
     rng = np.random.default_rng(0)
     parts = {name: np.split(rng.permutation(4 * each), [each, 2 * each]) for name in hands}
     members = {name: hands[name].take(np.sort(parts[name][0])) for name in hands}
-    with federation_of(task, members, epsilon, {} if epsilon else {"training": {"rounds": 12, "batch_size": 32}}) as federation:
+    with federation_of(
+        task, members, epsilon, {} if epsilon else {"training": {"rounds": 12, "batch_size": 32}}
+    ) as federation:
         heard = _listen(federation)
         model = federation.run("simulated").model
     space, networks = model.gallery.spaces["signature"], Networks(model.manifest.architecture, threads=1)

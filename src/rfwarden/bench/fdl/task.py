@@ -50,7 +50,10 @@ class Task:
         blueprint = choose_start(self.settings.network, LABELS).blueprint
         labels = LABELS if part == "train" else invented.LABELS
         seed = hashlib.sha256(repr((part, site, self.conditions)).encode()).digest()
-        facts = blueprint.front_end.model_dump(), source_digest("dsp/*.py", "simulate/**/*.py", "bench/fdl/invented.py")
+        facts = (
+            blueprint.front_end.model_dump(),
+            source_digest("dsp/*.py", "scan/stream.py", "simulate/**/*.py", "bench/fdl/invented.py"),
+        )
         key = hashlib.sha256(seed + repr(facts).encode()).hexdigest()
 
         def fill(folder: Path) -> None:

@@ -40,6 +40,8 @@ class Trial(Run):
     conditions: Literal["hard", "ordinary"] = "hard"
     sites: bool = False
     """Whether each sensor has a channel and interference of its own."""
+    simulated_only: bool = False
+    """Whether it differs from another run only in `each` or `conditions`, which real data does not follow."""
     epsilon: float | None = None
     validate_rounds: bool = False
     """Whether the coordinator measures each round's network, on the sensors' held-out examples."""
@@ -52,9 +54,12 @@ class Trial(Run):
             budget(self.epsilon)
             if self.method != "federated" or self.validate_rounds:
                 raise InputError("epsilon", "works only for the method 'federated', without validation", "Leave it out")
+        if self.resolved().aggregation.weights == "performance" and not self.validate_rounds:
+            raise InputError("validate_rounds", "is needed for weights by performance", "Set it to true")
         if self.validate_rounds and not self.resolved().verdict.held_out:
             raise InputError("validate_rounds", "needs held-out examples", "Raise settings.verdict.held_out")
         check_mix(self.resolved(), self.sensors, self.validate_rounds, self.epsilon is not None)
+        choose_start(self.resolved().network, LABELS, private=self.epsilon is not None)
 
     def for_smoke(self) -> Self:
         return super().for_smoke().model_copy(update={"each": _SMOKE_EACH * (SENSORS if self.sensors == 1 else 1)})
@@ -108,8 +113,8 @@ def _at_sites(task: Task, trial: Trial) -> dict[str, ExampleSet]:
 
 def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Stage:
     assert setting.data
-    if trial.sites or trial.method == "newcomers":
-        raise Unavailable("needs the simulator's sites")
+    if trial.simulated_only or trial.sites or trial.method == "newcomers":
+        raise Unavailable("needs the simulator")
     recorded, settings = Recorded.read(setting, setting.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
     try:
@@ -117,7 +122,7 @@ def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Sta
     except InputError as error:
         if trial.epsilon is None:
             raise
-        raise Unavailable(f"the set {error.cause}") from error
+        raise Unavailable(error.cause) from error
     return _Stage(start, holdings.examples, lambda _: recorded.test(start.blueprint), holdings.allowances)
 
 

@@ -24,8 +24,8 @@ def build(name: Name, architecture: Architecture, classes: int, drop_path: float
         return LSNet(architecture, classes, drop_path)
     try:
         from torchvision.models import get_model
-    except ImportError as error:
-        raise Unavailable("needs the baselines extra") from error
+    except (ImportError, RuntimeError) as error:  # the second, beside another build of torch
+        raise Unavailable("needs the baselines extra, in an environment of its own") from error
     net: nn.Module = get_model(name, num_classes=classes)
     if name == "vgg11_bn":  # the paper's 2.44 GFLOPs are those of the convolutions, so its head is small
         net.avgpool, net.classifier = nn.AdaptiveAvgPool2d(1), nn.Linear(512, classes)

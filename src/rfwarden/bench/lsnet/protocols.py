@@ -58,6 +58,7 @@ class Protocol(Run):
         if self.bare and (self.sensors > 1 or self.resolved().network.start != "scratch"):
             raise InputError("bare", "trains one new network in one place", "Leave out sensors and network.start")
         check_mix(self.resolved(), self.sensors, True)
+        self.start()
 
     def for_smoke(self) -> Self:
         share = max(0.01 if self.balanced else 0.005, self.sensors / 2000)

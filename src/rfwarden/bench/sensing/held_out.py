@@ -6,6 +6,7 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.runs import run_key
 from rfwarden.bench.sensing.links import STAND_IN_SNRS_DB, scan_window
 from rfwarden.learn.bundling.build import build
 from rfwarden.learn.bundling.corpus import corpus
@@ -29,7 +30,7 @@ def held_out(setting: Setting) -> Result:
     snrs_db, trials = STAND_IN_SNRS_DB[:: setting.size(10, 1)], setting.size(1, 4)
     figures = {}
     for stranger in transmitters[: setting.size(1, 6)]:
-        path = setting.out / f"without-{stranger}.rfw"
+        path = setting.out / f"without-{stranger}-{run_key(setting, stranger)[:16]}.rfw"
         if not path.exists():
             save_model(build(syllabus, examples, setting.size(1, 2), [stranger], "auto", setting.progress), path)
         recogniser, rng = Recogniser(load_model(path)), np.random.default_rng(7)

@@ -48,6 +48,7 @@ def test_the_assistant_changes_nothing_even_if_it_is_killed(recogniser, new_chil
 
 def test_a_dropped_scan_leaves_no_process(recogniser, new_children, monkeypatch):
     monkeypatch.setattr(engines, "_WORTH_A_PROCESS_S", 0)
+    monkeypatch.setattr(engines, "_WORTH_A_PROCESS", 0)
     scan = scan_stream(Stream(iter(BLOCKS), RATE_HZ), recogniser)
     next(scan)
     assert len(new_children()) == 1

@@ -19,9 +19,9 @@ from rfwarden.scan.naming import Assistant, Batch, Cut, describe
 
 BATCH = 8
 _MOST_WAITING = 8  # batches; past that, the searching thread helps with the naming
-_MOST_HELD = 1 << 23  # samples of waiting bursts
 _EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter cuts into a burst
 _WORTH_A_PROCESS_S = 0.4  # of naming; starting one takes a second of the other core
+_WORTH_A_PROCESS = 1 / 3  # of the time so far; it also takes 150 MB
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,10 @@ class Described:
 
 @dataclass
 class _Job:
-    catches: list[Catch]
+    cuts: list[Cut]
     recogniser: Recogniser
     origin_s: float
     batch: Future[Batch | None] | Batch | None = None
-
-    def cuts(self) -> list[Cut]:
-        return [(each.burst, cut_out(each)) for each in self.catches]
 
 
 class Engine:
@@ -60,6 +57,7 @@ class Engine:
         self._assistant: Assistant | None = None
         self._started: Future[Batch | None] | None = None
         self._naming_s = 0.0
+        self._began = time.perf_counter()
 
     def __enter__(self) -> Self:
         return self
@@ -74,7 +72,7 @@ class Engine:
     @property
     def settled_s(self) -> float:
         """No burst that is still to come starts much before this."""
-        waiting = (job.origin_s + job.catches[0].burst.start_s for job in self._jobs)
+        waiting = (job.origin_s + job.cuts[0][0].start_s for job in self._jobs)
         return min((self._origin_s + self._detector.settled_s, *waiting))
 
     def start_assistant(self) -> Future[Batch | None]:
@@ -100,24 +98,22 @@ class Engine:
 
     def _queue(self, catches: list[Catch]) -> None:
         for first in range(0, len(catches), BATCH):
-            job = _Job(catches[first : first + BATCH], self.recogniser, self._origin_s)
-            if self._started and self._started.done():
-                job.batch = self._courier.submit(self._delegate, job)
+            job = _Job(
+                [(each.burst, cut_out(each)) for each in catches[first : first + BATCH]],
+                self.recogniser,
+                self._origin_s,
+            )
+            if self._assistant and self._started and self._started.done():
+                job.batch = self._courier.submit(
+                    self._assistant.describe, job.cuts, self._rate_hz, job.recogniser.model
+                )
             self._jobs.append(job)
-
-    def _delegate(self, job: _Job) -> Batch | None:
-        """In the courier's thread. Cutting out is mostly FFTs and products, which free Python's lock."""
-        assert self._assistant
-        return self._assistant.describe(job.cuts(), self._rate_hz, job.recogniser.model)
-
-    def _held_samples(self) -> int:
-        return sum(len(each.samples) for job in self._jobs for each in job.catches)
 
     def _ready(self, most_waiting: int) -> Iterator[Described]:
         while self._jobs:
             job = self._jobs[0]
             if isinstance(job.batch, Future) and not job.batch.done():
-                if len(self._jobs) <= most_waiting and self._held_samples() <= _MOST_HELD:
+                if len(self._jobs) <= most_waiting:
                     return
                 # Rather than wait, take over the last one that the assistant has not begun.
                 if last := next(
@@ -132,17 +128,17 @@ class Engine:
             placed = [
                 replace(b, start_s=job.origin_s + b.start_s, offset_hz=b.offset_hz + self._offset_hz) for b in bursts
             ]
-            yield Described(placed, features, list(map(self._is_partial, job.catches)), job.recogniser)
+            yield Described(placed, features, list(map(self._is_partial, job.cuts)), job.recogniser)
 
-    def _is_partial(self, catch: Catch) -> bool:
-        box = catch.burst
+    def _is_partial(self, cut: Cut) -> bool:
+        box, snippet = cut
         at_edge = max(-box.low_hz, box.high_hz) > _EDGE * self._rate_hz > box.bandwidth_hz
-        return at_edge or catch.context.crowd > 0
+        return at_edge or snippet.context.crowd > 0
 
     def _describe(self, job: _Job) -> Batch:
         began = time.perf_counter()
-        batch = describe(job.cuts(), self._rate_hz, job.recogniser)
+        batch = describe(job.cuts, self._rate_hz, job.recogniser)
         self._naming_s += time.perf_counter() - began
-        if self._naming_s > _WORTH_A_PROCESS_S:
+        if self._naming_s > max(_WORTH_A_PROCESS_S, _WORTH_A_PROCESS * (began - self._began)):
             self.start_assistant()
         return batch

@@ -47,21 +47,26 @@ def alert_latency(setting: Setting) -> Result:
 
     The link sends every 10 ms, on one channel. It starts at another point of the detector's stride each time.
     """
+    backgrounds = {"alone": [], "among Bluetooth": ["bluetooth"], "among Wi-Fi and Bluetooth": ["wifi", "bluetooth"]}
+    return {"scenes": {name: _delays(setting, labels) for name, labels in backgrounds.items()}}
+
+
+def _delays(setting: Setting, background: list[str]) -> Result:
     delays_s = []
     with tempfile.TemporaryDirectory(dir=setting.out) as folder:
         for trial, start_s in enumerate(np.linspace(0.42, 0.515, setting.size(1, 8))):
             hopper = sim.LINKS["graupner-hott"].draw(np.random.default_rng(trial))
             assert isinstance(hopper, Hopper)
             link = sim.Shifted(replace(hopper, slots=hopper.slots[:1], channels_hz=(_CENTRE_HZ + 2e6,)), 0, -start_s)
-            scene = sim.busy_scene(trial, _RATE_HZ, _CENTRE_HZ, 1.0, ["wifi", "bluetooth"], (10, 20))
+            scene = sim.busy_scene(trial, _RATE_HZ, _CENTRE_HZ, 1.0, background, (10, 20))
             scene = replace(scene, sources=(*scene.sources, sim.Source(link, 25)))
             first_s = min(each.start_s for each in scene.truth() if each.label == "graupner-hott")
             source = open_source(str(sim.write_scene(scene, Path(folder, "scene"), "ci16")), Overrides())
             watch = Watch(source, WatchOptions(home=Path(folder)))
             alerts = [each for each in watch.events() if isinstance(each, Alert) and each.track.drone]
             assert watch.began_at
-            delays_s.append(alerts[0].time - watch.began_at - first_s if alerts else None)
-    return {"delays_s": delays_s}
+            delays_s += [alert.time - watch.began_at - first_s for alert in alerts[:1]]
+    return {"alerts": len(delays_s), "median_s": float(np.median(delays_s)), "longest_s": max(delays_s)}
 
 
 def hoppers(setting: Setting) -> Result:
@@ -130,6 +135,6 @@ def quiet_night(setting: Setting) -> Result:
 
 
 def _memory_mb() -> int:
-    """Resident, of this process and the one that names bursts. The simulator's is in it."""
+    """Of this process and the one that names bursts, with shared pages counted once. The simulator's is in it."""
     process = psutil.Process()
-    return sum(each.memory_info().rss for each in (process, *process.children())) // 10**6
+    return sum(each.memory_full_info().pss for each in (process, *process.children())) // 10**6

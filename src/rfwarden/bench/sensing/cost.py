@@ -1,16 +1,9 @@
-"""Time and memory of scanning. Simulated; run it on a quiet machine."""
+"""The time that one burst takes. Simulated; run it on a quiet machine."""
 
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.sensing.detection import band_noise
 from rfwarden.dsp.front_end import BurstFrontEnd
@@ -47,25 +40,3 @@ def burst_cost(setting: Setting) -> Result:
                 times_s.append((time.thread_time() - began) / count)
             costs[name][f"{width_hz / 1e6:g} MHz"] = round(1e3 * float(np.median(times_s)), 2)
     return costs
-
-
-def scan_memory(setting: Setting) -> Result:
-    """The command's peak resident memory and its speed, on a busy scene with a continuous video link in it."""
-    labels = ["fpv-analog", "wifi", "bluetooth", "dji-ocusync", "expresslrs", "frsky-accst"]
-    scene = sim.busy_scene(4, _RATE_HZ, 2442e6, setting.size(2, 500) / 1000, labels)
-    result: Result = {}
-    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
-        for name, duration_s in (("short", scene.duration_s), ("ten_times_as_long", 10 * scene.duration_s)):
-            path = sim.write_scene(replace(scene, duration_s=duration_s), Path(folder, name), "ci16")
-            began = time.perf_counter()
-            with subprocess.Popen([sys.executable, "-m", "rfwarden", "scan", path], stdout=subprocess.DEVNULL) as scan:
-                _, status, usage = os.wait4(scan.pid, 0)
-            if status:
-                raise ChildProcessError(f"the scan ended with wait status {status}")
-            seconds = round(time.perf_counter() - began, 2)
-            result[name] = {
-                "samples": round(duration_s * _RATE_HZ),
-                "peak_mb": usage.ru_maxrss // 1000,
-                "seconds": seconds,
-            }
-    return result

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -15,11 +16,11 @@ from rfwarden.bench.experiment import Result, Setting
 from rfwarden.core.errors import InputError
 
 _RATE_HZ, _SAMPLE_BYTES = 20e6, 4
-_POLL_S = 0.05
+_POLL_S = 0.1
 
 
 def long_scan(setting: Setting) -> Result:
-    """Memory is the largest sum of resident sizes over the command and its children. Time includes start-up."""
+    """Memory is the peak over the command and its child, with shared pages counted once. Time includes start-up."""
     short_bytes, repeats = setting.size(1, 50) * 10**6, setting.size(3, 100)
     if shutil.disk_usage(setting.out).free < (repeats + 3) * short_bytes:
         raise InputError(setting.out, f"has no room for {repeats * short_bytes / 1e9:g} GB", "Give another --out")
@@ -40,6 +41,20 @@ def long_scan(setting: Setting) -> Result:
     }
 
 
+def scan_memory(setting: Setting) -> Result:
+    """The same for a crowded scene at 56 MS/s, with a continuous video link in it."""
+    labels = ["fpv-analog", "wifi", "bluetooth", "dji-ocusync", "expresslrs", "frsky-accst"]
+    scene = sim.busy_scene(4, 56e6, 2442e6, setting.size(2, 500) / 1000, labels)
+    result: Result = {}
+    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+        for name, duration_s in (("short", scene.duration_s), ("ten_times_as_long", 10 * scene.duration_s)):
+            path = sim.write_scene(replace(scene, duration_s=duration_s), Path(folder, name), "ci16")
+            result[name] = {"samples": round(duration_s * scene.sample_rate_hz)} | _scan(
+                path.with_suffix(".sigmf-data")
+            )
+    return result
+
+
 def _scan(path: Path) -> Result:
     command, peak_bytes = [sys.executable, "-m", "rfwarden", "scan", str(path), "--json"], 0
     began = time.perf_counter()
@@ -49,7 +64,7 @@ def _scan(path: Path) -> Result:
             while scan.poll() is None:
                 with suppress(psutil.NoSuchProcess):
                     family = [process, *process.children(recursive=True)]
-                    peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in family))
+                    peak_bytes = max(peak_bytes, sum(each.memory_full_info().pss for each in family))
                 time.sleep(_POLL_S)
         seconds = time.perf_counter() - began
         if scan.returncode:

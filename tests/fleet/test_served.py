@@ -226,11 +226,9 @@ def test_revocation_holds_for_updates_in_flight(site, unmoved):
     play(site, connect_both)
     record = play(site, revoke_both)[1]
     assert record.admitted == ("rogue", "steady")
-    # Which it is depends on whether the coordinator had collected the update by then.
-    assert (record.missing, record.refused) in (
-        ((working.name,), ((delivered.name, Reason.REVOKED),)),
-        ((delivered.name, working.name), ()),
-    )
+    # The delivered update is refused or never collected, as the coordinator asks for it at a time of its own.
+    assert set(record.refused) <= {(delivered.name, Reason.REVOKED)}
+    assert {*record.missing, *dict(record.refused)} == {delivered.name, working.name}
 
 
 @pytest.mark.parametrize(

@@ -186,8 +186,18 @@ def test_blocks_come_converted_and_then_the_error():
 
 
 def test_a_held_reader_goes_on_when_there_is_room_and_stops_on_leaving(monkeypatch):
-    monkeypatch.setattr(intake_module, "MAX_QUEUE_BYTES", 8)
+    monkeypatch.setattr(intake_module, "_READ_AHEAD_BYTES", 8)
     script = (Chunk(np.zeros(4, np.uint8), None) for _ in range(1000))
     with Intake(scripted(script, pace="reader")) as intake:
         assert [intake.get(5).first_sample for _ in range(20)] == list(range(20))
     assert len(list(script)) == 0  # closed by the reader as it ended
+
+
+@pytest.mark.parametrize(("size", "most_ahead"), [(1_000_000, 9), (9_000_000, 2)])
+def test_a_file_is_read_only_a_little_ahead(size, most_ahead):
+    read = []
+    script = (read.append(number) or Chunk(np.zeros(size, np.uint8), None) for number in range(30))
+    with Intake(scripted(script, pace="reader")) as intake:
+        for taken in range(1, 31):
+            assert intake.get(5).first_sample == (taken - 1) * size // 4
+            assert len(read) - taken <= most_ahead

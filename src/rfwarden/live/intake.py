@@ -17,6 +17,7 @@ from rfwarden.live.sources.source import POLL_S, Source
 # The reader needs the interpreter's lock twice for each pipeful, which lasts 4.7 ms at 56 MS/s. Python's default
 # would make it wait 5 ms each time.
 _SWITCH_INTERVAL_S = 0.0003
+_READ_AHEAD_BYTES = 8_000_000  # for a file, which loses nothing by waiting
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Intake:
         self._gate = Gate(source)
         self._queue: deque[Admitted | Notice] = deque()
         self._queued_bytes = 0
+        # Not the gate's own limit: a radio's start-up backlog looks like a piped file, and must not be held back.
+        self._most_bytes = _READ_AHEAD_BYTES if source.pace == "reader" else MAX_QUEUE_BYTES
         self._end: Exception | None = None
         self._changed = threading.Condition()
         self._stop = threading.Event()
@@ -95,8 +98,7 @@ class Intake:
     def _put(self, item: Admitted | Notice) -> None:
         size = len(item.chunk.raw) if isinstance(item, Admitted) else 0
         with self._changed:
-            # Not the gate's own limit: a radio's start-up backlog looks like a file, and must not be held back.
-            while self._queued_bytes + size > MAX_QUEUE_BYTES and not self._stop.is_set():
+            while self._queued_bytes and self._queued_bytes + size > self._most_bytes and not self._stop.is_set():
                 self._changed.wait()
                 self._gate.held_until(self._clock())
             self._queue.append(item)

@@ -115,9 +115,9 @@ def quiet_night(setting: Setting) -> Result:
         watch = Watch(source, WatchOptions(str(path), home=Path(folder)))
         for event in watch.events():
             if isinstance(event, Alert):
-                alerts.append(event.track.label)
+                alerts.append(event.track.label or "unknown")
             elif isinstance(event, Detection):
-                without += [track.label for _, track in uncalibrated.add(event)[1]]
+                without += [track.label or "unknown" for _, track in uncalibrated.add(event)[1]]
                 list(uncalibrated.advance(event.burst.start_s - 1))
                 if event.burst.start_s > len(memory_mb) * watched_s / 10:
                     memory_mb.append(_memory_mb())

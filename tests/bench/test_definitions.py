@@ -149,3 +149,11 @@ def test_a_table_shows_deviations_megabytes_and_the_papers_figure_and_keeps_name
         r"| &lt;b&gt;\|\[a\] | 0.912 ± 0.004 | 25.5 |  |",
         "| b | no library |  | 0.9 |",
     ]
+
+
+def test_a_table_names_a_path_that_leads_nowhere():
+    table = Table(columns={"A": "whole/acuracy", "B": "backdoor"})
+    facts = {"experiment": "x", "scale": "default", "data": "simulated", "hardware": "a processor"}
+    runs = {"a": {"whole": {"accuracy": 1}}, "b": {"backdoor": 0}}
+    text = markdown(Definition(summary="", tables=(table,)), facts | {"runs": runs})
+    assert re.findall(r"No row has a figure at (\S+)\.", text) == ["whole/acuracy"]

@@ -30,6 +30,10 @@ def _table(table: Table, rows: dict[str, Any]) -> str:
         cells = [_cell(at(row, path), at(at(row, "spread"), path)) for path in table.columns.values()]
         cells[:1] = [at(row, "skipped") or "".join(cells[:1])]
         lines.append(_line([name, *cells, *[table.paper.get(name, "")] * bool(table.paper)]))
+    measured = [row for row in rows.values() if not at(row, "skipped")]
+    for path in table.columns.values():
+        if measured and all(at(row, path) is None for row in measured):
+            lines += ["", f"No row has a figure at {_text(path)}. The JSON shows the paths that there are."]
     return "\n".join(([f"{_text(table.title)}:", ""] if table.title else []) + lines)
 
 

@@ -12,7 +12,7 @@ from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 def bench(
     name: Annotated[str | None, typer.Argument(help="A benchmark, or a .toml file that defines one.")] = None,
     scale: Annotated[
-        Scale, typer.Option(help="smoke only shows that it runs. paper uses the papers' own sizes, and takes days.")
+        Scale, typer.Option(help="smoke only shows that it runs. paper uses the papers' own sizes, and takes weeks.")
     ] = "default",
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Real recordings, where it uses them.")] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the JSON, tables and plots.")] = Path("rfwarden-bench"),

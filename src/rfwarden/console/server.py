@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from rfwarden.console.routes import application
+from rfwarden.core.address import host_and_port
 from rfwarden.core.errors import InputError
 from rfwarden.live.board import Board
 
@@ -51,14 +52,12 @@ def serving(board: Board, address: str = "127.0.0.1:8765") -> Iterator[str]:
 
 
 def _listen(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    bracketed = host.startswith("[") and host.endswith("]")
-    host = host[1:-1] if bracketed else host
-    is_port = port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535
-    if not host or not is_port or (":" in host and not bracketed):
-        raise InputError(OPTION, f"{address!r} is not an address", "Give HOST:PORT, such as 127.0.0.1:8765")
     try:
-        return socket.create_server((host, int(port)), family=socket.AF_INET6 if bracketed else socket.AF_INET)
+        host, port = host_and_port(address, lowest_port=0)
+    except ValueError as error:
+        raise InputError(OPTION, f"{address!r} is not an address", "Give HOST:PORT, such as 127.0.0.1:8765") from error
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError, ValueError) as error:
         number = getattr(error, "errno", None) or 0
         reason = os.strerror(number) if number > 0 else "no such host"

@@ -12,6 +12,7 @@ import psutil
 
 from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.sensing.memory import family_mb
 from rfwarden.core.arrays import Samples
 from rfwarden.live.alerting import Alerter
 from rfwarden.live.events import Alert
@@ -66,7 +67,8 @@ def _delays(setting: Setting, background: list[str]) -> Result:
             alerts = [each for each in watch.events() if isinstance(each, Alert) and each.track.drone]
             assert watch.began_at
             delays_s += [alert.time - watch.began_at - first_s for alert in alerts[:1]]
-    return {"alerts": len(delays_s), "median_s": float(np.median(delays_s)), "longest_s": max(delays_s)}
+    times = {"median_s": float(np.median(delays_s)), "longest_s": max(delays_s)} if delays_s else {}
+    return {"alerts": len(delays_s)} | times
 
 
 def hoppers(setting: Setting) -> Result:
@@ -120,7 +122,7 @@ def quiet_night(setting: Setting) -> Result:
                 without += [track.label or "unknown" for _, track in uncalibrated.add(event)[1]]
                 list(uncalibrated.advance(event.burst.start_s - 1))
                 if event.burst.start_s > len(memory_mb) * watched_s / 10:
-                    memory_mb.append(_memory_mb())
+                    memory_mb.append(family_mb(psutil.Process()))  # the simulator's is in it
                     setting.progress("Watching", len(memory_mb), 10)
     health = watch.health
     return {
@@ -132,9 +134,3 @@ def quiet_night(setting: Setting) -> Result:
         "calibration": calibration.model_dump(),
         "memory_mb": memory_mb,
     }
-
-
-def _memory_mb() -> int:
-    """Of this process and the one that names bursts, with shared pages counted once. The simulator's is in it."""
-    process = psutil.Process()
-    return sum(each.memory_full_info().pss for each in (process, *process.children())) // 10**6

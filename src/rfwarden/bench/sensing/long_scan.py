@@ -13,6 +13,7 @@ import psutil
 
 from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.sensing.memory import family_mb
 from rfwarden.core.errors import InputError
 
 _RATE_HZ, _SAMPLE_BYTES = 20e6, 4
@@ -56,15 +57,14 @@ def scan_memory(setting: Setting) -> Result:
 
 
 def _scan(path: Path) -> Result:
-    command, peak_bytes = [sys.executable, "-m", "rfwarden", "scan", str(path), "--json"], 0
+    command, peak_mb = [sys.executable, "-m", "rfwarden", "scan", str(path), "--json"], 0
     began = time.perf_counter()
     with tempfile.TemporaryFile(dir=path.parent) as lines:
         with subprocess.Popen(command, stdout=lines) as scan:
             process = psutil.Process(scan.pid)
             while scan.poll() is None:
                 with suppress(psutil.NoSuchProcess):
-                    family = [process, *process.children(recursive=True)]
-                    peak_bytes = max(peak_bytes, sum(each.memory_full_info().pss for each in family))
+                    peak_mb = max(peak_mb, family_mb(process))
                 time.sleep(_POLL_S)
         seconds = time.perf_counter() - began
         if scan.returncode:
@@ -74,6 +74,6 @@ def _scan(path: Path) -> Result:
     return {
         "file_mb": path.stat().st_size / 1e6,
         "bursts": bursts,
-        "peak_mb": round(peak_bytes / 1e6),
+        "peak_mb": peak_mb,
         "seconds": round(seconds, 2),
     }

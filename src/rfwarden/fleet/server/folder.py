@@ -11,6 +11,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from rfwarden.core.address import host_and_port
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
 from rfwarden.core.mixes import check_mix
@@ -120,19 +121,18 @@ def create_fleet(
 
 
 def split_address(address: str, option: str) -> tuple[str, int]:
-    host, _, port = address.strip().lower().rpartition(":")
+    """The host is one that a certificate can name."""
     try:
-        if host.startswith("[") and host.endswith("]"):
-            host = str(ipaddress.IPv6Address(host[1:-1]))
+        host, port = host_and_port(address.strip())
+        if ":" in host:
+            host = str(ipaddress.IPv6Address(host))
         elif not _HOST_NAME.fullmatch(host):
-            raise ValueError
-        if not 0 < int(port) < 65_536:
             raise ValueError
     except ValueError:
         raise InputError(
             option, f"{address!r} is not HOST:PORT", "Write it as 192.0.2.7:8443 or [2001:db8::7]:8443"
         ) from None
-    return host, int(port)
+    return host, port
 
 
 def fact(connection: sqlite3.Connection, name: str) -> str | None:

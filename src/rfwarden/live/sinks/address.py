@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+from rfwarden.core.address import host_and_port
 from rfwarden.core.errors import InputError
 
 
@@ -31,14 +33,12 @@ def parse_address(url: str, default_port: int, allowed: Collection[str]) -> Addr
     if "#" in rest or re.match(r"//.*[/?].*@", rest):
         remedy = "In a password, prefix or file name, write / as %2F, ? as %3F, # as %23 and @ as %40"
         raise InputError(subject, "has a #, or an @ after a / or ?", remedy)
-    try:
+    host = None
+    with suppress(ValueError):  # as a context, its text could show the password
         url.encode()
         parts = urlsplit(url)
-        host, port = parts.hostname or "", default_port if parts.port is None else parts.port
-        valid = bool(port and re.fullmatch(rb"[\w.:%-]+", host.encode("idna")))
-    except ValueError:
-        valid = False
-    if not valid:
+        host, port = host_and_port(parts.netloc.rpartition("@")[2], default_port)
+    if not host:
         raise InputError(subject, "has no valid host and port", f"Write {scheme}://HOST:PORT, with a port of 1-65535")
     pairs = (pair.partition("=") for pair in parts.query.split("&") if pair)
     parameters = {key: unquote(value) for key, _, value in pairs}

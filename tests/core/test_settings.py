@@ -25,6 +25,21 @@ def test_a_file_changes_only_what_it_names(tmp_path, text):
 
 
 @pytest.mark.parametrize(
+    ("recipe", "text", "rate"),
+    [
+        ("default", 'network.start = "scratch"', 0.002),
+        ("default", "network.widths = [32, 32, 64, 128]", 0.002),
+        ("default", "network.depths = [3, 4, 6]", 0.005),
+        ("default", 'network.start = "modulations"', 0.005),
+        ("default", 'network.start = "scratch"\ntraining.learning_rate = 0.005', 0.005),
+        ("paper", 'network.start = "scratch"', 0.05),
+    ],
+)
+def test_a_new_network_learns_more_gently_unless_a_rate_is_given(tmp_path, recipe, text, rate):
+    assert read(tmp_path, text, recipe_settings(recipe, federated=True)).training.learning_rate == rate
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("[training]\nround = 3", "training.round is not a setting. Use one of rounds, "),

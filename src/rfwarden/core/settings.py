@@ -16,6 +16,9 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Minority = Annotated[float, Field(ge=0, lt=0.5)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 
+NEW_NETWORK_RATE = 2e-3
+"""The default recipe's learning rate from random weights, which learn worse at the bundled network's."""
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -36,6 +39,13 @@ class NetworkSettings(_Section):
     widths: tuple[Width, Width, Width, Width] = (16, 32, 64, 128)
     depths: tuple[Depth, Depth, Depth] = (3, 4, 6)
     drop_path: Share = 0.1
+
+    @property
+    def is_new(self) -> bool:
+        """Whether training starts from random weights."""
+        bundled = NetworkSettings()
+        resized = (self.widths, self.depths) != (bundled.widths, bundled.depths)
+        return self.start == "scratch" or (self.start == "auto" and resized)
 
 
 class TrainingSettings(_Section):

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.settings import Settings
+from rfwarden.core.settings import NEW_NETWORK_RATE, Settings
 
 _MOST_CHARACTERS = 100_000  # a file with every setting has about 2,000
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
@@ -40,9 +40,12 @@ def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -
     for name, section in given.items():
         merged[name] = merged.get(name, {}) | section if isinstance(section, dict) else section
     try:
-        return Settings.model_validate(merged)
+        settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise InputError(source, *_explain(error, defaults.model_dump())) from error
+    if settings.network.is_new and not defaults.network.is_new and "learning_rate" not in given.get("training", {}):
+        return settings.changed(training={"learning_rate": NEW_NETWORK_RATE})
+    return settings
 
 
 def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:

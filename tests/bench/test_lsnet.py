@@ -17,18 +17,19 @@ PROTOCOLS = 'measure = "lsnet.protocols.protocols"\ndata = "optional"\ncommon.ba
 DJI, FUTABA, NOISE, TARANIS = map(CLASSES.index, ("dji-lightbridge", "futaba-fasst", "noise", "frsky-accst"))
 
 
-def scored(windows, unknown=()):
+def scored(windows, unknown=(), threshold=np.inf):
     """Each window is its class, and the nearest class and novelty of each of its bursts."""
     units, nearest, novelty = np.array([(n, *burst) for n, (_, *bursts) in enumerate(windows) for burst in bursts]).T
     examples = ExampleSet(None, None, units.astype(int), None, units.astype(int))
     shown = Shown(examples, np.array([each[0] for each in windows]), np.zeros(len(windows)))
-    return score(shown, Verdicts(nearest.astype(int), novelty, novelty > 1), unknown)
+    return score(shown, Verdicts(nearest.astype(int), novelty), unknown, threshold)
 
 
 def test_a_window_holds_its_least_novel_drone_or_else_noise():
     right = [(DJI, (FUTABA, 0.9), (DJI, 0.5), (NOISE, 0.1)), (NOISE,), (NOISE, (DJI, 1.5))]
     wrong = [(DJI,), (DJI, (DJI, 1.5)), (NOISE, (DJI, 0.5)), (DJI, (FUTABA, 0.5))]
-    figures = scored(right + wrong)
+    assert scored(right + wrong)["confusion"]["noise"] == {"dji-lightbridge": 2 / 3, "noise": 1 / 3}
+    figures = scored(right + wrong, threshold=1)
     assert figures["accuracy"] == 3 / 7
     assert figures["balanced_accuracy"] == pytest.approx((1 / 4 + 2 / 3) / 2)
     assert figures["confusion"]["dji-lightbridge"] == {"dji-lightbridge": 0.25, "noise": 0.5}
@@ -60,6 +61,12 @@ def test_a_real_set_gives_its_own_windows_and_snrs(tmp_path):
     (run,) = run_definition(tmp_path, PROTOCOLS + "runs.ours = {}", tmp_path / "set").values()
     assert list(run["whole"]["by_snr_db"]) == ["24"]
     assert run["whole"]["accuracy"] > 2 / 7
+
+
+def test_a_run_may_start_from_the_bundled_network_which_also_reads_the_signature(tmp_path):
+    (run,) = run_definition(tmp_path, PROTOCOLS + 'runs.ours.settings.network.start = "drones"').values()
+    assert run["parameters"] == 351_511 + 484 * 64 + 64 + 64 * 128  # the side layer, and its part of the embedding
+    assert run["whole"]["accuracy_with_rejection"] > 2 / 7
 
 
 def test_a_baseline_without_torchvision_is_skipped_and_not_kept(tmp_path, monkeypatch):

@@ -40,11 +40,12 @@ def cost(net: nn.Module, architecture: Architecture) -> Result:
     """For one image, in torch on one core. Multiply-adds are what the paper calls FLOPs."""
     net, threads = net.cpu().eval(), torch.get_num_threads()
     image = torch.zeros(1, architecture.input_channels, architecture.image_size, architecture.image_size)
+    inputs = (image, torch.zeros(1, architecture.side_inputs)) if architecture.side_inputs else (image,)
     torch.set_num_threads(1)
     with torch.no_grad():
         with FlopCounterMode(display=False) as counter:
-            net(image)
-        marks_s = [(net(image), time.thread_time())[1] for _ in range(_TIMED + 1)]
+            net(*inputs)
+        marks_s = [(net(*inputs), time.thread_time())[1] for _ in range(_TIMED + 1)]
     torch.set_num_threads(threads)
     return {
         "parameters": sum(each.numel() for each in net.parameters()),

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 
 from rfwarden import simulate as sim
+from rfwarden.bench.definition import merged
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.lsnet import networks
 from rfwarden.bench.lsnet.plain import Plain, log_power
@@ -19,6 +20,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
 from rfwarden.core.mixes import check_mix
 from rfwarden.core.settings import Recipe, Settings, recipe_settings
+from rfwarden.core.settings_file import with_values
 from rfwarden.datasets.splits import shares
 from rfwarden.datasets.window import NOISE
 from rfwarden.dsp.front_end import WindowFrontEnd
@@ -47,8 +49,11 @@ class Protocol(Run):
     loss: Literal["anchor", "softmax"] = "anchor"
 
     def defaults(self) -> Settings:
+        return recipe_settings(self.recipe, self.sensors > 1)
+
+    def resolved(self) -> Settings:
         # The bundled network has met simulations of all six links, and far more examples than any budget here.
-        return recipe_settings(self.recipe, self.sensors > 1).changed(network={"start": "scratch"})
+        return with_values(self.defaults(), merged({"network": {"start": "scratch"}}, self.settings), "settings")
 
     def check(self) -> None:
         if not set(self.unknown) <= set(CLASSES) or not set(CLASSES) - {NOISE, *self.unknown}:
@@ -102,8 +107,11 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
     classes, result = np.array([CLASSES.index(label) for label in blueprint.labels]), {}
     for name, evidence in (("whole", model.gallery.evidence[0]), ("network", Evidence.NETWORK)):
         rows, novelty = model.gallery.compare(features, evidence)
-        rejected = (novelty > model.manifest.thresholds[evidence]) & (blueprint.front_end.kind == "bursts")
-        result[name] = score(shown, Verdicts(classes[rows], novelty, rejected), run.unknown)
+        verdicts = Verdicts(classes[rows], novelty)
+        result[name] = score(shown, verdicts, run.unknown)
+        if run.recipe == "default" and NOISE not in run.unknown:
+            rejecting = score(shown, verdicts, run.unknown, model.manifest.thresholds[evidence])
+            result[name]["accuracy_with_rejection"] = rejecting["accuracy"]
     rounds = [record for record in trained.records if record.task is Task.TRAIN]
     curves = {"losses": [each.loss for each in rounds], "accuracies": [each.accuracy for each in rounds]}
     return result | curves | networks.cost(LSNet(blueprint.architecture, len(classes)), blueprint.architecture)
@@ -126,5 +134,5 @@ def _bare(windows: Windows, run: Protocol, seed: int) -> Result:
         losses = plain.fit(pool, run.seen or settings.training.rounds * len(pool.labels), np.random.default_rng(seed))
     shown, classes = windows.test(blueprint), np.array([CLASSES.index(label) for label in blueprint.labels])
     nearest, novelty = plain.judge(shown.examples)
-    figures = score(shown, Verdicts(classes[nearest], novelty, np.zeros(len(nearest), bool)), run.unknown)
+    figures = score(shown, Verdicts(classes[nearest], novelty), run.unknown)
     return {"whole": figures, "network": figures, "losses": losses} | networks.cost(net, architecture)

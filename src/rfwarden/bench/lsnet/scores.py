@@ -23,20 +23,18 @@ class Verdicts:
     nearest: Integers
     """Indices into `CLASSES`."""
     novelty: Floats
-    rejected: Flags
 
 
-def score(shown: Shown, verdicts: Verdicts, unknown: Sequence[str]) -> Result:
+def score(shown: Shown, verdicts: Verdicts, unknown: Sequence[str], threshold: float = np.inf) -> Result:
     """A window holds the drone of its least novel example. With no such example it is noise, and infinitely novel.
 
-    Where noise is known, a rejected drone is noise too. Windows of known noise take no part in the ROC.
+    A drone more novel than `threshold` is noise too. Windows of known noise take no part in the ROC.
     """
     truths, windows = shown.truths, shown.examples.unit_of_each
     answers, novelty = np.full(len(truths), _NOISE), np.full(len(truths), np.inf)
     for row in np.argsort(-verdicts.novelty):
         if verdicts.nearest[row] != _NOISE:
-            is_noise = verdicts.rejected[row] and NOISE not in unknown
-            answers[windows[row]] = _NOISE if is_noise else verdicts.nearest[row]
+            answers[windows[row]] = _NOISE if verdicts.novelty[row] > threshold else verdicts.nearest[row]
             novelty[windows[row]] = verdicts.novelty[row]
     known = ~np.isin(truths, [CLASSES.index(label) for label in unknown])
     right, classes = answers == truths, np.unique(truths[known])

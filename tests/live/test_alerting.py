@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 from sightings import bluetooth, heard, in_order, link
 
+from rfwarden import simulate as sim
 from rfwarden.live.alerting import Alerter
 from rfwarden.live.policy import Policy
+from rfwarden.model.file import open_model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.scan.pipeline import scan_stream
+from rfwarden.scan.stream import Stream
 
 
 def changes(detections, policy=None):
@@ -63,6 +68,20 @@ def test_the_lobes_of_an_announced_drone_raise_nothing_more_but_a_link_out_of_st
 def test_a_few_dozen_clicks_on_one_channel_raise_nothing(duration_s, alerts):
     starts_s = np.sort(np.random.default_rng(0).uniform(0, 2, 30))
     assert len(events([heard(each, duration_s=duration_s, bandwidth_hz=2e6) for each in starts_s])) == alerts
+
+
+@pytest.mark.parametrize(("seed", "rate_hz"), [(4, 2.4e6), (0, 4e6)])
+def test_wifi_that_is_wider_than_the_receiver_raises_nothing(seed, rate_hz):
+    scene = sim.busy_scene(seed, rate_hz, 2437e6, 4, ["wifi", "bluetooth"])
+    found = list(scan_stream(Stream(scene.blocks(), rate_hz), Recogniser(open_model("drones"))))
+    assert events(found) == []
+    assert ("appeared", None) in events([replace(each, sliced=False) for each in found])
+
+
+@pytest.mark.parametrize(("period_s", "duration_s"), [(0.01, 1e-3), (1.0, 1.0)])
+def test_a_signal_that_fills_the_band_raises_an_alert_if_it_keeps_a_beat_or_lasts(period_s, duration_s):
+    slices = [replace(each, sliced=True) for each in link(None, period_s, 20, duration_s=duration_s)]
+    assert events(slices) == [("appeared", None), ("left", None)]
 
 
 def test_one_press_of_a_remote_raises_nothing():

@@ -50,8 +50,10 @@ class Witness:
         is_named = detection.drone and detection.verdict.label == track.label
         named.add(burst.start_s, worth * is_named)
         beacon.add(burst.start_s, worth * (is_named and not detection.partial))
+        # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its beat.
+        is_whole = not detection.partial and (not detection.sliced or is_regular(track))
         # A signal that never stops touches its own next piece.
-        is_clear = (not detection.partial or burst.duration_s > 0.05) and burst.snr_db > _FAINTEST_UNKNOWN_DB
+        is_clear = (is_whole or burst.duration_s > 0.05) and burst.snr_db > _FAINTEST_UNKNOWN_DB
         clear.add(burst.start_s, worth * is_clear)
 
     def forget(self, number: int) -> None:

@@ -30,6 +30,8 @@ class Detection:
     """Whether it touches other bursts or the band's edge, and so may be only a part of a transmission."""
     track: int | None = None
     """The emitter that it was given to, once a `Tracker` has seen it."""
+    sliced: bool = False
+    """Whether it fills the band, and so may be a slice of something wider than the receiver hears."""
 
 
 def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
@@ -45,10 +47,10 @@ def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
 
 def detections(batch: Described) -> Iterator[Detection]:
     drones, verdicts = batch.recogniser.model.manifest.drones, batch.recogniser.verdicts(batch.features)
-    for burst, verdict, signature, partial in zip(
-        batch.bursts, verdicts, batch.features.signature, batch.partial, strict=True
+    for burst, verdict, signature, partial, sliced in zip(
+        batch.bursts, verdicts, batch.features.signature, batch.partial, batch.sliced, strict=True
     ):
-        yield Detection(burst, verdict, None, verdict.label in drones, signature, partial)
+        yield Detection(burst, verdict, None, verdict.label in drones, signature, partial, sliced=sliced)
 
 
 def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd) -> Stream:
@@ -69,9 +71,8 @@ def described(stream: Stream, recogniser: Recogniser) -> Iterator[Described]:
         each = windows(stream.blocks, stream.sample_rate_hz)
         while batch := list(islice(each, BATCH)):
             bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
-            yield Described(
-                bursts, recogniser.features([example for _, example in batch]), [False] * len(batch), recogniser
-            )
+            features, none = recogniser.features([example for _, example in batch]), [False] * len(batch)
+            yield Described(bursts, features, none, none, recogniser)
         return
     with Engine(stream.sample_rate_hz, stream.offset_hz, recogniser) as engine:
         for block in stream.blocks:

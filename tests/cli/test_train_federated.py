@@ -4,7 +4,11 @@ import pytest
 from matplotlib.image import imread
 from remotes import KNOWN, TINY, record, record_labels, scanned
 
-from rfwarden.model.file import load_model
+from rfwarden.cli.train import say_trained
+from rfwarden.core.messages import Task
+from rfwarden.learn.federation import Federated
+from rfwarden.model.file import load_model, open_model
+from rfwarden.rounds.records import RoundRecord
 
 FEW = TINY.replace("examples = 192", "examples = 48").replace("[aggregation]\nmomentum = 0\n", "")
 
@@ -86,3 +90,14 @@ def test_sites_cannot_be_dealt_a_skew(train, tmp_path):
 def test_a_sites_model_does_not_replace_another_kind_of_thing(train, tmp_path):
     (tmp_path / "m.sensor-2.rfw").mkdir()
     train("personal_epochs = 1", "--sensors", 2).assert_refused("m.sensor-2.rfw", "is not a model", "new file name")
+
+
+def test_the_summary_names_only_what_the_model_went_without(tmp_path, capsys):
+    tasks = Task.STATISTICS, Task.TRAIN, Task.TRAIN, Task.STATISTICS, Task.SCORES, Task.STATISTICS, Task.SPREADS
+    records = [
+        RoundRecord(0, task, (), (), (), (), {}, {}, 0, {sensor: "why"})
+        for task, sensor in zip(tasks, "abbaacc", strict=True)
+    ]
+    say_trained(Federated(open_model("drones"), {}, records, 0), tmp_path / "m.rfw")
+    lines = [line for line in capsys.readouterr().out.splitlines() if "why" in line]
+    assert lines == ["Left out 2 updates from b: why.", "The gallery leaves out statistics from c: why."]

@@ -79,7 +79,7 @@ def test_output_to_a_full_disk_is_reported_and_the_sinks_go_on(start, air, tmp_p
 def test_calibrate_finds_a_resident_and_says_what_the_data_can_show(rfwarden, tmp_path):
     outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"] * 59), "--out", "site.rfw", "--home", "home")
     assert outcome.status == 0
-    assert "down to 1.8e+03 false alerts an hour" in outcome.out and "would take 30 hours" in outcome.out
+    assert "down to 1,800 false alerts an hour" in outcome.out and "would take 30 hours" in outcome.out
     calibration = load_model(tmp_path / "site.rfw").manifest.calibration
     assert calibration.background_s == 6
     assert [each.duration_s for each in calibration.residents] == pytest.approx([0.0437], rel=0.1)

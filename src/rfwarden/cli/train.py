@@ -9,6 +9,7 @@ import typer
 from rfwarden.cli.options import Center, Channel, Device, Epsilon, Format, Home, ModelOut, Rate, SwapIq, Validation
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.errors import InputError
+from rfwarden.core.messages import Task
 from rfwarden.core.settings import Recipe
 from rfwarden.recordings import Overrides
 
@@ -68,8 +69,12 @@ def say_trained(result: "Federated", out: Path) -> None:
         note(f"Resumed after round {result.resumed_after}.")
     for (sensor, reason), count in Counter(refusal for record in result.records for refusal in record.refused).items():
         say(f"Refused {count} update{'s' * (count > 1)} from {sensor}: {reason}.")
-    for (sensor, why), count in Counter(each for record in result.records for each in record.left_out.items()).items():
+    trainings = (record for record in result.records if record.task is Task.TRAIN)
+    for (sensor, why), count in Counter(each for record in trainings for each in record.left_out.items()).items():
         say(f"Left out {count} update{'s' * (count > 1)} from {sensor}: {why}.")
+    statistics = [record for record in result.records if record.task is Task.STATISTICS]
+    for sensor, why in statistics[-1].left_out.items() if statistics else ():
+        say(f"The gallery leaves out statistics from {sensor}: {why}.")
     say(f"Wrote {out}, from {manifest.data}.")
     for sensor, model in result.site_models.items():
         say(f"Wrote {site_model_path(out, sensor)}{model.manifest.data.removeprefix(manifest.data).replace(';', ',')}.")

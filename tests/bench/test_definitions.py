@@ -154,6 +154,6 @@ def test_a_table_shows_deviations_megabytes_and_the_papers_figure_and_keeps_name
 def test_a_table_names_a_path_that_leads_nowhere():
     table = Table(columns={"A": "whole/acuracy", "B": "backdoor"})
     facts = {"experiment": "x", "scale": "default", "data": "simulated", "hardware": "a processor"}
-    runs = {"a": {"whole": {"accuracy": 1}}, "b": {"backdoor": 0}}
+    runs = {"a": {"whole": {"accuracy": 1}}, "b": {"backdoor": None}}
     text = markdown(Definition(summary="", tables=(table,)), facts | {"runs": runs})
     assert re.findall(r"No row has a figure at (\S+)\.", text) == ["whole/acuracy"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from rfwarden.bench.definition import Definition, Table
 from rfwarden.bench.experiment import Result
-from rfwarden.bench.figures import at, rows_of
+from rfwarden.bench.figures import at, leads_somewhere, rows_of
 from rfwarden.core.text import printable
 
 _SYNTAX = re.compile(r"[\\`*\[\]|]")
@@ -32,7 +32,7 @@ def _table(table: Table, rows: dict[str, Any]) -> str:
         lines.append(_line([name, *cells, *[table.paper.get(name, "")] * bool(table.paper)]))
     measured = [row for row in rows.values() if not at(row, "skipped")]
     for path in table.columns.values():
-        if measured and all(at(row, path) is None for row in measured):
+        if measured and not any(leads_somewhere(row, path) for row in measured):
             lines += ["", f"No row has a figure at {_text(path)}. The JSON shows the paths that there are."]
     return "\n".join(([f"{_text(table.title)}:", ""] if table.title else []) + lines)
 

@@ -42,13 +42,13 @@ def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path):
             assert all({*view.only, *getattr(view, "paper", ())} <= runs.keys() for view in definition.plots)
 
 
-def test_the_results_page_is_made_from_its_json_and_accounts_for_every_experiment():
+def test_the_results_page_is_made_from_its_json_and_shows_every_experiment():
     page = PAGE.read_text("utf-8")
     assert filled(PAGE) == page
     recorded = {path.stem for path in PAGE.with_suffix("").glob("*.json")}
     assert set(re.findall(r"<!-- bench (\S+) -->", page)) == recorded
     measured = {name for name, path in bundled().items() if read_definition(path).measure}
-    assert set(re.findall(r"`([a-z-]+)`", page.partition("## Without a current run")[2])) == measured - recorded
+    assert recorded == measured
 
 
 def test_paper_scale_is_the_papers_own_settings(tmp_path):

@@ -49,7 +49,7 @@ def write_plots(definition: Definition, result: Result, path: Path) -> None:
 def _bars(axes: Axes, plot: Plot, rows: dict[str, Any]) -> None:
     deviations = [at(at(row, "spread"), plot.y) or 0 for row in rows.values()]
     bars = axes.barh(list(rows), [at(row, plot.y) for row in rows.values()], xerr=deviations)
-    axes.bar_label(bars, fmt="%.3g", padding=3)
+    axes.bar_label(bars, fmt=lambda value: f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}", padding=3)
     axes.margins(x=0.12)
     axes.invert_yaxis()
 

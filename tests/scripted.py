@@ -15,6 +15,7 @@ from rfwarden.fleet.protocol import HELLO, Announcement, Application, Hello, Off
 from rfwarden.fleet.sensor.client import connect
 from rfwarden.fleet.sensor.node import Node
 from rfwarden.fleet.server import registry
+from rfwarden.fleet.server.limits import RateLimit
 from rfwarden.model.file import unpack
 from rfwarden.trust.certificates import new_key
 from rfwarden.trust.keys import sign_update
@@ -75,6 +76,17 @@ class Scripted:
         self.node = Node(self.http, self.node_key)
         self.announcement, self.node_id = None, 0
         self.busy_s = 0.0  # so no plan is sent again while a test holds it
+
+    def keep_below(self, requests_per_s):
+        """Its rounds take no work, so on a fast machine it would meet the gateway's limit, and lose a plan."""
+        limit, lock = RateLimit(requests_per_s), threading.Lock()
+
+        def wait(_):
+            with lock:
+                while not limit.allows(self.name, time.monotonic()):
+                    time.sleep(0.01)
+
+        self.http.event_hooks["request"].append(wait)
 
     def hello(self):
         hello = Hello(offer=self.offer, prepared=self.announcement and self.announcement.run, busy_s=self.busy_s)

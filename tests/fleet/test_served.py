@@ -47,6 +47,7 @@ def site(tmp_path_factory):
         site.steady, site.rogue = (Scripted(site.fleet, name, LABELS) for name in ("steady", "rogue"))
         site.steady.busy_s = None
         for sensor in (site.steady, site.rogue):
+            sensor.keep_below(18)
             stack.enter_context(repeating(sensor.hello, 1))
         site.wait(lambda: site.steady.node_id and site.rogue.node_id)
         stack.enter_context(repeating(site.steady.answer, 0.15))

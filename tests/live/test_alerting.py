@@ -70,9 +70,10 @@ def test_a_few_dozen_clicks_on_one_channel_raise_nothing(duration_s, alerts):
     assert len(events([heard(each, duration_s=duration_s, bandwidth_hz=2e6) for each in starts_s])) == alerts
 
 
-@pytest.mark.parametrize(("seed", "rate_hz"), [(4, 2.4e6), (0, 4e6)])
-def test_wifi_that_is_wider_than_the_receiver_raises_nothing(seed, rate_hz):
+@pytest.mark.parametrize(("seed", "rate_hz", "shift_hz"), [(4, 2.4e6, 0), (0, 4e6, 0), (0, 4e6, 7.5e6)])
+def test_wifi_that_is_wider_than_the_receiver_raises_nothing(seed, rate_hz, shift_hz):
     scene = sim.busy_scene(seed, rate_hz, 2437e6, 4, ["wifi", "bluetooth"])
+    scene = replace(scene, center_frequency_hz=2437e6 + shift_hz)
     found = list(scan_stream(Stream(scene.blocks(), rate_hz), Recogniser(open_model("drones"))))
     assert events(found) == []
     assert ("appeared", None) in events([replace(each, sliced=False) for each in found])

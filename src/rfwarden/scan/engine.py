@@ -20,7 +20,6 @@ from rfwarden.scan.naming import Assistant, Batch, Cut, describe
 BATCH = 8
 _MOST_WAITING = 8  # batches; past that, the searching thread helps with the naming
 _EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter cuts into a burst
-_FILLED = 0.8  # of the rate
 _WORTH_A_PROCESS_S = 0.4  # of naming; starting one takes a second of the other core
 _WORTH_A_PROCESS = 1 / 3  # of the time so far; it also takes 150 MB
 
@@ -32,7 +31,7 @@ class Described:
     partial: list[bool]
     """Whether each may be only a part of a transmission."""
     sliced: list[bool]
-    """Whether each fills the band."""
+    """Whether each is wide and runs off the band."""
     recogniser: Recogniser
     """The one that made the features."""
 
@@ -136,11 +135,13 @@ class Engine:
 
     def _is_partial(self, cut: Cut) -> bool:
         box, snippet = cut
-        at_edge = max(-box.low_hz, box.high_hz) > _EDGE * self._rate_hz > box.bandwidth_hz
-        return at_edge or snippet.context.crowd > 0
+        return (self._is_at_edge(box) and not self._is_sliced(box)) or snippet.context.crowd > 0
 
     def _is_sliced(self, box: Burst) -> bool:
-        return max(-box.low_hz, box.high_hz) > _EDGE * self._rate_hz and box.bandwidth_hz > _FILLED * self._rate_hz
+        return self._is_at_edge(box) and box.bandwidth_hz >= _EDGE * self._rate_hz
+
+    def _is_at_edge(self, box: Burst) -> bool:
+        return max(-box.low_hz, box.high_hz) > _EDGE * self._rate_hz
 
     def _describe(self, job: _Job) -> Batch:
         began = time.perf_counter()

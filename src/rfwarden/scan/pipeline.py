@@ -31,7 +31,7 @@ class Detection:
     track: int | None = None
     """The emitter that it was given to, once a `Tracker` has seen it."""
     sliced: bool = False
-    """Whether it fills the band, and so may be a slice of something wider than the receiver hears."""
+    """Whether it takes about half the band or more and runs off its edge, as a slice of something wider does."""
 
 
 def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class Track:
         self.bursts, self.energy = self.bursts + 1, self.energy + burst.energy
         self.first_s, self.last_s = min(self.first_s, burst.start_s), max(self.last_s, burst.end_s)
         self.strongest = max(self.strongest, detection, key=lambda each: each.burst.energy)
-        self.recent.append(Detection(burst, verdict, detection.frequency_hz, detection.drone, None, detection.partial))
+        self.recent.append(replace(detection, signature=None))
         if detection.drone:
             self._drones.add(verdict.label)
         if detection.partial and not verdict.label and self.bursts > 1:

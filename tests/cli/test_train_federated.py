@@ -93,10 +93,10 @@ def test_a_sites_model_does_not_replace_another_kind_of_thing(train, tmp_path):
 
 
 def test_the_summary_names_only_what_the_model_went_without(tmp_path, capsys):
-    tasks = Task.STATISTICS, Task.TRAIN, Task.TRAIN, Task.STATISTICS, Task.SCORES, Task.STATISTICS, Task.SPREADS
+    tasks = Task.STATISTICS, Task.TRAIN, Task.TRAIN, Task.STATISTICS, Task.SCORES, Task.STATISTICS, Task.STATISTICS
     records = [
         RoundRecord(0, task, (), (), (), (), {}, {}, 0, {sensor: "why"})
-        for task, sensor in zip(tasks, "abbaacc", strict=True)
+        for task, sensor in zip(tasks, "abbaacd", strict=True)
     ]
     say_trained(Federated(open_model("drones"), {}, records, 0), tmp_path / "m.rfw")
     lines = [line for line in capsys.readouterr().out.splitlines() if "why" in line]

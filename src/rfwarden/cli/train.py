@@ -72,8 +72,10 @@ def say_trained(result: "Federated", out: Path) -> None:
     trainings = (record for record in result.records if record.task is Task.TRAIN)
     for (sensor, why), count in Counter(each for record in trainings for each in record.left_out.items()).items():
         say(f"Left out {count} update{'s' * (count > 1)} from {sensor}: {why}.")
-    statistics = [record for record in result.records if record.task is Task.STATISTICS]
-    for sensor, why in statistics[-1].left_out.items() if statistics else ():
+    trained = max((index for index, record in enumerate(result.records) if record.task is Task.TRAIN), default=0)
+    # The shared model has a trial gallery and then its own. Those of clusters follow.
+    galleries = [record for record in result.records[trained:] if record.task is Task.STATISTICS][:2]
+    for sensor, why in galleries[-1].left_out.items() if galleries else ():
         say(f"The gallery leaves out statistics from {sensor}: {why}.")
     say(f"Wrote {out}, from {manifest.data}.")
     for sensor, model in result.site_models.items():

@@ -83,6 +83,5 @@ def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
         "jammed": float(np.mean(accuracies[run.first - 1 : run.last])),
         "after": after[0],
         "at_the_end": after[-1],
-        "recovered": float(max(after) >= before - _RECOVERED),
         "rounds_to_recover": next(recovered, None),
     }

@@ -14,6 +14,7 @@ from rfwarden.bench.figures import at, rows_of
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
+from rfwarden.core.units import format_number
 
 _ACROSS = 2
 _STYLES = ("-", "--", ":")
@@ -49,7 +50,7 @@ def write_plots(definition: Definition, result: Result, path: Path) -> None:
 def _bars(axes: Axes, plot: Plot, rows: dict[str, Any]) -> None:
     deviations = [at(at(row, "spread"), plot.y) or 0 for row in rows.values()]
     bars = axes.barh(list(rows), [at(row, plot.y) for row in rows.values()], xerr=deviations)
-    axes.bar_label(bars, fmt=lambda value: f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}", padding=3)
+    axes.bar_label(bars, fmt=format_number, padding=3)
     axes.margins(x=0.12)
     axes.invert_yaxis()
 

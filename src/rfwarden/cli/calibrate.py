@@ -7,7 +7,7 @@ import typer
 
 from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, ModelOut, Rate, SwapIq
 from rfwarden.cli.terminal import note, progress_bars, say
-from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
+from rfwarden.core.units import format_hertz, format_hertz_range, format_number, format_seconds
 from rfwarden.recordings import Overrides
 
 
@@ -43,11 +43,8 @@ def calibrate(
     say(f"Any other unknown emitter raises an alert after about {found.unknown_evidence:.0f} bursts.")
     for label, needed in found.drone_evidence.items():
         say(f"Some bursts were taken for {label}. Unless it keeps a steady beat, it now needs about {needed:.0f}.")
-    say(f"That much background can show a rate down to {_rounded(result.supported_per_hour)} false alerts an hour.")
+    supported = format_number(result.supported_per_hour)
+    say(f"That much background can show a rate down to {supported} false alerts an hour.")
     if false_alerts < result.supported_per_hour:
-        hours = _rounded(found.background_s / 3600 * result.supported_per_hour / false_alerts)
+        hours = format_number(found.background_s / 3600 * result.supported_per_hour / false_alerts)
         say(f"The {false_alerts:g} an hour that you asked for is extrapolated. Showing it would take {hours} hours.")
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""Frequencies and durations as people type and read them."""
+"""Frequencies, durations and plain numbers as people type and read them."""
 
 import math
 import re
@@ -43,6 +43,11 @@ def format_hertz_range(low_hz: float, high_hz: float, digits: int) -> str:
 def format_seconds(value_s: float, digits: int = 4) -> str:
     """Such as `643.6 us`, in ASCII so that any terminal can print it."""
     return _with_unit(value_s, digits, {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}, "s")
+
+
+def format_number(value: float) -> str:
+    """Three significant digits, but a large number in full, such as `2,435`."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _with_unit(value: float, digits: int, units: dict[str, float], base: str) -> str:

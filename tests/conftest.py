@@ -68,7 +68,7 @@ def repeatable_noise(monkeypatch):
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(tmp_path)
+    return Ledger(tmp_path, create=True)
 
 
 @pytest.fixture

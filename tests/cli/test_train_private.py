@@ -25,7 +25,18 @@ def train(rfwarden, tmp_path, repeatable_noise):
     def run(*options, epsilon=100, settings=SETTINGS):
         (tmp_path / "c.toml").write_text(settings)
         return rfwarden(
-            "train", "data", "--out", "m.rfw", "--config", "c.toml", "--home", "h", "--epsilon", epsilon, *options
+            "train",
+            "data",
+            "--out",
+            "m.rfw",
+            "--config",
+            "c.toml",
+            "--home",
+            "h",
+            "--epsilon",
+            epsilon,
+            "--new-ledger",
+            *options,
         )
 
     return run

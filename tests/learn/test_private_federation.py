@@ -77,7 +77,7 @@ def test_it_rejects_a_stranger(ledger, repeatable_noise):
 
 def outcome(folder, sensors):
     folder.mkdir()
-    return federation_of(sensors, Ledger(folder), 1).run("test")
+    return federation_of(sensors, Ledger(folder, create=True), 1).run("test")
 
 
 def test_the_records_and_the_manifest_say_nothing_of_the_data(tmp_path):
@@ -106,7 +106,9 @@ def test_a_crash_before_an_upload_has_paid_for_it_and_resuming_pays_nothing_twic
             if len(sent) == crash_at:
                 raise KeyboardInterrupt
 
-        federation = federation_of(sensors, Ledger(tmp_path), 1, Checkpoint(tmp_path, "run"), compression=compression)
+        federation = federation_of(
+            sensors, Ledger(tmp_path, create=True), 1, Checkpoint(tmp_path, "run"), compression=compression
+        )
         federation.transport.listener = listener
         federation.run("test")
 

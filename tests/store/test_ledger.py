@@ -1,26 +1,23 @@
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.privacy import Unit
+from rfwarden.core.privacy import Unit, budget
+from rfwarden.datasets.labelled import read_labelled
+from rfwarden.datasets.units import pieces_of
+from rfwarden.recordings import Overrides
 from rfwarden.store.ledger import Ledger
 
 A, B = Unit("a", 0, 100), Unit("b", 0, 100)
-FORMAT_1 = """
-CREATE TABLE spent (
-    recording TEXT, start INTEGER, stop INTEGER, cost REAL NOT NULL, PRIMARY KEY (recording, start, stop)
-);
-CREATE TABLE answers (run TEXT, sensor TEXT, question TEXT, answer BLOB NOT NULL, UNIQUE (run, sensor, question));
-INSERT INTO spent VALUES ('a', 0, 100, 0.875), ('b', 0, 50, 0.25), ('b', 50, 100, 0.125);
-INSERT INTO answers VALUES ('run', 'north', 'old', x'00ff');
-PRAGMA user_version = 1;
-"""
+RELEASED = Path(__file__).with_name("ledger-0.2.0.sqlite")
 KILLED = """
 import sys
 from pathlib import Path
@@ -34,7 +31,8 @@ def wait(when):
     return b"first"
 
 units = [Unit("a", 0, 100), *(Unit(f"{n:01000}", 0, 1) for n in range(2000))]  # more than SQLite keeps in memory
-Ledger(Path(sys.argv[1])).release(("run", "north", "q"), units, 0.25, 1, lambda usable: wait("answering"))
+ledger = Ledger(Path(sys.argv[1]), create=True)
+ledger.release(("run", "north", "q"), units, 0.25, 1, lambda usable: wait("answering"))
 wait("uploading")
 """
 
@@ -121,13 +119,28 @@ def test_no_answer_leaves_if_it_cannot_be_stored(ledger, tmp_path):
     assert ledger.most_spent() == 0
 
 
-def test_a_ledger_of_format_1_opens_whole(tmp_path):
-    execute(tmp_path, FORMAT_1)
-    ledger = Ledger(tmp_path)
-    assert ledger.spent([A, Unit("b", 0, 50), Unit("b", 50, 100)]).tolist() == [0.875, 0.25, 0.125]
-    assert (ledger.has_begun("run"), release(ledger, "old")) == (True, [0, 255])
-    assert release(ledger, "new", [A, Unit("b", 0, 50)]) == [0, 1]
-    assert ledger.spent([A, Unit("b", 0, 50)]).tolist() == [0.875, 0.5]
+def test_a_ledger_of_release_0_2_0_opens_whole_and_knows_its_recording(tmp_path):
+    """That release spent all of epsilon 1 on the recording's first half, and a quarter on the second."""
+    shutil.copy(RELEASED, tmp_path / "ledger.sqlite")
+    (tmp_path / "data/bell").mkdir(parents=True)
+    (tmp_path / "data/bell/a_433.92M_250k.cu8").write_bytes(bytes(n * n % 251 for n in range(8192)))
+    units = [unit for unit, _ in pieces_of(read_labelled(tmp_path / "data", Overrides()), 0.008192)]
+    for create in (False, True):
+        ledger = Ledger(tmp_path, create)
+        assert ledger.spent(units) / budget(1) == pytest.approx([1, 0.25])
+        assert (ledger.unfinished_runs(), release(ledger, "old")) == ({"run"}, [0, 255])
+    assert release(ledger, "new", units, 1 - budget(1) / 2) == [0, 1]
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_a_missing_ledger_is_made_only_when_asked_for(tmp_path, emptied):
+    if emptied:
+        (tmp_path / "ledger.sqlite").touch()
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"no privacy ledger.*spend their budget again.*--new-ledger"):
+            Ledger(tmp_path)
+    release(Ledger(tmp_path, create=True), 1)
+    assert Ledger(tmp_path).most_spent() == 0.25
 
 
 @pytest.mark.parametrize(
@@ -142,9 +155,8 @@ def test_a_ledger_of_format_1_opens_whole(tmp_path):
     ids=["newer", "no version", "another file", "cut short", "pages lost"],
 )
 def test_a_newer_or_damaged_ledger_is_refused_and_left_as_it_is(tmp_path, spoil, message):
-    execute(tmp_path, FORMAT_1)
     path = tmp_path / "ledger.sqlite"
-    path.write_bytes(content := spoil(path.read_bytes()))
+    path.write_bytes(content := spoil(RELEASED.read_bytes()))
     with pytest.raises(InputError, match=rf"ledger\.sqlite: {message}"):
         release(Ledger(tmp_path), 1)
     assert path.read_bytes() == content

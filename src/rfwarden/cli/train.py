@@ -16,6 +16,11 @@ from rfwarden.recordings import Overrides
 if TYPE_CHECKING:
     from rfwarden.learn.federation import Federated
 
+NewLedger = Annotated[
+    bool,
+    typer.Option("--new-ledger", help="Start a privacy ledger. Only for recordings that no private run has used."),
+]
+
 
 def train(
     folder: Annotated[
@@ -25,6 +30,7 @@ def train(
     sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
     sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,
     epsilon: Epsilon = None,
+    new_ledger: NewLedger = False,
     recipe: Annotated[Recipe, typer.Option(help="Ours, or the LSNet paper's.")] = "default",
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Settings that differ from the recipe's.")
@@ -54,7 +60,19 @@ def train(
 
     overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     options = training.TrainOptions(
-        sensors or 1, sites, recipe, config, seed, device, home, overrides, None, validation, record, epsilon
+        sensors or 1,
+        sites,
+        recipe,
+        config,
+        seed,
+        device,
+        home,
+        overrides,
+        None,
+        validation,
+        record,
+        epsilon,
+        new_ledger,
     )
     with progress_bars() as progress:
         result = training.train(folder, out, options, progress)

@@ -40,5 +40,25 @@ def epsilon_of(cost: float) -> float:
     return optimize.brentq(lambda epsilon: _delta(epsilon, mu) - DELTA, 0, cost + 10 * mu, xtol=1e-12)
 
 
+def group_epsilon(epsilon: float, units: int) -> float:
+    """Return the epsilon, at DELTA, that protects `units` units together when each is protected at `epsilon`.
+
+    A group of k units is (k mu)-GDP (Dong, Roth and Su 2022, theorem 2.14), so epsilon grows faster than k.
+
+    >>> round(group_epsilon(1, 10), 1)
+    14.4
+    """
+    return epsilon_of(units**2 * budget(epsilon))
+
+
+def group_note(epsilon: float, unit_s: float | None = None) -> str:
+    """Return the sentence that tells users what cutting recordings into units of `unit_s` seconds leaves protected."""
+    ten, hundred = (f"{group_epsilon(epsilon, units):,.1f}" for units in (10, 100))
+    return (
+        f"Epsilon {epsilon:g} then holds for each {f'{unit_s:g} s' if unit_s else 'unit'} alone: "
+        f"an emitter that is heard in 10 units has epsilon {ten}, and in 100 units {hundred}"
+    )
+
+
 def _delta(epsilon: float, mu: float) -> float:
     return special.ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + special.log_ndtr(-mu / 2 - epsilon / mu))

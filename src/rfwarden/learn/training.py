@@ -52,6 +52,8 @@ class TrainOptions:
     """A folder for the record of the rounds."""
     epsilon: float | None = None
     """The privacy budget of each recording, for its whole life. None trains without privacy."""
+    new_ledger: bool = False
+    """Whether to start a privacy ledger if `home` has none. Only right if no private run has used the recordings."""
 
 
 def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progress: Progress = silent) -> Federated:
@@ -74,7 +76,7 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
             folder, sites, _dealt_to(options), start.blueprint, settings, options.seed, store, progress
         )
     else:
-        ledger = Ledger(home_folder(options.home, "ledger"))
+        ledger = Ledger(home_folder(options.home, "ledger"), options.new_ledger)
         holdings = private_holdings(
             folder, sites, _dealt_to(options), start.blueprint, settings, options.epsilon, ledger, store, progress
         )
@@ -125,6 +127,8 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
     private = options.epsilon is not None
     if options.epsilon is not None:
         budget(options.epsilon)
+    elif options.new_ledger:
+        raise InputError("--new-ledger", "is given, but the run is not private", "Give --epsilon")
     if options.sites:
         sites = read_sites(folder, options.overrides)
     else:

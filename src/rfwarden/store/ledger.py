@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.core.arrays import Flags, Floats
+from rfwarden.core.errors import InputError
 from rfwarden.core.privacy import Unit
 from rfwarden.store.database import Database
 
@@ -22,8 +23,18 @@ _ROUNDING = 1e-12  # of a limit, so that shares that add up to it are not refuse
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "ledger.sqlite", FORMAT_VERSION, _SCHEMA)
+    def __init__(self, folder: Path, create: bool = False) -> None:
+        """Open the ledger in `folder`. Where there is none, `create` starts one; it never clears one that exists."""
+        path = folder / "ledger.sqlite"
+        if not create and not (path.is_file() and path.stat().st_size):  # SQLite takes an empty file for a new one
+            raise InputError(
+                folder,
+                "holds no privacy ledger. A new one takes every recording for unused, so those that an earlier "
+                "private run used would spend their budget again, and be less private than the stated epsilon",
+                "Give the --home of the earlier runs, or restore its ledger folder. "
+                "If no private run has used these recordings, add --new-ledger",
+            )
+        self._database = Database(path, FORMAT_VERSION, _SCHEMA)
 
     def spent(self, units: Sequence[Unit]) -> Floats:
         """The cost so far of each unit. Whatever overlaps it counts, so a new unit length frees nothing."""

@@ -74,7 +74,7 @@ def federation_of(
         settings = settings.changed(training={"rounds": 1})
     start = choose_start(settings.network, LABELS, private=epsilon is not None)
     with tempfile.TemporaryDirectory() as home:
-        budgets = {} if epsilon is None else allowances(sensors, epsilon, Ledger(Path(home)))
+        budgets = {} if epsilon is None else allowances(sensors, epsilon, Ledger(Path(home), create=True))
         budgets.pop(noiseless, None)
         yield Federation("bench", sensors, start, settings, allowances=budgets)
 

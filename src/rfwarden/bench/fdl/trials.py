@@ -81,7 +81,7 @@ def trials(setting: Setting) -> Result:
 def _measure(setting: Setting, trial: Trial, seed: int) -> Result:
     settings = trial.resolved()
     with tempfile.TemporaryDirectory() as home:
-        stage = (_recorded if setting.data else _simulated)(setting, trial, seed, Ledger(Path(home)))
+        stage = (_recorded if setting.data else _simulated)(setting, trial, seed, Ledger(Path(home), create=True))
         if trial.method in ("alone", "gossip"):
             return _peers(stage, settings, trial.method == "gossip", seed)
         if trial.method == "newcomers":

@@ -1,11 +1,29 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rfwarden.cli.terminal import say
+from rfwarden.core.labels import Kind
 from rfwarden.core.units import parse_hertz
+
+if TYPE_CHECKING:
+    from rfwarden.model.model import Blueprint
+
+_ALERTS = {
+    Kind.DRONE: "Will alert as drones",
+    Kind.UNSTATED: "Will alert under their names, as nobody has called them harmless",
+    Kind.HARMLESS: "Harmless, and so silent",
+}
+
+
+def say_alerts(blueprint: "Blueprint") -> None:
+    """Print which labels will alert, with a line for each kind."""
+    for kind, words in _ALERTS.items():
+        if labels := blueprint.labels_of(kind):
+            say(f"{words}: {', '.join(labels)}")
 
 
 def hertz(text: str) -> float:
@@ -31,6 +49,12 @@ ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")
 ]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
+Drones = Annotated[
+    list[str] | None, typer.Option("--drone", metavar="LABEL", help="This label is a drone link. May be repeated.")
+]
+Harmless = Annotated[
+    list[str] | None, typer.Option("--harmless", metavar="LABEL", help="This label raises no alert. May be repeated.")
+]
 Validation = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The coordinator's own labelled recordings, to judge models by.")
 ]

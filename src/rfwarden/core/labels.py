@@ -1,12 +1,22 @@
-"""The names of classes."""
+"""The names of classes, and their kinds."""
 
 import unicodedata
+from collections.abc import Iterable
+from enum import StrEnum
 
 from rfwarden.core.errors import InputError
 
 UNKNOWN = "unknown"
 """What people are shown for a burst with no label, and so not a label itself."""
 LONGEST_LABEL = 200
+
+
+class Kind(StrEnum):
+    """What a label means for alerts. Only a harmless one is silent."""
+
+    DRONE = "drone"
+    HARMLESS = "harmless"
+    UNSTATED = "unstated"
 
 
 def clean_label(text: str, source: object) -> str:
@@ -21,3 +31,12 @@ def clean_label(text: str, source: object) -> str:
             "Rename it, or keep those recordings apart for `evaluate --unknown`",
         )
     return label
+
+
+def stated_kinds(drones: Iterable[str] | None, harmless: Iterable[str] | None) -> dict[str, Kind]:
+    """Return the kind of each label given with `--drone` or `--harmless`. A label in both is refused."""
+    kinds = {clean_label(label, "--drone"): Kind.DRONE for label in drones or ()}
+    for label in (clean_label(label, "--harmless") for label in harmless or ()):
+        if kinds.setdefault(label, Kind.HARMLESS) is Kind.DRONE:
+            raise InputError(label, "cannot be both a drone and harmless", "Give it --drone or --harmless")
+    return kinds

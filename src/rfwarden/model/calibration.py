@@ -1,8 +1,10 @@
 """What a model knows of one site."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from rfwarden.core.labels import Kind
 
 Amount = Annotated[float, Field(gt=0)]
 MOST_RESIDENTS = 256
@@ -34,6 +36,20 @@ class Calibration(_Part):
 
 class Enrolled(_Part):
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
-    """Names its examples in the home of the site that enrolled it."""
+    """A digest of its examples."""
     label: str
-    drone: bool
+    kind: Kind
+    """The label's kind when it was enrolled. `Blueprint.kind` gives the one in force."""
+
+    @property
+    def drone(self) -> bool:
+        return self.kind is Kind.DRONE
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, fields: Any) -> Any:
+        """Version 1 has a flag `drone`, and an enrolled label without it was silent."""
+        if isinstance(fields, dict) and "drone" in fields:
+            fields = dict(fields)
+            fields["kind"] = Kind.DRONE if fields.pop("drone") else Kind.HARMLESS
+        return fields

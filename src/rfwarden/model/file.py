@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,20 @@ from pydantic import ValidationError
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.core.messages import digest
 from rfwarden.model.gallery import Features, Gallery, gallery_shapes
 from rfwarden.model.model import Manifest, Model
 from rfwarden.model.network import weight_shapes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".rfw"
 _LARGEST_BYTES = 256 << 20
 _LARGEST_HEADER_BYTES = 4 << 20  # a bundled model's has under 50 kB
 BUNDLED = ("drones", "modulations")
 BUNDLED_FOLDER = Path(__file__).parent / "bundled"
 _KEY = "rfwarden"
+_HARMLESS_IN_VERSION_1 = ("bluetooth", "wifi", "zigbee")
 _SIGNS_OF_DAMAGE = (
     safetensors.SafetensorError,
     ValueError,
@@ -114,9 +117,10 @@ def load_model(path: Path) -> Model:
                 cause = f"has model format {header['format_version']}, and this rfwarden reads up to {FORMAT_VERSION}"
                 raise InputError(path, cause, "Upgrade rfwarden")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        if header["format_version"] != FORMAT_VERSION or header["sha256"] != _checksum(header["manifest"], tensors):
+        if header["format_version"] < 1 or header["sha256"] != _checksum(header["manifest"], tensors):
             raise ValueError("its checksum does not match")
-        return _checked(Manifest.model_validate(header["manifest"]), tensors)
+        model = _checked(Manifest.model_validate(header["manifest"]), tensors)
+        return _from_version_1(model) if header["format_version"] == 1 else model
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror or error})", remedy) from error
     except ValidationError as error:  # the checksum held, so this is how it was written
@@ -124,6 +128,20 @@ def load_model(path: Path) -> Model:
         raise InputError(path, cause, "Upgrade rfwarden, or train it again") from error
     except _SIGNS_OF_DAMAGE as error:
         raise InputError(path, "is damaged, or is not an rfwarden model", "Copy it again, or train it again") from error
+
+
+def _from_version_1(model: Model) -> Model:
+    """Give kinds to the labels of a file that marks only drones.
+
+    Enrolled labels and the bundled links stay silent. Nobody said that a trained label is harmless, so it is unstated.
+    """
+    manifest, trained = model.manifest, model.trained_labels
+    silent = [
+        label
+        for label in manifest.labels_of(Kind.UNSTATED)
+        if label not in trained or (model.has_background_class and label in _HARMLESS_IN_VERSION_1)
+    ]
+    return replace(model, manifest=manifest.with_kinds(dict.fromkeys(silent, Kind.HARMLESS)))
 
 
 def _checksum(manifest: object, tensors: Tensors) -> str:

@@ -1,13 +1,15 @@
 """Everything that passes from learning to sensing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Tensors
-from rfwarden.core.labels import LONGEST_LABEL
+from rfwarden.core.errors import InputError
+from rfwarden.core.labels import LONGEST_LABEL, Kind
 from rfwarden.dsp.front_end import BurstFrontEnd, FrontEnd
 from rfwarden.dsp.signature import PARTS
 from rfwarden.model.calibration import Calibration, Enrolled
@@ -24,8 +26,34 @@ class Blueprint(BaseModel):
     labels: tuple[Label, ...] = Field(min_length=1)
     drones: tuple[Label, ...] = ()
     """The labels that are drone links."""
+    harmless: tuple[Label, ...] = Field(default=(), exclude_if=lambda value: not value)
+    """The labels that raise no alert. A label that is in neither list is unstated, and alerts under its name."""
     front_end: FrontEnd
     architecture: Architecture
+
+    def kind(self, label: str) -> Kind:
+        """Return the label's kind. One that the model lacks is unstated."""
+        if label in self.drones:
+            return Kind.DRONE
+        return Kind.HARMLESS if label in self.harmless else Kind.UNSTATED
+
+    def labels_of(self, kind: Kind) -> tuple[str, ...]:
+        return tuple(label for label in self.labels if self.kind(label) is kind)
+
+    def index(self, label: str) -> int:
+        """Return the label's place in `labels`, or raise `InputError`."""
+        if label not in self.labels:
+            raise InputError(label, "is not a label of the model", f"Choose among {', '.join(self.labels)}")
+        return self.labels.index(label)
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> Self:
+        """Return a copy in which these labels have these kinds. A label that the model lacks raises `InputError`."""
+        merged = [self.kind(label) for label in self.labels]
+        for label, kind in kinds.items():
+            merged[self.index(label)] = kind
+        drones = tuple(label for label, kind in zip(self.labels, merged, strict=True) if kind == Kind.DRONE)
+        harmless = tuple(label for label, kind in zip(self.labels, merged, strict=True) if kind == Kind.HARMLESS)
+        return self.model_copy(update={"drones": drones, "harmless": harmless})
 
     @property
     def space_sizes(self) -> dict[str, int]:
@@ -51,6 +79,8 @@ class Manifest(Blueprint):
     """The privacy spent; None if training was not private."""
     enrolments: tuple[Enrolled, ...] = Field(default=(), exclude_if=lambda value: not value)
     calibration: Calibration | None = Field(default=None, exclude_if=lambda value: not value)
+    trained_count: int | None = Field(default=None, ge=0, exclude_if=lambda value: value is None)
+    """How many of the first labels came from training. None while the network's outputs tell: none was removed."""
 
 
 @dataclass(frozen=True)
@@ -58,3 +88,16 @@ class Model:
     manifest: Manifest
     weights: Tensors
     gallery: Gallery
+
+    @property
+    def trained_labels(self) -> tuple[str, ...]:
+        """The labels that the network was trained on. Those after them were enrolled."""
+        count = self.manifest.trained_count
+        if count is None:
+            count = len(self.weights["head.bias"]) - self.has_background_class
+        return self.manifest.labels[:count]
+
+    @property
+    def has_background_class(self) -> bool:
+        """Whether the network's last output is background, as in a bundled model and in no model that users train."""
+        return bool(self.gallery.caution.any())

@@ -55,7 +55,10 @@ def build(
         input_channels=len(front_end.views), image_size=64, norm="group", side_inputs=side_inputs
     )
     drones = tuple(label for label in labels if label in syllabus.drones)
-    blueprint = Blueprint(labels=labels, drones=drones, front_end=front_end, architecture=architecture)
+    harmless = tuple(label for label in labels if label in syllabus.harmless)
+    blueprint = Blueprint(
+        labels=labels, drones=drones, harmless=harmless, front_end=front_end, architecture=architecture
+    )
     settings = Settings(
         training=TrainingSettings(
             rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05, balanced=False

@@ -20,6 +20,7 @@ class Syllabus:
     caution: Mapping[str, float]
     """For each label: how many times worse it is to give it to a stranger than to miss it."""
     drones: tuple[str, ...]
+    harmless: tuple[str, ...]
     examples: int
     epochs: int
 
@@ -42,6 +43,7 @@ SYLLABI = {
         # A false drone wakes someone up, and a link that is really there soon sends again.
         caution={label: 4.0 if label in _DRONES else 1.0 for label in sim.LINKS},
         drones=_DRONES,
+        harmless=tuple(label for label in sim.LINKS if label not in _DRONES),
         examples=72_000,
         epochs=6,
     ),
@@ -56,6 +58,7 @@ SYLLABI = {
         side_parts=7,
         caution=dict.fromkeys(sim.MODULATIONS, 0.5),
         drones=(),
+        harmless=(),  # a modulation does not say who sends it
         examples=48_000,
         epochs=4,
     ),

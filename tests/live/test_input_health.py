@@ -3,41 +3,88 @@ import pytest
 
 from rfwarden.live.input_health import InputHealth
 
-RATE_HZ = 409_600.0
+RATE_HZ, BLOCK = 409_600.0, 4096
+rng = np.random.default_rng(0)
 
 
 def noise(rms):
-    return (rms * np.random.default_rng(0).standard_normal(8192)).astype(np.float32).view(np.complex64)
+    return (rms * rng.standard_normal(2 * BLOCK)).astype(np.float32).view(np.complex64)
 
 
 def clipped(samples):
     return np.clip(samples.view(np.float32), -1, 127 / 128).view(np.complex64)
 
 
-def said(health, block, seconds):
-    return [(each.topic, each.trouble) for _ in range(round(100 * seconds)) for each in health.check(block)]
+def band_of(samples, share):
+    return np.fft.ifft(np.fft.fft(samples) * (np.arange(BLOCK) < share * BLOCK)).astype(np.complex64)
+
+
+def quiet():
+    return noise(0.001)
+
+
+def said(health, make, seconds, centre_hz=None):
+    return [(n.topic, n.trouble) for _ in range(round(100 * seconds)) for n in health.check(make(), centre_hz)]
 
 
 @pytest.mark.parametrize(
-    ("block", "topic"),
+    ("make", "topic"),
     [
-        (noise(0), "input"),
-        (noise(0) + (1 + 1j), "input"),
-        (noise(1e-8), "input"),
-        (clipped(noise(0.7)), "clipping"),
+        (lambda: noise(0), "dead input"),
+        (lambda: np.round(noise(0.25)) / 128, "starved input"),
+        (lambda: clipped(noise(0.7)), "clipping"),
     ],
 )
-def test_trouble_is_said_once_when_it_starts_and_once_when_it_ends(block, topic):
+def test_trouble_is_said_once_when_it_starts_and_once_when_it_ends(make, topic):
     health = InputHealth(RATE_HZ)
-    assert said(health, block, 2) == [(topic, True)]
-    assert said(health, noise(0.01), 0.5) + said(health, block, 1) == []
-    assert said(health, noise(0.01), 8) == [(topic, False)]
+    assert said(health, make, 2) == [(topic, True)]
+    assert said(health, quiet, 0.5) + said(health, make, 1) == []
+    assert said(health, quiet, 8) == [(topic, False)]
 
 
-@pytest.mark.parametrize("rms", [3e-5, 0.01, 0.2, 500])
-def test_working_inputs_raise_nothing(rms):
-    assert said(InputHealth(RATE_HZ), noise(rms), 2) == []
+@pytest.mark.parametrize(
+    "jammer",
+    [
+        lambda: noise(0.03),
+        lambda: noise(0.004),
+        lambda: band_of(noise(0.03), 0.5),
+        lambda: (0.03 * np.exp(1j * np.pi * np.arange(BLOCK) ** 2 / 64)).astype(np.complex64),
+    ],
+    ids=["barrage", "weak barrage", "half of the band", "swept"],
+)
+def test_jamming_is_blind_time_and_never_becomes_usual(jammer):
+    health = InputHealth(RATE_HZ)
+    assert said(health, quiet, 1) == []
+    assert said(health, lambda: quiet() + jammer(), 10) == [("jamming", True)]
+    assert health.blind
+    assert said(health, quiet, 2) == [("jamming", False)]
+    assert not health.blind
+
+
+@pytest.mark.parametrize(
+    "traffic",
+    [
+        lambda: noise(0.03) * np.repeat(rng.random(4) < 0.7, BLOCK // 4),
+        lambda: band_of(noise(0.03), 0.2),
+        lambda: noise(0.0015),
+    ],
+    ids=["packets that fill the band", "a narrow link", "5 dB more noise"],
+)
+def test_traffic_is_not_jamming(traffic):
+    health = InputHealth(RATE_HZ)
+    assert said(health, quiet, 1) + said(health, lambda: quiet() + traffic(), 10) == []
+
+
+def test_an_input_that_comes_back_to_life_is_not_jammed():
+    health = InputHealth(RATE_HZ)
+    told = said(health, lambda: noise(1e-8), 3) + said(health, quiet, 3)
+    assert told == [("dead input", True), ("dead input", False)]
+
+
+def test_each_tuning_has_its_own_usual_floor():
+    health = InputHealth(RATE_HZ)
+    assert said(health, quiet, 2, 868e6) + said(health, lambda: noise(0.03), 2, 2437e6) == []
 
 
 def test_empty_blocks_are_harmless():
-    assert said(InputHealth(RATE_HZ), noise(1)[:0], 1) == []
+    assert said(InputHealth(RATE_HZ), lambda: noise(1)[:0], 1) == []

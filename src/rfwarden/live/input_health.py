@@ -1,79 +1,60 @@
-"""Noticing a dead or a clipping input."""
+"""Notices of a dead, starved, clipping or jammed input."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from functools import lru_cache
 
 from rfwarden.core.arrays import Samples
+from rfwarden.dsp.levels import Fault, FloorMeter, LevelMeter
 from rfwarden.live.events import Notice
 
-_PROBES_PER_BLOCK = 64
-_WINDOW_S = 0.25
-# A thirtieth of a 16-bit converter's step.
-_SILENT_RMS = 1e-6
-_CONSTANT_SHARE = 0.995
-# An 8-bit converter's highest value is 127 / 128. Floats that pass 1 have a full scale that we do not know.
-_RAIL, _BEYOND_RAIL = 0.99, 1.001
-_CLIPPED_SHARE = 0.01
+_MOST_TUNINGS = 1024
 
 
 @dataclass
-class _Condition:
-    topic: str
-    started: str
-    ended: str
-    calm_s: float
-    """It has ended when it has not been seen for this long."""
-    absent_s: float | None = None
+class _Hysteresis:
+    """A trouble that starts once it has lasted `onset_s`, and ends once it has been absent for `calm_s`."""
 
-    def update(self, present: bool, window_s: float) -> list[Notice]:
-        if present:
-            new, self.absent_s = self.absent_s is None, 0.0
-            return [Notice(self.topic, self.started, True)] if new else []
-        if self.absent_s is None:
+    topic: str
+    ended: str
+    onset_s: float
+    calm_s: float
+    active: bool = False
+    _contrary_s: float = 0.0
+
+    def update(self, message: str | None, window_s: float) -> list[Notice]:
+        """`message` says what is wrong in this window, and is None if nothing is."""
+        self._contrary_s = 0.0 if bool(message) == self.active else self._contrary_s + window_s
+        if not self._contrary_s or self._contrary_s < (self.calm_s if self.active else self.onset_s):
             return []
-        self.absent_s += window_s
-        if self.absent_s < self.calm_s:
-            return []
-        self.absent_s = None
-        return [Notice(self.topic, self.ended, False)]
+        self.active, self._contrary_s = not self.active, 0.0
+        return [Notice(self.topic, message or self.ended, self.active)]
 
 
 class InputHealth:
-    """Keeps a few samples of each block, and judges them four times a second."""
+    """Judges the input four times a second of its own time."""
 
     def __init__(self, sample_rate_hz: float) -> None:
-        self._rate_hz = sample_rate_hz
-        self._probes: list[Samples] = []
-        self._seen = 0
-        self._dead = _Condition(
-            "input",
-            "The input is dead: its samples are constant or all but silent; check the radio and its gain",
-            "The input is alive again",
-            calm_s=1.0,
-        )
-        self._clipping = _Condition(
-            "clipping", "The input is clipping; lower the gain", "The input no longer clips", calm_s=5.0
-        )
+        self._levels = LevelMeter(sample_rate_hz)
+        self._floor_at = lru_cache(_MOST_TUNINGS)(lambda _: FloorMeter(sample_rate_hz))
+        self._faults = {
+            Fault.DEAD: _Hysteresis(Fault.DEAD.value, "The input is alive again", 0.0, 1.0),
+            Fault.STARVED: _Hysteresis(Fault.STARVED.value, "The input has enough gain again", 0.7, 5.0),
+            Fault.CLIPPING: _Hysteresis(Fault.CLIPPING.value, "The input no longer clips", 0.0, 5.0),
+        }
+        self._jamming = _Hysteresis("jamming", "The noise floor is back to its usual level", 0.45, 1.0)
+        self.blind = False
+        """Whether the latest window was dead or jammed, so that an emitter could have sent unheard."""
 
-    def check(self, samples: Samples) -> list[Notice]:
-        self._probes.append(samples[:: len(samples) // _PROBES_PER_BLOCK | 1].copy())
-        self._seen += len(samples)
-        window_s = self._seen / self._rate_hz
-        if window_s < _WINDOW_S:
-            return []
-        probes = np.concatenate(self._probes)
-        self._probes, self._seen = [], 0
-        dead = _is_dead(probes)
-        return self._dead.update(dead, window_s) + self._clipping.update(not dead and _clips(probes), window_s)
-
-
-def _is_dead(probes: Samples) -> bool:
-    # Two candidates, in case one is among the rare others.
-    same = max(np.count_nonzero(probes == probes[index]) for index in (0, len(probes) // 2))
-    return bool(same >= _CONSTANT_SHARE * len(probes) or (probes - probes[0]).std() < _SILENT_RMS)
-
-
-def _clips(probes: Samples) -> bool:
-    levels = np.maximum(np.abs(probes.real), np.abs(probes.imag))
-    return bool(levels.max() <= _BEYOND_RAIL and np.count_nonzero(levels >= _RAIL) >= _CLIPPED_SHARE * len(probes))
+    def check(self, samples: Samples, center_frequency_hz: float | None = None) -> list[Notice]:
+        floor, notices = self._floor_at(center_frequency_hz), []
+        floor.add(samples)
+        for fault, window_s in self._levels.add(samples):
+            for kind, trouble in self._faults.items():
+                notices += trouble.update(f"{kind.capitalize()}: {kind.advice}" if kind is fault else None, window_s)
+            if fault is Fault.DEAD:
+                floor.discard()
+            rise_db = floor.rise_db()
+            jammed = rise_db and f"Jamming, or a transmitter close by: the noise floor is {rise_db:.0f} dB above usual"
+            notices += self._jamming.update(jammed or None, window_s)
+            self.blind = fault is Fault.DEAD or bool(jammed and self._jamming.active)
+        return notices

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from rfwarden.dsp.levels import Fault, LevelMeter, find_fault
+
+
+def noise(rms, count=4096):
+    return (rms * np.random.default_rng(0).standard_normal(2 * count)).astype(np.float32).view(np.complex64)
+
+
+def converted(samples, bits, scale=1.0, midpoint=0.0):
+    """Samples in steps, through a converter of `bits`, and then times `scale`."""
+    counts = np.clip(np.round(samples.view(np.float32) - midpoint), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    return ((counts + midpoint) * scale).astype(np.float32).view(np.complex64)
+
+
+def tone(amplitude):
+    return (amplitude * np.exp(0.123j * np.arange(4096))).astype(np.complex64)
+
+
+@pytest.mark.parametrize(
+    ("samples", "fault"),
+    [
+        (noise(0), Fault.DEAD),
+        (noise(0) + (1 + 1j), Fault.DEAD),
+        (noise(1e-8), Fault.DEAD),
+        (converted(noise(0.25), 8, 1 / 128), Fault.STARVED),
+        (converted(noise(0.25), 8, 1 / 128, midpoint=0.5), Fault.STARVED),
+        (converted(noise(0.25), 12, 2**-15), Fault.STARVED),
+        (converted(noise(60), 8, 1 / 128), Fault.CLIPPING),
+        (converted(noise(900), 12, 2**-15), Fault.CLIPPING),
+        (converted(noise(900), 12), Fault.CLIPPING),
+        (converted(noise(20_000), 12, 2**-15), Fault.CLIPPING),
+        (converted(tone(9000) + noise(9), 14, 0.37), Fault.CLIPPING),
+        (converted(noise(900), 12, 2**-15).real, Fault.CLIPPING),
+        (converted(tone(100) + noise(0.1), 8, 1 / 128), None),
+        (converted(noise(500), 12, 2**-15), None),
+        *[(converted(noise(steps), 8, 1 / 128, midpoint), None) for steps in (0.5, 2, 8, 30) for midpoint in (0, 0.5)],
+        *[(noise(rms), None) for rms in (3e-5, 0.01, 0.2, 500)],
+    ],
+)
+def test_faults_are_found_at_any_scale(samples, fault):
+    assert find_fault(samples) is fault
+
+
+@pytest.mark.parametrize("block", [1000, 70_001, 10**6])
+def test_a_fault_is_timed_whatever_the_blocks(block):
+    samples = noise(0.01, 400_000)
+    samples[100_000:250_000] = 0
+    meter = LevelMeter(100e3)
+    for start in range(0, len(samples), block):
+        meter.add(samples[start : start + block])
+    assert meter.faults() == {Fault.DEAD: 1.5}
+
+
+def test_a_recording_shorter_than_a_window_is_judged():
+    meter = LevelMeter(20e6)
+    meter.add(noise(0, 200_000))
+    assert meter.faults() == {Fault.DEAD: 0.01}

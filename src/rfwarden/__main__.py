@@ -1,3 +1,17 @@
-from rfwarden.cli.main import main
+"""The entry point of the `rfwarden` command."""
 
-main()
+import sys
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["watch"] and "-" in sys.argv:
+        from rfwarden.live.stdin import read_early
+
+        read_early()
+    from rfwarden.cli import main as commands
+
+    commands.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,7 @@ from rfwarden.live.events import Notice
 from rfwarden.live.intake import Block, Intake
 from rfwarden.live.sources import Source
 from rfwarden.live.sources.gate import MAX_QUEUE_BYTES, Admitted, Gate
-from rfwarden.live.sources.source import Chunk, Missing, Outage
+from rfwarden.live.sources.source import Backlog, Chunk, Missing, Outage
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 
 
@@ -116,8 +116,8 @@ def test_an_outage_advances_the_clock_from_the_last_arrival():
     bench.send(bench.block_s)
     assert bench.firsts[-2:] == [blocks * bench.count, 8 * 819_200]
     assert bench.notices == [
-        Notice("source", "fake: gone", True),
-        Notice("source", "fake: samples are arriving; 7 s was lost", False),
+        Notice("source lost", "fake: gone", True),
+        Notice("source lost", "fake: samples are arriving; 7 s was lost", False),
     ]
 
 
@@ -148,6 +148,57 @@ def test_a_flapping_connection_is_not_reported_each_time():
         bench.give(Outage("gone"))
         bench.wait(0.1)
     assert [each.trouble for each in bench.notices] == [True, False, True, False, True]
+
+
+@pytest.mark.parametrize("share", [0.5, 0.9, 0.97])
+def test_a_radio_that_sends_too_little_is_one_trouble_and_its_clock_stays_true(share):
+    bench = Bench()
+    bench.send(50 * share, share)
+    assert [(each.topic, each.trouble) for each in bench.notices] == [("missing samples", True)]
+    assert bench.gate.stream_s(bench.now) == pytest.approx(50, abs=1.1)
+    assert bench.gate.blind_s(bench.now) == pytest.approx(50 * (1 - share), abs=1.1)
+    bench.send(30)
+    assert [each.trouble for each in bench.notices] == [True, False]
+
+
+@pytest.mark.parametrize("pause_s", [0.6, 1.5])
+def test_late_transfers_and_a_slow_crystal_lose_nothing(pause_s):
+    bench = Bench(speed=1000)
+    for _ in range(100):
+        bench.wait(pause_s * 1.0002)
+        bench.send(pause_s, 1e6)
+    assert (bench.notices, bench.gate.blind_s(bench.now)) == ([], 0)
+
+
+def test_a_radio_is_still_a_radio_after_its_start_up_backlog_and_loses_none_of_it():
+    bench = Bench(6_553_600.0, speed=1.5)
+    size = 200 * len(bench.chunk.raw)
+    bench.give(Backlog(size, 3 * size, 3.0))
+    blocks = bench.send(1, 1000) + bench.send(3)
+    assert bench.firsts == [bench.count * index for index in range(blocks)]
+    assert bench.gate.is_radio
+    assert bench.notices == []
+
+
+def test_blind_time_never_exceeds_the_time_watched():
+    bench = Bench()
+    bench.send(1)
+    bench.give(Outage("gone"))
+    bench.wait(20)
+    assert (bench.gate.stream_s(bench.now), bench.gate.blind_s(bench.now)) == pytest.approx((21, 20))
+
+
+@pytest.mark.parametrize(("stated", "sent"), [("ci8", "cu8"), ("cu8", "ci8"), ("cf32", "ci16_le")])
+def test_a_stream_of_another_type_is_refused(stated, sent):
+    counts = np.random.default_rng(0).normal(0, 5, 1 << 17).round()
+    raw = {"cu8": (counts + 127).astype("u1"), "ci8": counts.astype("i1"), "ci16_le": counts.astype("<i2")}[sent]
+    chunks = [Chunk(each, None) for each in np.split(raw.view(np.uint8), 8)]
+    gate = Gate(scripted(stored=sent))
+    assert all(isinstance(item, Admitted) for each in chunks for item in gate.take(each, 0, 0))
+    gate = Gate(scripted(stored=stated))
+    with pytest.raises(InputError, match=f"look like {sent}"):
+        for each in chunks:
+            gate.take(Chunk(each.raw.copy(), None), 0, 0)
 
 
 def test_skipped_samples_are_counted_exactly():
@@ -181,6 +232,7 @@ def test_blocks_come_converted_and_then_the_error():
         assert isinstance(block, Block)
         assert (block.first_sample, block.samples.tolist(), block.center_frequency_hz) == (0, [0.5 - 1j], 1e9)
         assert block.samples.dtype == np.complex64
+        assert intake.get(5) == Notice("source lost", "fake: broke. Mend it.", True)
         with pytest.raises(InputError, match="broke"):
             intake.get(5)
 

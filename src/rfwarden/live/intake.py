@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from rfwarden.core.arrays import Samples
+from rfwarden.core.errors import InputError
 from rfwarden.live.events import Notice
 from rfwarden.live.sources.gate import MAX_QUEUE_BYTES, Admitted, Gate
 from rfwarden.live.sources.source import POLL_S, Source
+from rfwarden.live.stdin import SWITCH_INTERVAL_S
 
-# The reader needs the interpreter's lock twice for each pipeful, which lasts 4.7 ms at 56 MS/s. Python's default
-# would make it wait 5 ms each time.
-_SWITCH_INTERVAL_S = 0.0003
+_INTERRUPT_GRACE_S = 0.3  # Ctrl-C ends the radio's program too, and its pipe may close before we are told to stop
 _READ_AHEAD_BYTES = 8_000_000  # for a file, which loses nothing by waiting
 
 
@@ -46,7 +46,7 @@ class Intake:
 
     def __enter__(self) -> Self:
         self._usual_interval_s = sys.getswitchinterval()
-        sys.setswitchinterval(min(self._usual_interval_s, _SWITCH_INTERVAL_S))
+        sys.setswitchinterval(min(self._usual_interval_s, SWITCH_INTERVAL_S))
         self._reader.start()
         return self
 
@@ -62,6 +62,11 @@ class Intake:
     def blind_s(self) -> float:
         """Dropped or never received, since the first sample."""
         return self._gate.blind_s(self._clock())
+
+    @property
+    def stream_s(self) -> float:
+        """The time since the first sample, which is never less than `blind_s`."""
+        return self._gate.stream_s(self._clock())
 
     def get(self, timeout_s: float | None) -> Block | Notice | None:
         """None on timeout. After the last item it raises EOFError, or the error that ended the source."""
@@ -88,10 +93,13 @@ class Intake:
                         self._put(taken)
                     if self._stop.is_set():
                         break
+            if self._gate.is_radio and not self._stop.wait(_INTERRUPT_GRACE_S):
+                raise InputError(self._source.name, "ended, though a radio fed it", "Check the radio and its program")
         except Exception as error:
             end = error
+        failed = not isinstance(end, EOFError) and self.stream_s > 0
         with self._changed:
-            self._queue.extend(self._gate.finish(self._clock()))
+            self._queue.extend(self._gate.finish(self._clock(), str(end) if failed else None))
             self._end = end
             self._changed.notify_all()
 

@@ -4,16 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rfwarden.core.errors import InputError
 from rfwarden.dsp.detector import STRIDE_S, STRIDE_SAMPLES
 from rfwarden.live.events import Notice
 from rfwarden.live.sources.pace import Pace
-from rfwarden.live.sources.source import SILENCE_S, Chunk, Missing, Outage, Source
+from rfwarden.live.sources.source import SILENCE_S, Backlog, Chunk, Item, Missing, Source
 from rfwarden.live.sources.trouble import Trouble
+from rfwarden.recordings.plausibility import likely_type
 from rfwarden.recordings.recording import MAX_MAGNITUDE
 
 MAX_QUEUE_BYTES = 64_000_000
 _QUEUE_S = 0.5
 _CALM_S = 5.0
+_LONGEST_CALM_S = 120.0
+_PROBE_BYTES = 16_384  # to check the sample type by
 # Up to this share of a block is set to zero, which spares the detector a restart.
 _MAX_REPAIR_SHARE = 0.01
 
@@ -34,43 +38,65 @@ class Gate:
         self.full_bytes = min(max(round(wanted_s * bytes_per_s), 4 * block_bytes), MAX_QUEUE_BYTES)
         self._full_s = self.full_bytes / bytes_per_s
         self._pace = Pace(bytes_per_s)
-        self._input = Trouble("source", f"{source.name}: samples are arriving")
+        self._bytes_per_s = bytes_per_s
+        self._input = Trouble("source lost", f"{source.name}: samples are arriving")
+        self._missing = Trouble("missing samples", f"{source.name}: all samples are arriving")
         self._overload = Trouble("overload", "Keeping up again")
         self._next = self._blind = self._skipped = 0
+        self._backlog_bytes = self._extra_queue_bytes = 0
+        self._probe = b""
         self._heard_at: float | None = None
+        self._whole_since = 0
         self._out = self._dropping = False
 
     def blind_s(self, now: float) -> float:
         """With the outage that is going on."""
         return self._blind / self._rate_hz + self._outage_s(now)
 
+    def stream_s(self, now: float) -> float:
+        """The time since the first sample, heard or blind."""
+        return self._next / self._rate_hz + self._outage_s(now)
+
+    @property
+    def is_radio(self) -> bool:
+        """Whether the sender has kept to the clock, and so should never end."""
+        return self._source.pace == "sender" and self._pace.is_steady
+
     def held_until(self, now: float) -> None:
         """The reader waited for room in the queue, which is no fault of the source."""
         self._heard_at = now
 
-    def take(self, item: Chunk | Missing | Outage, now: float, queued_bytes: int) -> list[Admitted | Notice]:
+    def take(self, item: Item, now: float, queued_bytes: int) -> list[Admitted | Notice]:
         name = self._source.name
         if isinstance(item, Chunk):
             return self._take_chunk(item, now, queued_bytes)
+        if isinstance(item, Backlog):
+            self._pace.add(item.sent_bytes / self._bytes_per_s, item.waited_s)
+            self._backlog_bytes = self._extra_queue_bytes = item.kept_bytes
+            return []
         if isinstance(item, Missing):
             self._skipped += item.samples
-            return [*self._input.seen(now, f"{name}: the sender skipped samples", 0.0 if self._out else _CALM_S)]
+            return [] if self._out else [*self._missing.seen(now, f"{name}: the sender skipped samples", _CALM_S)]
         self._out |= item.certain or self._pace.is_steady
         return [*self._input.seen(now, f"{name}: {item.cause}", pending_s=self._outage_s(now))]
 
-    def finish(self, now: float) -> list[Notice]:
+    def finish(self, now: float, failure: str | None = None) -> list[Notice]:
+        """`failure` says why the source ended, if it should not have. That trouble has no end."""
         self._lose(round(self._outage_s(now) * self._rate_hz), self._input)
         self._out = False
-        return self._input.end(f"{self._source.name} ended") + self._overload.end("The overload ended with the stream")
+        ended = f"{self._source.name} ended"
+        last = self._input.seen(now, failure) if failure else self._input.end(ended)
+        return self._missing.end(ended) + self._overload.end("The overload ended with the stream") + last
 
     def _take_chunk(self, chunk: Chunk, now: float, queued_bytes: int) -> list[Admitted | Notice]:
         count = len(chunk.raw) // self._source.sample_type.sample_bytes
+        self._check_type(chunk)
         items: list[Admitted | Notice] = [*self._keep_time(count, now, chunk.leftover)]
         bad = self._repair(chunk)
         if bad:
             message = f"{self._source.name}: some samples are not finite or far too large; check --format"
-            items += self._input.seen(now, message, _CALM_S)
-        items += self._input.absent(now)
+            items += self._missing.seen(now, message, _CALM_S)
+        items += self._input.absent(now) + self._missing.absent(now)
         if self._must_drop(len(chunk.raw), queued_bytes):
             self._lose(count, self._overload)
             return [
@@ -79,10 +105,10 @@ class Gate:
             ]
         items += self._overload.absent(now)
         if bad > _MAX_REPAIR_SHARE * count:
-            self._lose(count, self._input)
+            self._lose(count, self._missing)
             return items
         items.append(Admitted(self._next, chunk))
-        self._lose(bad, self._input)
+        self._lose(bad, self._missing)
         self._next += count - bad
         return items
 
@@ -99,17 +125,47 @@ class Gate:
             notices = self._input.seen(now, f"{self._source.name}: no samples arrived for a while")
         if self._out:
             lost = max(lost, round(waited_s * self._rate_hz) - count)
-        self._pace.add(count / self._rate_hz, 0.0 if self._out or stalled else waited_s)
+        if self._backlog_bytes > 0:
+            self._backlog_bytes -= count * self._source.sample_type.sample_bytes
+        elif self._out or stalled:
+            self._pace.add(count / self._rate_hz, 0.0)
+        else:
+            self._pace.add((count + lost) / self._rate_hz, waited_s)
+        self._lose(lost, self._input if self._out else self._missing)
         self._heard_at, self._out, self._skipped = now, False, 0
-        self._lose(lost, self._input)
-        return notices
+        return notices + self._count_shortfall(now)
+
+    def _count_shortfall(self, now: float) -> list[Notice]:
+        """Step over the samples that the clock says a radio owes."""
+        if self._source.pace != "sender" or not (shortfall_s := self._pace.take_shortfall_s()):
+            return []
+        self._lose(round(shortfall_s * self._rate_hz), self._missing)
+        span_s, self._whole_since = (self._next - self._whole_since) / self._rate_hz, self._next
+        message = f"{self._source.name}: fewer samples arrive than the clock says; check --rate, --format and the link"
+        # A slow leak takes a while to show again, and is not over in the meantime.
+        return self._missing.seen(now, message, min(max(2 * span_s, _CALM_S), _LONGEST_CALM_S))
+
+    def _check_type(self, chunk: Chunk) -> None:
+        """Refuse a stream whose first blocks are of another sample type, such as bytes of the other sign."""
+        if len(self._probe) >= _PROBE_BYTES or self._source.pace == "real time":
+            return
+        self._probe += chunk.raw[: len(chunk.raw) // 16 * 16][-_PROBE_BYTES:].tobytes()
+        stated = self._source.sample_type
+        if len(self._probe) >= _PROBE_BYTES and (likely := likely_type(np.frombuffer(self._probe, "u1"), stated)):
+            cause = f"its samples cannot be {stated.name}: they look like {likely.name}"
+            raise InputError(self._source.name, cause, f"Give --format {likely.name}")
 
     def _must_drop(self, size: int, queued_bytes: int) -> bool:
         pace = self._source.pace
         if pace == "reader" or (pace == "sender" and self._pace.is_ahead(self._full_s / 4) and not self._dropping):
             return False
+        if self._backlog_bytes > 0:
+            return False
+        # The start-up backlog lengthens the queue until it has been worked off.
+        self._extra_queue_bytes = min(self._extra_queue_bytes, queued_bytes)
+        full_bytes = min(self.full_bytes + self._extra_queue_bytes, MAX_QUEUE_BYTES)
         # Once begun, dropping goes on until the queue is all but empty, so that gaps are few.
-        self._dropping = queued_bytes > (self.full_bytes // 8 if self._dropping else self.full_bytes - size)
+        self._dropping = queued_bytes > (self.full_bytes // 8 if self._dropping else full_bytes - size)
         return self._dropping
 
     def _repair(self, chunk: Chunk) -> int:

@@ -1,23 +1,19 @@
 """Samples on standard input."""
 
-import contextlib
-import fcntl
 import io
 import os
 import select
 import stat
-import sys
 from dataclasses import dataclass
 from threading import Event
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.sources.cutter import Cutter
-from rfwarden.live.sources.source import POLL_S, SILENCE_S, Outage, Reading, Source
+from rfwarden.live.sources.source import POLL_S, SILENCE_S, Backlog, Outage, Reading, Source
+from rfwarden.live.stdin import early_readers, enlarge_pipe
 from rfwarden.recordings import Overrides
 
 _NAME = "standard input"
-# The most that Linux grants without privileges.
-_PIPE_BYTES = 1 << 20
 
 
 @dataclass(kw_only=True)
@@ -27,6 +23,15 @@ class Pipe(Source):
 
     def read(self, stop: Event) -> Reading:
         cutter, total, silent_s = Cutter(self), 0, 0.0
+        if early := early_readers.pop(self.descriptor, None):
+            early.stop()
+            torn = -early.dropped_bytes % self.sample_type.sample_bytes
+            total = early.total_bytes - early.dropped_bytes - torn
+            yield Backlog(total, early.total_bytes, early.waited_s)
+            while early.pieces:
+                piece = early.pieces.popleft()
+                yield from cutter.copy(memoryview(piece)[torn:])
+                torn = max(torn - len(piece), 0)
         # Unbuffered: a thread that waits inside sys.stdin holds a lock that the interpreter needs to exit.
         with io.FileIO(self.descriptor, closefd=False) as file:
             while not stop.is_set():
@@ -70,9 +75,9 @@ def open_pipe(overrides: Overrides, descriptor: int = 0) -> Pipe:
         raise InputError(_NAME, "is closed", remedy) from error
     if os.isatty(descriptor):
         raise InputError(_NAME, "is a terminal", remedy)
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    enlarge_pipe(descriptor)
+    if early := early_readers.get(descriptor):
+        early.bytes_per_s = overrides.sample_rate_hz * overrides.sample_type.sample_bytes
     return Pipe(
         name=_NAME,
         sample_rate_hz=overrides.sample_rate_hz,

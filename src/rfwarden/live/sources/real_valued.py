@@ -8,7 +8,7 @@ import numpy as np
 
 from rfwarden.dsp.analytic import RealToComplex
 from rfwarden.live.sources.cutter import Cutter
-from rfwarden.live.sources.source import Chunk, Missing, Reading, Source
+from rfwarden.live.sources.source import Backlog, Chunk, Missing, Reading, Source
 
 
 @dataclass(kw_only=True)
@@ -25,6 +25,9 @@ class RealValued(Source):
                         samples = converter.feed(stored.samples(stored.values(item.raw)))
                     for chunk in cutter.copy(samples.view(np.uint8).data):
                         yield replace(chunk, leftover=item.leftover)
+                elif isinstance(item, Backlog):
+                    scale = self.sample_type.sample_bytes / (2 * stored.sample_bytes)
+                    yield Backlog(round(item.kept_bytes * scale), round(item.sent_bytes * scale), item.waited_s)
                 else:
                     yield from cutter.flush()
                     yield Missing(item.samples // 2) if isinstance(item, Missing) else item

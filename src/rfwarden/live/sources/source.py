@@ -50,7 +50,17 @@ class Outage:
     """False for a pause, which loses nothing unless the sender is live."""
 
 
-Reading = Generator[Chunk | Missing | Outage, None, None]
+@dataclass(frozen=True)
+class Backlog:
+    """The next `kept_bytes` arrived while the program loaded, as the last of `sent_bytes` that took `waited_s`."""
+
+    kept_bytes: int
+    sent_bytes: int
+    waited_s: float
+
+
+Item = Chunk | Missing | Outage | Backlog
+Reading = Generator[Item, None, None]
 
 
 @dataclass(kw_only=True)

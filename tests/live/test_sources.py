@@ -16,7 +16,7 @@ from rfwarden.live.sources.cutter import Cutter
 from rfwarden.live.sources.gnuradio_tags import split_message
 from rfwarden.live.sources.pipe import open_pipe
 from rfwarden.live.sources.real_valued import as_complex
-from rfwarden.live.sources.source import Outage
+from rfwarden.live.sources.source import Missing, Outage
 from rfwarden.recordings import Overrides, open_recording
 from rfwarden.scan.stream import Stream
 
@@ -148,6 +148,20 @@ def test_a_replay_gives_the_recording_at_its_rate_and_with_its_tunings(tmp_path,
     np.testing.assert_array_equal(samples, np.concatenate(list(Stream.of(open_recording(path)).blocks)))
     assert sum(len(chunk.raw) // 8 for chunk in chunks if chunk.center_frequency_hz == 1e9) == 5000 // step
     assert time.now == pytest.approx(0.3)
+
+
+def test_a_replay_counts_a_gap_as_missing_samples(tmp_path):
+    np.random.default_rng(0).normal(0, 0.1, 20_000).astype("<f4").tofile(tmp_path / "x.sigmf-data")
+    captures = [{"core:sample_start": at, "core:global_index": index} for at, index in ((0, 0), (5000, 12_000))]
+    top = {"core:datatype": "cf32_le", "core:sample_rate": 1e6, "core:version": "1.0.0"}
+    (tmp_path / "x.sigmf-meta").write_text(json.dumps({"global": top, "captures": captures}))
+    time = Time()
+    items = replace(open_source(str(tmp_path / "x.sigmf-meta"), Overrides()), clock=time).read(time)
+    assert [each if isinstance(each, Missing) else len(each.raw) // 8 for each in items] == [
+        *(4096, 904),
+        Missing(7000),
+        *(4096, 904),
+    ]
 
 
 def test_a_simulation_runs_in_real_time_within_full_scale():

@@ -10,7 +10,7 @@ from threading import Event
 import numpy as np
 
 from rfwarden.core.arrays import Samples
-from rfwarden.live.sources.source import Chunk, Reading, Source
+from rfwarden.live.sources.source import Chunk, Missing, Reading, Source
 from rfwarden.recordings import Overrides, Recording, open_recording
 from rfwarden.scan.stream import Stream
 
@@ -21,16 +21,22 @@ class Replay(Source):
     clock: Callable[[], float] = time.monotonic
 
     def read(self, stop: Event) -> Reading:
-        started, step = self.clock(), 2 if self.recording.is_real else 1
-        for first, samples in self._blocks(step):
-            early_s = started + (first + len(samples)) / self.sample_rate_hz - self.clock()
-            if stop.wait(early_s) if early_s > 0 else stop.is_set():
-                return
-            yield Chunk.of(samples, self.recording.center_at(step * first))
+        """A gap in the recording counts as missing samples, and is not waited for."""
+        due, recording, step = self.clock(), self.recording, 2 if self.recording.is_real else 1
+        for start, end in pairwise((0, *recording.gaps, recording.samples)):
+            if start:
+                lost_s = recording.lost_before_s(start) - recording.lost_before_s(start - 1)
+                yield Missing(round(lost_s * self.sample_rate_hz))
+            run = recording.part(start, end)
+            for first, samples in self._blocks(run, step):
+                due += len(samples) / self.sample_rate_hz
+                if stop.wait(early_s) if (early_s := due - self.clock()) > 0 else stop.is_set():
+                    return
+                yield Chunk.of(samples, run.center_at(step * first))
 
-    def _blocks(self, step: int) -> Iterator[tuple[int, Samples]]:
+    def _blocks(self, run: Recording, step: int) -> Iterator[tuple[int, Samples]]:
         """With their first samples. None spans a change of tuning."""
-        segments = self.recording.segments
+        segments = run.segments
         retunes = (
             -(-later.start_sample // step)
             for earlier, later in pairwise(segments)
@@ -38,7 +44,7 @@ class Replay(Source):
         )
         retune = next(retunes, None)
         first, held = 0, np.empty(0, np.complex64)
-        for block in Stream.of(self.recording).blocks:
+        for block in Stream.of(run).blocks:
             held = np.concatenate((held, block)) if len(held) else block
             while True:
                 while retune is not None and retune <= first:

@@ -3,17 +3,19 @@
 import numpy as np
 
 from rfwarden.core.burst import Burst
+from rfwarden.core.labels import Kind
 from rfwarden.model.recogniser import Verdict
 from rfwarden.scan.pipeline import Detection
 
 CENTER_HZ = 2440e6
-HARMLESS = (None, "wifi", "bluetooth")
+UNSTATED = ("meter",)
+KINDS = {None: None, "wifi": Kind.HARMLESS, "bluetooth": Kind.HARMLESS} | dict.fromkeys(UNSTATED, Kind.UNSTATED)
 
 
 def heard(start_s, label=None, offset_hz=0.0, duration_s=1e-3, bandwidth_hz=3e5, snr_db=20.0, partial=False):
     burst = Burst(float(start_s), float(duration_s), float(offset_hz), float(bandwidth_hz), snr_db)
     verdict = Verdict(label, label or "wifi", 0.5 if label else 3.0, 0)
-    return Detection(burst, verdict, CENTER_HZ + burst.offset_hz, label not in HARMLESS, None, partial)
+    return Detection(burst, verdict, CENTER_HZ + burst.offset_hz, KINDS.get(label, Kind.DRONE), None, partial)
 
 
 def link(label, period_s, until_s, from_s=0.0, channels_hz=(0.0,), **facts):

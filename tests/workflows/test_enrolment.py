@@ -5,6 +5,7 @@ import pytest
 from remotes import KNOWN, record, record_labels, scanned
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.core.messages import digest
 from rfwarden.model.file import load_model, save_model
 from rfwarden.recordings import Overrides
@@ -58,11 +59,3 @@ def test_the_command_never_imports_torch(tmp_path, model_path):
     assert "onnxruntime" in imported
     assert "torch" not in imported
     assert load_model(out).manifest.labels == (*KNOWN, "meter")
-
-
-def test_a_drone_stays_a_drone_under_a_new_name_and_the_overlap_is_told(tmp_path, model):
-    path, told = record(tmp_path / "a", ["meter"] * 3), []
-    first = enroll(model, "meter", [path], Overrides(), drone=True, notify=told.append)
-    assert (first.manifest.drones, told) == (("meter",), [])
-    assert enroll(first, "mine", [path], Overrides(), notify=told.append).manifest.drones == ("meter", "mine")
-    assert "already called these bursts meter" in told[0]

@@ -7,6 +7,7 @@ import typer
 
 from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, ModelOut, Rate, SwapIq
 from rfwarden.cli.terminal import note, progress_bars, say
+from rfwarden.core.labels import Kind
 from rfwarden.recordings import Overrides
 
 
@@ -32,7 +33,13 @@ def enroll(
     site, base = Site(home, out), open_site_model(model, home, note)
     with progress_bars() as progress:
         found = enrolment.prepare_enrolment(
-            base, label, files, Overrides(sample_format, rate, center, channel, swap_iq), progress, drone, note
+            base,
+            label,
+            files,
+            Overrides(sample_format, rate, center, channel, swap_iq),
+            progress,
+            Kind.DRONE if drone else None,
+            note,
         )
     grown = enrolment.with_enrolment(base, found)
     site.keep(found, base)

@@ -1,15 +1,21 @@
 """The board of a running sensor."""
 
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection
 from itertools import islice
 from typing import Generic, TypeVar
 
+from rfwarden.core.labels import Kind
+from rfwarden.dsp.snippet import Snippet
 from rfwarden.live.board import Mark, Row, Snapshot
 from rfwarden.live.events import Alert, Health, TrackView
+from rfwarden.scan.pipeline import Detection
+from rfwarden.workflows.enrolment import TrackBursts
 
 Item = TypeVar("Item")
+_BURSTS_KEPT = 16  # of each track
+_MOST_SAMPLES = 1 << 22  # of all tracks' bursts: 32 MB
 
 
 class _Latest(Generic[Item]):
@@ -27,9 +33,30 @@ class _Latest(Generic[Item]):
         )
 
 
+class _RecentBursts:
+    """The samples of each track's last bursts. Past the limit, the track that has been silent longest loses its own."""
+
+    def __init__(self) -> None:
+        self.tracks: OrderedDict[int, deque[Snippet]] = OrderedDict()
+        self._samples = 0
+
+    def add(self, track: int, snippet: Snippet) -> None:
+        kept = self.tracks.setdefault(track, deque())
+        self.tracks.move_to_end(track)
+        kept.append(snippet)
+        self._samples += len(snippet.samples)
+        if len(kept) > _BURSTS_KEPT:
+            self._samples -= len(kept.popleft().samples)
+        while self._samples > _MOST_SAMPLES:
+            self.drop(next(iter(self.tracks)))
+
+    def drop(self, track: int) -> None:
+        self._samples -= sum(len(each.samples) for each in self.tracks.pop(track))
+
+
 class Display:
-    def __init__(self, health: Health, name_track: Callable[[int, str, bool], None]) -> None:
-        self.name_track = name_track
+    def __init__(self, health: Health, enrol: Callable[[TrackBursts, str, Kind, bool], None]) -> None:
+        self._enrol, self._bursts = enrol, _RecentBursts()
         self._lock = threading.Lock()
         self._health, self._tracks = health, tuple[TrackView, ...]()
         self._rows, self._marks, self._alerts = _Latest[Row](1000), _Latest[Mark](6000), _Latest[Alert](100)
@@ -43,8 +70,28 @@ class Display:
                 self._marks.append(item)
             else:
                 self._alerts.append(item)
-                if self._open.pop(item.id, None) is None:
+                if item.event == "left":
+                    self._open.pop(item.id, None)
+                else:
                     self._open[item.id] = item
+
+    def show_burst(self, detection: Detection, snippet: Snippet, kind: Kind | None) -> None:
+        """Mark a burst of a track of this kind, and keep its samples so that the track can be named."""
+        track = detection.track or 0
+        with self._lock:
+            self._marks.append(Mark(detection.burst, track, kind, kind is Kind.DRONE))
+            self._bursts.add(track, snippet)
+
+    def keep_only(self, tracks: Collection[int]) -> None:
+        """Drop the samples of tracks that have ended."""
+        with self._lock:
+            for track in self._bursts.tracks.keys() - tracks:
+                self._bursts.drop(track)
+
+    def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
+        with self._lock:
+            others = {number: tuple(kept) for number, kept in self._bursts.tracks.items()}
+        self._enrol(TrackBursts(track, others.pop(track, ()), others), label, kind, change_kind)
 
     def update(self, health: Health, tracks: tuple[TrackView, ...]) -> None:
         with self._lock:

@@ -1,18 +1,16 @@
 """The model that a live sensor uses, as its file changes and as the site adds to it."""
 
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.live.clips import Clip
 from rfwarden.live.events import Notice
 from rfwarden.model.file import BUNDLED, open_model
-from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides
-from rfwarden.workflows.enrolment import prepare_enrolment, with_enrolment
+from rfwarden.model.recogniser import Recogniser, live_recogniser
+from rfwarden.workflows.enrolment import TrackBursts, prepare_track_enrolment, with_enrolment
 from rfwarden.workflows.site import Site
 
 _LOOK_EVERY_S = 1.0
@@ -43,23 +41,14 @@ class ModelKeeper:
                 except InputError as error:
                     self._notify(Notice("model", f"Keeping the model that was in use. {error}", True))
 
-    def enrol(self, clip: Clip, label: str, drone: bool) -> None:
-        with self._lock, tempfile.TemporaryDirectory() as scratch:
+    def enrol(self, bursts: TrackBursts, label: str, kind: Kind, change_kind: bool) -> None:
+        with self._lock:
             model = self.recogniser.model
-            try:
-                enrolment = prepare_enrolment(
-                    model, label, [clip.write(Path(scratch, "clip"), None)], Overrides(), drone=drone
-                )
-            except InputError as error:
-                if error.subject == "LABEL":
-                    raise
-                raise InputError(
-                    "this track", "is too faint or too brief to learn from", "Try when it is stronger"
-                ) from error
+            enrolment = prepare_track_enrolment(model, label, bursts, kind, change_kind)
             grown = with_enrolment(model, enrolment)
             self._site.keep(enrolment, model)
             self._site.remember(grown)
-            self.recogniser = Recogniser(grown)
+            self.recogniser = live_recogniser(grown)
 
     def _load(self) -> Recogniser:
         model = open_model(self.name)
@@ -71,7 +60,7 @@ class ModelKeeper:
             self._site.remember(model)
         except InputError as error:  # a full disk must not keep a new model out
             self._notify(Notice("site", str(error), True))
-        return Recogniser(self._site.applied(model, lambda message: self._notify(Notice("site", message, True))))
+        return live_recogniser(self._site.applied(model, lambda message: self._notify(Notice("site", message, True))))
 
     def _stamp(self) -> tuple[int, int, int] | None:
         try:

@@ -17,7 +17,7 @@ from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.messages import digest
-from rfwarden.model.gallery import Features, Gallery, gallery_shapes
+from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
 from rfwarden.model.model import Manifest, Model
 from rfwarden.model.network import weight_shapes
 
@@ -154,7 +154,7 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
     architecture, outputs = manifest.architecture, len(weights["head.bias"])
     expected = (
         weight_shapes(architecture, outputs),
-        gallery_shapes(len(rows["row_labels"]), outputs, manifest.space_sizes),
+        stored_gallery_shapes(rows, outputs, manifest.space_sizes),
     )
     if tuple({name: value.shape for name, value in part.items()} for part in (weights, rows)) != expected:
         raise ValueError("its arrays have the wrong shapes")

@@ -81,6 +81,11 @@ class Gallery:
             np.exp(2 * (distances - spreads)[chosen]) + self.background_weight * np.log2(1 + odds[chosen])
         )
 
+    def draw(self, row: int, rng: np.random.Generator, count: int = 64) -> Features:
+        """Return the features of `count` bursts as a row's statistics describe them."""
+        vectors = (self.spaces[name].draw(row, count, rng) if self.spaces else np.zeros((count, 0)) for name in SPACES)
+        return Features(np.tile(self.anchors[row], (count, 1)), *vectors)
+
     def with_row(self, label: int, features: Features, anchor: Floats | None = None) -> "Gallery":
         """Its anchor is the mean of the network's outputs, unless one is given."""
         return replace(
@@ -90,6 +95,18 @@ class Gallery:
             embedding_shares=np.append(self.embedding_shares, EMBEDDING_SHARE),
             anchors=np.concatenate((self.anchors, [features.logits.mean(axis=0) if anchor is None else anchor])),
             spaces={name: space.with_row(getattr(features, name)) for name, space in self.spaces.items()},
+        )
+
+    def without_label(self, label: int) -> "Gallery":
+        """Return a gallery without that label's rows. Later labels move down by one, and no distance changes."""
+        rows = np.flatnonzero(self.row_labels != label)
+        return replace(
+            self,
+            row_labels=self.row_labels[rows] - (self.row_labels[rows] > label),
+            caution=self.caution[rows],
+            embedding_shares=self.embedding_shares[rows],
+            anchors=self.anchors[rows],
+            spaces={name: space.take(rows) for name, space in self.spaces.items()},
         )
 
     def to_tensors(self) -> Tensors:
@@ -102,6 +119,8 @@ class Gallery:
             tensors[f"{name}.covariance"] = space.covariance[np.triu_indices(len(space.covariance))].astype(np.float32)
             tensors[f"{name}.leading"] = np.array([space.leading], np.int64)
             tensors[f"{name}.spreads"] = space.spreads.astype(np.float32)
+            if space.basis is not None:
+                tensors[f"{name}.basis"] = space.basis.astype(np.float32)
         return tensors
 
     @classmethod
@@ -113,7 +132,11 @@ class Gallery:
                 upper = np.zeros((means.shape[1],) * 2, np.float32)
                 upper[np.triu_indices(len(upper))] = tensors[f"{name}.covariance"]
                 spaces[name] = Space(
-                    means, upper + np.triu(upper, 1).T, tensors[f"{name}.spreads"], int(tensors[f"{name}.leading"][0])
+                    means,
+                    upper + np.triu(upper, 1).T,
+                    tensors[f"{name}.spreads"],
+                    int(tensors[f"{name}.leading"][0]),
+                    tensors.get(f"{name}.basis"),
                 )
         return cls(
             tensors["row_labels"],
@@ -126,7 +149,7 @@ class Gallery:
 
 
 def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
-    """The shapes of `Gallery.to_tensors`, for spaces of these sizes."""
+    """The shapes of `Gallery.to_tensors`, for a gallery as training leaves it, with spaces of these sizes."""
     shapes: dict[str, tuple[int, ...]] = {
         "row_labels": (rows,),
         "anchors": (rows, outputs),
@@ -141,4 +164,13 @@ def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, 
             f"{name}.spreads": (rows,),
             f"{name}.leading": (1,),
         }
+    return shapes
+
+
+def stored_gallery_shapes(tensors: Tensors, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
+    """Return the shapes that a stored gallery's `tensors` must have. Rows may have been added or removed."""
+    shapes = gallery_shapes(len(tensors["row_labels"]), outputs, sizes)
+    for name, size in sizes.items():
+        if (basis := tensors.get(f"{name}.basis")) is not None:
+            shapes[f"{name}.basis"] = (max(len(basis), 1), size)
     return shapes

@@ -1,14 +1,20 @@
 """A model, ready to give verdicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
+from rfwarden.core.labels import Kind
+from rfwarden.core.messages import digest
 from rfwarden.dsp.front_end import Example
+from rfwarden.model.file import BUNDLED, open_model
 from rfwarden.model.gallery import Evidence, Features
 from rfwarden.model.model import Model
 from rfwarden.model.network import Network
+
+_FAR_BETTER = 1.25  # ratio of two models' novelties; tuned on simulated links
 
 
 @dataclass(frozen=True)
@@ -19,22 +25,41 @@ class Verdict:
     novelty: float
     """Higher is stranger. The model's threshold lies at one."""
     row: int
-    """The gallery's row that the burst is nearest to."""
+    """The gallery's row that the burst is nearest to. A fallback's rows are numbered after the model's."""
 
 
 class Recogniser:
-    """May be used from several threads at once."""
+    """A model, and perhaps a fallback for the emitters that it lacks. Several threads may use it at once."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fallback: "Recogniser | None" = None) -> None:
         self.model = model
+        self.fallback = fallback
         self._network = Network(model.manifest.architecture, model.weights)
+
+    @property
+    def members(self) -> tuple["Recogniser", ...]:
+        """Itself, then any fallback. Each makes features of its own."""
+        return (self, self.fallback) if self.fallback else (self,)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(label for each in self.members for label in each.model.manifest.labels))
+
+    def kind(self, label: str) -> Kind:
+        """Return the model's kind for the label. The fallback's holds for its own labels, and for its drone links."""
+        manifest = self.model.manifest
+        kind = manifest.kind(label)
+        if self.fallback and kind is Kind.UNSTATED:
+            other = self.fallback.kind(label)
+            return other if other is Kind.DRONE or label not in manifest.labels else kind
+        return kind
 
     def features(self, examples: Sequence[Example]) -> Features:
         signatures = np.stack([example.signature for example in examples])
         return Features(*self._network.run(np.stack([example.image for example in examples]), signatures), signatures)
 
     def verdicts(self, features: Features, evidence: Evidence | None = None) -> list[Verdict]:
-        """By all the evidence that the model has, unless one kind is named."""
+        """Return the verdicts of the model alone, by all the evidence that it has unless one kind is named."""
         gallery, manifest = self.model.gallery, self.model.manifest
         evidence = evidence or gallery.evidence[0]
         rows, novelty = gallery.compare(features, evidence)
@@ -44,3 +69,38 @@ class Recogniser:
             nearest = manifest.labels[gallery.row_labels[row]]
             verdicts.append(Verdict(nearest if value <= 1 else None, nearest, value, row))
         return verdicts
+
+    def joint_verdicts(self, features: Sequence[Features]) -> list[Verdict]:
+        """Return the verdicts of the model and its fallback together, from the features of each of `members`."""
+        own = self.verdicts(features[0])
+        if not self.fallback:
+            return own
+        first_row = len(self.model.gallery.row_labels)
+        others = (replace(each, row=first_row + each.row) for each in self.fallback.verdicts(features[1]))
+        return [self._preferred(*pair) for pair in zip(own, others, strict=True)]
+
+    def _preferred(self, own: Verdict, other: Verdict) -> Verdict:
+        if own.label is None:
+            return other if other.novelty < own.novelty else own
+        if self.kind(own.label) is Kind.DRONE or other.label is None or self.kind(other.label) is not Kind.DRONE:
+            return own
+        # A small model rejects poorly, and one of its labels must not hide a drone link.
+        return other if other.novelty * _FAR_BETTER < own.novelty else own
+
+
+@cache
+def bundled_recogniser(name: str = "drones") -> Recogniser:
+    return Recogniser(open_model(name))
+
+
+def live_recogniser(model: Model) -> Recogniser:
+    """Return the recogniser for `watch`: the model, with the bundled drone model as its fallback.
+
+    A model that has all the bundled labels needs none. Nor does a copy of a bundled model, whatever was added to it
+    or removed from it.
+    """
+    bundled = bundled_recogniser()
+    has_labels = set(bundled.labels) <= set(model.manifest.labels)
+    if has_labels or any(digest(model.weights) == digest(open_model(name).weights) for name in BUNDLED):
+        return Recogniser(model)
+    return Recogniser(model, bundled)

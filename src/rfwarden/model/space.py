@@ -26,16 +26,22 @@ class Space:
     """(rows,) the typical distance of a row's own examples."""
     leading: int = 0
     """How many of the first features are a burst's widths and duration."""
+    basis: Floats | None = None
+    """(trained rows, size) the means that fix the metric, once rows have been added or removed. None until then."""
 
     @cached_property
     def _whitened(self) -> tuple[Floats, Floats, Floats]:
-        whitener = self.plain_whitener()
-        origin = self.means.mean(axis=0)
-        between = np.linalg.svd((self.means - origin) @ whitener, full_matrices=False)[2]
-        between = between[: min(len(self.means) - 1, _BETWEEN_DIRECTIONS)]
+        whitener, basis = self.plain_whitener(), self._basis
+        origin = basis.mean(axis=0)
+        between = np.linalg.svd((basis - origin) @ whitener, full_matrices=False)[2]
+        between = between[: min(len(basis) - 1, _BETWEEN_DIRECTIONS)]
         extra = _LEADING_WEIGHT**0.5 * whitener[:, : self.leading], _BETWEEN_WEIGHT**0.5 * whitener @ between.T
         whitener = np.hstack((whitener, *extra), dtype=np.float32)
         return whitener, origin, ((self.means - origin) @ whitener).astype(np.float64)
+
+    @property
+    def _basis(self) -> Floats:
+        return self.means if self.basis is None else self.basis
 
     @property
     def whitener(self) -> Floats:
@@ -62,19 +68,28 @@ class Space:
         )
 
     def with_row(self, vectors: Floats) -> "Space":
-        """Add a class. Its own variation joins the covariance, with the weight of one class among the rest."""
-        means, scatter = class_statistics(vectors, np.zeros(len(vectors), int), 1)
-        grown = Space(
-            np.concatenate((self.means, means), dtype=np.float32),
-            (self.covariance + scatter / (len(self.means) + 1)).astype(np.float32),
-            self.spreads,
-            self.leading,
-        )
-        middle = np.median(self.spreads)
+        """Return a space with one more row, for `vectors` (n, size). Distances to the other rows do not change."""
+        means = np.concatenate((self.means, vectors.mean(axis=0, keepdims=True)), dtype=np.float32)
+        grown, middle = replace(self, means=means, basis=self._basis), np.median(self.spreads)
         spread = np.exp(np.log(grown.distances(vectors)[:, -1]).mean())
         return replace(
             grown, spreads=np.append(self.spreads, np.clip(spread, middle, middle * _SPREAD_RANGE)).astype(np.float32)
         )
+
+    def draw(self, row: int, count: int, rng: np.random.Generator) -> Floats:
+        """Return (count, size) Gaussian vectors around a row's mean, whose typical distance is the row's spread."""
+        offsets = rng.standard_normal((count, len(self.covariance))) @ self._root
+        typical = np.median(np.linalg.norm(offsets @ self.whitener, axis=1))
+        return self.means[row] + offsets * self.spreads[row] / max(typical, 1e-9)
+
+    @cached_property
+    def _root(self) -> Floats:
+        values, vectors = np.linalg.eigh(self.covariance.astype(np.float64))
+        return (vectors * np.sqrt(np.maximum(values, 0))).T
+
+    def take(self, rows: Integers) -> "Space":
+        """Return a space with only these rows. Distances to them do not change."""
+        return replace(self, means=self.means[rows], spreads=self.spreads[rows], basis=self._basis)
 
 
 def class_statistics(vectors: Floats, rows: Integers, row_count: int) -> tuple[Floats, Floats]:

@@ -12,7 +12,7 @@ from rfwarden.core.burst import Burst
 from rfwarden.core.heap import keep_heap
 from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.detector import Detector
-from rfwarden.dsp.snippet import cut_out
+from rfwarden.dsp.snippet import Snippet, cut_out
 from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.naming import Assistant, Batch, Cut, describe
@@ -27,13 +27,21 @@ _WORTH_A_PROCESS = 1 / 3  # of the time so far; it also takes 150 MB
 @dataclass(frozen=True)
 class Described:
     bursts: list[Burst]
-    features: Features
+    member_features: list[Features]
+    """For each of the recogniser's members."""
     partial: list[bool]
     """Whether each may be only a part of a transmission."""
     sliced: list[bool]
     """Whether each is wide and runs off the band."""
     recogniser: Recogniser
     """The one that made the features."""
+    snippets: tuple[Snippet, ...] = ()
+    """The samples of each burst; none in the paper's recipe."""
+
+    @property
+    def features(self) -> Features:
+        """Those of the recogniser's own model."""
+        return self.member_features[0]
 
 
 @dataclass
@@ -81,7 +89,7 @@ class Engine:
         """Otherwise it starts once there has been enough to do. The future is done when it is ready."""
         if self._started is None:
             self._assistant = Assistant()
-            self._started = self._courier.submit(self._assistant.describe, [], self._rate_hz, self.recogniser.model)
+            self._started = self._courier.submit(self._assistant.describe, [], self._rate_hz, self.recogniser)
         return self._started
 
     def feed(self, block: Samples) -> Iterator[Described]:
@@ -106,9 +114,7 @@ class Engine:
                 self._origin_s,
             )
             if self._assistant and self._started and self._started.done():
-                job.batch = self._courier.submit(
-                    self._assistant.describe, job.cuts, self._rate_hz, job.recogniser.model
-                )
+                job.batch = self._courier.submit(self._assistant.describe, job.cuts, self._rate_hz, job.recogniser)
             self._jobs.append(job)
 
     def _ready(self, most_waiting: int) -> Iterator[Described]:
@@ -131,7 +137,7 @@ class Engine:
                 replace(b, start_s=job.origin_s + b.start_s, offset_hz=b.offset_hz + self._offset_hz) for b in bursts
             ]
             partial, sliced = list(map(self._is_partial, job.cuts)), [self._is_sliced(box) for box, _ in job.cuts]
-            yield Described(placed, features, partial, sliced, job.recogniser)
+            yield Described(placed, features, partial, sliced, job.recogniser, tuple(cut for _, cut in job.cuts))
 
     def _is_partial(self, cut: Cut) -> bool:
         box, snippet = cut

@@ -12,6 +12,7 @@ _DRONE_MEMORY_S = 3.0
 _BEACON_MEMORY_S = 20.0  # DroneID may be heard once in three seconds
 _BEACON_WORTH = 2 * DRONE_EVIDENCE  # the most that counts over that time
 _UNKNOWN_MEMORY_S = 10.0
+_UNKNOWN_WORTH = DRONE_EVIDENCE / Calibration().unknown_evidence  # puts the two default thresholds on one scale
 _CLEARLY_A_BEAT = 12  # bursts; stray mistakes keep one by chance for about half as many
 _CELL = 0.25  # in the logarithms of width and length
 _LEAST_SHARE = 0.25  # of the bursts of its size; below that, a few mistakes among those could be the whole track
@@ -47,7 +48,7 @@ class Witness:
         every, named, beacon, clear = self._counts.setdefault(track.number, list(map(_Fading, memories_s)))
         every.add(burst.start_s)
         worth = max(burst.duration_s / _LONG_S, 1)
-        is_named = detection.drone and detection.verdict.label == track.label
+        is_named = track.suspect and detection.verdict.label == track.label
         named.add(burst.start_s, worth * is_named)
         beacon.add(burst.start_s, worth * (is_named and not detection.partial))
         # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its beat.
@@ -60,22 +61,25 @@ class Witness:
         self._counts.pop(number, None)
 
     def evidence(self, track: Track) -> float:
-        """About its recent bursts, as far as they count. Zero for a known emitter that is no drone."""
-        if track.number not in self._counts or (track.label and not track.drone):
+        """About its recent bursts, as far as they count. Zero for a harmless emitter."""
+        if track.number not in self._counts or (track.label and not track.suspect):
             return 0.0
         every, named, beacon, clear = (each.at(track.last_s) for each in self._counts[track.number])
         row, column = _cell(track.bandwidth_hz, track.duration_s)
         cells = ((row + up, column + right) for up in (-1, 0, 1) for right in (-1, 0, 1))
         traffic = sum(self._traffic[cell].at(track.last_s) for cell in cells if cell in self._traffic)
         standing = 1.0 if is_regular(track) else min(every / max(traffic, 1e-9) / _LEAST_SHARE, 1) ** 2
+        as_named = max(named, min(beacon, _BEACON_WORTH)) * standing
         if track.drone:
-            return max(named, min(beacon, _BEACON_WORTH)) * standing
+            return as_named
         steady = is_regular(track) or (len(track.channels_hz) <= 2 and track.bandwidth_hz * track.duration_s > _CLICK)
-        return clear * standing * (1 if steady else _UNSTEADY) * (track.last_s - track.first_s >= _PERSISTENT_S)
+        as_unknown = clear * standing * (1 if steady else _UNSTEADY) * (track.last_s - track.first_s >= _PERSISTENT_S)
+        # An unstated label must not silence an emitter that would have alerted without it.
+        return max(as_named, as_unknown * _UNKNOWN_WORTH) if track.label else as_unknown
 
 
 def is_alarming(track: Track, evidence: float, calibration: Calibration) -> bool:
-    if track.drone:
+    if track.suspect:
         # Calibration accepts no steady link as background, so it must not hide one.
         needed = DRONE_EVIDENCE if is_steady(track) else calibration.drone_evidence.get(track.nearest, DRONE_EVIDENCE)
         return evidence >= needed

@@ -16,6 +16,7 @@ def json_fields(name: str, detection: Detection) -> dict[str, object]:
         "snr_db": round(burst.snr_db, 2),
         "label": verdict.label,
         "drone": detection.drone,
+        "kind": detection.kind,
         "nearest": verdict.nearest,
         "novelty": round(verdict.novelty, 4),
         "track": detection.track,

@@ -11,22 +11,33 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rfwarden.core.burst import Burst
-from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.dsp.snippet import Snippet, to_baseband
+from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.dsp.snippet import Baseband, Snippet, to_baseband
 from rfwarden.model.gallery import Features
-from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.stream import refined
 
 Cut = tuple[Burst, Snippet]
-Batch = tuple[list[Burst], Features]
+Batch = tuple[list[Burst], list[Features]]
+"""The bursts, and their features for each of the recogniser's members."""
 
 
 def describe(cuts: Sequence[Cut], sample_rate_hz: float, recogniser: Recogniser) -> Batch:
-    front_end, basebands = recogniser.model.manifest.front_end, [to_baseband(snippet) for _, snippet in cuts]
-    assert isinstance(front_end, BurstFrontEnd)
+    basebands = [to_baseband(snippet) for _, snippet in cuts]
     bursts = [refined(burst, baseband, sample_rate_hz) for (burst, _), baseband in zip(cuts, basebands, strict=True)]
-    return bursts, recogniser.features([front_end.example(baseband) for baseband in basebands])
+    return bursts, member_features(basebands, recogniser)
+
+
+def member_features(basebands: Sequence[Baseband], recogniser: Recogniser) -> list[Features]:
+    """Return the bursts' features for each of the recogniser's members. A front end that two share runs once."""
+    examples, features = dict[BurstFrontEnd, list[Example]](), []
+    for member in recogniser.members:
+        front_end = member.model.manifest.front_end
+        assert isinstance(front_end, BurstFrontEnd)
+        if front_end not in examples:
+            examples[front_end] = [front_end.example(baseband) for baseband in basebands]
+        features.append(member.features(examples[front_end]))
+    return features
 
 
 class Assistant:
@@ -42,15 +53,16 @@ class Assistant:
             env=environment,
             start_new_session=True,
         )
-        self._model: Model | None = None
+        self._recogniser: Recogniser | None = None
 
-    def describe(self, cuts: Sequence[Cut], sample_rate_hz: float, model: Model) -> Batch | None:
+    def describe(self, cuts: Sequence[Cut], sample_rate_hz: float, recogniser: Recogniser) -> Batch | None:
         """None if the process has ended."""
         assert self._process.stdin and self._process.stdout
+        models = [] if recogniser is self._recogniser else [each.model for each in recogniser.members]
         try:
-            self._process.stdin.write(pickle.dumps((None if model is self._model else model, cuts, sample_rate_hz)))
+            self._process.stdin.write(pickle.dumps((models, cuts, sample_rate_hz)))
             self._process.stdin.flush()
-            self._model = model
+            self._recogniser = recogniser
             return pickle.load(self._process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             return None
@@ -66,9 +78,9 @@ class Assistant:
 def _assist() -> None:
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            model, cuts, sample_rate_hz = pickle.load(sys.stdin.buffer)
-            if model:
-                recogniser = Recogniser(model)
+            models, cuts, sample_rate_hz = pickle.load(sys.stdin.buffer)
+            if models:
+                recogniser = Recogniser(models[0], *map(Recogniser, models[1:]))
             sys.stdout.buffer.write(pickle.dumps(describe(cuts, sample_rate_hz, recogniser) if cuts else ()))
             sys.stdout.buffer.flush()
 

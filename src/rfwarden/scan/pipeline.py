@@ -7,6 +7,7 @@ from itertools import islice
 from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.core.units import format_hertz
 from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
 from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
@@ -22,8 +23,8 @@ class Detection:
     verdict: Verdict
     frequency_hz: float | None = None
     """None where the recording's centre is not known."""
-    drone: bool = False
-    """Whether its label is one of the model's drone links."""
+    kind: Kind | None = None
+    """That of its label; None for an unknown emitter."""
     signature: Floats | None = field(default=None, compare=False, repr=False)
     """(features,) as the model's front end measured them."""
     partial: bool = False
@@ -32,6 +33,10 @@ class Detection:
     """The emitter that it was given to, once a `Tracker` has seen it."""
     sliced: bool = False
     """Whether it takes about half the band or more and runs off its edge, as a slice of something wider does."""
+
+    @property
+    def drone(self) -> bool:
+        return self.kind is Kind.DRONE
 
 
 def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
@@ -46,11 +51,12 @@ def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
 
 
 def detections(batch: Described) -> Iterator[Detection]:
-    drones, verdicts = batch.recogniser.model.manifest.drones, batch.recogniser.verdicts(batch.features)
+    verdicts = batch.recogniser.joint_verdicts(batch.member_features)
     for burst, verdict, signature, partial, sliced in zip(
         batch.bursts, verdicts, batch.features.signature, batch.partial, batch.sliced, strict=True
     ):
-        yield Detection(burst, verdict, None, verdict.label in drones, signature, partial, sliced=sliced)
+        kind = None if verdict.label is None else batch.recogniser.kind(verdict.label)
+        yield Detection(burst, verdict, None, kind, signature, partial, sliced=sliced)
 
 
 def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd) -> Stream:
@@ -72,7 +78,7 @@ def described(stream: Stream, recogniser: Recogniser) -> Iterator[Described]:
         while batch := list(islice(each, BATCH)):
             bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
             features, none = recogniser.features([example for _, example in batch]), [False] * len(batch)
-            yield Described(bursts, features, none, none, recogniser)
+            yield Described(bursts, [features], none, none, recogniser)
         return
     with Engine(stream.sample_rate_hz, stream.offset_hz, recogniser) as engine:
         for block in stream.blocks:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from rfwarden.core.labels import Kind
 from rfwarden.core.units import format_hertz_range
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.track import Track
@@ -15,7 +16,7 @@ _FEWEST_FOR_A_ROW = 6  # bursts; unknown tracks with fewer share a row with thos
 @dataclass(frozen=True)
 class EmitterSummary:
     label: str | None
-    drone: bool
+    kind: Kind | None
     strongest: Detection
     """The burst with the most energy."""
     bursts: int
@@ -26,6 +27,10 @@ class EmitterSummary:
     """Absolute where the recording's centre is known, and offsets otherwise."""
     period_s: float | None
     tracks: tuple[int, ...]
+
+    @property
+    def drone(self) -> bool:
+        return self.kind is Kind.DRONE
 
     @property
     def low_hz(self) -> float:
@@ -73,7 +78,7 @@ def _row(tracks: list[Track]) -> EmitterSummary:
     main = max(tracks, key=lambda track: track.bursts)
     return EmitterSummary(
         main.label,
-        main.drone,
+        main.kind,
         max((track.strongest for track in tracks), key=lambda each: each.burst.energy),
         sum(track.bursts for track in tracks),
         sum(track.energy for track in tracks),

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfwarden.core.arrays import Floats
+from rfwarden.core.labels import Kind
 from rfwarden.dsp.rhythm import Beat, beats
 from rfwarden.scan.pipeline import Detection
 
@@ -40,7 +41,9 @@ class Track:
         """The pooled verdict."""
         self.known_as: str | None = None
         """The last label that it held firmly."""
-        self.nearest, self.drone = first.verdict.nearest, False
+        self.kind: Kind | None = None
+        """That of its label."""
+        self.nearest = first.verdict.nearest
         self.bandwidth_hz, self.duration_s = first.burst.bandwidth_hz, first.burst.duration_s
         self.snr_db, self.novelty = first.burst.snr_db, first.verdict.novelty
         """These four are running means."""
@@ -48,8 +51,17 @@ class Track:
         self.beats: list[Beat] = []
         self._votes: dict[str | None, float] = {}
         self._nearest_votes: dict[str, float] = {}
-        self._drones: set[str | None] = set()
+        self._kinds: dict[str | None, Kind | None] = {}
         self._channels: list[list[float]] = []
+
+    @property
+    def drone(self) -> bool:
+        return self.kind is Kind.DRONE
+
+    @property
+    def suspect(self) -> bool:
+        """Whether it has a label that alerts: a drone's, or an unstated one."""
+        return self.kind in (Kind.DRONE, Kind.UNSTATED)
 
     @property
     def period_s(self) -> float | None:
@@ -72,8 +84,7 @@ class Track:
         self.first_s, self.last_s = min(self.first_s, burst.start_s), max(self.last_s, burst.end_s)
         self.strongest = max(self.strongest, detection, key=lambda each: each.burst.energy)
         self.recent.append(replace(detection, signature=None))
-        if detection.drone:
-            self._drones.add(verdict.label)
+        self._kinds[verdict.label] = detection.kind
         if detection.partial and not verdict.label and self.bursts > 1:
             return  # a collision says little about the emitter
         step = max(1 / self.bursts, 1 - _VOTE_MEMORY)
@@ -90,7 +101,7 @@ class Track:
         self.nearest = self.label or max(self._nearest_votes, key=self._nearest_votes.__getitem__)
         if self.label and self._votes[self.label] > _FIRM_VOTES:
             self.known_as = self.label
-        self.drone = self.label in self._drones
+        self.kind = self._kinds.get(self.label)
         self._note_channel(place_hz(detection))
 
     def share_on(self, channels_hz: Sequence[float]) -> float:

@@ -55,7 +55,7 @@ class Tracker:
             if named := [each for each in sized if each.label and (each.label == nearly or each.is_on_beat(start_s))]:
                 return max(named, key=lambda track: (track.is_on_beat(start_s), track.bursts))
             # A part has any size, but it keeps its emitter's time.
-            owners = (each for each in tracks if detection.partial and each.drone and each.is_on_beat(start_s))
+            owners = (each for each in tracks if detection.partial and each.suspect and each.is_on_beat(start_s))
             if owner := next(owners, None):
                 return owner
         unknown = [each for each in sized if not each.label]
@@ -75,7 +75,7 @@ class Tracker:
         """Find its period, and split off a second device of the same kind."""
         recent = sorted(track.recent, key=lambda each: each.burst.start_s)
         track.beats = first = track.find_beats(recent)
-        if not first or (track.label and not track.drone):  # Wi-Fi and Bluetooth are crowds anyway
+        if not first or (track.label and not track.suspect):  # Wi-Fi and Bluetooth are crowds anyway
             return
         slots = [(beat, [recent[index] for index in beat.members]) for beat in first]
         rest = [each for each in recent if not track.is_on_beat(each.burst.start_s)]

@@ -1,27 +1,36 @@
-"""Adding a class to a model from a few recordings, without training."""
+"""Adding a class to a model from a few recordings or a live track, without training.
+
+An enrolment is tried before it is accepted. The new class must name its own bursts, and leave other emitters theirs.
+"""
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import clean_label
+from rfwarden.core.labels import Kind, clean_label
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, annotated_regions
-from rfwarden.dsp.front_end import Example
+from rfwarden.dsp.augment import augment
+from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.dsp.snippet import Snippet, to_baseband
 from rfwarden.model.calibration import Enrolled
 from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
-from rfwarden.model.recogniser import Recogniser
+from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
 from rfwarden.recordings import Overrides, open_recording, require_recordings
+from rfwarden.scan.naming import member_features
 
 _EXAMPLES = 256  # with augmented copies
-_LEAST_SHARE = 0.1
+_LEAST_ANCHOR_SHARE = 0.1
+_LEAST_NAMED = 0.5  # of its own bursts; a track takes a label at 0.35
+_MOST_TAKEN = 0.3  # of another emitter's bursts, for the same reason
+_FEWEST_BURSTS = 3  # of a live track; fewer may be strays of any emitter
 
 
 @dataclass(frozen=True)
@@ -30,21 +39,38 @@ class Enrolment:
     examples: Sequence[Example]
 
 
+@dataclass(frozen=True)
+class TrackBursts:
+    """The recent bursts of a live track, and of the other tracks by their numbers."""
+
+    track: int
+    own: Sequence[Snippet]
+    others: Mapping[int, Sequence[Snippet]]
+
+
+class KindChangeError(InputError):
+    """An enrolment would change the kind of an existing label, and that was not confirmed."""
+
+
 def enroll(
     model: Model,
     label: str,
     paths: Sequence[Path],
     overrides: Overrides,
     progress: Progress = silent,
-    drone: bool = False,
+    kind: Kind | None = None,
     notify: Callable[[str], None] = lambda _: None,
+    change_kind: bool = False,
 ) -> Model:
-    """A model that also knows the emitter in these recordings. An existing label gains another variant.
+    """Return a model that also knows the emitter in these recordings. An existing label gains another variant.
 
-    In a recording with SigMF annotations of this label, only those count. `drone` marks the label as a drone link.
-    `notify` is told if the model already has another name for the emitter.
+    In a recording with SigMF annotations of this label, only those count. Without `kind`, an existing label keeps its
+    kind, and a new one is a drone if this model or the bundled one calls the bursts a drone link, or else unstated.
+    Another kind for an existing label needs `change_kind`. `notify` is told if the model has another name for the
+    emitter. `InputError` is raised if the class would miss its own bursts, or take those of another class.
     """
-    return with_enrolment(model, prepare_enrolment(model, label, paths, overrides, progress, drone, notify))
+    enrolment = prepare_enrolment(model, label, paths, overrides, progress, kind, notify, change_kind)
+    return with_enrolment(model, enrolment)
 
 
 def prepare_enrolment(
@@ -53,46 +79,81 @@ def prepare_enrolment(
     paths: Sequence[Path],
     overrides: Overrides,
     progress: Progress = silent,
-    drone: bool = False,
+    kind: Kind | None = None,
     notify: Callable[[str], None] = lambda _: None,
+    change_kind: bool = False,
 ) -> Enrolment:
-    """The first half of `enroll`."""
-    label = clean_label(label, "LABEL")
+    """Return the checked enrolment that `enroll` applies."""
+    label, subject = clean_label(label, "LABEL"), ", ".join(map(str, paths))
+    kind = _confirmed_kind(model, label, kind, change_kind)
     items = []
     for path in (file for given in paths for file in require_recordings(given, overrides).recordings):
         recording = open_recording(path, overrides)
         regions = tuple(region for region in annotated_regions(recording) if region.label == label)
         items.append(Labelled(recording, regions) if regions else Labelled.whole(recording, label))
-    rng = np.random.default_rng(0)
-    examples = [e for _, _, e in extract(items, model.manifest.front_end, -(-_EXAMPLES // len(items)), rng, progress)]
-    if not examples:
-        subject = ", ".join(map(str, paths))
+
+    def examples_for(model: Model, count: int) -> list[Example]:
+        found = extract(items, model.manifest.front_end, -(-count // len(items)), np.random.default_rng(0), progress)
+        return [example for _, _, example in found]
+
+    if not (plain := examples_for(model, 1)):
         raise InputError(subject, "no burst was found", "Check the rate and the format with `rfwarden info`")
-    recogniser = Recogniser(model)
-    features = recogniser.features(examples)
-    # A new name for a known drone must not switch its flag off.
-    taken = Counter(verdict.label for verdict in recogniser.verdicts(features))
-    rival, count = taken.most_common(1)[0]
-    if rival not in (None, label) and count > len(examples) / 2:
-        drone |= rival in model.manifest.drones and label not in model.manifest.labels
-        notify(f"The model already called these bursts {rival}. Other {rival} emitters may now be called {label}.")
+    rival = _usual_label(_labels(Recogniser(model), plain))
+    if kind is None:
+        bundled = bundled_recogniser()
+        same_examples = bundled.model.manifest.front_end == model.manifest.front_end
+        called = _labels(bundled, plain if same_examples else examples_for(bundled.model, 1))
+        is_link = sum(each in bundled.model.manifest.drones for each in called) > len(called) / 2
+        kind = Kind.DRONE if is_link or rival in model.manifest.drones else Kind.UNSTATED
+    enrolment = _enrolment(label, kind, examples_for(model, _EXAMPLES))
+    grown = with_enrolment(model, enrolment)
+    _check_other_classes(model, grown, label, subject)
+    _check_own_bursts(_labels(Recogniser(grown), plain), label, subject)
+    if rival not in (None, label):
+        notify(f"The model called these bursts {rival}. A {rival} emitter that is just like them is now {label}.")
     if model.manifest.epsilon is not None:
         notify("The new class's statistics are exact, so the model is no longer private.")
-    name = hashlib.sha256(repr((label, drone)).encode() + features.signature.tobytes() + features.embedding.tobytes())
-    return Enrolment(Enrolled(id=name.hexdigest()[:32], label=label, drone=drone), examples)
+    return enrolment
+
+
+def prepare_track_enrolment(
+    model: Model, label: str, bursts: TrackBursts, kind: Kind, change_kind: bool = False
+) -> Enrolment:
+    """Return the checked enrolment of a live track. As `watch` judges, no other track may come to have the label."""
+    label, subject = clean_label(label, "LABEL"), f"track {bursts.track}"
+    _confirmed_kind(model, label, kind, change_kind)
+    if len(bursts.own) < _FEWEST_BURSTS:
+        raise InputError(subject, "has ended, or has too few clear bursts to learn from", "Try when it sends again")
+    front_end, rng = model.manifest.front_end, np.random.default_rng(0)
+    assert isinstance(front_end, BurstFrontEnd)
+    copies = (augment(bursts.own[index % len(bursts.own)], rng) for index in range(len(bursts.own), _EXAMPLES))
+    enrolment = _enrolment(label, kind, [front_end.example(to_baseband(each)) for each in (*bursts.own, *copies)])
+    grown = with_enrolment(model, enrolment)
+    _check_other_classes(model, grown, label, subject)
+    before, after = live_recogniser(model), live_recogniser(grown)
+    _check_own_bursts(_live_labels(after, bursts.own), label, subject)
+    for number, snippets in bursts.others.items():
+        if len(snippets) < _FEWEST_BURSTS:
+            continue
+        had, has = (_share(_live_labels(each, snippets), label) > _MOST_TAKEN for each in (before, after))
+        if has and not had:
+            cause = f"is so like track {number} that both would be called {label}"
+            raise InputError(subject, cause, "Nothing was changed. If they are one kind of device, `enroll` a clip")
+    return enrolment
 
 
 def with_enrolment(model: Model, enrolment: Enrolment) -> Model:
+    """Return the model with the enrolment's class, unchecked. The label takes the enrolment's kind."""
     manifest, label = model.manifest, enrolment.facts.label
     changes = {
         "labels": (labels := tuple(dict.fromkeys((*manifest.labels, label)))),
-        "drones": tuple(dict.fromkeys((*manifest.drones, *[label] * enrolment.facts.drone))),
         "data": f"{manifest.data}; {label} enrolled",
         "epsilon": None,
         "enrolments": (*manifest.enrolments, enrolment.facts),
     }
     gallery = _grown(model, labels.index(label), Recogniser(model).features(enrolment.examples))
-    return replace(model, manifest=manifest.model_copy(update=changes), gallery=gallery)
+    manifest = manifest.model_copy(update=changes).with_kinds({label: enrolment.facts.kind})
+    return replace(model, manifest=manifest, gallery=gallery)
 
 
 def _grown(model: Model, label: int, features: Features) -> Gallery:
@@ -100,8 +161,67 @@ def _grown(model: Model, label: int, features: Features) -> Gallery:
         return model.gallery.with_row(label, features)
     # In a private model the head decides, and an anchor between the others would draw their bursts. So the new class
     # shares the anchor of each class that the head takes it for, and distances settle the tie.
-    gallery, taken_for = model.gallery, features.logits.argmax(axis=1)
+    gallery = model.gallery
+    taken_for = np.linalg.norm(features.logits[:, None] - gallery.anchors, axis=2).argmin(axis=1)
     counts = np.bincount(taken_for)
-    for index in np.flatnonzero(counts >= _LEAST_SHARE * counts.max()):
+    for index in np.flatnonzero(counts >= _LEAST_ANCHOR_SHARE * counts.max()):
         gallery = gallery.with_row(label, features.take(np.flatnonzero(taken_for == index)), gallery.anchors[index])
     return gallery
+
+
+def _enrolment(label: str, kind: Kind, examples: Sequence[Example]) -> Enrolment:
+    name = hashlib.sha256(f"{kind} {label}".encode() + np.stack([each.image for each in examples]).tobytes())
+    return Enrolment(Enrolled(id=name.hexdigest()[:32], label=label, kind=kind), examples)
+
+
+def _confirmed_kind(model: Model, label: str, kind: Kind | None, change_kind: bool) -> Kind | None:
+    """Return the kind that was asked for, or else the one that the label has in `watch`, if any."""
+    known = live_recogniser(model)
+    if label not in known.labels:
+        return kind
+    present = known.kind(label)
+    if kind not in (None, present) and not change_kind:
+        cause = f"is marked {present}, and this would mark every {label} emitter {kind}"
+        raise KindChangeError(label, cause, "Use another label, or change the kind first with `rfwarden model mark`")
+    return kind or present
+
+
+def _check_own_bursts(labels: Sequence[str | None], label: str, subject: str) -> None:
+    if _share(labels, label) >= _LEAST_NAMED:
+        return
+    cause = f"only {labels.count(label)} of its {len(labels)} bursts would be called {label}"
+    if rival := _usual_label(labels):
+        raise InputError(subject, f"{cause}, as the model cannot tell them from {rival}", f"Keep the label {rival}")
+    raise InputError(subject, cause, "Use stronger bursts of one emitter alone, or `train` a model on it")
+
+
+def _check_other_classes(model: Model, grown: Model, label: str, subject: str) -> None:
+    """Refuse a class that takes the bursts of any other row. A model holds no bursts, so they are drawn from it."""
+    before, after, rng = Recogniser(model), Recogniser(grown), np.random.default_rng(0)
+    for row, index in enumerate(model.gallery.row_labels):
+        if (other := model.manifest.labels[index]) != label:
+            probes = model.gallery.draw(row, rng)
+            pairs = zip(before.verdicts(probes), after.verdicts(probes), strict=True)
+            if _share([new.nearest for old, new in pairs if old.nearest == other], label) > _MOST_TAKEN:
+                cause = f"is so like {other} that emitters of that class would be called {label}"
+                remedy = f"If it is one, use that label, or `rfwarden model rename` it. A policy can allow {other}"
+                raise InputError(subject, cause, remedy)
+
+
+def _labels(recogniser: Recogniser, examples: Sequence[Example]) -> list[str | None]:
+    return [verdict.label for verdict in recogniser.verdicts(recogniser.features(examples))]
+
+
+def _live_labels(recogniser: Recogniser, snippets: Sequence[Snippet]) -> list[str | None]:
+    features = member_features([to_baseband(each) for each in snippets], recogniser)
+    return [verdict.label for verdict in recogniser.joint_verdicts(features)]
+
+
+def _share(labels: Sequence[str | None], label: str | None) -> float:
+    return labels.count(label) / max(len(labels), 1)
+
+
+def _usual_label(labels: Sequence[str | None]) -> str | None:
+    """Return the label of more than half of the bursts, if there is one."""
+    label, count = Counter(labels).most_common(1)[0]
+    return label if count > len(labels) / 2 else None

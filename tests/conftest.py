@@ -75,5 +75,5 @@ def ledger(tmp_path):
 def small_bundled_model(monkeypatch):
     from private_fleet import BUNDLED
 
-    for module in ("rounds.coordinator", "learn.workers"):
+    for module in ("rounds.coordinator", "rounds.inspection", "learn.workers"):
         monkeypatch.setattr(f"rfwarden.{module}.bundled_start", lambda network: BUNDLED)

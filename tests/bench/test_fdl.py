@@ -48,11 +48,11 @@ def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, trai
     [runs]
     plain.sensors = 2
     sites.sites = true
-    private.epsilon = 1"""
+    private = { epsilon = 1, sensors = 2 }"""
     runs = run_definition(tmp_path, TRIALS + text, data)
     assert runs["plain"]["whole"]["accuracy"] > 0.9
     assert "simulator" in runs["sites"]["skipped"]
-    assert "needs about" in runs["private"]["skipped"]
+    assert runs["private"]["update_bytes"] > 0  # on far less data than `train` accepts
 
 
 def test_jamming_lowers_accuracy_while_it_lasts(tmp_path):

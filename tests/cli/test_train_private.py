@@ -5,6 +5,7 @@ import pytest
 from remotes import KNOWN, record, scanned
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.core.privacy import budget
 from rfwarden.learn import training
 from rfwarden.model.file import load_model
@@ -13,7 +14,7 @@ from rfwarden.store.ledger import Ledger
 SETTINGS = "[privacy]\nunit_s = 0.1\n[training]\nrounds = 4\n"
 
 
-def record_all(folder, name, packets=8):
+def record_all(folder, name, packets=12):
     for label in KNOWN:
         record(folder / label / name, [label] * packets)
 
@@ -53,6 +54,7 @@ def nearest(path):
 def test_the_model_names_the_remotes_and_is_private_until_something_exact_joins_it(train, rfwarden, tmp_path):
     outcome = train("--sensors", 2, "--record", "run", settings=SETTINGS + "personal_epochs = 1")
     assert "Private at epsilon 100, delta 1e-5" in outcome.out
+    assert "each 0.1 s alone: an emitter that is heard in 10 units has epsilon 6,028.4" in outcome.out
     assert nearest(tmp_path / "m.rfw") == KNOWN
     assert most_spent(tmp_path) == pytest.approx(1)
     lines = [json.loads(line) for line in (tmp_path / "run/rounds.jsonl").read_text().splitlines()]
@@ -76,7 +78,7 @@ def test_a_spent_budget_stays_spent_and_new_recordings_are_used(train, tmp_path)
     for label in KNOWN:
         for path in list((tmp_path / "data" / label).iterdir()):
             shutil.copy(path, path.with_stem("copy"))
-    for unit_s, spent in (("0.1", 9), ("0.05", 18), ("0.3", 3)):
+    for unit_s, spent in (("0.1", 13), ("0.05", 26), ("0.3", 5)):
         outcome = train(settings=SETTINGS.replace("0.1", unit_s))
         outcome.assert_refused("data", f"has 0, beside {spent} whose budget is spent", "Record more")
     assert (tmp_path / "m.rfw").read_bytes() == model
@@ -86,9 +88,28 @@ def test_a_spent_budget_stays_spent_and_new_recordings_are_used(train, tmp_path)
     assert most_spent(tmp_path) == pytest.approx(1)
 
 
+def test_another_home_is_refused_and_so_is_a_ledger_without_privacy(train, rfwarden, tmp_path):
+    outcome = rfwarden("train", "data", "--out", "m.rfw", "--epsilon", 100, "--home", "other")
+    outcome.assert_refused("other/ledger", "would spend their budget again", "--new-ledger")
+    assert not list((tmp_path / "other/ledger").iterdir())
+    outcome = rfwarden("train", "data", "--out", "m.rfw", "--new-ledger")
+    outcome.assert_refused("--new-ledger", "not private", "Give --epsilon")
+
+
+def test_a_private_models_kinds_do_not_come_from_the_recordings(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "judged_kinds", lambda *_: {"bell": Kind.DRONE})
+    assert train("--drone", "gate", "--harmless", "tyre").status == 0
+    manifest = load_model(tmp_path / "m.rfw").manifest
+    assert [manifest.kind(label) for label in KNOWN] == [Kind.UNSTATED, Kind.DRONE, Kind.HARMLESS]
+
+
 def test_too_little_data_is_refused_before_anything_is_spent(train, tmp_path):
-    train(epsilon=1).assert_refused("data", "needs about 94 recordings of each label, and 'bell' has 9", "unit_s")
-    record(tmp_path / "data/meter/quiet", ["meter", *[("meter", -200)] * 5])
+    train(epsilon=1).assert_refused(
+        "data",
+        "needs about 299 recordings of each label, and 'bell' has 13",
+        "unit_s. Epsilon 1 then holds for each unit alone: an emitter that is heard in 10 units has epsilon 14.4",
+    )
+    record(tmp_path / "data/meter/quiet", ["meter", *[("meter", -200)] * 9])
     train().assert_refused("data", "'meter' has 1. Nothing was spent", "Record more")
     assert (most_spent(tmp_path), (tmp_path / "m.rfw").exists()) == (0, False)
 

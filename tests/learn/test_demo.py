@@ -7,6 +7,8 @@ def test_the_demo_refuses_the_bad_update_names_the_links_and_rejects_the_strange
     assert [refusal for record in result.trained.records for refusal in record.refused] == [
         (FAULTY_SITE, Reason.NOT_FINITE)
     ]
+    manifest = result.trained.model.manifest
+    assert (manifest.harmless, len(manifest.drones)) == (("zigbee",), 5)
     found = {emitter.label for emitter in result.summary.emitters}
     assert None in found
     assert len(found & {link for links in SITES.values() for link in links}) >= 4

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from private_fleet import PRIVATE, SETTINGS, federation_of, units_of
 from stub_fleet import STRANGER, examples_of, features_of, named, sites
 
+from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
 from rfwarden.core.privacy import budget, epsilon_of
 from rfwarden.learn import private_trainer
@@ -123,5 +124,5 @@ def test_a_crash_before_an_upload_has_paid_for_it_and_resuming_pays_nothing_twic
 
 
 def test_a_sensor_with_a_budget_takes_no_part_in_a_run_without_noise(ledger):
-    with pytest.raises(ValueError, match="cannot send exact updates"):
+    with pytest.raises(InputError, match="asks for exact updates"):
         make_worker(Charter(blueprint=PRIVATE, settings=SETTINGS), FRESH, None, None, worker.Allowance(1, ledger, []))

@@ -7,12 +7,16 @@ import torch
 from private_fleet import SETTINGS, assert_gaussian
 from stub_fleet import LABELS, plan_for
 
+from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.messages import digest
 from rfwarden.learn.private_trainer import CLIP, EntropyOptimiser, PrivateTrainer
+from rfwarden.learn.workers import make_worker
+from rfwarden.model.network import weight_shapes
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks
 from rfwarden.rounds.private.estimates import as_constants, first_gallery
+from rfwarden.rounds.private.worker import Allowance
 from rfwarden.rounds.start import choose_start
 
 PARTS = ["head", "top", "all"]
@@ -30,8 +34,14 @@ NOISE_MULTIPLIER = 7.0
 
 @pytest.fixture(scope="module")
 def bundled():
+    return network_of("drones")
+
+
+@cache
+def network_of(name):
     """The real network, since the bound rests on Opacus's gradients for each of its layers."""
-    rng, start = np.random.default_rng(0), choose_start(SETTINGS.network, LABELS, private=True)
+    network = SETTINGS.network.model_copy(update={"start": name})
+    rng, start = np.random.default_rng(0), choose_start(network, LABELS, private=True)
     gallery = first_gallery(start.bundled, 3, 10)
     weights = start.weights() | as_constants(gallery, np.full(3, 100), 1)
     weights["head.weight"] = rng.normal(0, 0.05, weights["head.weight"].shape).astype(np.float32)
@@ -70,13 +80,35 @@ def steps(monkeypatch):
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_one_recording_moves_the_sum_of_gradients_by_at_most_the_clip(bundled, steps, monkeypatch, part):
+@pytest.mark.parametrize("name", ["drones", "modulations"])
+def test_one_recording_moves_the_sum_of_gradients_by_at_most_the_clip(steps, monkeypatch, name, part):
     monkeypatch.setattr("rfwarden.learn.lsnet.SIDE_NOISE", 0)  # or the other units' gradients would differ too
     for rows in ([], *RECORDINGS.values()):
-        bundled.train(part, [*OTHERS, *rows])
+        network_of(name).train(part, [*OTHERS, *rows])
     moved = [np.linalg.norm(step.total - steps[0].total) for step in steps[1:]]
     assert all(each <= CLIP * (1 + 1e-3) for each in moved), moved
     assert moved[:2] == pytest.approx([CLIP] * 2, rel=1e-3)
+
+
+def test_batch_norm_breaks_the_bound_and_a_private_sensor_refuses_it(steps, monkeypatch, ledger):
+    monkeypatch.setattr("rfwarden.learn.lsnet.SIDE_NOISE", 0)
+    start, rng = choose_start(SETTINGS.network, LABELS, private=True), np.random.default_rng(0)
+    architecture = start.blueprint.architecture.model_copy(update={"norm": "batch"})
+    blueprint = start.blueprint.model_copy(update={"architecture": architecture})
+    charter = Charter(blueprint=blueprint, settings=SETTINGS.changed(network={"trained": "top"}), private=True)
+    gallery = first_gallery(start.bundled, 3, 10)
+    weights = {name: np.ones(shape, np.float32) for name, shape in weight_shapes(architecture, 3).items()}
+    weights |= start.weights() | as_constants(gallery, np.full(3, 100), 1)
+    images = rng.random((33, *blueprint.front_end.image_shape)).astype(np.float16)
+    images[0] *= 100
+    signatures = gallery.spaces["signature"].means[[0] * 33]
+    examples = ExampleSet(images, signatures, np.zeros(33, int), np.zeros(33, bool))
+    trainer = PrivateTrainer(charter, start.bundled, None, torch.device("cpu"), NOISE_MULTIPLIER)
+    for first in (0, 1):
+        trainer.train(weights, examples, np.arange(first, 32), plan_for("a"))
+    assert np.linalg.norm(steps[1].total - steps[0].total) > 1.2 * CLIP
+    with pytest.raises(InputError, match=r"architecture\.norm: is 'batch'"):
+        make_worker(charter, examples, None, None, Allowance(1, ledger, []))
 
 
 @pytest.mark.parametrize("part", PARTS)

@@ -5,12 +5,16 @@ import pytest
 from private_fleet import GALLERY, PRIVATE, SETTINGS, WEIGHTS, worker_of
 from stub_fleet import examples_of, key_of, plan_for
 
+from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal, Task
+from rfwarden.dsp.front_end import WindowFrontEnd
 from rfwarden.model.file import pack
 from rfwarden.model.working import CENTRE, SCALE
 from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.inspection import inspect_charter
 from rfwarden.rounds.participant import Participant
 from rfwarden.rounds.private.estimates import as_constants
+from rfwarden.rounds.start import choose_start
 
 SIDE = np.ones(PRIVATE.architecture.side_inputs, np.float32)
 OPENED = WEIGHTS | {CENTRE: SIDE, SCALE: SIDE} | as_constants(GALLERY, np.full(3, 100), 1)
@@ -62,3 +66,62 @@ def test_arrays_for_fewer_labels_are_refused_whichever_labels_are_held(ledger, t
 def test_a_surplus_or_missing_gallery_is_refused(ledger, task, other):
     with pytest.raises(Refusal, match=Reason.WRONG_SHAPE):
         answer(ledger, task, tensors_for(other))
+
+
+def charter_of(start="auto", **sections):
+    settings = SETTINGS.changed(network={"start": start})
+    blueprint = choose_start(settings.network, PRIVATE.labels, private=True).blueprint
+    return Charter(blueprint=blueprint, settings=settings.changed(**sections), private=True)
+
+
+@pytest.mark.parametrize(
+    ("start", "other"), [("auto", "modulations"), ("drones", "modulations"), ("modulations", "auto")]
+)
+def test_only_the_named_bundled_network_is_allowed(start, other):
+    inspect_charter(charter_of(start))
+    with pytest.raises(InputError, match="architecture: is not that of the bundled network"):
+        inspect_charter(charter_of(start, network={"start": other}))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"norm": "batch"},
+        {"input_channels": 2},
+        {"image_size": 128},
+        {"widths": (8, 8, 8, 128)},
+        {"depths": (1, 1, 1)},
+        {"side_inputs": 0},
+        {"direct_inputs": 0},
+    ],
+    ids=str,
+)
+def test_any_change_to_the_architecture_is_refused(change):
+    charter = charter_of()
+    architecture = charter.blueprint.architecture.model_copy(update=change)
+    blueprint = charter.blueprint.model_copy(update={"architecture": architecture})
+    with pytest.raises(InputError, match=r"^architecture.*cannot keep its guarantee"):
+        inspect_charter(charter.model_copy(update={"blueprint": blueprint}))
+
+
+def test_a_front_end_that_would_tell_the_recordings_rate_is_refused():
+    charter = charter_of()
+    blueprint = charter.blueprint.model_copy(update={"front_end": WindowFrontEnd(sample_rate_hz=20e6)})
+    with pytest.raises(InputError, match=r"^front_end"):
+        inspect_charter(charter.model_copy(update={"blueprint": blueprint}))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("network.start", "scratch"),
+        ("network.depths", (1, 1, 1)),
+        ("training.patience", 3),
+        ("aggregation.clusters", 2),
+        ("simulation.label_skew", 0.3),
+    ],
+)
+def test_a_setting_off_the_allow_list_is_refused(key, value):
+    section, name = key.split(".")
+    with pytest.raises(InputError, match=f"^{key}"):
+        inspect_charter(charter_of(**{section: {name: value}}))

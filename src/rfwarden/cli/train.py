@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Channel, Device, Epsilon, Format, Home, ModelOut, Rate, SwapIq, Validation
+from rfwarden.cli.options import (
+    Center,
+    Channel,
+    Device,
+    Drones,
+    Epsilon,
+    Format,
+    Harmless,
+    Home,
+    ModelOut,
+    Rate,
+    SwapIq,
+    Validation,
+    say_alerts,
+)
 from rfwarden.cli.terminal import note, progress_bars, say
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
@@ -29,6 +43,8 @@ def train(
     out: ModelOut,
     sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
     sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,
+    drone: Drones = None,
+    harmless: Harmless = None,
     epsilon: Epsilon = None,
     new_ledger: NewLedger = False,
     recipe: Annotated[Recipe, typer.Option(help="Ours, or the LSNet paper's.")] = "default",
@@ -60,19 +76,20 @@ def train(
 
     overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     options = training.TrainOptions(
-        sensors or 1,
-        sites,
-        recipe,
-        config,
-        seed,
-        device,
-        home,
-        overrides,
-        None,
-        validation,
-        record,
-        epsilon,
-        new_ledger,
+        sensors=sensors or 1,
+        sites=sites,
+        recipe=recipe,
+        config=config,
+        seed=seed,
+        device=device,
+        home=home,
+        overrides=overrides,
+        validation=validation,
+        record=record,
+        epsilon=epsilon,
+        new_ledger=new_ledger,
+        drones=drone or (),
+        harmless=harmless or (),
     )
     with progress_bars() as progress:
         result = training.train(folder, out, options, progress)
@@ -80,6 +97,7 @@ def train(
 
 
 def say_trained(result: "Federated", out: Path) -> None:
+    from rfwarden.core.privacy import group_note
     from rfwarden.learn.training import site_model_path
 
     manifest = result.model.manifest
@@ -99,8 +117,11 @@ def say_trained(result: "Federated", out: Path) -> None:
     for sensor, model in result.site_models.items():
         say(f"Wrote {site_model_path(out, sensor)}{model.manifest.data.removeprefix(manifest.data).replace(';', ',')}.")
     say(f"Labels: {', '.join(manifest.labels)}")
+    say_alerts(manifest)
     if manifest.epsilon is not None:
         say(f"Private at epsilon {manifest.epsilon:g}, delta 1e-5. That much of each recording's budget is now spent.")
+        if result.unit_s:
+            say(f"privacy.unit_s cut the recordings into units. {group_note(manifest.epsilon, result.unit_s)}.")
     elif manifest.wrong_rejections is None:
         say("No recording could be held out, so the threshold is a default. Two recordings of a label would set it.")
     else:

@@ -120,7 +120,10 @@ class VerdictSettings(_Section):
 
 class PrivacySettings(_Section):
     unit_s: float | None = Field(default=None, gt=0, le=1e6)
-    """Each stretch of this length is protected as a unit. None protects each recording whole."""
+    """Each stretch of this length is protected as a unit. None protects each recording whole.
+
+    An emitter in several units is protected less: epsilon 1 becomes 14 over ten (`core.privacy.group_epsilon`).
+    """
     step_size: Positive = 1.0
     """A factor on the length of DP-SGD's steps, which follows from the noise and the amount of data."""
 

@@ -29,6 +29,7 @@ SITES = {
     "stadium": ("flysky-afhds", "graupner-hott", "frsky-accst"),
 }
 FAULTY_SITE = "harbour"
+HARMLESS = ("zigbee",)
 STRANGER = "expresslrs"
 _RATE_HZ = 20e6
 _CENTRE_HZ = 2437e6
@@ -64,7 +65,9 @@ def demonstrate(folder: Path, progress: Progress = silent, recordings_each: int 
         sites, config = Path(scratch, "sites"), Path(scratch, "settings.toml")
         _record_sites(sites, recordings_each, progress)
         config.write_text(_SETTINGS.format(examples=180 * recordings_each, rounds=rounds))
-        options = TrainOptions(sites=True, config=config, home=Path(scratch), faults={FAULTY_SITE: _Faulty})
+        options = TrainOptions(
+            sites=True, config=config, home=Path(scratch), faults={FAULTY_SITE: _Faulty}, harmless=HARMLESS
+        )
         trained = train(sites, model, options, progress)
     scene = sim.write_scene(_scene(), folder / "demo-scene", "ci16")
     (scanned,) = write_scan_report([str(scene)], Recogniser(trained.model), report)

@@ -50,6 +50,8 @@ class Federated:
     records: list[RoundRecord]
     resumed_after: int
     """The rounds that an interrupted run had finished."""
+    unit_s: float | None = None
+    """The length of the units for which the model's epsilon holds. None for whole recordings."""
 
 
 class Federation:
@@ -123,7 +125,7 @@ class Federation:
                     site_models.get(name, model), examples, partial(tune, examples=examples)
                 )
                 progress("Making personal models", done + 1, len(self._sensors))
-        return Federated(model, site_models, self.records, resumed_after)
+        return Federated(model, site_models, self.records, resumed_after, self._settings.privacy.unit_s)
 
     def _save(self) -> None:
         if self._checkpoint:

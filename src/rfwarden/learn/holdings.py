@@ -66,8 +66,9 @@ def private_holdings(
     ledger: Ledger,
     store: Cache,
     progress: Progress,
+    any_size: bool = False,
 ) -> Holdings:
-    """Refuses too little data, unless the run has begun."""
+    """Refuses too little data, unless the run has begun or a benchmark asks for `any_size`."""
     sensors = {name: pieces_of(items, settings.privacy.unit_s) for name, items in sites.items()}
     if dealt_to:
         sensors = deal_pieces([piece for pieces in sensors.values() for piece in pieces], dealt_to)
@@ -77,7 +78,7 @@ def private_holdings(
     )
 
     def check() -> None:
-        if not ledger.has_begun(run):
+        if not any_size and not ledger.has_begun(run):
             units = zip(labels.values(), ledger.spent(list(labels)), strict=True)
             try:
                 require_enough(folder, blueprint.labels, units, epsilon, len(sensors))

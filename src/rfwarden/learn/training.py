@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
+from rfwarden.core.labels import Kind, stated_kinds
 from rfwarden.core.mixes import check_mix
 from rfwarden.core.privacy import budget
 from rfwarden.core.progress import Progress, silent
@@ -30,6 +32,7 @@ from rfwarden.store.cache import Cache
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.store.home import home_folder
 from rfwarden.store.ledger import Ledger
+from rfwarden.workflows.kinds import judged_kinds
 from rfwarden.workflows.round_report import write_round_report
 
 
@@ -54,6 +57,10 @@ class TrainOptions:
     """The privacy budget of each recording, for its whole life. None trains without privacy."""
     new_ledger: bool = False
     """Whether to start a privacy ledger if `home` has none. Only right if no private run has used the recordings."""
+    drones: Sequence[str] = ()
+    """The labels that are drone links, beside those that the bundled model recognises."""
+    harmless: Sequence[str] = ()
+    """The labels that raise no alert. All others do."""
 
 
 def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progress: Progress = silent) -> Federated:
@@ -61,9 +68,11 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     check_model_target(out)
     choose_device(options.device)
     sites, settings = _read(folder, options)
+    start, stated = _start(sites, options, settings), stated_kinds(options.drones, options.harmless)
+    marked = start.blueprint.with_kinds(stated)  # kept out of `start` for now, so that kinds change no cache key
     if options.record:
         make_folder(options.record, "--record")
-    start, store = _start(sites, options, settings), Cache(home_folder(options.home, "cache"))
+    store = Cache(home_folder(options.home, "cache"))
     home_folder(options.home, provenance.FOLDER)  # so that it cannot fail after the training
     sites = {name: identified(held, progress) for name, held in sites.items()}
     items = [item for held in sites.values() for item in held]
@@ -84,7 +93,8 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
         for name in holdings.examples:
             check_model_target(site_model_path(out, name))
 
-    if options.epsilon is None:
+    if options.epsilon is None:  # in a private run, the judgement would carry the data into the model without noise
+        marked = marked.with_kinds(judged_kinds(items, marked.labels_of(Kind.UNSTATED), progress))
         extras = hashlib.sha256(json.dumps([options.seed, validation and validation[0]]).encode()).hexdigest()[:16]
         checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), holdings.run + extras)
     else:  # it has been paid for, so it is kept with the ledger, and no other seed starts the run again
@@ -92,7 +102,7 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     federation = Federation(
         holdings.run,
         holdings.examples,
-        start,
+        replace(start, blueprint=marked),
         settings,
         options.seed,
         options.device,

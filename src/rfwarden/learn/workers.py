@@ -6,6 +6,7 @@ from rfwarden.core.examples import ExampleSet
 from rfwarden.learn.trainer import TorchTrainer
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks
+from rfwarden.rounds.inspection import inspect_charter
 from rfwarden.rounds.participant import PlainWorker, Trainer, Worker
 from rfwarden.rounds.private.worker import Allowance, PrivateWorker
 from rfwarden.rounds.start import bundled_start
@@ -19,11 +20,11 @@ def make_worker(
     allowance: Allowance | None,
     fault: Callable[[Trainer], Trainer] | None = None,
 ) -> Worker:
-    """`plain` trains if the run is not private. A sensor with an allowance takes part in no such run."""
+    """`plain` trains if the run is not private. With an allowance, a run that would void it raises `InputError`."""
     spoiled = fault or (lambda trainer: trainer)
+    if allowance:
+        inspect_charter(charter)
     if not charter.private:
-        if allowance:
-            raise ValueError("a sensor with a privacy budget cannot send exact updates")
         return PlainWorker(charter.blueprint, examples, spoiled(plain), networks)
     from rfwarden.learn.private_trainer import PrivateTrainer  # Opacus takes two seconds to import
 

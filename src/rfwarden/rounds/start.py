@@ -36,6 +36,12 @@ def bundled_start(network: NetworkSettings) -> Model:
     return open_model("drones" if network.start == "auto" else network.start)
 
 
+def private_architecture(bundled: Model) -> Architecture:
+    """Return the bundled network's architecture, with a head that also takes the whole signature."""
+    manifest = bundled.manifest
+    return manifest.architecture.model_copy(update={"direct_inputs": manifest.front_end.signature_size})
+
+
 def choose_start(
     network: NetworkSettings,
     labels: Sequence[str],
@@ -51,7 +57,7 @@ def choose_start(
         bundled = bundled_start(network)
         front_end, architecture = bundled.manifest.front_end, bundled.manifest.architecture
         if not windows and (architecture.widths, architecture.depths) == (network.widths, network.depths):
-            architecture = architecture.model_copy(update={"direct_inputs": front_end.signature_size * private})
+            architecture = private_architecture(bundled) if private else architecture
             return Start(Blueprint(**names, front_end=front_end, architecture=architecture), bundled)
         if network.start != "auto":
             cause = f"{network.start!r} has the default recipe, widths and depths"

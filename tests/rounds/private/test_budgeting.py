@@ -2,14 +2,17 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from private_fleet import SETTINGS
 from stub_fleet import plan_for
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
-from rfwarden.core.privacy import budget
+from rfwarden.core.privacy import budget, group_epsilon
+from rfwarden.model.file import open_model
 from rfwarden.rounds.private.budgeting import fewest_units, require_enough, shares, step_share
+from rfwarden.rounds.private.sums import LENGTHS, RADIUS
 
 MANUAL = (Path(__file__).parents[3] / "docs/privacy.md").read_text()
 
@@ -39,8 +42,23 @@ def test_the_manuals_table_of_needed_recordings_is_right():
     ]
 
 
+@pytest.mark.parametrize(("epsilon", "sensors"), [(0.1, 1), (1, 1), (3, 10)])
+def test_with_the_least_data_the_noise_in_a_classs_mean_is_one_spread_long(epsilon, sensors):
+    share, _ = shares(replace(plan_for("a", 1), task=Task.STATISTICS), SETTINGS)
+    shape = 100, sensors, open_model("drones").manifest.front_end.signature_size
+    noise = np.random.default_rng(0).normal(0, (share * budget(epsilon)) ** -0.5, shape).sum(axis=1)
+    spreads = np.linalg.norm(noise, axis=1) * RADIUS / LENGTHS["signature"] / fewest_units(epsilon, sensors)
+    assert spreads.mean() == pytest.approx(1, abs=0.02)
+
+
+def test_the_manuals_table_of_groups_is_right():
+    for epsilon in (0.1, 1, 3):
+        figures = " | ".join(f"{group_epsilon(epsilon, units):,.1f}" for units in (2, 10, 100))
+        assert f"| {epsilon:g} | {figures} |" in MANUAL
+
+
 def test_each_label_needs_enough_units_with_five_sixths_of_their_budget_left():
-    units = [("ab", 0)] * 34 + [("a", 0)] + [("b", 0.17 * budget(3))] * 5
+    units = [("ab", 0)] * 111 + [("a", 0)] + [("b", 0.17 * budget(3))] * 5
     require_enough(Path("data"), "ab", [*units, ("b", 0.16 * budget(3))], 3, 1)
-    with pytest.raises(InputError, match=r"about 35 recordings .* 'b' has 34, beside 5 whose budget is spent"):
+    with pytest.raises(InputError, match=r"about 112 recordings .* 'b' has 111, beside 5 whose budget is spent"):
         require_enough(Path("data"), "ab", units, 3, 1)

@@ -44,11 +44,11 @@ class Recorded:
     def holdings(
         self, count: int, blueprint: Blueprint, settings: Settings, seed: int, epsilon: float | None, ledger: Ledger
     ) -> Holdings:
-        """As `train --sensors` deals them."""
+        """As `train --sensors` deals them. Private runs on too little data are measured, and not refused."""
         given = self.folder, {"all": self.training}, count, blueprint, settings
         if epsilon is None:
             return plain_holdings(*given, seed, _store(), self.setting.progress)
-        return private_holdings(*given, epsilon, ledger, _store(), self.setting.progress)
+        return private_holdings(*given, epsilon, ledger, _store(), self.setting.progress, any_size=True)
 
     def test(self, blueprint: Blueprint) -> ExampleSet:
         """The labelled bursts of the test recordings. Strangers have higher label numbers."""

@@ -117,12 +117,7 @@ def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Sta
         raise Unavailable("needs the simulator")
     recorded, settings = Recorded.read(setting, setting.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
-    try:
-        holdings = recorded.holdings(trial.sensors, start.blueprint, settings, seed, trial.epsilon, ledger)
-    except InputError as error:
-        if trial.epsilon is None:
-            raise
-        raise Unavailable(error.cause) from error
+    holdings = recorded.holdings(trial.sensors, start.blueprint, settings, seed, trial.epsilon, ledger)
     return _Stage(start, holdings.examples, lambda _: recorded.test(start.blueprint), holdings.allowances)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Plan, Task
-from rfwarden.core.privacy import budget
+from rfwarden.core.privacy import budget, group_note
 from rfwarden.core.settings import Settings
 
 # Shares of the budget.
@@ -15,7 +15,7 @@ _OPENING = {Task.STATISTICS: 0.07, Task.SPREADS: 0.02}
 _CLOSING = {Task.STATISTICS: 0.26, Task.SPREADS: 0.06, Task.SCORES: 0.03}
 _TRAINING = 1 - sum(_OPENING.values()) - sum(_CLOSING.values())
 _MOST_SPENT = 1 / 6  # with less left, a unit would drop out for much of the training
-_ENOUGH = 25  # units of a label, over the deviation that the noise of one release with the whole budget would have
+_ENOUGH = 80  # derived in `fewest_units`, for the 700 features of the bundled drone network's signature
 
 
 def step_share(settings: Settings) -> float:
@@ -32,7 +32,12 @@ def shares(plan: Plan, settings: Settings) -> tuple[float, float]:
 
 
 def fewest_units(epsilon: float, sensors: int) -> int:
-    """Of each label. Every sensor adds noise of its own."""
+    """Return how many units of each label it takes to reject unknown emitters.
+
+    Novelty is a burst's distance from a class's mean, in spreads, so the noise in that mean must be shorter than one
+    spread. Every sensor adds noise to each of the signature's d features, so over n units the noise has a length of
+    (RADIUS / LENGTHS["signature"]) sqrt(d sensors / share) / (mu n) spreads, for the closing statistics' share.
+    """
     return math.ceil(_ENOUGH * math.sqrt(sensors / budget(epsilon)))
 
 
@@ -56,4 +61,5 @@ def require_enough(
         cause += f"label, and {rarest!r} has {fresh[rarest]}"
         cause += f", beside {used[rarest]} whose budget is spent" * bool(used[rarest])
         remedy = f"Record more, raise epsilon, or declare long captures as several units with {unit_option}"
-        raise InputError(subject, f"{cause}. Nothing was spent", remedy)
+        cause += ". Nothing was spent, as with fewer the noise would keep the model from rejecting unknown emitters"
+        raise InputError(subject, cause, f"{remedy}. {group_note(epsilon)}")

@@ -14,7 +14,7 @@ from rfwarden.core.settings import Settings
 _OPENING = {Task.STATISTICS: 0.07, Task.SPREADS: 0.02}
 _CLOSING = {Task.STATISTICS: 0.26, Task.SPREADS: 0.06, Task.SCORES: 0.03}
 _TRAINING = 1 - sum(_OPENING.values()) - sum(_CLOSING.values())
-_MOST_SPENT = 1 / 6  # with less left, a unit would drop out for much of the training
+MOST_SPENT = 1 / 6  # with less left, a unit would drop out for much of the training
 _ENOUGH = 80  # derived in `fewest_units`, for the 700 features of the bundled drone network's signature
 
 
@@ -50,7 +50,7 @@ def require_enough(
     unit_option: str = "privacy.unit_s",
 ) -> None:
     """Refuse too little data. `units` gives the labels of each, and what it has spent."""
-    most, fresh, used = _MOST_SPENT * budget(epsilon), Counter[str](), Counter[str]()
+    most, fresh, used = MOST_SPENT * budget(epsilon), Counter[str](), Counter[str]()
     for held, spent in units:
         (fresh if spent <= most else used).update(held)
     rarest, needed = min(labels, key=fresh.__getitem__), fewest_units(epsilon, sensors)

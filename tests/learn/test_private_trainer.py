@@ -95,17 +95,17 @@ def test_batch_norm_breaks_the_bound_and_a_private_sensor_refuses_it(steps, monk
     start, rng = choose_start(SETTINGS.network, LABELS, private=True), np.random.default_rng(0)
     architecture = start.blueprint.architecture.model_copy(update={"norm": "batch"})
     blueprint = start.blueprint.model_copy(update={"architecture": architecture})
-    charter = Charter(blueprint=blueprint, settings=SETTINGS.changed(network={"trained": "all"}), private=True)
+    charter = Charter(blueprint=blueprint, settings=SETTINGS.changed(network={"trained": "top"}), private=True)
     gallery = first_gallery(start.bundled, 3, 10)
     weights = {name: np.ones(shape, np.float32) for name, shape in weight_shapes(architecture, 3).items()}
     weights |= start.weights() | as_constants(gallery, np.full(3, 100), 1)
-    images = rng.random((6, *blueprint.front_end.image_shape)).astype(np.float16)
     weights["head.weight"] = rng.normal(0, 1, weights["head.weight"].shape).astype(np.float32)
-    signatures = gallery.spaces["signature"].means[[0] * 6]
-    examples = ExampleSet(images, signatures, np.arange(6) % 3, np.zeros(6, bool))
+    images = rng.random((2, *blueprint.front_end.image_shape)).astype(np.float16)[[0, *[1] * 15]]
+    signatures = gallery.spaces["signature"].means[[0] * 16]
+    examples = ExampleSet(images, signatures, np.zeros(16, int), np.zeros(16, bool))
     trainer = PrivateTrainer(charter, start.bundled, None, torch.device("cpu"), NOISE_MULTIPLIER)
     for first in (0, 1):
-        trainer.train(weights, examples, np.arange(first, 6), plan_for("a"))
+        trainer.train(weights, examples, np.arange(first, 16), plan_for("a"))
     assert np.linalg.norm(steps[1].total - steps[0].total) > 1.2 * CLIP
     with pytest.raises(InputError, match=r"architecture\.norm: is 'batch'"):
         make_worker(charter, examples, None, None, Allowance(1, ledger, []))

@@ -5,7 +5,6 @@ import pytest
 from remotes import KNOWN, record, record_labels, scanned
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import Kind
 from rfwarden.core.messages import digest
 from rfwarden.model.file import load_model, save_model
 from rfwarden.recordings import Overrides

@@ -10,11 +10,11 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.units import format_hertz
 from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
-from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
+from rfwarden.dsp.windows import WINDOW_SAMPLES
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Recording
 from rfwarden.scan.engine import BATCH, Described, Engine
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.stream import OnBlock, Stream
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,20 @@ class Detection:
         return self.kind is Kind.DRONE
 
 
-def scan_recording(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
-    """Every burst in the recording, with its verdict, in constant memory."""
-    for detection in scan_stream(checked_stream(recording, recogniser.model.manifest.front_end), recogniser):
-        centre_hz = recording.center_at(round(detection.burst.start_s * recording.sample_rate_hz))
-        yield detection if centre_hz is None else replace(detection, frequency_hz=centre_hz + detection.burst.offset_hz)
+def scan_recording(
+    recording: Recording, recogniser: Recogniser, on_block: OnBlock | None = None
+) -> Iterator[Detection]:
+    """Every burst in the recording, with its verdict, in constant memory. Times include the recording's gaps."""
+    stream = checked_stream(recording, recogniser.model.manifest.front_end, on_block)
+    for detection in scan_stream(stream, recogniser):
+        burst = detection.burst
+        first = round(burst.start_s * recording.sample_rate_hz)
+        centre_hz = recording.center_at(first)
+        yield replace(
+            detection,
+            burst=replace(burst, start_s=burst.start_s + recording.lost_before_s(first)),
+            frequency_hz=None if centre_hz is None else centre_hz + burst.offset_hz,
+        )
 
 
 def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
@@ -59,9 +68,11 @@ def detections(batch: Described) -> Iterator[Detection]:
         yield Detection(burst, verdict, None, kind, signature, partial, sliced=sliced)
 
 
-def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd) -> Stream:
+def checked_stream(
+    recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd, on_block: OnBlock | None = None
+) -> Stream:
     """The recording's stream, if the front end can read it."""
-    stream = Stream.of(recording)
+    stream = Stream.of(recording, on_block)
     if isinstance(front_end, WindowFrontEnd):
         if stream.sample_rate_hz != front_end.sample_rate_hz:
             cause = f"is not at {format_hertz(front_end.sample_rate_hz)}, the one rate of this paper-recipe model"
@@ -74,13 +85,16 @@ def checked_stream(recording: Recording, front_end: BurstFrontEnd | WindowFrontE
 def described(stream: Stream, recogniser: Recogniser) -> Iterator[Described]:
     """The stream's bursts and their features, in order."""
     if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
-        each = windows(stream.blocks, stream.sample_rate_hz)
+        each = stream.windows()
         while batch := list(islice(each, BATCH)):
             bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
             features, none = recogniser.features([example for _, example in batch]), [False] * len(batch)
             yield Described(bursts, [features], none, none, recogniser)
         return
     with Engine(stream.sample_rate_hz, stream.offset_hz, recogniser) as engine:
-        for block in stream.blocks:
-            yield from engine.feed(block)
+        for start_s, blocks in stream.runs():
+            if start_s:
+                yield from engine.finish(start_s)
+            for block in blocks:
+                yield from engine.feed(block)
         yield from engine.finish()

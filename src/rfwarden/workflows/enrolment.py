@@ -23,7 +23,7 @@ from rfwarden.model.calibration import Enrolled
 from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
-from rfwarden.recordings import Overrides, open_recording, require_recordings
+from rfwarden.recordings import Overrides, open_recordings
 from rfwarden.scan.naming import member_features
 
 _EXAMPLES = 256  # with augmented copies
@@ -87,8 +87,7 @@ def prepare_enrolment(
     label, subject = clean_label(label, "LABEL"), ", ".join(map(str, paths))
     kind = _confirmed_kind(model, label, kind, change_kind)
     items = []
-    for path in (file for given in paths for file in require_recordings(given, overrides).recordings):
-        recording = open_recording(path, overrides)
+    for recording in open_recordings(paths, overrides):
         regions = tuple(region for region in annotated_regions(recording) if region.label == label)
         items.append(Labelled(recording, regions) if regions else Labelled.whole(recording, label))
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,9 +6,10 @@ import pytest
 from sightings import CENTER_HZ, bluetooth, in_order, link
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.live.alerting import Alerter
 from rfwarden.live.policy import Policy
-from rfwarden.model.calibration import Calibration
+from rfwarden.model.calibration import Calibration, Resident
 from rfwarden.workflows.calibration import _threshold, fit_calibration
 
 
@@ -80,3 +82,23 @@ def test_a_background_with_a_drone_is_refused(drone):
 def test_an_impossible_rate_is_refused(per_hour):
     with pytest.raises(InputError, match="--false-alerts"):
         fitted([], per_hour=per_hour)
+
+
+def test_an_unstated_link_in_the_background_is_named_and_not_hidden():
+    quad = [replace(each, kind=Kind.UNSTATED) for each in link("my-quad", 0.01, 6)]
+    calibration = fit_calibration([(Path("site"), quad)], 6, 0.1, (named := []).append)
+    assert (named, calibration) == (["my-quad"], fitted([], 6))
+
+
+def test_a_band_that_is_recorded_again_is_replaced_and_the_others_are_kept():
+    def band(centre_hz, evidence, heard=True):
+        resident = Resident(bandwidth_hz=1e4, duration_s=0.01, channels_hz=(centre_hz,), period_s=None)
+        edges = (centre_hz - 1e6, centre_hz + 1e6)
+        return Calibration(unknown_evidence=evidence, residents=(resident,) * heard, bands_hz=(edges,))
+
+    both = band(868e6, 12).after(band(434e6, 20))
+    assert ([each.channels_hz for each in both.residents], both.unknown_evidence) == ([(434e6,), (868e6,)], 20)
+    assert band(868e6, 12, heard=False).after(both).residents == both.residents[:1]
+    assert band(434e6, 12).after(band(434e6, 20)) == band(434e6, 12)
+    unplaced = band(0, 12).model_copy(update={"bands_hz": ()})
+    assert unplaced.after(both).after(unplaced).residents == (*unplaced.residents, *both.residents)

@@ -43,14 +43,15 @@ def evaluate(
     swap_iq: SwapIq = False,
 ) -> None:
     """Score a model on labelled recordings: the network alone, the signature alone, and both."""
-    from rfwarden.model.file import BUNDLED, open_model
+    from rfwarden.model.file import BUNDLED
     from rfwarden.workflows import evaluation
+    from rfwarden.workflows.site import open_site_model
 
     if report:
         from rfwarden.workflows.report import check_report_target, write_evaluation_report
 
         check_report_target(report)
-    loaded = open_model(model)
+    loaded = open_site_model(model, home, note)
     with progress_bars() as progress:
         result = evaluation.evaluate(
             loaded,

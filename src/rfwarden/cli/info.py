@@ -2,14 +2,18 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Channel, Format, Json, Rate, SwapIq
-from rfwarden.cli.terminal import say, say_json, say_table
-from rfwarden.core.units import format_hertz, format_seconds
+from rfwarden.cli.options import Center, Channel, Format, Home, Json, Rate, SwapIq
+from rfwarden.cli.terminal import note, say, say_json, say_table
+from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
 from rfwarden.recordings import Overrides, Recording, open_recording
+
+if TYPE_CHECKING:
+    from rfwarden.model.calibration import Resident
+    from rfwarden.model.model import LabelFacts
 
 _WORDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency_hz": "centre"}
 
@@ -17,6 +21,7 @@ _WORDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency
 def info(
     file: Annotated[Path, typer.Argument(help="A recording, a model file or a bundled model's name.")],
     as_json: Json = False,
+    home: Home = None,
     sample_format: Format = None,
     rate: Rate = None,
     center: Center = None,
@@ -27,7 +32,7 @@ def info(
     from rfwarden.model.file import BUNDLED, is_model
 
     if str(file) in BUNDLED or is_model(file):
-        _model(file, as_json)
+        _model(str(file), home, as_json)
     else:
         _recording(open_recording(file, Overrides(sample_format, rate, center, channel, swap_iq)), as_json)
 
@@ -61,23 +66,26 @@ def _recording(recording: Recording, as_json: bool) -> None:
         say(f"conflict: the {conflict.origin} gives the {_WORDS[conflict.field]} as {value}, but the {winner} wins")
 
 
-def _model(path: Path, as_json: bool) -> None:
-    from rfwarden.model.file import FORMAT_VERSION, open_model
+def _model(name: str, home: Path | None, as_json: bool) -> None:
+    from rfwarden.model.file import FORMAT_VERSION
+    from rfwarden.workflows.site import Site
 
-    model = open_model(str(path))
-    manifest = model.manifest
+    site = Site(name, home, note)
+    model = site.open()
+    manifest, classes = model.manifest, [model.describe(label) for label in model.manifest.labels]
+    residents = manifest.calibration.residents if manifest.calibration else ()
+    additions = str(site.additions_path) if site.additions_path and site.additions_path.exists() else None
     parameters = sum(value.size for name, value in model.weights.items() if ".running_" not in name)
     if as_json:
-        say_json(
-            {
-                "file": str(path),
-                "format_version": FORMAT_VERSION,
-                "parameters": parameters,
-                **manifest.model_dump(mode="json"),
-            }
-        )
+        facts = {"file": name, "additions": additions, "format_version": FORMAT_VERSION, "parameters": parameters}
+        lists = {
+            "harmless": manifest.harmless,
+            "classes": [asdict(each) for each in classes],
+            "residents": [each.model_dump(mode="json") for each in residents],
+        }
+        say_json(facts | manifest.model_dump(mode="json") | lists)
         return
-    share = manifest.wrong_rejections
+    share, calibration = manifest.wrong_rejections, manifest.calibration
     rows = [
         ("labels", ", ".join(manifest.labels)),
         ("drones", ", ".join(manifest.drones) or "none"),
@@ -85,5 +93,31 @@ def _model(path: Path, as_json: bool) -> None:
         ("parameters", f"{parameters:,}"),
         ("threshold", "not measured" if share is None else f"rejects about {share:.1%} of known examples"),
         ("epsilon", "not private" if manifest.epsilon is None else manifest.epsilon),
+        ("calibration", f"from {calibration.background_s:.0f} s of background" if calibration else "none"),
     ]
+    if site.additions_path:
+        rows.append(("additions", additions or "none"))
     say_table(("", "value"), rows)
+    say()
+    say_table(("label", "kind", "origin", "prototypes", "width", "length"), map(_label_row, classes))
+    for resident in residents:
+        say(describe_resident(resident))
+
+
+def _label_row(facts: "LabelFacts") -> tuple[object, ...]:
+    has_variants = facts.enrolments and facts.origin != "enrolled"
+    return (
+        facts.label,
+        facts.kind,
+        f"{facts.origin} and enrolled" if has_variants else facts.origin,
+        facts.prototypes,
+        format_hertz(facts.bandwidth_hz, 2) if facts.bandwidth_hz else "",
+        format_seconds(facts.duration_s, 2) if facts.duration_s else "",
+    )
+
+
+def describe_resident(resident: "Resident", title: str = "Resident") -> str:
+    ends = format_hertz_range(min(resident.channels_hz), max(resident.channels_hz), 5)
+    size = f"{format_hertz(resident.bandwidth_hz, 2)} wide, {format_seconds(resident.duration_s, 2)} long"
+    period = f", every {format_seconds(resident.period_s, 3)}" if resident.period_s else ""
+    return f"{title}: {ends}, {size}{period}."

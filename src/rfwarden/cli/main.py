@@ -8,7 +8,21 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import typer
 
-from rfwarden.cli import bench, calibrate, demo, enroll, evaluate, fleet, info, rebuild, scan, simulate, train, watch
+from rfwarden.cli import (
+    bench,
+    calibrate,
+    demo,
+    enroll,
+    evaluate,
+    fleet,
+    info,
+    model,
+    rebuild,
+    scan,
+    simulate,
+    train,
+    watch,
+)
 from rfwarden.cli.terminal import complain
 from rfwarden.core.errors import InputError
 
@@ -32,6 +46,7 @@ for command in (
     rebuild.rebuild,
 ):
     app.command()(command)
+app.add_typer(model.app, name="model")
 app.add_typer(fleet.app, name="fleet")
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rfwarden.cli.terminal import say
+from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.units import parse_hertz
 
@@ -24,6 +25,15 @@ def say_alerts(blueprint: "Blueprint") -> None:
     for kind, words in _ALERTS.items():
         if labels := blueprint.labels_of(kind):
             say(f"{words}: {', '.join(labels)}")
+
+
+def chosen_kind(drone: bool, harmless: bool, unstated: bool = False) -> Kind | None:
+    """Return the kind that the plain flags give, or None without any."""
+    flags = {Kind.DRONE: drone, Kind.HARMLESS: harmless, Kind.UNSTATED: unstated}
+    chosen = [kind for kind, given in flags.items() if given]
+    if len(chosen) > 1:
+        raise InputError(" and ".join(f"--{kind}" for kind in chosen), "contradict each other", "Give one of them")
+    return chosen[0] if chosen else None
 
 
 def hertz(text: str) -> float:
@@ -48,6 +58,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")
 ]
+BaseModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="NAME|PATH", help="The model to build on. By default --out if it exists, or drones."
+    ),
+]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
 Drones = Annotated[
     list[str] | None, typer.Option("--drone", metavar="LABEL", help="This label is a drone link. May be repeated.")
@@ -65,5 +81,5 @@ Epsilon = Annotated[
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Home = Annotated[
     Path | None,
-    typer.Option("--home", metavar="DIR", help="Where keys, ledger and cache are kept, if not the user's data folder."),
+    typer.Option("--home", metavar="DIR", help="Where the sensor's state is kept, if not the user's data folder."),
 ]

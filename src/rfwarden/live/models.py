@@ -6,11 +6,9 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.live.events import Notice
-from rfwarden.model.file import BUNDLED, open_model
 from rfwarden.model.recogniser import Recogniser, live_recogniser
-from rfwarden.workflows.enrolment import TrackBursts, prepare_track_enrolment, with_enrolment
+from rfwarden.workflows.enrolment import TrackBursts, prepare_track_enrolment
 from rfwarden.workflows.site import Site
 
 _LOOK_EVERY_S = 1.0
@@ -21,10 +19,15 @@ class ModelKeeper:
 
     def __init__(self, name: str, home: Path | None, notify: Callable[[Notice], None]) -> None:
         self.name = name
-        self._site = Site(home, name)
+        self._site = Site(
+            name,
+            home,
+            lambda message: notify(Notice("model", message, False)),
+            lambda message: notify(Notice("site", message, True)),
+        )
         self._notify = notify
         self._lock = threading.Lock()
-        self._seen = self._stamp()
+        self._seen = self._stamps()
         self.recogniser = self._load()
 
     def follow(self, stop: threading.Event) -> None:
@@ -32,9 +35,10 @@ class ModelKeeper:
             self.look()
 
     def look(self) -> None:
+        """Change to the model on disk if it or its additions have changed, and can be loaded."""
         with self._lock:
-            if (stamp := self._stamp()) != self._seen:
-                self._seen = stamp
+            if (stamps := self._stamps()) != self._seen:
+                self._seen = stamps
                 try:
                     self.recogniser = self._load()
                     self._notify(Notice("model", f"Now using the new {self.name}.", False))
@@ -42,29 +46,25 @@ class ModelKeeper:
                     self._notify(Notice("model", f"Keeping the model that was in use. {error}", True))
 
     def enrol(self, bursts: TrackBursts, label: str, kind: Kind, change_kind: bool) -> None:
+        """Name a track in the model on disk, which may be newer than the one in use, and change to that."""
         with self._lock:
-            model = self.recogniser.model
-            enrolment = prepare_track_enrolment(model, label, bursts, kind, change_kind)
-            grown = with_enrolment(model, enrolment)
-            self._site.keep(enrolment, model)
-            self._site.remember(grown)
-            self.recogniser = live_recogniser(grown)
+            with self._site.editing(self.name) as draft:
+                draft.enrol(prepare_track_enrolment(draft.model, label, bursts, kind, change_kind))
+            self._seen = self._stamps()
+            self.recogniser = self._load()
 
     def _load(self) -> Recogniser:
-        model = open_model(self.name)
-        if not isinstance(model.manifest.front_end, BurstFrontEnd):
-            raise InputError(
-                self.name, "has the paper's recipe, which finds no bursts to track", "Use a model of the default recipe"
-            )
-        try:
-            self._site.remember(model)
-        except InputError as error:  # a full disk must not keep a new model out
-            self._notify(Notice("site", str(error), True))
-        return live_recogniser(self._site.applied(model, lambda message: self._notify(Notice("site", message, True))))
+        model = self._site.open()
+        model.manifest.require_bursts(self.name)
+        return live_recogniser(model)
 
-    def _stamp(self) -> tuple[int, int, int] | None:
-        try:
-            facts = Path(self.name).stat()
-        except OSError:
-            return None
-        return None if self.name in BUNDLED else (facts.st_ino, facts.st_mtime_ns, facts.st_size)
+    def _stamps(self) -> list[tuple[int, int, int] | None]:
+        return [_stamp(path) for path in (self._site.model_path, self._site.path)]
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_size

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 
 Amount = Annotated[float, Field(gt=0)]
@@ -32,6 +33,43 @@ class Calibration(_Part):
     residents: tuple[Resident, ...] = Field(default=(), max_length=MOST_RESIDENTS)
     background_s: float = Field(default=0, ge=0)
     false_alerts_per_hour: Amount | None = None
+    bands_hz: tuple[tuple[float, float], ...] = Field(default=(), exclude_if=lambda value: not value)
+    """The edges of each band that the background covered. Empty if any of it has no stated centre."""
+
+    def covers(self, low_hz: float, high_hz: float) -> bool:
+        return any(low <= low_hz and high_hz <= high for low, high in self.bands_hz)
+
+    def after(self, earlier: "Calibration | None") -> "Calibration":
+        """Return this calibration, with what an earlier one knows of other bands.
+
+        A resident in a band that was recorded again stays only if it was heard again. Thresholds hold for all bands,
+        so the higher one is kept unless every earlier band was recorded again.
+        """
+        if earlier is None or (earlier.bands_hz and all(self.covers(*band) for band in earlier.bands_hz)):
+            return self
+        kept = [each for each in earlier.residents if not self.covers(min(each.channels_hz), max(each.channels_hz))]
+        residents = tuple(dict.fromkeys((*kept, *self.residents)))
+        if len(residents) > MOST_RESIDENTS:
+            cause = f"would hold over {MOST_RESIDENTS} residents"
+            raise InputError("the calibration", cause, "Use a model for each band, or start again with --fresh")
+        evidence = earlier.drone_evidence | {
+            label: max(level, earlier.drone_evidence.get(label, 0)) for label, level in self.drone_evidence.items()
+        }
+        return Calibration(
+            drone_evidence=evidence,
+            unknown_evidence=max(self.unknown_evidence, earlier.unknown_evidence),
+            residents=residents,
+            background_s=self.background_s + earlier.background_s,
+            false_alerts_per_hour=self.false_alerts_per_hour,
+            bands_hz=tuple(sorted({*self.bands_hz, *earlier.bands_hz})) if self.bands_hz and earlier.bands_hz else (),
+        )
+
+    def relabelled(self, label: str, new: str | None) -> "Calibration":
+        """Return a copy with the label's threshold under a new name, or without it if `new` is None."""
+        evidence = {each: level for each, level in self.drone_evidence.items() if each not in (label, new)}
+        if new and label in self.drone_evidence:
+            evidence[new] = self.drone_evidence[label]
+        return self.model_copy(update={"drone_evidence": evidence})
 
 
 class Enrolled(_Part):
@@ -40,10 +78,6 @@ class Enrolled(_Part):
     label: str
     kind: Kind
     """The label's kind when it was enrolled. `Blueprint.kind` gives the one in force."""
-
-    @property
-    def drone(self) -> bool:
-        return self.kind is Kind.DRONE
 
     @model_validator(mode="before")
     @classmethod

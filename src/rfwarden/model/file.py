@@ -1,10 +1,12 @@
 """The model file: safetensors, with a JSON manifest in its header. It holds no code and no graph."""
 
+import fcntl
 import hashlib
 import json
 import os
 import tempfile
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,10 @@ _SIGNS_OF_DAMAGE = (
     ArithmeticError,
     RecursionError,
 )
+
+
+class DamagedModelError(InputError):
+    """The file holds nothing that any release could use, so replacing it loses nothing."""
 
 
 def pack(weights: Tensors, gallery: Gallery | None) -> Tensors:
@@ -76,6 +82,50 @@ def check_model_target(path: Path) -> None:
         raise InputError(path, f"cannot be written ({error.strerror})", remedy) from error
 
 
+def model_in_place(path: Path) -> Model | None:
+    """Return the model that writing to `path` would replace, or None if there is none or it is damaged."""
+    try:
+        return load_model(path) if path.exists() else None
+    except DamagedModelError:
+        return None
+
+
+def check_replaceable(path: Path, labels: Collection[str]) -> None:
+    """Refuse a path where a newly trained model of these labels would cost another label, or a calibration."""
+    check_model_target(path)
+    if old := model_in_place(path):
+        lost = [label for label in old.manifest.labels if label not in labels]
+        if old.manifest.calibration:
+            lost.append("its calibration")
+        if lost:
+            cause = f"holds a model that would lose {', '.join(lost)}"
+            raise InputError(path, cause, "Give another --out, or delete that file first")
+
+
+def replace_model(model: Model, path: Path) -> None:
+    """Save a newly trained model, unless `check_replaceable` refuses what is at `path` by now."""
+    with locked(path):
+        check_replaceable(path, model.manifest.labels)
+        save_model(model, path)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other writers out while a file is read, changed and written. It is not re-entrant.
+
+    The lock is on the folder, as the file may not exist yet and each write replaces it.
+    """
+    try:
+        descriptor = os.open(Path(os.path.realpath(path)).parent, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(path, f"cannot be written ({error.strerror})", "Check that its folder exists") from error
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def save_model(model: Model, path: Path) -> None:
     with replacing(path) as file:
         file.write(model_bytes(model))
@@ -95,8 +145,12 @@ def model_from_bytes(content: bytes) -> Model:
 
 
 def open_model(name: str) -> Model:
-    """A bundled model by its name, or else the model at that path."""
-    return load_model(BUNDLED_FOLDER / f"{name}{SUFFIX}" if name in BUNDLED else Path(name))
+    """Return a bundled model as it was shipped, or else the model at that path."""
+    return load_model(model_path(name))
+
+
+def model_path(name: str) -> Path:
+    return BUNDLED_FOLDER / f"{name}{SUFFIX}" if name in BUNDLED else Path(name)
 
 
 def load_model(path: Path) -> Model:
@@ -127,13 +181,15 @@ def load_model(path: Path) -> Model:
         cause = f"has a setting ({'.'.join(map(str, error.errors()[0]['loc']))}) that this rfwarden cannot use"
         raise InputError(path, cause, "Upgrade rfwarden, or train it again") from error
     except _SIGNS_OF_DAMAGE as error:
-        raise InputError(path, "is damaged, or is not an rfwarden model", "Copy it again, or train it again") from error
+        remedy = "Copy it again, or train it again"
+        raise DamagedModelError(path, "is damaged, or is not an rfwarden model", remedy) from error
 
 
 def _from_version_1(model: Model) -> Model:
     """Give kinds to the labels of a file that marks only drones.
 
     Enrolled labels and the bundled links stay silent. Nobody said that a trained label is harmless, so it is unstated.
+    A calibrated file may state an epsilon, which does not hold for it.
     """
     manifest, trained = model.manifest, model.trained_labels
     silent = [
@@ -141,7 +197,8 @@ def _from_version_1(model: Model) -> Model:
         for label in manifest.labels_of(Kind.UNSTATED)
         if label not in trained or (model.has_background_class and label in _HARMLESS_IN_VERSION_1)
     ]
-    return replace(model, manifest=manifest.with_kinds(dict.fromkeys(silent, Kind.HARMLESS)))
+    marked = model.with_kinds(dict.fromkeys(silent, Kind.HARMLESS))
+    return marked.with_calibration(manifest.calibration) if manifest.calibration else marked
 
 
 def _checksum(manifest: object, tensors: Tensors) -> str:

@@ -1,15 +1,16 @@
 """Everything that passes from learning to sensing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import LONGEST_LABEL, Kind
+from rfwarden.core.labels import LONGEST_LABEL, Kind, clean_label
 from rfwarden.dsp.front_end import BurstFrontEnd, FrontEnd
 from rfwarden.dsp.signature import PARTS
 from rfwarden.model.calibration import Calibration, Enrolled
@@ -60,6 +61,12 @@ class Blueprint(BaseModel):
         sizes = (self.architecture.widths[-1], self.front_end.signature_size)
         return dict(zip(SPACES, sizes, strict=True)) if self.front_end.signature_size else {}
 
+    def require_bursts(self, subject: str) -> None:
+        """Refuse a model that cannot be used for tracks and alerts."""
+        if not isinstance(self.front_end, BurstFrontEnd):
+            cause = "has the paper's recipe, which finds no bursts to track"
+            raise InputError(subject, cause, "Use a model of the default recipe")
+
     def leading(self, space: str) -> int:
         """How many of the space's first features are a burst's widths and duration."""
         sized = isinstance(self.front_end, BurstFrontEnd) and self.front_end.signature[0] == "size"
@@ -84,6 +91,21 @@ class Manifest(Blueprint):
 
 
 @dataclass(frozen=True)
+class LabelFacts:
+    """What `info` shows of a label."""
+
+    label: str
+    kind: Kind
+    origin: Literal["bundled", "trained", "enrolled"]
+    enrolments: int
+    prototypes: int
+    """Its rows in the gallery."""
+    bandwidth_hz: float | None
+    """Of a typical burst: the median over its prototypes. None if the model measures nothing in hertz."""
+    duration_s: float | None
+
+
+@dataclass(frozen=True)
 class Model:
     manifest: Manifest
     weights: Tensors
@@ -101,3 +123,60 @@ class Model:
     def has_background_class(self) -> bool:
         """Whether the network's last output is background, as in a bundled model and in no model that users train."""
         return bool(self.gallery.caution.any())
+
+    def describe(self, label: str) -> LabelFacts:
+        manifest = self.manifest
+        rows = self.gallery.row_labels == manifest.index(label)
+        bandwidth_hz = duration_s = None
+        if manifest.leading("signature"):
+            # The first and the fourth feature are half the logarithms of the width and of the duration.
+            halves = np.median(self.gallery.spaces["signature"].means[rows][:, [0, 3]], axis=0)
+            bandwidth_hz, duration_s = np.exp(2 * halves).tolist()
+        learned: Literal["bundled", "trained"] = "bundled" if self.has_background_class else "trained"
+        return LabelFacts(
+            label,
+            manifest.kind(label),
+            learned if label in self.trained_labels else "enrolled",
+            sum(each.label == label for each in manifest.enrolments),
+            int(rows.sum()),
+            bandwidth_hz,
+            duration_s,
+        )
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> "Model":
+        return replace(self, manifest=self.manifest.with_kinds(kinds))
+
+    def with_calibration(self, calibration: Calibration) -> "Model":
+        """Return a calibrated copy. A calibration holds exact facts about a site, so the copy states no epsilon."""
+        return replace(self, manifest=self.manifest.model_copy(update={"calibration": calibration, "epsilon": None}))
+
+    def without(self, label: str) -> "Model":
+        """Return a copy that lacks the label. The network stays as it is."""
+        index, trained = self.manifest.index(label), self.trained_labels
+        if trained == (label,):
+            raise InputError(label, "is the model's last trained label", "Train a new model instead")
+        manifest = _relabelled(self.manifest, label, None)
+        if label in trained:
+            manifest = manifest.model_copy(update={"trained_count": len(trained) - 1})
+        return replace(self, manifest=manifest, gallery=self.gallery.without_label(index))
+
+    def renamed(self, label: str, new: str) -> "Model":
+        self.manifest.index(label)
+        if (new := clean_label(new, "NEW")) in self.manifest.labels:
+            raise InputError(new, "is already a label of the model", "Choose another name")
+        return replace(self, manifest=_relabelled(self.manifest, label, new))
+
+
+def _relabelled(manifest: Manifest, label: str, new: str | None) -> Manifest:
+    """Rename the label wherever the manifest holds it, or remove it if `new` is None."""
+    names = {each: name for each in manifest.labels if (name := new if each == label else each)}
+    changes: dict[str, object] = {
+        field: tuple(names[each] for each in getattr(manifest, field) if each in names)
+        for field in ("labels", "drones", "harmless")
+    }
+    changes["enrolments"] = tuple(
+        each.model_copy(update={"label": names[each.label]}) for each in manifest.enrolments if each.label in names
+    )
+    changes["data"] = manifest.data.replace(f"; {label} enrolled", f"; {new} enrolled" if new else "")
+    changes["calibration"] = manifest.calibration and manifest.calibration.relabelled(label, new)
+    return manifest.model_copy(update=changes)

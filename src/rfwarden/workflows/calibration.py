@@ -2,18 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.core.progress import Progress, silent
 from rfwarden.model.calibration import DRONE_EVIDENCE, MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
-from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides, open_recording, require_recordings
+from rfwarden.model.recogniser import live_recogniser
+from rfwarden.recordings import Overrides, Recording, open_recording, require_recordings
 from rfwarden.scan.evidence import Witness, is_resident, is_steady
 from rfwarden.scan.pipeline import Detection, scan_recording
 from rfwarden.scan.track import Track
@@ -30,6 +31,11 @@ _CLEARLY_A_DRONE = 8  # times DRONE_EVIDENCE
 @dataclass(frozen=True)
 class Calibrated:
     model: Model
+    """With what an earlier calibration knew of other bands."""
+    found: Calibration
+    """From these recordings alone."""
+    alerting: tuple[str, ...]
+    """Unstated labels that are plainly in the background. They alert until they are marked harmless."""
     supported_per_hour: float
     """The lowest rate of false alerts that this much background can show. A lower one is extrapolated."""
 
@@ -41,9 +47,10 @@ def calibrate(
     false_alerts_per_hour: float = 0.1,
     progress: Progress = silent,
 ) -> Calibrated:
-    """The recordings must hold the site's usual traffic, and no drone."""
+    """Learn the background as `watch` will see it. The recordings must hold the site's usual traffic, and no drone."""
+    model.manifest.require_bursts("--model")
     files = [file for given in paths for file in require_recordings(given, overrides).recordings]
-    recordings, recogniser = [open_recording(file, overrides) for file in files], Recogniser(model)
+    recordings, recogniser = [open_recording(file, overrides) for file in files], live_recogniser(model)
     seconds = sum(each.duration_s for each in recordings)
     if seconds < _SHORTEST_S:
         raise InputError(
@@ -55,27 +62,48 @@ def calibrate(
             progress("Scanning", done, len(recordings))
             yield recording.path, scan_recording(recording, recogniser)
 
-    calibration = fit_calibration(scans(), seconds, false_alerts_per_hour)
-    manifest = model.manifest.model_copy(update={"calibration": calibration})
-    return Calibrated(replace(model, manifest=manifest), _RULE_OF_THREE * 3600 / seconds)
+    alerting: set[str] = set()
+    found = fit_calibration(scans(), seconds, false_alerts_per_hour, alerting.add)
+    found = found.model_copy(update={"bands_hz": _bands_hz(recordings)})
+    calibrated = model.with_calibration(found.after(model.manifest.calibration))
+    return Calibrated(calibrated, found, tuple(sorted(alerting)), _RULE_OF_THREE * 3600 / seconds)
+
+
+def _bands_hz(recordings: Sequence[Recording]) -> tuple[tuple[float, float], ...]:
+    bands = set()
+    for recording in recordings:
+        for segment in recording.segments:
+            if (centre_hz := segment.center_frequency_hz) is None:
+                return ()
+            bands.add((centre_hz - recording.sample_rate_hz / 2, centre_hz + recording.sample_rate_hz / 2))
+    return tuple(sorted(bands))
 
 
 def fit_calibration(
-    scans: Iterable[tuple[Path, Iterable[Detection]]], seconds: float, false_alerts_per_hour: float
+    scans: Iterable[tuple[Path, Iterable[Detection]]],
+    seconds: float,
+    false_alerts_per_hour: float,
+    on_unstated: Callable[[str], None] = lambda _: None,
 ) -> Calibration:
-    """Lasting unknown emitters become residents. The thresholds clear the rest, with a margin for the rate."""
+    """Lasting unknown emitters become residents. The thresholds clear the rest, with a margin for the rate.
+
+    Calibration silences no label. A link with a drone's label is refused, and `on_unstated` is told of one with an
+    unstated label. Only stray mistakes raise a label's threshold.
+    """
     if not 1e-4 <= false_alerts_per_hour <= 1e3:
         raise InputError("--false-alerts", f"cannot be {false_alerts_per_hour:g}", "Give a number an hour, such as 0.1")
     default, residents = Calibration(), list[Resident]()
     peaks: defaultdict[str | None, list[float]] = defaultdict(list)
     for path, detections in scans:
         for track, own in _peaks(detections):
-            if _is_drone_link(track, max(own) / DRONE_EVIDENCE):
+            if track.label and _is_link(track, max(own) / DRONE_EVIDENCE):
+                if track.kind is Kind.UNSTATED:
+                    on_unstated(track.label)
+                    continue
                 cause = f"holds what looks like a drone link ({track.label}, from {track.first_s:.1f} s)"
-                raise InputError(
-                    path, cause, "Use recordings without it. If it is harmless, `enroll` it under a name of its own"
-                )
-            lasting = not track.drone and max(own) > _RESIDENT_SHARE * default.unknown_evidence
+                remedy = "Use recordings without it. If it is harmless, `enroll --harmless` it under a name of its own"
+                raise InputError(path, cause, remedy)
+            lasting = not track.suspect and max(own) > _RESIDENT_SHARE * default.unknown_evidence
             if lasting and not any(is_resident(track, each) for each in residents) and len(residents) < MOST_RESIDENTS:
                 residents.append(
                     Resident(
@@ -85,8 +113,8 @@ def fit_calibration(
                         period_s=track.period_s,
                     )
                 )
-            if track.drone or not any(is_resident(track, each) for each in residents):
-                peaks[track.label if track.drone else None] += own
+            if track.suspect or not any(is_resident(track, each) for each in residents):
+                peaks[track.label if track.suspect else None] += own
     # Unknown emitters, and each label that occurs, share the rate. Mistakes about one label must not hide another.
     events = false_alerts_per_hour / len(peaks.keys() | {None}) * seconds / 3600
     needed = {label: _threshold(own, events) for label, own in peaks.items()}
@@ -99,9 +127,9 @@ def fit_calibration(
     )
 
 
-def _is_drone_link(track: Track, alerts_worth: float) -> bool:
+def _is_link(track: Track, alerts_worth: float) -> bool:
     """A beacon or a video link has too few bursts a second for much evidence, so its beat must tell."""
-    if not (track.drone and track.beats):
+    if not (track.suspect and track.beats):
         return False
     return alerts_worth > (1 if is_steady(track) else _CLEARLY_A_DRONE)
 

@@ -1,95 +1,244 @@
-"""A site's own enrolments and calibration, kept in its home so that they can be applied to each new model."""
+"""The model that a site uses: how every command opens it, and how it is changed without loss.
+
+A user's model is one file, and changes go into it. A bundled model or a fleet's release is replaced by others, so a
+site's changes to it go into one file of additions, which is applied to whichever release is there.
+"""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
-import safetensors
-import safetensors.numpy
-from pydantic import BaseModel, ConfigDict
-
-from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.dsp.front_end import Example
-from rfwarden.model.calibration import Calibration, Enrolled
-from rfwarden.model.file import BUNDLED, open_model
+from rfwarden.core.folders import make_folder
+from rfwarden.core.labels import Kind
+from rfwarden.core.messages import digest
+from rfwarden.model.calibration import Calibration
+from rfwarden.model.file import (
+    BUNDLED,
+    check_model_target,
+    load_model,
+    locked,
+    model_in_place,
+    model_path,
+    save_model,
+)
 from rfwarden.model.model import Model
-from rfwarden.store.home import home_folder
+from rfwarden.store.home import home_folder, home_path
+from rfwarden.workflows.additions import SUFFIX, Additions, load_additions, load_version_1, save_additions
 from rfwarden.workflows.enrolment import Enrolment, with_enrolment
 
+Notify = Callable[[str], None]
 
-class _Additions(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+_DEFAULT = "drones"
+_RELEASES = ("model.rfw", "cluster.rfw", "personal.rfw")
+_FLEET_STATE = ("membership.json", "fleet.sqlite")  # a sensor's, and the server's
 
-    format_version: Literal[1] = 1
-    model: str
-    enrolments: tuple[Enrolled, ...] = ()
-    calibration: Calibration | None = None
+
+def _quiet(_: str) -> None:
+    pass
+
+
+def open_site_model(name: str, home: Path | None = None, notify: Notify = _quiet) -> Model:
+    """Return the model of this bundled name or path, with the site's additions, as every command uses it."""
+    return Site(name, home, notify).open()
+
+
+@dataclass
+class Draft:
+    """A model while it is being changed."""
+
+    model: Model
+    release: Model | None = None
+    """What the additions lie over, or None if the model is written whole."""
+    additions: Additions = field(default_factory=Additions)
+
+    def enrol(self, enrolment: Enrolment) -> None:
+        label, before = enrolment.facts.label, self.model.manifest
+        self.model = with_enrolment(self.model, enrolment)
+        self.additions = self.additions.with_enrolment(enrolment, self.model)
+        kind = self.model.manifest.kind(label)
+        # If a later release brings the same label, it may make it a drone, but may not silence the site's drone.
+        if kind is not before.kind(label) and (label in before.labels or kind is Kind.DRONE):
+            self.mark({label: kind})
+
+    def mark(self, kinds: Mapping[str, Kind]) -> None:
+        self.model = self.model.with_kinds(kinds)
+        self.additions = replace(self.additions, kinds=self.additions.kinds | dict(kinds))
+
+    def calibrate(self, calibration: Calibration) -> None:
+        self.model = self.model.with_calibration(calibration)
+        self.additions = replace(self.additions, calibration=calibration)
+
+    def rename(self, label: str, new: str) -> None:
+        self._require_own(label)
+        index = self.model.manifest.index(label)
+        self.model = self.model.renamed(label, new)
+        self.additions = self.additions.relabelled(label, self.model.manifest.labels[index])
+
+    def remove(self, label: str) -> None:
+        """Remove a label. Of a release's own label, only the site's variants and mark can go."""
+        if self.release and any(each.label == label for each in self.additions.enrolments):
+            self.additions = self.additions.relabelled(label, None)
+            self.model = self.additions.applied(self.release, _quiet)
+        else:
+            self._require_own(label)
+            self.model = self.model.without(label)
+
+    def _require_own(self, label: str) -> None:
+        if self.release and label in self.release.manifest.labels:
+            cause = "belongs to a model that upgrades or the fleet replace"
+            raise InputError(label, cause, "Use `model mark` on it, or write a model of your own with --out")
 
 
 class Site:
-    """For the model at one path, or of one bundled name, whichever model that is now."""
+    """The files behind one bundled name or path.
 
-    def __init__(self, home: Path | None, model: str | Path) -> None:
-        self._folder = home_folder(home, "site")
-        self._model = str(model if model in BUNDLED else Path(model).absolute().parent.resolve() / Path(model).name)
-        self.path = self._folder / f"{hashlib.sha256(self._model.encode(errors='replace')).hexdigest()[:16]}.json"
+    `notify` is told what was done unasked, and `warn`, if given, of an enrolment that cannot be used.
+    """
 
-    def keep(self, enrolment: Enrolment, model: Model) -> None:
-        """Store an enrolment's examples, which `model`'s front end made."""
-        arrays = {"images": np.stack([each.image for each in enrolment.examples]).astype(np.float16)}
-        arrays["signatures"] = np.stack([each.signature for each in enrolment.examples])
-        with replacing(self._examples_path(enrolment.facts, model)) as file:
-            file.write(safetensors.numpy.save(arrays, {"format_version": "1"}))
+    def __init__(self, name: str, home: Path | None, notify: Notify = _quiet, warn: Notify | None = None) -> None:
+        self.name = name
+        self._home, self._notify, self._warn = home, notify, warn or notify
+        self.model_path = model_path(name)
+        self.additions_path = _additions_path(name, home)
+        """None for a user's own model. The file need not exist."""
+        self.path = self.additions_path or self.model_path
+        """The file that changes go into."""
 
-    def remember(self, model: Model) -> None:
-        """Take note of what the model holds, beside what is known already."""
-        known = self._read()
-        enrolments = tuple(dict.fromkeys((*known.enrolments, *model.manifest.enrolments)))
-        merged = _Additions(
-            model=self._model, enrolments=enrolments, calibration=model.manifest.calibration or known.calibration
-        )
-        if merged != known:
-            with replacing(self.path) as file:
-                file.write(merged.model_dump_json(indent=1).encode())
+    def open(self) -> Model:
+        self._migrate()
+        return self._read().model
 
-    def applied(self, model: Model, notify: Callable[[str], None]) -> Model:
-        """`model`, with whatever it lacks. `notify` is told of an enrolment that cannot be applied."""
-        known = self._read()
-        for facts in known.enrolments:
-            if facts not in model.manifest.enrolments:
-                if examples := self._examples(facts, model):
-                    model = with_enrolment(model, Enrolment(facts, examples))
-                else:
-                    notify(f"{facts.label} is not in this model, and no examples that fit it are kept. Enrol it again.")
-        calibration = model.manifest.calibration or known.calibration
-        return replace(model, manifest=model.manifest.model_copy(update={"calibration": calibration}))
+    def source(self, model: str | None = None) -> "Site":
+        """Return what a change starts from: `model` if given, else what is here, else the default bundled model."""
+        here = self.additions_path or (_is_file(self.path) and self.path.stat().st_size)
+        other = Site(model or (self.name if here else _DEFAULT), self._home, self._notify, self._warn)
+        return self if os.path.realpath(other.path) == os.path.realpath(self.path) else other
 
-    def _read(self) -> _Additions:
-        try:
-            return _Additions.model_validate_json(self.path.read_text("utf-8-sig"))
-        except FileNotFoundError:
-            return _Additions(model=self._model)
-        except (OSError, ValueError) as error:
-            remedy = "Upgrade rfwarden, or delete the file to do without this site's enrolments and calibration"
-            raise InputError(self.path, "is damaged, or was written by a newer rfwarden", remedy) from error
+    def check_writable(self, model: str | None = None) -> None:
+        """Refuse, before the work starts, what `editing` is sure to refuse."""
+        if not self.additions_path:
+            check_model_target(self.path)
+        elif self.source(model) is not self:
+            raise InputError(self.name, "is a bundled model or a fleet's, and cannot be replaced", "Give another --out")
 
-    def _examples_path(self, facts: Enrolled, model: Model) -> Path:
-        front_end = hashlib.sha256(model.manifest.front_end.model_dump_json().encode()).hexdigest()[:8]
-        return self._folder / f"{facts.id}.{front_end}.safetensors"
+    @contextmanager
+    def editing(self, model: str | None = None) -> Iterator[Draft]:
+        """Yield a draft of `source(model)`, and write it here if the block ends without an error.
 
-    def _examples(self, facts: Enrolled, model: Model) -> Sequence[Example]:
-        try:
-            arrays = safetensors.numpy.load(self._examples_path(facts, model).read_bytes())
-            pairs = zip(arrays["images"], arrays["signatures"], strict=True)
-            return [Example(image, signature, 0.0) for image, signature in pairs]
-        except (OSError, KeyError, ValueError, safetensors.SafetensorError):
-            return []
+        Other writers wait meanwhile. Another model that is here is replaced only if the draft holds all of it.
+        """
+        self.check_writable(model)
+        self._migrate()
+        self.source(model)._migrate()
+        if self.name in BUNDLED:
+            make_folder(home_path(self._home), "--home")
+        with locked(self.path):
+            source = self.source(model)
+            draft = source._read()
+            if source is not self:
+                if draft.additions.enrolments or draft.additions.kinds or draft.additions.calibration:
+                    self._notify(f"{self.name} starts from {source.name} with the additions in {source.path}.")
+                draft = Draft(draft.model)
+            yield draft
+            if self.additions_path:
+                save_additions(draft.additions, self.additions_path)
+                return
+            if source is not self and (old := model_in_place(self.path)) and (lost := _losses(old, draft.model)):
+                cause = f"holds another model, which would lose {', '.join(lost)}"
+                raise InputError(self.path, cause, "Change that model itself, give another --out, or delete it first")
+            save_model(draft.model, self.path)
+
+    def _read(self) -> Draft:
+        model = load_model(self.model_path)
+        if not self.additions_path:
+            return Draft(model)
+        additions = load_additions(self.additions_path)
+        return Draft(additions.applied(model, self._warn), model, additions)
+
+    def _migrate(self) -> None:
+        """Move what version 1 kept for this model in the home's `site/` to where it belongs, once."""
+        path = Path(self.name)
+        key = self.name if self.name in BUNDLED else str(Path(os.path.realpath(path.parent), path.name))
+        old = home_path(self._home) / "site" / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:16]}.json"
+        if not (_is_file(old) and _is_file(self.model_path)):
+            return
+        with locked(self.path):
+            if not old.exists():  # another process was first
+                return
+            additions, stored_ns = load_version_1(old)
+            if self.additions_path:
+                self._adopt(additions)
+            else:
+                self._merge(additions, stored_ns, old.stem)
+            try:
+                old.replace(old.with_suffix(".migrated"))
+            except OSError as error:
+                raise InputError(old, f"cannot be renamed ({error.strerror})", "Make its folder writable") from error
+
+    def _adopt(self, old: Additions) -> None:
+        new = load_additions(self.path)
+        enrolments = tuple({each.id: each for each in (*old.enrolments, *new.enrolments)}.values())
+        calibration = new.calibration or load_model(self.model_path).manifest.calibration or old.calibration
+        save_additions(Additions(enrolments, old.kinds | new.kinds, calibration, old.arrays | new.arrays), self.path)
+        self._notify(f"This site's additions to {self.name} were moved to {self.path}.")
+
+    def _merge(self, old: Additions, stored_ns: Mapping[str, int], key: str) -> None:
+        """Put the names that the console gave since the file was written into it, and the rest into a copy.
+
+        The rest was made for an earlier model at this path, which the user deleted or replaced.
+        """
+        model, written_ns = load_model(self.path), self.path.stat().st_mtime_ns
+        present = {each.id for each in model.manifest.enrolments}
+        last = max((index for index, each in enumerate(old.enrolments) if each.id in present), default=-1)
+        named = [each for each in old.enrolments[last + 1 :] if stored_ns.get(each.id, 0) > written_ns]
+        if not os.access(Path(os.path.realpath(self.path)).parent, os.W_OK):
+            named = []  # the sensor must still start
+        rest = [each.label for each in old.enrolments if each.id not in present and each not in named]
+        if old.calibration and not model.manifest.calibration:
+            rest.append("a calibration")
+        if rest:
+            copy = home_folder(self._home, "recovered") / f"{self.path.stem}.{key[:8]}.rfw"
+            whole = replace(old, calibration=model.manifest.calibration or old.calibration)
+            save_model(whole.applied(model, self._warn), copy)
+            self._notify(f"Not in {self.name}, and so not used: {', '.join(rest)}. A copy that lacks none: {copy}")
+        if named:
+            kinds = {each.label: Kind.DRONE for each in named if each.kind is Kind.DRONE}
+            save_model(Additions(tuple(named), kinds, None, old.arrays).applied(model, self._warn), self.path)
+            self._notify(f"Names from the console were moved into {self.name}: {', '.join(e.label for e in named)}.")
 
 
-def open_site_model(name: str, home: Path | None, notify: Callable[[str], None]) -> Model:
-    """The model as `watch` would use it."""
-    return Site(home, name).applied(open_model(name), notify)
+def _additions_path(name: str, home: Path | None) -> Path | None:
+    if name in BUNDLED:
+        return home_path(home) / f"{name}{SUFFIX}"
+    path = Path(os.path.realpath(name))
+    in_home = path.parent == Path(os.path.realpath(home_path(home) / "fleet"))
+    in_fleet = in_home or any(_is_file(path.parent / each) for each in _FLEET_STATE)
+    return path.with_suffix(SUFFIX) if in_fleet and path.name in _RELEASES else None
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (`Path.is_file` raises for a path that is out of reach)
+
+
+def _losses(old: Model, new: Model) -> list[str]:
+    """Return, in words, what `old` holds and `new` lacks."""
+    before, after = old.manifest, new.manifest
+    ids = {each.id for each in after.enrolments}
+    variants = {each.label for each in before.enrolments if each.id not in ids}
+    lost = [label for label in before.labels if label not in after.labels or label in variants]
+    lost += [
+        f"the kind of {label}"
+        for label in before.labels
+        if label not in lost and before.kind(label) not in (Kind.UNSTATED, after.kind(label))
+    ]
+    if before.calibration and not (
+        after.calibration and set(before.calibration.residents) <= set(after.calibration.residents)
+    ):
+        lost.append("its calibration")
+    if digest(old.weights) != digest(new.weights):
+        lost.append("its network")
+    return lost

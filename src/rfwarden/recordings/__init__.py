@@ -2,15 +2,16 @@
 
 from rfwarden.recordings.annotation import GENERATOR, Annotation
 from rfwarden.recordings.listing import Listing, find_recordings, require_recordings
-from rfwarden.recordings.opening import open_recording
+from rfwarden.recordings.opening import open_recording, open_recordings
 from rfwarden.recordings.overrides import Overrides
-from rfwarden.recordings.recording import Conflict, Origins, Recording
+from rfwarden.recordings.recording import Conflict, Flaw, Origins, Recording
 from rfwarden.recordings.writing import annotate, write_sigmf
 
 __all__ = [
     "GENERATOR",
     "Annotation",
     "Conflict",
+    "Flaw",
     "Listing",
     "Origins",
     "Overrides",
@@ -18,6 +19,7 @@ __all__ = [
     "annotate",
     "find_recordings",
     "open_recording",
+    "open_recordings",
     "require_recordings",
     "write_sigmf",
 ]

@@ -1,10 +1,13 @@
 """Opening a recording: finding its samples and everything that describes them."""
 
+import logging
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.text import printable
 from rfwarden.recordings.access import size_of
 from rfwarden.recordings.description import Description
 from rfwarden.recordings.entries import read_annotations
@@ -31,6 +34,23 @@ from rfwarden.recordings.sidecars import describe_sidecar
 from rfwarden.recordings.storage import Stored
 from rfwarden.recordings.wav import read_wav_header
 from rfwarden.recordings.weighing import choose_rate, choose_type, conflicts, tune, unwrapped
+
+_log = logging.getLogger(__name__)
+
+
+def open_recordings(paths: Iterable[Path], overrides: Overrides = NO_OVERRIDES) -> list[Recording]:
+    """Open them all. If several fail, the last error is raised and the others are logged, so that each is named."""
+    recordings, failure = [], None
+    for path in paths:
+        try:
+            recordings.append(open_recording(path, overrides))
+        except InputError as error:
+            if failure:
+                _log.error("%s", printable(failure))
+            failure = error
+    if failure:
+        raise failure
+    return recordings
 
 
 def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES) -> Recording:

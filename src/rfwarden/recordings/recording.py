@@ -5,8 +5,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from io import BufferedReader
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,14 @@ class Conflict:
 
 
 @dataclass(frozen=True)
+class Flaw:
+    """Something wrong with a recording that can still be read."""
+
+    kind: Literal["cut off", "gaps", "missing samples", "extra bytes", "rate", "centre"]
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Segment:
     """A run of samples that are adjacent in the file and share one tuning."""
 
@@ -50,6 +59,8 @@ class Segment:
     start_byte: int
     """Counted after decompression."""
     center_frequency_hz: float | None
+    lost_samples: int = 0
+    """How many are missing in all the gaps before it."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,7 @@ class Recording:
     """The one that `blocks` reads."""
     zip_member: str | None = field(default=None, kw_only=True)
     conflicts: tuple[Conflict, ...] = field(default=(), kw_only=True)
+    flaws: tuple[Flaw, ...] = field(default=(), kw_only=True)
 
     @property
     def frame_bytes(self) -> int:
@@ -90,7 +102,33 @@ class Recording:
 
     @property
     def duration_s(self) -> float:
+        """The length of the stored samples, without any gaps."""
         return self.samples / self.sample_rate_hz
+
+    @property
+    def span_s(self) -> float:
+        """The time from the first sample to the end of the last, gaps included."""
+        return self.time_at(self.samples)
+
+    @property
+    def gaps(self) -> list[int]:
+        """The first stored sample after each gap."""
+        return [b.start_sample for a, b in pairwise(self.segments) if b.lost_samples != a.lost_samples]
+
+    def lost_before_s(self, sample: int) -> float:
+        """The length of all the gaps before a stored sample."""
+        return self.segment_at(sample).lost_samples / self.sample_rate_hz
+
+    def time_at(self, sample: int) -> float:
+        """Return the time of a stored sample, in seconds from the first, gaps included."""
+        return sample / self.sample_rate_hz + self.lost_before_s(sample)
+
+    def sample_at(self, time_s: float) -> int:
+        """Return the stored sample at a time. In a gap, that is the first one after it."""
+        count = round(time_s * self.sample_rate_hz)
+        after = bisect_right(self.segments, count, key=lambda each: each.start_sample + each.lost_samples)
+        segment = self.segments[max(after - 1, 0)]
+        return min(count - segment.lost_samples, segment.start_sample + segment.sample_count)
 
     @property
     def center_frequency_hz(self) -> float | None:
@@ -105,12 +143,13 @@ class Recording:
 
     def part(self, start: int, stop: int) -> "Recording":
         """These samples as a recording of their own, without annotations."""
-        segments = []
+        segments, lost_before = [], self.segment_at(start).lost_samples
         for each in self.segments:
             first, end = max(each.start_sample, start), min(each.start_sample + each.sample_count, stop)
             if first < end:
                 start_byte = each.start_byte + (first - each.start_sample) * self.frame_bytes
-                segments.append(Segment(first - start, end - first, start_byte, each.center_frequency_hz))
+                lost = each.lost_samples - lost_before
+                segments.append(Segment(first - start, end - first, start_byte, each.center_frequency_hz, lost))
         return replace(self, segments=tuple(segments), annotations=())
 
     def content_hash(self) -> str:

@@ -7,7 +7,7 @@ from rfwarden.scan.pipeline import Detection
 
 def to_annotation(detection: Detection, recording: Recording) -> Annotation:
     burst, verdict = detection.burst, detection.verdict
-    start = min(round(burst.start_s * recording.sample_rate_hz), recording.samples - 1)
+    start = min(recording.sample_at(burst.start_s), recording.samples - 1)
     return Annotation(
         start_sample=start,
         sample_count=min(round(burst.duration_s * recording.sample_rate_hz), recording.samples - start),

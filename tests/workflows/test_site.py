@@ -161,7 +161,7 @@ def test_two_writers_at_once_lose_nothing(own, release, tmp_path):
 
 def test_training_replaces_a_model_only_if_nothing_is_lost(tmp_path):
     trained, path = load_model(FORMAT_1 / "trained.rfw"), tmp_path / "site.rfw"
-    for fixture, lost in (("enrolled.rfw", "lose meter\\."), ("calibrated.rfw", "lose meter, its calibration")):
+    for fixture, lost in (("enrolled.rfw", "lose meter, the enrolment of bell"), ("calibrated.rfw", "its calibration")):
         shutil.copy(FORMAT_1 / fixture, path)
         with pytest.raises(InputError, match=lost):
             replace_model(trained, path)

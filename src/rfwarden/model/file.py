@@ -91,10 +91,12 @@ def model_in_place(path: Path) -> Model | None:
 
 
 def check_replaceable(path: Path, labels: Collection[str]) -> None:
-    """Refuse a path where a newly trained model of these labels would cost another label, or a calibration."""
+    """Refuse a path where a newly trained model of these labels would cost a label, an enrolment or a calibration."""
     check_model_target(path)
     if old := model_in_place(path):
         lost = [label for label in old.manifest.labels if label not in labels]
+        enrolled = dict.fromkeys(each.label for each in old.manifest.enrolments if each.label in labels)
+        lost += [f"the enrolment of {label}" for label in enrolled]
         if old.manifest.calibration:
             lost.append("its calibration")
         if lost:

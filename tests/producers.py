@@ -129,3 +129,7 @@ def write_files(folder, files):
     for name, content in files.items():
         (folder / name).write_bytes(content)
     return folder / next(iter(files))
+
+
+def flaw_kinds(recording):
+    return [flaw.kind for flaw in recording.flaws]

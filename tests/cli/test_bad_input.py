@@ -11,7 +11,7 @@ SAMPLES = on_air(["gate"], 0)[0]
 # Name, content, cause and remedy.
 BAD_RECORDINGS = {
     "empty": ("a_250k.cf32", b"", "is empty", "copy it again"),
-    "cut off": ("a_250k.cf32", SAMPLES.tobytes()[:-3], "cut off", "Copy it again"),
+    "cut off": ("a_250k.cf32", SAMPLES.tobytes()[:3], "cut off", "copy it again"),
     "no rate": ("a.cf32", SAMPLES.tobytes(), "rate", "--rate"),
     "NaN": ("a_250k.cf32", np.append(SAMPLES, np.complex64("nan")).tobytes(), "NaN", "--format"),
     "broken metadata": ("a.sigmf-meta", b'{"global": {', "not valid JSON", "Correct it"),

@@ -13,10 +13,11 @@ import sigmf
 import zstandard
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from producers import encode, forms_that_need_no_flags, meta, npy, tar, write_files, zipped
+from producers import encode, forms_that_need_no_flags, meta, npy, tar, wav, write_files, zipped
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Annotation, Overrides, annotate, limits, open_recording, write_sigmf
+from rfwarden.recordings.overrides import NO_OVERRIDES
 
 NOISE = (np.random.default_rng(0).normal(0, 0.1, (1200, 2)) @ [1, 1j]).astype(np.complex64)
 PAIR = {"a/a.sigmf-meta": meta("cf32_le"), "a/a.sigmf-data": NOISE.tobytes()}
@@ -60,17 +61,66 @@ def test_the_sigmf_librarys_archives(tmp_path, name):
     assert (theirs.content_hash(), theirs.annotations) == (ours.content_hash(), ours.annotations)
 
 
+def check_every_cut(tmp_path, name, content, overrides=NO_OVERRIDES):
+    """Each cut gives the first samples and a warning, or an error. Returns the number of samples at each length."""
+    counts = []
+    for length in [*range(600, len(content), 397), len(content) - 1]:
+        try:
+            recording = open_recording(write_files(tmp_path, {name: content[:length]}), overrides)
+        except InputError as error:
+            assert "cut off" in error.cause
+            counts.append(0)
+        else:
+            assert [flaw.kind for flaw in recording.flaws] == ["cut off"], length
+            np.testing.assert_array_equal(read(recording), NOISE[: recording.samples])
+            counts.append(recording.samples)
+    assert counts == sorted(counts)
+    return counts
+
+
 @pytest.mark.parametrize("suffix", PACKERS)
-@pytest.mark.parametrize("lost", [1, 3000])
-def test_a_cut_off_stream_is_refused(tmp_path, suffix, lost):
-    with pytest.raises(InputError, match="cut off"):
-        open_recording(write_files(tmp_path, {f"a_250k.cf32.{suffix}": PACKERS[suffix](NOISE.tobytes())[:-lost]}))
+def test_a_cut_off_stream_gives_all_that_can_be_decoded(tmp_path, suffix):
+    content = b"".join(PACKERS[suffix](part.tobytes()) for part in np.split(NOISE, 4))
+    counts = check_every_cut(tmp_path, f"a_250k.cf32.{suffix}", content)
+    assert counts[-1] >= 900 and counts[len(counts) // 2] >= 300
+
+
+def test_a_cut_off_array(tmp_path):
+    assert check_every_cut(tmp_path, "a_250k.npy", npy(NOISE))[-1] == len(NOISE) - 1
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["metadata first", "samples first"])
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [("a.sigmf", tar), ("a.sigmf.gz", lambda files: gzip.compress(tar(files))), ("a.sigmf.zip", zipped)],
+)
+def test_a_cut_off_archive(tmp_path, name, pack, order):
+    content = pack(dict(list(PAIR.items())[::order]))
+    counts = check_every_cut(tmp_path, name, content, Overrides("cf32", 250e3) if order < 0 else NO_OVERRIDES)
+    assert counts[-1] == len(NOISE) and len(set(counts)) > 10
+
+
+def test_a_damaged_stream_is_not_taken_for_a_cut_off_one(tmp_path):
+    content = bytearray(gzip.compress(NOISE.tobytes()))
+    content[5000] ^= 1
+    with pytest.raises(InputError, match="damaged"):
+        open_recording(write_files(tmp_path, {"a_250k.cf32.gz": content}))
+
+
+def test_a_second_array_is_not_passed_over_in_silence(tmp_path):
+    (flaw,) = open_recording(write_files(tmp_path, {"a_250k.npy": npy(NOISE) * 2})).flaws
+    assert flaw.kind == "extra bytes"
+
+
+@pytest.mark.parametrize("content", [npy(NOISE), wav(NOISE.tobytes(), 32, 3)], ids=["npy", "wav"])
+def test_a_header_is_found_under_any_extension(tmp_path, content):
+    np.testing.assert_array_equal(read(open_recording(write_files(tmp_path, {"a_250k.cf32": content}))), NOISE)
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.sigmf": tar(PAIR)[:5000]}, "cut off"),
+        ({"a.sigmf": tar(dict(reversed(PAIR.items())))[:5000]}, "cut off before its metadata.*--format"),
         ({"a.sigmf": tar(PAIR | {"b.sigmf-meta": meta()})}, "2 SigMF recordings.*Unpack"),
         ({"a.sigmf": tar({"a.sigmf-meta": meta()})}, "a.sigmf-data is not in the archive"),
         ({"a.zip": zipped({"a.cu8": b"xx"})}, "0 SigMF recordings.*Unpack"),
@@ -79,7 +129,6 @@ def test_a_cut_off_stream_is_refused(tmp_path, suffix, lost):
         ({"a_250k.npy": npy(np.zeros((2, 50), np.float32))}, r"shape \(2, 50\)"),
         ({"a_250k.npy": npy(np.zeros((2, 50), np.float32).T)}, r"shape \(50, 2\)"),
         ({"a_250k.npy": npy(NOISE.reshape(-1, 2))}, "not one run"),
-        ({"a_250k.npy": npy(NOISE)[:-8]}, "cut off"),
         ({"a.C16": bytes(8), "a.TXT": b"sample_rate=2,4"}, "a.TXT: has a wrong sample_rate.*hertz"),
         ({"a.iq": bytes(8), "a.xml": b"<SignalHoundIQFile>"}, "a.xml: is not plain, valid XML"),
         ({"a.iq": bytes(8), "a.xml": b'<!DOCTYPE a [<!ENTITY b "c">]><SignalHoundIQFile/>'}, "not plain"),

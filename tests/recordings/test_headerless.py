@@ -101,7 +101,7 @@ def test_implausible_flags_are_refused(flags, message):
 
 @pytest.mark.parametrize(
     ("name", "size", "message"),
-    [("a.cu8", 8, "--rate"), ("a_250k.dat", 8, "--format"), ("a_250k.cu8", 0, "empty"), ("a_250k.cu8", 7, "cut off")],
+    [("a.cu8", 8, "--rate"), ("a_250k.dat", 8, "--format"), ("a_250k.cu8", 0, "empty"), ("a_250k.cu8", 1, "cut off")],
 )
 def test_bad_files_are_explained(tmp_path, name, size, message):
     with pytest.raises(InputError, match=f"{name}: .*{message}"):

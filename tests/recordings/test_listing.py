@@ -1,7 +1,10 @@
+import gzip
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from producers import encode, tar, write_files, zipped
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Listing, Overrides, find_recordings
@@ -49,6 +52,39 @@ def test_files_without_an_extension_count_once_their_type_is_given(tmp_path):
     create(tmp_path, "capture", "README", "a.png")
     assert find_recordings(tmp_path) == Listing([], 3)
     assert find_recordings(tmp_path, Overrides("cf32")) == Listing([tmp_path / "capture"], 2)
+
+
+def test_unknown_extensions_are_told_apart_by_content(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.02, (3000, 2)) @ [1, 1j]
+    notes = "Dach, Südseite\r\n" * 400
+    recordings = {
+        "a.f32": encode(noise, "<f4"),
+        "a.s16.gz": gzip.compress(encode(noise, "<i2")),
+        "a.u8": encode(noise, "u1"),
+        "like a byte-order mark.s8": b"\xff\xfe" + encode(noise, "i1"),
+        "stuck.u8": b"\x80" * 5000,
+        "a.mat": b"MATLAB 5.0 MAT-file".ljust(124) + encode(noise, "<f8"),
+        "capture": encode(noise, "<f4"),
+        "capture_433.92M": encode(noise, "<f4"),
+        "day.zip": zipped({"a.cu8": b"xx"}),
+        "day.tar": tar({"a.sigmf-meta": b"{}"}),
+    }
+    others = {
+        "notes.rst": notes.encode(),
+        "notes.nfo": notes.encode("cp1252"),
+        "notes.win": notes.encode("utf-16"),
+        "notes.old.gz": gzip.compress(notes.encode()),
+        "plot": b"\x89PNG\r\n\x1a\n" + bytes(100),
+        "mast.JPG": bytes(100),
+        "site.rfw": bytes(100),
+        "Thumbs.db": bytes(100),
+        "photos.zip": zipped({"a.jpg": bytes(100)}),
+        "done.flag": b"",
+    }
+    write_files(tmp_path, recordings | others)
+    listing = find_recordings(tmp_path)
+    assert {path.name for path in listing.recordings} == set(recordings)
+    assert {path.name for path in listing.skipped_files} == set(others)
 
 
 def test_links_are_followed_but_not_round_a_loop(tmp_path):

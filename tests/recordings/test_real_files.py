@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sigmf
 
+from rfwarden.core.units import parse_hertz
 from rfwarden.recordings import Overrides, find_recordings, open_recording
 
 FOLDER = Path(os.environ.get("RFWARDEN_RECORDINGS", ""))
@@ -25,9 +26,10 @@ def test_every_wideband_capture_is_listed_and_read():
     for row in rows:
         words = row["flags"].split()
         flags = dict(zip(words[::2], words[1::2], strict=True))
-        numbers = [float(flags[flag]) if flag in flags else None for flag in ("--rate", "--center")]
+        numbers = [parse_hertz(flags[flag]) if flag in flags else None for flag in ("--rate", "--center")]
         recording = open_recording(FOLDER / "wideband" / row["file"], Overrides(flags.get("--format"), *numbers))
         samples = np.concatenate(list(recording.blocks()))
         assert len(samples) == recording.samples
+        assert not recording.flaws, recording.path
         if recording.metadata_path:
             np.testing.assert_array_equal(samples, sigmf.fromfile(recording.metadata_path).read_samples())

@@ -98,10 +98,9 @@ def test_metadata_saved_on_windows_reads_the_same(pair, encoding):
     ("change", "message"),
     [
         ({"data": b""}, "a.sigmf-data: is empty"),
-        ({"data": bytes(401)}, "cut off.*1 of 4 bytes"),
         ({"trailing_bytes": 400}, "cut off"),
-        ({"annotations": [{"core:sample_start": 100, "core:sample_count": 1}]}, "cut off.*annotation starts at 100"),
-        ({"captures": [{"core:sample_start": 0}, {"core:sample_start": 101}]}, "cut off.*capture starts at 101"),
+        ({"captures": [{"core:global_index": 9}, {"core:sample_start": 5, "core:global_index": 9}]}, "runs backwards"),
+        ({"captures": [{"global_index": 9}]}, "means core:global_index"),
         ({"annotations": [{"core:sample_start": -1}]}, r"annotations\[0\].core:sample_start: -1 should"),
         ({"datatype": None}, "has no global.core:datatype"),
         ({"datatype": "cf16_le"}, "'cf16_le' is not cu8"),

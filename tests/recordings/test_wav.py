@@ -1,4 +1,5 @@
 import os
+import struct
 from contextlib import suppress
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import soundfile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from producers import binary_auxi, wav
+from producers import binary_auxi, chunk, encode, flaw_kinds, wav, write_files
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Conflict, Origins, Overrides, annotate, open_recording
@@ -53,13 +54,116 @@ def test_other_kinds_are_refused(tmp_path, options, message):
         open_recording(write(tmp_path / "a.wav", **options))
 
 
-def test_every_cut_is_an_error(tmp_path):
+def test_every_cut_gives_the_whole_samples_and_a_warning(tmp_path):
     path = write(tmp_path / "a.wav")
-    content = path.read_bytes()
+    content, (whole,) = path.read_bytes(), open_recording(path).blocks()
     for length in range(12, len(content)):
         path.write_bytes(content[:length])
-        with pytest.raises(InputError, match="cut off"):
-            open_recording(path)
+        if length < 48:
+            with pytest.raises(InputError, match="cut off"):
+                open_recording(path)
+        else:
+            recording = open_recording(path)
+            assert flaw_kinds(recording) == ["cut off"]
+            np.testing.assert_array_equal(next(recording.blocks()), whole[: (length - 44) // 4])
+
+
+def kiwi(data, period_s=512 / 250e3, start_s=7 * 86400 - 0.5):
+    """As kiwirecorder.py --kiwi-wav writes it. The GPS week ends during the recording."""
+    content = wav(b"")[:-8]
+    for index, start in enumerate(range(0, len(data), 2048)):
+        seconds, fraction = divmod((start_s + index * period_s) % (7 * 86400) if index else 0, 1)
+        content += chunk(b"kiwi", struct.pack("<BBII", 0, 0, int(seconds), int(fraction * 1e9)))
+        content += chunk(b"data", data[start : start + 2048])
+    return content
+
+
+COUNTS = np.random.default_rng(0).normal(0, 300, 2 * 512 * 600).astype("<i2")
+
+
+def test_every_data_chunk_is_read_and_can_be_annotated(tmp_path):
+    path = write_files(tmp_path, {"a.wav": kiwi(COUNTS.tobytes())})
+    recording = open_recording(path)
+    np.testing.assert_array_equal(np.concatenate(list(recording.blocks(700))).view("f4") * 32768, COUNTS)
+    assert not recording.flaws
+    for _ in range(2):
+        metadata_path = annotate(open_recording(path), [])
+    assert open_recording(path).segments == recording.segments
+    # The sidecar alone must lead to the samples.
+    write_files(tmp_path, {"a.raw": path.read_bytes()})
+    metadata_path.write_text(metadata_path.read_text().replace("a.wav", "a.raw"))
+    assert open_recording(metadata_path).content_hash() == recording.content_hash()
+
+
+def test_every_cut_among_chunks(tmp_path):
+    content = kiwi(COUNTS[: 3 * 1024].tobytes())
+    last_stamp = len(content) - 2048 - 26
+    for length in {*range(last_stamp + 1, last_stamp + 40)} - {last_stamp + 18}:
+        recording = open_recording(write_files(tmp_path, {"a.wav": content[:length]}))
+        assert (recording.samples, flaw_kinds(recording)) == (1024 + max(length - last_stamp - 26, 0) // 4, ["cut off"])
+
+
+def test_too_many_chunks_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("rfwarden.recordings.limits.WAV_CHUNKS", 100)
+    with pytest.raises(InputError, match="over 100 chunks"):
+        open_recording(write_files(tmp_path, {"a.wav": kiwi(COUNTS.tobytes())}))
+
+
+def test_files_joined_end_to_end(tmp_path):
+    one = wav(COUNTS[:200].tobytes())
+    assert open_recording(write_files(tmp_path, {"a.wav": one + one})).samples == 200
+    with pytest.raises(InputError, match="changes its sample rate, type or centre"):
+        open_recording(write_files(tmp_path, {"a.wav": one + wav(bytes(400), 32)}))
+
+
+def stamped_auxi(seconds):
+    times = [(2020, 9, 1, 7, 18, 40, second, 0) for second in (0, seconds)]
+    return chunk(b"auxi", struct.pack("<16HI128x", *times[0], *times[1], 100_000_000))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (kiwi(COUNTS.tobytes(), 1.1 * 512 / 250e3), ["missing samples"]),
+        (wav(COUNTS.tobytes(), before=stamped_auxi(10)), ["missing samples"]),
+        (wav(COUNTS.tobytes(), before=stamped_auxi(2)), []),
+        (wav(COUNTS[:9000].tobytes(), stated=400), ["extra bytes"]),
+        (wav(COUNTS[:9000].tobytes(), after=bytes(100)), []),
+    ],
+    ids=["kiwi", "auxi", "auxi in time", "stale length", "padding"],
+)
+def test_samples_that_are_missing_or_uncounted(tmp_path, content, expected):
+    assert flaw_kinds(open_recording(write_files(tmp_path, {"a.wav": content}))) == expected
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("counts", [0.6, 3, 25])
+def test_signed_8_bit_samples_are_not_read_as_unsigned(tmp_path, channels, counts):
+    samples = np.random.default_rng(0).normal(0, counts / 128, (20_000, 2)) @ [1, 1j]
+    open_recording(write_files(tmp_path, {"a.wav": wav(encode(samples, "u1"), 8, channels=channels)}))
+    path = write_files(tmp_path, {"a.wav": wav(encode(samples, "i1"), 8, channels=channels)})
+    signed = f"{'rc'[channels - 1]}i8"
+    with pytest.raises(InputError, match=f"Give --format {signed}"):
+        open_recording(path)
+    read = next(open_recording(path, Overrides(signed)).blocks())
+    np.testing.assert_allclose(read.view("f4"), samples.view("f8"), atol=0.004)
+
+
+@pytest.mark.parametrize(
+    ("true_hz", "center_hz", "expected"),
+    [
+        (5_800_000_000, 5.8e9, ["centre"]),
+        (5_180_000_000, 5.18e9, ["centre"]),
+        (5_800_000_123, 1_505_032_827, ["centre"]),
+        (1_575_420_000, 1_575_420_000, []),
+        (868_312_345, 868_312_345, []),
+    ],
+)
+def test_a_wrapped_centre_with_no_help_from_the_name(tmp_path, true_hz, center_hz, expected):
+    path = write_files(tmp_path, {"a.wav": wav(bytes(400), before=binary_auxi(true_hz % 2**32))})
+    assert (open_recording(path).center_frequency_hz, flaw_kinds(open_recording(path))) == (center_hz, expected)
+    chosen = open_recording(path, Overrides(center_frequency_hz=true_hz % 2**32))
+    assert (chosen.center_frequency_hz, chosen.flaws) == (true_hz % 2**32, ())
 
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

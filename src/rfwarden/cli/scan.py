@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Channel, Format, Json, ModelName, Rate, SwapIq
+from rfwarden.cli.options import Center, Channel, Format, Home, Json, ModelName, Rate, SwapIq
 from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.units import format_hertz, format_seconds
@@ -15,6 +15,8 @@ from rfwarden.recordings import Overrides
 if TYPE_CHECKING:
     from rfwarden.scan.files import Event
     from rfwarden.scan.summary import EmitterSummary, Summary
+
+_SKIPPED_NAMED = 5
 
 
 def scan(
@@ -30,14 +32,15 @@ def scan(
     center: Center = None,
     channel: Channel = None,
     swap_iq: SwapIq = False,
+    home: Home = None,
 ) -> None:
     """Find the bursts in recordings, and name each one or call it unknown."""
-    from rfwarden.model.file import open_model
     from rfwarden.model.recogniser import Recogniser
     from rfwarden.scan.files import Failed, scan_files
+    from rfwarden.workflows.site import open_site_model
 
     overrides = Overrides(sample_format, rate, center, channel, swap_iq)
-    recogniser = Recogniser(open_model(model))
+    recogniser = Recogniser(open_site_model(model, home, note))
     events = scan_files(paths, recogniser, overrides, write_annotations)
     if report:
         from rfwarden.workflows.report import reporting
@@ -71,14 +74,18 @@ def _say_event(event: "Event", as_json: bool) -> None:
             }:
                 origin = getattr(recording.origins, field)
                 note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
+        case files.Warned(name, _, message):
+            note(f"warning: {name}: {message}")
         case files.Found(name, detection) if as_json:
             say_json(json_fields(name, detection))
         case files.Scanned(name, summary) if not as_json:
             say_summary(name, summary)
         case files.Annotated(_, metadata_path):
             note(f"Annotated {metadata_path}")
-        case files.Skipped(name, count):
-            note(f"{name}: skipped {count} files that are not recordings")
+        case files.Skipped(name, count, skipped):
+            names = [path.name for path in skipped[:_SKIPPED_NAMED]]
+            such_as = f", such as {', '.join(names)}" if names else ""
+            note(f"{name}: skipped {count} files that are not recordings{such_as}")
         case files.Failed(_, error):
             complain(error)
 

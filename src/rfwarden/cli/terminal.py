@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -46,6 +47,24 @@ def note(line: object) -> None:
 
 def complain(error: InputError) -> None:
     note(f"error: {error}")
+
+
+class _Notes(logging.Handler):
+    """Prints each message once, as a command may open a recording several times."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (line := f"{record.levelname.lower()}: {record.getMessage()}") not in self._said:
+            self._said.add(line)
+            note(line)
+
+
+def show_warnings() -> None:
+    """Print what is logged about recordings, on standard error."""
+    logging.getLogger("rfwarden.recordings").handlers = [_Notes()]
 
 
 def discard_output() -> None:

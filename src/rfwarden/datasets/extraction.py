@@ -1,7 +1,7 @@
 """From labelled recordings to examples."""
 
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import numpy as np
 from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.progress import Progress
+from rfwarden.datasets.box_index import BoxIndex
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.selection import Candidates, select
 from rfwarden.datasets.spill import Spill
@@ -19,7 +20,6 @@ from rfwarden.dsp.augment import augment
 from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
 from rfwarden.dsp.snippet import cut_out, to_baseband
-from rfwarden.dsp.windows import windows
 from rfwarden.scan.pipeline import checked_stream
 from rfwarden.scan.stream import Stream
 
@@ -48,8 +48,8 @@ def extract(
         if isinstance(front_end, WindowFrontEnd):
             yield from ((item, label, example) for label, example in _windows_with(stream, list(choices.values())))
         else:
-            labels = [choice.label for choice in choices.values()]
-            copies = {label: -(-examples_each // labels.count(label)) for label in set(labels)}
+            counts = Counter(choice.label for choice in choices.values())
+            copies = {label: -(-examples_each // count) for label, count in counts.items()}
             for index, catch in enumerate(_catches(stream)):
                 if choice := choices.get(index):
                     snippet = cut_out(catch)
@@ -108,10 +108,11 @@ def _choose_among(
 
 def _windows_with(stream: Stream, choices: Sequence[_Choice]) -> Iterator[tuple[str, Example]]:
     """The windows that hold a good part of a burst of just one label."""
-    for window, example in windows(stream.blocks, stream.sample_rate_hz):
+    index = BoxIndex([choice.burst for choice in choices])
+    for window, example in stream.windows():
         labels = {
             choice.label
-            for choice in choices
+            for choice in map(choices.__getitem__, index.candidates(window))
             if min(choice.burst.end_s, window.end_s) - max(choice.burst.start_s, window.start_s)
             >= 0.25 * min(choice.burst.duration_s, window.duration_s)
         }

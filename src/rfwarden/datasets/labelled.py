@@ -1,13 +1,17 @@
 """Recordings and the labels that their folders or annotations give them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, clean_label
+from rfwarden.datasets.box_index import BoxIndex
 from rfwarden.datasets.noisy_drone import Part, read_set
-from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recording, require_recordings
+from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
 
 
 @dataclass(frozen=True)
@@ -16,9 +20,7 @@ class Region:
 
     label: str
     box: Burst
-
-    def holds(self, burst: Burst) -> bool:
-        return burst.overlap(self.box) > 0.5 * burst.duration_s * burst.bandwidth_hz or burst.iou(self.box) > 0.3
+    """Its times count the stored samples, as a `Stream`'s do."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,18 @@ class Labelled:
     def labels(self) -> tuple[str, ...]:
         return tuple(sorted({region.label for region in self.regions}))
 
+    @cached_property
+    def index(self) -> BoxIndex:
+        """The regions' boxes."""
+        return BoxIndex([region.box for region in self.regions])
+
     def region_of(self, burst: Burst) -> int | None:
-        """The index of the region that fits the burst best."""
-        holding = [index for index, region in enumerate(self.regions) if region.holds(burst)]
-        return max(holding, key=lambda index: burst.iou(self.regions[index].box), default=None)
+        """The index of the region that fits the burst best, of those that hold half of it or are much like it."""
+        indices, shared = self.index.overlapping(burst)
+        area = burst.duration_s * burst.bandwidth_hz
+        iou = shared / (area + self.index.areas[indices] - shared)
+        holds = (shared > 0.5 * area) | (iou > 0.3)
+        return int(indices[holds][np.argmax(iou[holds])]) if holds.any() else None
 
 
 def read_labelled(
@@ -58,8 +68,8 @@ def read_labelled(
         whole = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
         return [Labelled(window, whole[label]) for label, window in windows]
     found = []
-    for path in require_recordings(folder, overrides).recordings:
-        recording = open_recording(path, overrides)
+    for recording in open_recordings(require_recordings(folder, overrides).recordings, overrides):
+        path = recording.path
         subfolders = path.relative_to(folder).parts[:-1] if folder.is_dir() else ()
         if regions := annotated_regions(recording):
             found.append(Labelled(recording, regions))

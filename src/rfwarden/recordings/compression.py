@@ -41,7 +41,7 @@ class _Zstd:
         self._file, self._new_frame = file, zstandard.ZstdDecompressor().decompressobj
         self._frame, self._pending = self._new_frame(), io.BytesIO()
 
-    def read(self, count: int) -> bytes:
+    def read1(self, count: int) -> bytes:
         while not (content := self._pending.read(count)):
             packed = (self._frame.unused_data if self._frame.eof else b"") or self._file.read(_ZSTD_INPUT_BYTES)
             if self._frame.eof:
@@ -55,7 +55,7 @@ class _Zstd:
 
 
 Decoder = Callable[[IO[bytes]], Any]
-"""From a packed file to something with `read(count)`."""
+"""From a packed file to something with `read1(count)`, which raises EOFError only after the last whole byte."""
 DECODERS: dict[str, Decoder] = {".gz": _gzip, ".xz": _xz, ".bz2": _bzip2, ".zst": _Zstd}
 
 
@@ -72,10 +72,12 @@ def unpacking(path: Path) -> Iterator[None]:
 
 
 class Expanding(io.RawIOBase):
-    """A seek decodes everything on the way, and a seek backwards starts again."""
+    """A seek decodes everything on the way, and a seek backwards starts again. A cut-off stream just ends."""
 
     def __init__(self, path: Path, file: IO[bytes], decoder: Decoder) -> None:
         self._path, self._file, self._decoder = path, file, decoder
+        self.is_cut_off = False
+        """Known once the end has been reached."""
         self._restart()
 
     def _restart(self) -> None:
@@ -112,7 +114,10 @@ class Expanding(io.RawIOBase):
 
     def _next(self, count: int) -> bytes:
         with unpacking(self._path):
-            content = self._stream.read(min(count, _STEP_BYTES))
+            try:
+                content = self._stream.read1(min(count, _STEP_BYTES))
+            except EOFError:
+                content, self.is_cut_off = b"", True
         self._position += len(content)
         if self._position > limits.FREE_EXPANSION_BYTES + limits.EXPANSION * (self._file.tell() - self._packed_start):
             cause = f"expands more than {limits.EXPANSION} times, which is the limit"

@@ -4,10 +4,9 @@ import json
 import zlib
 from collections.abc import Iterator
 
-from rfwarden.core.errors import InputError
 from rfwarden.recordings.annotation import GENERATOR, Annotation
 from rfwarden.recordings.metadata import Document, Entry, Metadata
-from rfwarden.recordings.recording import Recording
+from rfwarden.recordings.recording import Flaw, Recording
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 
 _CHECKSUM = "rfwarden:checksum"
@@ -47,24 +46,28 @@ def to_entry(annotation: Annotation, metadata: Metadata) -> Document:
     return entry
 
 
+def annotations_past_end(recording: Recording, metadata: Metadata, document: Document) -> Iterator[Flaw]:
+    """Yield a flaw if an annotation tells of samples that the file lacks."""
+    retyped = recording.format != SIGMF_TYPES[metadata.global_.datatype].name
+    for entry, raw in zip(metadata.annotations, document.get("annotations", ()), strict=True):
+        stop = entry.sample_start - metadata.global_.offset + (entry.sample_count or 0)
+        # Ours may have been counted in the wrong sample type, which --format now corrects.
+        if stop > recording.samples and not (retyped and is_ours(raw)):
+            yield Flaw(
+                "cut off", f"is cut off: it ends at sample {recording.samples}, but an annotation runs to {stop}"
+            )
+            return
+
+
 def read_annotations(recording: Recording, metadata: Metadata, document: Document) -> Iterator[Annotation]:
     """The annotations, clipped to the samples that the file holds."""
-    retyped = recording.format != SIGMF_TYPES[metadata.global_.datatype].name
     for entry, raw in zip(metadata.annotations, document.get("annotations", ()), strict=True):
         ours = is_ours(raw)
         start = entry.sample_start - metadata.global_.offset
         if start > recording.samples or (start == recording.samples and entry.sample_count):
-            # Ours may have been counted in the wrong sample type, which --format now corrects.
-            if ours and retyped:
-                continue
-            raise InputError(
-                recording.data_path,
-                f"is cut off: it ends at sample {recording.samples}, but an annotation starts at {start}",
-                f"Copy it again, or remove the annotation from {recording.metadata_path or recording.path}",
-            )
+            continue
         if entry.sample_count is None:
-            segment = recording.segment_at(start)
-            stop = segment.start_sample + segment.sample_count
+            stop = min(metadata.capture_end(start) or recording.samples, recording.samples)
         else:
             stop = min(start + entry.sample_count, recording.samples)
         # It belongs to an earlier file of a split recording.

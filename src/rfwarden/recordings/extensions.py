@@ -32,6 +32,15 @@ _AMBIGUOUS = (".dat", ".raw", ".iq", ".bin")
 
 _RECORDINGS = {SIGMF_META, SIGMF_DATA, WAV, NPY, _ARCHIVE, *_TYPES, *_AMBIGUOUS}
 
+# What else lies beside recordings. Text under any other extension is known by its content.
+_OTHER_KINDS = {
+    "notes": ".txt .md .csv .tsv .json .jsonl .xml .html .log .pdf .doc .docx .odt .xls .xlsx .ods .pptx",
+    "pictures and films": ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic .ico .mp3 .mp4 .mov .mkv .avi .webm",
+    "programs": ".pyc .so .dll .exe .lnk .ini .db .sqlite .sqlite-wal .sqlite-shm",
+    "models": ".rfw .onnx .safetensors .pt .pth",
+}
+_OTHERS = {suffix for suffixes in _OTHER_KINDS.values() for suffix in suffixes.split()}
+
 
 def suffix_of(path: Path) -> str:
     return path.suffix.lower()
@@ -52,6 +61,11 @@ def is_archive(path: Path) -> bool:
 def looks_like_recording(path: Path) -> bool:
     """True also for recordings that we cannot read, so that they get an error and not silence."""
     return suffix_of(Path(path.stem) if suffix_of(path) == ZIP else unpacked_name(path)) in _RECORDINGS
+
+
+def is_other_kind(path: Path) -> bool:
+    """Whether its extension says that it is not a recording."""
+    return suffix_of(unpacked_name(path)) in _OTHERS
 
 
 def in_either_case(path: Path) -> Path | None:

@@ -1,18 +1,36 @@
 """Finding the recordings in a folder."""
 
 import os
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.access import explaining
-from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META, looks_like_recording, suffix_of, unpacked_name
+from rfwarden.recordings.access import explaining, reading
+from rfwarden.recordings.extensions import (
+    SIGMF_DATA,
+    SIGMF_META,
+    is_archive,
+    is_other_kind,
+    looks_like_recording,
+    suffix_of,
+    unpacked_name,
+)
 from rfwarden.recordings.names import describe_name
 from rfwarden.recordings.overrides import NO_OVERRIDES, Overrides
 from rfwarden.recordings.pairing import complete_stem, data_beside, data_named_by, find_metadata
 from rfwarden.recordings.sidecars import find_sidecar
+from rfwarden.recordings.storage import expanded
+
+_SNIFFED_BYTES = 4096
+# PNG, JPEG, GIF, PDF, ELF, SQLite, and the two containers of office documents.
+_OTHER_SIGNATURES = re.compile(
+    rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|%PDF-|\x7fELF|SQLite format|PK\x03\x04|\xd0\xcf\x11\xe0", re.DOTALL
+)
+_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
 
 
 @dataclass(frozen=True)
@@ -20,13 +38,15 @@ class Listing:
     recordings: list[Path]
     skipped: int
     """Files that are hidden or are not recordings."""
+    skipped_files: list[Path] = field(default_factory=list, compare=False)
+    """Those of them that are not hidden."""
 
 
 def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
     """A file gives itself; a folder gives every recording below it, once and in order.
 
     Whatever may be a recording is listed even if it will not open, so that it gets an error of its own.
-    With `overrides.format`, files without an extension count too, as GNU Radio and hackrf_transfer add none.
+    That is any file that neither its extension nor its first bytes show to be something else.
     """
     with explaining(path):
         complete_stem(path).stat()
@@ -48,7 +68,8 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
         if pair := _pair(metadata_path, visible):
             recordings.add(pair[0])
             companions.add(pair[1])
-    return Listing(sorted([*(recordings - companions), *unreadable]), len(files - recordings - companions))
+    skipped = files - recordings - companions
+    return Listing(sorted([*(recordings - companions), *unreadable]), len(skipped), sorted(skipped & visible))
 
 
 def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
@@ -59,7 +80,40 @@ def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listi
 
 
 def _is_recording(file: Path) -> bool:
+    if _is_named_as_recording(file):
+        return True
+    if is_other_kind(file) or _holds_nothing(file):
+        return False
+    try:
+        for opened in (reading, expanded):
+            with opened(file) as content:
+                if _is_text(start := content.read(_SNIFFED_BYTES)):
+                    return False
+        if is_archive(file):
+            from rfwarden.recordings.archives import member_names
+
+            return any(_is_named_as_recording(Path(name)) for name in member_names(file))
+    except InputError:  # opening it will say why
+        return True
+    return not _OTHER_SIGNATURES.match(start)
+
+
+def _holds_nothing(file: Path) -> bool:
+    """Whether it is an empty file, a pipe or a socket."""
+    with suppress(OSError):
+        return not file.stat().st_size
+    return False
+
+
+def _is_named_as_recording(file: Path) -> bool:
     return looks_like_recording(file) or describe_name(unpacked_name(file)).sample_type is not None
+
+
+def _is_text(start: bytes) -> bool:
+    """Samples near zero are control characters, and unsigned ones near their midpoint have no spaces."""
+    if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        start = start.decode("utf-16", "ignore").encode()
+    return not _CONTROL_BYTES.search(start) and (len(start) < _SNIFFED_BYTES or bool(re.search(rb"[\s,]", start)))
 
 
 def _is_bare(file: Path) -> bool:

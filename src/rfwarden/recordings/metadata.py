@@ -1,13 +1,17 @@
 """The parts of a .sigmf-meta file that we use."""
 
 import json
+import re
 from bisect import bisect_right
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.units import parse_hertz
 from rfwarden.recordings import limits
 from rfwarden.recordings.access import reading, size_of
 from rfwarden.recordings.description import MAX_FREQUENCY_HZ
@@ -19,6 +23,11 @@ Document = dict[str, Any]
 
 _JSON_REMEDY = "Correct it (JSON has double quotes, no comments and no comma before a bracket), or copy it again"
 _SPLIT = "Remove annotations, or split the recording"
+# SigMF has one rate for a recording, so a recorder that can change it states each capture's under a key of its own.
+_RATE_KEY = re.compile(r"(?:.*:)?samp(?:le|ling)?[-_ ]?(?:rate|freq|frequency)[-_ ]?(?:hz|sps)?", re.IGNORECASE)
+_RATE_LIKE_KEY = re.compile(
+    r"samp(?:le|ling)?[-_ ]?(?:rate|freq)|(?:^|:)(?:(?:rx|iq)_?)?(?:rate|fs|sr)(?:_hz)?$", re.IGNORECASE
+)
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Frequency = Annotated[float, Field(ge=-MAX_FREQUENCY_HZ, le=MAX_FREQUENCY_HZ)]
@@ -59,9 +68,30 @@ class Global(_Section):
 
 
 class Capture(_Section):
+    model_config = ConfigDict(extra="allow")
+
     sample_start: Count = 0
+    global_index: Count | None = None
     frequency: Frequency | None = None
     header_bytes: Count = 0
+
+    @property
+    def time_s(self) -> float | None:
+        """Its core:datetime as Unix time, or None if it has none in ISO 8601."""
+        with suppress(ValueError):
+            time = datetime.fromisoformat(str((self.model_extra or {}).get("core:datetime")))
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        return None
+
+    @property
+    def rates_hz(self) -> dict[str, float]:
+        """By key, each number that may be a sample rate."""
+        rates_hz = {}
+        for key, value in (self.model_extra or {}).items():
+            with suppress(ValueError):
+                if _RATE_LIKE_KEY.search(key) and (rate_hz := parse_hertz(str(value))):
+                    rates_hz[key] = rate_hz
+        return rates_hz
 
 
 class Entry(_Section):
@@ -93,10 +123,37 @@ class Metadata(BaseModel):
             return [capture.model_copy(update={"frequency": stated.frequency}) for capture in captures]
         return captures
 
+    def capture_rates_hz(self) -> list[float]:
+        """Return the distinct sample rates that the captures state, under any vendor's key. Usually there are none.
+
+        A key such as `adc_sample_rate` may mean another rate than the file's, and counts only if its value changes.
+        """
+        by_key: dict[str, list[float]] = {}
+        for capture in self.captures:
+            for key, rate_hz in capture.rates_hz.items():
+                by_key.setdefault(key, []).append(rate_hz)
+        distinct_hz: dict[float, None] = {}
+        for key, rates_hz in by_key.items():
+            is_own = _RATE_KEY.fullmatch(key)
+            if is_own and len(rates_hz) < len(self.captures) and self.global_.sample_rate:
+                rates_hz = [self.global_.sample_rate, *rates_hz]
+            if max(rates_hz) - min(rates_hz) >= 1:
+                return list(dict.fromkeys(rates_hz))
+            if is_own:
+                distinct_hz[round(rates_hz[0], 3)] = None
+        return list(distinct_hz)
+
     def frequency_at(self, sample: int) -> float | None:
         """The stated centre at a sample that is counted from the file's first."""
-        index = bisect_right(self.captures, sample + self.global_.offset, key=lambda capture: capture.sample_start)
-        return self.captures[max(index - 1, 0)].frequency
+        return self.captures[max(self._next_capture(sample) - 1, 0)].frequency
+
+    def capture_end(self, sample: int) -> int | None:
+        """The first sample of the capture after this sample's, both counted from the file's first; None in the last."""
+        index = self._next_capture(max(sample, 0))
+        return self.captures[index].sample_start - self.global_.offset if index < len(self.captures) else None
+
+    def _next_capture(self, sample: int) -> int:
+        return bisect_right(self.captures, sample + self.global_.offset, key=lambda capture: capture.sample_start)
 
 
 def check_metadata_size(path: Path, size: int) -> None:

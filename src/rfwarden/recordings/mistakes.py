@@ -23,7 +23,7 @@ _KEYS = {
         "offset": _COUNT,
         "trailing_bytes": _COUNT,
     },
-    "captures": {"sample_start": _COUNT, "frequency": _HERTZ, "header_bytes": _COUNT},
+    "captures": {"sample_start": _COUNT, "global_index": _COUNT, "frequency": _HERTZ, "header_bytes": _COUNT},
     "annotations": {
         "sample_start": _COUNT,
         "sample_count": _COUNT,

@@ -10,6 +10,7 @@ from numpy.lib import format as npy_format
 from rfwarden.core.errors import InputError
 from rfwarden.recordings.description import Description
 from rfwarden.recordings.header import Header
+from rfwarden.recordings.recording import Flaw
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.storage import Stored, expanded
 
@@ -38,14 +39,18 @@ def read_npy_header(stored: Stored, type_is_stated: bool) -> Header:
     if len(sizes) != 1 and not in_columns:
         raise InputError(path, f"is an array of shape {shape}, which is not one run of samples", _SAVE)
     data_bytes, present = math.prod(shape) * dtype.itemsize, stored.size - start.tell()
+    chunks = [(start.tell(), min(data_bytes, present))]
+    flaws: tuple[Flaw, ...] = ()
     if data_bytes > present:
-        raise InputError(path, f"is cut off: it has {present} of its {data_bytes} bytes", "Copy it again")
+        flaws = (Flaw("cut off", f"is cut off: it has {present} of the {data_bytes} bytes that its header states"),)
+    elif data_bytes < present:  # as when numpy.save is called again on one open file
+        flaws = (Flaw("extra bytes", f"has {present - data_bytes} bytes after its array, which are not read"),)
     if is_complex or in_columns:
-        return Header(Description("header", SIGMF_TYPES[f"c{number}"]), start.tell(), data_bytes)
+        return Header(Description("header", SIGMF_TYPES[f"c{number}"]), chunks, flaws=flaws)
     if not type_is_stated:
         raise InputError(
             path,
             "is an array of real numbers, which may be a real signal or I and Q in turn",
             f"Give --format r{number} for the first, or --format c{number} for the second",
         )
-    return Header(Description("header"), start.tell(), data_bytes)
+    return Header(Description("header"), chunks, flaws=flaws)

@@ -26,6 +26,9 @@ def check_sample_type(recording: Recording, is_packed: bool) -> None:
     stated = recording.sample_type
     if (likely := likely_type(_probe(recording, is_packed), stated)) is None:
         return
+    # A header is right about the width. But WAV has no signed 8-bit type, and some recorders store one all the same.
+    if recording.origins.format == "header" and not likely.bits == stated.bits == 8:
+        return
     confirm = f"give --format {stated.name}" if recording.origins.format != "flag" else "also say so in its extension"
     raise InputError(
         recording.data_path,
@@ -63,14 +66,18 @@ def likely_type(raw: NDArray[np.uint8], stated: SampleType) -> SampleType | None
 
 
 def _probe(recording: Recording, is_packed: bool) -> NDArray[np.uint8]:
-    segment = max(recording.segments, key=lambda each: each.sample_count)
-    size = segment.sample_count * recording.frame_bytes
+    frame_bytes = recording.frame_bytes
+    size = recording.samples * frame_bytes
     step = max((min(size, _PACKED_REACH_BYTES) if is_packed else size) // _PIECES // 16 * 16, _PIECE_BYTES)
     pieces = []
     with expanded(recording.data_path, recording.zip_member) as file:
         for start in range(0, size, step)[:_PIECES]:
-            file.seek(segment.start_byte + start)
-            piece = file.read(min(_PIECE_BYTES, size - start))
+            piece = b""
+            while (position := start + len(piece)) < (stop := min(start + _PIECE_BYTES, size)):
+                segment = recording.segment_at(position // frame_bytes)
+                file.seek(segment.start_byte + position - segment.start_sample * frame_bytes)
+                count = min(stop, (segment.start_sample + segment.sample_count) * frame_bytes) - position
+                piece += file.read(count).ljust(count, b"\0")
             pieces.append(piece[: len(piece) // 16 * 16])
     return np.frombuffer(b"".join(pieces), np.uint8)
 

@@ -5,14 +5,19 @@ Audio libraries shorten a cut-off file in silence and hide the position of the s
 
 import re
 import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from io import BufferedReader
 from pathlib import Path
 from typing import Literal
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.units import format_seconds
 from rfwarden.recordings import limits
 from rfwarden.recordings.description import MAX_FREQUENCY_HZ, Description
 from rfwarden.recordings.header import Header
+from rfwarden.recordings.recording import Flaw
 from rfwarden.recordings.sample_types import SampleType
 from rfwarden.recordings.storage import Stored, expanded
 
@@ -33,34 +38,107 @@ _UNCOUNTED = (0, 2**32 - 1)
 _READ_BYTES = 1 << 16  # of any chunk but the samples; SDR Console's XML has about 2,000
 _AUXI_CENTER = slice(32, 36)
 _XML_CENTER = re.compile(rb"RadioCenterFreq\s*=\s*[\"'](\d{1,13}(?:\.\d+)?)[\"']")
+_AUXI_TIMES = struct.Struct("<8H8H")
+_AUXI_SLACK_S = 2.0  # some recorders state whole seconds, and open the file before the first sample comes
+# As kiwiclient's kiwirecorder.py writes it before each data chunk: the age of the GPS fix, then the time of the week.
+_KIWI_STAMP = struct.Struct("<2xII")
+_KIWI_UNSETTLED = 2  # stamps at the start, which kiwiclient's own reader does not use
+_KIWI_SLACK_S = 0.02  # half a chunk
+_WEEK_S = 7 * 24 * 3600
+_CLOCK_ERROR = 0.002  # a Kiwi's true rate is not a whole number, and a sound card's is off by less than this
+_USUAL_CHUNKS = (b"data", b"kiwi", b"auxi", b"LIST", b"id3 ", b"JUNK", b"RIFF")
 _AGAIN = "Record or copy it again"
 _CONVERT = "Convert it to 16-bit or float WAV, or to SigMF"
 
 
+@dataclass
+class _Contents:
+    """What a walk through the chunks has found."""
+
+    headers: dict[bytes, bytes] = field(default_factory=dict)
+    data: list[tuple[int, int]] = field(default_factory=list)
+    data_bytes: int = 0
+    stamps: list[tuple[int, float]] = field(default_factory=list)
+    """A KiwiSDR's: the bytes of samples so far, and the time."""
+    flaws: list[Flaw] = field(default_factory=list)
+
+
 def read_wav_header(stored: Stored, is_audio: bool) -> Header:
     path = stored.path
-    chunks: dict[bytes, bytes] = {}
-    found = None
     with expanded(path) as file:
         _check_signature(path, file.read(12))
-        for _ in range(limits.WAV_CHUNKS):
-            # A nameless chunk is a run of zeros, which would otherwise be walked eight bytes at a time.
-            if len(chunk := file.read(_CHUNK.size)) < _CHUNK.size or not chunk[0]:
-                break
-            name, length = _CHUNK.unpack(chunk)
-            start = file.tell()
-            if name == b"data" and b"fmt " in chunks and not found:
-                description, lanes, frame_bytes = _describe(path, chunks[b"fmt "], is_audio)
-                if length in _UNCOUNTED and b"ds64" in chunks:
-                    length = int.from_bytes(chunks[b"ds64"][8:16], "little")
-                length = _data_bytes(stored, file, length, frame_bytes)
-                found = description, start, length, lanes
-            elif name in (b"fmt ", b"ds64", b"auxi"):
-                chunks[name] = file.read(min(length, _READ_BYTES))
-            file.seek(min(start + length + length % 2, stored.size))
-    if found is None:
+        found = _walk(stored, file)
+    if not found.data:
         raise InputError(path, "is cut off or damaged: no samples follow its WAV header", _AGAIN)
-    return Header(*found, _auxi_center(chunks.get(b"auxi", b"")))
+    description, lanes, frame_bytes = _describe(path, found.headers[b"fmt "], is_audio)
+    flaws = (*found.flaws, *_missing_samples(found, frame_bytes * (description.sample_rate_hz or 1)))
+    return Header(description, found.data, lanes, _auxi_center(found.headers.get(b"auxi", b"")), flaws)
+
+
+def _walk(stored: Stored, file: BufferedReader) -> _Contents:
+    found = _Contents()
+    for _ in range(limits.WAV_CHUNKS):
+        chunk, start = file.read(_CHUNK.size), file.tell()
+        name, length, room = chunk[:4], int.from_bytes(chunk[4:], "little"), stored.size - start
+        if name == b"data" and len(chunk) == _CHUNK.size and b"fmt " in found.headers:
+            if length in _UNCOUNTED and b"ds64" in found.headers:
+                length = int.from_bytes(found.headers[b"ds64"][8:16], "little")
+            length = _data_bytes(file, length, room)
+            if length > room:
+                source = "last chunk" if found.data else "header"
+                cause = f"is cut off: it has {room} of the {length} bytes that its {source} states"
+                found.flaws.append(Flaw("cut off", cause))
+            if present := min(length, room):
+                found.data.append((start, present))
+                found.data_bytes += present
+        elif name == b"RIFF":  # files joined end to end: the next one's chunks follow the word WAVE
+            length = len(b"WAVE")
+        elif not _is_chunk(chunk, room):
+            if found.data and not found.flaws:
+                found.flaws += _after_chunks(stored.path, chunk + file.read(_READ_BYTES), len(chunk) + room)
+            return found
+        elif name == b"kiwi" and length == _KIWI_STAMP.size:
+            seconds, nanoseconds = _KIWI_STAMP.unpack(file.read(length))
+            found.stamps.append((found.data_bytes, seconds + nanoseconds / 1e9))
+        elif name in (b"fmt ", b"ds64", b"auxi"):
+            content = file.read(min(length, _READ_BYTES))
+            if found.data and _setting(name, found.headers.get(name, content)) != _setting(name, content):
+                cause = "changes its sample rate, type or centre between data chunks"
+                raise InputError(stored.path, cause, "If it is several files joined together, scan them apart")
+            found.headers[name] = content
+        file.seek(min(start + length + length % 2, stored.size))
+    raise InputError(stored.path, f"has over {limits.WAV_CHUNKS:,} chunks, which is the limit", "Record shorter files")
+
+
+def _setting(name: bytes, content: bytes) -> object:
+    """The part of a chunk that must hold for the whole file."""
+    return {b"fmt ": content[: _FORMAT.size], b"auxi": _auxi_center(content)}.get(name)
+
+
+def _after_chunks(path: Path, start: bytes, size: int) -> Iterator[Flaw]:
+    """Judge the last `size` bytes, which begin with `start` and are not a chunk."""
+    if not any(start) or start.startswith((b"ID3", b"TAG")):  # padding, or a music player's tag
+        return
+    if any(name.startswith(start[:4]) for name in _USUAL_CHUNKS):
+        yield Flaw("cut off", "is cut off in its last chunk")
+        return
+    cause = f"has {size} bytes after those that its header counts, which may be more samples"
+    if size > _READ_BYTES:
+        raise InputError(path, cause, "To read them too, repair it with sox --ignore-length; otherwise cut them off")
+    yield Flaw("extra bytes", f"{cause} and are not read")
+
+
+def _missing_samples(found: _Contents, bytes_per_s: float) -> Iterator[Flaw]:
+    """Compare the samples with the time stamps. A stamp is too unsure to place a gap, so times are not corrected."""
+    if len(stamps := [each for each in found.stamps[_KIWI_UNSETTLED:] if each[1]]) > 1:
+        (first_byte, first_s), (last_byte, last_s) = stamps[0], stamps[-1]
+        stamped_s, held_s, slack_s = (last_s - first_s) % _WEEK_S, (last_byte - first_byte) / bytes_per_s, _KIWI_SLACK_S
+    else:
+        stamped_s = _auxi_length_s(found.headers.get(b"auxi", b""))
+        held_s, slack_s = found.data_bytes / bytes_per_s, _AUXI_SLACK_S
+    if stamped_s - held_s > slack_s + _CLOCK_ERROR * held_s:
+        lost, stamped = format_seconds(stamped_s - held_s, 3), format_seconds(stamped_s, 3)
+        yield Flaw("missing samples", f"lacks {lost} of the {stamped} that its time stamps span, so times run early")
 
 
 def _check_signature(path: Path, signature: bytes) -> None:
@@ -72,34 +150,40 @@ def _check_signature(path: Path, signature: bytes) -> None:
         )
 
 
-def _data_bytes(stored: Stored, file: BufferedReader, stated: int, frame_bytes: int) -> int:
-    """The true length of the samples, at whose start `file` stands."""
-    start = file.tell()
-    present = stored.size - start
+def _data_bytes(file: BufferedReader, stated: int, room: int) -> int:
+    """The true length of a data chunk, at whose content `file` stands with `room` bytes left."""
     if stated in _UNCOUNTED:
         # The recorder never closed the file, unless another chunk follows and there really are no samples.
-        following = file.read(_CHUNK.size)
-        is_empty = following[:4] in (b"LIST", b"id3 ", b"auxi") and _is_chunk(following, present)
-        return 0 if is_empty else present - present % frame_bytes
-    if stated > present:
-        cause = f"is cut off: it has {present} of the {stated} bytes that its header states"
-        raise InputError(stored.path, cause, _AGAIN)
+        return 0 if _usual_chunk_follows(file, room) else room
     # The count wraps at 4 GB.
-    length = stated + ((present - stated) >> 32 << 32)
-    if (spare := present - length - length % 2) > _READ_BYTES:
-        file.seek(stored.size - spare)
-        following = file.read(_CHUNK.size)
-        if any(following) and not following.startswith(b"ID3") and not _is_chunk(following, spare):
-            raise InputError(
-                stored.path,
-                f"has {spare} bytes after the {length} that its header counts, which may be more samples",
-                "To read them too, repair it with sox --ignore-length; otherwise cut them off",
-            )
-    return length
+    if (wrapped := max(room - stated, 0) >> 32 << 32) == 0:
+        return stated
+    file.seek(file.tell() + stated)
+    return stated if _usual_chunk_follows(file, room - stated) else stated + wrapped
 
 
-def _is_chunk(start: bytes, room: int) -> bool:
-    return bool(re.fullmatch(rb"[ -~]{4}", start[:4])) and int.from_bytes(start[4:], "little") <= room - _CHUNK.size
+def _usual_chunk_follows(file: BufferedReader, room: int) -> bool:
+    chunk = file.read(_CHUNK.size)
+    return chunk[:4] in _USUAL_CHUNKS and _is_chunk(chunk, room - _CHUNK.size)
+
+
+def _is_chunk(header: bytes, room: int) -> bool:
+    """Whether `header` names a chunk whose content fits in `room` bytes."""
+    is_named = len(header) == _CHUNK.size and re.fullmatch(rb"[ -~]{4}", header[:4])
+    return bool(is_named) and int.from_bytes(header[4:], "little") <= room
+
+
+def _auxi_length_s(chunk: bytes) -> float:
+    """The time from the start to the stop that a binary chunk states, as two Windows SYSTEMTIMEs; else 0."""
+    try:
+        words = _AUXI_TIMES.unpack_from(chunk)
+        start, stop = (
+            datetime(year, month, day, hour, minute, second, 1000 * milliseconds, UTC)
+            for year, month, _, day, hour, minute, second, milliseconds in (words[:8], words[8:])
+        )
+    except (struct.error, ValueError):
+        return 0.0
+    return (stop - start).total_seconds()
 
 
 def _auxi_center(chunk: bytes) -> float | None:

@@ -5,19 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.units import format_hertz
 from rfwarden.recordings.description import MIN_CENTER_HZ, RATE_RANGE, Description, Origin, is_plausible_rate
-from rfwarden.recordings.extensions import SIGMF_DATA, suffix_of
+from rfwarden.recordings.extensions import SIGMF_DATA, is_archive, suffix_of
+from rfwarden.recordings.metadata import Metadata
 from rfwarden.recordings.pairing import other_half
-from rfwarden.recordings.recording import Conflict, Segment
+from rfwarden.recordings.recording import Conflict, Flaw, Segment
 from rfwarden.recordings.sample_types import SampleType
 
 _NAME_STEP_HZ = 1e3  # names round the centre to kilohertz
+_WRAP_HZ = 2**32
+_HIGHEST_TUNING_HZ = 7.25e9  # a HackRF's, and above the 6 GHz Wi-Fi band
+_ROUND_HZ = 1e4  # people tune to multiples of this, and 2^32 is not one
+_VIDEO_BAND_HZ = (5.645e9, 5.945e9)  # the 5.8 GHz channels of FPV video
 
 
 def choose_type(data_path: Path, name: Path, descriptions: Sequence[Description]) -> tuple[SampleType, Origin]:
     for description in descriptions:
         if description.sample_type:
             return description.sample_type, description.origin
+    if is_archive(data_path):
+        raise InputError(data_path, "is cut off before its metadata", "Copy it again, or give --format and --rate")
     if suffix_of(name) == SIGMF_DATA:
         raise InputError(
             data_path,
@@ -54,6 +62,22 @@ def choose_rate(path: Path, descriptions: Sequence[Description]) -> tuple[float,
     )
 
 
+def settle_rate(path: Path, metadata: Metadata, flag_hz: float | None) -> tuple[Metadata, list[Flaw]]:
+    """Return the metadata with its captures' rate as the global one. Several are refused, unless one is chosen."""
+    rates_hz, global_hz = metadata.capture_rates_hz(), metadata.global_.sample_rate
+    if len(rates_hz) > 1:
+        cause = f"changes its sample rate between captures ({', '.join(map(format_hertz, rates_hz[:4]))})"
+        if flag_hz is None:
+            remedy = "Save each rate's captures as a recording of their own, or give --rate to read them all at one"
+            raise InputError(path, cause, remedy)
+        return metadata, [Flaw("rate", f"{cause}, so results are right only where it is {format_hertz(flag_hz)}")]
+    if not rates_hz or flag_hz or abs(rates_hz[0] - (global_hz or 0)) < 1:
+        return metadata, []
+    settled = metadata.model_copy(update={"global_": metadata.global_.model_copy(update={"sample_rate": rates_hz[0]})})
+    cause = f"is read at the sample rate of its captures, {format_hertz(rates_hz[0])}, and not at core:sample_rate"
+    return settled, [Flaw("rate", cause)] if global_hz else []
+
+
 def tune(
     path: Path, segments: tuple[Segment, ...], descriptions: Sequence[Description]
 ) -> tuple[tuple[Segment, ...], Origin | None]:
@@ -70,10 +94,33 @@ def tune(
     return segments, None
 
 
-def unwrapped(header_hz: float, name_hz: float) -> float:
-    """The centre that overflowed the header's 32 bits, if the name gives about that, as 5.8GHz does for 5805 MHz."""
-    whole_hz = header_hz + 2**32 * max(round((name_hz - header_hz) / 2**32), 0)
-    return whole_hz if abs(whole_hz - name_hz) < 0.05 * name_hz else header_hz
+def unwrapped(stated_hz: float, name_hz: float | None) -> float:
+    """Return the centre that overflowed 32 bits on its way into a file, or else `stated_hz`.
+
+    It did if the name gives about the whole value, as 5.8GHz does for 5805 MHz, or if only the whole value is round,
+    as 5,800,000,000 is and 1,505,032,704 is not. A signed field turns 2.44 GHz into a negative number.
+    """
+    if not stated_hz:
+        return stated_hz
+    if name_hz:
+        whole_hz = stated_hz + _WRAP_HZ * max(round((name_hz - stated_hz) / _WRAP_HZ), 0)
+        if whole_hz > stated_hz and abs(whole_hz - name_hz) < 0.05 * name_hz:
+            return whole_hz
+    whole_hz = stated_hz + _WRAP_HZ
+    return whole_hz if _WRAP_HZ / 2 <= whole_hz <= _HIGHEST_TUNING_HZ and whole_hz % _ROUND_HZ == 0 else stated_hz
+
+
+def wrapped_center(stated_hz: float, name_hz: float | None, origin: Origin | None) -> Iterator[Flaw]:
+    """Yield a flaw if the centre was unwrapped, or may need to be, and the name does not settle it."""
+    center_hz, whole_hz = unwrapped(stated_hz, name_hz), stated_hz + _WRAP_HZ
+    if name_hz and abs(center_hz - name_hz) < 0.05 * name_hz:
+        return
+    said = f"its {origin} states a centre of {stated_hz:,.0f} Hz"
+    is_in_band = _VIDEO_BAND_HZ[0] <= whole_hz <= _VIDEO_BAND_HZ[1]
+    if center_hz != stated_hz:
+        yield Flaw("centre", f"{said}, taken for {format_hertz(center_hz)} wrapped at 32 bits. If not, give --center")
+    elif stated_hz < -_WRAP_HZ / 4 or (origin == "header" and is_in_band and stated_hz % _NAME_STEP_HZ):
+        yield Flaw("centre", f"{said}, which may be {format_hertz(whole_hz)} wrapped at 32 bits. If so, give --center")
 
 
 def conflicts(descriptions: Sequence[Description]) -> Iterator[Conflict]:

@@ -43,7 +43,7 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
         parse_metadata(path, document)
     document["annotations"] = [entry for entry in document.get("annotations", ()) if not is_ours(entry)]
     # Corrected flags correct our sidecar, until annotations of the user's depend on what it says.
-    if document["global"].get(_SIDECAR) and not document["annotations"] and len(recording.segments) == 1:
+    if document["global"].get(_SIDECAR) and not document["annotations"] and _is_uniform(recording, document):
         _describe(recording, document)
     stated_hz = parse_metadata(path, document).global_.sample_rate
     if stated_hz not in (None, recording.sample_rate_hz):
@@ -90,19 +90,33 @@ def write_sigmf(
     return path
 
 
+def _is_uniform(recording: Recording, document: Document) -> bool:
+    """Whether our sidecar's captures only place the samples, and tell of no retuning or gap."""
+    centers_hz = {capture.get("core:frequency") for capture in document.get("captures", ())}
+    is_chunked = recording.origins.samples == "header" and len(centers_hz) <= 1 and not recording.gaps
+    return len(recording.segments) == 1 or is_chunked
+
+
 def _describe(recording: Recording, document: Document) -> None:
-    (segment,) = recording.segments
+    """State the recording's values, with a capture for each data chunk, so that other SigMF tools find the samples."""
     stated = document["global"]
-    document["captures"] = document.get("captures") or [{"core:sample_start": 0}]
-    capture = document["captures"][0]
     stated |= {"core:datatype": recording.format, "core:sample_rate": float(recording.sample_rate_hz)}
     if suffix_of(recording.data_path) != SIGMF_DATA:
         stated["core:dataset"] = recording.data_path.name
-    if segment.center_frequency_hz is not None:
-        capture["core:frequency"] = float(segment.center_frequency_hz)
-    if recording.origins.samples == "header":
-        end_byte = segment.start_byte + segment.sample_count * recording.sample_type.sample_bytes
-        capture["core:header_bytes"] = segment.start_byte
+    captures = document["captures"] = document.get("captures") or [{"core:sample_start": 0}]
+    if len(recording.segments) > 1:
+        known = {capture.get("core:sample_start"): capture for capture in captures}
+        captures[:] = [
+            known.get(each.start_sample, {"core:sample_start": each.start_sample}) for each in recording.segments
+        ]
+    end_byte = 0
+    for capture, segment in zip(captures, recording.segments, strict=False):
+        if segment.center_frequency_hz is not None:
+            capture["core:frequency"] = float(segment.center_frequency_hz)
+        if recording.origins.samples == "header":
+            capture["core:header_bytes"] = segment.start_byte - end_byte
+            end_byte = segment.start_byte + segment.sample_count * recording.frame_bytes
+    if end_byte:
         stated["core:trailing_bytes"] = size_of(recording.data_path) - end_byte
 
 

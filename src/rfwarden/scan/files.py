@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.units import format_seconds
+from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording, annotate, open_recording, require_recordings
 from rfwarden.recordings.overrides import NO_OVERRIDES
@@ -19,6 +21,16 @@ class Opened:
     name: str
     """The path, spelled as it was given."""
     recording: Recording
+
+
+@dataclass(frozen=True)
+class Warned:
+    """The recording is scanned, but its results may be wrong or incomplete."""
+
+    name: str
+    kind: str
+    """A `Flaw`'s kind, such as `cut off`, or a `Fault`'s value, such as `clipping`."""
+    message: str
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,8 @@ class Skipped:
 
     name: str
     count: int
+    files: tuple[Path, ...] = ()
+    """Those that are not hidden."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +67,7 @@ class Failed:
     error: InputError
 
 
-Event = Opened | Found | Scanned | Annotated | Skipped | Failed
+Event = Opened | Warned | Found | Scanned | Annotated | Skipped | Failed
 
 
 def scan_files(
@@ -64,6 +78,7 @@ def scan_files(
 ) -> Iterator[Event]:
     """Each recording gives `Opened`, a `Found` for each burst, `Scanned` and perhaps `Annotated`.
 
+    A `Warned` for each flaw of the file follows `Opened`, and one for each fault of its levels precedes `Scanned`.
     `Failed` may end that sequence at any point.
     """
     for given in map(str, paths):
@@ -72,8 +87,8 @@ def scan_files(
         except InputError as error:
             yield Failed(given, error)
             continue
-        if skipped:
-            yield Skipped(given, skipped)
+        if skipped.count:
+            yield skipped
         for name in names:
             try:
                 yield from _scan_file(name, recogniser, overrides, write_annotations)
@@ -81,24 +96,28 @@ def scan_files(
                 yield Failed(name, error)
 
 
-def _names(given: str, overrides: Overrides) -> tuple[list[str], int]:
-    """The recordings at a path, each spelled as the user spelled the path, and the count of other files."""
+def _names(given: str, overrides: Overrides) -> tuple[list[str], Skipped]:
+    """The recordings at a path, each spelled as the user spelled the path, and the other files."""
     path = Path(given)
     listing = require_recordings(path, overrides)
     if not path.is_dir():
-        return [given], 0
+        return [given], Skipped(given, 0)
     names = [os.path.join(given, found.relative_to(path)) for found in listing.recordings]  # noqa: PTH118 (keeps ./)
-    return names, listing.skipped
+    return names, Skipped(given, listing.skipped, tuple(listing.skipped_files))
 
 
 def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_annotations: bool) -> Iterator[Event]:
-    recording = open_recording(Path(name), overrides)
+    recording = open_recording(Path(name), overrides, quiet=True)
     yield Opened(name, recording)
-    summary, annotations = Summary(), []
-    for detection in map(summary.add, scan_recording(recording, recogniser)):
+    yield from (Warned(name, flaw.kind, flaw.message) for flaw in recording.flaws)
+    summary, annotations, meter = Summary(), [], LevelMeter(recording.sample_rate_hz)
+    for detection in map(summary.add, scan_recording(recording, recogniser, meter.add)):
         if write_annotations:
             annotations.append(to_annotation(detection, recording))
         yield Found(name, detection)
+    for fault, seconds in meter.faults().items():
+        extent = f"{format_seconds(seconds, 2)} of {format_seconds(recording.duration_s, 2)}"
+        yield Warned(name, fault.value, f"{fault.value} in {extent}: {fault.advice}")
     yield Scanned(name, summary)
     if write_annotations:
         yield Annotated(name, annotate(recording, annotations))

@@ -79,7 +79,8 @@ def score(
     answers: dict[Evidence, list[Answer]] = {evidence: [] for evidence in model.gallery.evidence}
     for done, item in enumerate([*items, *unknown]):
         for evidence, tallies in _tallies(item, recogniser).items():
-            for region, tally in zip(item.regions, tallies, strict=True):
+            for index, region in enumerate(item.regions):
+                tally = tallies.get(index, _NO_BURSTS)
                 answer = tally.answer(region.label, done < len(items) and region.label in labels)
                 if isinstance(item.recording, Window):
                     answer = _of_window(answer, tally, item.recording, model.manifest)
@@ -119,6 +120,9 @@ class _Tally:
         return Answer(truth, known, label, nearest, self.novelty / energy, self.snr_db / energy)
 
 
+_NO_BURSTS = _Tally()
+
+
 def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest) -> Answer:
     """Unless the model sees it whole, a window holds the drone that is named most surely, or else noise."""
     answer = replace(answer, snr_db=window.snr_db, snr_is_stated=True)
@@ -130,13 +134,14 @@ def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest
     return replace(answer, known=True, label=label, nearest=label, novelty=novelty, quiet=answer.truth == NOISE)
 
 
-def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, list[_Tally]]:
+def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, defaultdict[int, _Tally]]:
+    """By the index of each region that holds a burst."""
     front_end = recogniser.model.manifest.front_end
-    tallies = {evidence: [_Tally() for _ in item.regions] for evidence in recogniser.model.gallery.evidence}
+    tallies = {evidence: defaultdict[int, _Tally](_Tally) for evidence in recogniser.model.gallery.evidence}
     for batch in described(checked_stream(item.recording, front_end), recogniser):
         bursts, features = batch.bursts, batch.features
         if isinstance(front_end, WindowFrontEnd):  # a window fills the band, and so speaks for all that it touches
-            regions = [[i for i, region in enumerate(item.regions) if burst.overlap(region.box)] for burst in bursts]
+            regions = [item.index.overlapping(burst)[0].tolist() for burst in bursts]
         else:
             regions = [[i for i in [item.region_of(burst)] if i is not None] for burst in bursts]
         for evidence, each in tallies.items():

@@ -10,7 +10,7 @@ from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording
 from rfwarden.recordings.overrides import NO_OVERRIDES
-from rfwarden.scan.files import Event, Failed, Found, Opened, Scanned, scan_files
+from rfwarden.scan.files import Event, Failed, Found, Opened, Scanned, Warned, scan_files
 from rfwarden.scan.summary import Summary
 from rfwarden.workflows.report.page import check_report_target, write_page
 from rfwarden.workflows.report.sample import ACTIVITY_SLOTS, BurstSample
@@ -19,6 +19,7 @@ from rfwarden.workflows.report.section import Section, draw_section
 MOST_DRAWN = 24
 MOST_LISTED = 500
 MOST_FAILURES = 200
+MOST_WARNINGS = 200
 
 
 def write_scan_report(
@@ -36,11 +37,13 @@ def reporting(events: Iterable[Event], model: Model, out: Path) -> Iterator[Even
     for event in events:
         match event:
             case Opened(_, recording):
-                sample = BurstSample(recording.duration_s)
+                sample = BurstSample(recording.span_s)
             case Found(_, detection):
                 sample.add(detection)
             case Scanned(name, summary):
                 findings.add(name, recording, summary, sample)
+            case Warned():
+                findings.warn(event)
             case Failed():
                 findings.fail(event)
         yield event
@@ -77,12 +80,13 @@ class _Candidate:
 
 class _Findings:
     def __init__(self) -> None:
-        self.scanned = self.failed = 0
+        self.scanned = self.failed = self.warned = 0
         self.bursts: Counter[str | None] = Counter()
         self.recordings: Counter[str | None] = Counter()
         self.listed: list[_Entry] = []
         self.to_draw: list[_Candidate] = []
         self.failures: list[Failed] = []
+        self.warnings: list[Warned] = []
 
     def add(self, name: str, recording: Recording, summary: Summary, sample: BurstSample) -> None:
         emitters = summary.emitters
@@ -98,6 +102,11 @@ class _Findings:
         self.listed = sorted([*self.listed, entry], key=lambda each: each.interest, reverse=True)[:MOST_LISTED]
         candidates = [*self.to_draw, _Candidate(entry, recording, summary, sample)]
         self.to_draw = sorted(candidates, key=lambda each: each.entry.interest, reverse=True)[:MOST_DRAWN]
+
+    def warn(self, warning: Warned) -> None:
+        self.warned += 1
+        if len(self.warnings) < MOST_WARNINGS:
+            self.warnings.append(warning)
 
     def fail(self, failure: Failed) -> None:
         self.failed += 1

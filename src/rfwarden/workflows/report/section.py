@@ -46,14 +46,17 @@ def draw_section(recording: Recording, summary: Summary, sample: BurstSample, mo
         rows.append(Row(emitter, keys[emitter.tracks[0]], activity, difference))
     stream = Stream.of(recording)
     half_hz = stream.sample_rate_hz / 2
-    whole = View(0, recording.duration_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
+    whole = View(0, recording.span_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
     shown = {whole: sample.boxes()}
     if stretch := sample.busiest():
         shown[_around(stretch, whole)] = stretch.detections[:MOST_BOXES]
     spectrograms = {view: Spectrogram(view, stream.sample_rate_hz, stream.offset_hz) for view in shown}
-    for block in stream.blocks:
+    for start_s, blocks in stream.runs():
         for spectrogram in spectrograms.values():
-            spectrogram.feed(block)
+            spectrogram.skip_to(recording.time_at(round(start_s * recording.sample_rate_hz)))
+        for block in blocks:
+            for spectrogram in spectrograms.values():
+                spectrogram.feed(block)
     retuned = len({segment.center_frequency_hz for segment in recording.segments}) > 1
     centre_hz = None if retuned else recording.center_frequency_hz
     panels = [lay_out(view, spectrograms[view].data_url(), centre_hz, shown[view], keys) for view in shown]

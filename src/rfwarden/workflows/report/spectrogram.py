@@ -32,6 +32,7 @@ class Spectrogram:
 
     def __init__(self, view: View, sample_rate_hz: float, offset_hz: float = 0.0) -> None:
         """`offset_hz` is where the middle of the stream's band lies."""
+        self._rate_hz = sample_rate_hz
         self._first = round(view.start_s * sample_rate_hz)
         self._count = max(round(view.end_s * sample_rate_hz) - self._first, 1)
         wanted = _ROWS * sample_rate_hz / (view.high_hz - view.low_hz)
@@ -45,6 +46,11 @@ class Spectrogram:
         self._rows = slice(math.floor(edges[0] * self._size + 0.5), math.ceil(edges[1] * self._size + 0.5))
         self._held: Samples = np.empty(0, np.complex64)
         self._seen = self._done = 0
+
+    def skip_to(self, time_s: float) -> None:
+        """Leave a gap dark: the next samples begin at this time."""
+        self._seen, self._held = round(time_s * self._rate_hz), self._held[:0]
+        self._done = max(self._seen - self._first, 0) // self._group
 
     def feed(self, block: Samples) -> None:
         """Take the next samples of the whole stream."""
@@ -70,9 +76,10 @@ class Spectrogram:
         # Deferred, as an evaluation's report needs no matplotlib.
         from matplotlib.image import imsave
 
-        levels = self.levels_db()
-        top = float(np.quantile(levels, 0.9995))
-        floor = float(np.quantile(np.median(levels, axis=1), 0.25))
+        levels, is_lit = self.levels_db(), self._power.any(axis=1)
+        lit = levels[:, is_lit] if is_lit.any() else levels  # gaps say nothing of the noise
+        top = float(np.quantile(lit, 0.9995))
+        floor = float(np.quantile(np.median(lit, axis=1), 0.25))
         # A recording with no noise has no floor to speak of.
         floor = max(floor, top - 2 * _CONTRAST_DB[1])
         span = float(np.clip(top - floor, *_CONTRAST_DB))

@@ -1,7 +1,9 @@
 import json
+import subprocess
+import sys
 
 import pytest
-from remotes import KNOWN
+from remotes import KNOWN, record
 
 from rfwarden.core.labels import Kind
 from rfwarden.model.file import load_model
@@ -30,10 +32,15 @@ def own_names(rfwarden, tmp_path):
     return "data"
 
 
-def test_a_drone_trained_under_its_owners_name_still_alerts(train, own_names):
+def test_a_drone_trained_under_its_owners_name_still_alerts(train, own_names, tmp_path):
     outcome = train(own_names, settings="[training]\nrounds = 1\nexamples = 64\n")
     assert "Will alert as drones: my-quad\n" in outcome.out
     assert "called them harmless: lamps\n" in outcome.out
+    watch = "watch - --format cf32 --rate 4M --center 2437M --model m.rfw --home h --sink alerts.jsonl"
+    with (tmp_path / "data/my-quad/a.sigmf-data").open("rb") as air:
+        subprocess.run([sys.executable, "-m", "rfwarden", *watch.split()], stdin=air, check=True, timeout=120)
+    events = [json.loads(line) for line in (tmp_path / "alerts.jsonl").read_text().splitlines()]
+    assert {event["label"] for event in events if event["event"] == "appeared"} == {"my-quad"}
 
 
 def test_the_users_word_overrules_the_bundled_model(train, own_names, tmp_path):
@@ -62,3 +69,17 @@ def test_personal_and_cluster_models_have_the_kinds_too(train, train_folder, tmp
 def test_a_mistyped_or_contradictory_kind_is_refused_before_any_work(train, train_folder, tmp_path, options, message):
     train(train_folder, "--home", "h", *options).assert_refused(*message)
     assert not (tmp_path / "h").exists()
+
+
+@pytest.mark.parametrize(
+    ("label", "out"), [("meter", "m.rfw"), ("bell", "m.rfw"), ("meter", "m.sensor-2.rfw")], ids=str
+)
+def test_training_does_not_replace_a_model_with_an_enrolment(
+    train, rfwarden, train_folder, model_path, tmp_path, label, out
+):
+    examples = record(tmp_path / "new", ["meter"] * 3)
+    assert rfwarden("enroll", label, examples, "--model", model_path, "--out", out).status == 0
+    before = (tmp_path / out).read_bytes()
+    outcome = train(train_folder, "--sensors", 2, settings=QUICK + "personal_epochs = 1")
+    outcome.assert_refused(out, label, "another --out")
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("*.rfw")} == {out: before}

@@ -130,7 +130,7 @@ def test_a_run_that_spent_everything_and_then_failed_resumes_whatever_the_seed(t
 
     lost = []
     with monkeypatch.context() as patch:
-        patch.setattr(training, "save_model", full_disk)
+        patch.setattr(training, "replace_model", full_disk)
         assert train().status == 2
     assert len(list((tmp_path / "h/ledger").glob("*.safetensors"))) == 1
     assert train("--seed", seed).status == 0

@@ -24,7 +24,7 @@ from rfwarden.learn.faults import Faults
 from rfwarden.learn.federation import Federated, Federation
 from rfwarden.learn.holdings import plain_holdings, private_holdings
 from rfwarden.learn.trainer import choose_device
-from rfwarden.model.file import check_model_target, save_model
+from rfwarden.model.file import check_model_target, check_replaceable, replace_model
 from rfwarden.recordings import Overrides
 from rfwarden.rounds.start import Start, choose_start
 from rfwarden.scan.stream import Stream
@@ -70,6 +70,7 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     sites, settings = _read(folder, options)
     start, stated = _start(sites, options, settings), stated_kinds(options.drones, options.harmless)
     marked = start.blueprint.with_kinds(stated)  # kept out of `start` for now, so that kinds change no cache key
+    check_replaceable(out, marked.labels)
     if options.record:
         make_folder(options.record, "--record")
     store = Cache(home_folder(options.home, "cache"))
@@ -91,7 +92,7 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
         )
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in holdings.examples:
-            check_model_target(site_model_path(out, name))
+            check_replaceable(site_model_path(out, name), marked.labels)
 
     if options.epsilon is None:  # in a private run, the judgement would carry the data into the model without noise
         marked = marked.with_kinds(judged_kinds(items, marked.labels_of(Kind.UNSTATED), progress))
@@ -114,9 +115,9 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     result = federation.run(f"{holdings.description}, recipe {options.recipe}", progress)
     for model in (result.model, *result.site_models.values()):
         provenance.remember(model, items, options.home)
-    save_model(result.model, out)
+    replace_model(result.model, out)
     for name, model in result.site_models.items():
-        save_model(model, site_model_path(out, name))
+        replace_model(model, site_model_path(out, name))
     if options.epsilon is not None:
         ledger.end(holdings.run)
     checkpoint.clear()

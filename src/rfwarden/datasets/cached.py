@@ -123,6 +123,7 @@ def _facts(item: Labelled) -> list[object]:
         item.content or recording.content_hash(),
         recording.sample_rate_hz,
         recording.is_real,
+        recording.gaps,
         item.held_out,
         [astuple(r) for r in item.regions],
         recording.snr_db if isinstance(recording, Window) else None,

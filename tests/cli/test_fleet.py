@@ -7,6 +7,7 @@ from scripted import enrolled, execute
 
 from rfwarden.bench.fleet.site import SERVER, Site
 from rfwarden.fleet.server.folder import Fleet
+from rfwarden.model.file import load_model
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_from_nothing_to_a_model_that_scans(rfwarden, tmp_path):
         for name in (*sensors, "desk"):
             site.run(name)
         until(lambda: all("Connected" in site.log(name) for name in sensors))
-        run("fleet", "approve", SERVER, "--all")
+        run("fleet", "approve", SERVER, "--all", "--harmless", "bell")
         until(lambda: site.status().outcome)
         (status,) = run("fleet", "status", SERVER, "--json").objects
         assert (status["outcome"], status["rounds_finished"], status["refusals"]) == ("released version 1", 2, [])
@@ -61,6 +62,7 @@ def test_from_nothing_to_a_model_that_scans(rfwarden, tmp_path):
     assert len({(tmp_path / each).read_bytes() for each in ("server/model.rfw", "north/fleet/model.rfw")}) == 1
     found = run("scan", record(tmp_path / "fresh", KNOWN), "--model", "desk/fleet/model.rfw", "--json").objects
     assert {each["nearest"] for each in found} == set(KNOWN)
+    assert load_model(tmp_path / "desk/fleet/model.rfw").manifest.harmless == ("bell",)
     events = {each["event"] for each in run("fleet", "audit", SERVER, "--json").objects}
     assert events >= {"enrolled", "approved", "admitted", "released", "revoked", "refused"}
 
@@ -92,7 +94,15 @@ def test_a_bad_address_is_refused_and_nothing_is_made(rfwarden, tmp_path, addres
         ("join TOKEN --home h", ("--data", "is needed", "DIR/label")),
         ("join TOKEN --home h --data d", ("join", "either --epsilon or --no-privacy", "Choose")),
         ("join TOKEN --home h --data d --epsilon 1 --no-privacy", ("join", "either --epsilon", "Choose")),
-        ("join TOKEN --home h --data d --epsilon 1", ("d", "needs about 94 recordings", "--unit")),
+        ("join TOKEN --home h --data d --epsilon 1", ("ledger", "no privacy ledger", "--new-ledger")),
+        ("join TOKEN --home h --data d --epsilon 1 --new-ledger", ("d", "needs about", "--unit")),
+        ("join TOKEN --home h --data d --no-privacy --new-ledger", ("--new-ledger", "needs --epsilon", "Give")),
+        ("offer --home h", ("h", "joined no fleet", "fleet join")),
+        ("accept site", ("site", "holds no model", "fleet status")),
+        ("allow-private site", ("allow-private", "--epsilon or --never", "fleet status")),
+        ("allow-private site --epsilon 0", ("--epsilon", "cannot be 0", "Give")),
+        ("approve site --harmless typo", ("typo", "not offered", "fleet status")),
+        ("approve site --drone a --harmless a", ("a", "cannot be both", "Give")),
         ("join TOKEN --home h --data d --no-privacy --unit 1", ("--unit", "needs --epsilon", "Give both")),
     ],
 )
@@ -107,9 +117,28 @@ def test_names_and_labels_stay_text(rfwarden, fleet):
     enrolled(fleet, "1e3", labels)
     assert "Approved caf\u00e9, from 1e3." in rfwarden("fleet", "approve", "site", "cafe\u0301").out
     shown = rfwarden("fleet", "approve", "site", "--all").out + rfwarden("fleet", "status", "site").out
-    assert [shown.count(label) for label in labels] == [2, 2, 2, 1, 0]
+    assert [shown.count(label) for label in labels] == [3, 3, 3, 2, 0]
     (sensor,) = rfwarden("fleet", "status", "site", "--json").objects[0]["sensors"]
     assert (sensor["name"], sensor["labels"]) == ("1e3", sorted(labels))
+
+
+def test_approve_prints_which_labels_will_alert(rfwarden, fleet):
+    enrolled(fleet, "north", ("bell", "mast", "quad"))
+    lines = rfwarden("fleet", "approve", "site", "mast", "--drone", "quad", "--harmless", "bell").out.splitlines()
+    shown = {labels: words for words, _, labels in (line.partition(": ") for line in lines)}
+    assert ("as drones" in shown["quad"], "Will alert" in shown["mast"], "silent" in shown["bell"]) == (True,) * 3
+
+
+def test_status_says_what_waits_for_consent_and_how_to_give_it(rfwarden, fleet):
+    enrolled(fleet, "north", "a")
+    enrolled(fleet, "south", "a", epsilon=0.5)
+    rfwarden("fleet", "approve", "site", "--all")
+    command = rfwarden("fleet", "status", "site").out.split("`")[1]
+    assert command == "fleet allow-private FLEET_DIR --epsilon 0.5"
+    assert rfwarden(*command.replace("FLEET_DIR", "site").split()).status == 0
+    (found,) = rfwarden("fleet", "status", "site", "--json").objects
+    assert (found["awaiting_consent"], [each["left_out"] for each in found["sensors"]]) == ([], [False, False])
+    assert "Left out: south" in rfwarden("fleet", "allow-private", "site", "--never").out
 
 
 def test_a_changed_log_ends_audit_with_status_2(rfwarden, fleet):

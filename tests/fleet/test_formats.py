@@ -5,28 +5,65 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from planned import latest
 from scripted import CREDENTIAL_S, application, execute, standing
 from stub_fleet import key_of
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
+from rfwarden.core.messages import digest
 from rfwarden.fleet.protocol import Token
 from rfwarden.fleet.sensor.membership import load_membership
 from rfwarden.fleet.server import registry, runs
+from rfwarden.fleet.server.approvals import approve
 from rfwarden.fleet.server.audit import verified_entries
+from rfwarden.fleet.server.consent import Roster
 from rfwarden.fleet.server.folder import Fleet
+from rfwarden.fleet.server.planning import is_superseded
 from rfwarden.fleet.server.releases import rollback
 from rfwarden.fleet.server.status import status
+from rfwarden.model.file import load_model, model_from_bytes, pack
 from rfwarden.store.keys import save_key
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
 
+def restored(folder, name):
+    with closing(sqlite3.connect(folder / "fleet.sqlite")) as connection:
+        connection.executescript((FORMAT_1 / name).read_text())
+    save_key(key_of("fleet"), folder / "signing.key")
+    (folder / "settings.toml").touch()
+    return Fleet(folder)
+
+
 @pytest.fixture
 def old(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "fleet.sqlite")) as connection:
-        connection.executescript((FORMAT_1 / "fleet.sql").read_text())
-    save_key(key_of("fleet"), tmp_path / "signing.key")
-    return Fleet(tmp_path)
+    return restored(tmp_path, "fleet.sql")
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """Only north has a budget, and only it holds tyre. One private run has been released, and a second has opened."""
+    return restored(tmp_path, "mixed.sql")
+
+
+def test_a_private_run_of_format_1_goes_on_and_the_next_asks_for_consent(mixed):
+    run, found = latest(mixed), status(mixed)
+    assert (execute(mixed, "PRAGMA user_version"), found.version, run.number) == ([(2,)], 1, 2)
+    assert not is_superseded(mixed, run)
+    assert sorted(Roster(mixed, run)) == ["north", "south"]
+    assert [each.labels for each in found.sensors] == [["bell", "gate", "tyre"], ["bell", "gate"]]
+    assert "north (epsilon 3)" in found.awaiting_consent[0]
+
+
+def test_a_released_model_of_format_1_stays_until_a_kind_changes(mixed):
+    ((content,),) = execute(mixed, "SELECT content FROM models")
+    approve(mixed, None)
+    assert (mixed.folder / "model.rfw").read_bytes() == content
+    approve(mixed, (), stated={"bell": Kind.HARMLESS})
+    before, after = model_from_bytes(content), load_model(mixed.folder / "model.rfw")
+    assert (before.manifest.harmless, after.manifest.harmless, after.manifest.epsilon) == ((), ("bell",), 3)
+    assert digest(pack(after.weights, after.gallery)) == digest(pack(before.weights, before.gallery))
 
 
 def test_a_state_of_format_1_opens_whole(old):
@@ -59,8 +96,8 @@ def test_a_membership_of_format_1_opens_whole(old):
 
 
 def test_a_newer_format_is_refused(old, tmp_path):
-    execute(old, "PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="has format 2"):
+    execute(old, "PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="has format 3"):
         Fleet(tmp_path)
     text = (FORMAT_1 / "membership.json").read_text().replace('"format_version": 1', '"format_version": 2')
     (tmp_path / "membership.json").write_text(text)

@@ -1,47 +1,17 @@
 import pytest
-from scripted import CREDENTIAL_S, enrolled, standing
+from planned import NAMES, begin, commit, end, latest, offer
+from scripted import enrolled, standing
 from stub_fleet import WEIGHTS
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Task, digest
 from rfwarden.core.settings import Settings
-from rfwarden.fleet.protocol import Hello
 from rfwarden.fleet.server import registry, runs
 from rfwarden.fleet.server.approvals import approve, withdraw
-from rfwarden.fleet.server.planning import Waiting, is_superseded, next_run, require_quorum
+from rfwarden.fleet.server.consent import allow_private
+from rfwarden.fleet.server.planning import Waiting, is_superseded, require_quorum
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.state import RunState
-
-NAMES = ("east", "north", "west")
-
-
-def latest(fleet):
-    with fleet.database.transaction() as connection:
-        return runs.latest_run(connection)
-
-
-def begin(fleet, present=NAMES):
-    runs.begin_run(fleet, *next_run(fleet, latest(fleet), present, "0" * 32)[:2])
-    return latest(fleet)
-
-
-def end(fleet):
-    run = latest(fleet)
-    with fleet.database.transaction() as connection:
-        runs.end_run(connection, fleet, run, "released version 1", run.contributors)
-
-
-def commit(fleet, admitted=(), refused=()):
-    run, state = latest(fleet), RunState.new(WEIGHTS, Settings())
-    state.progression.rounds_finished = run.rounds_finished + 1
-    record = RoundRecord(run.rounds_finished, Task.TRAIN, NAMES, admitted, refused, (), {}, {}, 1)
-    runs.commit(fleet, run, state, [record])
-    return record
-
-
-def offer(fleet, name, **changes):
-    sensor = standing(fleet, name)
-    registry.greet(fleet, sensor, Hello(offer=sensor.offer.model_copy(update=changes)), CREDENTIAL_S)
 
 
 @pytest.fixture
@@ -93,6 +63,7 @@ def test_only_news_starts_another_run(three, news):
 @pytest.mark.parametrize("epsilon", [None, 3])
 def test_news_ends_a_run_unless_it_has_spent_privacy(three, news, epsilon):
     offer(three, "north", epsilon=epsilon)
+    allow_private(three, 3)
     assert begin(three).announcement.charter.private == bool(epsilon)
     commit(three)
     assert not is_superseded(three, latest(three))
@@ -132,6 +103,7 @@ def test_approving_a_known_label_for_another_sensor_starts_a_run_and_withdrawing
 
 def test_the_opening_of_a_private_run_has_spent_privacy_too(three):
     offer(three, "north", epsilon=3)
+    allow_private(three, 3)
     run, state = begin(three), RunState.new(WEIGHTS, Settings())
     set_rounds(three)
     assert is_superseded(three, run)

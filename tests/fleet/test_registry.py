@@ -2,13 +2,15 @@ import time
 from dataclasses import replace
 
 import pytest
+from planned import begin
 from scripted import CREDENTIAL_S, application, enrolled, execute, standing
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Hello, Offer, Token
 from rfwarden.fleet.server import registry
-from rfwarden.fleet.server.approvals import Roster, approve, permitted
+from rfwarden.fleet.server.approvals import approve, permitted, withdraw
+from rfwarden.fleet.server.consent import Roster
 from rfwarden.fleet.server.limits import RateLimit
 from rfwarden.fleet.server.registry import DAY_S, enrol, invite, revoke
 from rfwarden.fleet.server.status import status
@@ -132,8 +134,10 @@ def test_three_approved_holders_let_a_newcomer_in_for_as_long_as_they_stay(fleet
 def test_the_gate_sees_approvals_and_a_revocation_at_once(fleet):
     enrolled(fleet, "north", "ab")
     enrolled(fleet, "listener", "a", role="receive")
-    assert approve(fleet, ["a"]) == [("a", "north")]
-    gate = Gate(Roster(fleet, "ab"))
+    assert approve(fleet, ["a", "b"]) == [("a", "north"), ("b", "north")]
+    run = begin(fleet)
+    withdraw(fleet, "b")
+    gate = Gate(Roster(fleet, run))
     assert (gate.sensors, gate.member("north").labels.tolist()) == (["north"], [True, False])
     revoke(fleet, "north")
     for name, reason in (("north", Reason.REVOKED), ("listener", Reason.WRONG_ROLE), ("x", Reason.UNKNOWN_SENSOR)):

@@ -101,8 +101,8 @@ def test_a_node_fetches_no_app_and_refuses_a_message_that_brings_one(names):
 def test_an_offer_changes_with_the_recordings_and_names_none(tmp_path):
     record(tmp_path / "data/bell/secret-place", ["bell"])
     stock = Stock(Terms(data=tmp_path / "data", epsilon=None), fleet_folder(tmp_path / "home"))
-    first = stock.required_offer()
-    assert first == stock.required_offer()
+    first = stock.offer()
+    assert first == stock.offer()
     assert "secret" not in first.model_dump_json()
     record(tmp_path / "data/bell/more", ["bell"])
-    assert stock.required_offer().edition != first.edition
+    assert stock.offer().edition != first.edition

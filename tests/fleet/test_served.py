@@ -27,6 +27,7 @@ from rfwarden.fleet.sensor.node import Node
 from rfwarden.fleet.sensor.sensor import Sensor
 from rfwarden.fleet.server import registry, serving
 from rfwarden.fleet.server.approvals import approve
+from rfwarden.rounds.private.budgeting import fewest_units
 from rfwarden.store.ledger import Ledger
 
 LABELS = ("left", "right")
@@ -296,7 +297,7 @@ def test_a_sensor_refuses_a_server_with_another_certificate(site, fleet, tmp_pat
 
 
 def test_a_sensor_with_a_budget_takes_no_part_in_a_run_that_is_not_private(site, tmp_path, capsys):
-    record(tmp_path / "left/long", ["bell"] * 8)
+    record(tmp_path / "left/long", ["bell"] * fewest_units(100, 1))
     site.join("private", tmp_path, epsilon=100, unit_s=0.1)
     sensor = Sensor(site.folder / "private/fleet")
     sensor._contribute(site.rogue.hello())

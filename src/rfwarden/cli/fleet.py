@@ -8,9 +8,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Channel, Epsilon, Format, Home, Json, Rate, SwapIq, Validation
+from rfwarden.cli.options import (
+    Center,
+    Channel,
+    Drones,
+    Epsilon,
+    Format,
+    Harmless,
+    Home,
+    Json,
+    Rate,
+    SwapIq,
+    Validation,
+    say_alerts,
+)
 from rfwarden.cli.terminal import note, say, say_json, say_table
+from rfwarden.cli.train import NewLedger
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import stated_kinds
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
@@ -75,17 +90,62 @@ def approve(
     labels: Annotated[list[str] | None, typer.Argument(metavar="[LABEL]...", help="Labels that sensors offer.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every label that is on offer now.")] = False,
     sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this sensor.")] = None,
+    drones: Drones = None,
+    harmless: Harmless = None,
 ) -> None:
-    """Let offered labels into the shared model."""
+    """Let offered labels into the shared model, and say which are drones or harmless."""
     from rfwarden.fleet.server import approvals
+    from rfwarden.fleet.server.status import status as status_of
+    from rfwarden.model.model import Blueprint
 
-    if everything == bool(labels):
+    stated = stated_kinds(drones, harmless)
+    if (everything and labels) or not (everything or labels or stated):
         raise InputError("approve", "needs either labels or --all", "See the offers with `rfwarden fleet status`")
-    pairs = approvals.approve(_open(folder), labels or None, sensor)
+    fleet = _open(folder)
+    pairs = approvals.approve(fleet, None if everything else labels or (), sensor, stated)
     for label in dict(pairs):
         say(f"Approved {label}, from {', '.join(name for each, name in pairs if each == label)}.")
-    if not pairs:
+    if not (pairs or stated):
         note("Nothing was waiting for approval.")
+    found = status_of(fleet)
+    say_alerts(Blueprint.model_construct(labels=tuple(found.kinds)).with_kinds(found.kinds))
+    for line in found.awaiting_consent:
+        note(line)
+
+
+@app.command("allow-private")
+def allow_private(
+    folder: Folder,
+    epsilon: Annotated[float | None, typer.Option(metavar="E", help="The smallest budget to let into runs.")] = None,
+    never: Annotated[bool, typer.Option("--never", help="Let no sensor with a budget into runs.")] = False,
+) -> None:
+    """Consent to private runs, whose models are weaker, the more so at a small epsilon."""
+    from rfwarden.fleet.server import consent
+    from rfwarden.fleet.server.status import status as status_of
+
+    if never == (epsilon is not None):
+        raise InputError("allow-private", "needs either --epsilon or --never", "See `rfwarden fleet status`")
+    fleet = _open(folder)
+    consent.allow_private(fleet, epsilon)
+    say("No new run will be private." if never else f"Runs will take sensors with epsilon {epsilon:g} or more.")
+    if names := [each.name for each in status_of(fleet).sensors if each.left_out]:
+        say(f"Left out: {', '.join(names)}. They still get models.")
+
+
+@app.command()
+def accept(folder: Folder) -> None:
+    """Release the model that is held for consent."""
+    from rfwarden.fleet.server import releases
+
+    say(f"Version {releases.accept(_open(folder)).version} is out.")
+
+
+@app.command()
+def discard(folder: Folder) -> None:
+    """Drop the model that is held for consent."""
+    from rfwarden.fleet.server import releases
+
+    say(f"Dropped the model of run {releases.discard(_open(folder)).run}.")
 
 
 @app.command()
@@ -117,7 +177,7 @@ def status(folder: Folder, as_json: Json = False) -> None:
         (
             each.name,
             each.role,
-            each.standing,
+            each.standing + ", left out" * each.left_out,
             _when(each.seen_at),
             f"{each.epsilon_spent:.2f} of {each.epsilon:g}"
             if each.epsilon
@@ -134,6 +194,10 @@ def status(folder: Folder, as_json: Json = False) -> None:
             ("refused", "reason", "times", "last"),
             [(r.sensor, r.reason, r.count, _when(r.last_at)) for r in found.refusals],
         )
+    if used := [each.name for each in found.sensors if each.epsilon and each.labels and not each.ready]:
+        say(f"Before another run, these need new recordings and their owners' `fleet offer`: {', '.join(used)}.")
+    for line in found.awaiting_consent:
+        say(line)
 
 
 @app.command()
@@ -186,8 +250,13 @@ def join(
         bool, typer.Option("--no-privacy", help="Send exact updates, which can reveal recordings.")
     ] = False,
     unit: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Protect each stretch this long as a unit.")
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Protect each stretch this long as a unit. At epsilon 1, an emitter heard in 10 units has epsilon 14.",
+        ),
     ] = None,
+    new_ledger: NewLedger = False,
     home: Home = None,
     sample_format: Format = None,
     rate: Rate = None,
@@ -197,7 +266,7 @@ def join(
 ) -> None:
     """Make this machine a sensor of a fleet."""
     _require_flower()
-    from rfwarden.core.privacy import budget
+    from rfwarden.core.privacy import budget, group_note
     from rfwarden.fleet.protocol import Token
     from rfwarden.fleet.sensor import membership
     from rfwarden.fleet.sensor.stock import Terms
@@ -208,20 +277,35 @@ def join(
         budget(epsilon)
     if unit is not None and not (epsilon and 0 < unit < 1e6):
         raise InputError("--unit", "needs --epsilon, and a length in seconds", "Give both, or leave it out")
+    if new_ledger and not (epsilon and data):
+        raise InputError("--new-ledger", "needs --epsilon and --data", "Give them, or leave it out")
     overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     terms = Terms(data=data.resolve(), epsilon=epsilon, unit_s=unit, overrides=overrides) if data else None
-    joined, offer = membership.join(Token.parse(token), terms, home)
+    joined, offer = membership.join(Token.parse(token), terms, home, new_ledger)
     offering = f", offering {', '.join(offer.labels)}" * bool(offer.labels)
     say(f"Joined {joined.pins.address} as {joined.sensor}{offering}. Start it with `fleet run`.")
+    if offer.epsilon:
+        note("Recordings that are added later are used only after `fleet offer`.")
+        if unit:
+            note(f"{group_note(offer.epsilon, unit)}.")
+
+
+@app.command("offer")
+def renew_offer(home: Home = None, new_ledger: NewLedger = False) -> None:
+    """Offer this private sensor's present recordings for the next run."""
+    _require_flower()
+    from rfwarden.fleet.sensor import membership
+
+    say(f"Offering {', '.join(membership.renew_offer(home, new_ledger).labels)}.")
 
 
 @app.command()
-def run(home: Home = None) -> None:
+def run(home: Home = None, new_ledger: NewLedger = False) -> None:
     """Run this sensor until it is interrupted."""
     _require_flower()
     from rfwarden.fleet.sensor import running
 
-    raise typer.Exit(0 if running.run(home) else 2)
+    raise typer.Exit(0 if running.run(home, new_ledger) else 2)
 
 
 def _open(folder: Path) -> "Fleet":

@@ -29,6 +29,7 @@ def _printable(label: str) -> str:
 
 Role = Literal["contribute", "receive"]
 Identifier = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+Labels = Annotated[tuple[Annotated[str, AfterValidator(_printable)], ...], Field(max_length=MOST_LABELS)]
 Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
@@ -62,12 +63,14 @@ class Token(Document):
 class Offer(Document):
     """What a sensor can contribute. It holds no name, hash or count of a recording."""
 
-    labels: Annotated[tuple[Annotated[str, AfterValidator(_printable)], ...], Field(max_length=MOST_LABELS)] = ()
+    labels: Labels = ()
     edition: Identifier = "0" * 32
-    """Random, and new whenever there is new data to train on."""
+    """Changes with the recordings or, where there is a budget, only when the owner makes a new offer."""
     epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
     ready: bool = False
-    """False while it has too few recordings with budget left."""
+    """False while its recordings cannot be read or, where there is a budget, once a run has used the offer."""
+    drones: Labels = Field(default=(), exclude_if=lambda value: not value)
+    """The labels whose recordings the bundled model calls drone links. A sensor with a budget names none."""
 
 
 class Application(Document):
@@ -127,8 +130,9 @@ class Order(Statement):
 class Release(Statement):
     kind = "release 1"
     sequence: int
-    """Rises with every release and rollback."""
+    """Rises with every release, rollback and change of kinds."""
     version: int
+    """Stays when only the labels' kinds change."""
     rollback: bool
     sha256: str
     """Of the shared model's file."""

@@ -66,7 +66,7 @@ class Site:
 
         def joined() -> bool:
             try:
-                return bool(join(token, terms, self.folder / name))
+                return bool(join(token, terms, self.folder / name, new_ledger=True))
             except InputError as error:  # all sensors have one address here, and so share one rate limit
                 if isinstance(error.__cause__, Refusal) and error.__cause__.reason is Reason.TOO_MANY:
                     return False

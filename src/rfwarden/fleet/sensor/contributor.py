@@ -18,14 +18,14 @@ from rfwarden.datasets.splits import hold_out
 from rfwarden.datasets.units import pieces_of, private_examples
 from rfwarden.fleet.protocol import Announcement, Order
 from rfwarden.fleet.sensor.membership import Membership
-from rfwarden.fleet.sensor.stock import Stock
+from rfwarden.fleet.sensor.stock import PrivateStock, Stock
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
 from rfwarden.learn.workers import make_worker
 from rfwarden.model.model import Model
 from rfwarden.rounds.embedder import Networks
+from rfwarden.rounds.inspection import inspect_charter
 from rfwarden.rounds.participant import Participant
 from rfwarden.rounds.personal import personalise
-from rfwarden.rounds.private.worker import Allowance
 from rfwarden.store.cache import Cache
 from rfwarden.store.home import home_folder
 from rfwarden.store.memory import StoredMemory
@@ -33,17 +33,25 @@ from rfwarden.store.memory import StoredMemory
 
 class Contributor:
     def __init__(
-        self, announcement: Announcement, membership: Membership, stock: Stock, key: Ed25519PrivateKey, folder: Path
+        self,
+        announcement: Announcement,
+        membership: Membership,
+        stock: Stock | PrivateStock,
+        key: Ed25519PrivateKey,
+        folder: Path,
     ) -> None:
+        """Make the examples. A private sensor checks the run before it opens any recording."""
+        if isinstance(stock, PrivateStock):
+            inspect_charter(announcement.charter)
         self.announcement = announcement
         self._membership = membership
         self._last: tuple[str, bytes] | None = None
         charter, terms, store = announcement.charter, stock.terms, Cache(home_folder(folder.parent, "cache"))
         blueprint, settings, allowance = charter.blueprint, charter.settings, None
         items = [item for item in stock.items() if set(item.labels) & set(blueprint.labels)]
-        if charter.private or terms.epsilon:
+        if charter.private:
             self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
-            allowance = Allowance(terms.epsilon, stock.ledger, units) if terms.epsilon and stock.ledger else None
+            allowance = stock.allowance(units) if isinstance(stock, PrivateStock) else None
         else:
             items = hold_out({"": identified(items)}, settings.verdict.held_out, np.random.default_rng(0))[""]
             each = examples_each(items, -(-settings.training.examples // announcement.sensors))

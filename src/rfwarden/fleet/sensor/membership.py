@@ -16,7 +16,7 @@ from rfwarden.core.messages import Reason, Refusal
 from rfwarden.fleet.processes import alone
 from rfwarden.fleet.protocol import ENROL, Admission, Application, Offer, Pins, Role, Token
 from rfwarden.fleet.sensor.client import connect, explain
-from rfwarden.fleet.sensor.stock import Stock, Terms
+from rfwarden.fleet.sensor.stock import PrivateStock, Stock, Terms
 from rfwarden.store.home import home_folder
 from rfwarden.store.keys import load_key, save_key
 from rfwarden.trust.certificates import new_key
@@ -42,8 +42,13 @@ def fleet_folder(home: Path | None) -> Path:
     return home_folder(home, "fleet")
 
 
-def join(token: Token, terms: Terms | None, home: Path | None = None) -> tuple[Membership, Offer]:
-    """The token is not used up unless this succeeds."""
+def join(
+    token: Token, terms: Terms | None, home: Path | None = None, new_ledger: bool = False
+) -> tuple[Membership, Offer]:
+    """Enrol this machine. The token is not used up unless this succeeds.
+
+    Terms with a budget need a privacy ledger in `home`, and `new_ledger` starts one where there is none.
+    """
     folder = fleet_folder(home)
     with alone(folder, "fleet run"):
         if (folder / _MEMBERSHIP).exists() and (
@@ -53,7 +58,11 @@ def join(token: Token, terms: Terms | None, home: Path | None = None) -> tuple[M
                 folder, f"belongs to the fleet at {earlier.pins.address}", "Delete that folder to leave it"
             )
         _check_role(token.role, terms)
-        offer = Stock(terms, folder).required_offer() if terms else Offer()
+        private = PrivateStock(terms, folder, new_ledger) if terms and terms.epsilon else None
+        if private:
+            offer = private.offer(snapshot := private.draft())
+        else:
+            offer = Stock(terms, folder).offer() if terms else Offer()
         for name, make in ((_KEY, Ed25519PrivateKey.generate), (_NODE_KEY, new_key)):
             if not (folder / name).exists():
                 save_key(make(), folder / name)
@@ -73,10 +82,24 @@ def join(token: Token, terms: Terms | None, home: Path | None = None) -> tuple[M
         except (httpx.HTTPError, ValidationError) as error:
             remedy = "Check that `rfwarden fleet serve` runs there, and that this machine can reach it"
             raise InputError(token.pins.address, f"cannot be joined ({explain(error)})", remedy) from error
+        if private:
+            private.save(snapshot)
         membership = Membership(pins=token.pins, sensor=admission.sensor, role=admission.role, terms=terms)
         with replacing(folder / _MEMBERSHIP) as file:
             file.write(membership.model_dump_json(indent=1).encode())
     return membership, offer
+
+
+def renew_offer(home: Path | None = None, new_ledger: bool = False) -> Offer:
+    """Offer the recordings that a private sensor has now for the next run. The sensor may be running."""
+    folder = fleet_folder(home)
+    terms = load_membership(folder).terms
+    if not (terms and terms.epsilon):
+        cause = "is a sensor without a budget, which offers any new recordings by itself"
+        raise InputError(folder.parent, cause, "Keep `rfwarden fleet run` running")
+    stock = PrivateStock(terms, folder, new_ledger)
+    stock.save(stock.draft())
+    return stock.offer()
 
 
 def load_membership(folder: Path) -> Membership:

@@ -1,4 +1,4 @@
-"""What a sensor tells the scheduler of itself."""
+"""What a sensor without a budget tells the scheduler of itself."""
 
 import psutil
 

@@ -1,5 +1,6 @@
 """A sensor's process: it stays in touch, answers plans and takes in models."""
 
+import math
 import os
 import threading
 import time
@@ -12,7 +13,7 @@ import httpx
 from pydantic import ValidationError
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal, Task
+from rfwarden.core.messages import Condition, Reason, Refusal, Task
 from rfwarden.fleet.processes import be_child, give_up, report
 from rfwarden.fleet.protocol import HELLO, HELLO_EVERY_S, MODEL, Announcement, Hello, Offer, Order, Welcome
 from rfwarden.fleet.sensor.client import connect, explain
@@ -20,8 +21,9 @@ from rfwarden.fleet.sensor.inbox import CLUSTER, PERSONAL, SHARED, Inbox
 from rfwarden.fleet.sensor.membership import load_keys, load_membership
 from rfwarden.fleet.sensor.node import Node
 from rfwarden.fleet.sensor.resources import Resources
-from rfwarden.fleet.sensor.stock import Stock
+from rfwarden.fleet.sensor.stock import PrivateStock, open_stock
 from rfwarden.model.file import load_model, save_model
+from rfwarden.rounds.inspection import inspect_charter
 
 if TYPE_CHECKING:
     from rfwarden.fleet.sensor.contributor import Contributor
@@ -30,6 +32,13 @@ _FINAL = (Reason.REVOKED, Reason.EXPIRED_CREDENTIAL, Reason.UNKNOWN_SENSOR)
 _POLL_RANGE_S = (0.1, 2.0)
 _TAKE_STOCK_S = 60
 _STUCK = 2  # plan lifetimes
+_SHORTEST_STEP_S = 2.0
+_USED = "The offered recordings have spent their budget. Once there are enough new ones, run `rfwarden fleet offer`."
+
+
+def padded_s(took_s: float) -> float:
+    """Return how long a private sensor's work appears to take: 2, 4, 8, ... seconds, whichever first covers it."""
+    return float(2.0 ** math.ceil(math.log2(max(took_s, _SHORTEST_STEP_S))))
 
 
 class Sensor:
@@ -40,7 +49,8 @@ class Sensor:
         self._http = connect(membership.pins, membership.sensor, self._key)
         self._node = Node(self._http, node_key)
         self._inbox = Inbox(folder, membership.sensor, membership.pins.signing_key)
-        self._stock = membership.terms and Stock(membership.terms, folder)
+        self._stock = membership.terms and open_stock(membership.terms, folder)
+        self._private = self._stock if isinstance(self._stock, PrivateStock) else None
         self._resources = Resources()
         self._offer = Offer(epsilon=membership.terms.epsilon if membership.terms else None)
         self._spent, self._stock_due = 0.0, 0.0
@@ -74,14 +84,7 @@ class Sensor:
             ):
                 report("A plan has taken twice as long as it may.")
                 os._exit(1)
-            prepared = contributor.announcement.run if contributor else None
-            hello = Hello(
-                offer=self._offer,
-                epsilon_spent=self._spent,
-                condition=self._resources.condition(),
-                prepared=prepared,
-                busy_s=busy_s,
-            )
+            hello = self._hello(contributor, busy_s)
             welcome = None
             with self._reporting("hello"):
                 welcome = Welcome.model_validate_json(self._http.post(HELLO, content=hello.model_dump_json()).content)
@@ -89,6 +92,16 @@ class Sensor:
             self._welcome = welcome
             self._news.wait(HELLO_EVERY_S if welcome else HELLO_EVERY_S / 2)
             self._news.clear()
+
+    def _hello(self, contributor: "Contributor | None", busy_s: float | None) -> Hello:
+        return Hello(
+            offer=self._offer,
+            epsilon_spent=self._spent,
+            # Load and memory rise while a site records or hears a signal, so a private sensor states constants.
+            condition=Condition() if self._private else self._resources.condition(),
+            prepared=contributor.announcement.run if contributor else None,
+            busy_s=busy_s,
+        )
 
     def _take_in(self, welcome: Welcome) -> None:
         def fetch(hashed: str) -> bytes:
@@ -101,8 +114,10 @@ class Sensor:
             ) and contributor.announcement.charter.settings.training.personal_epochs:
                 model = load_model(self._folder / (CLUSTER if self._membership.sensor in release.clusters else SHARED))
                 blueprint = contributor.announcement.charter.blueprint
-                if all(getattr(model.manifest, name) == value for name, value in blueprint):
-                    save_model(contributor.personal(model), self._folder / PERSONAL)
+                fixed = ("labels", "front_end", "architecture")
+                if all(getattr(model.manifest, name) == getattr(blueprint, name) for name in fixed):
+                    with self._padded():
+                        save_model(contributor.personal(model), self._folder / PERSONAL)
                     report(f"Made a personal model: {self._folder / PERSONAL}")
 
     def _contribute(self, welcome: Welcome) -> None:
@@ -127,23 +142,28 @@ class Sensor:
 
     def _prepare(self, announcement: Announcement) -> bool:
         assert self._stock
-        if (ledger := self._stock.ledger) and not announcement.charter.private:
-            self._say("plan", "This run is not private, so this sensor takes no part in it.")
+        ledger = self._private and self._private.ledger
+        if self._declined == announcement.run and time.monotonic() < self._stock_due:
             return False
-        if not (ledger and ledger.has_begun(announcement.run)):
-            if self._declined == announcement.run and time.monotonic() < self._stock_due:
-                return False
-            self._declined = announcement.run  # until its examples are made
-            self._take_stock()
-            if not self._offer.ready:
-                return False
+        self._declined = announcement.run  # until its examples are made
+        self._take_stock()
+        if not (self._offer.ready or (ledger and ledger.has_begun(announcement.run))):
+            return False
+        try:
+            if self._private:
+                inspect_charter(announcement.charter)
+        except InputError as error:
+            self._say("run", f"This sensor takes no part in run {announcement.run[:8]}. {error}")
+            return False
         if ledger and self._contributor and self._contributor.announcement.run != announcement.run:
             ledger.end(self._contributor.announcement.run)
         from rfwarden.fleet.sensor.contributor import Contributor  # one that only receives has no torch
 
-        self._say("run", f"Making examples for run {announcement.run[:8]}.")
         self._contributor = None  # frees its memory first
-        self._contributor = Contributor(announcement, self._membership, self._stock, self._key, self._folder)
+        self._say("run", f"Making examples for run {announcement.run[:8]}.")
+        with self._padded():
+            contributor = Contributor(announcement, self._membership, self._stock, self._key, self._folder)
+        self._contributor = contributor
         self._worked_at, self._stock_due = time.monotonic(), 0.0
         self._news.set()
         return True
@@ -155,22 +175,36 @@ class Sensor:
         assert self._contributor and self._stock and self._busy_since
         self._resources.link_bytes_per_s = len(tensors) / (time.monotonic() - self._busy_since)
         began = time.monotonic()
-        update, plan = self._contributor.answer(order, tensors), Order.unverified(order).plan
+        with self._padded():
+            update, plan = self._contributor.answer(order, tensors), Order.unverified(order).plan
         which = f"the train plan of round {plan.round + 1}" if plan.task is Task.TRAIN else f"a plan for {plan.task}"
         report(f"Answered {which} in {time.monotonic() - began:.2f} s.")
-        self._spent = self._stock.epsilon_spent()
+        self._spent = self._private.epsilon_spent() if self._private else 0.0
         return update
 
     def _take_stock(self) -> None:
-        if self._stock:
-            self._stock_due = time.monotonic() + _TAKE_STOCK_S
-            self._spent = self._stock.epsilon_spent()
-            try:
-                self._offer, lack = self._stock.offer()
-            except InputError as error:  # such as a recording that is still being copied
-                self._offer, lack = self._offer.model_copy(update={"ready": False}), error
-            self._say("stock", f"Not ready. {lack}" if lack else f"Offering {', '.join(self._offer.labels)}.")
-            self._news.set()
+        if not self._stock:
+            return
+        self._stock_due = time.monotonic() + _TAKE_STOCK_S
+        try:
+            self._offer = self._stock.offer()
+            self._spent = self._private.epsilon_spent() if self._private else 0.0
+            line = f"Offering {', '.join(self._offer.labels)}." if self._offer.ready else _USED
+        except InputError as error:  # such as a recording that is still being copied
+            self._offer, line = self._offer.model_copy(update={"ready": False}), f"Not ready. {error}"
+        self._say("stock", line)
+        self._news.set()
+
+    @contextmanager
+    def _padded(self) -> Iterator[None]:
+        """Delay the end of a private sensor's work, as its exact duration would count the recordings and bursts."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            if self._private:
+                took_s = time.monotonic() - began
+                time.sleep(padded_s(took_s) - took_s)
 
     @contextmanager
     def _reporting(self, topic: str) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +13,16 @@ from rfwarden.core.progress import silent
 from rfwarden.datasets.cached import validation_examples
 from rfwarden.fleet.processes import be_child, report
 from rfwarden.fleet.server import runs
-from rfwarden.fleet.server.approvals import Roster
+from rfwarden.fleet.server.approvals import approved_labels, hinted_drones
 from rfwarden.fleet.server.checks import objection
+from rfwarden.fleet.server.consent import Roster, question
 from rfwarden.fleet.server.folder import Fleet, set_fact
+from rfwarden.fleet.server.kinds import set_kinds, validation_drones
 from rfwarden.fleet.server.planning import Waiting, editions, is_superseded, next_run, require_quorum
-from rfwarden.fleet.server.releases import MODEL_FILE, publish, write_model_file
+from rfwarden.fleet.server.releases import hold, present_model, publish, reason_to_hold, write_model_file
 from rfwarden.fleet.server.runs import Run
 from rfwarden.fleet.server.transport import FlowerTransport
-from rfwarden.model.file import load_model
+from rfwarden.model.model import Model
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.coordinator import Coordinator
 from rfwarden.rounds.embedder import Embedder, Networks
@@ -43,13 +46,17 @@ class Conductor:
         self._coordinator: Coordinator | None = None
         self._records: list[RoundRecord] = []
         self._activity = ""
+        self._question: str | None = None
         self._patient_until: float | None = None
 
     def step(self) -> None:
         """Do the next thing, or wait a moment. All that it has finished is on disk when it returns."""
         try:
             with self._fleet.database.transaction() as connection:
-                run = runs.latest_run(connection)
+                run, undecided = runs.latest_run(connection), question(connection)
+            if undecided and undecided != self._question:
+                report(undecided)
+            self._question = undecided
             if run and not run.outcome:
                 self._advance(run)
             else:
@@ -111,30 +118,12 @@ class Conductor:
         heard = {name for record in self._records for name in record.asked}
         heard |= run.contributors.keys() & self._transport.present().keys()
         self._commit(run, coordinator)
-        write_model_file(fleet)
-        present = load_model(fleet.folder / MODEL_FILE) if (fleet.folder / MODEL_FILE).exists() else None
-        why = objection(model, present, fleet.setup)
-        clusters = {name: own for name, own in clusters.items() if not objection(own, None, fleet.setup)}
-        with fleet.database.transaction() as connection:
-            records, now = runs.run_records(connection, run), editions(connection)
-            stakes = {name: run.contributors.get(name, now[name]) for name in heard & now.keys()}
-            # One that was shut out on the way is in this model, which is a reason for another run.
-            stakes |= {name: "" for record in records for name in record.admitted if name not in now}
-            if not why:
-                epsilon = runs.claimed_epsilon(connection, records) if run.announcement.charter.private else None
-                model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": epsilon}))
-                version = publish(connection, fleet, model, clusters).version
-            outcome = f"withheld its model, as {why}" if why else f"released version {version}"
-            runs.end_run(connection, fleet, run, outcome, stakes)
-        write_model_file(fleet)
-        report(f"Run {run.number} {outcome}.")
-        with suppress(InputError):
-            write_round_report(records, fleet.folder)
+        report(f"Run {run.number} {conclude(fleet, run, model, clusters, heard)}.")
 
     def _resume(self, run: Run) -> Coordinator:
         charter, self._records = run.announcement.charter, []
         state = runs.load_state(self._fleet, run) or RunState.new(_first_weights(charter), charter.settings)
-        gate, validator = Gate(Roster(self._fleet, charter.blueprint.labels)), self._validator(charter)
+        gate, validator = Gate(Roster(self._fleet, run)), self._validator(charter)
         self._transport.begin(run.announcement.run, charter.settings)
         return Coordinator(
             run.announcement.run, charter, state, gate, self._transport, self._records.append, run.seed, validator
@@ -167,6 +156,36 @@ class Conductor:
             report(activity)
             with suppress(InputError), self._fleet.database.transaction() as connection:
                 set_fact(connection, "activity", activity)
+
+
+def conclude(fleet: Fleet, run: Run, model: Model, clusters: Mapping[str, Model], heard: Collection[str]) -> str:
+    """End the run: release its model, hold it for the operator's consent, or withhold it. Return the outcome."""
+    private = run.announcement.charter.private
+    with fleet.database.transaction() as connection:
+        present = present_model(connection)
+    why = objection(model, present, fleet.setup)
+    clusters = {name: own for name, own in clusters.items() if not objection(own, None, fleet.setup)}
+    drones = validation_drones(fleet.setup, model.manifest.labels).union(present.manifest.drones if present else ())
+    with fleet.database.transaction() as connection:
+        records, now = runs.run_records(connection, run), editions(connection)
+        stakes = {name: run.contributors.get(name, now[name]) for name in now.keys() & set(heard)}
+        # One that was shut out on the way is in this model, which is a reason for another run.
+        stakes |= {name: "" for record in records for name in record.admitted if name not in now}
+        epsilon = runs.claimed_epsilon(connection, records) if private else None
+        model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": epsilon}))
+        set_kinds(connection, fleet, drones | hinted_drones(connection), {})
+        if why:
+            outcome = f"withheld its model, as {why}"
+        elif why := reason_to_hold(model, present, private, approved_labels(connection)):
+            hold(connection, run.number, why, model, clusters)
+            outcome = f"held its model for `fleet accept`, as {why}"
+        else:
+            outcome = f"released version {publish(connection, fleet, model, clusters).version}"
+        runs.end_run(connection, fleet, run, outcome, stakes)
+    write_model_file(fleet)
+    with suppress(InputError):
+        write_round_report(records, fleet.folder)
+    return outcome
 
 
 def _first_weights(charter: Charter) -> Tensors:

@@ -26,7 +26,8 @@ from rfwarden.store.keys import load_key, save_key
 from rfwarden.trust.certificates import authority_certificate, new_key
 from rfwarden.trust.statements import Document
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 has the tables of format 1. Its facts add the kinds, the consent to private runs and the held model."""
 _STATE, _SETTINGS, _SIGNING_KEY, AUTHORITY_KEY = "fleet.sqlite", "settings.toml", "signing.key", "authority.key"
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -69,6 +70,9 @@ class Fleet:
         self.database = Database(folder / _STATE, FORMAT_VERSION, _SCHEMA)
         with self.database.transaction() as connection:
             self.setup = Setup.model_validate_json(fact(connection, "setup") or "")
+            # A reader of format 1 would pass over those facts, and so must refuse the state from here on.
+            if connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     @cached_property
     def key(self) -> Ed25519PrivateKey:

@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterable, Mapping
 from rfwarden.core.mixes import check_mix
 from rfwarden.fleet.protocol import Announcement, sha256
 from rfwarden.fleet.server.approvals import contributors, permitted
+from rfwarden.fleet.server.consent import left_out, participants, question
 from rfwarden.fleet.server.folder import Fleet
 from rfwarden.fleet.server.runs import Run, has_rounds
 from rfwarden.rounds.charter import Charter
+from rfwarden.rounds.inspection import inspect_charter
 from rfwarden.rounds.start import choose_start
 
 
@@ -22,8 +24,10 @@ def next_run(
 ) -> tuple[Announcement, dict[str, str], set[str]]:
     """The run, the edition of each contributor's offer, and those of them that are absent."""
     with fleet.database.transaction() as connection:
-        offers, allowed = {name: each.offer for name, each in contributors(connection).items()}, permitted(connection)
-        stakes = editions(connection)
+        offers = {name: each.offer for name, each in contributors(connection).items()}
+        allowed, stakes, undecided = participants(connection), editions(connection), question(connection)
+        if not _labels(allowed) and left_out(connection):
+            raise Waiting("Every sensor's budget is smaller than `fleet allow-private` allows.")
     labels = _labels(allowed)
     if not labels:
         raise Waiting(
@@ -31,7 +35,7 @@ def next_run(
             if any(each.labels for each in offers.values())
             else "Waiting for sensors that offer labels."
         )
-    ready = {name: offer for name, offer in offers.items() if offer.ready and allowed[name]}
+    ready = {name: offer for name, offer in offers.items() if offer.ready and allowed.get(name)}
     private = any(offer.epsilon is not None for offer in ready.values())
     if last and last.outcome != "superseded" and not _differs(fleet, last, labels):
         fresh = any(last.contributors.get(name) != stakes[name] for name in ready if name in present)
@@ -39,12 +43,16 @@ def next_run(
             raise Waiting(
                 f"Run {last.number} {last.outcome}. New data, sensors, labels or settings will start the next."
             )
+    if private and undecided:  # budgets are spent once, and those that are left out could not be added later
+        raise Waiting("Waiting for `fleet allow-private`.")
     _require_holders(labels, allowed, ready.keys() & set(present))
     settings = fleet.settings(private)
     check_mix(settings, len(ready), fleet.setup.validation is not None, private)
     charter = Charter(
         blueprint=choose_start(settings.network, labels, private=private).blueprint, settings=settings, private=private
     )
+    if private:
+        inspect_charter(charter)  # tells the operator what the sensors would refuse
     announcement = Announcement(run=name, charter=charter, sensors=len(ready))
     return announcement, {name: stakes[name] for name in ready}, ready.keys() - set(present)
 
@@ -52,25 +60,29 @@ def next_run(
 def editions(connection: sqlite3.Connection) -> dict[str, str]:
     """For each contributor, a name that changes with its recordings and with the labels that it may teach."""
     allowed = permitted(connection)
-    return {
-        name: sha256(json.dumps([each.offer.edition, sorted(allowed[name])]).encode())[:32]
-        for name, each in contributors(connection).items()
-    }
+    names = {}
+    for name, each in contributors(connection).items():
+        # A private sensor counts its offers, and a new machine under an old name counts from one again.
+        edition = each.offer.edition + (each.key.hex() if each.offer.epsilon else "")
+        names[name] = sha256(json.dumps([edition, sorted(allowed[name])]).encode())[:32]
+    return names
 
 
 def is_superseded(fleet: Fleet, run: Run) -> bool:
     """By other labels or settings, or by sensors that have nothing to give. Not once it has spent privacy."""
     with fleet.database.transaction() as connection:
-        labels, answered, ready = _labels(permitted(connection)), has_rounds(connection, run), _ready(connection)
-    if answered and run.announcement.charter.private:
-        return not labels
+        answered, allowed = has_rounds(connection, run), participants(connection)
+        if answered and run.announcement.charter.private:
+            return not _labels(permitted(connection))
+        labels, ready = _labels(allowed), _ready(connection) & allowed.keys()
     return _differs(fleet, run, labels) or not (answered or run.contributors.keys() <= ready)
 
 
 def require_quorum(fleet: Fleet, run: Run, reachable: Collection[str], every_label: bool) -> None:
     """Half of the run's sensors, so that whoever can cut the others off does not get to train alone."""
     with fleet.database.transaction() as connection:
-        allowed, ready = {name: labels for name, labels in permitted(connection).items() if labels}, _ready(connection)
+        allowed = {name: labels for name, labels in participants(connection, run).items() if labels}
+        ready = _ready(connection)
     there = allowed.keys() & set(reachable)
     expected = run.contributors.keys() & allowed.keys() & (ready | there)
     if not there or 2 * len(there) < len(expected):

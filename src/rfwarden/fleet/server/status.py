@@ -3,12 +3,14 @@
 import time
 from dataclasses import dataclass
 
+from rfwarden.core.labels import Kind
 from rfwarden.core.messages import Reason
 from rfwarden.fleet.processes import is_running
-from rfwarden.fleet.server.approvals import permitted
+from rfwarden.fleet.server.approvals import label_kinds, permitted
+from rfwarden.fleet.server.consent import left_out, question
 from rfwarden.fleet.server.folder import Fleet, fact
 from rfwarden.fleet.server.registry import sensors
-from rfwarden.fleet.server.releases import releases
+from rfwarden.fleet.server.releases import held, releases
 from rfwarden.fleet.server.runs import latest_run, run_records
 from rfwarden.rounds.records import RoundRecord
 
@@ -25,6 +27,10 @@ class SensorStatus:
     """The most that any of its recordings has spent, as the sensor says."""
     seen_at: float | None
     expires_at: float
+    left_out: bool
+    """Whether its budget is smaller than the operator has consented to."""
+    ready: bool
+    """Whether it has recordings for a new run."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,16 @@ class Status:
     refusals: list[Refusals]
     rounds: list[RoundRecord]
     """Of the latest run."""
+    kinds: dict[str, Kind]
+    awaiting_consent: list[str]
+    """What waits for the operator, each with the commands that settle it."""
 
 
 def status(fleet: Fleet) -> Status:
     serving = is_running(fleet.folder)
     with fleet.database.transaction() as connection:
         run, history, allowed = latest_run(connection), releases(connection), permitted(connection)
+        excluded, waiting = left_out(connection), held(connection)
         members = [
             SensorStatus(
                 name,
@@ -68,6 +78,8 @@ def status(fleet: Fleet) -> Status:
                 each.offer.epsilon and each.epsilon_spent,
                 each.seen_at,
                 each.expires_at,
+                name in excluded,
+                each.offer.ready,
             )
             for name, each in sensors(connection).items()
         ]
@@ -83,4 +95,6 @@ def status(fleet: Fleet) -> Status:
             members,
             [Refusals(*row) for row in connection.execute("SELECT * FROM refusals ORDER BY sensor, reason")],
             run_records(connection, run) if run else [],
+            label_kinds(connection),
+            [each for each in (question(connection), waiting and waiting.question) if each],
         )

@@ -11,14 +11,20 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from rfwarden.live.events import Alert, TrackView
+from rfwarden.core.labels import Kind
+from rfwarden.live.events import Alert, Status, TrackView
+from rfwarden.live.sinks.sink import RefusedError
 
 PATIENCE_S = 30
-TRACK = TrackView(7, "elrs", "elrs", True, 1.5, 2.0, 50, (2.41e9, 2.42e9), 8e5, 0.01, 17.0, 0.25)
+TRACK = TrackView(7, "elrs", "elrs", True, 1.5, 2.0, 50, (2.41e9, 2.42e9), 8e5, 0.01, 17.0, 0.25, Kind.DRONE)
 
 
 def alert(id, event="appeared", sensor="roof", **track):
     return Alert(str(id), event, 1_700_000_000.25, sensor, replace(TRACK, **track), None)
+
+
+def status(id, event="heartbeat", state="watching", time=1_700_000_000.25, sensor="roof", **facts):
+    return Status(str(id), event, time, sensor, state, **facts)
 
 
 def until(condition):
@@ -36,6 +42,7 @@ def free_port():
 class FakeSink:
     def __init__(self, name="fake", up=True):
         self.name, self.up, self.got, self.inherited, self.tries = name, up, [], [], 0
+        self.refusing = set()
         self.moving = threading.Event()
         self.moving.set()
 
@@ -43,6 +50,8 @@ class FakeSink:
         self.tend()
         if alert.id == "poison":
             raise ValueError(alert.id)
+        if (alert.id, alert.event) in self.refusing:
+            raise RefusedError("not allowed")
         self.got.append(alert.id)
         if inherited:
             self.inherited.append(alert)

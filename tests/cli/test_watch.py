@@ -54,7 +54,7 @@ def test_ctrl_c_ends_it_after_a_leaving_alert(start):
     assert b"unknown emitter appeared" in process.stdout.readline()
     process.send_signal(signal.SIGINT)
     assert process.wait(120) == 0
-    assert b"unknown emitter left" in process.stdout.read()
+    assert b"unknown emitter left (sensor stopped)" in process.stdout.read()
     assert process.stderr.read().splitlines()[-1].startswith(b"Watched 3.")
 
 
@@ -73,7 +73,7 @@ def test_output_to_a_full_disk_is_reported_and_the_sinks_go_on(start, air, tmp_p
     assert process.wait(120) == 0
     assert process.stderr.read().count(b"Standard output cannot be written (No space left on device)") == 1
     lines = (tmp_path / "alerts.jsonl").read_text().splitlines()
-    assert [json.loads(line)["event"] for line in lines] == ["appeared", "left"]
+    assert [json.loads(line)["event"] for line in lines] == ["heartbeat", "appeared", "left", "heartbeat"]
 
 
 def test_calibrate_finds_a_resident_and_says_what_the_data_can_show(rfwarden, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from sightings import bluetooth, heard, in_order, link
 
 from rfwarden import simulate as sim
+from rfwarden.core.labels import Kind
 from rfwarden.live.alerting import Alerter
 from rfwarden.live.policy import Policy
 from rfwarden.model.file import open_model
@@ -13,14 +14,24 @@ from rfwarden.scan.pipeline import scan_stream
 from rfwarden.scan.stream import Stream
 
 
-def changes(detections, policy=None):
-    """Each alert's event, label and burst count, until a minute after the last burst."""
+def watched(detections, policy=None):
+    """Every change, until a minute after the last burst."""
     alerter, found = Alerter(policy or Policy(), None), []
     for each in detections:
         found += [*alerter.advance(each.burst.start_s), *alerter.add(each)[1]]
     found += alerter.advance(detections[-1].burst.end_s + 60)
     assert not alerter.tracker.tracks
-    return [(event, track.label, track.bursts) for event, track in found]
+    return found
+
+
+def story(detections, policy=None):
+    return [(each.reason or each.event, each.track.label, each.allowed) for each in watched(detections, policy)]
+
+
+def changes(detections, policy=None):
+    """Each alert's event, label and burst count."""
+    found = watched(detections, policy)
+    return [(each.event, each.track.label, each.track.bursts) for each in found if not each.allowed]
 
 
 def events(detections, **settings):
@@ -50,7 +61,7 @@ def test_blind_time_is_not_absence():
         alerter.add(each)
     alerter.blind(2, 32)
     assert [*alerter.advance(20), *alerter.advance(35.9)] == []
-    assert [event for event, _ in alerter.advance(36.1)] == ["left"]
+    assert [(each.event, each.reason) for each in alerter.advance(36.1)] == [("left", "silent")]
 
 
 @pytest.mark.parametrize("mistaken_for", ["frsky", None])
@@ -126,4 +137,48 @@ def test_a_signal_that_never_stops_raises_one_alert_at_any_rate(rate_hz, label):
 
 def test_an_unknown_emitter_that_gets_a_harmless_name_leaves():
     renamed = link(None, 0.01, 2) + [heard(2 + turn * 0.01, "wifi") for turn in range(50)]
-    assert events(renamed) == [("appeared", None), ("left", "wifi")]
+    assert events(renamed) == [("appeared", None), ("left", None)]
+
+
+def poor_specimens(label, until_s, from_s):
+    faint = link(None, 0.01, until_s, from_s)
+    return [replace(each, verdict=replace(each.verdict, nearest=label, novelty=1.2)) for each in faint]
+
+
+@pytest.mark.parametrize("alert_on_unknown", [True, False])
+def test_an_unstated_label_alerts_under_its_name_unless_it_is_allowed(alert_on_unknown):
+    meter = link("meter", 0.01, 2)
+    appeared, _ = watched(meter, Policy(alert_on_unknown=alert_on_unknown))
+    assert (appeared.track.label, appeared.track.kind, appeared.track.drone) == ("meter", Kind.UNSTATED, False)
+    assert not appeared.allowed
+    allowing = Policy(allowed=("meter",), alert_on_unknown=alert_on_unknown)
+    assert story(meter, allowing) == [("appeared", "meter", True), ("silent", "meter", True)]
+
+
+def test_a_drone_that_takes_over_the_track_of_an_allowed_one_alerts():
+    turns = poor_specimens("frsky", 0.5, 0) + link("dji", 0.01, 2, 0.5) + link(None, 0.01, 6, 2)
+    assert story(turns, Policy(allowed=("dji",))) == [
+        *[("appeared", "dji", True), ("renamed", "dji", True)],
+        *[("appeared", None, False), ("silent", None, False)],
+    ]
+
+
+def test_a_drone_that_fades_leaves_under_its_name():
+    assert story(link("frsky", 0.01, 1) + link(None, 0.01, 4, 1)) == [
+        ("appeared", "frsky", False),
+        ("silent", "frsky", False),
+    ]
+
+
+def test_a_few_mistakes_for_wifi_do_not_end_a_drones_alert():
+    mistaken = link("frsky", 0.01, 1) + link(None, 0.01, 2, 1) + link("wifi", 0.01, 2.165, 2)
+    assert story(mistaken) == [("appeared", "frsky", False), ("silent", "frsky", False)]
+    assert story(mistaken + link("wifi", 0.01, 3, 2.17))[1] == ("renamed", "frsky", False)
+
+
+def test_an_announced_drone_that_turns_out_to_be_another_is_announced_again():
+    turns = link("frsky", 0.01, 1) + link(None, 0.01, 2, 1) + link("dji", 0.01, 3, 2)
+    assert [each[:2] for each in story(turns)] == [
+        *[("appeared", "frsky"), ("renamed", "frsky")],
+        *[("appeared", "dji"), ("silent", "dji")],
+    ]

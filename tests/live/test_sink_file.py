@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from sink_fakes import PATIENCE_S, alert
 
-from rfwarden.live.sinks import Dispatcher, alert_fields, open_sink
+from rfwarden.live.fields import report_fields
+from rfwarden.live.sinks import Dispatcher, open_sink
 
 
 def ids(path):
@@ -15,10 +16,11 @@ def ids(path):
 
 def test_fields_are_flat_finite_and_plain():
     odd = alert("a", snr_db=np.float32(3), novelty=np.nan, bursts=np.int64(2), channels_hz=(1e6, np.inf))
-    assert json.loads(json.dumps(alert_fields(odd), allow_nan=False)) == {
+    assert json.loads(json.dumps(report_fields(odd), allow_nan=False)) == {
         **{"id": "a", "event": "appeared", "time": "2023-11-14T22:13:20.250Z", "sensor": "roof", "track": 7},
         **{"label": "elrs", "nearest": "elrs", "drone": True, "first_s": 1.5, "last_s": 2.0, "bursts": 2},
         **{"channels_hz": [1e6], "bandwidth_hz": 8e5, "period_s": 0.01, "snr_db": 3, "novelty": None, "clip": None},
+        **{"label_kind": "drone", "reason": None, "allowed": False},
     }
 
 
@@ -59,10 +61,10 @@ def test_a_line_cut_by_a_power_failure_does_not_spoil_the_next(tmp_path):
 def test_alerts_for_a_full_disk_arrive_later(tmp_path):
     (path := tmp_path / "alerts").symlink_to("/dev/full")
     notices = []
-    with Dispatcher([open_sink(str(path), None)], tmp_path / "spool", notices.append, patience_s=PATIENCE_S) as running:
-        running.send(alert("a"))
+    with Dispatcher([open_sink(str(path), None)], tmp_path, "roof", notices.append, patience_s=PATIENCE_S) as running:
+        running.send(alert("a", "left"))
     assert "No space left on device" in notices[0].message
     path.unlink()
-    with Dispatcher([open_sink(str(path), None)], tmp_path / "spool", notices.append, patience_s=PATIENCE_S) as running:
+    with Dispatcher([open_sink(str(path), None)], tmp_path, "roof", notices.append, patience_s=PATIENCE_S) as running:
         running.send(alert("b"))
     assert ids(path) == ["a", "b"]

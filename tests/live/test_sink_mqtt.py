@@ -9,9 +9,11 @@ from contextlib import closing
 
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
-from sink_fakes import PATIENCE_S, alert, certificate, free_port, until
+from sink_fakes import PATIENCE_S, alert, certificate, free_port, status, until
 
-from rfwarden.live.sinks import Dispatcher, alert_fields, open_sink
+from rfwarden.live.fields import report_fields
+from rfwarden.live.sinks import Dispatcher, open_sink
+from rfwarden.live.sinks.sink import RefusedError
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
 
@@ -25,7 +27,9 @@ class Broker:
         (folder / "users").write_text("ann:hunter/2\nreader:reader\n")
         (folder / "users").chmod(0o600)
         subprocess.run(["mosquitto_passwd", "-U", folder / "users"], check=True)
-        (folder / "access").write_text("user ann\ntopic write rfwarden/#\nuser reader\ntopic read #\n")
+        (folder / "access").write_text(
+            "user ann\ntopic deny rfwarden/+/banned\ntopic write rfwarden/#\nuser reader\ntopic read #\n"
+        )
         (folder / "conf").write_text(
             f"user {getpass.getuser()}\npersistence true\npersistence_location {folder}/\n"
             f"password_file {folder}/users\nacl_file {folder}/access\n"
@@ -62,6 +66,10 @@ class Broker:
         client.disconnect()
         return messages
 
+    def states(self):
+        """What a new subscriber is told of the sensor."""
+        return [json.loads(message.payload)["state"] for message in self.read() if message.retain][-1:]
+
 
 @pytest.fixture
 def broker(tmp_path):
@@ -82,14 +90,16 @@ def test_names_stay_one_level(broker):
         for one in sent:
             sink.deliver(one, False)
     assert [(message.topic, message.qos, json.loads(message.payload)) for message in broker.read()] == [
-        ("rfwarden/north/tør 1%2F%2B/%235%25%00%ED%B3%A9", 1, alert_fields(sent[0])),
-        ("rfwarden/north/roof/unknown", 1, alert_fields(sent[1])),
+        ("rfwarden/north/tør 1%2F%2B/%235%25%00%ED%B3%A9", 1, report_fields(sent[0])),
+        ("rfwarden/north/roof/unknown", 1, report_fields(sent[1])),
     ]
 
 
 def test_alerts_outlast_a_stopped_broker(broker, tmp_path):
     notices, early = [], []
-    with Dispatcher([open_sink(broker.url, None)], tmp_path / "spool", notices.append, patience_s=PATIENCE_S) as sender:
+    with Dispatcher(
+        [open_sink(broker.url, None)], tmp_path / "home", "roof", notices.append, patience_s=PATIENCE_S
+    ) as sender:
         sender.send(alert("a"))
         until(lambda: early.extend(broker.read()) or early)
         broker.stop()
@@ -100,7 +110,7 @@ def test_alerts_outlast_a_stopped_broker(broker, tmp_path):
         until(lambda: len(notices) == 2)
     assert [json.loads(message.payload)["id"] for message in early + broker.read()] == ["a", "b", "c"]
     assert [notice.trouble for notice in notices] == [True, False]
-    assert "hunter" not in f"{notices} {list(tmp_path.rglob('*'))}"
+    assert "hunter" not in f"{notices} {(tmp_path / 'home/journal/journal.sqlite').read_bytes()}"
 
 
 def test_tls_with_the_password_from_the_environment(broker, monkeypatch):
@@ -114,9 +124,62 @@ def test_tls_with_the_password_from_the_environment(broker, monkeypatch):
 
 
 def test_a_refusal_is_no_delivery(broker):
-    for url, what in ((broker.url.replace("hunter", "x"), "connection"), (f"{broker.url}/forbidden", "alert")):
-        with closing(open_sink(url, None)) as sink, pytest.raises(OSError, match=f"the {what}: Not authorized"):
+    for url, error in ((broker.url.replace("hunter", "x"), OSError), (f"{broker.url}/forbidden", RefusedError)):
+        with closing(open_sink(url, None, "roof")) as sink, pytest.raises(error, match="Not authorized"):
             sink.deliver(alert("a"), False)
+
+
+def test_an_alert_that_the_broker_refuses_blocks_no_other(broker, tmp_path):
+    for first in (alert("a", "left", label="banned"), alert("b", "left")):
+        sinks = [open_sink(broker.url, None, "roof")]
+        with Dispatcher(sinks, tmp_path, "roof", lambda _: None, patience_s=PATIENCE_S) as sender:
+            sender.send(first)
+            sender.send(alert(first.id * 2, "left"))
+    assert [json.loads(message.payload)["id"] for message in broker.read() if "health" not in message.topic] == [
+        "aa",
+        "b",
+        "bb",
+    ]
+
+
+def test_the_status_is_retained_and_no_label_can_take_its_topic(broker):
+    with closing(open_sink(broker.url, None, "roof")) as sink:
+        sink.deliver(status("a", "trouble", "blind", kind="jamming"), False)
+        sink.deliver(alert("b", label="health/status"), False)
+        sink.deliver(status("c", state="stopped"), False)
+    assert [(message.topic, message.retain) for message in broker.read()][:4] == [
+        ("rfwarden/roof/health/trouble", False),
+        ("rfwarden/roof/health%2Fstatus", False),
+        ("rfwarden/roof/health/status", False),
+        ("rfwarden/roof/health/status", True),
+    ]
+    assert broker.states() == ["stopped"]
+
+
+def test_a_lost_connection_leaves_the_will_and_the_next_restores_the_status(broker):
+    with closing(open_sink(broker.url, None, "roof")) as sink:
+        sink.deliver(status("a"), False)
+        sink.close()
+        until(lambda: broker.states() == ["offline"])
+        sink.tend()
+        assert broker.states() == ["watching"]
+
+
+def test_a_broker_that_hangs_up_at_one_topic_has_refused_it():
+    def serve():
+        for _ in range(3):
+            with server.accept()[0] as connection:
+                connection.recv(1024)
+                connection.sendall(bytes([0x20, 3, 0, 0, 0]))
+                connection.recv(1024)
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        server.settimeout(PATIENCE_S)
+        pool.submit(serve)
+        sink = open_sink(f"mqtt://127.0.0.1:{server.getsockname()[1]}", None)
+        for error in (ConnectionError, ConnectionError, RefusedError):
+            with closing(sink), pytest.raises(error):
+                sink.deliver(alert("a"), False)
 
 
 def test_an_old_broker_is_spoken_to_in_its_version_and_must_acknowledge():

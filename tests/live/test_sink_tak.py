@@ -5,7 +5,7 @@ from contextlib import closing
 from xml.etree.ElementTree import fromstring
 
 import pytest
-from sink_fakes import PATIENCE_S, alert, certificate
+from sink_fakes import PATIENCE_S, alert, certificate, status
 
 from rfwarden.live.sinks import open_sink
 from rfwarden.live.sinks.address import parse_address
@@ -80,6 +80,20 @@ def test_a_marker_from_an_earlier_run_keeps_its_time_and_is_not_refreshed(udp):
     now[0] += 100
     sink.tend()
     assert [(event.get("type"), event.get("time")) for event in events()] == [("a-u-G", "2023-11-14T22:13:20.250Z")]
+
+
+def test_the_sensors_marker_shows_its_trouble_and_goes_stale_without_heartbeats(udp):
+    sink, now, events = udp
+    sink.deliver(status("old", "trouble", "offline"), True)
+    sink.deliver(status("a", time=now[0]), False)
+    sink.deliver(status("b", "trouble", "blind", now[0] + 1, troubles=("jamming",)), False)
+    now[0] += 1000
+    sink.tend()
+    shown = [(each.get("uid"), each.find("detail/contact").get("callsign"), each.get("stale")) for each in events()]
+    assert shown == [
+        ("rfwarden-sensor-roof", "roof", "2027-01-15T08:01:30.000Z"),
+        *[("rfwarden-sensor-roof", "roof: blind, jamming", "2027-01-15T08:01:31.000Z")] * 2,
+    ]
 
 
 def test_a_closed_connection_takes_no_alert_and_the_next_gets_the_markers(server):

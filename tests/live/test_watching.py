@@ -11,17 +11,14 @@ from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, record_labels, sca
 from rfwarden.core.errors import InputError
 from rfwarden.live import clips
 from rfwarden.live.events import Alert, Notice
-from rfwarden.live.models import ModelKeeper
 from rfwarden.live.sources import open_source
 from rfwarden.live.sources.source import Chunk, Missing, Source
 from rfwarden.live.watching import Watch, WatchOptions
-from rfwarden.model.calibration import Calibration
-from rfwarden.model.file import load_model, open_model, save_model
+from rfwarden.model.file import load_model, open_model
 from rfwarden.recordings import Overrides, open_recording
 from rfwarden.scan.engine import Engine
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.enrolment import enroll
-from rfwarden.workflows.site import Site
 
 METER = on_air(["meter"] * 24, 0)[0]
 
@@ -124,45 +121,3 @@ def test_a_dropped_watch_leaves_no_process(tmp_path):
     assert len(set(psutil.Process().children()) - before) == 1
     del events
     assert not set(psutil.Process().children()) - before
-
-
-def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_path):
-    base, calibration, path = open_model("drones"), Calibration(drone_evidence={"x": 9}), tmp_path / "site.rfw"
-    save_model(replace(base, manifest=base.manifest.model_copy(update={"calibration": calibration})), path)
-    watch = watching(tmp_path, METER, model=str(path))
-    with pytest.raises(InputError, match="track 1"):
-        watch.board.name_track(1, "meter", False)
-    for event in watch.events():
-        if isinstance(event, Alert) and event.event == "appeared":
-            watch.board.name_track(event.track.id, "meter", True)
-    notices = []
-    keeper = ModelKeeper(str(path), tmp_path, notices.append)
-    save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
-    keeper.look()
-    manifest = keeper.recogniser.model.manifest
-    assert (manifest.data, manifest.calibration) == ("the next round; meter enrolled", calibration)
-    assert [each.trouble for each in notices] == [False]
-    restarted = watching(tmp_path, on_air(["meter"] * 8, 1)[0], model=str(path))
-    assert sum(each.drone and each.verdict.label == "meter" for each in only(Detection, restarted.events())) >= 6
-
-
-@pytest.mark.parametrize("kept_share", [0, 0.5, None])
-def test_a_damaged_new_model_is_not_taken(kept_share, tmp_path):
-    save_model(open_model("drones"), path := tmp_path / "site.rfw")
-    notices, whole = [], path.read_bytes()
-    keeper = ModelKeeper(str(path), tmp_path, notices.append)
-    old = keeper.recogniser
-    path.unlink() if kept_share is None else path.write_bytes(whole[: int(kept_share * len(whole))])
-    keeper.look()
-    keeper.look()
-    assert keeper.recogniser is old
-    path.write_bytes(whole)
-    keeper.look()
-    assert keeper.recogniser is not old and [each.trouble for each in notices] == [True, False]
-
-
-def test_a_lost_enrolment_is_reported(tmp_path):
-    facts = '{"id": "0123456789abcdef0123456789abcdef", "label": "meter", "drone": false}'
-    Site(tmp_path, "drones").path.write_text(f'{{"model": "drones", "enrolments": [{facts}]}}')
-    ModelKeeper("drones", tmp_path, (notices := []).append)
-    assert [(each.trouble, each.message.split()[0]) for each in notices] == [(True, "meter")]

@@ -3,22 +3,19 @@
 import signal
 import sys
 from contextlib import ExitStack
-from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rfwarden.cli.history import describe_alert, local_time
 from rfwarden.cli.options import Center, Channel, Format, Home, ModelName, Rate, SwapIq
 from rfwarden.cli.terminal import discard_output, note, say, say_json
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import UNKNOWN
-from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
-    from rfwarden.live.events import Alert
     from rfwarden.live.watching import Event
 
 _SOURCES = "-, rtl_tcp://HOST:PORT, zmq://HOST:PORT, a recording to replay, or simulate."
@@ -30,7 +27,7 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print every burst as JSON, and alerts as messages.")] = False,
     policy: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Which emitters are allowed.")] = None,
     sink: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Also send alerts to a file, mqtt:// or cot+udp://.")
+        list[str] | None, typer.Option(metavar="URL", help="Also send events to a file, mqtt:// or cot+udp://.")
     ] = None,
     position: Annotated[str | None, typer.Option(metavar="LAT,LON", help="The sensor's place, for TAK.")] = None,
     name: Annotated[str | None, typer.Option(help="The sensor's name in alerts, if not this machine's.")] = None,
@@ -95,20 +92,6 @@ def _say_event(event: "Event", source: str, as_json: bool) -> None:
     if isinstance(event, Notice):
         note(event.message)
     elif isinstance(event, Alert):
-        (note if as_json else say)(_line(event))
+        (note if as_json else say)(f"{local_time(event.time)} {describe_alert(event)}")
     elif as_json:
         say_json(json_fields(source, event))
-
-
-def _line(alert: "Alert") -> str:
-    track = alert.track
-    facts = [
-        format_hertz_range(track.channels_hz[0], track.channels_hz[-1], 6),
-        f"{format_hertz(track.bandwidth_hz, 2)} wide",
-        f"{track.snr_db:.0f} dB",
-        f"{track.bursts} bursts",
-    ]
-    facts += [f"every {format_seconds(track.period_s, 3)}"] if track.period_s else []
-    who = f"{track.label} (drone)" if track.drone else track.label or f"{UNKNOWN} emitter"
-    when = datetime.fromtimestamp(alert.time)
-    return f"{when:%Y-%m-%d %H:%M:%S} {who} {alert.event}, track {track.id}: {', '.join(facts)}"

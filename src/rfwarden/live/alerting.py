@@ -1,7 +1,7 @@
 """One alert when an emitter appears, and one when it leaves."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rfwarden.live.events import TrackView
@@ -12,21 +12,32 @@ from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.track import NEARLY_KNOWN, Track, place_hz
 from rfwarden.scan.tracker import Tracker
 
-Change = tuple[Literal["appeared", "left"], TrackView]
 _PERIODS_OF_SILENCE = 4
 _BEACON_PATIENCE_S = 15.0
 _CONTINUOUS_S = 0.03
 
 
+@dataclass(frozen=True)
+class Change:
+    event: Literal["appeared", "left"]
+    track: TrackView
+    allowed: bool = False
+    """Whether the policy allows the emitter, which is then recorded and raises no alert."""
+    reason: str | None = None
+    """Why it left."""
+
+
 class Alerter:
-    """Knows only the stream's own time."""
+    """Decides who appears and who leaves, in the stream's own time."""
 
     def __init__(self, policy: Policy, calibration: Calibration | None) -> None:
         self.calibration = calibration or Calibration()
         self.tracker = Tracker()
         self._policy = policy
         self._witness = Witness()
-        self._present: dict[int, TrackView] = {}
+        self._present: dict[int, Change] = {}
+        self._excused: dict[int, str] = {}
+        """The harmless or allowed label that a track last held firmly."""
         self._blind: list[tuple[float, float]] = []
 
     def add(self, detection: Detection) -> tuple[Detection, list[Change]]:
@@ -34,59 +45,91 @@ class Alerter:
         detection = self.tracker.add(detection)
         track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
         self._witness.note(detection, track)
+        if track.label and track.label == track.known_as:
+            self._excused[track.number] = "" if self._alerts(track) else track.label
         announced = self._present.get(track.number)
-        if announced and track.label and not self._is_watched(track):  # it has been given a harmless name
-            changes.append(("left", view(track)))
-            del self._present[track.number]
-        elif (not announced or (track.drone and not announced.drone)) and self._is_due(track):
-            if announced:  # it has come near enough to be known
-                changes.append(("left", replace(view(track), label=None, drone=False)))
-            self._present[track.number] = view(track)
-            changes.append(("appeared", view(track)))
+        if announced and self._is_renamed(track, announced):
+            changes.append(self._leave(track, "renamed"))
+        if track.number not in self._present and self._is_due(track):
+            self._present[track.number] = Change("appeared", view(track), self._is_allowed(track))
+            changes.append(self._present[track.number])
         return detection, changes
 
     def blind(self, start_s: float, end_s: float) -> None:
         """Nothing was heard in this time, so it is no sign that an emitter has left."""
+        if self._blind and self._blind[-1][1] >= start_s:
+            start_s = self._blind.pop()[0]
         self._blind.append((start_s, end_s))
 
-    def advance(self, settled_s: float, everything: bool = False) -> Iterator[Change]:
+    def advance(self, settled_s: float) -> Iterator[Change]:
         """End the tracks that have been silent for long enough, given all bursts up to `settled_s`."""
         for track in list(self.tracker.tracks.values()):
             unheard_s = sum(
                 max(min(end_s, settled_s) - max(start_s, track.last_s), 0) for start_s, end_s in self._blind
             )
-            gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.drone
+            gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.suspect
             patience_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
-            if track.drone and track.number not in self._present:
+            if track.suspect and track.number not in self._present:
                 patience_s = max(patience_s, _BEACON_PATIENCE_S)
-            if everything or settled_s - track.last_s - unheard_s > patience_s:
+            if settled_s - track.last_s - unheard_s > patience_s:
                 self.tracker.close(track.number)
                 self._witness.forget(track.number)
-                if self._present.pop(track.number, None):
-                    yield "left", view(track)
+                self._excused.pop(track.number, None)
+                if track.number in self._present:
+                    yield self._leave(track, "silent")
         oldest_s = min((track.last_s for track in self.tracker.tracks.values()), default=settled_s)
         self._blind = [span for span in self._blind if span[1] > oldest_s]
 
+    def close(self, reason: str) -> list[Change]:
+        """Close the alerts of all who are still there, as the sensor ends."""
+        return [self._leave(self.tracker.tracks[number], reason) for number in list(self._present)]
+
+    def _leave(self, track: Track, reason: str) -> Change:
+        """An emitter leaves under the name that it appeared with, so whoever follows that name hears of it."""
+        announced = self._present.pop(track.number)
+        name = announced.track
+        last = replace(view(track), label=name.label, kind=name.kind, drone=name.drone)
+        return Change("left", last, announced.allowed, reason)
+
+    def _is_renamed(self, track: Track, announced: Change) -> bool:
+        """A graver verdict replaces the announced one as soon as it is due, and a milder name only once it is firm."""
+        before = announced.track
+        if (track.label, track.kind) == (before.label, before.kind):
+            return False
+        if not track.label:
+            return announced.allowed and self._is_due(track)
+        is_firm = track.known_as == track.label
+        if not self._alerts(track):
+            return is_firm or not before.label
+        is_graver = announced.allowed or not before.label or (track.drone and not before.drone)
+        return (is_graver or is_firm) and self._is_due(track)
+
     def _is_due(self, track: Track) -> bool:
-        if not self._is_watched(track) or self._is_announced_otherwise(track):
+        if not (self._alerts(track) or self._is_allowed(track)) or self._is_announced_otherwise(track):
             return False
         return is_alarming(track, self._witness.evidence(track), self.calibration)
 
-    def _is_watched(self, track: Track) -> bool:
+    def _is_allowed(self, track: Track) -> bool:
+        return track.suspect and track.label in self._policy.allowed
+
+    def _alerts(self, track: Track) -> bool:
         if track.label:
-            return track.drone and track.label not in self._policy.allowed
-        faded = track.known_as and track.known_as == track.recent[-1].verdict.nearest and track.novelty < NEARLY_KNOWN
+            return track.suspect and not self._is_allowed(track)
+        faded = self._excused.get(track.number) == track.recent[-1].verdict.nearest and track.novelty < NEARLY_KNOWN
         return self._policy.alert_on_unknown and not faded
 
     def _is_announced_otherwise(self, track: Track) -> bool:
         """Bursts of one emitter can start two tracks, before its verdict or its size settles."""
-        others = (self.tracker.tracks[number] for number in self._present if number != track.number)
-        return not track.split_from and any(_is_part(track, other) for other in others)
+        if track.split_from:
+            return False
+        others = {number: each for number, each in self._present.items() if number != track.number}
+        if track.label:
+            return any((each.track.label, each.track.kind) == (track.label, track.kind) for each in others.values())
+        # An allowed emitter raised no alert, so it cannot stand in for one.
+        return any(_is_part(track, self.tracker.tracks[number]) for number, each in others.items() if not each.allowed)
 
 
 def _is_part(track: Track, other: Track) -> bool:
-    if track.label:
-        return track.label == other.label
     main = other.strongest
     if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector shreds the edges of video
         return all(abs(each - place_hz(main)) < main.burst.bandwidth_hz for each in track.channels_hz)
@@ -111,4 +154,5 @@ def view(track: Track) -> TrackView:
         track.period_s,
         track.snr_db,
         track.novelty,
+        track.kind,
     )

@@ -11,6 +11,7 @@ from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
 from rfwarden.dsp.backlog import Backlog
 from rfwarden.dsp.snippet import decimated
+from rfwarden.live.events import sensor_tag
 from rfwarden.recordings import GENERATOR, Annotation, write_sigmf
 from rfwarden.scan.pipeline import Detection
 
@@ -20,7 +21,7 @@ _MARGIN_SAMPLES = 2048
 _MOST_SAMPLES = 1 << 17  # for one burst
 _MOST_HELD = 1 << 22
 _METADATA_BYTES = 4096
-_OURS = f"{'[0-9]' * 8}T{'[0-9]' * 6}Z-{'[0-9a-f]' * 8}.sigmf-data"  # an alert's id
+_TIME_AND_TOKEN = f"{'[0-9]' * 8}T{'[0-9]' * 6}Z-{'[0-9a-f]' * 8}"  # how an event's id begins
 
 
 @dataclass
@@ -93,12 +94,12 @@ class Clipper:
         return True
 
 
-def make_room(folder: Path, needed_bytes: int, quota_bytes: float) -> bool:
-    """Delete the oldest clips until that much more fits. False, with nothing deleted, if it never would."""
+def make_room(folder: Path, sensor: str, needed_bytes: int, quota_bytes: float) -> bool:
+    """Delete this sensor's oldest clips until that much more fits. Return False, and delete none, if it never would."""
     if needed_bytes > quota_bytes:
         return False
     used = needed_bytes
-    for data in sorted(folder.glob(_OURS), reverse=True):
+    for data in sorted(folder.glob(f"{_TIME_AND_TOKEN}-{sensor_tag(sensor)}.sigmf-data"), reverse=True):
         with suppress(FileNotFoundError):
             used += data.stat().st_size + _METADATA_BYTES
             if used > quota_bytes:

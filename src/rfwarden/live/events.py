@@ -1,7 +1,18 @@
 """What a live sensor reports."""
 
+import hashlib
+import os
+import secrets
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
+
+from rfwarden.core.labels import Kind
+
+HEARTBEAT_S = 30.0
+CRASHED = "sensor crashed"
+"""The kind of a trouble, and the reason for which the crashed sensor's alerts and troubles are closed."""
+State = Literal["watching", "blind", "stopped", "offline"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,8 @@ class TrackView:
     period_s: float | None
     snr_db: float
     novelty: float
+    kind: Kind | None = None
+    """The label's kind, or None for an unknown emitter."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,40 @@ class Alert:
     track: TrackView
     clip: str | None
     """The path of its SigMF metadata."""
+    reason: str | None = None
+    """Why it left: silent, renamed, sensor stopped or sensor crashed."""
+    allowed: bool = False
+    """Whether the policy allows the emitter, in which case only the journal gets this."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """An event about the sensor itself, for the journal and the sinks."""
+
+    id: str
+    """The same for a trouble and its recovery. A heartbeat has its own."""
+    event: Literal["trouble", "recovered", "heartbeat"]
+    time: float
+    """Unix time."""
+    sensor: str
+    state: State
+    troubles: tuple[str, ...] = ()
+    """The kinds that last after this event."""
+    kind: str | None = None
+    message: str | None = None
+    sink: str | None = None
+    """The sink that the trouble concerns."""
+    reason: str | None = None
+    """Why a trouble was closed although its end was not seen."""
+    duration_s: float | None = None
+    """How long the trouble lasted or, in a heartbeat, the time watched so far."""
+    blind_s: float | None = None
+    """The part of `duration_s` in which the sensor was blind."""
+    down_s: float | None = None
+    """In a run's first heartbeat, the time since the sensor last ran."""
+
+
+Report = Alert | Status
 
 
 @dataclass(frozen=True)
@@ -42,9 +89,12 @@ class Notice:
     """Something about the sensor itself, such as a dead input or a lost connection."""
 
     topic: str
+    """The trouble's kind."""
     message: str
     trouble: bool
     """False when it says that the topic's trouble is over, or that there was none."""
+    sink: str | None = None
+    """The sink that it concerns, as several can have the same trouble."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +105,16 @@ class Health:
     model: str
     stream_s: float
     blind_s: float
-    """Of that, the time that was dropped or never arrived."""
+    """The part of `stream_s` that was dropped, never arrived, or was jammed or dead."""
     bursts: int
     troubles: tuple[str, ...]
     """Those that last."""
+
+
+def new_id(sensor: str, now: float) -> str:
+    """Return an id for an event. A clip is named after its alert's, so the name says whose clip it is."""
+    return f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}-{sensor_tag(sensor)}"
+
+
+def sensor_tag(sensor: str) -> str:
+    return hashlib.sha256(os.fsencode(sensor)).hexdigest()[:8]

@@ -1,16 +1,15 @@
 """From a change among the tracks to an alert with its clip."""
 
-import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.folders import make_folder
 from rfwarden.live.alerting import Change
 from rfwarden.live.clips import BURSTS_IN_A_CLIP, Clip, make_room
-from rfwarden.live.events import Alert, Notice
+from rfwarden.live.events import Alert, Notice, new_id
 
 
 class Reporter:
@@ -24,13 +23,14 @@ class Reporter:
         self._failing = False
 
     def alert(self, change: Change, now: float, clip: Clip | None) -> Alert:
-        event, track = change
-        if event == "left":
-            alert = replace(self._open.pop(track.id), event=event, time=now, track=track)
+        track = change.track
+        if change.event == "left":
+            alert = replace(self._open.pop(track.id), event="left", time=now, track=track, reason=change.reason)
         else:
-            name = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
-            path = str(self._folder / f"{name}.sigmf-meta") if self._quota_bytes else None
-            alert = self._open[track.id] = Alert(name, event, now, self._sensor, track, path)
+            name = new_id(self._sensor, now)
+            path = str(self._folder / f"{name}.sigmf-meta") if self._quota_bytes and not change.allowed else None
+            alert = Alert(name, "appeared", now, self._sensor, track, path, allowed=change.allowed)
+            self._open[track.id] = alert
         self._save(alert, clip)
         return alert
 
@@ -48,13 +48,14 @@ class Reporter:
 
     def _write(self, alert: Alert, clip: Clip) -> None:
         try:
-            if not make_room(self._folder, sum(piece.nbytes for piece in clip.pieces), self._quota_bytes):
+            make_folder(self._folder, "--home", mode=0o700)
+            if not make_room(self._folder, self._sensor, sum(piece.nbytes for piece in clip.pieces), self._quota_bytes):
                 raise InputError("--clip-quota", "is smaller than this one clip", "Raise it")
             clip.write(self._folder / alert.id, alert.track.label)
         except (InputError, OSError) as error:
             self._failing = True
-            self._notify(Notice("clips", f"The clip of alert {alert.id} is lost. {error}", True))
+            self._notify(Notice("clip lost", f"The clip of alert {alert.id} is lost. {error}", True))
         else:
             if self._failing:
                 self._failing = False
-                self._notify(Notice("clips", "Clips are being kept again.", False))
+                self._notify(Notice("clip lost", "Clips are being kept again.", False))

@@ -1,5 +1,6 @@
-"""A live sensor: from a source to bursts, alerts and notices."""
+"""A live sensor: from a source to bursts, alerts and notices, with every event in the journal and the sinks."""
 
+import errno
 import queue
 import socket
 import threading
@@ -11,10 +12,9 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.alerting import Alerter, Change, view
-from rfwarden.live.board import Mark
 from rfwarden.live.clips import Clipper
 from rfwarden.live.display import Display
-from rfwarden.live.events import Alert, Health, Notice
+from rfwarden.live.events import CRASHED, HEARTBEAT_S, Alert, Health, Notice
 from rfwarden.live.input_health import InputHealth
 from rfwarden.live.intake import Block, Intake
 from rfwarden.live.models import ModelKeeper
@@ -22,17 +22,19 @@ from rfwarden.live.policy import Policy, read_policy
 from rfwarden.live.reporting import Reporter
 from rfwarden.live.sinks import Dispatcher, open_sink
 from rfwarden.live.sources import Source
+from rfwarden.live.troubles import Troubles
 from rfwarden.live.waterfall import Waterfall
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.engine import Described, Engine
 from rfwarden.scan.pipeline import Detection, detections
-from rfwarden.store.home import home_folder
+from rfwarden.store.home import home_folder, home_path
 
 Event = Detection | Alert | Notice
 _POLL_S = 0.01
 _UPKEEP_S = 0.2
 _STALLED_S = 1.5  # without a sample; what the detector still holds is then searched, so that it raises its alerts
 _FEWEST_SHOWN = 3  # bursts
+_STOPPED, _SOURCE_LOST = "sensor stopped", "source lost"
 
 
 @dataclass(frozen=True)
@@ -53,40 +55,40 @@ class Watch:
         """Checks all that can be checked before the first sample."""
         self._source, self._options = source, options
         self._notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
-        self._sinks = [open_sink(url, options.position) for url in options.sinks]
+        sensor = options.name or socket.gethostname()
+        sinks = [open_sink(url, options.position, sensor) for url in options.sinks]
         self._models = ModelKeeper(options.model, options.home, self._notices.put)
-        manifest = self._models.recogniser.model.manifest
+        recogniser = self._models.recogniser
         self._alerter = Alerter(
-            read_policy(options.policy, manifest.labels) if options.policy else Policy(), manifest.calibration
+            read_policy(options.policy, recogniser.labels) if options.policy else Policy(),
+            recogniser.model.manifest.calibration,
         )
         self._clipper = Clipper(source.sample_rate_hz, source.offset_hz)
-        self._reporter = Reporter(
-            options.name or socket.gethostname(),
-            home_folder(options.home, "clips"),
-            options.clip_quota_mb * 1e6,
-            self._notices.put,
-        )
-        self._troubles: dict[str, str] = {}
+        self._reporter = Reporter(sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put)
+        self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put)
+        self._troubles = Troubles(sensor)
         self._tunings: list[tuple[float, float | None]] = []
-        self._next_sample, self._bursts, self._blind_s = 0, 0, 0.0
+        self._next_sample, self._bursts = 0, 0
+        self._stream_s = self._lost_s = 0.0  # as the reader thread counts them, with an outage that is going on
+        self._gaps_s = self._masked_s = 0.0  # among the blocks taken so far: missing, and jammed or dead
+        self._heartbeat_at = 0.0
         self._stop = threading.Event()
         self.began_at: float | None = None
         """The Unix time at which the source was opened."""
-        self.board = Display(self.health, self._name_track)
+        self.board = Display(self.health, self._models.enrol)
 
     @property
     def health(self) -> Health:
         source, centre_hz = self._source, self._tunings[-1][1] if self._tunings else self._source.center_frequency_hz
-        stream_s, troubles = self._next_sample / source.sample_rate_hz, tuple(self._troubles.values())
         return Health(
             source.name,
             source.sample_rate_hz,
             centre_hz,
             self._models.name,
-            stream_s,
-            self._blind_s,
+            self._stream_s,
+            min(self._lost_s + self._masked_s, self._stream_s),
             self._bursts,
-            troubles,
+            self._troubles.messages,
         )
 
     def stop(self) -> None:
@@ -94,23 +96,37 @@ class Watch:
         self._stop.set()
 
     def events(self) -> Iterator[Event]:
-        """Until the source ends or `stop` is called. Whoever is still there then gets a leaving alert."""
-        failure = None
-        try:
-            with Dispatcher(self._sinks, home_folder(self._options.home, "spool"), self._notices.put) as dispatcher:
-                for event in self._run():
-                    if isinstance(event, Alert):
-                        dispatcher.send(event)
-                        self.board.show(event)
-                    yield event
-        except InputError as error:
-            failure = error
-        finally:
-            self._stop.set()
-            self._reporter.close()
-        yield from self._waiting_notices()
+        """Yield until the source ends or `stop` is called. Whoever is still there then leaves, as `sensor stopped`."""
+        failure, reason = None, _STOPPED
+        with self._dispatcher:
+            self._beat(f"Started watching {self._source.name}.", self._dispatcher.down_s)
+            try:
+                yield from self._run()
+            except InputError as error:
+                failure = error
+            except Exception as error:
+                reason = CRASHED
+                self._notices.put(Notice(CRASHED, f"The sensor failed with {type(error).__name__}.", True))
+                raise
+            finally:  # also when the caller drops the iterator
+                last = self._finish(reason, failure)
+        yield from last
+        yield from self._drained()
         if failure:
             raise failure
+
+    def _finish(self, reason: str, failure: InputError | None) -> list[Event]:
+        self._stop.set()
+        last: list[Event] = [*self._waiting_notices()]
+        if failure and _SOURCE_LOST not in self._troubles.kinds:
+            self._record(Notice(_SOURCE_LOST, str(failure), True))
+        last += self._announce(self._alerter.close(reason))
+        self._reporter.close()
+        last += self._waiting_notices()
+        self._troubles.stopped = True
+        self._beat("Stopped.")
+        self._dispatcher.finish_deliveries()
+        return [*last, *self._waiting_notices()]
 
     def _run(self) -> Iterator[Event]:
         source, failure = self._source, None
@@ -124,32 +140,27 @@ class Watch:
             except InputError as error:
                 failure = error
             yield from self._digest(engine.finish())
-            yield from self._announce(self._alerter.advance(engine.settled_s, everything=True))
+            yield from self._announce(self._alerter.advance(self._next_sample / source.sample_rate_hz))
         if failure:
             raise failure
 
     def _listen(self, intake: Intake, engine: Engine) -> Iterator[Event]:
-        rate_hz, input_health, waterfall = (
-            self._source.sample_rate_hz,
-            InputHealth(self._source.sample_rate_hz),
-            Waterfall(self._source.sample_rate_hz),
-        )
+        rate_hz = self._source.sample_rate_hz
+        input_health, waterfall = InputHealth(rate_hz), Waterfall(rate_hz)
         heard_at, kept_up_at = None, 0.0
         while not self._stop.is_set():
             try:
                 item = intake.get(_POLL_S)
             finally:
-                self._blind_s = intake.blind_s
+                self._lost_s, self._stream_s = intake.blind_s, intake.stream_s
             if isinstance(item, Notice):
                 self._notices.put(item)
             elif item:
-                yield from self._take(item, engine)
-                for notice in input_health.check(item.samples):
-                    self._notices.put(notice)
+                yield from self._take(item, engine, input_health)
                 if self._options.waterfall and (row := waterfall.row(item.first_sample, item.samples)):
                     self.board.show(row)
                 heard_at = time.monotonic()
-            elif heard_at and time.monotonic() - heard_at > _STALLED_S and "source" in self._troubles:
+            elif heard_at and time.monotonic() - heard_at > _STALLED_S and _SOURCE_LOST in self._troubles.kinds:
                 heard_at = None
                 yield from self._digest(engine.finish(self._next_sample / rate_hz))
             yield from self._digest(engine.poll())
@@ -158,20 +169,30 @@ class Watch:
                 kept_up_at = time.monotonic()
                 self._keep_up(engine)
 
-    def _take(self, block: Block, engine: Engine) -> Iterator[Event]:
+    def _take(self, block: Block, engine: Engine, input_health: InputHealth) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
+        start_s, end_s = block.first_sample / rate_hz, (block.first_sample + len(block.samples)) / rate_hz
         if block.first_sample != self._next_sample:
-            self._alerter.blind(self._next_sample / rate_hz, block.first_sample / rate_hz)
-            yield from self._digest(engine.finish(block.first_sample / rate_hz))
+            self._gaps_s += start_s - self._next_sample / rate_hz
+            self._alerter.blind(self._next_sample / rate_hz, start_s)
+            yield from self._digest(engine.finish(start_s))
         if not self._tunings or self._tunings[-1][1] != block.center_frequency_hz:
-            self._tunings = [*self._tunings[-1000:], (block.first_sample / rate_hz, block.center_frequency_hz)]
+            self._tunings = [*self._tunings[-1000:], (start_s, block.center_frequency_hz)]
+        for notice in input_health.check(block.samples, block.center_frequency_hz):
+            self._record(notice)
+            yield notice
+        if input_health.blind:
+            self._masked_s += end_s - start_s
+            self._alerter.blind(start_s, end_s)
         self._next_sample = block.first_sample + len(block.samples)
         self._clipper.hear(block.first_sample, block.samples, engine.settled_s)
         yield from self._digest(engine.feed(block.samples))
         yield from self._announce(self._alerter.advance(engine.settled_s))
 
     def _digest(self, batches: Iterable[Described]) -> Iterator[Event]:
-        for found in (each for batch in batches for each in detections(batch)):
+        for found, snippet in (
+            pair for batch in batches for pair in zip(detections(batch), batch.snippets, strict=True)
+        ):
             centre_hz = next(
                 (hz for from_s, hz in reversed(self._tunings) if from_s <= found.burst.start_s + 1e-9), None
             )
@@ -180,35 +201,63 @@ class Watch:
             )
             track = self._alerter.tracker.tracks[detection.track or 0]
             # A lone unknown burst is seldom worth the cutting.
-            if (track.drone or (not track.label and track.bursts > 1)) and self._clipper.cut(detection):
+            if (track.suspect or (not track.label and track.bursts > 1)) and self._clipper.cut(detection):
                 self._reporter.grown(track.number, self._clipper.clips[track.number])
             self._bursts += 1
-            self.board.show(Mark(detection.burst, track.number, track.label, track.drone))
+            self.board.show_burst(detection, snippet, track.kind)
             yield from self._announce(changes)
             yield detection
 
-    def _announce(self, changes: Iterable[Change]) -> Iterator[Alert]:
-        for change in changes:
-            yield self._reporter.alert(change, time.time(), self._clipper.clips.get(change[1].id))
+    def _announce(self, changes: Iterable[Change]) -> list[Alert]:
+        """Send all of them before any is yielded, as the caller may drop the iterator at any one."""
+        alerts = [self._reporter.alert(each, time.time(), self._clipper.clips.get(each.track.id)) for each in changes]
+        for alert in alerts:
+            self._dispatcher.send(alert)
+            if not alert.allowed:
+                self.board.show(alert)
+        return [alert for alert in alerts if not alert.allowed]
 
     def _keep_up(self, engine: Engine) -> None:
         engine.recogniser, tracks = self._models.recogniser, self._alerter.tracker.tracks
         self._alerter.calibration = engine.recogniser.model.manifest.calibration or Calibration()
         for number in self._clipper.clips.keys() - tracks.keys():
             del self._clipper.clips[number]
+        self.board.keep_only(tracks.keys())
         self.board.update(self.health, tuple(view(each) for each in tracks.values() if each.bursts >= _FEWEST_SHOWN))
+        if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
+            self._beat()
+
+    def _beat(self, message: str | None = None, down_s: float | None = None) -> None:
+        self._heartbeat_at = time.monotonic()
+        self._dispatcher.send(self._troubles.heartbeat(self.health, time.time(), message, down_s))
+
+    def _drained(self) -> Iterator[Notice]:
+        while not self._notices.empty():
+            yield self._notices.get()
 
     def _waiting_notices(self) -> Iterator[Notice]:
-        while not self._notices.empty():
-            notice = self._notices.get()
-            self._troubles.pop(notice.topic, None)
-            if notice.trouble:
-                self._troubles[notice.topic] = notice.message
+        for notice in self._drained():
+            self._record(notice)
             yield notice
 
-    def _name_track(self, track: int, label: str, drone: bool) -> None:
-        if (clip := self._clipper.clips.get(track)) is None:
-            raise InputError(
-                f"track {track}", "has ended, or has no clear burst to learn from", "Try when it sends again"
-            )
-        self._models.enrol(clip.copy(), label, drone)
+    def _record(self, notice: Notice) -> None:
+        """A trouble's start and end go to the sinks, each with a heartbeat. More news of it goes to the journal."""
+        was_open = self._troubles.is_open(notice)
+        if notice.trouble:
+            # The reader may have counted this trouble's first gap already, but no block after that gap has been taken.
+            status = self._troubles.begin(notice, time.time(), self._gaps_s + self._masked_s)
+            self._dispatcher.send(status, journal_only=was_open)
+        elif was_open:
+            self._dispatcher.send(self._troubles.end(notice, time.time(), self.health.blind_s))
+        if notice.trouble != was_open and not self._troubles.stopped:
+            self._beat()
+
+
+def _clip_folder(home: Path | None) -> Path:
+    """A home that cannot be used is refused, but a full disk does not keep the sensor from starting."""
+    try:
+        return home_folder(home, "clips")
+    except InputError as error:
+        if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return home_path(home) / "clips"

@@ -13,6 +13,9 @@ _WAIT_S = 60
 class Database:
     def __init__(self, path: Path, version: int, schema: str) -> None:
         self.path = path
+        with self.transaction(writing=False) as connection:
+            if connection.execute("PRAGMA user_version").fetchone() == (version,):
+                return
         with self.transaction() as connection:
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found > version:
@@ -23,12 +26,12 @@ class Database:
                     connection.execute(statement)
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """One at a time. What it wrote is on the disk when the block ends, and undone if the block raises."""
+    def transaction(self, writing: bool = True) -> Iterator[sqlite3.Connection]:
+        """One writer at a time. What it wrote is on the disk when the block ends, and undone if the block raises."""
         try:
             with closing(sqlite3.connect(self.path, _WAIT_S, isolation_level=None)) as connection, connection:
                 connection.execute("PRAGMA synchronous = EXTRA")
-                connection.execute("BEGIN IMMEDIATE")
+                connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield connection
         except sqlite3.Error as error:
             remedy = "Check that the disk has room and is writable. If the file is damaged, restore it from a backup"

@@ -79,7 +79,7 @@ def hoppers(setting: Setting) -> Result:
         scene = sim.busy_scene(seed, _RATE_HZ, _CENTRE_HZ, setting.size(3, 20) / 10)
         alerter = Alerter(Policy(), None)
         found = scan_stream(Stream(scene.blocks(), _RATE_HZ), recogniser)
-        alerts = [track.label for each in found for _, track in alerter.add(each)[1]]
+        alerts = [change.track.label for each in found for change in alerter.add(each)[1]]
         sent = sorted(source.emitter.label for source in scene.sources[:3])
         scenes.append({"sent": sent, "alerts": sorted(alerts, key=str)})
         setting.progress("Scenes", len(scenes), count)
@@ -119,7 +119,7 @@ def quiet_night(setting: Setting) -> Result:
             if isinstance(event, Alert):
                 alerts.append(event.track.label or "unknown")
             elif isinstance(event, Detection):
-                without += [track.label or "unknown" for _, track in uncalibrated.add(event)[1]]
+                without += [change.track.label or "unknown" for change in uncalibrated.add(event)[1]]
                 list(uncalibrated.advance(event.burst.start_s - 1))
                 if event.burst.start_s > len(memory_mb) * watched_s / 10:
                     memory_mb.append(family_mb(psutil.Process()))  # the simulator's is in it

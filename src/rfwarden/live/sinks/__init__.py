@@ -1,8 +1,7 @@
-"""Where alerts go: a file, an MQTT broker or a TAK map."""
+"""Where events go: a file, an MQTT broker or a TAK map."""
 
 from rfwarden.live.sinks.dispatcher import Dispatcher
-from rfwarden.live.sinks.fields import alert_fields
 from rfwarden.live.sinks.opening import open_sink
 from rfwarden.live.sinks.sink import Sink
 
-__all__ = ["Dispatcher", "Sink", "alert_fields", "open_sink"]
+__all__ = ["Dispatcher", "Sink", "open_sink"]

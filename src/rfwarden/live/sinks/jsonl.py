@@ -1,4 +1,4 @@
-"""Alerts appended to a file, one JSON object a line."""
+"""Events appended to a file, one JSON object a line."""
 
 import fcntl
 import os
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
-from rfwarden.live.events import Alert
-from rfwarden.live.sinks.fields import alert_json
+from rfwarden.live.events import Report
+from rfwarden.live.fields import report_json
 
 
 class FileSink:
@@ -28,8 +28,8 @@ class FileSink:
             raise InputError(path, f"cannot be reached ({error})", "Give another file") from error
         self.name = printable(self._path)
 
-    def deliver(self, alert: Alert, inherited: bool) -> None:
-        line = alert_json(alert) + b"\n"
+    def deliver(self, report: Report, inherited: bool) -> None:
+        line = report_json(report).encode() + b"\n"
         # O_NONBLOCK: a pipe with no reader is a sink that is down.
         descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
         try:

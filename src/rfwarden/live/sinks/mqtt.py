@@ -1,8 +1,10 @@
-"""Alerts published to an MQTT broker."""
+"""Events published to an MQTT broker, with a retained status and a last will."""
 
+import json
 import os
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable
 from urllib.parse import quote
 
@@ -12,13 +14,17 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.live.events import Alert
+from rfwarden.live.events import Alert, Report, Status
+from rfwarden.live.fields import report_fields, report_json
 from rfwarden.live.sinks.address import Address
-from rfwarden.live.sinks.fields import alert_json
-from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S
+from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, RefusedError
 from rfwarden.live.sinks.tls import tls_context
 
+# Two levels where a label has one, so that no label takes them and a subscriber to PREFIX/+/+ gets only alerts.
+_STATUS, _TROUBLE = "health/status", "health/trouble"
 _KEEPALIVE_S = 30
+_HANG_UPS = 3  # on one topic in a row; under 3.1.1, hanging up is a broker's only way to refuse
+_WILL_REFUSALS = ("Not authorized", "Topic name invalid", "Retain not supported")
 _LEVEL_CHARACTERS = 256  # keeps a topic far below MQTT's 65,535 bytes
 
 
@@ -29,9 +35,10 @@ def topic_level(text: str) -> str:
 
 
 class MqttSink:
-    """Each connection gets a new client, so that paho never resends behind the spool's back."""
+    """Each connection gets a new client, so that paho never resends behind the outbox's back."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, sensor: str | None) -> None:
+        self._sensor = sensor
         self._address = address
         self._prefix = address.path or "rfwarden"
         if not self._prefix.isprintable() or set(self._prefix) & set("+#") or self._prefix.startswith("$"):
@@ -44,33 +51,64 @@ class MqttSink:
         # Under 3.1.1 a broker acknowledges even what its access list throws away.
         self._protocol = MQTTProtocolVersion.MQTTv5
         self._client: Client | None = None
+        # With one name, a new connection ends the old one, whose will then comes before the new status.
+        self._client_id = f"rfwarden{secrets.token_hex(7)}"  # brokers need accept only 23 letters and digits
+        self._heartbeat: Status | None = None
+        self._status_is_current = False
+        self._hang_ups = Counter[str]()
         self.name = f"{address}/{self._prefix}"
 
-    def deliver(self, alert: Alert, inherited: bool) -> None:
+    def deliver(self, report: Report, inherited: bool) -> None:
         client = self._client or self._connect()
-        answers: dict[int, ReasonCode] = {}
-        client.on_publish = lambda _client, _data, mid, reason, _properties: answers.update({mid: reason})
-        topic = f"{self._prefix}/{topic_level(alert.sensor)}/{topic_level(alert.track.label or UNKNOWN)}"
-        mid = client.publish(topic, alert_json(alert), qos=1).mid
-        _wait(client, lambda: mid in answers)
-        if answers[mid].is_failure:
-            raise ConnectionError(f"the broker refused the alert: {answers[mid]}")
+        if isinstance(report, Alert):
+            self._publish(client, self._topic(report.sensor, topic_level(report.track.label or UNKNOWN)), report)
+        elif report.event == "heartbeat":
+            self._heartbeat = None
+            self._publish(client, self._topic(report.sensor, _STATUS), report, retain=True)
+            self._heartbeat, self._status_is_current = report, True
+        else:
+            self._publish(client, self._topic(report.sensor, _TROUBLE), report)
 
     def tend(self) -> None:
         if (self._client or self._connect()).loop(0):
             raise ConnectionError("the connection to the broker was lost")
+        if self._heartbeat and not self._status_is_current:  # the will has taken its place
+            self.deliver(self._heartbeat, False)
 
     def close(self) -> None:
-        client, self._client = self._client, None
+        client, self._client, self._status_is_current = self._client, None, False
         if client:
-            client.disconnect()
+            if self._heartbeat and self._heartbeat.state == "stopped":
+                client.disconnect()  # which withdraws the will
             if connection := client.socket():
                 connection.close()
 
-    def _connect(self) -> Client:
-        name = f"rfwarden{secrets.token_hex(7)}"  # brokers need accept only 23 letters and digits
-        client = Client(CallbackAPIVersion.VERSION2, name, protocol=self._protocol, reconnect_on_failure=False)
+    def _topic(self, sensor: str, levels: str) -> str:
+        return f"{self._prefix}/{topic_level(sensor)}/{levels}"
+
+    def _publish(self, client: Client, topic: str, report: Report, retain: bool = False) -> None:
+        answers: dict[int, ReasonCode] = {}
+        client.on_publish = lambda _client, _data, mid, reason, _properties: answers.update({mid: reason})
+        mid = client.publish(topic, report_json(report), qos=1, retain=retain).mid
+        try:
+            _wait(client, lambda: mid in answers)
+        except OSError as error:
+            self._hang_ups[topic] += 1
+            if self._hang_ups[topic] < _HANG_UPS:
+                raise
+            self.close()
+            raise RefusedError(f"no acknowledgement on {topic}") from error
+        del self._hang_ups[topic]
+        if answers[mid].is_failure:
+            raise RefusedError(f"{answers[mid]} on {topic}")
+
+    def _connect(self, with_will: bool = True) -> Client:
+        client = Client(
+            CallbackAPIVersion.VERSION2, self._client_id, protocol=self._protocol, reconnect_on_failure=False
+        )
         self._client = client
+        if with_will and self._sensor:
+            client.will_set(self._topic(self._sensor, _STATUS), _will(self._sensor), qos=1, retain=True)
         client.connect_timeout = NETWORK_TIMEOUT_S
         if self._address.user:
             client.username_pw_set(self._address.user, self._password and os.fsencode(self._password))  # type: ignore[arg-type]
@@ -84,9 +122,19 @@ class MqttSink:
             self.close()
             self._protocol = MQTTProtocolVersion.MQTTv311
             return self._connect()
+        if with_will and self._sensor and str(answers[0]) in _WILL_REFUSALS:
+            self.close()  # an access list that admits only the alerts' topics must not cost the alerts
+            return self._connect(with_will=False)
         if answers[0].is_failure:
             raise ConnectionError(f"the broker refused the connection: {answers[0]}")
         return client
+
+
+def _will(sensor: str) -> str:
+    """The broker publishes it at a time that cannot be known in advance."""
+    kind, message = "sensor offline", "The broker lost its connection to the sensor."
+    will = Status(secrets.token_hex(8), "trouble", 0, sensor, "offline", (kind,), kind, message)
+    return json.dumps(report_fields(will) | {"time": None})
 
 
 def _wait(client: Client, answered: Callable[[], bool]) -> None:

@@ -20,8 +20,11 @@ _SCHEMES: dict[str, tuple[int, tuple[str, ...]]] = {
 }
 
 
-def open_sink(url: str, position: tuple[float, float] | None) -> Sink:
-    """Check `url`, without connecting or writing. `position` is the sensor's latitude and longitude in degrees."""
+def open_sink(url: str, position: tuple[float, float] | None, sensor: str | None = None) -> Sink:
+    """Check `url`, without connecting or writing.
+
+    `position` is the sensor's latitude and longitude in degrees. An MQTT sink needs the `sensor`'s name for its will.
+    """
     scheme, colon, rest = url.partition(":")
     scheme = scheme.lower() if colon else ""
     if scheme == "file":
@@ -38,4 +41,4 @@ def open_sink(url: str, position: tuple[float, float] | None) -> Sink:
         raise InputError(str(address), "needs paho-mqtt", "Run: pip install 'rfwarden[live]'")
     from rfwarden.live.sinks.mqtt import MqttSink
 
-    return MqttSink(address)
+    return MqttSink(address, sensor)

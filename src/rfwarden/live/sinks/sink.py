@@ -2,10 +2,14 @@
 
 from typing import Protocol
 
-from rfwarden.live.events import Alert
+from rfwarden.live.events import Report
 
 NETWORK_TIMEOUT_S = 10.0
 """Room for a TLS handshake over a slow mobile link."""
+
+
+class RefusedError(Exception):
+    """The sink is up, but will not take this event."""
 
 
 class Sink(Protocol):
@@ -14,10 +18,10 @@ class Sink(Protocol):
     name: str
     """Tells it from other sinks, also across restarts. Holds no password."""
 
-    def deliver(self, alert: Alert, inherited: bool) -> None:
-        """An `inherited` alert comes from an earlier run, so its emitter is no longer watched."""
+    def deliver(self, report: Report, inherited: bool) -> None:
+        """Send one event, or raise `RefusedError`. An `inherited` one is of an earlier run, so it is not current."""
 
     def tend(self) -> None:
-        """Called about once a second while no alert waits."""
+        """Called about once a second while no event waits."""
 
     def close(self) -> None: ...

@@ -1,12 +1,12 @@
-"""Alerts as markers on a TAK map."""
+"""Alerts and the sensor as markers on a TAK map."""
 
 import time
 from collections.abc import Callable
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.events import Alert
+from rfwarden.live.events import Alert, Report, Status
 from rfwarden.live.sinks.address import Address
-from rfwarden.live.sinks.cot import STALE_S, marker_event, removal_event
+from rfwarden.live.sinks.cot import STALE_S, marker_event, removal_event, sensor_event
 from rfwarden.live.sinks.links import DatagramLink, StreamLink
 from rfwarden.live.sinks.tls import tls_context
 
@@ -30,17 +30,22 @@ class TakSink:
         self._position = position
         self._clock = clock
         self._present: dict[str, Alert] = {}
+        self._status: Status | None = None
         self._refreshed: float | None = clock()
 
-    def deliver(self, alert: Alert, inherited: bool) -> None:
-        if alert.event == "left":
-            self._present.pop(alert.id, None)
-            self._link.send(removal_event(alert, self._position, self._clock()))
+    def deliver(self, report: Report, inherited: bool) -> None:
+        if isinstance(report, Status):
+            if not inherited:  # the map shows the present
+                self._link.send(sensor_event(report, self._position))
+                self._status = report
+        elif report.event == "left":
+            self._present.pop(report.id, None)
+            self._link.send(removal_event(report, self._position, self._clock()))
         elif inherited:
-            self._link.send(marker_event(alert, self._position, alert.time))
+            self._link.send(marker_event(report, self._position, report.time))
         else:
-            self._link.send(marker_event(alert, self._position, self._clock()))
-            self._present[alert.id] = alert
+            self._link.send(marker_event(report, self._position, self._clock()))
+            self._present[report.id] = report
 
     def tend(self) -> None:
         self._link.check()
@@ -48,6 +53,8 @@ class TakSink:
         if self._refreshed is None or abs(now - self._refreshed) >= _REFRESH_S:
             for alert in self._present.values():
                 self._link.send(marker_event(alert, self._position, now))
+            if self._status:
+                self._link.send(sensor_event(self._status, self._position))
             self._refreshed = now
 
     def close(self) -> None:

@@ -1,0 +1,291 @@
+"""The journal: every event of a home's sensors, and the outbox of what their sinks have yet to take, in SQLite.
+
+An event and its outbox rows are written in one transaction. Each run holds a lock on a file of its own, which ends
+with its process: a run that has no lock and was not ended has crashed.
+"""
+
+import fcntl
+import hashlib
+import json
+import math
+import secrets
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from sqlite3 import Connection
+from typing import BinaryIO
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.text import printable
+from rfwarden.live.events import CRASHED, Alert, Report, Status, new_id
+from rfwarden.live.fields import parse_report, report_json
+from rfwarden.store.database import Database
+from rfwarden.store.home import home_folder, home_path
+
+FORMAT = 1
+QUOTA_BYTES = 500_000_000
+"""Room for about a million events."""
+_PRUNED_SHARE = 0.02  # of the largest sensor's events at a time, so that pruning is rare
+_PAGE = 2000  # events that a reader takes in one transaction, during which no sensor can write
+_FOLDER, _FILE = "journal", "journal.sqlite"
+_SCHEMA = """
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY, time REAL NOT NULL, sensor TEXT NOT NULL, routine INTEGER NOT NULL,
+    fields TEXT NOT NULL
+);
+CREATE INDEX events_by_time ON events (time);
+CREATE INDEX events_by_sensor ON events (sensor, routine);
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, sensor TEXT NOT NULL, sinks TEXT NOT NULL, last_time REAL NOT NULL, ended INTEGER NOT NULL
+);
+CREATE TABLE open_events (
+    id TEXT PRIMARY KEY, run TEXT NOT NULL, sensor TEXT NOT NULL, sinks TEXT NOT NULL, fields TEXT NOT NULL
+);
+CREATE TABLE outbox (
+    number INTEGER PRIMARY KEY, sink TEXT NOT NULL, id TEXT NOT NULL, event TEXT NOT NULL, run TEXT NOT NULL,
+    refused INTEGER NOT NULL DEFAULT 0, fields TEXT NOT NULL, UNIQUE (sink, id, event)
+)
+"""
+
+
+def sink_key(name: str) -> str:
+    """Return what stands for a sink in the outbox. The spool of format 1 named its folders alike."""
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event to be recorded, with the keys of the sinks that are owed it."""
+
+    report: Report
+    sinks: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A sink is no longer owed an event, or has refused it."""
+
+    sink: str
+    report: Report
+    refused: bool = False
+
+
+@dataclass
+class Handover:
+    """What earlier runs left for this one."""
+
+    down_s: float | None
+    """The time since the sensor last ran, unless it never did or still does."""
+    owed: list[Outcome] = field(default_factory=list)
+    """The outbox's rows for this run's sinks, oldest first."""
+
+
+class Journal:
+    """One run's access to the journal. Its methods wait for the disk, and raise `InputError` or `OSError`."""
+
+    def __init__(self, home: Path | None, sensor: str, sinks: Collection[str], quota_bytes: int = QUOTA_BYTES) -> None:
+        self._folder = home_folder(home, _FOLDER)
+        self._database = Database(self._folder / _FILE, FORMAT, _SCHEMA)
+        self._sensor, self._sinks, self._quota_bytes = sensor, list(sinks), quota_bytes
+        self._run = secrets.token_hex(8)
+        self._lock: BinaryIO | None = None
+
+    def begin(self, now: float) -> Handover:
+        """Register this run, close what ended runs left open, and take over what they owed to this run's sinks."""
+        self._lock = _lock_path(self._folder, self._run).open("wb")
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        sensor = printable(self._sensor)
+        with self._database.transaction() as connection:
+            running = self._close_crashed_runs(connection)
+            self._close_earlier_troubles(connection, running, now)
+            last_time, unended = connection.execute(
+                "SELECT max(last_time), sum(NOT ended) FROM runs WHERE sensor = ?", (sensor,)
+            ).fetchone()
+            handover = Handover(None if last_time is None or unended else round(max(now - last_time, 0), 3))
+            connection.execute("DELETE FROM runs WHERE sensor = ? AND ended", (sensor,))
+            for sink in self._sinks:
+                connection.execute(
+                    "UPDATE outbox SET run = ? WHERE sink = ? AND run NOT IN (SELECT id FROM runs WHERE NOT ended)",
+                    (self._run, sink),
+                )
+            connection.execute(
+                "INSERT INTO runs VALUES (?, ?, ?, ?, 0)", (self._run, sensor, json.dumps(self._sinks), now)
+            )
+            rows = connection.execute(
+                "SELECT sink, fields, refused FROM outbox WHERE run = ? ORDER BY number", (self._run,)
+            )
+            handover.owed = [Outcome(sink, parse_report(text), bool(refused)) for sink, text, refused in rows]
+        return handover
+
+    def write(self, changes: Iterable[Entry | Outcome]) -> None:
+        """Apply all of them or none, and keep within the quota."""
+        with self._database.transaction() as connection:
+            for change in changes:
+                report = change.report
+                if isinstance(change, Entry):
+                    _record(connection, self._run, change)
+                    connection.execute("UPDATE runs SET last_time = ? WHERE id = ?", (report.time, self._run))
+                else:
+                    action = "UPDATE outbox SET refused = 1" if change.refused else "DELETE FROM outbox"
+                    key = (change.sink, report.id, report.event)
+                    connection.execute(f"{action} WHERE sink = ? AND id = ? AND event = ?", key)
+            _prune(connection, self._quota_bytes)
+
+    def owe(self, sink: str, reports: Iterable[Report]) -> None:
+        """Add outbox rows that belong to no run, for the next one that begins with this sink."""
+        with self._database.transaction() as connection:
+            for report in reports:
+                _owe(connection, "", sink, report)
+
+    def end(self) -> None:
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE runs SET ended = 1 WHERE id = ?", (self._run,))
+
+    def close(self) -> None:
+        """Release the run's lock. Unless `end` came first, the next run takes this one to have crashed."""
+        if self._lock:
+            self._lock.close()
+            with suppress(OSError):
+                _lock_path(self._folder, self._run).unlink()
+
+    def _close_crashed_runs(self, connection: Connection) -> set[str]:
+        """Return the runs that go on. A crash is dated at its run's last event."""
+        running = set()
+        rows = connection.execute("SELECT id, sensor, sinks, last_time FROM runs WHERE NOT ended").fetchall()
+        for run, sensor, sinks, last_time in rows:
+            if _is_running(self._folder, run):
+                running.add(run)
+                continue
+            for opened in _open_entries(connection, "run", run).values():
+                closed = _closed(opened.report, last_time, CRASHED)
+                _record(connection, run, Entry(closed, opened.sinks))
+            message = "The sensor ended without stopping: it was killed, crashed or lost power."
+            crash = Status(
+                new_id(sensor, last_time), "trouble", last_time, sensor, "offline", (CRASHED,), CRASHED, message
+            )
+            _record(connection, run, Entry(crash, json.loads(sinks)))
+            connection.execute("UPDATE runs SET ended = 1 WHERE id = ?", (run,))
+            _lock_path(self._folder, run).unlink(missing_ok=True)
+        return running
+
+    def _close_earlier_troubles(self, connection: Connection, running: set[str], now: float) -> None:
+        """A trouble that lasts when its sensor stops has not been seen to end, so it stays open until now."""
+        for (run, _), opened in _open_entries(connection, "sensor", printable(self._sensor)).items():
+            if run not in running:
+                closed = _closed(opened.report, now, "sensor restarted")
+                if isinstance(closed, Status):
+                    blind_s = closed.duration_s if closed.kind == CRASHED else None
+                    closed = replace(closed, state="watching", blind_s=blind_s)
+                _record(connection, run, Entry(closed, opened.sinks))
+
+
+def read_journal(
+    home: Path | None = None, since: float = -math.inf, until: float = math.inf, routine: bool = True
+) -> Iterator[str]:
+    """Yield the JSON of each event from `since` to `until`, in Unix time, oldest first.
+
+    Without `routine`, the heartbeats between a run's first and last are left out.
+    """
+    if (database := _existing(home)) is None:
+        return
+    after = (since, 0)
+    while True:
+        with database.transaction(writing=False) as connection:
+            rows = connection.execute(
+                "SELECT time, number, fields FROM events WHERE (time, number) > (?, ?) AND time <= ? AND routine <= ? "
+                "ORDER BY time, number LIMIT ?",
+                (*after, until, routine, _PAGE),
+            ).fetchall()
+        if not rows:
+            return
+        yield from (text for _, _, text in rows)
+        after = rows[-1][:2]
+
+
+def crashed_sensors(home: Path | None = None) -> list[tuple[str, float]]:
+    """Return the name and the last event's time of each sensor whose crash no later run has recorded."""
+    if (database := _existing(home)) is None:
+        return []
+    with database.transaction(writing=False) as connection:
+        rows = connection.execute("SELECT id, sensor, last_time FROM runs WHERE NOT ended").fetchall()
+        return [(sensor, last_time) for run, sensor, last_time in rows if not _is_running(database.path.parent, run)]
+
+
+def _existing(home: Path | None) -> Database | None:
+    if home and not home.is_dir():
+        raise InputError(home, "is not a folder", "Give the --home that `watch` was given")
+    path = home_path(home) / _FOLDER / _FILE
+    try:
+        return Database(path, FORMAT, _SCHEMA) if path.exists() else None
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Run as the sensor's user") from error
+
+
+def _record(connection: Connection, run: str, entry: Entry) -> None:
+    report, text, sensor = entry.report, report_json(entry.report), printable(entry.report.sensor)
+    routine = isinstance(report, Status) and report.event == "heartbeat" and report.message is None
+    # To the millisecond, so that a time that was printed selects its own event.
+    time = parse_report(text).time
+    connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (time, sensor, routine, text))
+    if report.event in ("appeared", "trouble"):
+        row = (report.id, run, sensor, json.dumps(list(entry.sinks)), text)
+        connection.execute("INSERT OR IGNORE INTO open_events VALUES (?, ?, ?, ?, ?)", row)
+    else:
+        connection.execute("DELETE FROM open_events WHERE id = ?", (report.id,))
+    for sink in entry.sinks:
+        _owe(connection, run, sink, report)
+
+
+def _owe(connection: Connection, run: str, sink: str, report: Report) -> None:
+    connection.execute(
+        "INSERT OR IGNORE INTO outbox (sink, id, event, run, fields) VALUES (?, ?, ?, ?, ?)",
+        (sink, report.id, report.event, run, report_json(report)),
+    )
+
+
+def _open_entries(connection: Connection, column: str, value: str) -> dict[tuple[str, str], Entry]:
+    """Return the alerts and troubles that have not been closed, by their run and id."""
+    rows = connection.execute(
+        f"SELECT run, id, fields, sinks FROM open_events WHERE {column} = ? ORDER BY rowid", (value,)
+    )
+    return {(run, name): Entry(parse_report(text), json.loads(sinks)) for run, name, text, sinks in rows}
+
+
+def _closed(opened: Report, time: float, reason: str) -> Report:
+    if isinstance(opened, Alert):
+        return replace(opened, event="left", time=time, reason=reason)
+    duration_s = round(max(time - opened.time, 0), 3)
+    return Status(
+        opened.id, "recovered", time, opened.sensor, "offline", (), opened.kind, None, opened.sink, reason, duration_s
+    )
+
+
+def _prune(connection: Connection, quota_bytes: int) -> None:
+    """The sensor with the most events gives way: first its oldest routine heartbeats, then its oldest events."""
+    used = "SELECT (page_count - freelist_count) * page_size "
+    used += "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    while connection.execute(used).fetchone()[0] > quota_bytes:
+        largest = connection.execute("SELECT sensor, count(*) FROM events GROUP BY 1 ORDER BY 2 DESC").fetchone()
+        if not largest:
+            return
+        left = math.ceil(_PRUNED_SHARE * largest[1])
+        for routine in (True, False):
+            left -= connection.execute(
+                "DELETE FROM events WHERE number IN "
+                "(SELECT number FROM events WHERE sensor = ? AND routine = ? ORDER BY number LIMIT ?)",
+                (largest[0], routine, left),
+            ).rowcount
+
+
+def _lock_path(folder: Path, run: str) -> Path:
+    return folder / f"{run}.lock"
+
+
+def _is_running(folder: Path, run: str) -> bool:
+    try:
+        with suppress(FileNotFoundError), _lock_path(folder, run).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False

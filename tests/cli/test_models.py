@@ -44,7 +44,8 @@ def test_a_deleted_enrolment_does_not_return(rfwarden, tmp_path, meter):
 def test_without_model_both_commands_build_on_out(rfwarden, tmp_path, site, meter):
     enrolled = rfwarden("enroll", "meter", meter, "--harmless", "--out", site)
     assert "Harmless, and so silent: meter" in enrolled.out and "harmless: bell, gate, tyre" in enrolled.out
-    assert rfwarden("calibrate", background(tmp_path / "bg", ["meter"] * 55), "--out", site).status == 0
+    record(tmp_path / "bg/night", ["meter"] * 55)
+    assert rfwarden("calibrate", "bg/", "--out", site).status == 0
     manifest = load_model(site).manifest
     assert manifest.labels == (*KNOWN, "meter") and manifest.calibration
 

@@ -44,6 +44,7 @@ def _recording(recording: Recording, as_json: bool) -> None:
         values = {name: getattr(recording, name) for name in asdict(origins)}
         extras = {"duration_s": duration_s, "annotations": len(recording.annotations), "origins": asdict(origins)}
         extras |= {"channels": recording.channels, "captures": len(recording.segments)}
+        extras["warnings"] = [asdict(flaw) for flaw in recording.flaws]
         conflicts = [asdict(conflict) for conflict in recording.conflicts]
         say_json({"file": str(recording.path), **values, **extras, "conflicts": conflicts})
         return
@@ -99,7 +100,7 @@ def _model(name: str, home: Path | None, as_json: bool) -> None:
         rows.append(("additions", additions or "none"))
     say_table(("", "value"), rows)
     say()
-    say_table(("label", "kind", "origin", "prototypes", "width", "length"), map(_label_row, classes))
+    say_table(("label", "kind", "origin", "prototypes", "90% width", "length"), map(_label_row, classes))
     for resident in residents:
         say(describe_resident(resident))
 

@@ -24,7 +24,7 @@ from rfwarden.cli import (
     train,
     watch,
 )
-from rfwarden.cli.terminal import complain
+from rfwarden.cli.terminal import complain, show_warnings
 from rfwarden.core.errors import InputError
 
 app = typer.Typer(
@@ -53,6 +53,7 @@ app.add_typer(fleet.app, name="fleet")
 
 
 def main() -> None:
+    show_warnings()
     try:
         app(prog_name="rfwarden")
     except InputError as error:

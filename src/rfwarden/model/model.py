@@ -101,7 +101,7 @@ class LabelFacts:
     prototypes: int
     """Its rows in the gallery."""
     bandwidth_hz: float | None
-    """Of a typical burst: the median over its prototypes. None if the model measures nothing in hertz."""
+    """The median over its prototypes of the 90% power bandwidth. None if the model measures nothing in hertz."""
     duration_s: float | None
 
 

@@ -14,7 +14,7 @@ from rfwarden.core.progress import Progress, silent
 from rfwarden.model.calibration import DRONE_EVIDENCE, MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import live_recogniser
-from rfwarden.recordings import Overrides, Recording, open_recording, require_recordings
+from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
 from rfwarden.scan.evidence import Witness, is_resident, is_steady
 from rfwarden.scan.pipeline import Detection, scan_recording
 from rfwarden.scan.track import Track
@@ -50,7 +50,7 @@ def calibrate(
     """Learn the background as `watch` will see it. The recordings must hold the site's usual traffic, and no drone."""
     model.manifest.require_bursts("--model")
     files = [file for given in paths for file in require_recordings(given, overrides).recordings]
-    recordings, recogniser = [open_recording(file, overrides) for file in files], live_recogniser(model)
+    recordings, recogniser = open_recordings(files, overrides), live_recogniser(model)
     seconds = sum(each.duration_s for each in recordings)
     if seconds < _SHORTEST_S:
         raise InputError(

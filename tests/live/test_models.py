@@ -1,8 +1,16 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
+from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, scanned
 
 from rfwarden.core.labels import Kind
+from rfwarden.live.events import Alert
 from rfwarden.live.models import ModelKeeper
-from rfwarden.model.file import open_model, save_model
+from rfwarden.live.sources.source import Chunk, Source
+from rfwarden.live.watching import Watch, WatchOptions
+from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.workflows.site import Site
 
 
@@ -30,3 +38,36 @@ def test_additions_are_followed_as_they_come_and_go(tmp_path):
     site.path.unlink()
     keeper.look()
     assert keeper.recogniser.kind("wifi") is Kind.HARMLESS
+
+
+def test_a_lost_enrolment_is_trouble_until_it_is_removed(tmp_path):
+    (tmp_path / "site").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "model/format_1/site/fa21ad3dbacf1833.json", tmp_path / "site")
+    keeper = ModelKeeper("drones", tmp_path, (notices := []).append)
+    with Site("drones", tmp_path).editing() as draft:
+        draft.remove("meter")
+    keeper.look()
+    lost, over = (each for each in notices if each.topic == "site")
+    assert (lost.trouble, lost.message.split()[0], over.trouble) == (True, "meter", False)
+
+
+class Meter(Source):
+    def read(self, stop):
+        yield from (Chunk.of(block, CENTER_HZ) for block in on_air(["meter"] * 24, 0)[0].reshape(-1, SLOT))
+
+
+@pytest.mark.parametrize("folder", ["own", "fleet"])
+def test_a_console_name_goes_into_a_users_file_and_outlives_only_a_fleets(folder, tmp_path):
+    base, path = open_model("drones"), tmp_path / folder / "model.rfw"
+    path.parent.mkdir()
+    save_model(base, path)
+    source = Meter(name="air", sample_rate_hz=RATE_HZ, center_frequency_hz=CENTER_HZ, pace="reader")
+    watch = Watch(source, WatchOptions(model=str(path), home=tmp_path, waterfall=True))
+    for event in watch.events():
+        if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
+            watch.board.name_track(event.track.id, "meter", Kind.DRONE)
+    assert ("meter" in load_model(path).manifest.drones) == (folder == "own")
+    save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
+    model = ModelKeeper(str(path), tmp_path, pytest.fail).recogniser.model
+    labels = [each.verdict.label for each in scanned(model, record(tmp_path / "later", ["meter"] * 4)) if each.drone]
+    assert ("meter" in labels) == (folder == "fleet")

@@ -19,12 +19,9 @@ class ModelKeeper:
 
     def __init__(self, name: str, home: Path | None, notify: Callable[[Notice], None]) -> None:
         self.name = name
-        self._site = Site(
-            name,
-            home,
-            lambda message: notify(Notice("model", message, False)),
-            lambda message: notify(Notice("site", message, True)),
-        )
+        self._warnings: list[str] = []
+        self._trouble = ""
+        self._site = Site(name, home, lambda message: notify(Notice("model", message, False)), self._warnings.append)
         self._notify = notify
         self._lock = threading.Lock()
         self._seen = self._stamps()
@@ -54,8 +51,12 @@ class ModelKeeper:
             self.recogniser = self._load()
 
     def _load(self) -> Recogniser:
+        self._warnings.clear()
         model = self._site.open()
         model.manifest.require_bursts(self.name)
+        if (trouble := " ".join(dict.fromkeys(self._warnings))) != self._trouble:
+            self._trouble = trouble
+            self._notify(Notice("site", trouble or "Every enrolment fits the model.", bool(trouble)))
         return live_recogniser(model)
 
     def _stamps(self) -> list[tuple[int, int, int] | None]:

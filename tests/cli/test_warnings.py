@@ -26,7 +26,7 @@ def clipped(samples, rail):
     [
         ("a_250k.cu8", bytes([127]) * 100_000, "dead input"),
         ("a_250k.cf32", encode(SCENE * 0 + 0.1, "<f4"), "dead input"),
-        ("a_250k.cs8", encode(QUIET * 2, "i1"), "starved input"),
+        ("a_250k.cs8", encode(QUIET[:10_000] * 3, "i1"), "starved input"),
         ("a_250k.cs8", encode(clipped(SCENE * 8, 127 / 128), "i1"), "clipping"),
         ("a_250k.cs16", encode(clipped(SCENE / 2, 2047 / 32768), "<i2"), "clipping"),
         ("a.wav", wav(encode(clipped(SCENE * 8, 0.9999), "<i2"), channels=1), "clipping"),

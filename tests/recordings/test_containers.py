@@ -129,6 +129,8 @@ def test_a_header_is_found_under_any_extension(tmp_path, content):
         ({"a_250k.npy": npy(np.zeros((2, 50), np.float32))}, r"shape \(2, 50\)"),
         ({"a_250k.npy": npy(np.zeros((2, 50), np.float32).T)}, r"shape \(50, 2\)"),
         ({"a_250k.npy": npy(NOISE.reshape(-1, 2))}, "not one run"),
+        *(({"a_250k.cu8": pack(NOISE.tobytes())}, f"not bare samples. Add .{end}") for end, pack in PACKERS.items()),
+        ({"a_250k.cf32": b"\x89HDF\r\n\x1a\n" + NOISE.tobytes()}, "HDF5 format"),
         ({"a.C16": bytes(8), "a.TXT": b"sample_rate=2,4"}, "a.TXT: has a wrong sample_rate.*hertz"),
         ({"a.iq": bytes(8), "a.xml": b"<SignalHoundIQFile>"}, "a.xml: is not plain, valid XML"),
         ({"a.iq": bytes(8), "a.xml": b'<!DOCTYPE a [<!ENTITY b "c">]><SignalHoundIQFile/>'}, "not plain"),

@@ -1,15 +1,13 @@
 """Finding the recordings in a folder."""
 
 import os
-import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.access import explaining, reading
+from rfwarden.recordings.access import explaining
 from rfwarden.recordings.extensions import (
     SIGMF_DATA,
     SIGMF_META,
@@ -23,14 +21,7 @@ from rfwarden.recordings.names import describe_name
 from rfwarden.recordings.overrides import NO_OVERRIDES, Overrides
 from rfwarden.recordings.pairing import complete_stem, data_beside, data_named_by, find_metadata
 from rfwarden.recordings.sidecars import find_sidecar
-from rfwarden.recordings.storage import expanded
-
-_SNIFFED_BYTES = 4096
-# PNG, JPEG, GIF, PDF, ELF, SQLite, and the two containers of office documents.
-_OTHER_SIGNATURES = re.compile(
-    rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|%PDF-|\x7fELF|SQLite format|PK\x03\x04|\xd0\xcf\x11\xe0", re.DOTALL
-)
-_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
+from rfwarden.recordings.signatures import is_document, is_text
 
 
 @dataclass(frozen=True)
@@ -85,17 +76,15 @@ def _is_recording(file: Path) -> bool:
     if is_other_kind(file) or _holds_nothing(file):
         return False
     try:
-        for opened in (reading, expanded):
-            with opened(file) as content:
-                if _is_text(start := content.read(_SNIFFED_BYTES)):
-                    return False
+        if is_text(file):
+            return False
         if is_archive(file):
             from rfwarden.recordings.archives import member_names
 
             return any(_is_named_as_recording(Path(name)) for name in member_names(file))
+        return not is_document(file)
     except InputError:  # opening it will say why
         return True
-    return not _OTHER_SIGNATURES.match(start)
 
 
 def _holds_nothing(file: Path) -> bool:
@@ -107,13 +96,6 @@ def _holds_nothing(file: Path) -> bool:
 
 def _is_named_as_recording(file: Path) -> bool:
     return looks_like_recording(file) or describe_name(unpacked_name(file)).sample_type is not None
-
-
-def _is_text(start: bytes) -> bool:
-    """Samples near zero are control characters, and unsigned ones near their midpoint have no spaces."""
-    if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        start = start.decode("utf-16", "ignore").encode()
-    return not _CONTROL_BYTES.search(start) and (len(start) < _SNIFFED_BYTES or bool(re.search(rb"[\s,]", start)))
 
 
 def _is_bare(file: Path) -> bool:

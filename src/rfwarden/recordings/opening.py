@@ -32,7 +32,8 @@ from rfwarden.recordings.recording import Flaw, Origins, Recording, Segment
 from rfwarden.recordings.sample_types import SIGMF_TYPES, SampleType
 from rfwarden.recordings.segments import lay_out
 from rfwarden.recordings.sidecars import describe_sidecar
-from rfwarden.recordings.storage import Stored, expanded
+from rfwarden.recordings.signatures import container_of
+from rfwarden.recordings.storage import Stored
 from rfwarden.recordings.wav import read_wav_header
 from rfwarden.recordings.weighing import (
     choose_rate,
@@ -163,9 +164,7 @@ def _header(stored: Stored, overrides: Overrides, metadata: Metadata | None) -> 
     container = suffix_of(stored.name)
     if container not in (WAV, NPY) and not metadata and not is_archive(stored.path):
         # Under any other name, the header would be read as samples, and what it states would be lost.
-        with expanded(stored.path) as file:
-            start = file.read(12)
-        container = WAV if start[8:] == b"WAVE" else NPY if start.startswith(b"\x93NUMPY") else container
+        container = container_of(stored.path)
     if container not in (WAV, NPY):
         return None
     if is_archive(stored.path):

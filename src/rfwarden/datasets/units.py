@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.privacy import Unit
@@ -36,9 +37,10 @@ def pieces_of(items: Sequence[Labelled], unit_s: float | None) -> Pieces:
             raise InputError("privacy.unit_s", cause, f"Give at least {_FEWEST_SAMPLES / recording.sample_rate_hz:.2g}")
         for start in range(0, recording.samples, length):
             stop, start_s = min(start + length, recording.samples), start / recording.sample_rate_hz
+            near = item.index.candidates(Burst(start_s, (stop - start) / recording.sample_rate_hz, 0, 0, 0))
             regions = tuple(
                 replace(region, box=replace(region.box, start_s=region.box.start_s - start_s))
-                for region in item.regions
+                for region in (item.regions[index] for index in near)
                 if region.box.start_s < stop / recording.sample_rate_hz and region.box.end_s > start_s
             )
             if regions:
@@ -68,7 +70,10 @@ def private_examples(
 ) -> tuple[ExampleSet, list[Unit]]:
     """The examples, and the distinct units that their `units` count in."""
     units = {unit: index for index, unit in enumerate(dict.fromkeys(unit for unit, _ in pieces))}
-    facts = [(unit, item.recording.sample_rate_hz, item.recording.is_real, item.regions) for unit, item in pieces]
+    facts = [
+        (unit, item.recording.sample_rate_hz, item.recording.is_real, item.recording.gaps, item.regions)
+        for unit, item in pieces
+    ]
     key = hashlib.sha256(json.dumps([code_digest(), blueprint.model_dump(), repr(facts)]).encode()).hexdigest()
 
     def made(owners: list[int]) -> Iterator[tuple[Example, int, bool]]:

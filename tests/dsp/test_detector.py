@@ -166,8 +166,8 @@ def test_a_click_is_no_burst():
     assert bursts(samples, 2e6) == []
 
 
-@pytest.mark.parametrize("count", [0, 1, 63, 64, 100, 5000])
-@pytest.mark.parametrize("value", [0, 1 + 1j])
+@pytest.mark.parametrize("count", [0, 1, 63, 64, 100, 5000, 600_000])
+@pytest.mark.parametrize("value", [0, 0.1, 1 + 1j])
 def test_empty_and_constant_streams(count, value):
     assert bursts(np.full(count, value, np.complex64), 1e6) == []
 

@@ -56,7 +56,8 @@ def power_frames(samples: Backlog, size: int, out: Floats, dc: complex = 0, firs
 def dc_offset(samples: Backlog) -> complex:
     """The receiver's DC spike: the median of the means of a few stretches, so that bursts do not move it."""
     step = len(samples) // 16
-    means = np.array([samples[first : first + min(step, 4096)].mean() for first in range(0, 16 * step, step)])
+    # In double precision, or a constant input would leave a residue to be detected.
+    means = np.array([samples[at : at + min(step, 4096)].mean(dtype=complex) for at in range(0, 16 * step, step)])
     return complex(np.median(means.real), np.median(means.imag))
 
 

@@ -161,7 +161,7 @@ def _unwrapped(tuned: _Tuned, name_hz: float | None) -> _Tuned:
 
 
 def _header(stored: Stored, overrides: Overrides, metadata: Metadata | None) -> Header | None:
-    container = suffix_of(stored.name)
+    container: str | None = suffix_of(stored.name)
     if container not in (WAV, NPY) and not metadata and not is_archive(stored.path):
         # Under any other name, the header would be read as samples, and what it states would be lost.
         container = container_of(stored.path)

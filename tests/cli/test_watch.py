@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 from remotes import on_air, record
+from sink_fakes import until
 
+from rfwarden.live.journal import read_journal
 from rfwarden.model.file import load_model
 
 TUNING = ["--format", "cf32", "--rate", "250k", "--center", "433.92M"]
@@ -89,3 +91,22 @@ def test_calibrate_refuses_too_little_background(rfwarden, tmp_path):
     outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"]), "--out", "site.rfw")
     outcome.assert_refused("site.sigmf-meta", "only 0.2 s", "Record at least a minute")
     assert not (tmp_path / "site.rfw").exists()
+
+
+def test_after_a_kill_the_next_run_closes_the_alert_in_the_sink_and_the_journal(start, rfwarden, tmp_path):
+    sink = tmp_path / "events.jsonl"
+    process = start("--sink", sink)
+    process.stdin.write(METER)
+    process.stdin.flush()
+    until(lambda: sink.exists() and "appeared" in sink.read_text() and "appeared" in "".join(read_journal(tmp_path)))
+    process.kill()
+    process.wait()
+    (tmp_path / "quiet.cf32").write_bytes(on_air([], 0)[0].tobytes())
+    with (tmp_path / "quiet.cf32").open("rb") as quiet:
+        assert start("--sink", sink, stdin=quiet).wait(120) == 0
+    for text in (sink.read_text(), rfwarden("history", "--json", "--home", tmp_path).out):
+        events = list(map(json.loads, text.splitlines()))
+        appeared, left = {each["event"]: each for each in events if "track" in each}.values()
+        assert (left["id"], left["event"], left["reason"]) == (appeared["id"], "left", "sensor crashed")
+        crash, back = (each for each in events if each.get("kind") == "sensor crashed")
+        assert (crash["event"], back["event"]) == ("trouble", "recovered") and back["blind_s"] > 0

@@ -8,15 +8,16 @@ from rfwarden import simulate as sim
 from rfwarden.core.labels import Kind
 from rfwarden.live.alerting import Alerter
 from rfwarden.live.policy import Policy
+from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.pipeline import scan_stream
 from rfwarden.scan.stream import Stream
 
 
-def watched(detections, policy=None):
+def watched(detections, policy=None, calibration=None):
     """Every change, until a minute after the last burst."""
-    alerter, found = Alerter(policy or Policy(), None), []
+    alerter, found = Alerter(policy or Policy(), calibration), []
     for each in detections:
         found += [*alerter.advance(each.burst.start_s), *alerter.add(each)[1]]
     found += alerter.advance(detections[-1].burst.end_s + 60)
@@ -116,8 +117,7 @@ def test_an_unknown_emitter_that_comes_nearer_is_announced_as_a_drone():
 
 
 def test_an_allowed_link_that_fades_raises_nothing():
-    faint = [heard(2 + turn * 0.01, None) for turn in range(500)]
-    faint = [replace(each, verdict=replace(each.verdict, nearest="frsky", novelty=1.2)) for each in faint]
+    faint = poor_specimens("frsky", 7, 2)
     assert events(link("frsky", 0.01, 2) + faint, policy=Policy(allowed=("frsky",))) == []
 
 
@@ -155,8 +155,8 @@ def test_an_unstated_label_alerts_under_its_name_unless_it_is_allowed(alert_on_u
     assert story(meter, allowing) == [("appeared", "meter", True), ("silent", "meter", True)]
 
 
-def test_a_drone_that_takes_over_the_track_of_an_allowed_one_alerts():
-    turns = poor_specimens("frsky", 0.5, 0) + link("dji", 0.01, 2, 0.5) + link(None, 0.01, 6, 2)
+def test_a_stranger_that_takes_over_the_track_of_an_allowed_drone_alerts():
+    turns = link("dji", 0.01, 2) + link(None, 0.01, 6, 2)
     assert story(turns, Policy(allowed=("dji",))) == [
         *[("appeared", "dji", True), ("renamed", "dji", True)],
         *[("appeared", None, False), ("silent", None, False)],
@@ -182,3 +182,10 @@ def test_an_announced_drone_that_turns_out_to_be_another_is_announced_again():
         *[("appeared", "frsky"), ("renamed", "frsky")],
         *[("appeared", "dji"), ("silent", "dji")],
     ]
+
+
+def test_a_drone_that_fades_before_it_is_announced_alerts_as_unknown():
+    irregular = [heard(each, "frsky") for each in np.sort(np.random.default_rng(0).uniform(0, 2, 40))]
+    faint = [replace(each, burst=replace(each.burst, start_s=2 + each.burst.start_s**2 / 5)) for each in poor_specimens("frsky", 5, 1)]
+    found = watched(irregular + faint, calibration=Calibration(drone_evidence={"frsky": 1000}))
+    assert [(each.event, each.track.label) for each in found] == [("appeared", None), ("left", None)]

@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +12,11 @@ from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, record_labels, sca
 from rfwarden.core.errors import InputError
 from rfwarden.live import clips
 from rfwarden.live.events import Alert, Notice
+from rfwarden.live.journal import read_journal
 from rfwarden.live.sources import open_source
 from rfwarden.live.sources.source import Chunk, Missing, Source
 from rfwarden.live.watching import Watch, WatchOptions
-from rfwarden.model.file import load_model, open_model
+from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.recordings import Overrides, open_recording
 from rfwarden.scan.engine import Engine
 from rfwarden.scan.pipeline import Detection
@@ -121,3 +123,81 @@ def test_a_dropped_watch_leaves_no_process(tmp_path):
     assert len(set(psutil.Process().children()) - before) == 1
     del events
     assert not set(psutil.Process().children()) - before
+
+
+def noise(seconds, level=1e-3):
+    return (np.random.default_rng(0).normal(size=(round(seconds * RATE_HZ), 2)) @ [1, 1j] * level / 2**0.5).astype("c8")
+
+
+def told(home, *items, **options):
+    """The watch, and what its file sink and its journal hold after it."""
+    watch = watching(home, *items, sinks=(str(home / "sink.jsonl"),), **options)
+    list(watch.events())
+    lines = (home / "sink.jsonl").read_text().splitlines()
+    return watch, list(map(json.loads, lines)), list(map(json.loads, read_journal(home)))
+
+
+def story(events):
+    return [(each["event"], each.get("kind") or each["reason"]) for each in events if each["event"] != "heartbeat"]
+
+
+def test_a_dead_and_a_clipping_input_reach_the_sinks(alone, tmp_path):
+    clipped = np.clip(noise(2, 4).view("f4"), -1, 1).view("c8")
+    watch, sink, journal = told(tmp_path, noise(1), noise(3, 0), noise(2), clipped)
+    assert story(sink) == story(journal)
+    assert story(sink)[:3] == [("trouble", "dead input"), ("recovered", "dead input"), ("trouble", "clipping")]
+    recovered = next(each for each in sink if each["event"] == "recovered")
+    assert recovered["blind_s"] == pytest.approx(3, abs=0.4)
+    assert (sink[-1]["state"], sink[-1]["duration_s"]) == ("stopped", 8) and "clipping" in sink[-1]["troubles"]
+    assert sink[-1]["blind_s"] == pytest.approx(watch.health.blind_s, abs=1e-3)
+
+
+def test_a_barrage_is_trouble_and_blind_time_and_ends_no_alert(alone, tmp_path):
+    watch, sink, _ = told(tmp_path, METER, noise(8, 0.0316), METER)
+    assert story(sink) == [
+        ("appeared", None),
+        ("trouble", "jamming"),
+        ("recovered", "jamming"),
+        ("left", "sensor stopped"),
+    ]
+    assert next(each["state"] for each in sink if each["event"] == "trouble") == "blind"
+    assert watch.health.stream_s == 13 and watch.health.blind_s == pytest.approx(8, abs=0.8)
+
+
+def test_an_emitter_that_falls_silent_leaves_for_that_reason(alone, tmp_path):
+    assert story(told(tmp_path, METER, noise(5.5))[1]) == [("appeared", None), ("left", "silent")]
+
+
+def test_heartbeats_go_on_while_nothing_happens(alone, tmp_path, monkeypatch):
+    monkeypatch.setattr("rfwarden.live.watching.HEARTBEAT_S", 0)
+    first, *routine, last = told(tmp_path, noise(1))[2]
+    assert (first["message"], last["message"]) == ("Started watching air.", "Stopped.")
+    assert {(each["event"], each["state"], each["message"]) for each in routine} == {("heartbeat", "watching", None)}
+
+
+def test_an_allowed_drone_is_in_the_journal_alone(alone, tmp_path):
+    model = enroll(open_model("drones"), "meter", [record(tmp_path / "ours", ["meter"] * 12)], Overrides())
+    save_model(model, tmp_path / "site.rfw")
+    (policy := tmp_path / "policy.toml").write_text('allowed = ["meter"]')
+    watch, sink, journal = told(tmp_path, METER, model=str(tmp_path / "site.rfw"), policy=policy)
+    assert story(sink) == [] and not watch.board.snapshot(0, 0)[0].alerts
+    assert [(each["event"], each["label"], each["allowed"], each["clip"]) for each in journal[1:-1]] == [
+        ("appeared", "meter", True, None),
+        ("left", "meter", True, None),
+    ]
+
+
+def test_a_caller_that_drops_the_events_leaves_no_alert_open(alone, tmp_path):
+    events = watching(tmp_path, METER).events()
+    next(each for each in events if isinstance(each, Alert))
+    events.close()
+    assert story(map(json.loads, read_journal(tmp_path))) == [("appeared", None), ("left", "sensor stopped")]
+
+
+def test_an_unexpected_error_is_recorded_as_a_crash(alone, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        told(tmp_path, METER, METER, ZeroDivisionError())
+    assert story(map(json.loads, read_journal(tmp_path)))[-2:] == [
+        ("trouble", "sensor crashed"),
+        ("left", "sensor crashed"),
+    ]

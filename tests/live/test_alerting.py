@@ -186,6 +186,9 @@ def test_an_announced_drone_that_turns_out_to_be_another_is_announced_again():
 
 def test_a_drone_that_fades_before_it_is_announced_alerts_as_unknown():
     irregular = [heard(each, "frsky") for each in np.sort(np.random.default_rng(0).uniform(0, 2, 40))]
-    faint = [replace(each, burst=replace(each.burst, start_s=2 + each.burst.start_s**2 / 5)) for each in poor_specimens("frsky", 5, 1)]
+    faint = [
+        replace(each, burst=replace(each.burst, start_s=2 + each.burst.start_s**2 / 5))
+        for each in poor_specimens("frsky", 5, 1)
+    ]
     found = watched(irregular + faint, calibration=Calibration(drone_evidence={"frsky": 1000}))
     assert [(each.event, each.track.label) for each in found] == [("appeared", None), ("left", None)]

@@ -10,17 +10,21 @@ import pytest
 from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, record_labels, scanned
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.live import clips
 from rfwarden.live.events import Alert, Notice
 from rfwarden.live.journal import read_journal
+from rfwarden.live.models import ModelKeeper
 from rfwarden.live.sources import open_source
 from rfwarden.live.sources.source import Chunk, Missing, Source
 from rfwarden.live.watching import Watch, WatchOptions
+from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.recordings import Overrides, open_recording
 from rfwarden.scan.engine import Engine
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.enrolment import enroll
+from rfwarden.workflows.site import Site
 
 METER = on_air(["meter"] * 24, 0)[0]
 
@@ -123,6 +127,29 @@ def test_a_dropped_watch_leaves_no_process(tmp_path):
     assert len(set(psutil.Process().children()) - before) == 1
     del events
     assert not set(psutil.Process().children()) - before
+
+
+def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_path):
+    base, calibration, path = open_model("drones"), Calibration(drone_evidence={"x": 9}), tmp_path / "fleet/model.rfw"
+    path.parent.mkdir()
+    save_model(base, path)
+    with Site(str(path), tmp_path).editing() as draft:
+        draft.calibrate(calibration)
+    watch = watching(tmp_path, METER, model=str(path))
+    with pytest.raises(InputError, match="track 1"):
+        watch.board.name_track(1, "meter", Kind.HARMLESS)
+    for event in watch.events():
+        if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
+            watch.board.name_track(event.track.id, "meter", Kind.DRONE)
+    notices = []
+    keeper = ModelKeeper(str(path), tmp_path, notices.append)
+    save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
+    keeper.look()
+    manifest = keeper.recogniser.model.manifest
+    assert (manifest.data, manifest.calibration) == ("the next round; meter enrolled", calibration)
+    assert [each.trouble for each in notices] == [False]
+    restarted = watching(tmp_path, on_air(["meter"] * 8, 1)[0], model=str(path))
+    assert sum(each.drone and each.verdict.label == "meter" for each in only(Detection, restarted.events())) >= 6
 
 
 def noise(seconds, level=1e-3):

@@ -27,12 +27,12 @@ def parse_report(text: str) -> Report:
     if "track" not in fields:
         return Status(**fields | {"troubles": tuple(fields["troubles"])})
     numbers = ("first_s", "last_s", "bandwidth_hz", "snr_db", "novelty")
+    fields |= {name: math.nan for name in numbers if fields[name] is None}
     track = TrackView(
         id=fields.pop("track"),
         kind=Kind(kind) if (kind := fields.pop("label_kind")) else None,
         channels_hz=tuple(fields.pop("channels_hz")),
-        **{name: fields.pop(name) for name in ("label", "nearest", "drone", "bursts", "period_s")},
-        **{name: math.nan if (value := fields.pop(name)) is None else value for name in numbers},
+        **{name: fields.pop(name) for name in ("label", "nearest", "drone", "bursts", "period_s", *numbers)},
     )
     return Alert(track=track, **fields)
 

@@ -3,7 +3,7 @@
 Both meters look at a few thousand samples of each quarter of a second, so their cost does not grow with the rate.
 """
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from enum import StrEnum
 from typing import Any
 
@@ -59,7 +59,7 @@ class LevelMeter:
         self._stride = self._window // _PROBES | 1  # odd, so that it keeps in step with no power of two
         self._probes: list[NDArray[Any]] = []
         self._seen = 0
-        self._faulty_s = Counter[Fault | None]()
+        self._faulty_s: defaultdict[Fault | None, float] = defaultdict(float)
 
     def add(self, samples: NDArray[Any]) -> list[tuple[Fault | None, float]]:
         """Return the fault, if any, and the length in seconds of each window that these samples complete."""

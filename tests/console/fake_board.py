@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfwarden.core.labels import Kind
 from rfwarden.live.board import WATERFALL_BINS, Row, Snapshot
 from rfwarden.live.events import Alert, Health, TrackView
+from rfwarden.workflows.enrolment import KindChangeError
 
 HEALTH = Health("rtl_tcp://mast:1234", 20e6, 2440e6, "site.rfw", 5.0, 0.5, 1234, ())
-DRONE = TrackView(1, "FrSky X9D", "FrSky X9D", True, 1.0, 5.0, 440, (2432e6, 2447e6), 3e5, 0.009, 21.0, 0.1)
+DRONE = TrackView(1, "FrSky X9D", "FrSky X9D", True, 1.0, 5.0, 440, (2432e6, 2447e6), 3e5, 0.009, 21.0, 0.1, Kind.DRONE)
 STRANGER = TrackView(2, None, "Bluetooth", False, 2.0, 5.0, 60, (2445e6,), 1e6, None, 12.0, 0.9)
 
 
@@ -32,7 +34,9 @@ class FakeBoard:
         snapshot = Snapshot(self.health, tuple(self.tracks), tuple(self.alerts), rows[rows_seen:], marks[marks_seen:])
         return snapshot, len(rows), len(marks)
 
-    def name_track(self, track, label, drone):
+    def name_track(self, track, label, kind, change_kind=False):
         self.before_naming()
-        self.named.append((track, label, drone))
-        self.tracks = [replace(view, label=label, drone=drone) if view.id == track else view for view in self.tracks]
+        if not change_kind and any(view.label == label and view.kind != kind for view in self.tracks):
+            raise KindChangeError(label, "is marked otherwise", "Mark it")
+        self.named.append((track, label, kind))
+        self.tracks = [replace(view, label=label, kind=kind) if view.id == track else view for view in self.tracks]

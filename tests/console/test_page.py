@@ -7,11 +7,13 @@ from console.fake_board import DRONE, HEALTH, STRANGER, FakeBoard, alert, noise_
 from rfwarden.console.server import serving
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.live.board import Mark
 
 pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH")
 
 STATE = "document.getElementById('banner').dataset.state"
+DOWN = "\ue015"
 MARKUP = "<script>alert(1)</script><img src=x>"
 
 
@@ -59,11 +61,11 @@ def test_the_banner_follows_alerts_and_troubles(browser, board, url):
         "4 s",
         "now",
     ]
-    board.alerts.append(alert(DRONE, "left"))
+    board.alerts.append(replace(alert(DRONE, "left"), reason="silent"))
     board.health = replace(HEALTH, troubles=("The input is clipping",))
     browser.wait(f"{STATE} == 'trouble'")
     assert browser.texts("#present b, #troubles li") == ["The input is clipping"]
-    assert [text.split()[-1] for text in browser.texts("#history li")] == ["left", "appeared"]
+    assert [text.split("X9D ")[-1].strip() for text in browser.texts("#history li")] == ["left (silent)", "appeared"]
 
 
 def test_late_short_marks_and_gaps_are_drawn_in_place(browser, board, url):
@@ -72,9 +74,9 @@ def test_late_short_marks_and_gaps_are_drawn_in_place(browser, board, url):
     assert browser.value(pixels(5e6, 4.2)) == ["22,26,34"]
     assert "57,66,78" in browser.value(pixels(5e6, 1.25))
     board.marks = [
-        Mark(Burst(4.2, 1e-5, 5e6, 1e4, 20.0), 1, "FrSky X9D", True),
-        Mark(Burst(3.0, 1e-5, -5e6, 1e4, 20.0), 2, None, False),
-        Mark(Burst(2.0, 1e-5, 0.0, 1e4, 20.0), 3, "Wi-Fi", False),
+        Mark(Burst(4.2, 1e-5, 5e6, 1e4, 20.0), 1, Kind.DRONE),
+        Mark(Burst(3.0, 1e-5, -5e6, 1e4, 20.0), 2, None),
+        Mark(Burst(2.0, 1e-5, 0.0, 1e4, 20.0), 3, Kind.HARMLESS),
     ]
     browser.wait(pixels(5e6, 4.2) + ".includes('255,98,87')")
     assert "247,217,59" in browser.value(pixels(-5e6, 3.0))
@@ -89,13 +91,24 @@ def test_a_track_is_named_by_keyboard_after_a_refusal(browser, board, url):
 
     board.tracks, board.before_naming = [DRONE, STRANGER], refuse
     browser.open(url)
-    browser.press(TAB * 4 + ENTER + "Kite" + TAB + " " + ENTER)
+    browser.press(TAB * 4 + ENTER + "Kite" + TAB + DOWN + ENTER)
     browser.wait("document.querySelector('#outcome.failed') != null")
     assert browser.texts("#outcome") == ["track 2: too few <b>bursts</b>. Wait."]
     board.before_naming = lambda: None
     browser.press(ENTER)
     browser.wait("!document.querySelector('dialog[open], #tracks .unknown')")
-    assert board.named == [(2, "Kite", True)]
+    assert board.named == [(2, "Kite", Kind.DRONE)]
+
+
+def test_the_page_asks_before_it_changes_the_kind_of_a_label(browser, board, url):
+    board.tracks = [DRONE, STRANGER]
+    browser.open(url)
+    browser.press(TAB * 4 + ENTER + DRONE.label + ENTER)
+    browser.wait("document.getElementById('confirmation').checkVisibility()")
+    assert (browser.texts("#outcome"), board.named) == (["FrSky X9D is marked otherwise."], [])
+    browser.press(TAB * 2 + " " + ENTER)
+    browser.wait("document.querySelector('#tracks .unstated') != null")
+    assert board.named == [(2, DRONE.label, Kind.UNSTATED)]
 
 
 def test_markup_stays_text_and_a_narrow_window_does_not_overflow(browser, board, url):

@@ -14,9 +14,10 @@ from console.fake_board import DRONE, STRANGER, FakeBoard, alert, noise_row
 from rfwarden.console.server import serving
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.live.board import Mark
 
-NAMING = {"track": 2, "label": "Gate opener", "drone": False}
+NAMING = {"track": 2, "label": "Gate opener", "kind": "harmless"}
 
 
 @contextmanager
@@ -68,7 +69,7 @@ def test_only_what_is_new_is_sent(client, board):
     first = client.get("/api/state").json()
     assert [entry["track"]["label"] for entry in first["alerts"]] == ["FrSky X9D"]
     board.rows.append(noise_row(0.02, -61.2))
-    board.marks.append(Mark(Burst(0.021, 0.0004, 1e6, 2e5, 20.0), 1, "FrSky X9D", True))
+    board.marks.append(Mark(Burst(0.021, 0.0004, 1e6, 2e5, 20.0), 1, Kind.DRONE))
     second = client.get("/api/state", params=first["seen"]).json()
     assert second["rows"]["times"] == [[0.02, 0.02]]
     assert base64.b64decode(second["rows"]["levels"]) == bytes([139] * 512)
@@ -91,11 +92,18 @@ def test_numbers_that_json_lacks_do_not_break_the_answer(client, board):
 def test_bad_requests_never_reach_the_board(client, board):
     assert client.get("/api/state?rows=-1").status_code == 400
     assert client.post("/api/name", content=b"{").status_code == 400
-    assert client.post("/api/name", json=NAMING | {"drone": "no"}).status_code == 400
+    assert client.post("/api/name", json=NAMING | {"kind": "no"}).status_code == 400
     assert client.post("/api/name", json=NAMING | {"label": " "}).status_code == 422
     assert client.post("/api/name", json=NAMING | {"label": "x" * 5000}).status_code == 413
     assert client.post("/api/name", content=iter([b" " * 3000] * 2)).status_code == 413
     assert board.named == []
+
+
+def test_another_kind_for_a_label_needs_a_confirmation(client, board):
+    board.tracks, naming = [DRONE, STRANGER], NAMING | {"label": DRONE.label}
+    assert (client.post("/api/name", json=naming).status_code, board.named) == (409, [])
+    assert client.post("/api/name", json=naming | {"change_kind": True}).status_code == 200
+    assert board.named == [(2, DRONE.label, Kind.HARMLESS)]
 
 
 def test_a_slow_naming_does_not_hold_up_polls(client, board):
@@ -107,7 +115,7 @@ def test_a_slow_naming_does_not_hold_up_polls(client, board):
         assert (client.get("/api/state").status_code, board.named) == (200, [])
         may_end.set()
         assert naming.result().status_code == 200
-    assert board.named == [(2, "Gate opener", False)]
+    assert board.named == [(2, "Gate opener", Kind.HARMLESS)]
 
 
 def test_leaving_does_not_wait_for_a_naming_and_frees_the_port(board):

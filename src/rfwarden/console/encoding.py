@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from rfwarden.core.labels import UNKNOWN
 from rfwarden.live.board import WATERFALL_BINS, Mark, Row, Snapshot
 from rfwarden.live.events import Alert, TrackView
 
@@ -42,7 +43,7 @@ def _rows(rows: Sequence[Row]) -> dict[str, object]:
 def _mark(mark: Mark) -> tuple[object, ...]:
     burst = mark.burst
     place = _number(burst.start_s, 6), _number(burst.duration_s, 6), round(burst.low_hz), round(burst.high_hz)
-    return *place, int(mark.track), _kind(mark.label, mark.drone)
+    return *place, int(mark.track), mark.kind or UNKNOWN
 
 
 def _track(track: TrackView) -> dict[str, object]:
@@ -51,7 +52,7 @@ def _track(track: TrackView) -> dict[str, object]:
         "id": int(track.id),
         "label": track.label,
         "nearest": track.nearest,
-        "kind": _kind(track.label, track.drone),
+        "kind": track.kind or UNKNOWN,
         "first_s": _number(track.first_s, 3),
         "last_s": _number(track.last_s, 3),
         "bursts": int(track.bursts),
@@ -67,14 +68,11 @@ def _alert(alert: Alert) -> dict[str, object]:
     return {
         "id": alert.id,
         "event": alert.event,
+        "reason": alert.reason,
         "time": alert.time,
         "track": _track(alert.track),
         "clip": alert.clip,
     }
-
-
-def _kind(label: str | None, drone: bool) -> str:
-    return "unknown" if label is None else "drone" if drone else "known"
 
 
 def _number(value: float | None, digits: int) -> float | None:

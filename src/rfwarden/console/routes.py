@@ -12,8 +12,9 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from rfwarden.console.encoding import encode
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import clean_label
+from rfwarden.core.labels import Kind, clean_label
 from rfwarden.live.board import Board
+from rfwarden.workflows.enrolment import KindChangeError
 
 LARGEST_BODY = 4096
 """Bytes. The longest label takes 2,400 when every character is escaped."""
@@ -41,7 +42,8 @@ class Naming(BaseModel):
 
     track: NonNegativeInt
     label: str
-    drone: bool
+    kind: Kind
+    change_kind: bool = False
 
 
 class RefusalError(Exception):
@@ -82,11 +84,15 @@ def application(board: Board, token: str, namer: Executor) -> FastAPI:
         try:
             naming = Naming.model_validate_json(await _bounded_body(request))
             label = clean_label(naming.label, "Label")
-            await asyncio.wrap_future(namer.submit(board.name_track, naming.track, label, naming.drone))
+            await asyncio.wrap_future(
+                namer.submit(board.name_track, naming.track, label, naming.kind, naming.change_kind)
+            )
+        except KindChangeError as error:
+            raise RefusalError(409, f"{error.subject} {error.cause}.") from None
         except InputError as error:
             raise RefusalError(422, str(error)) from None
         except ValidationError:
-            raise RefusalError(400, "Send a JSON object with track, label and drone.") from None
+            raise RefusalError(400, "Send a JSON object with track, label and kind.") from None
         return _json({})
 
     @app.get("/{name:path}")

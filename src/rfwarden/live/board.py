@@ -5,6 +5,7 @@ from typing import Protocol
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.burst import Burst
+from rfwarden.core.labels import Kind
 from rfwarden.live.events import Alert, Health, TrackView
 
 WATERFALL_BINS = 512
@@ -24,8 +25,8 @@ class Row:
 class Mark:
     burst: Burst
     track: int
-    label: str | None
-    drone: bool
+    kind: Kind | None
+    """The track's; None for an unknown emitter."""
 
 
 @dataclass(frozen=True)
@@ -42,5 +43,9 @@ class Board(Protocol):
     def snapshot(self, rows_seen: int, marks_seen: int) -> tuple[Snapshot, int, int]:
         """With only the rows and marks that came after those counts, as far as they are kept; and the new counts."""
 
-    def name_track(self, track: int, label: str, drone: bool) -> None:
-        """Enrol a track's emitter, so that it is known from then on. Takes seconds, and may raise `InputError`."""
+    def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
+        """Enrol a track's emitter, so that it is known from then on. It takes seconds.
+
+        It raises `KindChangeError` for another kind of an existing label without `change_kind`, and `InputError` for
+        any other refusal.
+        """

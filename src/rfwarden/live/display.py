@@ -10,6 +10,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.dsp.snippet import Snippet
 from rfwarden.live.board import Mark, Row, Snapshot
 from rfwarden.live.events import Alert, Health, TrackView
+from rfwarden.scan.evidence import is_clear
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.enrolment import TrackBursts
 
@@ -62,12 +63,10 @@ class Display:
         self._rows, self._marks, self._alerts = _Latest[Row](1000), _Latest[Mark](6000), _Latest[Alert](100)
         self._open: dict[str, Alert] = {}
 
-    def show(self, item: Row | Mark | Alert) -> None:
+    def show(self, item: Row | Alert) -> None:
         with self._lock:
             if isinstance(item, Row):
                 self._rows.append(item)
-            elif isinstance(item, Mark):
-                self._marks.append(item)
             else:
                 self._alerts.append(item)
                 if item.event == "left":
@@ -76,11 +75,12 @@ class Display:
                     self._open[item.id] = item
 
     def show_burst(self, detection: Detection, snippet: Snippet, kind: Kind | None) -> None:
-        """Mark a burst of a track of this kind, and keep its samples so that the track can be named."""
+        """Mark a burst of a track of this kind, and keep its samples, if it is clear, to name the track by."""
         track = detection.track or 0
         with self._lock:
-            self._marks.append(Mark(detection.burst, track, kind, kind is Kind.DRONE))
-            self._bursts.add(track, snippet)
+            self._marks.append(Mark(detection.burst, track, kind))
+            if is_clear(detection):
+                self._bursts.add(track, snippet)
 
     def keep_only(self, tracks: Collection[int]) -> None:
         """Drop the samples of tracks that have ended."""

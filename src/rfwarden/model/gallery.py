@@ -6,11 +6,12 @@ from enum import StrEnum
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers, Tensors
-from rfwarden.model.space import Space
+from rfwarden.model.space import OWN_DIRECTIONS, EnrolledRow, Space
 
 SPACES = ("embedding", "signature")
 EMBEDDING_SHARE = 0.25
 """For a class that the network saw in few recordings, or in none: it is surer of those than it should be."""
+_HANDICAP = 2.0  # on the distance to an enrolled row, for a burst outside its core that another row would name
 
 
 class Evidence(StrEnum):
@@ -56,8 +57,12 @@ class Gallery:
         """What it can judge by. Verdicts use the first."""
         return tuple(Evidence) if self.spaces else (Evidence.NETWORK,)
 
-    def compare(self, features: Features, evidence: Evidence) -> tuple[Integers, Floats]:
-        """The nearest row of each burst, and the burst's novelty: about one for a typical member of the class."""
+    def compare(self, features: Features, evidence: Evidence, threshold: float = np.inf) -> tuple[Integers, Floats]:
+        """Return the nearest row of each burst, and the burst's novelty: about one for a typical member of the class.
+
+        An enrolled row leaves a burst outside its core to a row under whose `threshold` it falls, unless it is much
+        nearer. So one device that is enrolled does not take the whole of a class that it resembles.
+        """
         alpha = np.abs(self.anchors[0]).max()
         to_anchors = np.linalg.norm(features.logits[:, None].astype(np.float64) - self.anchors, axis=2)
         if evidence is Evidence.NETWORK:
@@ -71,15 +76,19 @@ class Gallery:
         )
         share = trust * self.embedding_shares
         distances, spreads = np.zeros_like(to_anchors), np.zeros_like(to_anchors)
+        first_enrolled = len(self.anchors) - len(self.spaces[SPACES[0]].enrolled)
+        cores = np.zeros_like(to_anchors)
+        cores[:, :first_enrolled] = np.inf
         for name, weight in zip(SPACES, (share, 1 - share), strict=True):
             distances += weight * np.log(self.spaces[name].distances(getattr(features, name)))
             spreads += weight * np.log(self.spaces[name].spreads)
+            cores[:, first_enrolled:] += weight[:, first_enrolled:] * np.log(self.spaces[name].cores)
+        novelty = np.sqrt(np.exp(2 * (distances - spreads)) + self.background_weight * np.log2(1 + odds))
         # Dividing by the whole spread would let a loose class take the bursts of a tight one beside it.
-        rows = np.argmin(distances - 0.5 * spreads + trust * self.anchor_vote * to_anchors, axis=1)
-        chosen = np.arange(len(rows)), rows
-        return rows, np.sqrt(
-            np.exp(2 * (distances - spreads)[chosen]) + self.background_weight * np.log2(1 + odds[chosen])
-        )
+        scores, bursts = distances - 0.5 * spreads + trust * self.anchor_vote * to_anchors, np.arange(len(novelty))
+        preferred = np.argmin(scores + np.log(_HANDICAP) * (distances > cores), axis=1)
+        rows = np.where(novelty[bursts, preferred] <= threshold, preferred, scores.argmin(axis=1))
+        return rows, novelty[bursts, rows]
 
     def draw(self, row: int, rng: np.random.Generator, count: int = 64) -> Features:
         """Return the features of `count` bursts as a row's statistics describe them."""
@@ -121,6 +130,9 @@ class Gallery:
             tensors[f"{name}.spreads"] = space.spreads.astype(np.float32)
             if space.basis is not None:
                 tensors[f"{name}.basis"] = space.basis.astype(np.float32)
+            if space.enrolled:
+                tensors[f"{name}.discounts"] = np.stack([each.discount for each in space.enrolled])
+                tensors[f"{name}.cores"] = space.cores
         return tensors
 
     @classmethod
@@ -137,6 +149,7 @@ class Gallery:
                     tensors[f"{name}.spreads"],
                     int(tensors[f"{name}.leading"][0]),
                     tensors.get(f"{name}.basis"),
+                    tuple(map(EnrolledRow, tensors.get(f"{name}.discounts", ()), tensors.get(f"{name}.cores", ()))),
                 )
         return cls(
             tensors["row_labels"],
@@ -170,7 +183,10 @@ def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, 
 def stored_gallery_shapes(tensors: Tensors, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
     """Return the shapes that a stored gallery's `tensors` must have. Rows may have been added or removed."""
     shapes = gallery_shapes(len(tensors["row_labels"]), outputs, sizes)
+    enrolled = min(len(tensors.get(f"{SPACES[0]}.cores", ())), len(tensors["row_labels"]) - 1)
     for name, size in sizes.items():
+        if enrolled:
+            shapes |= {f"{name}.cores": (enrolled,), f"{name}.discounts": (enrolled, size, OWN_DIRECTIONS)}
         if (basis := tensors.get(f"{name}.basis")) is not None:
             shapes[f"{name}.basis"] = (max(len(basis), 1), size)
     return shapes

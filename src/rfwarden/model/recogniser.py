@@ -62,7 +62,7 @@ class Recogniser:
         """Return the verdicts of the model alone, by all the evidence that it has unless one kind is named."""
         gallery, manifest = self.model.gallery, self.model.manifest
         evidence = evidence or gallery.evidence[0]
-        rows, novelty = gallery.compare(features, evidence)
+        rows, novelty = gallery.compare(features, evidence, manifest.thresholds[evidence])
         relative = novelty / manifest.thresholds[evidence]
         verdicts = []
         for row, value in zip(rows.tolist(), relative.tolist(), strict=True):

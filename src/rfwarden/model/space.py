@@ -1,4 +1,10 @@
-"""Class statistics in one feature space: a mean and a spread for each row, and one shared covariance."""
+"""Class statistics in one feature space: a mean and a spread for each row, and one shared covariance.
+
+Training fixes the metric. An enrolled row adds its own principal components to the covariance, for itself alone. With
+a whitened offset z, components u and their weighted variances v, Woodbury's identity gives
+
+    d^2 = |z|^2 - sum(v / (1 + v) * (u . z)^2)
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +20,18 @@ _LEADING_WEIGHT = 20
 _BETWEEN_WEIGHT = 5
 _BETWEEN_DIRECTIONS = 16
 _SPREAD_RANGE = 2.0  # around the median spread, so that no class claims everything or nothing
+# Tuned by enrolling real remotes and simulated links, on a trained model and on the bundled one.
+OWN_DIRECTIONS = 16
+_OWN_WEIGHT = 30  # of an enrolled row's variances, in units of the median spread squared
+_CORE_SHARE = 0.4  # of an enrolled row's examples. The rest are mostly copies that augmentation took far.
+
+
+@dataclass(frozen=True)
+class EnrolledRow:
+    discount: Floats
+    """(size, OWN_DIRECTIONS): the squared length of an offset times this is taken off its squared distance."""
+    core: float
+    """The distance within which its typical examples lie."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,8 @@ class Space:
     """How many of the first features are a burst's widths and duration."""
     basis: Floats | None = None
     """(trained rows, size) the means that fix the metric, once rows have been added or removed. None until then."""
+    enrolled: tuple[EnrolledRow, ...] = ()
+    """One for each of the last rows."""
 
     @cached_property
     def _whitened(self) -> tuple[Floats, Floats, Floats]:
@@ -42,6 +62,15 @@ class Space:
     @property
     def _basis(self) -> Floats:
         return self.means if self.basis is None else self.basis
+
+    @property
+    def _first_enrolled(self) -> int:
+        return len(self.means) - len(self.enrolled)
+
+    @property
+    def cores(self) -> Floats:
+        """(enrolled rows,)"""
+        return np.array([each.core for each in self.enrolled], np.float32)
 
     @property
     def whitener(self) -> Floats:
@@ -59,6 +88,8 @@ class Space:
         whitener, origin, means = self._whitened
         points = ((vectors - origin).astype(np.float32) @ whitener).astype(np.float64)
         squares = (points**2).sum(axis=1)[:, None] - 2 * points @ means.T + (means**2).sum(axis=1)
+        for row, each in enumerate(self.enrolled, self._first_enrolled):
+            squares[:, row] -= (((vectors - self.means[row]) @ each.discount) ** 2).sum(axis=1)
         return np.sqrt(np.maximum(squares, 1e-6))
 
     def with_spreads(self, spreads: Floats) -> "Space":
@@ -69,18 +100,29 @@ class Space:
 
     def with_row(self, vectors: Floats) -> "Space":
         """Return a space with one more row, for `vectors` (n, size). Distances to the other rows do not change."""
-        means = np.concatenate((self.means, vectors.mean(axis=0, keepdims=True)), dtype=np.float32)
-        grown, middle = replace(self, means=means, basis=self._basis), np.median(self.spreads)
-        spread = np.exp(np.log(grown.distances(vectors)[:, -1]).mean())
+        mean, middle = vectors.mean(axis=0), np.median(self.spreads[: self._first_enrolled])
+        offsets = ((vectors - mean) @ self.whitener).astype(np.float64)
+        _, lengths, directions = np.linalg.svd(offsets, full_matrices=False)
+        variances = _OWN_WEIGHT * (lengths[:OWN_DIRECTIONS] / middle) ** 2 / len(vectors)
+        discount = directions[:OWN_DIRECTIONS].T * np.sqrt(variances / (1 + variances))
+        discount = np.pad(discount, ((0, 0), (0, OWN_DIRECTIONS - len(variances))))
+        own = np.sqrt(np.maximum((offsets**2).sum(axis=1) - ((offsets @ discount) ** 2).sum(axis=1), 1e-6))
+        spread = np.clip(np.exp(np.log(own).mean()), middle, middle * _SPREAD_RANGE)
+        enrolled = EnrolledRow((self.whitener @ discount).astype(np.float32), float(np.quantile(own, _CORE_SHARE)))
         return replace(
-            grown, spreads=np.append(self.spreads, np.clip(spread, middle, middle * _SPREAD_RANGE)).astype(np.float32)
+            self,
+            means=np.concatenate((self.means, [mean]), dtype=np.float32),
+            spreads=np.append(self.spreads, spread).astype(np.float32),
+            basis=self._basis,
+            enrolled=(*self.enrolled, enrolled),
         )
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> Floats:
-        """Return (count, size) Gaussian vectors around a row's mean, whose typical distance is the row's spread."""
+        """Return (count, size) Gaussian vectors around a row's mean, as far from it as the row's examples were."""
         offsets = rng.standard_normal((count, len(self.covariance))) @ self._root
-        typical = np.median(np.linalg.norm(offsets @ self.whitener, axis=1))
-        return self.means[row] + offsets * self.spreads[row] / max(typical, 1e-9)
+        typical = np.median(self.distances(self.means[row] + offsets)[:, row])
+        enrolled = row - self._first_enrolled
+        return self.means[row] + offsets * (self.spreads[row] if enrolled < 0 else self.cores[enrolled]) / typical
 
     @cached_property
     def _root(self) -> Floats:
@@ -88,8 +130,9 @@ class Space:
         return (vectors * np.sqrt(np.maximum(values, 0))).T
 
     def take(self, rows: Integers) -> "Space":
-        """Return a space with only these rows. Distances to them do not change."""
-        return replace(self, means=self.means[rows], spreads=self.spreads[rows], basis=self._basis)
+        """Return a space with only these rows, which must be in order. Distances to them do not change."""
+        enrolled = tuple(each for row, each in enumerate(self.enrolled, self._first_enrolled) if row in rows)
+        return replace(self, means=self.means[rows], spreads=self.spreads[rows], basis=self._basis, enrolled=enrolled)
 
 
 def class_statistics(vectors: Floats, rows: Integers, row_count: int) -> tuple[Floats, Floats]:

@@ -17,6 +17,7 @@ _CLEARLY_A_BEAT = 12  # bursts; stray mistakes keep one by chance for about half
 _CELL = 0.25  # in the logarithms of width and length
 _LEAST_SHARE = 0.25  # of the bursts of its size; below that, a few mistakes among those could be the whole track
 _LONG_S = 0.5  # a longer burst counts as several: at a low rate, an endless signal has too few pieces
+_ENDLESS_S = 0.05  # a longer burst may be a piece of a signal that never stops, which touches its own next piece
 _PERSISTENT_S = 1.0
 _FAINTEST_UNKNOWN_DB = 3.0
 _CLICK = 64  # time x bandwidth; other emitters make such bursts as they switch on and off
@@ -52,10 +53,8 @@ class Witness:
         named.add(burst.start_s, worth * is_named)
         beacon.add(burst.start_s, worth * (is_named and not detection.partial))
         # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its beat.
-        is_whole = not detection.partial and (not detection.sliced or is_regular(track))
-        # A signal that never stops touches its own next piece.
-        is_clear = (is_whole or burst.duration_s > 0.05) and burst.snr_db > _FAINTEST_UNKNOWN_DB
-        clear.add(burst.start_s, worth * is_clear)
+        is_stray_slice = detection.sliced and burst.duration_s <= _ENDLESS_S and not is_regular(track)
+        clear.add(burst.start_s, worth * (is_clear(detection) and not is_stray_slice))
 
     def forget(self, number: int) -> None:
         self._counts.pop(number, None)
@@ -76,6 +75,12 @@ class Witness:
         as_unknown = clear * standing * (1 if steady else _UNSTEADY) * (track.last_s - track.first_s >= _PERSISTENT_S)
         # An unstated label must not silence an emitter that would have alerted without it.
         return max(as_named, as_unknown * _UNKNOWN_WORTH) if track.label else as_unknown
+
+
+def is_clear(detection: Detection) -> bool:
+    """Whether a burst is whole and strong enough to say something of its emitter."""
+    burst = detection.burst
+    return (not detection.partial or burst.duration_s > _ENDLESS_S) and burst.snr_db > _FAINTEST_UNKNOWN_DB
 
 
 def is_alarming(track: Track, evidence: float, calibration: Calibration) -> bool:

@@ -18,18 +18,25 @@ from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, annotated_regions
 from rfwarden.dsp.augment import augment
 from rfwarden.dsp.front_end import BurstFrontEnd, Example
-from rfwarden.dsp.snippet import Snippet, to_baseband
+from rfwarden.dsp.snippet import Snippet, cut_out, to_baseband
 from rfwarden.model.calibration import Enrolled
 from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
-from rfwarden.recordings import Overrides, open_recordings
+from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
 from rfwarden.scan.naming import member_features
+from rfwarden.scan.stream import Stream
+from rfwarden.simulate import LINKS, single_burst
+from rfwarden.simulate.single import draw_packet
 
+CLIP_COMMENT_END = "Hz in the stream"
+"""How the comment of each annotation in an alert's clip ends."""
 _EXAMPLES = 256  # with augmented copies
 _LEAST_ANCHOR_SHARE = 0.1
 _LEAST_NAMED = 0.5  # of its own bursts; a track takes a label at 0.35
 _MOST_TAKEN = 0.3  # of another emitter's bursts, for the same reason
+_LINK_DEVICES = 40  # simulated, to see what a harmless class takes of a drone link
+_MOST_SILENCED = 0.65  # of a drone link's bursts; the rest make a track of their own, which still alerts
 _FEWEST_BURSTS = 3  # of a live track; fewer may be strays of any emitter
 
 
@@ -86,10 +93,8 @@ def prepare_enrolment(
     """Return the checked enrolment that `enroll` applies."""
     label, subject = clean_label(label, "LABEL"), ", ".join(map(str, paths))
     kind = _confirmed_kind(model, label, kind, change_kind)
-    items = []
-    for recording in open_recordings(paths, overrides):
-        regions = tuple(region for region in annotated_regions(recording) if region.label == label)
-        items.append(Labelled(recording, regions) if regions else Labelled.whole(recording, label))
+    files = [file for given in paths for file in require_recordings(given, overrides).recordings]
+    items = [_labelled(recording, label) for recording in open_recordings(files, overrides)]
 
     def examples_for(model: Model, count: int) -> list[Example]:
         found = extract(items, model.manifest.front_end, -(-count // len(items)), np.random.default_rng(0), progress)
@@ -108,6 +113,8 @@ def prepare_enrolment(
     grown = with_enrolment(model, enrolment)
     _check_other_classes(model, grown, label, subject)
     _check_own_bursts(_labels(Recogniser(grown), plain), label, subject)
+    if kind is Kind.HARMLESS:
+        _check_drone_links(model, grown, plain, label, subject)
     if rival not in (None, label):
         notify(f"The model called these bursts {rival}. A {rival} emitter that is just like them is now {label}.")
     if model.manifest.epsilon is not None:
@@ -131,6 +138,8 @@ def prepare_track_enrolment(
     _check_other_classes(model, grown, label, subject)
     before, after = live_recogniser(model), live_recogniser(grown)
     _check_own_bursts(_live_labels(after, bursts.own), label, subject)
+    if kind is Kind.HARMLESS:
+        _check_drone_links(model, grown, enrolment.examples[: len(bursts.own)], label, subject)
     for number, snippets in bursts.others.items():
         if len(snippets) < _FEWEST_BURSTS:
             continue
@@ -153,6 +162,19 @@ def with_enrolment(model: Model, enrolment: Enrolment) -> Model:
     gallery = _grown(model, labels.index(label), Recogniser(model).features(enrolment.examples))
     manifest = manifest.model_copy(update=changes).with_kinds({label: enrolment.facts.kind})
     return replace(model, manifest=manifest, gallery=gallery)
+
+
+def _labelled(recording: Recording, label: str) -> Labelled:
+    """Return the recording with the label's annotations, or with the boxes of an alert's clip, or else whole."""
+    # A clip also holds its track's neighbours, which may be louder.
+    notes = tuple(
+        replace(note, label=label, generator=None)
+        if note.generator == GENERATOR and (note.comment or "").endswith(CLIP_COMMENT_END)
+        else note
+        for note in recording.annotations
+    )
+    regions = tuple(each for each in annotated_regions(replace(recording, annotations=notes)) if each.label == label)
+    return Labelled(recording, regions) if regions else Labelled.whole(recording, label)
 
 
 def _grown(model: Model, label: int, features: Features) -> Gallery:
@@ -207,11 +229,47 @@ def _check_other_classes(model: Model, grown: Model, label: str, subject: str) -
                 raise InputError(subject, cause, remedy)
 
 
+def _check_drone_links(model: Model, grown: Model, plain: Sequence[Example], label: str, subject: str) -> None:
+    """Refuse a harmless class that silences the bundled drone link nearest to it, at the strength of its own bursts.
+
+    Simulated devices stand for the link, as a row's statistics are too coarse to show what a lookalike takes.
+    """
+    bundled = bundled_recogniser()
+    if not isinstance(model.manifest.front_end, BurstFrontEnd):
+        return
+    judge = bundled if model.manifest.front_end == bundled.model.manifest.front_end else Recogniser(model)
+    links = Counter(each for each in _labels(judge, plain) if each in bundled.model.manifest.drones)
+    before, after, rng = live_recogniser(model), live_recogniser(grown), np.random.default_rng(0)
+    for link, _ in links.most_common(1):
+        assert link
+        if link == label or before.kind(link) is Kind.HARMLESS:  # the user has said so
+            return
+        snippets = _simulated(link, float(np.median([each.snr_db for each in plain])), rng)
+        taken = _share(_live_labels(after, snippets), label) - _share(_live_labels(before, snippets), label)
+        if taken > _MOST_SILENCED:
+            cause = f"is so like {link} that {taken:.0%} of that drone link's bursts would be called {label}"
+            raise InputError(subject, cause, f"Enrol it as a drone, or allow {link} in a policy")
+
+
+def _simulated(link: str, snr_db: float, rng: np.random.Generator) -> list[Snippet]:
+    """Return one burst each of several devices of a link, within 5 dB of `snr_db`."""
+    snippets = []
+    for _ in range(_LINK_DEVICES):
+        emitter = LINKS[link].draw(rng)
+        rate_hz = max(2e6, 2.5 * draw_packet(emitter, rng).bandwidth_hz)
+        samples, _ = single_burst(emitter, rng, rate_hz, snr_db + rng.uniform(-5, 5), longest_s=6e-3, margin_s=2e-3)
+        if catches := [each for caught in Stream([samples], rate_hz).catches() for each in caught]:
+            snippets.append(cut_out(max(catches, key=lambda each: each.burst.energy)))
+    return snippets
+
+
 def _labels(recogniser: Recogniser, examples: Sequence[Example]) -> list[str | None]:
     return [verdict.label for verdict in recogniser.verdicts(recogniser.features(examples))]
 
 
 def _live_labels(recogniser: Recogniser, snippets: Sequence[Snippet]) -> list[str | None]:
+    if not snippets:
+        return []
     features = member_features([to_baseband(each) for each in snippets], recogniser)
     return [verdict.label for verdict in recogniser.joint_verdicts(features)]
 

@@ -20,5 +20,4 @@ async function request(path, options) {
 export const fetchState = (seen) =>
   request(`api/state?${new URLSearchParams(seen)}`, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
 
-export const nameTrack = (track, label, drone) =>
-  request("api/name", { method: "POST", body: JSON.stringify({ track, label, drone }) });
+export const nameTrack = (naming) => request("api/name", { method: "POST", body: JSON.stringify(naming) });

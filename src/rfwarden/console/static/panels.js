@@ -47,8 +47,9 @@ function showPresent(present, health) {
   });
 }
 
-function historyItem({ track, event, clip }) {
-  const line = element("p", "", element("time", ""), " ", element("b", "", emitter(track)), ` ${event}`);
+function historyItem({ track, event, reason, clip }) {
+  const what = reason ? ` ${event} (${reason})` : ` ${event}`;
+  const line = element("p", "", element("time", ""), " ", element("b", "", emitter(track)), what);
   return element("li", "", line, element("p", "faint", clip ?? ""));
 }
 

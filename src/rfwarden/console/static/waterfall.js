@@ -98,10 +98,10 @@ function box({ x, y }, mark) {
 }
 
 function drawBoxes(pen, plot, marks) {
-  for (const kind of ["known", "unknown", "drone"]) {
+  for (const kind of ["harmless", "unknown", "unstated", "drone"]) {
     pen.strokeStyle = colour(kind);
     // Wide Wi-Fi boxes would otherwise outshine the small ones that matter.
-    pen.globalAlpha = kind === "known" ? 0.6 : 1;
+    pen.globalAlpha = kind === "harmless" ? 0.6 : 1;
     pen.setLineDash(kind === "unknown" ? [4, 2] : []);
     for (const mark of marks) if (mark.kind === kind) pen.strokeRect(...box(plot, mark));
   }

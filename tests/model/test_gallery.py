@@ -44,3 +44,13 @@ def test_a_gallery_survives_its_tensors(gallery):
     for evidence in Evidence:
         again = Gallery.from_tensors(gallery.to_tensors()).compare(probe, evidence)
         np.testing.assert_allclose(again, gallery.compare(probe, evidence), rtol=1e-6)
+
+
+def test_removing_a_label_renumbers_the_rest_and_keeps_their_novelty(gallery):
+    points = np.random.default_rng(0).normal([0, 30], 1, (50, 2)).astype(np.float32)
+    grown = gallery.with_row(2, Features(np.tile(ANCHORS[2], (50, 1)), points, points))
+    smaller = Gallery.from_tensors(grown.without_label(0).to_tensors())
+    assert smaller.row_labels.tolist() == [0, 1]
+    for row, probe in enumerate((features(ANCHORS[1], [9, 1]), features(ANCHORS[2], [1, 30]))):
+        rows, novelty = smaller.compare(probe, Evidence.BOTH)
+        assert (rows[0], novelty) == (row, pytest.approx(grown.compare(probe, Evidence.BOTH)[1], rel=1e-5))

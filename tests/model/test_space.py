@@ -20,3 +20,29 @@ def test_distances_are_mahalanobis_distances_with_more_weight_on_telling_directi
     precision[:2, :2] += space._LEADING_WEIGHT * np.linalg.inv(shrunk[:2, :2])
     expected = cdist(vectors, means, "mahalanobis", VI=precision)
     assert_allclose(space.Space(means, covariance, np.ones(3), 2).distances(vectors), expected, rtol=1e-4)
+
+
+def three_classes(rng):
+    vectors = rng.normal(size=(600, 40)) + 3 * np.eye(40)[LABELS]
+    return space.new_space(*space.class_statistics(vectors, LABELS, 3), 2).with_spreads(np.full(3, 8.0))
+
+
+def test_adding_and_removing_rows_changes_no_other_distance():
+    rng = np.random.default_rng(0)
+    grown = trained = three_classes(rng)
+    probes = rng.normal(size=(20, 40))
+    for _ in range(5):
+        grown = grown.with_row(rng.normal(rng.normal(0, 3, 40), 4, (50, 40)))
+    assert_allclose(grown.distances(probes)[:, :3], trained.distances(probes), rtol=1e-5)
+    kept = np.array([0, 2, 4, 7])
+    assert_allclose(grown.take(kept).distances(probes), grown.distances(probes)[:, kept], rtol=1e-5)
+
+
+def test_an_enrolled_row_has_the_mahalanobis_distance_of_its_own_covariance():
+    rng = np.random.default_rng(0)
+    trained, probes = three_classes(rng), rng.normal(size=(20, 40))
+    own = 5 + rng.normal(size=(100, 4)) @ rng.normal(size=(4, 40))  # of rank 4, so no component is left out
+    whitened = own @ trained.whitener
+    covariance = np.eye(whitened.shape[1]) + space._OWN_WEIGHT / 8**2 * np.cov(whitened.T, bias=True)
+    expected = cdist(probes @ trained.whitener, [whitened.mean(axis=0)], "mahalanobis", VI=np.linalg.inv(covariance))
+    assert_allclose(trained.with_row(own).distances(probes)[:, 3:], expected, rtol=1e-3)

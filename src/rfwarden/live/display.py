@@ -12,10 +12,11 @@ from rfwarden.live.board import Mark, Row, Snapshot
 from rfwarden.live.events import Alert, Health, TrackView
 from rfwarden.scan.evidence import is_clear
 from rfwarden.scan.pipeline import Detection
-from rfwarden.workflows.enrolment import TrackBursts
+from rfwarden.workflows.enrolment import FEWEST_BURSTS, TrackBursts
 
 Item = TypeVar("Item")
 _BURSTS_KEPT = 16  # of each track
+_MANY = 8  # bursts; fewer that all touch others are fragments of those
 _MOST_SAMPLES = 1 << 22  # of all tracks' bursts: 32 MB
 
 
@@ -38,21 +39,27 @@ class _RecentBursts:
     """The samples of each track's last bursts. Past the limit, the track that has been silent longest loses its own."""
 
     def __init__(self) -> None:
-        self.tracks: OrderedDict[int, deque[Snippet]] = OrderedDict()
+        self.tracks: OrderedDict[int, deque[tuple[Snippet, bool]]] = OrderedDict()
         self._samples = 0
 
-    def add(self, track: int, snippet: Snippet) -> None:
+    def add(self, track: int, snippet: Snippet, clear: bool) -> None:
         kept = self.tracks.setdefault(track, deque())
         self.tracks.move_to_end(track)
-        kept.append(snippet)
+        kept.append((snippet, clear))
         self._samples += len(snippet.samples)
         if len(kept) > _BURSTS_KEPT:
-            self._samples -= len(kept.popleft().samples)
+            self._samples -= len(kept.popleft()[0].samples)
         while self._samples > _MOST_SAMPLES:
             self.drop(next(iter(self.tracks)))
 
     def drop(self, track: int) -> None:
-        self._samples -= sum(len(each.samples) for each in self.tracks.pop(track))
+        self._samples -= sum(len(each.samples) for each, _ in self.tracks.pop(track))
+
+    def best(self, track: int) -> list[Snippet]:
+        """Return the track's clear bursts. Bursts that touch others count only if there are many, and few are clear."""
+        kept = self.tracks[track]
+        clear = [snippet for snippet, is_whole in kept if is_whole]
+        return [snippet for snippet, _ in kept] if len(clear) < FEWEST_BURSTS and len(kept) >= _MANY else clear
 
 
 class Display:
@@ -75,12 +82,11 @@ class Display:
                     self._open[item.id] = item
 
     def show_burst(self, detection: Detection, snippet: Snippet, kind: Kind | None) -> None:
-        """Mark a burst of a track of this kind, and keep its samples, if it is clear, to name the track by."""
+        """Mark a burst of a track of this kind, and keep its samples to name the track by."""
         track = detection.track or 0
         with self._lock:
             self._marks.append(Mark(detection.burst, track, kind))
-            if is_clear(detection):
-                self._bursts.add(track, snippet)
+            self._bursts.add(track, snippet, is_clear(detection))
 
     def keep_only(self, tracks: Collection[int]) -> None:
         """Drop the samples of tracks that have ended."""
@@ -90,7 +96,7 @@ class Display:
 
     def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
         with self._lock:
-            others = {number: tuple(kept) for number, kept in self._bursts.tracks.items()}
+            others = {number: self._bursts.best(number) for number in self._bursts.tracks}
         self._enrol(TrackBursts(track, others.pop(track, ()), others), label, kind, change_kind)
 
     def update(self, health: Health, tracks: tuple[TrackView, ...]) -> None:

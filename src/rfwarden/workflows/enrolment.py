@@ -37,7 +37,7 @@ _LEAST_NAMED = 0.5  # of its own bursts; a track takes a label at 0.35
 _MOST_TAKEN = 0.3  # of another emitter's bursts, for the same reason
 _LINK_DEVICES = 40  # simulated, to see what a harmless class takes of a drone link
 _MOST_SILENCED = 0.65  # of a drone link's bursts; the rest make a track of their own, which still alerts
-_FEWEST_BURSTS = 3  # of a live track; fewer may be strays of any emitter
+FEWEST_BURSTS = 3  # of a live track; fewer may be strays of any emitter
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def prepare_track_enrolment(
     """Return the checked enrolment of a live track. As `watch` judges, no other track may come to have the label."""
     label, subject = clean_label(label, "LABEL"), f"track {bursts.track}"
     _confirmed_kind(model, label, kind, change_kind)
-    if len(bursts.own) < _FEWEST_BURSTS:
+    if len(bursts.own) < FEWEST_BURSTS:
         raise InputError(subject, "has ended, or has too few clear bursts to learn from", "Try when it sends again")
     front_end, rng = model.manifest.front_end, np.random.default_rng(0)
     assert isinstance(front_end, BurstFrontEnd)
@@ -141,7 +141,7 @@ def prepare_track_enrolment(
     if kind is Kind.HARMLESS:
         _check_drone_links(model, grown, enrolment.examples[: len(bursts.own)], label, subject)
     for number, snippets in bursts.others.items():
-        if len(snippets) < _FEWEST_BURSTS:
+        if len(snippets) < FEWEST_BURSTS:
             continue
         had, has = (_share(_live_labels(each, snippets), label) > _MOST_TAKEN for each in (before, after))
         if has and not had:

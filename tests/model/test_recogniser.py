@@ -42,7 +42,7 @@ def test_a_model_that_holds_the_bundled_classes_runs_alone():
         (("gate", 1.1), ("wifi", 2.0), None),
         (("gate", 0.9), ("dji-ocusync", 0.4), "dji-ocusync"),
         (("tyre", 0.9), ("dji-ocusync", 0.4), "dji-ocusync"),
-        (("gate", 0.45), ("dji-ocusync", 0.4), "gate"),
+        (("gate", 0.55), ("dji-ocusync", 0.4), "gate"),
         (("bell", 0.9), ("dji-ocusync", 0.4), "bell"),
         (("tyre", 0.9), ("wifi", 0.4), "tyre"),
     ],

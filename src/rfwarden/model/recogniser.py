@@ -14,7 +14,8 @@ from rfwarden.model.gallery import Evidence, Features
 from rfwarden.model.model import Model
 from rfwarden.model.network import Network
 
-_FAR_BETTER = 1.25  # ratio of two models' novelties; tuned on simulated links
+# A ratio of novelties. The bundled model gives its links about 0.4, and a model gives its own classes about 0.5.
+_FAR_BETTER = 1.5
 
 
 @dataclass(frozen=True)

@@ -79,3 +79,20 @@ def test_times_stay_true_across_a_gap_and_no_burst_spans_it(rfwarden, model_path
     # Training sees the same bursts, at their places among the stored samples.
     caught_s = [each.burst.start_s for caught in Stream.of(open_recording(path)).catches() for each in caught]
     np.testing.assert_allclose(caught_s, starts / RATE_HZ, atol=1e-3)
+
+
+def test_a_dead_background_is_refused(rfwarden, model_path):
+    path = write_files(Path(), {"a_250k.cu8": bytes([127]) * 3_000_000})
+    outcome = rfwarden("calibrate", path, "--model", model_path, "--out", "o.rfw")
+    assert (outcome.status, Path("o.rfw").exists()) == (2, False)
+    assert f"error: {path}: dead input in 6 s of 6 s" in outcome.err
+
+
+@pytest.mark.parametrize("command", ["calibrate", "enroll", "evaluate", "train"])
+def test_every_command_warns_of_clipping(rfwarden, model_path, command):
+    noise = np.random.default_rng(0).standard_normal(3_000_000, "f4").view("c8")
+    path = write_files(Path("data/gate"), {"a_250k.cs8": encode(clipped(noise, 127 / 128), "i1")})
+    write_files(Path("data/meter"), {"b_250k.cs16": encode(SCENE, "<i2")})
+    flags = ["--model", model_path] * (command != "train") + ["--out", "o.rfw"] * (command != "evaluate")
+    given = {"enroll": ["new", path], "calibrate": [path]}.get(command, ["data"])
+    assert rfwarden(command, *given, *flags).err.count(f"warning: {path}: clipping in 6 s of 6 s") == 1

@@ -57,3 +57,37 @@ def test_a_recording_shorter_than_a_window_is_judged():
     meter = LevelMeter(20e6)
     meter.add(noise(0, 200_000))
     assert meter.faults() == {Fault.DEAD: 0.01}
+
+
+def with_bursts(rms, share, period, count, midpoint=0.0):
+    keyed = np.arange(count) % period
+    bursts = 40 * np.exp(0.123j * np.arange(count)) * ((keyed >= 50) & (keyed < 50 + share * period))
+    return converted((noise(rms, count) + bursts).astype(np.complex64), 8, 1 / 128, midpoint)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.6])
+@pytest.mark.parametrize(
+    ("rms", "midpoint", "fault"),
+    [(0.2, 0, Fault.STARVED), (0.2, 0.5, Fault.STARVED), (0.6, 0, None), (0.6, 0.5, None), (3, 0, None)],
+)
+def test_bursts_neither_hide_nor_feign_a_starved_input(share, rms, midpoint, fault):
+    assert find_fault(with_bursts(rms, share, 500, 4096, midpoint)) is fault
+
+
+def test_zeros_between_bursts_are_starved_and_not_dead():
+    meter = LevelMeter(100e3)
+    meter.add(np.roll(with_bursts(0.05, 0.02, 100_000, 400_000), 10_000))
+    assert meter.faults() == {Fault.STARVED: 4}
+
+
+def test_an_input_that_dies_within_a_window_is_only_dead():
+    samples = noise(0.01, 400_000)
+    samples[102_000:273_000] = 0
+    meter = LevelMeter(100e3)
+    meter.add(samples)
+    assert meter.faults() == {Fault.DEAD: 1.25}
+
+
+@pytest.mark.parametrize("amplitude", [20, 20.4, 40, 40.4, 60.4])
+def test_a_clean_carrier_in_few_bits_does_not_clip(amplitude):
+    assert find_fault(converted(tone(amplitude) + noise(0.1), 8, 1 / 128)) is None

@@ -19,9 +19,10 @@ from rfwarden.datasets.window_examples import window_examples
 from rfwarden.dsp.augment import augment
 from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
-from rfwarden.dsp.snippet import cut_out, to_baseband
+from rfwarden.dsp.snippet import Baseband, cut_out, to_baseband
+from rfwarden.recordings import Recording
 from rfwarden.scan.pipeline import checked_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.stream import Stream, checking_levels
 
 _MOST_BURSTS = 2000  # of one recording
 
@@ -66,6 +67,12 @@ def _catches(stream: Stream) -> Iterator[Catch]:
     return (catch for caught in stream.catches() for catch in caught)
 
 
+def _measured(recording: Recording) -> Iterator[tuple[Burst, Baseband]]:
+    with checking_levels(recording) as meter:
+        stream = Stream.of(recording, meter.add)
+        yield from map(stream.measure, _catches(stream))
+
+
 def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
     """For each recording, the bursts that its labels mean, by their place in the detector's output."""
     with tempfile.TemporaryFile() as scratch:
@@ -78,11 +85,9 @@ def _choose_among(
     judge = BurstFrontEnd()
     members = []
     for number, item in enumerate(items):
-        stream = Stream.of(item.recording)
         sample: list[tuple[int, int, Burst, Floats]] = []
         seen = 0
-        for index, catch in enumerate(_catches(stream)):
-            burst, baseband = stream.measure(catch)
+        for index, (burst, baseband) in enumerate(_measured(item.recording)):
             if (region := item.region_of(burst)) is not None:
                 seen += 1
                 slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling

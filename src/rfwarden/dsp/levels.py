@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.arrays import Floats, Samples
+from rfwarden.core.units import format_seconds
 
 WINDOW_S = 0.25
 _PROBES = 4096  # a window's; a share of 1% is then measured to within a sixth
@@ -19,9 +20,12 @@ _SILENT_RMS = 1e-6  # a thirtieth of a 16-bit converter's step
 _DEAD_SHARE = 0.995
 # Gaussian noise of a third of a step puts this much on one level or, if its mean lies between them, on two.
 _STARVED_SHARES = (0.87, 0.997)
+_QUIET_SHARE = 0.2  # of a window, so that bursts may fill the rest
+_ALIVE_SHARE = 0.1  # windows with bursts for each constant one; fewer may be the glitches of a dead input
 _CLIPPED_SHARE = 0.005  # of I or of Q, so about 1% of the samples
 _FULL_SCALE = (0.99, 1.001)  # an 8-bit converter's highest value is 127 / 128
 _SHOULDER = 0.03  # of a rail; a sinusoid that does not clip spends more time here than at its peak
+_SHOULDER_LEVELS = 4  # at least, as rounding piles the peak of a sinusoid on its highest level
 _PILE = 3  # times an average level's share, on the two rails together
 _FEWEST_LEVELS = 32  # with fewer, a pile at the highest level is only coarse quantisation
 
@@ -73,10 +77,24 @@ class LevelMeter:
         return windows
 
     def faults(self) -> dict[Fault, float]:
-        """End the stream, and return how many seconds of it had each fault."""
+        """End the stream, and return how many seconds of it had each fault.
+
+        Where bursts keep rising out of constant samples, the input is starved between them, and not dead.
+        """
         if self._seen and (self._seen >= self._window // 8 or not self._faulty_s):
             self._close_window()
-        return {fault: seconds for fault, seconds in self._faulty_s.items() if fault}
+        found = {fault: seconds for fault, seconds in self._faulty_s.items() if fault}
+        if found.get(Fault.STARVED, 0) > max(self._faulty_s.get(None, 0), _ALIVE_SHARE * found.get(Fault.DEAD, 0)):
+            found[Fault.STARVED] += found.pop(Fault.DEAD, 0)
+        return found
+
+    def warnings(self) -> dict[Fault, str]:
+        """End the stream, and describe each fault that it had."""
+        faults, whole = self.faults(), format_seconds(sum(self._faulty_s.values()), 2)
+        return {
+            fault: f"{fault.value} in {format_seconds(seconds, 2)} of {whole}: {fault.advice}"
+            for fault, seconds in faults.items()
+        }
 
     def _close_window(self) -> tuple[Fault | None, float]:
         fault, seconds = find_fault(np.concatenate(self._probes)), self._seen / self._rate_hz
@@ -89,12 +107,25 @@ def find_fault(samples: NDArray[Any]) -> Fault | None:
     """Judge (n,) samples by the histograms of I and Q, which needs neither the converter's step nor its full scale."""
     parts = (samples.real, samples.imag) if np.iscomplexobj(samples) else (samples,)
     histograms = [np.unique(part, return_counts=True) for part in parts]
-    commonest = np.min([np.cumsum(np.sort(np.append(counts, 0))[:-3:-1]) for _, counts in histograms], axis=0)
-    if commonest[0] >= _DEAD_SHARE * len(samples) or (samples - samples[0]).std() < _SILENT_RMS:
+    commonest = min(counts.max() for _, counts in histograms)
+    if commonest >= _DEAD_SHARE * len(samples) or (samples - samples[0]).std() < _SILENT_RMS:
         return Fault.DEAD
     if any(_clips(levels, counts / len(samples)) for levels, counts in histograms):
         return Fault.CLIPPING
-    return Fault.STARVED if (commonest >= np.multiply(_STARVED_SHARES, len(samples))).any() else None
+    # An input that dies or revives within the window is judged by the part in which it is alive.
+    leading, trailing = (int(np.argmax(each != each[0])) for each in (samples, samples[::-1]))
+    alive = slice(leading, None) if leading > trailing else slice(len(samples) - trailing)
+    return Fault.STARVED if all(_starves(part[alive]) for part in parts) else None
+
+
+def _starves(values: Floats) -> bool:
+    """Whether the noise keeps to one or two levels. It lies around the median, on top of the bursts' even spread."""
+    counts = np.unique(values, return_counts=True)[1]
+    median = int(np.searchsorted(np.cumsum(counts), len(values) / 2))
+    around = np.pad(counts, 4)[median : median + 9]
+    noise = around[2:-2] - around[[0, 1, -2, -1]].mean()
+    commonest = np.cumsum(np.sort(noise)[:-3:-1])
+    return bool((commonest >= np.maximum(np.multiply(_STARVED_SHARES, noise.sum()), _QUIET_SHARE * len(values))).any())
 
 
 def _clips(levels: Floats, shares: Floats) -> bool:
@@ -105,7 +136,9 @@ def _clips(levels: Floats, shares: Floats) -> bool:
     if len(levels) < _FEWEST_LEVELS or not levels[0] < 0 < levels[-1]:
         return False
     on_rails = shares[0] + shares[-1]
-    near_rails = shares[(levels <= (1 - _SHOULDER) * levels[0]) | (levels >= (1 - _SHOULDER) * levels[-1])].sum()
+    low = max((1 - _SHOULDER) * levels[0], levels[_SHOULDER_LEVELS])
+    high = min((1 - _SHOULDER) * levels[-1], levels[-1 - _SHOULDER_LEVELS])
+    near_rails = shares[(levels <= low) | (levels >= high)].sum()
     return bool(on_rails >= max(_CLIPPED_SHARE, _PILE / len(levels)) and on_rails > near_rails - on_rails)
 
 

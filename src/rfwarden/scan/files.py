@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_seconds
 from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording, annotate, open_recording, require_recordings
@@ -115,9 +114,7 @@ def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_an
         if write_annotations:
             annotations.append(to_annotation(detection, recording))
         yield Found(name, detection)
-    for fault, seconds in meter.faults().items():
-        extent = f"{format_seconds(seconds, 2)} of {format_seconds(recording.duration_s, 2)}"
-        yield Warned(name, fault.value, f"{fault.value} in {extent}: {fault.advice}")
+    yield from (Warned(name, fault.value, message) for fault, message in meter.warnings().items())
     yield Scanned(name, summary)
     if write_annotations:
         yield Annotated(name, annotate(recording, annotations))

@@ -1,7 +1,9 @@
 """A recording as a stream of IQ, and the bursts in it."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -10,13 +12,17 @@ from numpy.typing import NDArray
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
+from rfwarden.core.text import printable
 from rfwarden.dsp.analytic import RealToComplex
 from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.front_end import Example
+from rfwarden.dsp.levels import LevelMeter
 from rfwarden.dsp.snippet import Baseband, cut_out, to_baseband
 from rfwarden.dsp.windows import windows
 from rfwarden.recordings import Recording
+
+_log = logging.getLogger("rfwarden.recordings")
 
 OnBlock = Callable[[NDArray[Any]], object]
 """Called with each block of a recording as it is read: complex64, or float32 if its samples are real."""
@@ -71,6 +77,15 @@ class Stream:
         baseband = to_baseband(cut_out(catch))
         burst = refined(catch.burst, baseband, self.sample_rate_hz)
         return replace(burst, offset_hz=burst.offset_hz + self.offset_hz), baseband
+
+
+@contextmanager
+def checking_levels(recording: Recording) -> Iterator[LevelMeter]:
+    """Give a meter for the recording's blocks, and then log a warning for each fault that it found."""
+    meter = LevelMeter(recording.sample_rate_hz)
+    yield meter
+    for message in meter.warnings().values():
+        _log.warning("%s", printable(f"{recording.path}: {message}"))
 
 
 def refined(box: Burst, baseband: Baseband, sample_rate_hz: float) -> Burst:

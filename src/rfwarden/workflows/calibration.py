@@ -11,17 +11,20 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.progress import Progress, silent
+from rfwarden.dsp.levels import Fault
 from rfwarden.model.calibration import DRONE_EVIDENCE, MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
-from rfwarden.model.recogniser import live_recogniser
+from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
 from rfwarden.scan.evidence import Witness, is_resident, is_steady
 from rfwarden.scan.pipeline import Detection, scan_recording
+from rfwarden.scan.stream import checking_levels
 from rfwarden.scan.track import Track
 from rfwarden.scan.tracker import Tracker
 
 _RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 times in 20
 _SHORTEST_S = 5.0  # evidence takes a few seconds to build up
+_MOST_DEAD_SHARE = 0.05  # of a recording; a radio may start with a moment of zeros
 _STRETCH_S = 5.0  # each gives one peak
 _QUIET_S = 5.0  # after which a track ends
 _RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
@@ -60,13 +63,21 @@ def calibrate(
     def scans() -> Iterator[tuple[Path, Iterable[Detection]]]:
         for done, recording in enumerate(recordings):
             progress("Scanning", done, len(recordings))
-            yield recording.path, scan_recording(recording, recogniser)
+            yield recording.path, _scan_background(recording, recogniser)
 
     alerting: set[str] = set()
     found = fit_calibration(scans(), seconds, false_alerts_per_hour, alerting.add)
     found = found.model_copy(update={"bands_hz": _bands_hz(recordings)})
     calibrated = model.with_calibration(found.after(model.manifest.calibration))
     return Calibrated(calibrated, found, tuple(sorted(alerting)), _RULE_OF_THREE * 3600 / seconds)
+
+
+def _scan_background(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
+    """A dead input would pass for a quiet site, and replace the band's residents with none."""
+    with checking_levels(recording) as meter:
+        yield from scan_recording(recording, recogniser, meter.add)
+        if meter.faults().get(Fault.DEAD, 0) > _MOST_DEAD_SHARE * recording.duration_s:
+            raise InputError(recording.path, meter.warnings()[Fault.DEAD], "Record the background again")
 
 
 def _bands_hz(recordings: Sequence[Recording]) -> tuple[tuple[float, float], ...]:

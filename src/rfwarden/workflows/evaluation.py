@@ -1,7 +1,7 @@
 """Scoring a model on labelled recordings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from rfwarden.dsp.front_end import WindowFrontEnd
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest, Model
 from rfwarden.model.recogniser import Recogniser, Verdict
-from rfwarden.recordings import Overrides
+from rfwarden.recordings import Overrides, Recording
+from rfwarden.scan.engine import Described
 from rfwarden.scan.pipeline import checked_stream, described
+from rfwarden.scan.stream import checking_levels
 from rfwarden.workflows.metrics import Answer, Figures, figures, openness
 
 
@@ -134,11 +136,18 @@ def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest
     return replace(answer, known=True, label=label, nearest=label, novelty=novelty, quiet=answer.truth == NOISE)
 
 
+def _described(recording: Recording, recogniser: Recogniser) -> Iterator[Described]:
+    """The levels of a research set's windows are not judged, as there are thousands and the user cannot mend them."""
+    with checking_levels(recording) as meter:
+        on_block = None if isinstance(recording, Window) else meter.add
+        yield from described(checked_stream(recording, recogniser.model.manifest.front_end, on_block), recogniser)
+
+
 def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, defaultdict[int, _Tally]]:
     """By the index of each region that holds a burst."""
     front_end = recogniser.model.manifest.front_end
     tallies = {evidence: defaultdict[int, _Tally](_Tally) for evidence in recogniser.model.gallery.evidence}
-    for batch in described(checked_stream(item.recording, front_end), recogniser):
+    for batch in _described(item.recording, recogniser):
         bursts, features = batch.bursts, batch.features
         if isinstance(front_end, WindowFrontEnd):  # a window fills the band, and so speaks for all that it touches
             regions = [item.index.overlapping(burst)[0].tolist() for burst in bursts]

@@ -152,3 +152,8 @@ def test_every_command_sees_the_additions_that_info_shows(rfwarden, tmp_path, me
     assert {each["label"] for each in rfwarden("scan", meter, "--json", *home).objects} == {"meter"}
     assert "meter" in ModelKeeper("drones", tmp_path / "home", pytest.fail).recogniser.labels
     assert info(rfwarden, "drones")["additions"] is None
+
+
+def test_a_bundled_label_is_given_no_width_or_length(rfwarden):
+    classes = info(rfwarden, "drones")["classes"]
+    assert {(each["origin"], each["bandwidth_hz"], each["duration_s"]) for each in classes} == {("bundled", None, None)}

@@ -17,6 +17,7 @@ from rfwarden.model.calibration import Calibration, Enrolled
 from rfwarden.model.gallery import SPACES, Evidence, Gallery
 
 Label = Annotated[str, Field(min_length=1, max_length=LONGEST_LABEL)]
+Origin = Literal["bundled", "trained", "enrolled"]
 
 
 class Blueprint(BaseModel):
@@ -96,12 +97,15 @@ class LabelFacts:
 
     label: str
     kind: Kind
-    origin: Literal["bundled", "trained", "enrolled"]
+    origin: Origin
     enrolments: int
     prototypes: int
     """Its rows in the gallery."""
     bandwidth_hz: float | None
-    """The median over its prototypes of the 90% power bandwidth. None if the model measures nothing in hertz."""
+    """The median over its prototypes of the 90% power bandwidth.
+
+    None if the model measures nothing in hertz, and for a bundled label, which mixes modes and parts of bursts.
+    """
     duration_s: float | None
 
 
@@ -128,15 +132,16 @@ class Model:
         manifest = self.manifest
         rows = self.gallery.row_labels == manifest.index(label)
         bandwidth_hz = duration_s = None
-        if manifest.leading("signature"):
+        learned: Literal["bundled", "trained"] = "bundled" if self.has_background_class else "trained"
+        origin: Origin = learned if label in self.trained_labels else "enrolled"
+        if origin != "bundled" and manifest.leading("signature"):
             # The first and the fourth feature are half the logarithms of the width and of the duration.
             halves = np.median(self.gallery.spaces["signature"].means[rows][:, [0, 3]], axis=0)
             bandwidth_hz, duration_s = np.exp(2 * halves).tolist()
-        learned: Literal["bundled", "trained"] = "bundled" if self.has_background_class else "trained"
         return LabelFacts(
             label,
             manifest.kind(label),
-            learned if label in self.trained_labels else "enrolled",
+            origin,
             sum(each.label == label for each in manifest.enrolments),
             int(rows.sum()),
             bandwidth_hz,

@@ -49,6 +49,13 @@ def test_the_users_word_overrules_the_bundled_model(train, own_names, tmp_path):
     assert (manifest.drones, manifest.harmless) == (("lamps",), ("my-quad",))
 
 
+def test_training_again_keeps_the_kinds_that_are_not_given_anew(train, rfwarden, train_folder, tmp_path):
+    assert train(train_folder, "--drone", "gate", "--harmless", "tyre", "--harmless", "bell").status == 0
+    assert "Will alert as drones: bell, gate\n" in train(train_folder, "--drone", "bell").out
+    manifest = load_model(tmp_path / "m.rfw").manifest
+    assert (manifest.drones, manifest.harmless) == (("bell", "gate"), ("tyre",))
+
+
 @pytest.mark.parametrize("extra", ["personal_epochs = 0.1", "[aggregation]\nclusters = 2\ncluster_after = 1"])
 def test_personal_and_cluster_models_have_the_kinds_too(train, train_folder, tmp_path, extra):
     outcome = train(train_folder, "--sensors", 2, "--drone", "gate", "--harmless", "tyre", settings=QUICK + extra)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from remotes import record, scanned
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
+from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.calibration import Calibration
-from rfwarden.model.file import check_replaceable, load_model, open_model, replace_model, save_model
+from rfwarden.model.file import inherited_kinds, load_model, open_model, replace_model, save_model
 from rfwarden.recordings import Overrides
 from rfwarden.workflows.enrolment import prepare_enrolment
 from rfwarden.workflows.site import Site, open_site_model
@@ -30,7 +32,7 @@ def old_name(path):
 
 @pytest.fixture
 def home(tmp_path):
-    shutil.copytree(FORMAT_1 / "site", tmp_path / "home/site")
+    shutil.copytree(FORMAT_1 / "site", tmp_path / "home/site", copy_function=shutil.copy)  # dated now
     return tmp_path / "home"
 
 
@@ -168,5 +170,29 @@ def test_training_replaces_a_model_only_if_nothing_is_lost(tmp_path):
         assert path.read_bytes() == (FORMAT_1 / fixture).read_bytes()
     path.write_bytes(path.read_bytes()[:-9])
     replace_model(trained, path)
-    check_replaceable(path, (*TRAINED, "more"))
+    more = trained.manifest.model_copy(update={"labels": (*TRAINED, "more")})
+    assert inherited_kinds(path, more, private=False)["more"] is Kind.UNSTATED
     assert load_model(path).manifest == trained.manifest
+
+
+def test_a_private_model_inherits_no_drone_that_may_have_been_judged_without_noise(tmp_path):
+    new, path = load_model(FORMAT_1 / "trained.rfw"), tmp_path / "m.rfw"
+    old = new.with_kinds({"bell": Kind.DRONE})
+    save_model(old, path)
+    with pytest.raises(InputError, match=r"drones \(bell\).*--drone"):
+        replace_model(new, path, private=True)
+    save_model(replace(old, manifest=old.manifest.model_copy(update={"epsilon": 1.0})), path)
+    assert replace_model(new, path, private=True).manifest.kind("bell") is Kind.DRONE
+
+
+def test_training_does_not_drop_console_names_that_are_yet_to_migrate(home, train_folder, tmp_path):
+    path = installed(home, tmp_path / "m.rfw", "calibrated.rfw")
+    with pytest.raises(InputError, match=r"would lose.*alarm"):
+        train(train_folder, Path(path), TrainOptions(home=home))
+
+
+def test_training_writes_no_model_that_a_release_would_hide_or_replace(release, train_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for out in (Path("drones"), release, release.with_name("personal.rfw")):
+        with pytest.raises(InputError, match="cannot be replaced"):
+            train(train_folder, out)

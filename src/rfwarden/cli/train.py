@@ -92,7 +92,7 @@ def train(
         harmless=harmless or (),
     )
     with progress_bars() as progress:
-        result = training.train(folder, out, options, progress)
+        result = training.train(folder, out, options, progress, note)
     say_trained(result, out)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from rfwarden.learn.faults import Faults
 from rfwarden.learn.federation import Federated, Federation
 from rfwarden.learn.holdings import plain_holdings, private_holdings
 from rfwarden.learn.trainer import choose_device
-from rfwarden.model.file import check_model_target, check_replaceable, replace_model
+from rfwarden.model.file import inherited_kinds, replace_model
 from rfwarden.recordings import Overrides
 from rfwarden.rounds.start import Start, choose_start
 from rfwarden.scan.stream import Stream
@@ -34,6 +34,7 @@ from rfwarden.store.home import home_folder
 from rfwarden.store.ledger import Ledger
 from rfwarden.workflows.kinds import judged_kinds
 from rfwarden.workflows.round_report import write_round_report
+from rfwarden.workflows.site import Site
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,24 @@ class TrainOptions:
     """The labels that raise no alert. All others do."""
 
 
-def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progress: Progress = silent) -> Federated:
-    """Train on the recordings in `folder`, and write the model to `out`. The same call resumes an interrupted run."""
-    check_model_target(out)
+def train(
+    folder: Path,
+    out: Path,
+    options: TrainOptions = TrainOptions(),
+    progress: Progress = silent,
+    notify: Callable[[str], None] = lambda _: None,
+) -> Federated:
+    """Train on the recordings in `folder`, and write the model to `out`. The same call resumes an interrupted run.
+
+    `notify` is told what was done unasked.
+    """
+    Site(str(out), options.home, notify).prepare_replacement()
     choose_device(options.device)
     sites, settings = _read(folder, options)
     start, stated = _start(sites, options, settings), stated_kinds(options.drones, options.harmless)
     marked = start.blueprint.with_kinds(stated)  # kept out of `start` for now, so that kinds change no cache key
-    check_replaceable(out, marked.labels)
+    private = options.epsilon is not None
+    inherited_kinds(out, marked, private)  # to refuse before the work starts
     if options.record:
         make_folder(options.record, "--record")
     store = Cache(home_folder(options.home, "cache"))
@@ -92,7 +103,8 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
         )
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in holdings.examples:
-            check_replaceable(site_model_path(out, name), marked.labels)
+            Site(str(site_model_path(out, name)), options.home, notify).prepare_replacement()
+            inherited_kinds(site_model_path(out, name), marked, private=False)  # a private run's are personal
 
     if options.epsilon is None:  # in a private run, the judgement would carry the data into the model without noise
         marked = marked.with_kinds(judged_kinds(items, marked.labels_of(Kind.UNSTATED), progress))
@@ -115,9 +127,13 @@ def train(folder: Path, out: Path, options: TrainOptions = TrainOptions(), progr
     result = federation.run(f"{holdings.description}, recipe {options.recipe}", progress)
     for model in (result.model, *result.site_models.values()):
         provenance.remember(model, items, options.home)
-    replace_model(result.model, out)
-    for name, model in result.site_models.items():
-        replace_model(model, site_model_path(out, name))
+    result = replace(
+        result,
+        model=replace_model(result.model, out, private),
+        site_models={
+            name: replace_model(model, site_model_path(out, name)) for name, model in result.site_models.items()
+        },
+    )
     if options.epsilon is not None:
         ledger.end(holdings.run)
     checkpoint.clear()

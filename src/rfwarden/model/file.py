@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.messages import digest
 from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
-from rfwarden.model.model import Manifest, Model
+from rfwarden.model.model import Blueprint, Manifest, Model
 from rfwarden.model.network import weight_shapes
 
 FORMAT_VERSION = 2
@@ -90,25 +90,37 @@ def model_in_place(path: Path) -> Model | None:
         return None
 
 
-def check_replaceable(path: Path, labels: Collection[str]) -> None:
-    """Refuse a path where a newly trained model of these labels would cost a label, an enrolment or a calibration."""
+def inherited_kinds(path: Path, new: Blueprint, private: bool) -> dict[str, Kind]:
+    """Return the kinds that the unstated labels of a newly trained model take from the model that it replaces.
+
+    A path is refused where that would cost a label, an enrolment or a calibration.
+    """
     check_model_target(path)
-    if old := model_in_place(path):
-        lost = [label for label in old.manifest.labels if label not in labels]
-        enrolled = dict.fromkeys(each.label for each in old.manifest.enrolments if each.label in labels)
-        lost += [f"the enrolment of {label}" for label in enrolled]
-        if old.manifest.calibration:
-            lost.append("its calibration")
-        if lost:
-            cause = f"holds a model that would lose {', '.join(lost)}"
-            raise InputError(path, cause, "Give another --out, or delete that file first")
+    if not (model := model_in_place(path)):
+        return {}
+    old = model.manifest
+    lost = [label for label in old.labels if label not in new.labels]
+    enrolled = dict.fromkeys(each.label for each in old.enrolments if each.label in new.labels)
+    lost += [f"the enrolment of {label}" for label in enrolled]
+    if old.calibration:
+        lost.append("its calibration")
+    if lost:
+        cause = f"holds a model that would lose {', '.join(lost)}"
+        raise InputError(path, cause, "Give another --out, or delete that file first")
+    kinds = {label: old.kind(label) for label in new.labels_of(Kind.UNSTATED)}
+    drones = [label for label, kind in kinds.items() if kind is Kind.DRONE]
+    if drones and private and old.epsilon is None:  # they may have been judged from the recordings, without noise
+        cause = f"has drones ({', '.join(drones)}), and a private model takes none from a model that is not private"
+        raise InputError(path, cause, "Give each with --drone, or give another --out")
+    return kinds
 
 
-def replace_model(model: Model, path: Path) -> None:
-    """Save a newly trained model, unless `check_replaceable` refuses what is at `path` by now."""
+def replace_model(model: Model, path: Path, private: bool = False) -> Model:
+    """Save and return a newly trained model, with the `inherited_kinds` of what is at `path` by now."""
     with locked(path):
-        check_replaceable(path, model.manifest.labels)
+        model = model.with_kinds(inherited_kinds(path, model.manifest, private))
         save_model(model, path)
+    return model
 
 
 @contextmanager

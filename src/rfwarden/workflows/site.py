@@ -33,6 +33,7 @@ from rfwarden.workflows.enrolment import Enrolment, with_enrolment
 Notify = Callable[[str], None]
 
 _DEFAULT = "drones"
+_NOT_OWN = "is a bundled model or a fleet's, and cannot be replaced"
 _RELEASES = ("model.rfw", "cluster.rfw", "personal.rfw")
 _FLEET_STATE = ("membership.json", "fleet.sqlite")  # a sensor's, and the server's
 
@@ -123,7 +124,14 @@ class Site:
         if not self.additions_path:
             check_model_target(self.path)
         elif self.source(model) is not self:
-            raise InputError(self.name, "is a bundled model or a fleet's, and cannot be replaced", "Give another --out")
+            raise InputError(self.name, _NOT_OWN, "Give another --out")
+
+    def prepare_replacement(self) -> None:
+        """Refuse a name that cannot take a newly trained model, and bring into the file all that it must not lose."""
+        if self.additions_path:
+            raise InputError(self.name, _NOT_OWN, "Give another --out")
+        check_model_target(self.path)
+        self._migrate()
 
     @contextmanager
     def editing(self, model: str | None = None) -> Iterator[Draft]:

@@ -157,3 +157,11 @@ def test_every_command_sees_the_additions_that_info_shows(rfwarden, tmp_path, me
 def test_a_bundled_label_is_given_no_width_or_length(rfwarden):
     classes = info(rfwarden, "drones")["classes"]
     assert {(each["origin"], each["bandwidth_hz"], each["duration_s"]) for each in classes} == {("bundled", None, None)}
+
+
+def test_a_drone_link_joins_a_harmless_label_only_on_the_users_word(rfwarden, tmp_path):
+    rfwarden("simulate", "quad", "--emitter", "expresslrs", "--rate", "4M", "--duration", 0.2, "--snr", 20, "--seed", 1)
+    command = "enroll", "wifi", "quad.sigmf-meta", "--out", "m.rfw"
+    rfwarden(*command).assert_refused("quad", "looks like a drone link", "--harmless")
+    assert not (tmp_path / "m.rfw").exists()
+    assert rfwarden(*command, "--harmless").status == 0

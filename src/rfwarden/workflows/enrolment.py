@@ -74,7 +74,8 @@ def enroll(
     In a recording with SigMF annotations of this label, only those count. Without `kind`, an existing label keeps its
     kind, and a new one is a drone if this model or the bundled one calls the bursts a drone link, or else unstated.
     Another kind for an existing label needs `change_kind`. `notify` is told if the model has another name for the
-    emitter. `InputError` is raised if the class would miss its own bursts, or take those of another class.
+    emitter. `InputError` is raised if the class would miss its own bursts or take those of another class, or if a
+    drone link would join a harmless label without `kind`.
     """
     enrolment = prepare_enrolment(model, label, paths, overrides, progress, kind, notify, change_kind)
     return with_enrolment(model, enrolment)
@@ -92,7 +93,7 @@ def prepare_enrolment(
 ) -> Enrolment:
     """Return the checked enrolment that `enroll` applies."""
     label, subject = clean_label(label, "LABEL"), ", ".join(map(str, paths))
-    kind = _confirmed_kind(model, label, kind, change_kind)
+    stated, kind = kind, _confirmed_kind(model, label, kind, change_kind)
     files = [file for given in paths for file in require_recordings(given, overrides).recordings]
     items = [_labelled(recording, label) for recording in open_recordings(files, overrides)]
 
@@ -103,12 +104,16 @@ def prepare_enrolment(
     if not (plain := examples_for(model, 1)):
         raise InputError(subject, "no burst was found", "Check the rate and the format with `rfwarden info`")
     rival = _usual_label(_labels(Recogniser(model), plain))
-    if kind is None:
+    if kind is None or (kind is Kind.HARMLESS and stated is None):
         bundled = bundled_recogniser()
         same_examples = bundled.model.manifest.front_end == model.manifest.front_end
         called = _labels(bundled, plain if same_examples else examples_for(bundled.model, 1))
         is_link = sum(each in bundled.model.manifest.drones for each in called) > len(called) / 2
-        kind = Kind.DRONE if is_link or rival in model.manifest.drones else Kind.UNSTATED
+        is_drone = is_link or rival in model.manifest.drones
+        if is_drone and kind is Kind.HARMLESS:
+            cause = f"looks like a drone link, which would be silent as {label}, a harmless label"
+            raise InputError(subject, cause, "Use another label, or add --harmless if it is no threat")
+        kind = kind or (Kind.DRONE if is_drone else Kind.UNSTATED)
     enrolment = _enrolment(label, kind, examples_for(model, _EXAMPLES))
     grown = with_enrolment(model, enrolment)
     _check_other_classes(model, grown, label, subject)
@@ -116,7 +121,7 @@ def prepare_enrolment(
     if kind is Kind.HARMLESS:
         _check_drone_links(model, grown, plain, label, subject)
     if rival not in (None, label):
-        notify(f"The model called these bursts {rival}. A {rival} emitter that is just like them is now {label}.")
+        notify(f"The model called these bursts {rival}. Any emitter that is just like them is now {label}.")
     if model.manifest.epsilon is not None:
         notify("The new class's statistics are exact, so the model is no longer private.")
     return enrolment

@@ -201,6 +201,15 @@ def test_a_stream_of_another_type_is_refused(stated, sent):
             gate.take(Chunk(each.raw.copy(), None), 0, 0)
 
 
+@pytest.mark.parametrize("first", [0, 127])
+def test_a_wrong_sign_is_refused_after_a_silent_start(first):
+    gate = Gate(scripted(stored="cu8"))
+    gate.take(Chunk(np.full(1 << 16, first, "u1"), None), 0, 0)
+    signed = np.random.default_rng(0).normal(0, 5, 1 << 16).round().astype("i1")
+    with pytest.raises(InputError, match="look like ci8"):
+        gate.take(Chunk(signed.view("u1"), None), 0, 0)
+
+
 def test_skipped_samples_are_counted_exactly():
     bench = Bench()
     bench.give(bench.chunk)

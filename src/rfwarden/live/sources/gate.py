@@ -146,10 +146,13 @@ class Gate:
         return self._missing.seen(now, message, min(max(2 * span_s, _CALM_S), _LONGEST_CALM_S))
 
     def _check_type(self, chunk: Chunk) -> None:
-        """Refuse a stream whose first blocks are of another sample type, such as bytes of the other sign."""
+        """Refuse a stream whose first live blocks are of another sample type, such as bytes of the other sign."""
         if len(self._probe) >= _PROBE_BYTES or self._source.pace == "real time":
             return
-        self._probe += chunk.raw[: len(chunk.raw) // 16 * 16][-_PROBE_BYTES:].tobytes()
+        words = chunk.raw[: len(chunk.raw) // 16 * 16][-_PROBE_BYTES:].view(np.uint64)
+        if (words[1:] == words[:-1]).all():  # a radio may start with constant samples, which suit every type
+            return
+        self._probe += words.tobytes()
         stated = self._source.sample_type
         if len(self._probe) >= _PROBE_BYTES and (likely := likely_type(np.frombuffer(self._probe, "u1"), stated)):
             cause = f"its samples cannot be {stated.name}: they look like {likely.name}"

@@ -1,0 +1,171 @@
+"""Golden vectors: they tie stored models to the code that makes their inputs and gives their verdicts.
+
+The signals use neither the simulator nor the detector, so both are free to change. Release 0.2.0 recorded
+golden/front_end_1.npz, except for the verdicts of format_2/enrolled.rfw, which it cannot read.
+
+If a test of features or images fails, stored models no longer get the inputs that they were trained on. Undo the
+change, or raise the front end's version and run this file as a script to record the new version's vectors.
+"""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rfwarden.core.burst import Burst
+from rfwarden.dsp.catch import Catch, Context, Notch
+from rfwarden.dsp.front_end import BurstFrontEnd
+from rfwarden.dsp.signature import PARTS
+from rfwarden.dsp.snippet import cut_out, to_baseband
+from rfwarden.dsp.views import VIEWS
+from rfwarden.dsp.windows import window_example
+from rfwarden.model.file import BUNDLED_FOLDER, load_model
+from rfwarden.model.recogniser import Recogniser
+
+HERE = Path(__file__).parent
+GOLDEN = HERE / "golden" / "front_end_1.npz"
+MODELS = {
+    "drones": BUNDLED_FOLDER / "drones.rfw",
+    "modulations": BUNDLED_FOLDER / "modulations.rfw",
+    **{f"format_1/{name}": HERE / "format_1" / f"{name}.rfw" for name in ("trained", "enrolled", "calibrated")},
+    "format_2/enrolled": HERE / "format_2" / "enrolled.rfw",
+}
+# RMS error of one signal's part or view, as a share of its RMS value. Rounding in float32 gives under 1e-4, and the
+# rest is room for a sample that falls into the next bin of a histogram.
+TOLERANCE = 3e-3
+
+
+def keyed_carrier(rng):
+    packet = np.concatenate([[1, 1, 1, 0] if bit else [1, 0, 0, 0] for bit in rng.randint(2, size=24)] + [[0] * 12])
+    return np.tile(packet, 4).repeat(300)
+
+
+def fsk(rng, per_symbol=16, count=400):
+    steps = np.convolve(rng.choice([-1.0, 1.0], count).repeat(per_symbol), np.hanning(per_symbol), "same")
+    return np.exp(1j * np.pi * 0.5 * np.cumsum(steps) / np.hanning(per_symbol).sum() / per_symbol)
+
+
+def qpsk(rng):
+    impulses = np.zeros(8 * 900, complex)
+    impulses[::8] = 1j ** rng.randint(4, size=900)
+    return np.convolve(impulses, np.sinc(np.arange(-32, 33) / 8) * np.hanning(65), "same")
+
+
+def ofdm(rng):
+    carriers = np.zeros((60, 128), complex)
+    carriers[:, np.r_[-26:0, 1:27]] = 1j ** rng.randint(4, size=(60, 52))
+    symbols = np.fft.ifft(carriers)
+    return np.hstack((symbols[:, -32:], symbols)).ravel()
+
+
+def chirps(rng):
+    ramps = [np.roll(np.linspace(-0.5, 0.5, 1024, endpoint=False), 16 * shift) for shift in rng.randint(64, size=24)]
+    return np.exp(2j * np.pi * np.cumsum(np.concatenate(ramps)) / 16)
+
+
+def notched(rng):
+    wide = ofdm(rng)
+    return wide + 0.1 * np.exp(2j * np.pi * 0.05 * np.arange(len(wide)))
+
+
+# The waveform, the sample rate, the box's centre and width, the SNR in the box, and what else the detector would say.
+SIGNALS = [
+    (keyed_carrier, 1e6, 120e3, 10e3, 25, {"dc": 0.05 + 0.02j}),
+    (fsk, 16e6, -3e6, 1.3e6, 22, {}),
+    (qpsk, 2e6, 310e3, 300e3, 18, {"dc": 0.1j, "context": Context(True, 3)}),
+    (ofdm, 40e6, 1e6, 17e6, 20, {}),
+    (chirps, 8e6, -1.7e6, 520e3, 12, {}),
+    (notched, 20e6, -2e6, 8.5e6, 25, {"notches": (Notch(1e6, 100e3, 40.0),)}),
+    (lambda rng: fsk(rng, 40, 150), 10e6, 2e6, 300e3, 4, {}),
+]
+
+
+@cache
+def segments():
+    made = []
+    for seed, (waveform, rate_hz, offset_hz, width_hz, snr_db, more) in enumerate(SIGNALS):
+        rng = np.random.RandomState(seed)  # NumPy never changes this generator's stream
+        clean = waveform(rng)
+        noise_power = np.mean(np.abs(clean) ** 2) * rate_hz / width_hz / 10 ** (snr_db / 10)
+        noise = rng.standard_normal(2 * len(clean)).view(complex) * np.sqrt(noise_power / 2)
+        samples = clean * np.exp(2j * np.pi * offset_hz / rate_hz * np.arange(len(clean))) + noise + more.get("dc", 0)
+        box = Burst(0.0, len(clean) / rate_hz, offset_hz + 0.03 * width_hz, width_hz, snr_db)
+        made.append(Catch(box, samples.astype(np.complex64), rate_hz, float(noise_power), **more))
+    return made
+
+
+@cache
+def basebands():
+    return [to_baseband(cut_out(each)) for each in segments()]
+
+
+def digest_of(image):
+    """Return the means of blocks of 8 by 8 pixels and every 13th pixel, which keeps the stored file small."""
+    blocks = image.reshape(-1, 8, image.shape[-1] // 8, 8).mean(axis=(1, 3))
+    return np.concatenate((blocks.ravel(), image.ravel()[::13]))
+
+
+def measured(key):
+    """Return (signals, values) for a key of the stored file."""
+    group, _, name = key.partition("/")
+    if group == "part":
+        return [BurstFrontEnd(signature=(name,)).example(each).signature for each in basebands()]
+    if group == "view":
+        return [digest_of(BurstFrontEnd(views=(name,)).example(each).image) for each in basebands()]
+    if group == "window":
+        example = window_example(segments()[4].samples[:16384])
+        return [np.append(digest_of(example.image), example.snr_db)]
+    return [[getattr(each, name)] for each in basebands()]
+
+
+def verdicts(path):
+    """Return the labels, nearest labels, rows and novelties, for each kind of evidence and each signal."""
+    model = load_model(path)
+    recogniser = Recogniser(model)
+    features = recogniser.features([model.manifest.front_end.example(each) for each in basebands()])
+    found = [each for evidence in model.gallery.evidence for each in recogniser.verdicts(features, evidence)]
+    return [f"{each.label} {each.nearest} {each.row}" for each in found], [each.novelty for each in found]
+
+
+KEYS = [
+    *(f"part/{name}" for name in PARTS),
+    *(f"view/{name}" for name in VIEWS),
+    *(f"baseband/{name}" for name in ("sample_rate_hz", "centre_hz", "occupied_hz", "snr_db")),
+    "window",
+]
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values, dtype=float), axis=1))
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_features_and_images_are_those_that_stored_models_were_trained_on(key):
+    expected = np.load(GOLDEN)[key]
+    assert expected.any()
+    np.testing.assert_array_less(rms(measured(key) - expected), TOLERANCE * rms(expected) + 1e-5)
+
+
+def test_no_released_part_or_view_is_gone():
+    assert {key for key in np.load(GOLDEN) if not key.startswith(("verdicts/", "novelties/"))} == set(KEYS)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_stored_models_give_the_verdicts_that_they_gave(name):
+    golden = np.load(GOLDEN)
+    names, novelties = verdicts(MODELS[name])
+    assert names == golden[f"verdicts/{name}"].tolist()
+    assert novelties == pytest.approx(golden[f"novelties/{name}"], rel=0.005)
+
+
+def recorded(models):
+    arrays = {key: np.array(measured(key), np.float32) for key in KEYS}
+    for name in models:
+        arrays[f"verdicts/{name}"], arrays[f"novelties/{name}"] = verdicts(MODELS[name])
+    return arrays
+
+
+if __name__ == "__main__":
+    with GOLDEN.open("xb") as new:
+        np.savez_compressed(new, **recorded(MODELS))

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from rfwarden.bench.sensing.detection import band_noise
 from rfwarden.scan.stream import Stream
-from rfwarden.simulate.power import gaussian_noise
+from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
 
 def noise(count, seed=0):

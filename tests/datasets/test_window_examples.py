@@ -3,13 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rfwarden.bench.sensing.detection import band_noise
 from rfwarden.core.progress import silent
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import window_of
 from rfwarden.datasets.window_examples import window_examples
 from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.simulate.power import gaussian_noise
+from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
 SAMPLES = 16384
 

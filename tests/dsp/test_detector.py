@@ -4,9 +4,9 @@ from scipy import signal
 from waves import add_burst, bursts, carrier, noise, pulse_train
 
 from rfwarden import simulate as sim
-from rfwarden.bench.sensing.detection import tilted
 from rfwarden.core.burst import Burst
 from rfwarden.dsp.detector import Detector
+from rfwarden.simulate.baseband import tilted
 
 
 def box(start, count, offset, width, rate_hz):

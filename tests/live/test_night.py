@@ -14,7 +14,7 @@ from producers import encode
 from sink_fakes import PATIENCE_S, until
 
 from rfwarden import simulate as sim
-from rfwarden.simulate.power import gaussian_noise
+from rfwarden.simulate.baseband import gaussian_noise
 
 
 class MockRadio:

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from producers import encode, forms_that_need_no_flags, meta, npy, tar, wav, write_files, zipped
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings import Annotation, Overrides, annotate, limits, open_recording, write_sigmf
-from rfwarden.recordings.overrides import NO_OVERRIDES
+from rfwarden.recordings import Annotation, Overrides, annotate, open_recording, write_sigmf
+from rfwarden.recordings import storage as limits
+from rfwarden.recordings.precedence import NO_OVERRIDES
 
 NOISE = (np.random.default_rng(0).normal(0, 0.1, (1200, 2)) @ [1, 1j]).astype(np.complex64)
 PAIR = {"a/a.sigmf-meta": meta("cf32_le"), "a/a.sigmf-data": NOISE.tobytes()}

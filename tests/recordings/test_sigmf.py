@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Annotation, Origins, Overrides, annotate, open_recording
-from rfwarden.recordings.mistakes import _meant
+from rfwarden.recordings.sigmf import _meant
 
 WIDE_TYPES = [kind + order for kind in ("f32", "f64", "i16", "i32", "u16", "u32") for order in ("_le", "_be")]
 

@@ -7,7 +7,7 @@ from sightings import CENTER_HZ, heard, in_order, link
 from rfwarden import simulate as sim
 from rfwarden.scan.summary import Summary
 from rfwarden.scan.tracker import Tracker
-from rfwarden.simulate.schedules import Hopper
+from rfwarden.simulate.emitter import Hopper
 
 HOPPERS = [name for name, kind in sim.LINKS.items() if isinstance(kind.draw(np.random.default_rng(0)), Hopper)]
 

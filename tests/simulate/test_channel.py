@@ -13,8 +13,8 @@ from rfwarden.simulate import (
     rayleigh,
     rician,
 )
+from rfwarden.simulate.baseband import gaussian_noise, mean_power
 from rfwarden.simulate.channel import Path
-from rfwarden.simulate.power import gaussian_noise, mean_power
 
 
 def gain(channel, count, rate_hz=10e3, seed=0):

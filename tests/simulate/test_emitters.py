@@ -5,7 +5,7 @@ import pytest
 
 from rfwarden.core.errors import InputError
 from rfwarden.simulate import KINDS, LINKS, MODULATIONS, tuned
-from rfwarden.simulate.power import mean_power, occupied_band
+from rfwarden.simulate.baseband import mean_power, occupied_band
 
 EVERY_MODE = [(label, mode) for label, kind in KINDS.items() for mode in kind.modes]
 # A short look at these shows only part of their band: one place in the picture, or in a slow wander.

@@ -3,10 +3,9 @@ import pytest
 
 from rfwarden.core.errors import InputError
 from rfwarden.simulate import Receiver, Scene, Source, Spur
-from rfwarden.simulate.oscillator import tone
-from rfwarden.simulate.power import gaussian_noise, mean_power
-from rfwarden.simulate.schedules import Continuous
-from rfwarden.simulate.waveforms.analog import ToneFm
+from rfwarden.simulate.baseband import gaussian_noise, mean_power, tone
+from rfwarden.simulate.emitter import Continuous
+from rfwarden.simulate.waveforms.fm import ToneFm
 
 COUNT = 100_000
 

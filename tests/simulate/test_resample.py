@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from rfwarden.simulate.oscillator import tone
-from rfwarden.simulate.power import mean_power
+from rfwarden.simulate.baseband import mean_power, tone
 from rfwarden.simulate.resample import resample
 
 

@@ -20,7 +20,7 @@ from rfwarden.simulate import (
     tuned,
     write_scene,
 )
-from rfwarden.simulate.power import mean_power
+from rfwarden.simulate.baseband import mean_power
 
 
 def measured_snr_db(samples, burst, rate_hz):

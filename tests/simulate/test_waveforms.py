@@ -3,14 +3,12 @@ import pytest
 from scipy import special
 
 from rfwarden.simulate import LINKS, Packet
-from rfwarden.simulate.power import gaussian_noise, unit_power
-from rfwarden.simulate.waveforms.chirps import Lora
-from rfwarden.simulate.waveforms.fsk import Fsk
-from rfwarden.simulate.waveforms.linear import Linear
-from rfwarden.simulate.waveforms.lte import LteDownlink
-from rfwarden.simulate.waveforms.pulses import pulse
-from rfwarden.simulate.waveforms.wifi import WifiDsss, WifiOfdm
-from rfwarden.simulate.waveforms.zigbee import Zigbee, chip_table
+from rfwarden.simulate.baseband import gaussian_noise, unit_power
+from rfwarden.simulate.links.wifi import WifiDsss, WifiOfdm
+from rfwarden.simulate.links.zigbee import Zigbee, chip_table
+from rfwarden.simulate.waveforms.fm import Fsk, Lora
+from rfwarden.simulate.waveforms.linear import Linear, pulse
+from rfwarden.simulate.waveforms.ofdm import LteDownlink
 
 
 def native(waveform, count):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rfwarden.simulate import FDL_CLASSES, NOISY_DRONE_CLASSES, fdl_window, noisy_drone_window
-from rfwarden.simulate.power import mean_power
+from rfwarden.simulate.baseband import mean_power
 
 
 @pytest.mark.parametrize("label", [label for label in NOISY_DRONE_CLASSES if label != "noise"])

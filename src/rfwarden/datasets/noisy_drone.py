@@ -16,9 +16,9 @@ from rfwarden.core.errors import InputError
 from rfwarden.datasets.torch_file import AGAIN, Tensor, find_tensors
 from rfwarden.datasets.window import Planes, Window
 from rfwarden.recordings import Origins, Overrides, find_recordings
-from rfwarden.recordings.access import explaining, reading
 from rfwarden.recordings.recording import Segment
 from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.recordings.storage import explaining, reading
 from rfwarden.simulate.windows import NOISY_DRONE_CLASSES, NOISY_DRONE_RATE_HZ
 
 Part = Literal["train", "test"]

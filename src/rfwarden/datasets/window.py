@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.torch_file import AGAIN
 from rfwarden.recordings import Recording
-from rfwarden.recordings.recording import MAX_MAGNITUDE
+from rfwarden.recordings.sample_types import MAX_MAGNITUDE
 
 NOISE = "noise"
 """The label of a window with no drone in it."""

@@ -1,11 +1,10 @@
 """Finding, reading and annotating recordings: SigMF, headerless IQ, WAV and .npy."""
 
-from rfwarden.recordings.annotation import GENERATOR, Annotation
+from rfwarden.recordings.annotations import annotate, write_sigmf
 from rfwarden.recordings.listing import Listing, find_recordings, require_recordings
 from rfwarden.recordings.opening import open_recording, open_recordings
-from rfwarden.recordings.overrides import Overrides
-from rfwarden.recordings.recording import Conflict, Flaw, Origins, Recording
-from rfwarden.recordings.writing import annotate, write_sigmf
+from rfwarden.recordings.precedence import Overrides
+from rfwarden.recordings.recording import GENERATOR, Annotation, Conflict, Flaw, Origins, Recording
 
 __all__ = [
     "GENERATOR",

@@ -1,27 +1,28 @@
 """Finding the recordings in a folder."""
+# MERGED recordings.signatures: What a file's first bytes say about its contents, where its extension says nothing or is wrong.
 
 import os
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.access import explaining
-from rfwarden.recordings.extensions import (
-    SIGMF_DATA,
-    SIGMF_META,
+from rfwarden.recordings.precedence import NO_OVERRIDES, Overrides
+from rfwarden.recordings.raw import describe_name, find_sidecar, is_other_kind, looks_like_recording
+from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, complete_stem, data_beside, data_named_by, find_metadata
+from rfwarden.recordings.storage import (
+    _SNIFFED_BYTES,
+    _start,
+    explaining,
     is_archive,
-    is_other_kind,
-    looks_like_recording,
+    member_names,
+    reading,
     suffix_of,
     unpacked_name,
 )
-from rfwarden.recordings.names import describe_name
-from rfwarden.recordings.overrides import NO_OVERRIDES, Overrides
-from rfwarden.recordings.pairing import complete_stem, data_beside, data_named_by, find_metadata
-from rfwarden.recordings.sidecars import find_sidecar
-from rfwarden.recordings.signatures import is_document, is_text
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,6 @@ def _is_recording(file: Path) -> bool:
         if is_text(file):
             return False
         if is_archive(file):
-            from rfwarden.recordings.archives import member_names
-
             return any(_is_named_as_recording(Path(name)) for name in member_names(file))
         return not is_document(file)
     except InputError:  # opening it will say why
@@ -132,3 +131,28 @@ def _walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> I
             yield child
         elif not child.name.startswith("."):
             yield from _walk(child, ancestors | {real}, unreadable)
+
+
+_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
+# PNG, JPEG, GIF, PDF, ELF, SQLite, and the two containers of office documents.
+_OTHER_KINDS = re.compile(
+    rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|%PDF-|\x7fELF|SQLite format|PK\x03\x04|\xd0\xcf\x11\xe0", re.DOTALL
+)
+
+
+def is_document(path: Path) -> bool:
+    """Whether the file is a picture, a program or the like."""
+    return _OTHER_KINDS.match(_start(path)) is not None
+
+
+def is_text(path: Path) -> bool:
+    """Whether the file is text, as it is or once it is decompressed."""
+    with reading(path) as file:
+        return _is_text(file.read(_SNIFFED_BYTES)) or _is_text(_start(path))
+
+
+def _is_text(start: bytes) -> bool:
+    """Samples near zero are control characters, and unsigned ones near their midpoint have no spaces."""
+    is_utf_16 = start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+    text = start.decode("utf-16", "ignore").encode() if is_utf_16 else start
+    return not _CONTROL_BYTES.search(text) and (len(start) < _SNIFFED_BYTES or bool(re.search(rb"[\s,]", text)))

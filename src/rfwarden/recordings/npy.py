@@ -8,9 +8,7 @@ from tokenize import TokenError
 from numpy.lib import format as npy_format
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.description import Description
-from rfwarden.recordings.header import Header
-from rfwarden.recordings.recording import Flaw
+from rfwarden.recordings.recording import Description, Flaw, Header
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.storage import Stored, expanded
 

@@ -1,41 +1,26 @@
 """Opening a recording: finding its samples and everything that describes them."""
+# MERGED recordings.segments: Laying a recording's captures over the bytes of its file, and over time.
 
 import logging
 import os
-from collections.abc import Iterable
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
-from rfwarden.recordings.access import size_of
-from rfwarden.recordings.description import Description
-from rfwarden.recordings.entries import annotations_past_end, read_annotations
-from rfwarden.recordings.extensions import (
-    NPY,
-    SIGMF_META,
-    WAV,
-    describe_extension,
-    is_archive,
-    refuse_collection,
-    suffix_of,
-    unpacked_name,
-)
-from rfwarden.recordings.header import Header
-from rfwarden.recordings.metadata import Metadata, parse_metadata, read_document
-from rfwarden.recordings.names import describe_name, is_audio
-from rfwarden.recordings.overrides import NO_OVERRIDES, Overrides
-from rfwarden.recordings.pairing import complete_stem, data_beside, find_metadata
-from rfwarden.recordings.plausibility import check_sample_type
-from rfwarden.recordings.recording import Flaw, Origins, Recording, Segment
-from rfwarden.recordings.sample_types import SIGMF_TYPES, SampleType
-from rfwarden.recordings.segments import lay_out
-from rfwarden.recordings.sidecars import describe_sidecar
-from rfwarden.recordings.signatures import container_of
-from rfwarden.recordings.storage import Stored
-from rfwarden.recordings.wav import read_wav_header
-from rfwarden.recordings.weighing import (
+from rfwarden.core.units import format_seconds
+from rfwarden.recordings.annotations import annotations_past_end, read_annotations
+from rfwarden.recordings.precedence import (
+    NO_OVERRIDES,
+    Overrides,
     choose_rate,
     choose_type,
     conflicts,
@@ -44,6 +29,37 @@ from rfwarden.recordings.weighing import (
     unwrapped,
     wrapped_center,
 )
+from rfwarden.recordings.raw import (
+    NPY,
+    WAV,
+    describe_extension,
+    describe_name,
+    describe_sidecar,
+    is_audio,
+    refuse_collection,
+)
+from rfwarden.recordings.recording import Description, Flaw, Header, Origins, Recording, Segment
+from rfwarden.recordings.sample_types import (
+    _PACKED_REACH_BYTES,
+    _PIECE_BYTES,
+    _PIECES,
+    SIGMF_TYPES,
+    SampleType,
+    likely_type,
+)
+from rfwarden.recordings.sigmf import (
+    SIGMF_META,
+    Capture,
+    Metadata,
+    complete_stem,
+    data_beside,
+    find_metadata,
+    parse_metadata,
+    read_archive,
+    read_document,
+)
+from rfwarden.recordings.storage import Stored, _start, expanded, is_archive, size_of, suffix_of, unpacked_name
+from rfwarden.recordings.wav import read_wav_header
 
 _log = logging.getLogger(__name__)
 _Tuned = TypeVar("_Tuned", Segment, Description)
@@ -86,8 +102,6 @@ def _open_with_metadata(path: Path, overrides: Overrides) -> Recording:
     refuse_collection(file)
     metadata_path = None
     if is_archive(file):
-        from rfwarden.recordings.archives import read_archive
-
         document, stored = read_archive(file)
         if document is None:
             return _open(path, stored, overrides, None)
@@ -205,3 +219,148 @@ def _channels(sample_type: SampleType, header: Header | None, metadata: Metadata
         return metadata.global_.num_channels if metadata else 1
     channels, spare = divmod(header.lanes, sample_type.values_per_sample)
     return 1 if spare else channels
+
+
+def check_sample_type(recording: Recording, is_packed: bool) -> None:
+    stated = recording.sample_type
+    if (likely := likely_type(_probe(recording, is_packed), stated)) is None:
+        return
+    # A header is right about the width. But WAV has no signed 8-bit type, and some recorders store one all the same.
+    if recording.origins.format == "header" and not likely.bits == stated.bits == 8:
+        return
+    confirm = f"give --format {stated.name}" if recording.origins.format != "flag" else "also say so in its extension"
+    raise InputError(
+        recording.data_path,
+        f"its samples cannot be {stated.name}, as its {recording.origins.format} says: they look like {likely.name}",
+        f"Give --format {likely.name}. If they really are {stated.name}, {confirm}",
+    )
+
+
+def _probe(recording: Recording, is_packed: bool) -> NDArray[np.uint8]:
+    frame_bytes = recording.frame_bytes
+    size = recording.samples * frame_bytes
+    step = max((min(size, _PACKED_REACH_BYTES) if is_packed else size) // _PIECES // 16 * 16, _PIECE_BYTES)
+    pieces = []
+    with expanded(recording.data_path, recording.zip_member) as file:
+        for start in range(0, size, step)[:_PIECES]:
+            piece = b""
+            while (position := start + len(piece)) < (stop := min(start + _PIECE_BYTES, size)):
+                segment = recording.segment_at(position // frame_bytes)
+                file.seek(segment.start_byte + position - segment.start_sample * frame_bytes)
+                count = min(stop, (segment.start_sample + segment.sample_count) * frame_bytes) - position
+                piece += file.read(count).ljust(count, b"\0")
+            pieces.append(piece[: len(piece) // 16 * 16])
+    return np.frombuffer(b"".join(pieces), np.uint8)
+
+
+def container_of(path: Path) -> str | None:
+    """Return the usual extension of the file's container, or None for bare samples. Other containers are refused."""
+    start = _start(path)
+    for signature, (kind, remedy) in _NOT_BARE.items():
+        if re.match(signature, start):
+            raise InputError(path, f"is in {kind} format, and not bare samples", remedy)
+    return next((suffix for suffix, signature in _CONTAINERS.items() if re.match(signature, start)), None)
+
+
+_CONTAINERS = {WAV: rb"(?s)(RIFF|RIFX|RF64|BW64).{4}WAVE", NPY: rb"\x93NUMPY"}
+
+
+_CONVERT = "Convert it to SigMF, WAV or .npy"
+
+
+# Read as bare samples, these would pass for noise, or have I and Q in the wrong places.
+_NOT_BARE = {
+    rb"\x1f\x8b\x08[\x00\x08]": ("gzip", "Add .gz to its name"),
+    rb"\xfd7zXZ\x00": ("xz", "Add .xz to its name"),
+    rb"BZh[1-9]1AY&SY": ("bzip2", "Add .bz2 to its name"),
+    rb"\x28\xb5\x2f\xfd": ("Zstandard", "Add .zst to its name"),
+    rb"PK\x03\x04": ("ZIP", "Unpack it"),
+    rb"fLaC": ("FLAC", _CONVERT),
+    rb"OggS\x00": ("Ogg", _CONVERT),
+    rb"\x89HDF\r\n": ("HDF5", _CONVERT),
+    rb"MATLAB \d": ("MATLAB", _CONVERT),
+}
+
+
+# A time stamp is the host's, taken as a buffer arrives, and its clock is not the converter's.
+_STAMP_JITTER_S = 0.1
+_CLOCK_ERROR = 2e-4
+
+
+def lay_out(
+    stored: Stored, header: Header | None, metadata: Metadata | None, frame_bytes: int, rate_hz: float
+) -> tuple[tuple[Segment, ...], list[Flaw]]:
+    """Return the whole samples that the file holds, as a segment for each capture and each chunk, and what it lacks."""
+    captures = metadata.captures if metadata else [Capture()]
+    first_index = metadata.global_.offset if metadata else 0
+    starts = [max(capture.sample_start - first_index, 0) for capture in captures]
+    if header:  # it knows best where the samples are, even if the file was saved again after its sidecar
+        chunks = header.chunks
+    else:
+        trailing_bytes = metadata.global_.trailing_bytes if metadata and not stored.is_cut_off else 0
+        chunks = list(_between_headers(captures, starts, frame_bytes, stored.size - trailing_bytes))
+    if any(length % frame_bytes for _, length in chunks[:-1]):
+        cause = f"has a data chunk that is not a whole number of {frame_bytes}-byte samples"
+        raise InputError(stored.path, cause, "Copy it again, or give the right type with --format")
+    chunk_starts = [0, *accumulate(length // frame_bytes for _, length in chunks)]
+    if not (samples := chunk_starts[-1]):
+        raise InputError(stored.path, "is cut off: it holds no samples beyond its headers", "Record or copy it again")
+    lost = _lost_samples(stored, captures, rate_hz)
+    lost_at_first = lost[max(bisect_right(starts, 0) - 1, 0)]
+    segments = []
+    for start, stop in pairwise(sorted({*chunk_starts, *(each for each in starts if each < samples)})):
+        # Samples before the first capture are taken to share its tuning.
+        chunk, capture = bisect_right(chunk_starts, start) - 1, max(bisect_right(starts, start) - 1, 0)
+        start_byte = stored.start_byte + chunks[chunk][0] + (start - chunk_starts[chunk]) * frame_bytes
+        segments.append(
+            Segment(start, stop - start, start_byte, captures[capture].frequency, lost[capture] - lost_at_first)
+        )
+    flaws = []
+    if starts[-1] > samples:
+        flaws.append(Flaw("cut off", f"is cut off: it ends at sample {samples}, but a capture starts at {starts[-1]}"))
+    if spare := chunks[-1][1] % frame_bytes:
+        flaws.append(Flaw("cut off", f"is cut off: its last sample has {spare} of {frame_bytes} bytes"))
+    if gaps := len({each.lost_samples for each in segments}) - 1:
+        missing = format_seconds(segments[-1].lost_samples / rate_hz, 3)
+        flaws.append(Flaw("gaps", f"is missing {missing} of samples, in {gaps} gap{'s' * (gaps > 1)} between captures"))
+    return tuple(segments), flaws
+
+
+def _between_headers(
+    captures: Sequence[Capture], starts: Sequence[int], frame_bytes: int, end_byte: int
+) -> Iterator[tuple[int, int]]:
+    """Yield the start and the length of each run of samples between the captures' own headers, up to `end_byte`."""
+    header_bytes = [0, *accumulate(capture.header_bytes for capture in captures)]
+    for skipped, start, stop in zip(header_bytes, [0, *starts], [*starts, None], strict=True):
+        first = skipped + start * frame_bytes
+        last = end_byte if stop is None else min(skipped + stop * frame_bytes, end_byte)
+        if first < last:
+            yield first, last - first
+
+
+def _lost_samples(stored: Stored, captures: Sequence[Capture], rate_hz: float) -> list[int]:
+    """Return the number of samples lost before each capture: by core:global_index, or else by core:datetime."""
+    lost, times_s = [0], [capture.time_s for capture in captures]
+    slack_s = _STAMP_JITTER_S + all(time_s is None or time_s.is_integer() for time_s in times_s)
+    # SigMF reads a missing core:global_index as core:sample_start. After a gap, it can only mean no further one.
+    index_lead = 0 if captures[0].global_index is None else captures[0].global_index - captures[0].sample_start
+    stamped = None if times_s[0] is None else (times_s[0], captures[0].sample_start)
+    for capture, time_s in zip(captures[1:], times_s[1:], strict=True):
+        gap = 0
+        if capture.global_index is not None:
+            gap = capture.global_index - capture.sample_start - index_lead
+            if gap < 0:
+                cause = (
+                    f"has a core:global_index that runs backwards, at the capture from sample {capture.sample_start}"
+                )
+                raise InputError(stored.path, cause, "Correct or remove that key in its metadata")
+        elif time_s is not None and stamped:
+            held_s = (capture.sample_start + lost[-1] - stamped[1]) / rate_hz
+            if (late_s := time_s - stamped[0] - held_s) > slack_s + _CLOCK_ERROR * held_s:
+                gap = round(late_s * rate_hz)
+        index_lead += gap
+        lost.append(lost[-1] + gap)
+        # Small losses add up against one stamp, until they pass the slack.
+        if time_s is not None and (gap or not stamped):
+            stamped = time_s, capture.sample_start + lost[-1]
+    return lost

@@ -1,4 +1,7 @@
-"""An opened recording, read in blocks."""
+"""A labelled box in time and frequency."""
+# MERGED recordings.description: What one source, such as a flag, a header or a file name, says about a recording.
+# MERGED recordings.recording: An opened recording, read in blocks.
+# MERGED recordings.header: What a file says about the samples inside it.
 
 import hashlib
 from bisect import bisect_right
@@ -13,13 +16,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.annotation import Annotation
-from rfwarden.recordings.description import Origin
-from rfwarden.recordings.sample_types import SampleType
+from rfwarden.recordings.sample_types import MAX_MAGNITUDE, SampleType
 from rfwarden.recordings.storage import expanded
 
-# Far above any converter's counts, and low enough that powers fit in float32.
-MAX_MAGNITUDE = 1e12
+GENERATOR = "rfwarden"
+"""The generator of annotations that we wrote and nobody has edited since."""
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """Samples count from the file's first; offsets are from the recording's centre at `start_sample`."""
+
+    start_sample: int
+    sample_count: int
+    low_offset_hz: float | None = None
+    high_offset_hz: float | None = None
+    label: str | None = None
+    generator: str | None = None
+    comment: str | None = None
+
+
+Origin = Literal["flag", "header", "metadata", "sidecar", "name", "extension", "size"]
+
+RATE_RANGE = "between 1 kS/s and 10 GS/s"
+MIN_CENTER_HZ = 1e3
+"""Anything lower, except 0 for baseband, is megahertz or gigahertz typed without the unit."""
+MAX_FREQUENCY_HZ = 1e12
+"""The limit in SigMF's schema."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """None means that this source does not say."""
+
+    origin: Origin
+    sample_type: SampleType | None = None
+    sample_rate_hz: float | None = None
+    center_frequency_hz: float | None = None
+    center_may_be_width: bool = False
+
+
+def is_plausible_rate(sample_rate_hz: float) -> bool:
+    """False for NaN too."""
+    return 1e3 <= sample_rate_hz <= 1e10
 
 
 @dataclass(frozen=True)
@@ -214,3 +253,15 @@ class Recording:
             f"sample {sample} (at {sample / self.sample_rate_hz:.6f} s) is {what}",
             f"If the samples are not {self.format}, give their type with --format; otherwise the file is damaged",
         )
+
+
+@dataclass(frozen=True)
+class Header:
+    description: Description
+    chunks: list[tuple[int, int]]
+    """The start and the length, in bytes, of each run of samples that is in the file."""
+    lanes: int = 1
+    """Numbers stored for each instant: a WAV file's channels."""
+    center_frequency_hz: float | None = None
+    """Apart from `description`, as SigMF metadata may correct it."""
+    flaws: tuple[Flaw, ...] = ()

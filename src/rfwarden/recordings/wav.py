@@ -14,10 +14,8 @@ from typing import Literal
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_seconds
-from rfwarden.recordings import limits
-from rfwarden.recordings.description import MAX_FREQUENCY_HZ, Description
-from rfwarden.recordings.header import Header
-from rfwarden.recordings.recording import Flaw
+from rfwarden.recordings import storage as limits
+from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, Flaw, Header
 from rfwarden.recordings.sample_types import SampleType
 from rfwarden.recordings.storage import Stored, expanded
 

@@ -9,7 +9,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording, annotate, open_recording, require_recordings
-from rfwarden.recordings.overrides import NO_OVERRIDES
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.annotations import to_annotation
 from rfwarden.scan.pipeline import Detection, scan_recording
 from rfwarden.scan.summary import Summary

@@ -1,16 +1,23 @@
 """Generated signals: emitters, channels, receivers and scenes."""
 
 from rfwarden.simulate.busy import KINDS, busy_scene
-from rfwarden.simulate.channel import AWGN, Channel, Dropouts, draw_channel, rayleigh, rician
+from rfwarden.simulate.channel import (
+    AWGN,
+    BarrageJamming,
+    BurstInterference,
+    Channel,
+    Dropouts,
+    ImpulsiveJamming,
+    draw_channel,
+    rayleigh,
+    rician,
+)
 from rfwarden.simulate.emitter import Emitter, EmitterKind, Packet, Shifted, tuned
 from rfwarden.simulate.export import DATATYPES, write_scene
-from rfwarden.simulate.interference import BarrageJamming, BurstInterference, ImpulsiveJamming
+from rfwarden.simulate.generic import MODULATIONS, STRANGERS
 from rfwarden.simulate.links import LINKS
-from rfwarden.simulate.modulations import MODULATIONS
 from rfwarden.simulate.receiver import Receiver, Spur, draw_receiver
-from rfwarden.simulate.scene import Scene, Source, Truth
-from rfwarden.simulate.single import single_burst
-from rfwarden.simulate.strangers import STRANGERS
+from rfwarden.simulate.scene import Scene, Source, Truth, single_burst
 from rfwarden.simulate.windows import (
     FDL_CLASSES,
     FDL_RATE_HZ,

@@ -9,13 +9,11 @@ from rfwarden.core.errors import InputError
 from rfwarden.simulate.channel import AWGN, draw_channel
 from rfwarden.simulate.choices import pick, require_choice, require_finite
 from rfwarden.simulate.emitter import Emitter, EmitterKind, Shifted
+from rfwarden.simulate.generic import MODULATIONS, STRANGERS, Modulation
 from rfwarden.simulate.links import LINKS
-from rfwarden.simulate.modulations import MODULATIONS, Modulation
 from rfwarden.simulate.receiver import IDEAL, Receiver
 from rfwarden.simulate.resample import FLAT_SHARE
-from rfwarden.simulate.scene import Scene, Source
-from rfwarden.simulate.single import draw_offset_hz
-from rfwarden.simulate.strangers import STRANGERS
+from rfwarden.simulate.scene import Scene, Source, draw_offset_hz
 
 KINDS: dict[str, EmitterKind | Modulation] = {**LINKS, **MODULATIONS, **STRANGERS}
 """Everything that can be asked for by label."""

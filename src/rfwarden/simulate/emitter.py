@@ -1,7 +1,10 @@
-"""An emitter is a label and a schedule of packets. A packet is a waveform at a time and a frequency."""
+"""What a transmitter's amplifier and synthesiser do to a packet."""
+# MERGED simulate.emitter: An emitter is a label and a schedule of packets. A packet is a waveform at a time and a frequency.
+# MERGED simulate.schedules: When, and on which channel, an emitter sends.
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -9,9 +12,60 @@ import numpy as np
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
-from rfwarden.simulate.choices import pick, require_choice
+from rfwarden.simulate.baseband import mean_power, phasor
+from rfwarden.simulate.choices import draw_seed, log_uniform, pick, require_choice
 from rfwarden.simulate.resample import resample
-from rfwarden.simulate.transmitter import Transmitter
+
+
+@dataclass(frozen=True)
+class Transmitter:
+    """The default is ideal."""
+
+    ramp_s: float = 0.0
+    """The time that the amplifier takes to rise, and to fall. Both lie within the packet."""
+    backoff_db: float | None = None
+    """Saturation over mean power, in Rapp's model with smoothness 2. None is linear."""
+    pulling_hz: float = 0.0
+    """How far switching on pulls the carrier. It settles with a time constant of four ramps."""
+
+    def send(self, chunks: Iterable[Samples], count: int, rate_hz: float) -> Iterator[Samples]:
+        """The first `count` samples, scaled so that the first chunk has unit power before the ramps."""
+        ramp = min(round(self.ramp_s * rate_hz), count // 4)
+        first, drive, gain = 0, 0.0, 0.0
+        for chunk in chunks:
+            chunk = chunk[: count - first]
+            if self.backoff_db is not None:
+                drive = drive or 10 ** (-self.backoff_db / 10) / (mean_power(chunk) or 1.0)
+                load = (chunk.real**2 + chunk.imag**2) * drive
+                chunk = chunk * (1 / np.sqrt(np.sqrt(1 + load * load)))
+            gain = gain or (mean_power(chunk) or 1.0) ** -0.5
+            chunk = (chunk * gain).astype(np.complex64, copy=False)
+            if ramp:
+                self._switch(chunk, first, count, ramp, rate_hz)
+            yield chunk
+            first += len(chunk)
+            if first >= count:
+                return
+
+    def _switch(self, chunk: Samples, first: int, count: int, ramp: int, rate_hz: float) -> None:
+        stop = first + len(chunk)
+        # After 8 time constants the pull is gone.
+        since = np.arange(first, min(stop, 32 * ramp)) + 0.5
+        pull = phasor(-self.pulling_hz / rate_hz * 4 * ramp * np.exp(-since / (4 * ramp)))
+        chunk[: len(since)] *= pull * np.sin(np.pi / 2 * np.minimum(since / ramp, 1)) ** 2
+        until = count - 0.5 - np.arange(max(first, count - ramp), stop)
+        chunk[len(chunk) - len(until) :] *= np.sin(np.pi / 2 * until / ramp) ** 2
+
+
+def draw_keyed_transmitter(rng: np.random.Generator) -> Transmitter:
+    """A single-chip radio for constant-envelope packets. The ranges are our assumption."""
+    return Transmitter(ramp_s=rng.uniform(1e-6, 6e-6), pulling_hz=rng.normal(0, 20e3))
+
+
+def draw_linear_transmitter(rng: np.random.Generator, longest_ramp_s: float = 2e-6) -> Transmitter:
+    """An amplifier for OFDM or shaped pulses, from barely within a spectral mask to clean."""
+    return Transmitter(ramp_s=rng.uniform(0.1, 1) * longest_ramp_s, backoff_db=rng.uniform(7, 18))
+
 
 CHUNK = 1 << 15
 """About how many samples a waveform that may be endless makes at a time."""
@@ -134,3 +188,98 @@ class EmitterKind:
             return self.build(rng, self.label, pick(rng, self.modes))
         require_choice("mode", mode, self.modes)
         return _OneMode(self.build(rng, self.label, mode), mode)
+
+
+# Crystals of consumer radios are good to about 20 ppm, which is 50 kHz at 2.4 GHz.
+_CRYSTAL_ERROR = 20e-6
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One packet of a hopper's period."""
+
+    mode: str
+    waveform: Waveform
+    duration_s: float
+    delay_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Hopper:
+    """Sends its slots once a period, and steps through its channels in order."""
+
+    label: str
+    slots: tuple[Slot, ...]
+    period_s: float
+    channels_hz: tuple[float, ...]
+    seed: int
+    transmitter: Transmitter = field(default_factory=Transmitter)
+    packets_per_hop: int = 1
+
+    def packets(self) -> Iterator[Packet]:
+        rng = np.random.default_rng(self.seed)
+        first_s = rng.uniform(0, self.period_s)
+        for number in itertools.count():
+            period, place = divmod(number, len(self.slots))
+            slot = self.slots[place]
+            start_s = first_s + period * self.period_s + slot.delay_s
+            channel_hz = self.channels_hz[number // self.packets_per_hop % len(self.channels_hz)]
+            yield Packet(
+                start_s, slot.duration_s, channel_hz, slot.mode, slot.waveform, draw_seed(rng), self.transmitter
+            )
+
+
+@dataclass(frozen=True)
+class Sporadic:
+    """Packets on one channel, with log-uniform lengths and exponential gaps."""
+
+    label: str
+    mode: str
+    waveform: Waveform
+    frequency_hz: float
+    durations_s: tuple[float, float]
+    mean_gap_s: float
+    seed: int
+    transmitter: Transmitter = field(default_factory=Transmitter)
+
+    def packets(self) -> Iterator[Packet]:
+        rng = np.random.default_rng(self.seed)
+        time_s = rng.uniform(0, self.mean_gap_s)
+        while True:
+            duration_s = log_uniform(rng, *self.durations_s)
+            yield Packet(
+                time_s, duration_s, self.frequency_hz, self.mode, self.waveform, draw_seed(rng), self.transmitter
+            )
+            # Part of the gap is fixed, so that two packets never look like one.
+            time_s += duration_s + self.mean_gap_s * (0.25 + rng.exponential(0.75))
+
+
+@dataclass(frozen=True)
+class Continuous:
+    label: str
+    mode: str
+    waveform: Waveform
+    frequency_hz: float
+    seed: int
+    transmitter: Transmitter = field(default_factory=Transmitter)
+
+    def packets(self) -> Iterator[Packet]:
+        yield Packet(0.0, math.inf, self.frequency_hz, self.mode, self.waveform, self.seed, self.transmitter)
+
+
+def crystal_error(rng: np.random.Generator) -> float:
+    """A factor close to 1 by which all of one device's frequencies are off."""
+    return 1 + rng.uniform(-_CRYSTAL_ERROR, _CRYSTAL_ERROR)
+
+
+def hop_sequence(
+    rng: np.random.Generator, first_hz: float, spacing_hz: float, channels: int, used: int | None = None
+) -> tuple[float, ...]:
+    """`used` of a grid's channels, or all, in a random order and with one device's crystal error."""
+    grid_hz = first_hz * crystal_error(rng) + spacing_hz * rng.permutation(channels)[:used]
+    return tuple(grid_hz.tolist())
+
+
+def draw_ism_frequency_hz(rng: np.random.Generator) -> float:
+    """Somewhere in the 2.4 GHz band, for an emitter that has no channel plan."""
+    return rng.uniform(2405e6, 2478e6)

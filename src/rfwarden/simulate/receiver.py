@@ -7,8 +7,8 @@ import numpy as np
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.core.errors import InputError
+from rfwarden.simulate.baseband import phasor, tone
 from rfwarden.simulate.choices import log_uniform, pick
-from rfwarden.simulate.oscillator import phasor, tone
 from rfwarden.simulate.resample import filter_stream
 
 # The oscillator's phase takes one step for this many samples.

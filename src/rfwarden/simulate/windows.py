@@ -5,17 +5,14 @@ import math
 import numpy as np
 
 from rfwarden.core.arrays import Samples
-from rfwarden.simulate.channel import AWGN, Channel, Dropouts, Path
+from rfwarden.simulate.baseband import gaussian_noise, unit_power
+from rfwarden.simulate.channel import AWGN, BurstInterference, Channel, Dropouts, Path
 from rfwarden.simulate.choices import pick, require_choice, require_finite
 from rfwarden.simulate.emitter import Packet
-from rfwarden.simulate.interference import BurstInterference
+from rfwarden.simulate.generic import MODULATIONS
 from rfwarden.simulate.links import LINKS
-from rfwarden.simulate.modulations import MODULATIONS
-from rfwarden.simulate.power import gaussian_noise, unit_power
-from rfwarden.simulate.resample import FLAT_SHARE
-from rfwarden.simulate.scene import Layer, Truth, heard_band, interference_layers, mix
-from rfwarden.simulate.single import draw_offset_hz, draw_packet
-from rfwarden.simulate.tape import Tape
+from rfwarden.simulate.resample import FLAT_SHARE, Tape
+from rfwarden.simulate.scene import Layer, Truth, draw_offset_hz, draw_packet, heard_band, interference_layers, mix
 
 WINDOW = 16384
 

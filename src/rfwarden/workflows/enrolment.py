@@ -27,7 +27,7 @@ from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings
 from rfwarden.scan.naming import member_features
 from rfwarden.scan.stream import Stream
 from rfwarden.simulate import LINKS, single_burst
-from rfwarden.simulate.single import draw_packet
+from rfwarden.simulate.scene import draw_packet
 
 CLIP_COMMENT_END = "Hz in the stream"
 """How the comment of each annotation in an alert's clip ends."""

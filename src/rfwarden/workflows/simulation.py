@@ -11,8 +11,7 @@ import numpy as np
 from rfwarden import simulate as sim
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import GENERATOR, Overrides
-from rfwarden.recordings.extensions import SIGMF_DATA, SIGMF_META
-from rfwarden.recordings.metadata import read_document
+from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, read_document
 from rfwarden.simulate.choices import require_choice, require_positive
 from rfwarden.simulate.export import RECORDER
 

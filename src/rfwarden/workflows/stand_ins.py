@@ -12,7 +12,7 @@ from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress, silent
 from rfwarden.recordings import write_sigmf
-from rfwarden.recordings.access import explaining
+from rfwarden.recordings.storage import explaining
 from rfwarden.simulate.choices import require_choice
 from rfwarden.simulate.windows import WINDOW
 from rfwarden.workflows.simulation import check_draws, check_room

@@ -10,12 +10,10 @@ import numpy as np
 from rfwarden import simulate as sim
 from rfwarden.dsp.front_end import BurstFrontEnd, Example
 from rfwarden.scan.stream import Stream
+from rfwarden.simulate.channel import Interference
 from rfwarden.simulate.choices import draw_seed, log_uniform
-from rfwarden.simulate.emitter import Waveform
-from rfwarden.simulate.interference import Interference
-from rfwarden.simulate.transmitter import Transmitter
-from rfwarden.simulate.waveforms.chirps import Sweep
-from rfwarden.simulate.waveforms.fsk import Fsk
+from rfwarden.simulate.emitter import Transmitter, Waveform
+from rfwarden.simulate.waveforms.fm import Fsk, Sweep
 from rfwarden.simulate.waveforms.linear import Linear, OnOff
 from rfwarden.simulate.waveforms.ofdm import Ofdm
 

@@ -25,7 +25,7 @@ from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import Detection, scan_stream
 from rfwarden.scan.stream import Stream
-from rfwarden.simulate.schedules import Hopper
+from rfwarden.simulate.emitter import Hopper
 from rfwarden.workflows.calibration import fit_calibration
 
 _RATE_HZ, _CENTRE_HZ = 20e6, 2437e6

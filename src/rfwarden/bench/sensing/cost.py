@@ -5,13 +5,12 @@ import time
 import numpy as np
 
 from rfwarden.bench.experiment import Result, Setting
-from rfwarden.bench.sensing.detection import band_noise
 from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.engine import BATCH
 from rfwarden.scan.stream import Stream
-from rfwarden.simulate.power import gaussian_noise
+from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
 _RATE_HZ = 56e6
 

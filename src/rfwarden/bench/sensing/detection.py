@@ -3,27 +3,14 @@
 from itertools import product
 
 import numpy as np
-from scipy import fft
 
 from rfwarden.bench.experiment import Result, Setting
-from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
 from rfwarden.scan.stream import Stream
-from rfwarden.simulate.power import gaussian_noise, unit_power
+from rfwarden.simulate.baseband import band_noise, gaussian_noise, tilted
 
 _RATES_HZ = (250e3, 2.4e6, 56e6)
 _BLOCK = 1 << 20
-
-
-def tilted(samples: Samples, slope_db: float) -> Samples:
-    """With a gain that rises by `slope_db` from the band's lower edge to its upper one."""
-    return fft.ifft(fft.fft(samples) * (10 ** (fft.fftfreq(len(samples)) * slope_db / 20)).astype(np.float32))
-
-
-def band_noise(rng: np.random.Generator, count: int, width: float, offset: float) -> Samples:
-    """Unit-power noise in a band. `width` and `offset` are in cycles per sample."""
-    spectrum = fft.fft(gaussian_noise(rng, count)) * (np.abs(fft.fftfreq(count)) <= width / 2)
-    return unit_power((fft.ifft(spectrum) * np.exp(2j * np.pi * offset * np.arange(count))).astype(np.complex64))
 
 
 def false_alarms(setting: Setting) -> Result:

@@ -8,9 +8,9 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.simulate.choices import draw_seed, log_uniform, pick
-from rfwarden.simulate.single import draw_packet
-from rfwarden.simulate.transmitter import draw_keyed_transmitter
-from rfwarden.simulate.waveforms.fsk import Fsk
+from rfwarden.simulate.emitter import draw_keyed_transmitter
+from rfwarden.simulate.scene import draw_packet
+from rfwarden.simulate.waveforms.fm import Fsk
 from rfwarden.simulate.waveforms.linear import Linear
 from rfwarden.simulate.waveforms.ofdm import Ofdm
 

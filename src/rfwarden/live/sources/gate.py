@@ -10,8 +10,7 @@ from rfwarden.live.events import Notice
 from rfwarden.live.sources.pace import Pace
 from rfwarden.live.sources.source import SILENCE_S, Backlog, Chunk, Item, Missing, Source
 from rfwarden.live.sources.trouble import Trouble
-from rfwarden.recordings.plausibility import likely_type
-from rfwarden.recordings.recording import MAX_MAGNITUDE
+from rfwarden.recordings.sample_types import MAX_MAGNITUDE, likely_type
 
 MAX_QUEUE_BYTES = 64_000_000
 _QUEUE_S = 0.5

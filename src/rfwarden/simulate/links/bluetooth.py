@@ -1,4 +1,5 @@
-"""Bluetooth Low Energy and Classic, after the Core Specification (volume 6, parts A and B; volume 2, parts A and B)."""
+"""Bluetooth's Enhanced Data Rate packet (Core Specification, volume 2, part A)."""
+# MERGED simulate.links.bluetooth: Bluetooth Low Energy and Classic, after the Core Specification (volume 6, parts A and B; volume 2, parts A and B).
 
 import itertools
 from collections.abc import Iterator
@@ -6,13 +7,52 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rfwarden.core.arrays import Samples
+from rfwarden.simulate.baseband import phasor
 from rfwarden.simulate.choices import draw_seed, log_uniform, pick
-from rfwarden.simulate.emitter import Emitter, EmitterKind, Packet, Waveform
-from rfwarden.simulate.schedules import crystal_error
-from rfwarden.simulate.transmitter import Transmitter, draw_keyed_transmitter
-from rfwarden.simulate.waveforms.edr import EnhancedDataRate
-from rfwarden.simulate.waveforms.fsk import Fsk
-from rfwarden.simulate.waveforms.symbols import bipolar, random_chips
+from rfwarden.simulate.emitter import (
+    Emitter,
+    EmitterKind,
+    Packet,
+    Transmitter,
+    Waveform,
+    crystal_error,
+    draw_keyed_transmitter,
+)
+from rfwarden.simulate.waveforms.fm import Fsk
+from rfwarden.simulate.waveforms.linear import bipolar, pulse, pulse_train, random_chips, relative_bandwidth
+
+_GUARD_SYMBOLS = 5
+_ROLL_OFF = 0.4
+
+
+@dataclass(frozen=True)
+class EnhancedDataRate:
+    """A GFSK access code and header, a guard time, then pi/4-DQPSK (order 4) or 8-DPSK (order 8) at 1 MBd."""
+
+    header: Fsk
+    header_symbols: int
+    order: int
+
+    @property
+    def rate_hz(self) -> float:
+        return self.header.rate_hz
+
+    @property
+    def bandwidth_hz(self) -> float:
+        return 1e6 * relative_bandwidth("root-raised-cosine", _ROLL_OFF, 8)
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        per_symbol = self.header.samples_per_symbol
+        head = next(self.header.chunks(rng, self.header_symbols * per_symbol))[: self.header_symbols * per_symbol]
+        steps = (rng.integers(self.order, size=count // per_symbol + 16) + (0.5 if self.order == 4 else 0)) / self.order
+        # The carrier holds through the guard time, and for long enough before it to fill the filter.
+        filling = 8
+        steps[: filling + _GUARD_SYMBOLS] = 0
+        taps = pulse("root-raised-cosine", _ROLL_OFF, per_symbol)
+        body = next(pulse_train([phasor(np.cumsum(steps))], taps, per_symbol))[filling * per_symbol :]
+        yield np.concatenate([head, body * head[-1]])
+
 
 _ADVERTISING_HZ = (2402e6, 2426e6, 2480e6)
 _DATA_HZ = tuple(hz for hz in (2402e6 + 2e6 * n for n in range(40)) if hz not in _ADVERTISING_HZ)

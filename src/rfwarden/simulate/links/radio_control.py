@@ -7,12 +7,9 @@ pascallanger/DIY-Multiprotocol-TX-Module and from ExpressLRS. What they leave op
 import numpy as np
 
 from rfwarden.simulate.choices import draw_seed, pick
-from rfwarden.simulate.emitter import Emitter, EmitterKind
-from rfwarden.simulate.schedules import Hopper, Slot, hop_sequence
-from rfwarden.simulate.transmitter import draw_keyed_transmitter
-from rfwarden.simulate.waveforms.chirps import Lora
-from rfwarden.simulate.waveforms.fsk import Fsk
-from rfwarden.simulate.waveforms.symbols import bipolar, random_chips
+from rfwarden.simulate.emitter import Emitter, EmitterKind, Hopper, Slot, draw_keyed_transmitter, hop_sequence
+from rfwarden.simulate.waveforms.fm import Fsk, Lora
+from rfwarden.simulate.waveforms.linear import bipolar, random_chips
 
 # Four preamble bytes, then the CC2500's default sync word 0xD391 twice, most significant bit first.
 _CC2500_PREAMBLE = bipolar(0xAAAAAAAA_D391D391, 64)[::-1]

@@ -1,17 +1,104 @@
-"""Single-carrier PSK, QAM and on-off keying."""
+"""Payloads and constellations."""
+# MERGED simulate.waveforms.pulses: Pulse shapes, and trains of them. A pulse is an odd number of symbols long, and centred.
+# MERGED simulate.waveforms.linear: Single-carrier PSK, QAM and on-off keying.
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
-from rfwarden.core.arrays import Samples
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.simulate.baseband import band_edges
 from rfwarden.simulate.emitter import CHUNK
-from rfwarden.simulate.power import band_edges
-from rfwarden.simulate.waveforms.pulses import Shape, pulse, pulse_train
-from rfwarden.simulate.waveforms.symbols import constellation, random_symbols
+
+
+@cache
+def constellation(order: int) -> Samples:
+    """Unit-power BPSK (2), QPSK (4), 8-PSK (8) or square QAM (16, 64, 256)."""
+    if order in (2, 8):
+        return np.exp(2j * np.pi * np.arange(order) / order).astype(np.complex64)
+    side = math.isqrt(order)
+    levels = 2 * np.arange(side) - (side - 1)
+    return (np.add.outer(levels, 1j * levels).ravel() / math.sqrt(2 * (order - 1) / 3)).astype(np.complex64)
+
+
+def random_symbols(rng: np.random.Generator, order: int, shape: int | tuple[int, ...]) -> Samples:
+    return constellation(order).take(rng.integers(order, size=shape, dtype=np.uint8))
+
+
+def zadoff_chu(root: int, length: int) -> Samples:
+    """exp(-j pi root n (n + 1) / length), for an odd length."""
+    n = np.arange(length)
+    return np.exp(-1j * np.pi * (root * n * (n + 1) % (2 * length)) / length).astype(np.complex64)
+
+
+def plain_bytes(rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
+    """A payload that nothing has whitened: encrypted, text, a counter, or fields of which many are empty."""
+    noise = rng.integers(256, size=count)
+    styles = (
+        noise,
+        noise,
+        97 + noise % 26,
+        (noise[0] + np.arange(count)) % 256,
+        noise * (rng.random(count) > rng.uniform(0.1, 0.5)),
+    )
+    return styles[rng.integers(len(styles))].astype(np.uint8)
+
+
+def bipolar(word: int, bits: int) -> tuple[int, ...]:
+    """The word as +1 and -1, least significant bit first."""
+    return tuple(2 * (word >> bit & 1) - 1 for bit in range(bits))
+
+
+def random_chips(rng: np.random.Generator, count: int) -> tuple[int, ...]:
+    """A sync word or spreading code with as many ones as zeros, or one more."""
+    return tuple(rng.permutation(np.resize([1, -1], count)).tolist())
+
+
+Shape = Literal["root-raised-cosine", "raised-cosine", "rectangular", "gaussian"]
+
+_SPANS = {"root-raised-cosine": 21, "raised-cosine": 15, "rectangular": 7, "gaussian": 5}
+
+
+@lru_cache(maxsize=256)
+def pulse(shape: Shape, parameter: float, samples_per_symbol: int) -> Floats:
+    """Taps that sum to `samples_per_symbol`.
+
+    `parameter` is the roll-off of the two cosines. For the others it is the 3 dB cut-off, over the symbol rate, of
+    a filter that follows a rectangle: fourth-order Butterworth in magnitude for `rectangular`.
+    """
+    length = _SPANS[shape] * samples_per_symbol
+    size = 4 * length
+    per_symbol = fft.rfftfreq(size) * samples_per_symbol
+    if shape == "gaussian":
+        gain = np.sinc(per_symbol) * 2 ** (-0.5 * (per_symbol / parameter) ** 2)
+    elif shape == "rectangular":
+        gain = np.sinc(per_symbol) / np.sqrt(1 + (per_symbol / parameter) ** 8)
+    else:
+        gain = np.cos(np.pi / 2 * np.clip((per_symbol - 0.5) / parameter + 0.5, 0, 1))
+        gain = gain**2 if shape == "raised-cosine" else gain
+    taps = fft.irfft(gain * np.exp(-1j * np.pi * fft.rfftfreq(size) * (length - 1)), size)[:length]
+    return (taps * samples_per_symbol / taps.sum()).astype(np.float32)
+
+
+def pulse_train(symbols: Iterable[NDArray[Any]], taps: Floats, samples_per_symbol: int) -> Iterator[NDArray[Any]]:
+    """One pulse a symbol, the first centred half a symbol in. Symbols are float32 or complex64."""
+    phases = taps.reshape(-1, samples_per_symbol)[::-1]
+    span = len(phases)
+    silence = np.zeros(span // 2, np.float32)
+    held = silence
+    for block in itertools.chain(symbols, [silence]):
+        held = np.concatenate([held, block])
+        if len(held) >= span:
+            windows = np.ascontiguousarray(np.lib.stride_tricks.sliding_window_view(held, span))
+            yield (windows @ phases.astype(held.dtype)).ravel()
+            held = held[len(windows) :]
 
 
 @lru_cache(maxsize=256)

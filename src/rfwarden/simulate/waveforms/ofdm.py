@@ -1,16 +1,19 @@
 """OFDM: the modulator, and a waveform with any numerology."""
+# MERGED simulate.waveforms.lte: LTE with the normal prefix (3GPP TS 36.211). Signals sit where the standard puts them; their bits are random.
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import fft
 
 from rfwarden.core.arrays import Integers, Samples
+from rfwarden.simulate.baseband import OCCUPIED_SHARE, occupied_band, phasor, tone
 from rfwarden.simulate.emitter import CHUNK
-from rfwarden.simulate.power import OCCUPIED_SHARE
-from rfwarden.simulate.waveforms.symbols import random_symbols
+from rfwarden.simulate.waveforms.linear import random_symbols, zadoff_chu
 
 
 def modulate(grid: Samples, fft_size: int, prefixes: Sequence[int] | Integers, taper: int = 0) -> Samples:
@@ -82,3 +85,109 @@ class Ofdm:
             if self.null_dc:
                 grid[:, self.carriers // 2] = 0
             yield modulate(grid, size, [prefix] * symbols, self.taper * self.oversampling)
+
+
+SPACING_HZ = 15e3
+SUBFRAME_S = 1e-3
+_PRIMARY_SYNC_ROOTS = (25, 29, 34)
+
+
+def _fft_size(carriers: int) -> int:
+    """The smallest multiple of 128, which keeps the prefixes whole, that is fast and leaves room for skirts."""
+    return 128 * fft.next_fast_len(math.ceil(1.5 * carriers / 128))
+
+
+def _prefixes(fft_size: int) -> list[int]:
+    return [length * fft_size // 128 for length in (10, 9, 9, 9, 9, 9, 9) * 2]
+
+
+@dataclass(frozen=True)
+class LteDownlink:
+    resource_blocks: int
+    load: float
+    """The share of resource blocks with data. An idle cell sends only reference, sync and broadcast signals."""
+    cell: int = 0
+    antenna_ports: int = 1
+
+    @property
+    def rate_hz(self) -> float:
+        return SPACING_HZ * _fft_size(12 * self.resource_blocks)
+
+    @property
+    def bandwidth_hz(self) -> float:
+        return SPACING_HZ * (12 * self.resource_blocks * OCCUPIED_SHARE + 2)
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        carriers = 12 * self.resource_blocks
+        size = _fft_size(carriers)
+        numbers = itertools.count(int(rng.integers(10)))
+        # Up to a frame at a time, so that the first chunk's power is typical.
+        subframes = min(10, math.ceil(count / self.rate_hz / SUBFRAME_S))
+        while True:
+            grid = np.concatenate([self._subframe(rng, next(numbers) % 10) for _ in range(subframes)])
+            yield modulate(np.insert(grid, carriers // 2, 0, axis=1), size, _prefixes(size) * subframes, size // 64)
+
+    def _subframe(self, rng: np.random.Generator, number: int) -> Samples:
+        carriers = 12 * self.resource_blocks
+        grid = random_symbols(rng, 4 ** int(rng.integers(1, 4)), (14, carriers))
+        # Data are granted in groups of blocks, and control in scattered groups of four carriers.
+        grid[1:] *= np.repeat(rng.random(self.resource_blocks // 3 + 1) < self.load, 36)[:carriers]
+        grid[0] *= np.repeat(rng.random(carriers // 4) < 0.1 + self.load, 4)
+        references = np.random.default_rng([self.cell, number])
+        for symbol, port in itertools.product((0, 4, 7, 11), range(self.antenna_ports)):
+            first = (self.cell + 3 * (port + (symbol in (4, 11)))) % 6
+            grid[symbol, first::6] = random_symbols(references, 4, carriers // 6)
+        middle = carriers // 2
+        if number in (0, 5):
+            grid[5:7, middle - 36 : middle + 36] = 0
+            grid[5, middle - 31 : middle + 31] = random_symbols(references, 2, 62)
+            grid[6, middle - 31 : middle + 31] = np.delete(zadoff_chu(_PRIMARY_SYNC_ROOTS[self.cell % 3], 63), 31)
+        if number == 0:
+            grid[7:11, middle - 36 : middle + 36] = random_symbols(rng, 4, (4, 72))
+        return grid
+
+
+@dataclass(frozen=True)
+class LteUplink:
+    """SC-FDMA with a demodulation reference in the middle of each slot. NB-IoT uses 12 carriers or fewer."""
+
+    carriers: int
+    order: int = 4
+    shortened: bool = False
+    """The last symbol of each subframe is left free for sounding."""
+
+    @property
+    def rate_hz(self) -> float:
+        return SPACING_HZ * _fft_size(self.carriers)
+
+    @property
+    def bandwidth_hz(self) -> float:
+        return _uplink_bandwidth_hz(self.carriers)
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        size = _fft_size(self.carriers)
+        reference = self._reference(rng)
+        # The uplink has no carrier at DC: all are moved by half a spacing, afresh in each symbol.
+        half_step = 0.0 if self.carriers % 2 else 0.5 / size
+        restart = phasor(-half_step * (np.cumsum(_prefixes(size)) + size * np.arange(14)))[:, None]
+        while True:
+            grid = fft.fft(random_symbols(rng, self.order, (14, self.carriers)), norm="ortho")
+            grid[[3, 10]] = reference
+            grid[13] *= not self.shortened
+            samples = modulate(grid * restart, size, _prefixes(size), size // 16)
+            yield samples * tone(half_step, len(samples))
+
+    def _reference(self, rng: np.random.Generator) -> Samples:
+        if self.carriers < 36:  # The standard tabulates QPSK sequences for these.
+            return random_symbols(rng, 4, self.carriers)
+        prime = next(n for n in range(self.carriers - 1, 2, -1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+        return np.resize(zadoff_chu(int(rng.integers(1, prime)), prime), self.carriers)
+
+
+@cache
+def _uplink_bandwidth_hz(carriers: int) -> float:
+    """Measured, since side lobes make up much of a narrow grant's width."""
+    probe = LteUplink(carriers)
+    subframes = itertools.islice(probe.chunks(np.random.default_rng(0), 1), 1 + 100 // carriers)
+    low, high = occupied_band(np.concatenate(list(subframes)))
+    return (high - low) * probe.rate_hz

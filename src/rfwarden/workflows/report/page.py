@@ -8,7 +8,7 @@ import jinja2
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz, format_seconds
-from rfwarden.recordings.access import explaining, reading
+from rfwarden.recordings.storage import explaining, reading
 
 
 def check_report_target(path: Path) -> None:

@@ -9,7 +9,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording
-from rfwarden.recordings.overrides import NO_OVERRIDES
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.files import Event, Failed, Found, Opened, Scanned, Warned, scan_files
 from rfwarden.scan.summary import Summary
 from rfwarden.workflows.report.page import check_report_target, write_page

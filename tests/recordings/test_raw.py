@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Origins, Overrides, open_recording
-from rfwarden.recordings.names import describe_name
+from rfwarden.recordings.raw import describe_name
 
 
 def write(path, data=bytes(64)):

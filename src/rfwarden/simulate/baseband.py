@@ -1,9 +1,43 @@
-"""Making and measuring power."""
+"""Carriers, steady or frequency-modulated."""
+# MERGED simulate.power: Making and measuring power.
+
+import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
+
+
+def phasor(cycles: Floats) -> Samples:
+    """exp(2 pi j cycles) as complex64, several times faster than `np.exp`."""
+    # Whole turns go first, while the precision is still there.
+    angle = (cycles - np.rint(cycles)).astype(np.float32, copy=False)
+    angle *= np.float32(2 * np.pi)
+    samples = np.empty(angle.shape, np.complex64)
+    samples.real = np.cos(angle)
+    samples.imag = np.sin(angle)
+    return samples
+
+
+def tone(cycles_per_sample: float, count: int, first: int = 0) -> Samples:
+    """Samples `first` to `first + count` of a unit carrier."""
+    width = math.isqrt(count) + 1
+    steps = np.arange(width, dtype=np.float64)
+    coarse = phasor((first + steps * width) * cycles_per_sample)
+    return np.outer(coarse, phasor(steps * cycles_per_sample)).ravel()[:count]
+
+
+def frequency_modulate(cycles_per_sample: Iterable[Floats]) -> Iterator[Samples]:
+    """A unit carrier whose phase is continuous from chunk to chunk."""
+    phase = 0.0
+    for chunk in cycles_per_sample:
+        cycles = np.cumsum(chunk, dtype=np.float64)
+        cycles += phase
+        phase = cycles[-1] % 1
+        yield phasor(cycles)
+
 
 # The share of power that defines occupied bandwidth in the ITU Radio Regulations, No. 1.153.
 OCCUPIED_SHARE = 0.99
@@ -45,3 +79,14 @@ def occupied_band(samples: Samples, size: int = 1024) -> tuple[float, float]:
     size = min(size, len(samples))
     segments = np.lib.stride_tricks.sliding_window_view(samples, size)[:: size // 2]
     return band_edges((np.abs(fft.fft(segments * np.hanning(size).astype(np.float32))) ** 2).sum(axis=0))
+
+
+def tilted(samples: Samples, slope_db: float) -> Samples:
+    """With a gain that rises by `slope_db` from the band's lower edge to its upper one."""
+    return fft.ifft(fft.fft(samples) * (10 ** (fft.fftfreq(len(samples)) * slope_db / 20)).astype(np.float32))
+
+
+def band_noise(rng: np.random.Generator, count: int, width: float, offset: float) -> Samples:
+    """Unit-power noise in a band. `width` and `offset` are in cycles per sample."""
+    spectrum = fft.fft(gaussian_noise(rng, count)) * (np.abs(fft.fftfreq(count)) <= width / 2)
+    return unit_power((fft.ifft(spectrum) * np.exp(2j * np.pi * offset * np.arange(count))).astype(np.complex64))

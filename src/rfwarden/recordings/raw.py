@@ -1,0 +1,227 @@
+"""What a file's extension says about its contents."""
+# MERGED recordings.names: The sample type, rate and centre frequency in a file's name.
+# MERGED recordings.sidecars: The text and XML files that some recorders write beside their samples.
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.units import parse_hertz
+from rfwarden.recordings import storage as limits
+from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, is_plausible_rate
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META
+from rfwarden.recordings.storage import _ARCHIVE, ZIP, explaining, in_either_case, suffix_of, unpacked_name
+
+WAV = ".wav"
+NPY = ".npy"
+
+# Universal Radio Hacker counts the bits of I and Q together, so its .complex16s is 8-bit.
+_SUFFIXES = {
+    "cu8": (".cu8", ".uc8", ".data", ".complex16u"),
+    "ci8": (".ci8", ".cs8", ".sc8", ".c8", ".complex16s"),
+    "cu16": (".cu16", ".complex32u"),
+    "ci16": (".ci16", ".cs16", ".sc16", ".c16", ".complex32s"),
+    "ci32": (".ci32", ".cs32", ".sc32"),
+    "cf32": (".cf32", ".fc32", ".cfile", ".complex"),
+    "cf64": (".cf64", ".fc64"),
+}
+_TYPES = {suffix: SIGMF_TYPES[name] for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
+
+# Programs disagree: .dat is int16 from UHD and float32 from GNU Radio.
+_AMBIGUOUS = (".dat", ".raw", ".iq", ".bin")
+
+_RECORDINGS = {SIGMF_META, SIGMF_DATA, WAV, NPY, _ARCHIVE, *_TYPES, *_AMBIGUOUS}
+
+# What else lies beside recordings. Text under any other extension is known by its content.
+_OTHER_KINDS = {
+    "notes": ".txt .md .csv .tsv .json .jsonl .xml .html .log .pdf .doc .docx .odt .xls .xlsx .ods .pptx",
+    "pictures and films": ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic .ico .mp3 .mp4 .mov .mkv .avi .webm",
+    "programs": ".pyc .so .dll .exe .lnk .ini .db .sqlite .sqlite-wal .sqlite-shm",
+    "models": ".rfw .onnx .safetensors .pt .pth",
+}
+_OTHERS = {suffix for suffixes in _OTHER_KINDS.values() for suffix in suffixes.split()}
+
+
+def describe_extension(path: Path) -> Description:
+    return Description("extension", _TYPES.get(suffix_of(path)))
+
+
+def looks_like_recording(path: Path) -> bool:
+    """True also for recordings that we cannot read, so that they get an error and not silence."""
+    return suffix_of(Path(path.stem) if suffix_of(path) == ZIP else unpacked_name(path)) in _RECORDINGS
+
+
+def is_other_kind(path: Path) -> bool:
+    """Whether its extension says that it is not a recording."""
+    return suffix_of(unpacked_name(path)) in _OTHERS
+
+
+def refuse_collection(path: Path) -> None:
+    if suffix_of(path) == ".sigmf-collection":
+        raise InputError(path, "is a SigMF collection", "Name one of its recordings, or their folder")
+
+
+_STAMP = r"\d{8}_\d{6}Z?"
+_HERTZ = r"(?P<center>\d+(?:\.\d+)?[kmg]?hz)"
+_URH = r"-(?P<center>\d+(?:[_.,]\d+)?[kmg]?hz)-(?P<rate>\d+(?:[_.,]\d+)?[kmg]?sps)"
+
+# Each is searched for in the whole name, and the first that is found wins. Any other name is read as rtl_433's.
+_CONVENTIONS = {
+    "gqrx": rf"gqrx_{_STAMP}_(?P<center>\d+)_(?P<rate>\d+)_(?:(?P<type>fc)(?=.*\.raw$)|fc)",
+    "gamutRF": r"\d{9}_(?P<center>\d+hz).*[^\d.](?P<rate>\d+sps)\.(?P<type>c?[fisu]\d+(?:_[lb]e)?|raw)$",
+    "Universal Radio Hacker": rf"-{_STAMP}{_URH}",
+    "Universal Radio Hacker, undated": rf"[a-z]\d*{_URH}.*\.complex(?:\d\d[su])?$",
+    "SDR# and its like": rf"(?:SDRSharp|HDSDR|SDRuno|SDRconnect_IQ|HackRF)_{_STAMP}_{_HERTZ}.*\.wav$",
+    "SDR++": rf"baseband_{_HERTZ}_\d\d-\d\d-\d\d_",
+}
+_TYPE_WORDS = {"fc": "cf32", "raw": "cf32"}
+# From SDR# and HDSDR, SDR++ and gqrx. They write two channels, which are not I and Q.
+_AUDIO = rf"\dk?hz_AF\b.*\.wav$|audio_{_HERTZ}_\d\d-\d\d-\d\d_|gqrx_{_STAMP}_\d+\.wav$"
+_FLAGS = re.IGNORECASE | re.ASCII
+
+# A bare "m" is left out: in names it means metres.
+_RATE = re.compile(r"(\d[\d.,]*)(?:k|[kmg]?sps)", re.IGNORECASE | re.ASCII)
+_CENTER = re.compile(r"(\d[\d.,]*)(?:(?-i:M)|[kmg]?hz)", re.IGNORECASE | re.ASCII)
+_WHOLE_PART = re.compile(r"0|[1-9]\d{0,3}")
+_WHOLE_KILOSAMPLES = re.compile(r"[1-9]\d{2,}k")
+_OTHER_BEFORE = {"bw", "bandwidth", "dev", "deviation", "offset"}
+_OTHER_AFTER = {"samples", "baud", "bps"}
+
+
+def _rtl_433(stem: str) -> Description:
+    """As in g001_433.92M_250k: M or Hz marks the centre, and k or sps the rate."""
+    words = re.split(r"[-_\s]+", stem)
+    return _described(None, _only_value(words, _RATE), _only_value(words, _CENTER), center_may_be_width=True)
+
+
+def _described(
+    type_name: str | None, rate_hz: float | None, center_hz: float | None, center_may_be_width: bool = False
+) -> Description:
+    return Description(
+        "name",
+        SIGMF_TYPES.get(type_name or ""),
+        rate_hz if rate_hz and is_plausible_rate(rate_hz) else None,
+        center_hz if center_hz and center_hz <= MAX_FREQUENCY_HZ else None,
+        center_may_be_width,
+    )
+
+
+def _only_value(words: list[str], pattern: re.Pattern[str]) -> float | None:
+    """The value of the words that match, unless they disagree or one of them can be read in two ways."""
+    values = set()
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        match = pattern.fullmatch(word)
+        if match is None or before.lower() in _OTHER_BEFORE or after.lower() in _OTHER_AFTER:
+            continue
+        # 433_92MHz is 433.92 MHz to Universal Radio Hacker. But 7_250k is a seventh file, not 7.25 kS/s.
+        if match[1].isdigit() and _WHOLE_PART.fullmatch(before) and not _WHOLE_KILOSAMPLES.fullmatch(word):
+            return None
+        try:
+            values.add(parse_hertz(word))
+        except ValueError:
+            return None
+    return values.pop() if len(values) == 1 else None
+
+
+def _number(word: str | None) -> float | None:
+    try:
+        return parse_hertz(re.sub("[_,]", ".", word or ""))
+    except ValueError:
+        return None
+
+
+def describe_name(path: Path) -> Description:
+    """What the first convention that recognises the name reads in it."""
+    for producer, pattern in _CONVENTIONS.items():
+        if match := re.search(pattern, path.name, _FLAGS):
+            found = match.groupdict()
+            word = "" if describe_extension(path).sample_type else (found.get("type") or "").lower()
+            # gamutRF's s16, i16 and ci16 are one type.
+            type_name = _TYPE_WORDS.get(word, "c" + word.removeprefix("c").replace("s", "i"))
+            return _described(
+                type_name, _number(found.get("rate")), _number(found["center"]), producer.endswith("undated")
+            )
+    # In a name with no extension, what follows the point of 433.92M is not one.
+    return _rtl_433(path.name if path.suffix[1:2].isdigit() else path.stem)
+
+
+def is_audio(path: Path) -> bool:
+    """Whether a receiver gave this name to demodulated audio."""
+    return re.search(_AUDIO, path.name, _FLAGS) is not None
+
+
+_SIGNAL_HOUND_TYPES = {"Complex Float": "cf32", "Complex Short": "ci16"}
+# RFUAV cuts pack1 into pack1_0-1s.iq, pack1_1-2s.iq and so on.
+_SLICE = re.compile(r"_\d+-\d+s$", re.IGNORECASE)
+
+
+def _hertz(path: Path, values: Mapping[str, str], key: str) -> float | None:
+    if key not in values:
+        return None
+    try:
+        if 0 <= (value_hz := parse_hertz(values[key])) <= MAX_FREQUENCY_HZ:
+            return value_hz or None
+    except ValueError:
+        pass
+    raise InputError(path, f"has a wrong {key}: {values[key]!r:.60}", "Give a number of hertz, such as 2400000")
+
+
+def _portapack(path: Path, content: bytes) -> Description:
+    if b"\0" in content:
+        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8")
+    pairs = (line.partition("=") for line in content.decode("utf-8-sig", "replace").splitlines())
+    values = {key.strip().lower(): value.strip() for key, equals, value in pairs if equals}
+    return Description("sidecar", None, _hertz(path, values, "sample_rate"), _hertz(path, values, "center_frequency"))
+
+
+def _signal_hound(path: Path, content: bytes) -> Description:
+    from defusedxml import ElementTree
+
+    try:
+        values = {child.tag: (child.text or "").strip() for child in ElementTree.fromstring(content)}
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(path, f"is not plain, valid XML ({error})", "Correct it, or copy it again") from error
+    name = values.get("DataType")
+    if name is not None and name not in _SIGNAL_HOUND_TYPES:
+        raise InputError(path, f"has a wrong DataType: {name!r:.60}", f"Use {' or '.join(_SIGNAL_HOUND_TYPES)}")
+    sample_type = SIGMF_TYPES[_SIGNAL_HOUND_TYPES[name]] if name else None
+    return Description(
+        "sidecar", sample_type, _hertz(path, values, "SampleRate"), _hertz(path, values, "CenterFrequency")
+    )
+
+
+@dataclass(frozen=True)
+class _Kind:
+    suffix: str
+    mark: re.Pattern[bytes]
+    """Tells a sidecar from notes of the same name."""
+    read: Callable[[Path, bytes], Description]
+
+
+_PORTAPACK = _Kind(".txt", re.compile(rb"(sample_rate|center_frequency)\s*=", re.IGNORECASE), _portapack)
+_KINDS = {".c8": _PORTAPACK, ".c16": _PORTAPACK, ".iq": _Kind(".xml", re.compile(b"<SignalHoundIQFile"), _signal_hound)}
+
+
+def find_sidecar(name: Path) -> Path | None:
+    if kind := _KINDS.get(suffix_of(name)):
+        for stem in (name.stem, _SLICE.sub("", name.stem)):
+            path = in_either_case(name.parent / f"{stem}{kind.suffix}")
+            if path and path.is_file() and kind.mark.search(_content(path).replace(b"\0", b"")):
+                return path
+    return None
+
+
+def describe_sidecar(name: Path) -> Description:
+    if (path := find_sidecar(name)) is None:
+        return Description("sidecar")
+    if len(content := _content(path)) > limits.SIDECAR_BYTES:
+        raise InputError(path, f"is over {limits.SIDECAR_BYTES >> 20} MB, the limit for a sidecar", "Copy it again")
+    return _KINDS[suffix_of(name)].read(path, content)
+
+
+def _content(path: Path) -> bytes:
+    with explaining(path), path.open("rb") as file:
+        return file.read(limits.SIDECAR_BYTES + 1)

@@ -1,0 +1,161 @@
+"""Continuous-phase FSK, plain or spread."""
+# MERGED simulate.waveforms.chirps: LoRa frames and radar sweeps.
+# MERGED simulate.waveforms.analog: Signals that carry no symbols: noise, voice FM and a wandering carrier.
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.simulate.baseband import frequency_modulate, occupied_band, phasor
+from rfwarden.simulate.emitter import CHUNK
+from rfwarden.simulate.waveforms.linear import plain_bytes, pulse, pulse_train
+
+
+@dataclass(frozen=True)
+class Fsk:
+    symbol_rate_hz: float
+    """The chip rate, if it is spread."""
+    index: float
+    """h: the distance between neighbouring tones over the symbol rate. MSK has 0.5."""
+    gaussian_bt: float | None = None
+    levels: int = 2
+    preamble: tuple[int, ...] = ()
+    """Odd numbers are tones; 0 is the bare carrier."""
+    whitened: bool = True
+    code: tuple[int, ...] = ()
+    """Each bit sends these chips or their inverse."""
+    code_shifts: bool = False
+    """Whether further bits choose a rotation of the code."""
+
+    @property
+    def samples_per_symbol(self) -> int:
+        # Three times Carson's bandwidth keeps the first side lobes.
+        return max(8, 2 * math.ceil(1.5 * (self.index * (self.levels - 1) + 1)))
+
+    @property
+    def rate_hz(self) -> float:
+        return self.symbol_rate_hz * self.samples_per_symbol
+
+    @property
+    def bandwidth_hz(self) -> float:
+        gaussian_bt = self.gaussian_bt and round(self.gaussian_bt, 1)
+        return self.symbol_rate_hz * _fsk_bandwidth(round(self.index, 2), gaussian_bt, self.levels)
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        per_symbol = self.samples_per_symbol
+        taps = pulse("gaussian", self.gaussian_bt, per_symbol) if self.gaussian_bt else np.ones(per_symbol)
+        taps = (taps * self.index / (2 * per_symbol)).astype(np.float32)
+        size = (min(count, CHUNK) + len(taps)) // per_symbol + 1
+        return frequency_modulate(pulse_train(self._symbols(rng, size), taps, per_symbol))
+
+    def _symbols(self, rng: np.random.Generator, size: int) -> Iterator[Floats]:
+        yield np.concatenate([self.preamble, self._payload(rng, size)]).astype(np.float32)
+        while True:
+            yield self._payload(rng, size)
+
+    def _payload(self, rng: np.random.Generator, size: int) -> Floats:
+        if self.code:
+            length = len(self.code)
+            words = size // length + 1
+            shifts = rng.integers(length if self.code_shifts else 1, size=(words, 1))
+            chips = np.array(self.code)[(shifts + np.arange(length)) % length]
+            return (chips * (2 * rng.integers(2, size=(words, 1)) - 1)).astype(np.float32).ravel()
+        if self.whitened or self.levels > 2:
+            return (2 * rng.integers(self.levels, size=size) - (self.levels - 1)).astype(np.float32)
+        return 2 * np.unpackbits(plain_bytes(rng, size // 8 + 1)).astype(np.float32) - 1
+
+
+@lru_cache(maxsize=8192)
+def _fsk_bandwidth(index: float, gaussian_bt: float | None, levels: int) -> float:
+    """Measured, since the closed forms cover only rectangular pulses."""
+    probe = Fsk(1.0, index, gaussian_bt, levels)
+    low, high = occupied_band(next(probe.chunks(np.random.default_rng(0), CHUNK // 2)))
+    return (high - low) * probe.rate_hz
+
+
+_OVERSAMPLING = 4
+
+
+@dataclass(frozen=True)
+class Lora:
+    """Plain up-chirps, two sync symbols, 2.25 down-chirps, then chirps rotated by the data."""
+
+    sweep_hz: float
+    spreading_factor: int
+    preamble_symbols: int = 8
+
+    @property
+    def rate_hz(self) -> float:
+        return self.sweep_hz * _OVERSAMPLING
+
+    @property
+    def bandwidth_hz(self) -> float:
+        # The jumps in frequency spill about three bins past each end of the sweep.
+        return self.sweep_hz * (1 + 6.5 / 2**self.spreading_factor)
+
+    @property
+    def symbol_s(self) -> float:
+        return 2**self.spreading_factor / self.sweep_hz
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        return frequency_modulate(self._frequencies(rng, count))
+
+    def _frequencies(self, rng: np.random.Generator, count: int) -> Iterator[Floats]:
+        size = _OVERSAMPLING << self.spreading_factor
+        up = ((np.arange(size) + 0.5) / size - 0.5) / _OVERSAMPLING
+        rotations = np.lib.stride_tricks.sliding_window_view(np.tile(up, 2), size)[:size:_OVERSAMPLING]
+        # The default private sync word, 0x12, is sent as eight times each of its digits.
+        yield np.concatenate([*rotations[[0] * self.preamble_symbols + [8, 16]], -up, -up, -up[: size // 4]])
+        while True:
+            yield rotations[rng.integers(len(rotations), size=min(count, CHUNK) // size + 1)].ravel()
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A linear sweep that starts again every period. A negative `sweep_hz` goes down."""
+
+    sweep_hz: float
+    period_s: float
+
+    @property
+    def rate_hz(self) -> float:
+        return 2 * self.bandwidth_hz
+
+    @property
+    def bandwidth_hz(self) -> float:
+        return abs(self.sweep_hz) + 2 / self.period_s
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        period = self.period_s * self.rate_hz
+        spans = (np.arange(first, min(first + CHUNK, count)) for first in range(0, count, CHUNK))
+        return frequency_modulate((span / period % 1 - 0.5) * (self.sweep_hz / self.rate_hz) for span in spans)
+
+
+@dataclass(frozen=True)
+class ToneFm:
+    """FM by a few steady tones: voice-band ones for a walkie-talkie, very slow ones for a drifting carrier."""
+
+    deviation_hz: float
+    tones_hz: tuple[float, ...]
+
+    @property
+    def rate_hz(self) -> float:
+        return 4 * self.bandwidth_hz
+
+    @property
+    def bandwidth_hz(self) -> float:
+        """After Carson's rule, narrowed because the tones seldom peak together."""
+        reach = min(1.0, 1.65 / len(self.tones_hz) ** 0.5)
+        return 2 * (self.deviation_hz * reach + float(np.mean(self.tones_hz)) / 2)
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        return frequency_modulate(self._frequencies(rng.random((len(self.tones_hz), 1)), count))
+
+    def _frequencies(self, phases: Floats, count: int) -> Iterator[Floats]:
+        for first in range(0, count, CHUNK):
+            times_s = np.arange(first, min(first + CHUNK, count)) / self.rate_hz
+            yield phasor(np.outer(self.tones_hz, times_s) + phases).real.mean(axis=0) * self.deviation_hz / self.rate_hz

@@ -7,7 +7,7 @@ from rfwarden.core.messages import Task
 from rfwarden.core.settings import Settings
 from rfwarden.fleet.protocol import Hello
 from rfwarden.fleet.server import registry, runs
-from rfwarden.fleet.server.planning import next_run
+from rfwarden.fleet.server.runs import next_run
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.state import RunState
 

@@ -11,11 +11,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from rfwarden.core.messages import Refusal, Task
+from rfwarden.fleet.flower import Node
 from rfwarden.fleet.protocol import HELLO, Announcement, Application, Hello, Offer, Order, Welcome
-from rfwarden.fleet.sensor.client import connect
-from rfwarden.fleet.sensor.node import Node
+from rfwarden.fleet.sensor.membership import connect
 from rfwarden.fleet.server import registry
-from rfwarden.fleet.server.limits import RateLimit
+from rfwarden.fleet.server.gateway import RateLimit
 from rfwarden.model.file import unpack
 from rfwarden.trust.certificates import new_key
 from rfwarden.trust.keys import sign_update

@@ -5,8 +5,8 @@ import pytest
 from remotes import KNOWN, record, record_labels
 from scripted import enrolled, execute
 
-from rfwarden.bench.fleet.site import SERVER, Site
-from rfwarden.fleet.server.folder import Fleet
+from rfwarden.fleet.loopback import SERVER, Site
+from rfwarden.fleet.server.state import Fleet
 from rfwarden.model.file import load_model
 
 

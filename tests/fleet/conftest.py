@@ -1,6 +1,6 @@
 import pytest
 
-from rfwarden.fleet.server.folder import create_fleet
+from rfwarden.fleet.server.state import create_fleet
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ import psutil
 import pytest
 from remotes import KNOWN, record, scanned
 
-from rfwarden.bench.fleet.site import SERVER, Site
 from rfwarden.core.messages import Reason, Task
 from rfwarden.core.privacy import budget
+from rfwarden.fleet.loopback import SERVER, Site
 from rfwarden.fleet.server.approvals import approve
-from rfwarden.fleet.server.audit import verified_entries
+from rfwarden.fleet.server.state import verified_entries
 from rfwarden.model.file import load_model
 from rfwarden.store.ledger import Ledger
 

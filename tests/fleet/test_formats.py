@@ -16,12 +16,10 @@ from rfwarden.fleet.protocol import Token
 from rfwarden.fleet.sensor.membership import load_membership
 from rfwarden.fleet.server import registry, runs
 from rfwarden.fleet.server.approvals import approve
-from rfwarden.fleet.server.audit import verified_entries
-from rfwarden.fleet.server.consent import Roster
-from rfwarden.fleet.server.folder import Fleet
-from rfwarden.fleet.server.planning import is_superseded
 from rfwarden.fleet.server.releases import rollback
-from rfwarden.fleet.server.status import status
+from rfwarden.fleet.server.runs import Roster, is_superseded
+from rfwarden.fleet.server.service import status
+from rfwarden.fleet.server.state import Fleet, verified_entries
 from rfwarden.model.file import load_model, model_from_bytes, pack
 from rfwarden.store.keys import save_key
 

@@ -17,15 +17,14 @@ from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as NODE_KEY
 from remotes import record
 from scripted import Question, Scripted, application, execute, repeating, standing
 
-from rfwarden.bench.fleet.site import SERVER, Site
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal, Task
+from rfwarden.fleet.flower import Node
+from rfwarden.fleet.loopback import SERVER, Site
 from rfwarden.fleet.protocol import ENROL, HELLO, MODEL, SEAL_HEADER, Hello, Request, sha256
-from rfwarden.fleet.sensor.client import connect
-from rfwarden.fleet.sensor.membership import join
-from rfwarden.fleet.sensor.node import Node
+from rfwarden.fleet.sensor.membership import connect, join
 from rfwarden.fleet.sensor.sensor import Sensor
-from rfwarden.fleet.server import registry, serving
+from rfwarden.fleet.server import registry, service
 from rfwarden.fleet.server.approvals import approve
 from rfwarden.rounds.private.budgeting import fewest_units
 from rfwarden.store.ledger import Ledger
@@ -285,7 +284,7 @@ def test_an_older_tls_is_refused(site):
 
 def test_a_second_server_is_refused(site):
     with pytest.raises(InputError, match="is in use by a running `fleet serve`"):
-        serving.serve(site.fleet)
+        service.serve(site.fleet)
 
 
 def test_a_sensor_refuses_a_server_with_another_certificate(site, fleet, tmp_path):

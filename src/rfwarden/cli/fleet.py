@@ -29,7 +29,7 @@ from rfwarden.core.labels import stated_kinds
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
-    from rfwarden.fleet.server.folder import Fleet
+    from rfwarden.fleet.server.state import Fleet
 
 app = typer.Typer(help="Train one model with sensors on other machines.", no_args_is_help=True)
 Folder = Annotated[Path, typer.Argument(metavar="FLEET_DIR", help="The fleet's keys, settings and state.")]
@@ -49,7 +49,7 @@ def init(
     swap_iq: SwapIq = False,
 ) -> None:
     """Make a fleet, on its server."""
-    from rfwarden.fleet.server.folder import create_fleet
+    from rfwarden.fleet.server.state import create_fleet
 
     fleet = create_fleet(folder, address, validation, config, Overrides(sample_format, rate, center, channel, swap_iq))
     say(f"Made a fleet at {fleet.setup.pins.address}. Next come `fleet invite` and `fleet serve`.")
@@ -78,10 +78,12 @@ def serve(
     ] = None,
 ) -> None:
     """Run the server until it is interrupted."""
-    from rfwarden.fleet.server import serving
+    from rfwarden.fleet.processes import log_to_stderr
+    from rfwarden.fleet.server import service
 
     _require_flower()
-    raise typer.Exit(0 if serving.serve(_open(folder), listen) else 2)
+    log_to_stderr()
+    raise typer.Exit(0 if service.serve(_open(folder), listen) else 2)
 
 
 @app.command()
@@ -95,7 +97,7 @@ def approve(
 ) -> None:
     """Let offered labels into the shared model, and say which are drones or harmless."""
     from rfwarden.fleet.server import approvals
-    from rfwarden.fleet.server.status import status as status_of
+    from rfwarden.fleet.server.service import status as status_of
     from rfwarden.model.model import Blueprint
 
     stated = stated_kinds(drones, harmless)
@@ -120,13 +122,13 @@ def allow_private(
     never: Annotated[bool, typer.Option("--never", help="Let no sensor with a budget into runs.")] = False,
 ) -> None:
     """Consent to private runs, whose models are weaker, the more so at a small epsilon."""
-    from rfwarden.fleet.server import consent
-    from rfwarden.fleet.server.status import status as status_of
+    from rfwarden.fleet.server import approvals
+    from rfwarden.fleet.server.service import status as status_of
 
     if never == (epsilon is not None):
         raise InputError("allow-private", "needs either --epsilon or --never", "See `rfwarden fleet status`")
     fleet = _open(folder)
-    consent.allow_private(fleet, epsilon)
+    approvals.allow_private(fleet, epsilon)
     say("No new run will be private." if never else f"Runs will take sensors with epsilon {epsilon:g} or more.")
     if names := [each.name for each in status_of(fleet).sensors if each.left_out]:
         say(f"Left out: {', '.join(names)}. They still get models.")
@@ -164,7 +166,7 @@ def withdraw(
 @app.command()
 def status(folder: Folder, as_json: Json = False) -> None:
     """Show sensors, rounds, refusals and privacy spent."""
-    from rfwarden.fleet.server.status import status as status_of
+    from rfwarden.fleet.server.service import status as status_of
 
     found = status_of(_open(folder))
     if as_json:
@@ -231,7 +233,7 @@ def rollback(
 @app.command()
 def audit(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print each entry.")] = False) -> None:
     """Verify the fleet's signed log."""
-    from rfwarden.fleet.server.audit import verified_entries
+    from rfwarden.fleet.server.state import verified_entries
 
     fleet = _open(folder)
     with fleet.database.transaction() as connection:
@@ -269,7 +271,7 @@ def join(
     from rfwarden.core.privacy import budget, group_note
     from rfwarden.fleet.protocol import Token
     from rfwarden.fleet.sensor import membership
-    from rfwarden.fleet.sensor.stock import Terms
+    from rfwarden.fleet.sensor.local_data import Terms
 
     if data and no_privacy == (epsilon is not None):
         raise InputError("join", "needs either --epsilon or --no-privacy", "Choose how private your recordings stay")
@@ -303,13 +305,15 @@ def renew_offer(home: Home = None, new_ledger: NewLedger = False) -> None:
 def run(home: Home = None, new_ledger: NewLedger = False) -> None:
     """Run this sensor until it is interrupted."""
     _require_flower()
-    from rfwarden.fleet.sensor import running
+    from rfwarden.fleet.processes import log_to_stderr
+    from rfwarden.fleet.sensor import membership
 
-    raise typer.Exit(0 if running.run(home, new_ledger) else 2)
+    log_to_stderr()
+    raise typer.Exit(0 if membership.run(home, new_ledger) else 2)
 
 
 def _open(folder: Path) -> "Fleet":
-    from rfwarden.fleet.server.folder import Fleet
+    from rfwarden.fleet.server.state import Fleet
 
     return Fleet(folder)
 

@@ -1,6 +1,7 @@
 """Starting, watching and stopping the processes of a server or a sensor."""
 
 import fcntl
+import logging
 import os
 import signal
 import subprocess
@@ -107,3 +108,16 @@ def give_up(error: InputError) -> None:
 def report(line: str) -> None:
     """A line of the running log."""
     print(printable(line), file=sys.stderr, flush=True)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(record.getMessage())
+
+
+def log_to_stderr() -> None:
+    """Print the fleet's log on standard error, one bare line for each message, with control characters spelled out."""
+    handler, logger = logging.StreamHandler(), logging.getLogger("rfwarden.fleet")
+    handler.setFormatter(_PrintableFormatter())
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from rfwarden.bench.experiment import Result, Setting
-from rfwarden.bench.fleet.site import SERVER, Site, peak_mb
 from rfwarden.datasets.labelled import read_labelled
+from rfwarden.fleet.loopback import SERVER, Site, peak_mb
 from rfwarden.fleet.server.approvals import approve
 from rfwarden.fleet.server.releases import MODEL_FILE, write_model_file
 from rfwarden.learn.training import TrainOptions, train

@@ -11,10 +11,10 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
-from rfwarden.bench.fleet.site import SERVER, Site, peak_mb
 from rfwarden.core.messages import Task
+from rfwarden.fleet.loopback import SERVER, Site, peak_mb
 from rfwarden.fleet.server.approvals import approve
-from rfwarden.fleet.server.audit import verified_entries
+from rfwarden.fleet.server.state import verified_entries
 from rfwarden.recordings import write_sigmf
 
 _LABELS = ("bluetooth", "wifi")

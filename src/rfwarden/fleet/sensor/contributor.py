@@ -17,8 +17,8 @@ from rfwarden.datasets.copies import identified
 from rfwarden.datasets.splits import hold_out
 from rfwarden.datasets.units import pieces_of, private_examples
 from rfwarden.fleet.protocol import Announcement, Order
+from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet
 from rfwarden.fleet.sensor.membership import Membership
-from rfwarden.fleet.sensor.stock import PrivateStock, Stock
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
 from rfwarden.learn.workers import make_worker
 from rfwarden.model.model import Model
@@ -36,12 +36,12 @@ class Contributor:
         self,
         announcement: Announcement,
         membership: Membership,
-        stock: Stock | PrivateStock,
+        stock: LocalDataSet | PrivateDataSet,
         key: Ed25519PrivateKey,
         folder: Path,
     ) -> None:
         """Make the examples. A private sensor checks the run before it opens any recording."""
-        if isinstance(stock, PrivateStock):
+        if isinstance(stock, PrivateDataSet):
             inspect_charter(announcement.charter)
         self.announcement = announcement
         self._membership = membership
@@ -51,7 +51,7 @@ class Contributor:
         items = [item for item in stock.items() if set(item.labels) & set(blueprint.labels)]
         if charter.private:
             self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
-            allowance = stock.allowance(units) if isinstance(stock, PrivateStock) else None
+            allowance = stock.allowance(units) if isinstance(stock, PrivateDataSet) else None
         else:
             items = hold_out({"": identified(items)}, settings.verdict.held_out, np.random.default_rng(0))[""]
             each = examples_each(items, -(-settings.training.examples // announcement.sensors))

@@ -1,5 +1,11 @@
-"""Joining a fleet, and what a sensor keeps of that."""
+"""A sensor's requests to its gateway: over TLS under the fleet's own authority, and each one signed."""
+# MERGED fleet.sensor.membership: Joining a fleet, and what a sensor keeps of that.
+# MERGED fleet.sensor.running: Running a sensor.
 
+import base64
+import ssl
+import time
+from collections.abc import Generator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -13,14 +19,96 @@ from pydantic import ValidationError
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal
-from rfwarden.fleet.processes import alone
-from rfwarden.fleet.protocol import ENROL, Admission, Application, Offer, Pins, Role, Token
-from rfwarden.fleet.sensor.client import connect, explain
-from rfwarden.fleet.sensor.stock import PrivateStock, Stock, Terms
+from rfwarden.fleet.processes import alone, supervise
+from rfwarden.fleet.protocol import (
+    ENROL,
+    SEAL_HEADER,
+    Admission,
+    Application,
+    Offer,
+    Pins,
+    Request,
+    Role,
+    Token,
+    sha256,
+)
+from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet, Terms, open_data_set
 from rfwarden.store.home import home_folder
 from rfwarden.store.keys import load_key, save_key
 from rfwarden.trust.certificates import new_key
 from rfwarden.trust.statements import Document
+
+_LARGEST_ANSWER_BYTES = 64 << 20
+_WAIT_S = 20  # for any one read or write
+
+
+class WrongClock(Refusal):
+    def __init__(self, ahead_s: float) -> None:
+        super().__init__(Reason.WRONG_CLOCK)
+        self.args = (
+            f"this machine's clock is {abs(ahead_s):.0f} s {'ahead of' if ahead_s > 0 else 'behind'} the server's",
+        )
+
+
+class _Seal(httpx.Auth):
+    def __init__(self, pins: Pins, sensor: str, key: Ed25519PrivateKey) -> None:
+        self._pins, self._sensor, self._key = pins, sensor, key
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        seal = Request(
+            sensor=self._sensor,
+            fleet=self._pins.signing_key,
+            path=request.url.path,
+            sent_at=time.time(),
+            sha256=sha256(request.content),
+        )
+        request.headers[SEAL_HEADER] = base64.b64encode(seal.seal(self._key)).decode()
+        yield request
+
+
+def connect(pins: Pins, sensor: str, key: Ed25519PrivateKey) -> httpx.Client:
+    """Its calls raise `Refusal` with the gateway's reason, or `httpx.HTTPError`.
+
+    It follows no redirect and uses no proxy, so it reaches no address but the fleet's.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.load_verify_locations(cadata=pins.authority)
+    return httpx.Client(
+        base_url=f"https://{pins.address}",
+        verify=context,
+        auth=_Seal(pins, sensor, key),
+        timeout=_WAIT_S,
+        trust_env=False,
+        event_hooks={"response": [_check]},
+    )
+
+
+def explain(error: Exception) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "it does not have this fleet's certificate"
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"it answered with status {error.response.status_code}"
+    return str(error) or type(error).__name__
+
+
+def _check(response: httpx.Response) -> None:
+    length, coded = (
+        response.headers.get("content-length", ""),
+        {"content-encoding", "transfer-encoding"} & set(response.headers),
+    )
+    if coded or not length.isdecimal() or int(length) > _LARGEST_ANSWER_BYTES:
+        raise httpx.DecodingError("its answer is too long, or of unknown length")
+    if response.is_client_error:
+        response.read()
+        try:
+            reason, ahead_s = Reason(response.json()["reason"]), time.time() - response.json()["time"]
+        except (ValueError, KeyError, TypeError):
+            pass  # the SuperLink's, not the gateway's
+        else:
+            raise WrongClock(ahead_s) if reason is Reason.WRONG_CLOCK else Refusal(reason)
+    response.raise_for_status()
+
 
 _MEMBERSHIP, _KEY, _NODE_KEY = "membership.json", "sensor.key", "node.key"
 _REMEDIES = {
@@ -58,11 +146,11 @@ def join(
                 folder, f"belongs to the fleet at {earlier.pins.address}", "Delete that folder to leave it"
             )
         _check_role(token.role, terms)
-        private = PrivateStock(terms, folder, new_ledger) if terms and terms.epsilon else None
+        private = PrivateDataSet(terms, folder, new_ledger) if terms and terms.epsilon else None
         if private:
             offer = private.offer(snapshot := private.draft())
         else:
-            offer = Stock(terms, folder).offer() if terms else Offer()
+            offer = LocalDataSet(terms, folder).offer() if terms else Offer()
         for name, make in ((_KEY, Ed25519PrivateKey.generate), (_NODE_KEY, new_key)):
             if not (folder / name).exists():
                 save_key(make(), folder / name)
@@ -97,7 +185,7 @@ def renew_offer(home: Path | None = None, new_ledger: bool = False) -> Offer:
     if not (terms and terms.epsilon):
         cause = "is a sensor without a budget, which offers any new recordings by itself"
         raise InputError(folder.parent, cause, "Keep `rfwarden fleet run` running")
-    stock = PrivateStock(terms, folder, new_ledger)
+    stock = PrivateDataSet(terms, folder, new_ledger)
     stock.save(stock.draft())
     return stock.offer()
 
@@ -128,3 +216,12 @@ def _check_role(role: Role, terms: Terms | None) -> None:
         )
     if terms and not find_spec("torch"):
         raise InputError("torch", "is not installed, and training needs it", "Install rfwarden's `train` extra")
+
+
+def run(home: Path | None = None, new_ledger: bool = False) -> bool:
+    """Until SIGINT or SIGTERM. False if it cannot go on, as when it is revoked, which it has then said."""
+    folder = fleet_folder(home)
+    if terms := load_membership(folder).terms:
+        open_data_set(terms, folder, new_ledger)  # refuses a budget whose ledger is missing
+    with alone(folder, "fleet run"):
+        return supervise(["rfwarden.fleet.sensor.sensor"], folder)

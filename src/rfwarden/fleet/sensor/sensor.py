@@ -1,29 +1,108 @@
-"""A sensor's process: it stays in touch, answers plans and takes in models."""
+"""The models that a sensor has been sent."""
+# MERGED fleet.sensor.resources: What a sensor without a budget tells the scheduler of itself.
+# MERGED fleet.sensor.sensor: A sensor's process: it stays in touch, answers plans and takes in models.
 
 import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import httpx
+import psutil
 from pydantic import ValidationError
 
+from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Condition, Reason, Refusal, Task
+from rfwarden.fleet.flower import Node
 from rfwarden.fleet.processes import be_child, give_up, report
-from rfwarden.fleet.protocol import HELLO, HELLO_EVERY_S, MODEL, Announcement, Hello, Offer, Order, Welcome
-from rfwarden.fleet.sensor.client import connect, explain
-from rfwarden.fleet.sensor.inbox import CLUSTER, PERSONAL, SHARED, Inbox
-from rfwarden.fleet.sensor.membership import load_keys, load_membership
-from rfwarden.fleet.sensor.node import Node
-from rfwarden.fleet.sensor.resources import Resources
-from rfwarden.fleet.sensor.stock import PrivateStock, open_stock
-from rfwarden.model.file import load_model, save_model
+from rfwarden.fleet.protocol import (
+    HELLO,
+    HELLO_EVERY_S,
+    MODEL,
+    Announcement,
+    Hello,
+    Offer,
+    Order,
+    Release,
+    Welcome,
+    sha256,
+)
+from rfwarden.fleet.sensor.local_data import PrivateDataSet, open_data_set
+from rfwarden.fleet.sensor.membership import connect, explain, load_keys, load_membership
+from rfwarden.model.file import load_model, model_bytes, model_from_bytes, save_model
 from rfwarden.rounds.inspection import inspect_charter
+
+SHARED, CLUSTER, PERSONAL = "model.rfw", "cluster.rfw", "personal.rfw"
+
+
+class Inbox:
+    def __init__(self, folder: Path, sensor: str, signing_key: bytes) -> None:
+        self._folder = folder
+        self._sensor = sensor
+        self._signing_key = signing_key
+        self._path = folder / "release"
+
+    def accept(self, sealed: bytes, fetch: Callable[[str], bytes]) -> Release | None:
+        """Install a release, unless it is installed. Raises `Refusal` if it is unsigned, altered or old."""
+        release = Release.unseal(sealed, self._signing_key)
+        only_kinds = False
+        if self._path.exists():
+            present = Release.unseal(self._path.read_bytes(), self._signing_key)
+            if release == present and (self._folder / SHARED).exists():
+                return None
+            if release != present and (
+                release.sequence <= present.sequence or (release.version < present.version and not release.rollback)
+            ):
+                raise Refusal(Reason.OLDER_MODEL)
+            only_kinds = release.version == present.version
+        wanted = {SHARED: release.sha256, CLUSTER: release.clusters.get(self._sensor)}
+        contents = {name: self._checked(fetch(hashed), hashed) for name, hashed in wanted.items() if hashed}
+        if only_kinds and (self._folder / PERSONAL).exists():
+            contents[PERSONAL] = self._personal_like(contents[SHARED])
+        # Those of an earlier release must not outlive a rollback.
+        for name in {CLUSTER, PERSONAL} - contents.keys():
+            (self._folder / name).unlink(missing_ok=True)
+        for name, content in (contents | {self._path.name: sealed}).items():
+            with replacing(self._folder / name) as file:
+                file.write(content)
+        return release
+
+    def _personal_like(self, shared: bytes) -> bytes:
+        """Return the personal model, with the shared model's kinds."""
+        source, personal = model_from_bytes(shared).manifest, load_model(self._folder / PERSONAL)
+        kinds = {label: source.kind(label) for label in source.labels if label in personal.manifest.labels}
+        return model_bytes(replace(personal, manifest=personal.manifest.with_kinds(kinds)))
+
+    def _checked(self, content: bytes, hashed: str) -> bytes:
+        if sha256(content) != hashed:
+            raise Refusal(Reason.ALTERED)
+        try:
+            model_from_bytes(content)
+        except InputError:
+            raise Refusal(Reason.MALFORMED) from None
+        return content
+
+
+class Resources:
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self.link_bytes_per_s = Condition.link_bytes_per_s
+
+    def condition(self) -> Condition:
+        """The load is that of other processes, since the last call."""
+        load = (psutil.cpu_percent() - self._process.cpu_percent() / (psutil.cpu_count() or 1)) / 100
+        battery = psutil.sensors_battery()
+        charge = battery.percent / 100 if battery and not battery.power_plugged else 1.0
+        # Rounded coarsely, or the memory in use would tell how many recordings there are.
+        free_bytes = min(psutil.virtual_memory().available // 5e8 * 5e8, Condition.free_memory_bytes)
+        return Condition(round(min(max(load, 0), 1), 1), free_bytes, charge, self.link_bytes_per_s)
+
 
 if TYPE_CHECKING:
     from rfwarden.fleet.sensor.contributor import Contributor
@@ -49,8 +128,8 @@ class Sensor:
         self._http = connect(membership.pins, membership.sensor, self._key)
         self._node = Node(self._http, node_key)
         self._inbox = Inbox(folder, membership.sensor, membership.pins.signing_key)
-        self._stock = membership.terms and open_stock(membership.terms, folder)
-        self._private = self._stock if isinstance(self._stock, PrivateStock) else None
+        self._stock = membership.terms and open_data_set(membership.terms, folder)
+        self._private = self._stock if isinstance(self._stock, PrivateDataSet) else None
         self._resources = Resources()
         self._offer = Offer(epsilon=membership.terms.epsilon if membership.terms else None)
         self._spent, self._stock_due = 0.0, 0.0

@@ -1,5 +1,9 @@
 """Which sensor may teach which label, and what kind of label it is."""
+# MERGED fleet.server.consent: Which sensors take part in a run, given the privacy budgets that the operator accepts.
+# MERGED fleet.server.consent: One sensor with a budget makes the whole run private, and the smallest budget adds the most noise. So until the operator
+# MERGED fleet.server.consent: decides, runs take only the sensors with the largest budget, where having none counts as the largest.
 
+import math
 import sqlite3
 import time
 import unicodedata
@@ -8,12 +12,13 @@ from collections.abc import Collection, Mapping
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.fleet.server.audit import log
-from rfwarden.fleet.server.folder import Fleet
-from rfwarden.fleet.server.kinds import kinds, set_kinds, validation_drones
+from rfwarden.core.privacy import budget
+from rfwarden.datasets.labelled import read_labelled
 from rfwarden.fleet.server.registry import Sensor, known, sensors
-from rfwarden.fleet.server.releases import present_model, reissue, write_model_file
+from rfwarden.fleet.server.releases import kinds, present_model, reissue, set_kinds, write_model_file
+from rfwarden.fleet.server.state import Fleet, Setup, fact, log, set_fact
 from rfwarden.updates.counts import FEWEST_FOR_A_MAJORITY
+from rfwarden.workflows.kinds import judged_kinds
 
 
 def contributors(connection: sqlite3.Connection) -> dict[str, Sensor]:
@@ -96,3 +101,43 @@ def withdraw(fleet: Fleet, label: str, sensor: str | None = None) -> None:
 def _offered(connection: sqlite3.Connection, sensor: str | None) -> list[tuple[str, str]]:
     offers = contributors(connection).items()
     return [(label, name) for name, each in offers if sensor in (None, name) for label in each.offer.labels]
+
+
+def validation_drones(setup: Setup, labels: Collection[str]) -> set[str]:
+    """Return those of `labels` whose validation recordings the bundled model calls a drone link."""
+    if not (setup.validation and labels):
+        return set()
+    return set(judged_kinds(read_labelled(setup.validation, setup.overrides), labels))
+
+
+_LEAST_EPSILON = "least epsilon"
+
+
+def allow_private(fleet: Fleet, least_epsilon: float | None) -> None:
+    """Let sensors with at least this budget into runs, or with None, no sensor that has a budget."""
+    if least_epsilon is not None:
+        budget(least_epsilon)  # refuses one that no sensor can have
+    with fleet.database.transaction() as connection:
+        set_fact(connection, _LEAST_EPSILON, str(least_epsilon or math.inf))
+        log(connection, fleet.key, "set least epsilon", epsilon=least_epsilon)
+
+
+def left_out(connection: sqlite3.Connection) -> dict[str, float]:
+    """Return the budget of each contributor that is kept out of new runs for it."""
+    allowed = permitted(connection)
+    budgets = {name: each.offer.epsilon or math.inf for name, each in contributors(connection).items() if allowed[name]}
+    least = float(fact(connection, _LEAST_EPSILON) or max(budgets.values(), default=math.inf))
+    return {name: epsilon for name, epsilon in budgets.items() if epsilon < least}
+
+
+def question(connection: sqlite3.Connection) -> str | None:
+    """Return what the operator has yet to decide, if anything, and the commands that decide it."""
+    budgets = left_out(connection)
+    if fact(connection, _LEAST_EPSILON) or not budgets:
+        return None
+    named = ", ".join(f"{name} (epsilon {epsilon:g})" for name, epsilon in budgets.items())
+    return (
+        f"Left out of runs, as a smaller budget weakens the whole fleet's model: {named}. "
+        f"`fleet allow-private FLEET_DIR --epsilon {min(budgets.values())}` consents to that. "
+        "A larger --epsilon, or --never, declines."
+    )

@@ -1,28 +1,32 @@
-"""The process that decides when a fleet trains, runs the rounds, and releases the result."""
+"""Whether a new model is fit to be published."""
+# MERGED fleet.server.coordinator: The process that decides when a fleet trains, runs the rounds, and releases the result.
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from rfwarden import simulate as sim
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
 from rfwarden.datasets.cached import validation_examples
+from rfwarden.datasets.labelled import read_labelled
 from rfwarden.fleet.processes import be_child, report
 from rfwarden.fleet.server import runs
-from rfwarden.fleet.server.approvals import approved_labels, hinted_drones
-from rfwarden.fleet.server.checks import objection
-from rfwarden.fleet.server.consent import Roster, question
-from rfwarden.fleet.server.folder import Fleet, set_fact
-from rfwarden.fleet.server.kinds import set_kinds, validation_drones
-from rfwarden.fleet.server.planning import Waiting, editions, is_superseded, next_run, require_quorum
-from rfwarden.fleet.server.releases import hold, present_model, publish, reason_to_hold, write_model_file
-from rfwarden.fleet.server.runs import Run
-from rfwarden.fleet.server.transport import FlowerTransport
+from rfwarden.fleet.server.approvals import approved_labels, hinted_drones, question, validation_drones
+from rfwarden.fleet.server.releases import hold, present_model, publish, reason_to_hold, set_kinds, write_model_file
+from rfwarden.fleet.server.runs import Roster, Run, Waiting, editions, is_superseded, next_run, require_quorum
+from rfwarden.fleet.server.state import Fleet, Setup, set_fact
+from rfwarden.fleet.server.superlink import FlowerTransport
+from rfwarden.model.file import model_bytes, model_from_bytes
 from rfwarden.model.model import Model
+from rfwarden.model.recogniser import Recogniser
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.coordinator import Coordinator
 from rfwarden.rounds.embedder import Embedder, Networks
@@ -30,16 +34,72 @@ from rfwarden.rounds.merging import Validator
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.start import choose_start
 from rfwarden.rounds.state import RunState
+from rfwarden.scan.pipeline import scan_stream
+from rfwarden.scan.stream import Stream
 from rfwarden.store.cache import Cache
 from rfwarden.store.home import home_folder
 from rfwarden.trust.gate import Gate
+from rfwarden.workflows.evaluation import evaluate
 from rfwarden.workflows.round_report import write_round_report
+
+_LEAST_SHARE = 0.5
+_TOLERANCE = 0.03  # below the present model
+_STRANGERS = ("chirp-radar", "noise-source", "lte-uplink", "lora", "generic-packet")
+_TRIALS = 6  # of each
+_RATE_HZ = 20e6
+
+
+def objection(model: Model, present: Model | None, setup: Setup) -> str | None:
+    """Why `model` must not replace `present`, if there is a reason."""
+    try:
+        model_from_bytes(model_bytes(model))
+    except InputError:
+        return "its arrays are not those of a working model"
+    if (model.manifest.wrong_rejections or 0) > _LEAST_SHARE:
+        return f"it rejects {model.manifest.wrong_rejections:.0%} of the sensors' own known examples"
+    if (rejected := _strangers_rejected(model)) < _LEAST_SHARE:
+        return f"it rejects only {rejected:.0%} of simulated strangers"
+    return _on_validation(model, present, setup) if setup.validation else None
+
+
+def _on_validation(model: Model, present: Model | None, setup: Setup) -> str | None:
+    assert setup.validation
+    new = _shares(model, setup)
+    if new and (share := np.mean(list(new.values()))) < _LEAST_SHARE:
+        return f"it is right on only {share:.0%} of the validation recordings"
+    labels = {label for item in read_labelled(setup.validation, setup.overrides) for label in item.labels}
+    old = _shares(present, setup) if present and labels.intersection(present.manifest.labels) else {}
+    if shared := new.keys() & old.keys():
+        now, before = (np.mean([each[label] for label in shared]) for each in (new, old))
+        if now < before - _TOLERANCE:
+            return f"it is right on {now:.0%} of the validation recordings, and the present model on {before:.0%}"
+    return None
+
+
+def _shares(model: Model, setup: Setup) -> dict[str, float]:
+    """For each label of the validation recordings, the share that gets its name, or no name if the model lacks it."""
+    assert setup.validation
+    right = defaultdict(list)
+    for answer in evaluate(model, setup.validation, None, setup.overrides).answers[model.gallery.evidence[0]]:
+        if answer.nearest:
+            right[answer.truth].append(answer.label == (answer.truth if answer.known else None))
+    return {label: float(np.mean(each)) for label, each in right.items()}
+
+
+def _strangers_rejected(model: Model) -> float:
+    recogniser, rng, unknown = Recogniser(model), np.random.default_rng(0), []
+    for name in _STRANGERS * _TRIALS:
+        samples, _ = sim.single_burst(sim.STRANGERS[name].draw(rng), rng, _RATE_HZ, 20, longest_s=4e-3)
+        if found := list(scan_stream(Stream([samples], _RATE_HZ), recogniser)):
+            unknown.append(max(found, key=lambda each: each.burst.energy).verdict.label is None)
+    return float(np.mean(unknown))
+
 
 _PAUSE_S = 0.5
 _RETRY_S = 5.0
 
 
-class Conductor:
+class RunManager:
     def __init__(self, fleet: Fleet, transport: FlowerTransport) -> None:
         self._fleet = fleet
         self._transport = transport
@@ -206,7 +266,7 @@ def _first_weights(charter: Charter) -> Tensors:
 def main(folder: Path, superlink_socket: str, listen: str) -> None:
     fleet = Fleet(folder)
     write_model_file(fleet)
-    conductor = Conductor(fleet, FlowerTransport(superlink_socket, fleet.key, fleet.settings()))
+    conductor = RunManager(fleet, FlowerTransport(superlink_socket, fleet.key, fleet.settings()))
     while True:
         conductor.step()
 

@@ -1,4 +1,5 @@
-"""The one process that listens beyond this machine. It checks who asks, and passes on only what a node needs."""
+"""How often one sender may ask."""
+# MERGED fleet.server.gateway: The one process that listens beyond this machine. It checks who asks, and passes on only what a node needs.
 
 import asyncio
 import base64
@@ -28,17 +29,34 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal
 from rfwarden.core.settings import FleetSettings
 from rfwarden.fleet import protocol
-from rfwarden.fleet.parcels import MOST_OBJECTS
+from rfwarden.fleet.flower import MOST_OBJECTS
 from rfwarden.fleet.processes import be_child, report
 from rfwarden.fleet.protocol import Application, Hello, Request, Welcome, sha256
 from rfwarden.fleet.server import registry
-from rfwarden.fleet.server.folder import AUTHORITY_KEY, Fleet, fact, split_address
-from rfwarden.fleet.server.limits import RateLimit
-from rfwarden.fleet.server.post import PRESENT, Presence
 from rfwarden.fleet.server.registry import DAY_S, UNKNOWN, Sensor
 from rfwarden.fleet.server.releases import model_content
+from rfwarden.fleet.server.state import AUTHORITY_KEY, Fleet, fact, split_address
+from rfwarden.fleet.server.superlink import PRESENT, Presence
 from rfwarden.store.keys import load_key, save_key
 from rfwarden.trust.certificates import new_key, server_certificate
+
+_BURST_S = 10  # a sender may use this many seconds' worth at once
+_MOST_SENDERS = 50_000
+
+
+class RateLimit:
+    def __init__(self, per_s: float) -> None:
+        self._step_s = 1 / per_s
+        self._paid_until: dict[str, float] = {}
+
+    def allows(self, sender: str, now: float) -> bool:
+        due = max(self._paid_until.pop(sender, now), now)
+        allowed = due < now + _BURST_S
+        self._paid_until[sender] = due + self._step_s * allowed
+        if len(self._paid_until) > _MOST_SENDERS:
+            del self._paid_until[next(iter(self._paid_until))]
+        return allowed
+
 
 # Not get-run or get-fab: no app is ever fetched.
 _NODE_CALLS = (

@@ -11,8 +11,7 @@ from typing import Literal
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Admission, Application, Hello, Offer, Role, Token, sha256
-from rfwarden.fleet.server.audit import log
-from rfwarden.fleet.server.folder import Fleet
+from rfwarden.fleet.server.state import Fleet, log
 
 DAY_S = 86_400
 UNKNOWN = "(unknown)"

@@ -36,7 +36,7 @@ class Terms(Document):
     overrides: Overrides = Overrides()
 
 
-class Stock:
+class LocalDataSet:
     """The data of a sensor without a budget. Its offer follows its folder."""
 
     def __init__(self, terms: Terms, folder: Path) -> None:
@@ -88,7 +88,7 @@ class Snapshot(Document):
         return Unit(self.ledger_key, 0, 1)
 
 
-class PrivateStock:
+class PrivateDataSet:
     """The data of a sensor with a budget.
 
     Its offer follows from its owner's commands and the server's own plans, and never from the folder: otherwise the
@@ -188,8 +188,8 @@ class PrivateStock:
         return snapshot
 
 
-def open_stock(terms: Terms, folder: Path, new_ledger: bool = False) -> Stock | PrivateStock:
-    return PrivateStock(terms, folder, new_ledger) if terms.epsilon else Stock(terms, folder)
+def open_data_set(terms: Terms, folder: Path, new_ledger: bool = False) -> LocalDataSet | PrivateDataSet:
+    return PrivateDataSet(terms, folder, new_ledger) if terms.epsilon else LocalDataSet(terms, folder)
 
 
 def _labels(items: Sequence[Labelled], terms: Terms) -> tuple[str, ...]:

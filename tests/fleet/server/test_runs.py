@@ -7,9 +7,8 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Task, digest
 from rfwarden.core.settings import Settings
 from rfwarden.fleet.server import registry, runs
-from rfwarden.fleet.server.approvals import approve, withdraw
-from rfwarden.fleet.server.consent import allow_private
-from rfwarden.fleet.server.planning import Waiting, is_superseded, require_quorum
+from rfwarden.fleet.server.approvals import allow_private, approve, withdraw
+from rfwarden.fleet.server.runs import Waiting, is_superseded, require_quorum
 from rfwarden.rounds.records import RoundRecord
 from rfwarden.rounds.state import RunState
 

@@ -16,12 +16,11 @@ from remotes import record
 from stub_fleet import key_of
 
 from rfwarden.core.messages import Plan, Reason, Refusal, SignedUpdate, Task, digest
-from rfwarden.fleet.parcels import wrap
+from rfwarden.fleet.flower import Node, wrap
 from rfwarden.fleet.protocol import Announcement, Order
 from rfwarden.fleet.sensor.contributor import Contributor
+from rfwarden.fleet.sensor.local_data import LocalDataSet, Terms
 from rfwarden.fleet.sensor.membership import Membership, fleet_folder
-from rfwarden.fleet.sensor.node import Node
-from rfwarden.fleet.sensor.stock import Stock, Terms
 from rfwarden.model.file import pack
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.start import choose_start
@@ -46,7 +45,7 @@ def test_only_a_fresh_plan_that_the_fleet_signed_for_these_arrays_is_answered(fl
     start, folder = choose_start(settings.network, ["bell"]), fleet_folder(tmp_path / "home")
     announcement = Announcement(run=RUN, charter=Charter(blueprint=start.blueprint, settings=settings), sensors=1)
     membership = Membership(pins=fleet.setup.pins, sensor="north", role="contribute", terms=terms)
-    contributor = Contributor(announcement, membership, Stock(terms, folder), key_of("north"), folder)
+    contributor = Contributor(announcement, membership, LocalDataSet(terms, folder), key_of("north"), folder)
     tensors = {name: value.copy() for name, value in pack(start.weights(), None).items()}
     plan, packed = (
         Plan(RUN, 0, "north", Task.TRAIN, digest(tensors), time.time() + 3600, "n"),
@@ -100,7 +99,7 @@ def test_a_node_fetches_no_app_and_refuses_a_message_that_brings_one(names):
 
 def test_an_offer_changes_with_the_recordings_and_names_none(tmp_path):
     record(tmp_path / "data/bell/secret-place", ["bell"])
-    stock = Stock(Terms(data=tmp_path / "data", epsilon=None), fleet_folder(tmp_path / "home"))
+    stock = LocalDataSet(Terms(data=tmp_path / "data", epsilon=None), fleet_folder(tmp_path / "home"))
     first = stock.offer()
     assert first == stock.offer()
     assert "secret" not in first.model_dump_json()

@@ -21,8 +21,8 @@ from rfwarden.datasets.units import pieces_of
 from rfwarden.fleet.protocol import Admission, Announcement, Application, Hello, Offer, Order, Request
 from rfwarden.fleet.sensor import membership, sensor
 from rfwarden.fleet.sensor.contributor import Contributor
+from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet, Terms
 from rfwarden.fleet.sensor.sensor import Sensor, padded_s
-from rfwarden.fleet.sensor.stock import PrivateStock, Stock, Terms
 from rfwarden.fleet.server.registry import invite
 from rfwarden.model.file import pack
 from rfwarden.recordings import Overrides
@@ -163,7 +163,7 @@ def test_a_run_that_would_void_the_guarantee_is_refused_before_a_recording_is_op
     fleet, joined, monkeypatch, capsys, changes
 ):
     running, announced = joined("home", ENOUGH)[0], announcement(fleet, **changes)
-    monkeypatch.setattr(PrivateStock, "items", lambda _: pytest.fail("it opened its recordings"))
+    monkeypatch.setattr(PrivateDataSet, "items", lambda _: pytest.fail("it opened its recordings"))
     assert not running._prepare(announced)
     assert "takes no part" in capsys.readouterr().err
     with pytest.raises(InputError):
@@ -171,15 +171,15 @@ def test_a_run_that_would_void_the_guarantee_is_refused_before_a_recording_is_op
 
 
 def test_only_a_sensor_without_a_budget_says_which_labels_are_drones(joined, tmp_path, monkeypatch):
-    monkeypatch.setattr("rfwarden.fleet.sensor.stock.judged_kinds", lambda items, labels: dict.fromkeys(labels))
+    monkeypatch.setattr("rfwarden.fleet.sensor.local_data.judged_kinds", lambda items, labels: dict.fromkeys(labels))
     assert joined("home", ENOUGH)[1].drones == ()
-    assert Stock(Terms(data=tmp_path / "home/data", epsilon=None), tmp_path).offer().drones == ("bell",)
+    assert LocalDataSet(Terms(data=tmp_path / "home/data", epsilon=None), tmp_path).offer().drones == ("bell",)
 
 
 @pytest.mark.parametrize("used", [False, True])
 def test_a_sensor_of_format_1_offers_what_it_has_once(tmp_path, used):
     folder, data = membership.fleet_folder(tmp_path), tmp_path / "data"
-    old = json.loads((Path(__file__).parent / "format_1/membership.json").read_text())
+    old = json.loads((Path(__file__).parents[1] / "format_1/membership.json").read_text())
     old["terms"] |= {"data": str(data), "epsilon": EPSILON, "unit_s": None}
     (folder / "membership.json").write_text(json.dumps(old))
     save_key(key_of("north"), folder / "sensor.key")

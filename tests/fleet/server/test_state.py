@@ -6,7 +6,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.fleet.protocol import sha256
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.approvals import approve
-from rfwarden.fleet.server.audit import Head, verified_entries
+from rfwarden.fleet.server.state import Head, verified_entries
 
 
 @pytest.fixture(autouse=True)

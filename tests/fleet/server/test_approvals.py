@@ -9,12 +9,11 @@ from scripted import enrolled, execute
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.fleet.sensor.inbox import Inbox
-from rfwarden.fleet.server import coordinator, kinds, releases
-from rfwarden.fleet.server.approvals import approve, withdraw
-from rfwarden.fleet.server.consent import Roster, allow_private
-from rfwarden.fleet.server.planning import Waiting, is_superseded
-from rfwarden.fleet.server.status import status
+from rfwarden.fleet.sensor.sensor import Inbox
+from rfwarden.fleet.server import approvals, coordinator, releases
+from rfwarden.fleet.server.approvals import allow_private, approve, withdraw
+from rfwarden.fleet.server.runs import Roster, Waiting, is_superseded
+from rfwarden.fleet.server.service import status
 from rfwarden.model.file import load_model, save_model
 
 
@@ -134,7 +133,7 @@ def test_the_validation_recordings_can_make_a_drone(fleet, fresh_folder, monkeyp
     def judged(items, labels):
         return {label: Kind.DRONE for item in items for label in item.labels if label == "tyre" and label in labels}
 
-    monkeypatch.setattr(kinds, "judged_kinds", judged)
+    monkeypatch.setattr(approvals, "judged_kinds", judged)
     fleet.setup = fleet.setup.model_copy(update={"validation": fresh_folder})
     with_budgets(fleet, 3, 3, 3)
     assert status(fleet).kinds == {"bell": Kind.UNSTATED, "gate": Kind.UNSTATED, "tyre": Kind.DRONE}

@@ -1,18 +1,34 @@
-"""A fleet at a glance."""
+"""Running a fleet's server."""
+# MERGED fleet.server.status: A fleet at a glance.
 
+import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from rfwarden.core.labels import Kind
 from rfwarden.core.messages import Reason
-from rfwarden.fleet.processes import is_running
-from rfwarden.fleet.server.approvals import label_kinds, permitted
-from rfwarden.fleet.server.consent import left_out, question
-from rfwarden.fleet.server.folder import Fleet, fact
+from rfwarden.fleet.processes import alone, is_running, supervise
+from rfwarden.fleet.server.approvals import label_kinds, left_out, permitted, question
 from rfwarden.fleet.server.registry import sensors
 from rfwarden.fleet.server.releases import held, releases
 from rfwarden.fleet.server.runs import latest_run, run_records
+from rfwarden.fleet.server.state import Fleet, fact, set_fact, split_address
 from rfwarden.rounds.records import RoundRecord
+
+_PARTS = tuple(f"rfwarden.fleet.server.{name}" for name in ("superlink", "gateway", "coordinator"))
+
+
+def serve(fleet: Fleet, listen: str | None = None) -> bool:
+    """Until SIGINT or SIGTERM. False if a part could not start, which it has then said."""
+    listen = listen or fleet.setup.pins.address
+    split_address(listen, "--listen")
+    limits = fleet.settings().fleet
+    # A socket's path may be only about 100 bytes long, so it cannot lie in the fleet's folder.
+    with alone(fleet.folder, "fleet serve"), tempfile.TemporaryDirectory(prefix="rfwarden-") as private:
+        with fleet.database.transaction() as connection:  # for a gateway that restarts while the file has a mistake
+            set_fact(connection, "limits", limits.model_dump_json())
+        return supervise(_PARTS, fleet.folder, str(Path(private, "superlink")), listen)
 
 
 @dataclass(frozen=True)

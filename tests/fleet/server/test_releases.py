@@ -8,9 +8,9 @@ from scripted import execute
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Release, sha256
-from rfwarden.fleet.sensor.inbox import Inbox
-from rfwarden.fleet.server import checks
-from rfwarden.fleet.server.checks import objection
+from rfwarden.fleet.sensor.sensor import Inbox
+from rfwarden.fleet.server import coordinator
+from rfwarden.fleet.server.coordinator import objection
 from rfwarden.fleet.server.releases import model_content, publish, rollback
 from rfwarden.model.file import load_model
 
@@ -108,7 +108,7 @@ def test_an_unsigned_altered_or_older_model_changes_nothing(post, fleet):
 
 @pytest.fixture
 def few_strangers(monkeypatch):
-    monkeypatch.setattr(checks, "_TRIALS", 1)
+    monkeypatch.setattr(coordinator, "_TRIALS", 1)
 
 
 def test_a_model_that_is_broken_or_rejects_all_or_nothing_is_withheld(fleet, model, few_strangers):
@@ -124,7 +124,7 @@ def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_f
     forgetful = replace(model, gallery=replace(model.gallery, row_labels=np.array([0, 1, 1])))
     assert objection(model, model, setup) is None
     assert "right on only 0%" in objection(with_thresholds(model, 1e-6), None, setup)
-    assert "right on 67% of the validation recordings, and the present model on 100%" in checks._on_validation(
+    assert "right on 67% of the validation recordings, and the present model on 100%" in coordinator._on_validation(
         forgetful, model, setup
     )
 

@@ -10,10 +10,10 @@ from rfwarden.core.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Hello, Offer, Token
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.approvals import approve, permitted, withdraw
-from rfwarden.fleet.server.consent import Roster
-from rfwarden.fleet.server.limits import RateLimit
+from rfwarden.fleet.server.gateway import RateLimit
 from rfwarden.fleet.server.registry import DAY_S, enrol, invite, revoke
-from rfwarden.fleet.server.status import status
+from rfwarden.fleet.server.runs import Roster
+from rfwarden.fleet.server.service import status
 from rfwarden.trust.certificates import new_key
 from rfwarden.trust.gate import Gate
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rfwarden.core.burst import Burst
-from rfwarden.datasets.box_index import BoxIndex
+from rfwarden.datasets.labelled import BoxIndex
 
 
 def boxes(count, rng):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rfwarden.datasets.paged import Paged
+from rfwarden.datasets.cached import Paged
 from rfwarden.model.gallery import Features
 from rfwarden.rounds import pieces
 from rfwarden.rounds.statistics import local_spreads, local_statistics

@@ -12,7 +12,7 @@ from noisy_drone_files import NUMBERS, planes, write_v1, write_v2
 
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.noisy_drone import read_set
-from rfwarden.datasets.torch_pickle import read_index
+from rfwarden.datasets.torch_file import read_index
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
 
 SAMPLES = (np.random.default_rng(0).normal(size=(70, 40, 2)) @ [1, 1j]).astype(np.complex64)

@@ -11,7 +11,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.privacy import Unit
 from rfwarden.core.progress import silent
 from rfwarden.datasets.labelled import Labelled, read_labelled
-from rfwarden.datasets.units import deal_pieces, labels_by_unit, pieces_of, private_examples
+from rfwarden.datasets.units import labels_by_unit, partition_pieces, pieces_of, private_examples
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
 from rfwarden.recordings.recording import Segment
 from rfwarden.store.cache import Cache
@@ -55,7 +55,7 @@ def test_copies_are_one_unit_under_any_name_label_or_container(item, examples, t
     found, units = examples(items)
     assert (len(units), found.units.tolist()) == (1, [0] * 9)
     assert labels_by_unit(pieces_of(items, None)) == {units[0]: {"bell", "gate"}}
-    assert sorted(map(len, deal_pieces(pieces_of(items, None), 5).values())) == [0, 0, 0, 0, 3]
+    assert sorted(map(len, partition_pieces(pieces_of(items, None), 5).values())) == [0, 0, 0, 0, 3]
 
 
 def test_a_copy_with_another_rate_or_a_unit_too_short_is_refused(item):
@@ -96,7 +96,7 @@ def test_nor_do_the_stretches_around_a_stretch(item, examples):
 
 def test_nor_do_other_units_affect_where_a_unit_is_dealt():
     pieces = [(Unit(str(number // 10), number % 10, number % 10 + 1), None) for number in range(600)]
-    everyone, some = deal_pieces(pieces, 3), deal_pieces(pieces[:0:-2], 3)
+    everyone, some = partition_pieces(pieces, 3), partition_pieces(pieces[:0:-2], 3)
     assert all(set(some[name]) == set(hand) & set(pieces[1::2]) for name, hand in everyone.items())
     assert all(160 < len(hand) < 240 for hand in everyone.values())
 

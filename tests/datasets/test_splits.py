@@ -7,7 +7,7 @@ from remotes import record
 
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import Labelled, Region
-from rfwarden.datasets.splits import deal, hold_out, read_sites, shares
+from rfwarden.datasets.splits import hold_out, partition, partition_rows, read_sites
 from rfwarden.recordings import Overrides
 
 
@@ -34,7 +34,7 @@ def test_a_recording_with_a_rare_label_stays_in_training(seed):
 
 
 def test_each_recording_is_dealt_once_and_each_label_evenly():
-    sensors = deal(items(*"a" * 8, *"b" * 4), 4, np.random.default_rng(0))
+    sensors = partition(items(*"a" * 8, *"b" * 4), 4, np.random.default_rng(0))
     assert sorted(item.recording for each in sensors.values() for item in each) == list(range(12))
     assert [[item.labels[0] for item in each] for each in sensors.values()] == [["a", "a", "b"]] * 4
 
@@ -42,7 +42,7 @@ def test_each_recording_is_dealt_once_and_each_label_evenly():
 @pytest.mark.parametrize("concentration", [0.3, 10])
 def test_skewed_shares_have_the_variance_of_a_dirichlet_multinomial(concentration):
     labels, each, count = np.tile(np.arange(400), 100), 100, 10
-    hands = shares(labels, count, np.random.default_rng(0), concentration)
+    hands = partition_rows(labels, count, np.random.default_rng(0), concentration)
     np.testing.assert_array_equal(np.sort(np.concatenate(list(hands.values()))), np.arange(len(labels)))
     counts = np.array([np.bincount(labels[rows], minlength=400) for rows in hands.values()])
     total = concentration * count
@@ -50,7 +50,7 @@ def test_skewed_shares_have_the_variance_of_a_dirichlet_multinomial(concentratio
 
 
 def test_skewed_dealing_follows_the_seed_and_leaves_most_sensors_without_some_label():
-    first, again, other = (deal(items(*"abcde" * 20), 10, np.random.default_rng(seed), 0.3) for seed in (0, 0, 1))
+    first, again, other = (partition(items(*"abcde" * 20), 10, np.random.default_rng(seed), 0.3) for seed in (0, 0, 1))
     assert first == again != other
     assert sorted(item.recording for each in first.values() for item in each) == list(range(100))
     assert sum(len({item.labels for item in each}) < 5 for each in first.values()) > 5

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rfwarden.core.progress import silent
+from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import window_of
-from rfwarden.datasets.window_examples import window_examples
 from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.simulate.baseband import band_noise, gaussian_noise
 

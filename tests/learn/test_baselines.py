@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from stub_fleet import BLUEPRINT, LAYOUT, Stepper, pictured, sites
 
 from rfwarden.core.settings import Settings
-from rfwarden.learn.baselines import without_coordinator
+from rfwarden.learn.federation import without_coordinator
 from rfwarden.learn.trainer import TorchTrainer
 from rfwarden.rounds.start import Start
 

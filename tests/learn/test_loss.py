@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rfwarden.learn.loss import anchor_distances, class_anchor_loss
+from rfwarden.learn.lsnet import anchor_distances, class_anchor_loss
 
 
 def equation_5(z, alpha):

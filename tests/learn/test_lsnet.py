@@ -5,8 +5,7 @@ from opacus import GradSampleModule
 from opacus.validators import ModuleValidator
 
 from rfwarden.core.architecture import Architecture
-from rfwarden.learn.loss import class_anchor_loss
-from rfwarden.learn.lsnet import Attention, Block, LSNet, export_weights, load_weights
+from rfwarden.learn.lsnet import Attention, Block, LSNet, class_anchor_loss, export_weights, load_weights
 
 DEFAULT = Architecture(input_channels=3, image_size=64, norm="group")
 SMALL = {

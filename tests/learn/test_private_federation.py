@@ -8,7 +8,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
 from rfwarden.core.privacy import budget, epsilon_of
 from rfwarden.learn import private_trainer
-from rfwarden.learn.workers import make_worker
+from rfwarden.learn.federation import make_worker
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.private import worker
 from rfwarden.store.checkpoint import Checkpoint

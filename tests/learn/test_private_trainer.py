@@ -10,8 +10,8 @@ from stub_fleet import LABELS, plan_for
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.messages import digest
+from rfwarden.learn.federation import make_worker
 from rfwarden.learn.private_trainer import CLIP, EntropyOptimiser, PrivateTrainer
-from rfwarden.learn.workers import make_worker
 from rfwarden.model.network import weight_shapes
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.embedder import Embedder, Networks

@@ -5,8 +5,7 @@ from numpy.testing import assert_allclose
 from stub_fleet import BLUEPRINT, LAYOUT, examples_of, pictured, plan_for
 
 from rfwarden.core.settings import Settings
-from rfwarden.learn.loss import class_anchor_loss
-from rfwarden.learn.lsnet import LSNet, load_weights
+from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
 from rfwarden.learn.trainer import TorchTrainer, fine_tuned
 
 EXAMPLES = pictured(examples_of([0, 0, 0, 1]))

@@ -11,8 +11,8 @@ import pytest
 
 from rfwarden import simulate as sim
 from rfwarden.core.burst import Burst
-from rfwarden.learn.bundling.lookalikes import link_lookalike
-from rfwarden.learn.bundling.syllabus import SYLLABI
+from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
+from rfwarden.learn.pretrain.scenes import link_lookalike
 from rfwarden.model.file import BUNDLED, BUNDLED_FOLDER, open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording
@@ -44,10 +44,10 @@ def simulated_answers(recogniser, draw, rate_hz, trials=5):
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_bundled_model_is_small_and_is_what_its_recipe_makes(name):
-    manifest, syllabus = open_model(name).manifest, SYLLABI[name]
+    manifest, recipe = open_model(name).manifest, PRETRAIN_RECIPES[name]
     assert (BUNDLED_FOLDER / f"{name}.rfw").stat().st_size < 4e6
-    assert manifest.front_end == syllabus.front_end
-    assert (set(manifest.labels), set(manifest.drones)) == (set(syllabus.caution), set(syllabus.drones))
+    assert manifest.front_end == recipe.front_end
+    assert (set(manifest.labels), set(manifest.drones)) == (set(recipe.caution), set(recipe.drones))
 
 
 @pytest.mark.parametrize("label", sim.LINKS)

@@ -19,11 +19,12 @@ def rebuild(
     home: Home = None,
 ) -> None:
     """Train the bundled models again, from the simulator alone."""
-    from rfwarden.learn.bundling import build, syllabus
+    from rfwarden.learn.pretrain import build
+    from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
 
-    for name in set(names or ()) - syllabus.SYLLABI.keys():
-        raise InputError(name, "is not a bundled model", f"Use {' or '.join(syllabus.SYLLABI)}")
-    for name in names or syllabus.SYLLABI:
+    for name in set(names or ()) - PRETRAIN_RECIPES.keys():
+        raise InputError(name, "is not a bundled model", f"Use {' or '.join(PRETRAIN_RECIPES)}")
+    for name in names or PRETRAIN_RECIPES:
         with progress_bars() as progress:
             path = build.rebuild(name, out, home, device, progress)
         say(f"Wrote {path}")

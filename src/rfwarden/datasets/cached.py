@@ -1,11 +1,14 @@
 """A sensor's examples, written once to its cache and then memory-mapped."""
+# MERGED datasets.paged: A memory map that does not stay resident.
 
 import hashlib
 import json
+import mmap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +16,10 @@ import rfwarden
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
-from rfwarden.datasets.copies import identified, refuse_shared, refuse_two_labels
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, read_labelled
-from rfwarden.datasets.paged import Paged
-from rfwarden.datasets.window import Window
+from rfwarden.datasets.noisy_drone import Window
+from rfwarden.datasets.splits import identified, refuse_shared, refuse_two_labels
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
@@ -113,7 +115,7 @@ def _read_examples(folder: Path, blueprint: Blueprint, with_units: bool) -> Exam
 def code_digest() -> str:
     """Of the code that makes examples, so that an upgrade never trains on those of an older front end."""
     root = Path(rfwarden.__file__).parent
-    sources = sorted(path for part in ("dsp", "datasets", "recordings", "scan") for path in (root / part).glob("*.py"))
+    sources = sorted(path for part in ("dsp", "datasets", "recordings", "scan") for path in (root / part).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -128,3 +130,18 @@ def _facts(item: Labelled) -> list[object]:
         [astuple(r) for r in item.regions],
         recording.snr_db if isinstance(recording, Window) else None,
     ]
+
+
+class Paged(np.memmap[Any, np.dtype[Any]]):
+    """Each indexing hands the pages read so far back to the system's cache. Open it read-only."""
+
+    def __getitem__(self, key: Any) -> Any:
+        result = super().__getitem__(key)
+        if (mapping := getattr(self, "_mmap", None)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)
+        is_copy = isinstance(result, Paged) and getattr(result, "_mmap", None) is None
+        return result.view(np.ndarray) if is_copy else result
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False, /) -> Any:
+        plain = array.view(np.ndarray)
+        return plain[()] if return_scalar else plain

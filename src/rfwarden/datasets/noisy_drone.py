@@ -1,4 +1,5 @@
-"""The Noisy Drone RF sets of Gluege et al., as they are downloaded."""
+"""One window of a research data set, as a recording."""
+# MERGED datasets.noisy_drone: The Noisy Drone RF sets of Gluege et al., as they are downloaded.
 
 import csv
 import hashlib
@@ -6,20 +7,47 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.torch_file import AGAIN, Tensor, find_tensors
-from rfwarden.datasets.window import Planes, Window
-from rfwarden.recordings import Origins, Overrides, find_recordings
+from rfwarden.recordings import Origins, Overrides, Recording, find_recordings
 from rfwarden.recordings.recording import Segment
-from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.recordings.sample_types import MAX_MAGNITUDE, SIGMF_TYPES
 from rfwarden.recordings.storage import explaining, reading
 from rfwarden.simulate.windows import NOISY_DRONE_CLASSES, NOISY_DRONE_RATE_HZ
+
+NOISE = "noise"
+"""The label of a window with no drone in it."""
+
+Planes = Callable[[int], NDArray[Any]]
+"""From a window's number to its I and Q, (2, samples)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Recording):
+    """Its one segment counts bytes as if the window were a cf32 file of its own."""
+
+    planes: Planes = field(compare=False, repr=False)
+    number: int
+    snr_db: float
+    """As the set states it: over the whole band."""
+
+    def blocks(self, block_samples: int = 1 << 18) -> Iterator[NDArray[Any]]:
+        first = self.segments[0].start_byte // self.sample_type.sample_bytes
+        planes = self.planes(self.number)[:, first : first + self.samples]
+        if not np.abs(planes).max() <= np.float64(MAX_MAGNITUDE):
+            cause = f"window {self.number} has a sample that is NaN, infinite or far too large"
+            raise InputError(self.path, cause, AGAIN)
+        for start in range(0, self.samples, block_samples):
+            yield np.array(planes[:, start : start + block_samples].T, np.float32, order="C").view(np.complex64)[:, 0]
+
 
 Part = Literal["train", "test"]
 _Entry = tuple[Path, int, float, float]

@@ -3,10 +3,13 @@
 A region also holds clicks and neighbours' bursts. The labelled emitter is the kind of burst that recurs in the
 label's other regions and not under other labels; among several such kinds, it is the one with the most energy.
 """
+# MERGED datasets.spill: Regions' candidates, with their signatures in a scratch file.
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 
@@ -69,3 +72,22 @@ def _share(found_in: Flags) -> Floats:
 
 def _alike(a: Floats, b: Floats) -> Flags:
     return (a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1) < _ALIKE**2
+
+
+class Spill(Sequence[Candidates]):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._entries: list[tuple[str, Floats, int, int]] = []
+
+    def append(self, region: Candidates) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        size = self._file.write(region.signatures.astype(np.float32).tobytes())
+        self._entries.append((region.label, region.energies, start, size))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        label, energies, start, size = self._entries[index]
+        self._file.seek(start)
+        return Candidates(label, np.frombuffer(self._file.read(size), np.float32).reshape(len(energies), -1), energies)

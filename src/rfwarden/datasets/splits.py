@@ -1,17 +1,24 @@
 """Dividing recordings, always whole, into held-out ones and among sensors."""
+# MERGED datasets.copies: Noticing the same samples in two places, under any name and in any container.
+# MERGED datasets.provenance: Which recordings a model was trained on. It stays in the home folder, as models are shared and hashes are not.
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rfwarden.core.arrays import Integers
+from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
+from rfwarden.core.messages import digest
+from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.labelled import Labelled, annotated_regions, read_labelled
-from rfwarden.datasets.noisy_drone import read_set
+from rfwarden.datasets.noisy_drone import Window, read_set
+from rfwarden.model.model import Model
 from rfwarden.recordings import Overrides, open_recording, require_recordings
+from rfwarden.store.home import home_folder, home_path
 
 Sensors = dict[str, list[Labelled]]
 
@@ -33,16 +40,20 @@ def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     return {site.name: read_labelled(site, overrides) for site in sites}
 
 
-def deal(items: Sequence[Labelled], count: int, rng: np.random.Generator, label_skew: float | None = None) -> Sensors:
+def partition(
+    items: Sequence[Labelled], count: int, rng: np.random.Generator, label_skew: float | None = None
+) -> Sensors:
     """Deal each label's recordings to `count` sensors."""
     if count > len(items):
         raise InputError("--sensors", f"{count} sensors cannot share {len(items)} recordings", "Ask for fewer sensors")
     kinds = sorted({item.labels for item in items})
-    hands = shares(np.array([kinds.index(item.labels) for item in items]), count, rng, label_skew)
+    hands = partition_rows(np.array([kinds.index(item.labels) for item in items]), count, rng, label_skew)
     return {name: [items[index] for index in rows] for name, rows in hands.items()}
 
 
-def shares(labels: Integers, count: int, rng: np.random.Generator, label_skew: float | None) -> dict[str, Integers]:
+def partition_rows(
+    labels: Integers, count: int, rng: np.random.Generator, label_skew: float | None
+) -> dict[str, Integers]:
     """Each sensor's rows: in turn, or with each label's shares drawn from a Dirichlet distribution."""
     order = rng.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
@@ -82,3 +93,61 @@ def hold_out(sensors: Sensors, share: float, rng: np.random.Generator) -> Sensor
             for label in item.labels:
                 taken[label] += 1
     return marked
+
+
+def identified(items: Sequence[Labelled], progress: Progress = silent) -> list[Labelled]:
+    """The same, each with its `content`. This reads every sample."""
+    found = []
+    for item in items:
+        found.append(replace(item, content=item.content or item.recording.content_hash()))
+        progress("Comparing recordings", len(found), len(items))
+    return found
+
+
+def refuse_two_labels(items: Iterable[Labelled]) -> None:
+    first: dict[str | None, Labelled] = {}
+    for item in items:
+        if (other := first.setdefault(item.content, item)).labels != item.labels:
+            own, others = (", ".join(each.labels) or "noise" for each in (item, other))
+            cause = f"is labelled {own}, and has the same samples as {_name(other)}, which is labelled {others}"
+            raise InputError(_name(item), cause, "Remove one. If it holds both emitters, annotate them in one copy")
+
+
+def refuse_shared(items: Iterable[Labelled], others: Iterable[Labelled], others_are: str) -> None:
+    by_content = {item.content: item for item in others}
+    for item in items:
+        if other := by_content.get(item.content):
+            cause = f"has the same samples as {_name(other)}, which is {others_are}"
+            raise InputError(_name(item), cause, "Keep each recording on one side only")
+
+
+def refuse_trained(items: Sequence[Labelled], trained_on: Container[str]) -> None:
+    if seen := [item for item in items if item.content in trained_on]:
+        cause = "is a recording that the model was trained on"
+        cause += f" (as are {len(seen) - 1} more of these {len(items)})" * (len(seen) > 1)
+        raise InputError(_name(seen[0]), cause, "Test on other recordings, or give --on-training-data if you mean it")
+
+
+def _name(item: Labelled) -> str:
+    recording = item.recording
+    return f"{recording.path} (window {recording.number})" if isinstance(recording, Window) else str(recording.path)
+
+
+PROVENANCE_FOLDER = "trained"
+
+
+def record_provenance(model: Model, items: Iterable[Labelled], home: Path | None) -> None:
+    """Keyed by the network's weights, which renaming, enrolling and calibrating leave alone."""
+    with replacing(home_folder(home, PROVENANCE_FOLDER) / digest(model.weights), secret=True) as file:
+        file.writelines(f"{item.content}\n".encode() for item in items)
+
+
+def trained_on(model: Model, home: Path | None) -> set[str] | None:
+    """The hashes of its recordings; None if it was not trained with this home."""
+    path = home_path(home) / PROVENANCE_FOLDER / digest(model.weights)
+    try:
+        return set(path.read_text("latin-1").split())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Give another folder with --home") from error

@@ -56,7 +56,7 @@ def labels_by_unit(pieces: Iterable[tuple[Unit, Labelled]]) -> dict[Unit, set[st
     return labels
 
 
-def deal_pieces(pieces: Pieces, count: int) -> dict[str, Pieces]:
+def partition_pieces(pieces: Pieces, count: int) -> dict[str, Pieces]:
     """By each unit's own hash, so that no unit's place depends on the others."""
     names = sensor_names(count)
     hands: dict[str, Pieces] = {name: [] for name in names}

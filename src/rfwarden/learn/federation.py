@@ -1,6 +1,8 @@
 """Running a federation in this process, from each sensor's examples to a model."""
+# MERGED learn.workers: A sensor's worker for a run, with the trainer that the run calls for.
+# MERGED learn.baselines: Training without a coordinator, to compare with: each site alone, and peer-to-peer gossip.
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,22 +19,23 @@ from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Settings
 from rfwarden.learn.faults import Faults, spoil
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
-from rfwarden.learn.workers import make_worker
 from rfwarden.model.file import unpack
 from rfwarden.model.model import Model
 from rfwarden.rounds.charter import Charter
 from rfwarden.rounds.coordinator import Coordinator
 from rfwarden.rounds.embedder import Embedder, Networks
 from rfwarden.rounds.in_process import InProcess
+from rfwarden.rounds.inspection import inspect_charter
 from rfwarden.rounds.merging import TOO_FEW
-from rfwarden.rounds.participant import Participant
+from rfwarden.rounds.participant import Participant, PlainWorker, Trainer, Worker
 from rfwarden.rounds.personal import personalise
-from rfwarden.rounds.private.worker import Allowance
+from rfwarden.rounds.private.worker import Allowance, PrivateWorker
 from rfwarden.rounds.records import RoundRecord
-from rfwarden.rounds.start import Start
+from rfwarden.rounds.start import Start, bundled_start
 from rfwarden.rounds.state import RunState
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.trust.gate import Gate, Member
+from rfwarden.updates.layout import Layout
 
 _REMEDIES = {
     **dict.fromkeys((Reason.NOT_FINITE, Reason.OUT_OF_BOUNDS), "Training diverged, so lower training.learning_rate"),
@@ -145,3 +148,58 @@ def _require_updates(record: RoundRecord) -> None:
         cause = f"no update was admitted ({', '.join(reasons) or 'none came in time'})"
         remedies = (_REMEDIES[reason] for reason in reasons if reason in _REMEDIES)
         raise InputError(f"round {record.round + 1}", cause, next(remedies, "Raise federation.plan_lifetime_s"))
+
+
+def make_worker(
+    charter: Charter,
+    examples: ExampleSet,
+    plain: TorchTrainer,
+    networks: Networks,
+    allowance: Allowance | None,
+    fault: Callable[[Trainer], Trainer] | None = None,
+) -> Worker:
+    """`plain` trains if the run is not private. With an allowance, a run that would void it raises `InputError`."""
+    spoiled = fault or (lambda trainer: trainer)
+    if allowance:
+        inspect_charter(charter)
+    if not charter.private:
+        return PlainWorker(charter.blueprint, examples, spoiled(plain), networks)
+    from rfwarden.learn.private_trainer import PrivateTrainer  # Opacus takes two seconds to import
+
+    bundled, embedder = bundled_start(charter.settings.network), Embedder(examples, networks)
+    return PrivateWorker(
+        charter,
+        examples,
+        embedder,
+        lambda noise: spoiled(PrivateTrainer(charter, bundled, embedder, plain.device, noise)),
+        allowance,
+    )
+
+
+@dataclass(frozen=True)
+class Peers:
+    models: dict[str, Model]
+    """Each with a head and a gallery from its own site's examples, so a site must hold every label."""
+    sent_bytes: int
+
+
+def without_coordinator(
+    sensors: Mapping[str, ExampleSet], start: Start, settings: Settings, gossip: bool, seed: int = 0
+) -> Peers:
+    """With `gossip`, the FDL paper's NDL: sensors stand in a ring, and average with both neighbours after a round."""
+    peers = {name: Federation(name, {name: own}, start, settings, seed).coordinator for name, own in sensors.items()}
+    for peer in peers.values():
+        peer.open()
+    lineages, sent_bytes = [peer.state.shared for peer in peers.values()], 0
+    layout = Layout(lineages[0].weights, settings.network.trained)
+    for _ in range(settings.training.rounds):
+        for peer in peers.values():
+            peer.train_round()
+        if gossip:
+            vectors = np.stack([layout.flatten(lineage.weights) for lineage in lineages])
+            steps = {step % len(peers) for step in (-1, 0, 1)}
+            mixed = np.mean([np.roll(vectors, step, axis=0) for step in steps], axis=0)
+            for lineage, vector in zip(lineages, mixed, strict=True):
+                lineage.weights = layout.restore(lineage.weights, vector)
+            sent_bytes += (len(steps) - 1) * vectors.nbytes
+    return Peers({name: peer.close(f"the examples of {name}") for name, peer in peers.items()}, sent_bytes)

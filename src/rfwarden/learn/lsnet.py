@@ -2,6 +2,7 @@
 
 `rfwarden.model.graph` computes the same function without torch, so a change here needs the same change there.
 """
+# MERGED learn.loss: The class-anchor loss of Zhang et al. (arXiv 2507.05111, equations 3 to 9).
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rfwarden.core.architecture import Architecture
-from rfwarden.core.arrays import Tensors
+from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.model.network import EXPANSION, require_shapes
 
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
@@ -207,3 +208,33 @@ def _strided(inputs: int, outputs: int) -> Conv:
 
 def _depthwise(width: int) -> Conv:
     return Conv(width, width, 3, padding=1, groups=width, bias=False)
+
+
+_UNSEEN_COUNT = 0.5
+
+
+def log_priors(labels: Integers, classes: int) -> Tensor:
+    return torch.tensor(np.log(np.bincount(labels, minlength=classes) + _UNSEEN_COUNT)).float()
+
+
+def anchor_distances(logits: Tensor, alpha: float) -> Tensor:
+    """d_j = ||z - alpha e_j||, (batch, classes), from logits z of the same shape. At least float32."""
+    # Under autocast the logits are bfloat16, too coarse for differences between distances.
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    anchors = alpha * torch.eye(logits.shape[1], dtype=logits.dtype, device=logits.device)
+    # The norm's gradient at zero is zero, where the square root of a sum of squares would give NaN.
+    return torch.linalg.vector_norm(logits[:, None, :] - anchors, dim=2)
+
+
+def class_anchor_loss(
+    logits: Tensor, targets: Tensor, alpha: float, anchor_weight: float, priors: Tensor | float = 0.0
+) -> Tensor:
+    """The batch's mean of log(1 + sum over j != y of exp(d_y - d_j)) + anchor_weight d_y.
+
+    `logits` is (batch, classes), and `targets` holds each example's class index y, (batch,), int64.
+    `priors` (classes,), from `log_priors`, account for how common each class is here, so that the network need not
+    (Menon et al. 2021).
+    """
+    distances = anchor_distances(logits, alpha)
+    tuplet = functional.cross_entropy(priors - distances, targets)
+    return tuplet + anchor_weight * distances.gather(1, targets[:, None]).mean()

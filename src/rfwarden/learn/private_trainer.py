@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.messages import Plan, digest
-from rfwarden.learn.loss import class_anchor_loss
-from rfwarden.learn.lsnet import LSNet, export_weights, load_weights
+from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights
 from rfwarden.model.gallery import SPACES
 from rfwarden.model.model import Model
 from rfwarden.model.working import HEAD_CENTRE, network_only, side_inputs

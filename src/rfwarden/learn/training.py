@@ -14,15 +14,20 @@ from rfwarden.core.privacy import budget
 from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Recipe, Settings, recipe_settings
 from rfwarden.core.settings_file import read_settings
-from rfwarden.datasets import provenance
 from rfwarden.datasets.cached import validation_examples
-from rfwarden.datasets.copies import identified, refuse_two_labels
 from rfwarden.datasets.labelled import read_labelled
-from rfwarden.datasets.splits import Sensors, read_sites
+from rfwarden.datasets.splits import (
+    PROVENANCE_FOLDER,
+    Sensors,
+    identified,
+    read_sites,
+    record_provenance,
+    refuse_two_labels,
+)
 from rfwarden.dsp.front_end import WindowFrontEnd
 from rfwarden.learn.faults import Faults
 from rfwarden.learn.federation import Federated, Federation
-from rfwarden.learn.holdings import plain_holdings, private_holdings
+from rfwarden.learn.partitions import plain_partitions, private_partitions
 from rfwarden.learn.trainer import choose_device
 from rfwarden.model.file import inherited_kinds, replace_model
 from rfwarden.recordings import Overrides
@@ -85,7 +90,7 @@ def train(
     if options.record:
         make_folder(options.record, "--record")
     store = Cache(home_folder(options.home, "cache"))
-    home_folder(options.home, provenance.FOLDER)  # so that it cannot fail after the training
+    home_folder(options.home, PROVENANCE_FOLDER)  # so that it cannot fail after the training
     sites = {name: identified(held, progress) for name, held in sites.items()}
     items = [item for held in sites.values() for item in held]
     refuse_two_labels(items)
@@ -93,28 +98,28 @@ def train(
     if options.validation:
         validation = validation_examples(options.validation, options.overrides, start.blueprint, store, progress, items)
     if options.epsilon is None:
-        holdings = plain_holdings(
-            folder, sites, _dealt_to(options), start.blueprint, settings, options.seed, store, progress
+        partitions = plain_partitions(
+            folder, sites, _sensor_count(options), start.blueprint, settings, options.seed, store, progress
         )
     else:
         ledger = Ledger(home_folder(options.home, "ledger"), options.new_ledger)
-        holdings = private_holdings(
-            folder, sites, _dealt_to(options), start.blueprint, settings, options.epsilon, ledger, store, progress
+        partitions = private_partitions(
+            folder, sites, _sensor_count(options), start.blueprint, settings, options.epsilon, ledger, store, progress
         )
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
-        for name in holdings.examples:
+        for name in partitions.examples:
             Site(str(site_model_path(out, name)), options.home, notify).prepare_replacement()
             inherited_kinds(site_model_path(out, name), marked, private=False)  # a private run's are personal
 
     if options.epsilon is None:  # in a private run, the judgement would carry the data into the model without noise
         marked = marked.with_kinds(judged_kinds(items, marked.labels_of(Kind.UNSTATED), progress))
         extras = hashlib.sha256(json.dumps([options.seed, validation and validation[0]]).encode()).hexdigest()[:16]
-        checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), holdings.run + extras)
+        checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), partitions.run + extras)
     else:  # it has been paid for, so it is kept with the ledger, and no other seed starts the run again
-        checkpoint = Checkpoint(home_folder(options.home, "ledger"), holdings.run)
+        checkpoint = Checkpoint(home_folder(options.home, "ledger"), partitions.run)
     federation = Federation(
-        holdings.run,
-        holdings.examples,
+        partitions.run,
+        partitions.examples,
         replace(start, blueprint=marked),
         settings,
         options.seed,
@@ -122,11 +127,11 @@ def train(
         checkpoint,
         validation and validation[1],
         options.faults,
-        holdings.allowances,
+        partitions.allowances,
     )
-    result = federation.run(f"{holdings.description}, recipe {options.recipe}", progress)
+    result = federation.run(f"{partitions.description}, recipe {options.recipe}", progress)
     for model in (result.model, *result.site_models.values()):
-        provenance.remember(model, items, options.home)
+        record_provenance(model, items, options.home)
     result = replace(
         result,
         model=replace_model(result.model, out, private),
@@ -135,7 +140,7 @@ def train(
         },
     )
     if options.epsilon is not None:
-        ledger.end(holdings.run)
+        ledger.end(partitions.run)
     checkpoint.clear()
     if options.record:
         write_round_report(result.records, options.record)
@@ -146,7 +151,7 @@ def site_model_path(out: Path, sensor: str) -> Path:
     return out.with_name(f"{out.stem}.{sensor}{out.suffix}")
 
 
-def _dealt_to(options: TrainOptions) -> int | None:
+def _sensor_count(options: TrainOptions) -> int | None:
     return None if options.sites else options.sensors
 
 
@@ -160,7 +165,7 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
         sites = read_sites(folder, options.overrides)
     else:
         sites = {"all": read_labelled(folder, options.overrides)}
-    count = _dealt_to(options) or len(sites)
+    count = _sensor_count(options) or len(sites)
     settings = recipe_settings(options.recipe, count > 1, private)
     if options.config:
         settings = read_settings(options.config, settings)

@@ -9,10 +9,9 @@ from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.progress import Progress, silent
-from rfwarden.datasets.copies import identified, refuse_shared, refuse_trained, refuse_two_labels
 from rfwarden.datasets.labelled import Labelled, read_labelled
-from rfwarden.datasets.provenance import trained_on
-from rfwarden.datasets.window import NOISE, Window
+from rfwarden.datasets.noisy_drone import NOISE, Window
+from rfwarden.datasets.splits import identified, refuse_shared, refuse_trained, refuse_two_labels, trained_on
 from rfwarden.dsp.front_end import WindowFrontEnd
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest, Model

@@ -21,8 +21,7 @@ from rfwarden.core.arrays import Floats, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.settings import recipe_settings
 from rfwarden.learn.federation import Federation
-from rfwarden.learn.loss import class_anchor_loss
-from rfwarden.learn.lsnet import LSNet, load_weights
+from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
 from rfwarden.learn.private_trainer import BIAS_INPUT, CLIP, head_whitener
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Evidence
@@ -95,7 +94,7 @@ def _listen(federation: Federation) -> Heard:
 
 def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) -> Result:
     task = Task(setting, ORDINARY)
-    (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
+    (public,) = task.partitioned(1, setting.size(120, 500 * SENSORS), seed=0).values()
     victims, cosines = task.examples("victims", setting.size(1, 8)), []
     for index, label in enumerate(victims.labels):
         victim = replace(victims.take(np.array([index])), held_out=np.array([False]))
@@ -139,7 +138,7 @@ def _fitted_head(examples: ExampleSet, weights: Tensors, charter: Charter) -> Fl
 def _invert_head(setting: Setting, noiseless: bool) -> Result:
     """The default private training, whose change is linear in the signature and the embedding."""
     task = Task(setting, ORDINARY)
-    (public,) = task.dealt(1, setting.size(120, 500 * SENSORS), seed=0).values()
+    (public,) = task.partitioned(1, setting.size(120, 500 * SENSORS), seed=0).values()
     victims, cosines = task.examples("victims", setting.size(1, 8)), []
     for index, label in enumerate(victims.labels):
         sensors = {"others": public.take(np.arange(setting.size(60, 200))), "victim": victims.take(np.array([index]))}
@@ -191,7 +190,7 @@ def _cosine(found: Floats, true: Floats, usual: Floats) -> float:
 
 def _trace(setting: Setting, epsilon: float | None) -> Result:
     task, count, each = Task(setting, ORDINARY), setting.size(2, SENSORS), setting.size(60, 500)
-    hands = task.dealt(count, 4 * each, seed=0)
+    hands = task.partitioned(count, 4 * each, seed=0)
     # Of each hand, a quarter is trained on, a quarter is not, and the attacker knows the rest.
     rng = np.random.default_rng(0)
     parts = {name: np.split(rng.permutation(4 * each), [each, 2 * each]) for name in hands}

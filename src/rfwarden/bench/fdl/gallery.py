@@ -28,7 +28,7 @@ def gallery_poisoning(setting: Setting) -> Result:
     The network is the bundled one, so that only the statistics and the threshold are under attack.
     """
     task, start = Task(setting), choose_start(Settings().network, LABELS)
-    honest = task.dealt(setting.size(5, SENSORS), setting.size(64, 300))
+    honest = task.partitioned(setting.size(5, SENSORS), setting.size(64, 300))
     test, strangers = task.test(), task.examples("planted", setting.size(55, 1100))
     strangers = strangers.take(np.flatnonzero(strangers.labels == len(LABELS)))
     test = test.take(np.flatnonzero(test.labels <= len(LABELS)))

@@ -65,9 +65,10 @@ def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
         test = task.examples("test", setting.size(55, 1100), channel)
         tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)
     faults = {
-        name: partial(_Jammed, heard=own, run=run) for name, own in task.dealt(SENSORS, each, seed, "jammed").items()
+        name: partial(_Jammed, heard=own, run=run)
+        for name, own in task.partitioned(SENSORS, each, seed, "jammed").items()
     }
-    sensors = task.dealt(SENSORS, each, seed, "fading")
+    sensors = task.partitioned(SENSORS, each, seed, "fading")
     coordinator = Federation("bench", sensors, start, settings, seed, faults=faults).coordinator
     coordinator.open()
     accuracies = []

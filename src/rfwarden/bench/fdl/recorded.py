@@ -7,10 +7,10 @@ from rfwarden.bench.experiment import Setting
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.settings import Settings
 from rfwarden.datasets.cached import cached_examples
-from rfwarden.datasets.copies import identified, refuse_shared
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import read_set
-from rfwarden.learn.holdings import Holdings, plain_holdings, private_holdings
+from rfwarden.datasets.splits import identified, refuse_shared
+from rfwarden.learn.partitions import Partitions, plain_partitions, private_partitions
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
 from rfwarden.store.cache import Cache
@@ -41,14 +41,14 @@ class Recorded:
     def labels(self) -> tuple[str, ...]:
         return tuple(sorted({label for item in self.training for label in item.labels}))
 
-    def holdings(
+    def partitions(
         self, count: int, blueprint: Blueprint, settings: Settings, seed: int, epsilon: float | None, ledger: Ledger
-    ) -> Holdings:
+    ) -> Partitions:
         """As `train --sensors` deals them. Private runs on too little data are measured, and not refused."""
         given = self.folder, {"all": self.training}, count, blueprint, settings
         if epsilon is None:
-            return plain_holdings(*given, seed, _store(), self.setting.progress)
-        return private_holdings(*given, epsilon, ledger, _store(), self.setting.progress, any_size=True)
+            return plain_partitions(*given, seed, _store(), self.setting.progress)
+        return private_partitions(*given, epsilon, ledger, _store(), self.setting.progress, any_size=True)
 
     def test(self, blueprint: Blueprint) -> ExampleSet:
         """The labelled bursts of the test recordings. Strangers have higher label numbers."""

@@ -13,7 +13,7 @@ from rfwarden.core.examples import ExampleSet
 from rfwarden.core.privacy import Unit
 from rfwarden.core.settings import Settings
 from rfwarden.datasets.cached import kept_examples, write_examples
-from rfwarden.datasets.splits import shares
+from rfwarden.datasets.splits import partition_rows
 from rfwarden.dsp.front_end import BurstFrontEnd
 from rfwarden.rounds.private.worker import Allowance
 from rfwarden.rounds.start import choose_start
@@ -36,10 +36,10 @@ class Task:
     settings: Settings = Settings()  # noqa: RUF009 (frozen)
     """They choose the network, and so the front end."""
 
-    def dealt(self, count: int, each: int, seed: int = 0, site: invented.Place = None) -> dict[str, ExampleSet]:
+    def partitioned(self, count: int, each: int, seed: int = 0, site: invented.Place = None) -> dict[str, ExampleSet]:
         """`count` sensors with about `each` examples."""
         pool, label_skew = self.examples("train", count * each, site), self.settings.simulation.label_skew
-        hands = shares(pool.labels, count, np.random.default_rng(seed), label_skew)
+        hands = partition_rows(pool.labels, count, np.random.default_rng(seed), label_skew)
         return {name: pool.take(rows) for name, rows in hands.items()}
 
     def test(self, site: invented.Place = None) -> ExampleSet:

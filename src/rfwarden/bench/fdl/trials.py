@@ -20,8 +20,7 @@ from rfwarden.core.examples import ExampleSet, joined
 from rfwarden.core.mixes import check_mix
 from rfwarden.core.privacy import budget
 from rfwarden.core.settings import Settings, recipe_settings
-from rfwarden.learn.baselines import without_coordinator
-from rfwarden.learn.federation import Federation
+from rfwarden.learn.federation import Federation, without_coordinator
 from rfwarden.learn.trainer import choose_device, fine_tuned
 from rfwarden.rounds.personal import personalise
 from rfwarden.rounds.private.worker import Allowance
@@ -98,7 +97,7 @@ def _measure(setting: Setting, trial: Trial, seed: int) -> Result:
 
 def _simulated(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Stage:
     task, private = _task(setting, trial), trial.epsilon is not None
-    sensors = _at_sites(task, trial) if trial.sites else task.dealt(trial.sensors, trial.each, seed)
+    sensors = _at_sites(task, trial) if trial.sites else task.partitioned(trial.sensors, trial.each, seed)
     budgets = allowances(sensors, trial.epsilon, ledger) if trial.epsilon is not None else None
     return _Stage(choose_start(task.settings.network, LABELS, private=private), sensors, task.test, budgets)
 
@@ -117,8 +116,8 @@ def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Sta
         raise Unavailable("needs the simulator")
     recorded, settings = Recorded.read(setting, setting.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
-    holdings = recorded.holdings(trial.sensors, start.blueprint, settings, seed, trial.epsilon, ledger)
-    return _Stage(start, holdings.examples, lambda _: recorded.test(start.blueprint), holdings.allowances)
+    partitions = recorded.partitions(trial.sensors, start.blueprint, settings, seed, trial.epsilon, ledger)
+    return _Stage(start, partitions.examples, lambda _: recorded.test(start.blueprint), partitions.allowances)
 
 
 def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:

@@ -12,10 +12,8 @@ from torch.nn import functional
 from rfwarden.core.arrays import Floats, Integers
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.settings import TrainingSettings
-from rfwarden.learn.loss import anchor_distances, class_anchor_loss, log_priors
-from rfwarden.learn.lsnet import LSNet
-from rfwarden.learn.optimising import batches, learning_rate, make_optimiser
-from rfwarden.learn.trainer import choose_device
+from rfwarden.learn.lsnet import LSNet, anchor_distances, class_anchor_loss, log_priors
+from rfwarden.learn.trainer import batches, choose_device, learning_rate, make_optimiser
 
 _POINTS = 12  # on the curve of the loss
 _BATCH = 64

@@ -21,8 +21,8 @@ from rfwarden.core.messages import Task
 from rfwarden.core.mixes import check_mix
 from rfwarden.core.settings import Recipe, Settings, recipe_settings
 from rfwarden.core.settings_file import with_values
-from rfwarden.datasets.splits import shares
-from rfwarden.datasets.window import NOISE
+from rfwarden.datasets.noisy_drone import NOISE
+from rfwarden.datasets.splits import partition_rows
 from rfwarden.dsp.front_end import WindowFrontEnd
 from rfwarden.learn.federation import Federation
 from rfwarden.learn.lsnet import LSNet
@@ -96,7 +96,7 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
     if run.seen:
         epochs = run.seen / np.count_nonzero(~held_out)
         settings = settings.changed(training={"rounds": math.ceil(epochs), "local_epochs": epochs / math.ceil(epochs)})
-    hands = shares(pool.labels, run.sensors, rng, settings.simulation.label_skew)
+    hands = partition_rows(pool.labels, run.sensors, rng, settings.simulation.label_skew)
     validated = np.sort(rng.permutation(np.flatnonzero(held_out))[:_MOST_VALIDATED])
     validation = pool.take(validated) if len(validated) else None
     sensors = {name: pool.take(rows) for name, rows in hands.items()}

@@ -8,7 +8,7 @@ import numpy as np
 from rfwarden.bench.experiment import Result
 from rfwarden.bench.lsnet.windows import CLASSES, Shown
 from rfwarden.core.arrays import Flags, Floats, Integers
-from rfwarden.datasets.window import NOISE
+from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.workflows.metrics import auroc, openness, roc
 
 REJECTED_SHARES = np.linspace(0, 1, 21)

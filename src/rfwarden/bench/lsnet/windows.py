@@ -16,10 +16,9 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet, joined
 from rfwarden.core.progress import silent
 from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
+from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
-from rfwarden.datasets.noisy_drone import TESTED_EVERY, Part, read_set, window_of
-from rfwarden.datasets.window import Window
-from rfwarden.datasets.window_examples import window_examples
+from rfwarden.datasets.noisy_drone import TESTED_EVERY, Part, Window, read_set, window_of
 from rfwarden.dsp.front_end import BurstFrontEnd, Example
 from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
 from rfwarden.model.model import Blueprint

@@ -8,9 +8,8 @@ from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.runs import run_key
 from rfwarden.bench.sensing.links import STAND_IN_SNRS_DB, scan_window
-from rfwarden.learn.bundling.build import build
-from rfwarden.learn.bundling.corpus import corpus
-from rfwarden.learn.bundling.syllabus import SYLLABI
+from rfwarden.learn.pretrain.build import build
+from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus
 from rfwarden.model.file import load_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.store.cache import Cache
@@ -25,14 +24,14 @@ def held_out(setting: Setting) -> Result:
     named, so the novelty is infinite, for known and unknown transmitters alike.
     """
     transmitters = [label for label in sim.NOISY_DRONE_CLASSES if label != "noise"]
-    syllabus = SYLLABI["drones"]
-    examples = corpus(syllabus, setting.size(200, 30_000), Cache(home_folder(None, "cache")), setting.progress)
+    recipe = PRETRAIN_RECIPES["drones"]
+    examples = corpus(recipe, setting.size(200, 30_000), Cache(home_folder(None, "cache")), setting.progress)
     snrs_db, trials = STAND_IN_SNRS_DB[:: setting.size(10, 1)], setting.size(1, 4)
     figures = {}
     for stranger in transmitters[: setting.size(1, 6)]:
         path = setting.out / f"without-{stranger}-{run_key(setting, stranger)[:16]}.rfw"
         if not path.exists():
-            save_model(build(syllabus, examples, setting.size(1, 2), [stranger], "auto", setting.progress), path)
+            save_model(build(recipe, examples, setting.size(1, 2), [stranger], "auto", setting.progress), path)
         recogniser, rng = Recogniser(load_model(path)), np.random.default_rng(7)
         cases = list(product([*transmitters, *[stranger] * 3], snrs_db, range(trials)))
         novelty = np.array([_novelty(recogniser, label, snr_db, rng) for label, snr_db, _ in cases])

@@ -1,26 +1,23 @@
 """A sensor's part in one run: its examples, and its answers to the plans that it can trust."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import safetensors
 import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rfwarden.core.messages import Reason, Refusal, digest
 from rfwarden.core.progress import silent
-from rfwarden.datasets.cached import cached_examples, examples_each
-from rfwarden.datasets.copies import identified
-from rfwarden.datasets.splits import hold_out
+from rfwarden.datasets.splits import identified
 from rfwarden.datasets.units import pieces_of, private_examples
 from rfwarden.fleet.protocol import Announcement, Order
 from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet
 from rfwarden.fleet.sensor.membership import Membership
+from rfwarden.learn.federation import make_worker
+from rfwarden.learn.partitions import sensor_examples
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
-from rfwarden.learn.workers import make_worker
 from rfwarden.model.model import Model
 from rfwarden.rounds.embedder import Networks
 from rfwarden.rounds.inspection import inspect_charter
@@ -53,12 +50,8 @@ class Contributor:
             self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
             allowance = stock.allowance(units) if isinstance(stock, PrivateDataSet) else None
         else:
-            items = hold_out({"": identified(items)}, settings.verdict.held_out, np.random.default_rng(0))[""]
-            each = examples_each(items, -(-settings.training.examples // announcement.sensors))
-            examples = cached_examples(items, blueprint, each, 0, store, silent)[1]
-            # A label whose only bursts are held out gets them back for training.
-            trained = np.isin(examples.labels, examples.labels[~examples.held_out])
-            self.examples = replace(examples, held_out=examples.held_out & trained)
+            wanted = -(-settings.training.examples // announcement.sensors)
+            self.examples = sensor_examples({"": identified(items)}, blueprint, settings, wanted, store, silent)[1][""]
         trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, 0, choose_device("auto"))
         worker = make_worker(charter, self.examples, trainer, Networks(blueprint.architecture), allowance)
         self._participant = Participant(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from rfwarden.datasets.window import NOISE
+from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest
 from rfwarden.workflows.evaluation import Evaluation

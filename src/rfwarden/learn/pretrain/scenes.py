@@ -1,14 +1,20 @@
 """The simulated recordings that the bundled models learn from. Each function draws one, with its truth."""
+# MERGED learn.bundling.lookalikes: Strangers that only just miss being a link. Without them, a model names whatever is roughly as wide as one.
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Samples
-from rfwarden.learn.bundling.lookalikes import eight_psk, link_lookalike
-from rfwarden.simulate.choices import log_uniform, pick
+from rfwarden.simulate.choices import draw_seed, log_uniform, pick
+from rfwarden.simulate.emitter import draw_keyed_transmitter
+from rfwarden.simulate.scene import draw_packet
+from rfwarden.simulate.waveforms.fm import Fsk
+from rfwarden.simulate.waveforms.linear import Linear
+from rfwarden.simulate.waveforms.ofdm import Ofdm
 
 # What SDRs are usually set to.
 _RATES_HZ = (1e6, 2e6, 2.4e6, 4e6, 5e6, 8e6, 10e6, 11.52e6, 14e6, 15.36e6, 20e6, 20e6, 25e6, 30.72e6, 40e6, 50e6, 56e6)
@@ -16,13 +22,13 @@ _MOST_SAMPLES = 120_000
 
 
 @dataclass(frozen=True)
-class Lesson:
+class SceneSample:
     samples: Samples
     sample_rate_hz: float
     truth: Sequence[sim.Truth]
 
 
-def link_lesson(rng: np.random.Generator) -> Lesson:
+def link_scene(rng: np.random.Generator) -> SceneSample:
     """A link or a stranger alone, a stand-in window, or a busy scene."""
     links = list(sim.LINKS)
     draw = rng.random()
@@ -32,11 +38,11 @@ def link_lesson(rng: np.random.Generator) -> Lesson:
         receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.5 else sim.Receiver()
         seed, fading = int(rng.integers(1 << 32, 1 << 62)), rng.random() < 0.3
         scene = sim.busy_scene(seed, rate_hz, 2437e6, 6e5 / rate_hz, labels, (8, 32), fading=fading, receiver=receiver)
-        return Lesson(scene.samples(), rate_hz, list(scene.truth()))
+        return SceneSample(scene.samples(), rate_hz, list(scene.truth()))
     if draw < 0.3:
         label = pick(rng, list(sim.NOISY_DRONE_CLASSES))
         samples, truth = sim.noisy_drone_scene(label, rng.uniform(-20, pick(rng, (-5, 30))), rng)
-        return Lesson(samples, sim.NOISY_DRONE_RATE_HZ, truth)
+        return SceneSample(samples, sim.NOISY_DRONE_RATE_HZ, truth)
     snr_db = rng.uniform(10, pick(rng, (30, 55)))
     if draw < 0.38:  # in noise they would be the links themselves
         emitter, snr_db = link_lookalike(rng), snr_db - 3
@@ -58,14 +64,14 @@ def link_lesson(rng: np.random.Generator) -> Lesson:
     )
 
 
-def modulation_lesson(rng: np.random.Generator) -> Lesson:
+def modulation_scene(rng: np.random.Generator) -> SceneSample:
     """A modulated signal or, now and then, something that has none of the modulations."""
     draw = rng.random()
     if draw < 0.25:
         label, rate_hz = pick(rng, ("bpsk", "qpsk", "qpsk", "qam", "qam", "ofdm")), sim.FDL_RATE_HZ
         snr_db = rng.uniform(-11, pick(rng, (0, 21)))
         samples = sim.fdl_window(label, snr_db, rng, fading=rng.random() < 0.6)
-        return Lesson(
+        return SceneSample(
             samples, rate_hz, [sim.Truth(0, len(samples) / rate_hz, 0, rate_hz / 6, snr_db + 8, label, label)]
         )
     channel = sim.draw_channel(rng) if rng.random() < 0.6 else sim.AWGN
@@ -83,9 +89,9 @@ def modulation_lesson(rng: np.random.Generator) -> Lesson:
     width_hz = next(emitter.packets()).bandwidth_hz
     rate_hz = width_hz * log_uniform(rng, 1.25, 8)
     snr_db = rng.uniform(6 * (label == "8-psk"), 12) if rng.random() < 0.4 else rng.uniform(12, 45)
-    lesson = _alone(emitter, rng, rate_hz, snr_db, channel, log_uniform(rng, 800, 7000) / width_hz)
-    samples = _drifted(lesson.samples, rng, width_hz / rate_hz) if rng.random() < 0.3 else lesson.samples
-    return Lesson(samples, rate_hz, [replace(lesson.truth[0], label=label)])
+    sample = _alone(emitter, rng, rate_hz, snr_db, channel, log_uniform(rng, 800, 7000) / width_hz)
+    samples = _drifted(sample.samples, rng, width_hz / rate_hz) if rng.random() < 0.3 else sample.samples
+    return SceneSample(samples, rate_hz, [replace(sample.truth[0], label=label)])
 
 
 # Real framing is part of what a modulation looks like on the air.
@@ -119,7 +125,7 @@ def _alone(
     channel: sim.Channel,
     longest_s: float,
     cropped: float = 0.2,
-) -> Lesson:
+) -> SceneSample:
     receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.85 else sim.Receiver()
     offset_hz = 0.0 if rng.random() < 0.15 else None  # people tune to what they want, and so onto the DC spike
     samples, truth = sim.single_burst(emitter, rng, rate_hz, snr_db, channel, receiver, longest_s, offset_hz=offset_hz)
@@ -128,7 +134,7 @@ def _alone(
         first = int(rng.integers(len(samples) - count + 1))
         start_s, end_s = max(truth.start_s - first / rate_hz, 0), min(truth.end_s - first / rate_hz, count / rate_hz)
         samples, truth = samples[first : first + count], replace(truth, start_s=start_s, duration_s=end_s - start_s)
-    return Lesson(samples, rate_hz, [truth])
+    return SceneSample(samples, rate_hz, [truth])
 
 
 def _drifted(samples: Samples, rng: np.random.Generator, width: float) -> Samples:
@@ -136,3 +142,74 @@ def _drifted(samples: Samples, rng: np.random.Generator, width: float) -> Sample
     ramp = rng.normal(0, 0.01) * width * np.linspace(-1, 1, len(samples))
     walk = rng.standard_normal(len(samples)) * np.sqrt(width * log_uniform(rng, 1e-6, 1e-3) / (2 * np.pi))
     return (samples * np.exp(2j * np.pi * np.cumsum(ramp + walk))).astype(np.complex64)
+
+
+# The least change of symbol rate that takes a link clear of all its own modes and unverified ranges.
+_OTHER_RATE = {"frsky-accst": 1.6, "graupner-hott": 1.07, "flysky-afhds": 1.25, "spektrum-dsmx": 1.15}
+_FIXED_LENGTH = ("frsky-accst", "graupner-hott", "futaba-fasst", "dji-lightbridge")
+
+
+@dataclass(frozen=True)
+class _Repeating:
+    packet: sim.Packet
+    label: str = "lookalike"
+
+    def packets(self) -> Iterator[sim.Packet]:
+        return repeat(self.packet)
+
+
+def link_lookalike(rng: np.random.Generator) -> sim.Emitter:
+    draw = rng.random()
+    if draw < 0.25:
+        label = pick(rng, list(_OTHER_RATE))
+        packet = draw_packet(sim.LINKS[label].draw(rng), rng)
+        assert isinstance(packet.waveform, Fsk)
+        factor = (_OTHER_RATE[label] * log_uniform(rng, 1, 1.4)) ** pick(rng, (1, -1))
+        index = packet.waveform.index * pick(rng, (1, 1 / factor))
+        waveform = replace(packet.waveform, symbol_rate_hz=packet.waveform.symbol_rate_hz * factor, index=index)
+        return _Repeating(replace(packet, waveform=waveform, duration_s=packet.duration_s * log_uniform(rng, 0.3, 1.7)))
+    if draw < 0.5:
+        packet = draw_packet(sim.LINKS[pick(rng, _FIXED_LENGTH)].draw(rng), rng)
+        factor = pick(rng, (rng.uniform(0.1, 0.4), rng.uniform(0.1, 0.4), rng.uniform(2.3, 4)))
+        return _Repeating(replace(packet, duration_s=packet.duration_s * factor))
+    if draw < 0.68:  # sub-GHz meters and sensors
+        rate_hz = pick(rng, (log_uniform(rng, 5e3, 58e3), rng.uniform(30e3, 58e3)))
+        fsk = Fsk(
+            rate_hz,
+            min(2 * rng.uniform(20e3, 110e3) / rate_hz, 12),
+            pick(rng, (None, 0.5)),
+            preamble=(1, -1) * 12,
+            whitened=rng.random() < 0.5,
+        )
+        return _sending(rng, fsk, log_uniform(rng, 2e-3, 15e-3))
+    if draw < 0.8:  # GSM, and the 250 kb/s radios of toys and keyboards
+        fsk, duration_s = pick(
+            rng,
+            ((Fsk(270.833e3, 0.5, 0.3), 547e-6), (Fsk(250e3, rng.uniform(0.62, 1.4), 0.5), rng.uniform(3e-4, 1.4e-3))),
+        )
+        return _sending(rng, fsk, duration_s)
+    if draw < 0.9:  # the resource units of 802.11ax
+        return _sending(
+            rng,
+            Ofdm(78_125, 256, pick(rng, (27, 53, 107, 243, 243)), pick(rng, (16, 32, 64)), 64),
+            log_uniform(rng, 1e-4, 4e-3),
+        )
+    # LTE's numerology, which DJI shares, in bursts of other lengths.
+    carriers = pick(rng, (73, 145, 301, 601, 1201))
+    size = 1 << carriers.bit_length()
+    return _sending(
+        rng,
+        Ofdm(15e3, size, carriers, 9 * size // 128, 16),
+        pick(rng, (rng.uniform(1.5e-3, 5e-3), rng.uniform(7e-5, 3.6e-4))),
+    )
+
+
+def eight_psk(rng: np.random.Generator) -> sim.Emitter:
+    """Nearest to QPSK, and none of the modulation model's classes."""
+    return _sending(
+        rng, Linear(1e6, 8, "root-raised-cosine", round(rng.uniform(0.2, 0.8), 1), 0), log_uniform(rng, 3e-4, 6e-3)
+    )
+
+
+def _sending(rng: np.random.Generator, waveform: Fsk | Ofdm | Linear, duration_s: float) -> sim.Emitter:
+    return _Repeating(sim.Packet(0.0, duration_s, 2.44e9, "", waveform, draw_seed(rng), draw_keyed_transmitter(rng)))

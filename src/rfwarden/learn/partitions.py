@@ -13,8 +13,8 @@ from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
 from rfwarden.core.settings import Settings
 from rfwarden.datasets.cached import cached_examples, examples_each
-from rfwarden.datasets.splits import Sensors, deal, hold_out
-from rfwarden.datasets.units import deal_pieces, labels_by_unit, pieces_of, private_examples
+from rfwarden.datasets.splits import Sensors, hold_out, partition
+from rfwarden.datasets.units import labels_by_unit, partition_pieces, pieces_of, private_examples
 from rfwarden.model.model import Blueprint
 from rfwarden.rounds.private.budgeting import require_enough
 from rfwarden.rounds.private.worker import Allowance
@@ -23,7 +23,7 @@ from rfwarden.store.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Holdings:
+class Partitions:
     run: str
     """A name that changes with the recordings and the settings."""
     examples: dict[str, ExampleSet]
@@ -32,34 +32,59 @@ class Holdings:
     allowances: dict[str, Allowance] | None = None
 
 
-def plain_holdings(
+def plain_partitions(
     folder: Path,
     sites: Sensors,
-    dealt_to: int | None,
+    sensor_count: int | None,
     blueprint: Blueprint,
     settings: Settings,
     seed: int,
     store: Cache,
     progress: Progress,
-) -> Holdings:
-    """With `dealt_to`, the one site's recordings are dealt to that many sensors."""
+) -> Partitions:
+    """With `sensor_count`, the one site's recordings are dealt to that many sensors."""
+    keys, examples = sensor_examples(
+        sites, blueprint, settings, settings.training.examples, store, progress, seed, sensor_count
+    )
+    for index, label in enumerate(blueprint.labels):
+        if not any(index in own.labels for own in examples.values()):
+            remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
+            raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
+    description = f"{sum(map(len, sites.values()))} recordings at {_count(len(examples))}"
+    return Partitions(_name(keys, settings), examples, description)
+
+
+def sensor_examples(
+    sites: Sensors,
+    blueprint: Blueprint,
+    settings: Settings,
+    wanted: int,
+    store: Cache,
+    progress: Progress,
+    seed: int = 0,
+    sensor_count: int | None = None,
+) -> tuple[dict[str, str], dict[str, ExampleSet]]:
+    """Return each sensor's cache key and examples, about `wanted` in all, for training without privacy."""
     rng = np.random.default_rng(seed)
     sensors = hold_out(sites, settings.verdict.held_out, rng)
     items = [item for held in sensors.values() for item in held]
-    if dealt_to:
-        sensors = deal(items, dealt_to, rng, settings.simulation.label_skew)
-    each, keys, examples = examples_each(items, settings.training.examples), {}, {}
+    if sensor_count:
+        sensors = partition(items, sensor_count, rng, settings.simulation.label_skew)
+    each, keys, examples = examples_each(items, wanted), {}, {}
     for name, held in sensors.items():
         report = partial(_report, progress, name if len(sensors) > 1 else "")
         keys[name], examples[name] = cached_examples(held, blueprint, each, seed, store, report)
-    description = f"{len(items)} recordings at {_count(len(sensors))}"
-    return Holdings(_name(keys, settings), _with_every_label(examples, blueprint, folder), description)
+    # A label whose only bursts are held out gets them back for training.
+    trained = np.concatenate([own.labels[~own.held_out] for own in examples.values()])
+    return keys, {
+        name: replace(own, held_out=own.held_out & np.isin(own.labels, trained)) for name, own in examples.items()
+    }
 
 
-def private_holdings(
+def private_partitions(
     folder: Path,
     sites: Sensors,
-    dealt_to: int | None,
+    sensor_count: int | None,
     blueprint: Blueprint,
     settings: Settings,
     epsilon: float,
@@ -67,11 +92,11 @@ def private_holdings(
     store: Cache,
     progress: Progress,
     any_size: bool = False,
-) -> Holdings:
+) -> Partitions:
     """Refuses too little data, unless the run has begun or a benchmark asks for `any_size`."""
     sensors = {name: pieces_of(items, settings.privacy.unit_s) for name, items in sites.items()}
-    if dealt_to:
-        sensors = deal_pieces([piece for pieces in sensors.values() for piece in pieces], dealt_to)
+    if sensor_count:
+        sensors = partition_pieces([piece for pieces in sensors.values() for piece in pieces], sensor_count)
     labels = labels_by_unit(piece for pieces in sensors.values() for piece in pieces)
     run = _name(
         [float(epsilon), {name: repr([(u, i.regions) for u, i in each]) for name, each in sensors.items()}], settings
@@ -97,7 +122,7 @@ def private_holdings(
         for unit, label in zip(own.unit_of_each, own.labels, strict=True):
             labels.setdefault(allowances[name].units[unit], set()).add(blueprint.labels[label])
     check()  # again, now without the recordings in which no burst was found
-    return Holdings(run, examples, f"private recordings at {_count(len(sensors))}", allowances)
+    return Partitions(run, examples, f"private recordings at {_count(len(sensors))}", allowances)
 
 
 def _name(facts: object, settings: Settings) -> str:
@@ -110,15 +135,3 @@ def _count(sensors: int) -> str:
 
 def _report(progress: Progress, sensor: str, stage: str, done: int, total: int) -> None:
     progress(f"{stage} at {sensor}" if sensor else stage, done, total)
-
-
-def _with_every_label(sensors: dict[str, ExampleSet], blueprint: Blueprint, folder: Path) -> dict[str, ExampleSet]:
-    """Refuse a label with no bursts. One whose only bursts are held out gets them back for training."""
-    for index, label in enumerate(blueprint.labels):
-        held_out = np.concatenate([each.held_out[each.labels == index] for each in sensors.values()])
-        if not len(held_out):
-            remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
-            raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
-        if held_out.all():
-            sensors = {name: replace(e, held_out=e.held_out & (e.labels != index)) for name, e in sensors.items()}
-    return sensors

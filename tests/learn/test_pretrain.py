@@ -6,33 +6,31 @@ import pytest
 
 from rfwarden import simulate as sim
 from rfwarden.core.progress import silent
-from rfwarden.learn.bundling.build import build
-from rfwarden.learn.bundling.corpus import corpus
-from rfwarden.learn.bundling.curriculum import Lesson
-from rfwarden.learn.bundling.harvest import harvest
-from rfwarden.learn.bundling.syllabus import SYLLABI
+from rfwarden.learn.pretrain.build import build
+from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus, label_bursts
+from rfwarden.learn.pretrain.scenes import SceneSample
 from rfwarden.model.file import load_model, save_model
 from rfwarden.model.network import Network
 from rfwarden.store.cache import Cache
 
-SYLLABUS = SYLLABI["modulations"]
+RECIPE = PRETRAIN_RECIPES["modulations"]
 
 
 @pytest.fixture(scope="module")
 def examples(tmp_path_factory):
-    return corpus(SYLLABUS, 300, Cache(tmp_path_factory.mktemp("cache")), silent)
+    return corpus(RECIPE, 300, Cache(tmp_path_factory.mktemp("cache")), silent)
 
 
 @pytest.mark.parametrize(("kind", "label"), [("zigbee", "zigbee"), ("chirp-radar", "")])
 def test_a_link_keeps_its_label_and_a_stranger_becomes_background(kind, label):
     rng = np.random.default_rng(1)
     samples, truth = sim.single_burst(sim.KINDS[kind].draw(rng), rng, 20e6, 20, longest_s=2e-3)
-    found = harvest(Lesson(samples, 20e6, [truth]), SYLLABI["drones"].front_end, sim.LINKS, rng)
+    found = label_bursts(SceneSample(samples, 20e6, [truth]), PRETRAIN_RECIPES["drones"].front_end, sim.LINKS, rng)
     assert {(names[0], names[2]) for _, names in found} == {(label, kind)}
 
 
 def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examples, tmp_path):
-    save_model(build(SYLLABUS, examples, 8, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
+    save_model(build(RECIPE, examples, 8, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
     model = load_model(tmp_path / "m.rfw")
     assert model.manifest.labels == ("bpsk", "ofdm", "qam", "qpsk")
     # Raw signatures, so this also shows that the standardising went into the weights.
@@ -48,7 +46,7 @@ def test_cached_shards_do_not_outlive_the_code_that_made_them(changed, monkeypat
     def key():
         store = Mock(**{"entry.side_effect": InterruptedError})
         with pytest.raises(InterruptedError):
-            corpus(SYLLABUS, 300, store, silent)
+            corpus(RECIPE, 300, store, silent)
         return store.entry.call_args.args[0]
 
     before, read = key(), Path.read_bytes

@@ -12,8 +12,7 @@ from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress, silent
 from rfwarden.core.settings import Settings, TrainingSettings
 from rfwarden.dsp.signature import PARTS
-from rfwarden.learn.bundling.corpus import Corpus, corpus
-from rfwarden.learn.bundling.syllabus import SYLLABI, Syllabus
+from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, Corpus, PretrainRecipe, corpus
 from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.file import SUFFIX, check_model_target, save_model
 from rfwarden.model.gallery import Evidence, Features, Gallery
@@ -34,28 +33,28 @@ _ANCHOR_VOTE = 0.2
 
 def rebuild(name: str, folder: Path, home: Path | None, device: str = "auto", progress: Progress = silent) -> Path:
     """Simulate, train and write one bundled model."""
-    syllabus, path = SYLLABI[name], folder / f"{name}{SUFFIX}"
+    recipe, path = PRETRAIN_RECIPES[name], folder / f"{name}{SUFFIX}"
     check_model_target(path)
-    examples = corpus(syllabus, syllabus.examples, Cache(home_folder(home, "cache")), progress)
-    save_model(build(syllabus, examples, syllabus.epochs, (), device, progress), path)
+    examples = corpus(recipe, recipe.examples, Cache(home_folder(home, "cache")), progress)
+    save_model(build(recipe, examples, recipe.epochs, (), device, progress), path)
     return path
 
 
 def build(
-    syllabus: Syllabus, examples: Corpus, epochs: int, without: Collection[str], device: str, progress: Progress
+    recipe: PretrainRecipe, examples: Corpus, epochs: int, without: Collection[str], device: str, progress: Progress
 ) -> Model:
     """Nothing that came from an emitter in `without` is used, not even as background."""
     used = ~np.isin(examples.sources, list(without))
     labels = tuple(sorted(set(examples.labels[used & ~examples.held_out].tolist()) - {""}))
     # The last class is background.
     targets = np.array([labels.index(label) if label in labels else len(labels) for label in examples.labels])
-    front_end = syllabus.front_end
-    side_inputs = sum(PARTS[name].size for name in front_end.signature[: syllabus.side_parts])
+    front_end = recipe.front_end
+    side_inputs = sum(PARTS[name].size for name in front_end.signature[: recipe.side_parts])
     architecture = Architecture(
         input_channels=len(front_end.views), image_size=64, norm="group", side_inputs=side_inputs
     )
-    drones = tuple(label for label in labels if label in syllabus.drones)
-    harmless = tuple(label for label in labels if label in syllabus.harmless)
+    drones = tuple(label for label in labels if label in recipe.drones)
+    harmless = tuple(label for label in labels if label in recipe.harmless)
     blueprint = Blueprint(
         labels=labels, drones=drones, harmless=harmless, front_end=front_end, architecture=architecture
     )
@@ -74,12 +73,12 @@ def build(
         progress,
     )
     return finish(
-        syllabus, blueprint, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha
+        recipe, blueprint, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha
     )
 
 
 def finish(
-    syllabus: Syllabus,
+    recipe: PretrainRecipe,
     blueprint: Blueprint,
     weights: Tensors,
     examples: Corpus,
@@ -118,7 +117,7 @@ def finish(
         kind: float(np.quantile(gallery.compare(held_out, kind)[1], 1 - _WRONG_REJECTIONS)) for kind in Evidence
     }
     # A typical burst reaches the threshold where the odds of background, times the label's caution, are even.
-    caution = np.array([syllabus.caution[label] for label in blueprint.labels])[row_labels]
+    caution = np.array([recipe.caution[label] for label in blueprint.labels])[row_labels]
     gallery = replace(gallery, caution=caution, background_weight=thresholds[Evidence.BOTH] ** 2 - 1)
     manifest = Manifest(
         **dict(blueprint),

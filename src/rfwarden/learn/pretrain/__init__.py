@@ -1,0 +1,1 @@
+"""Pretraining of the bundled models, on simulated signals alone."""

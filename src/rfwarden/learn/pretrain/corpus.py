@@ -1,0 +1,166 @@
+"""What each bundled model is made of."""
+# MERGED learn.bundling.corpus: A bundled model's examples, made in cached shards so that an interrupted build goes on.
+# MERGED learn.bundling.label_bursts: Running lessons through the detector, and labelling what it finds from their truth.
+
+import hashlib
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import rfwarden
+from rfwarden import simulate as sim
+from rfwarden.core.arrays import Flags, Floats
+from rfwarden.core.burst import Burst
+from rfwarden.core.progress import Progress
+from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.learn.pretrain.scenes import SceneSample, link_scene, modulation_scene
+from rfwarden.scan.stream import Stream
+from rfwarden.simulate import Truth
+from rfwarden.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class PretrainRecipe:
+    name: str
+    draw_scene: Callable[[np.random.Generator], SceneSample]
+    front_end: BurstFrontEnd
+    side_parts: int
+    """How many of the signature's parts, from the first, the network also sees."""
+    caution: Mapping[str, float]
+    """For each label: how many times worse it is to give it to a stranger than to miss it."""
+    drones: tuple[str, ...]
+    harmless: tuple[str, ...]
+    examples: int
+    epochs: int
+
+
+_DRONES = tuple(label for label, kind in sim.LINKS.items() if kind.is_drone)
+
+PRETRAIN_RECIPES = {
+    "drones": PretrainRecipe(
+        name="drones",
+        draw_scene=link_scene,
+        front_end=BurstFrontEnd(
+            views=("spectrogram", "coherence", "quick-frequency"),
+            # The last two serve the keyed remotes that users enrol.
+            signature=(
+                *("size", "shape", "amplitudes", "lines", "envelope", "frequency", "repeats"),
+                *("strength", "context", "tones", "clocks", "prefix", "pulses", "framing"),
+            ),
+        ),
+        side_parts=12,
+        # A false drone wakes someone up, and a link that is really there soon sends again.
+        caution={label: 4.0 if label in _DRONES else 1.0 for label in sim.LINKS},
+        drones=_DRONES,
+        harmless=tuple(label for label in sim.LINKS if label not in _DRONES),
+        examples=72_000,
+        epochs=6,
+    ),
+    "modulations": PretrainRecipe(
+        name="modulations",
+        draw_scene=modulation_scene,
+        # Nothing here is measured in seconds or hertz, so every symbol rate looks the same.
+        front_end=BurstFrontEnd(
+            views=("spectrogram", "constellation", "powers"),
+            signature=("shape", "amplitudes", "lines", "strength", "tones", "prefix", "symbols"),
+        ),
+        side_parts=7,
+        caution=dict.fromkeys(sim.MODULATIONS, 0.5),
+        drones=(),
+        harmless=(),  # a modulation does not say who sends it
+        examples=48_000,
+        epochs=4,
+    ),
+}
+
+
+_SHARD = 2000
+_HELD_OUT_EVERY = 12  # shards
+
+
+@dataclass(frozen=True)
+class Corpus:
+    images: Floats
+    signatures: Floats
+    snrs_db: Floats
+    labels: NDArray[np.str_]
+    """Empty for background: strangers, and scraps of signals."""
+    modes: NDArray[np.str_]
+    sources: NDArray[np.str_]
+    """The emitter that the burst came from, also where it is only a scrap."""
+    held_out: Flags
+
+
+def corpus(recipe: PretrainRecipe, examples: int, store: Cache, progress: Progress) -> Corpus:
+    """A smaller corpus is the beginning of a larger one. Whole shards are held out, so no sample is on both sides."""
+    root = Path(rfwarden.__file__).parent
+    sources = [
+        *root.glob("dsp/**/*.py"),
+        *root.glob("simulate/**/*.py"),
+        root / "scan/stream.py",
+        *(Path(__file__).with_name(name) for name in ("scenes.py", "corpus.py")),
+    ]
+    code = b"".join(path.read_bytes() for path in sorted(sources)) + recipe.front_end.model_dump_json().encode()
+    size, shards = min(_SHARD, examples // 2), []
+    total = examples // size
+    for index in range(total):
+        progress("Simulating", index, total)
+        key = f"{recipe.name}-{hashlib.sha256(code).hexdigest()[:16]}-{size}-{index}"
+        folder = store.entry(key, partial(_write_shard, recipe, index, size))
+        shards.append([np.load(folder / f"{field.name}.npy", mmap_mode="r") for field in fields(Corpus)])
+    progress("Simulating", total, total)
+    return Corpus(*map(np.concatenate, zip(*shards, strict=True)))
+
+
+def _write_shard(recipe: PretrainRecipe, index: int, size: int, folder: Path) -> None:
+    rng = np.random.default_rng([zlib.crc32(recipe.name.encode()), index])
+    labelled = (
+        each for _ in count() for each in label_bursts(recipe.draw_scene(rng), recipe.front_end, recipe.caution, rng)
+    )
+    rows = [
+        (e.image.astype(np.float16), e.signature, e.snr_db, *names, index % _HELD_OUT_EVERY == 1)
+        for e, names in islice(labelled, size)
+    ]
+    for field, column in zip(fields(Corpus), zip(*rows, strict=True), strict=True):
+        np.save(folder / f"{field.name}.npy", np.array(column))
+
+
+_MOST_SCRAPS = 4
+
+
+def label_bursts(
+    sample: SceneSample, front_end: BurstFrontEnd, labels: Collection[str], rng: np.random.Generator
+) -> Iterator[tuple[Example, tuple[str, str, str]]]:
+    """Examples, each with its label, its mode and its source. Strangers and scraps of signals have no label."""
+    stream = Stream([sample.samples], sample.sample_rate_hz)
+    catches = [catch for caught in stream.catches() for catch in caught]
+    scraps = 0
+    for index in rng.permutation(len(catches)):
+        burst, baseband = stream.measure(catches[index])
+        # The detector's box is too wide for a burst of a few bins, and the measured one can be off in a collision.
+        if (truth := _source(burst, sample) or _source(catches[index].burst, sample)) and truth.label in labels:
+            names = truth.label, truth.mode, truth.label
+        elif (scraps := scraps + 1) <= _MOST_SCRAPS:
+            names = "", "", max(sample.truth, key=burst.iou).label if sample.truth else ""
+        else:
+            continue
+        yield front_end.example(baseband), names
+
+
+def _source(burst: Burst, sample: SceneSample) -> Truth | None:
+    """The packet that the burst is, or is a fair part of."""
+    truth = max(sample.truth, key=burst.iou, default=None)
+    if truth is None or burst.iou(truth) >= 0.4:
+        return truth
+    inside = burst.overlap(truth) > 0.7 * burst.duration_s * burst.bandwidth_hz
+    # The box of a faint or peaked spectrum holds only its top.
+    fair = burst.bandwidth_hz > 0.2 * truth.bandwidth_hz and burst.iou(truth) > 0.12
+    # In noise, video breaks into strips at its commonest brightnesses. Each still beats at the line rate.
+    fair |= truth.label == "fpv-analog" and burst.duration_s > 0.5 * truth.duration_s and burst.iou(truth) > 0.03
+    return truth if inside and fair else None

@@ -1,11 +1,6 @@
-import os
 from types import SimpleNamespace
 
-# Before NumPy and torch load: the networks here are so small that more threads only wait for each other.
-os.environ["OMP_NUM_THREADS"] = "1"
-
 import numpy as np
-import platformdirs
 import pytest
 from hypothesis import settings
 from remotes import TINY, record_labels
@@ -15,16 +10,6 @@ from rfwarden.store.ledger import Ledger
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def user_data(tmp_path_factory):
-    """Stands in for the user's data folder, which no test may touch."""
-    folder = tmp_path_factory.mktemp("user-data")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(platformdirs, "user_data_path", lambda name, **_: folder / name)
-        patch.setenv("XDG_DATA_HOME", str(folder))  # for subprocesses
-        yield folder
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ def main() -> None:
         from rfwarden.live.stdin import read_early
 
         read_early()
-    from rfwarden.cli import main as commands
+    from rfwarden import cli
 
-    commands.main()
+    cli.main()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from rfwarden.cli.main import main
+from rfwarden.cli import main
 
 
 @dataclass(frozen=True)

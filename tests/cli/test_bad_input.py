@@ -113,7 +113,7 @@ def test_a_bad_option_for_training(rfwarden, tmp_path, fresh_folder, commands, a
 
 
 def test_training_without_torch_names_the_extra(tmp_path, fresh_folder):
-    program = "import sys; sys.modules['torch'] = None; from rfwarden.cli.main import main; main()"
+    program = "import sys; sys.modules['torch'] = None; from rfwarden.cli import main; main()"
     command = [sys.executable, "-c", program, "train", fresh_folder, "--out", tmp_path / "m.rfw"]
     result = subprocess.run(command, capture_output=True, text=True)
     (message,) = result.stderr.splitlines()

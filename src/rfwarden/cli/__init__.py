@@ -1,1 +1,63 @@
-"""The command line: it parses, calls one library function and prints."""
+"""The `rfwarden` command. Each subcommand parses its options, calls one library function and prints.
+
+| Module | Holds |
+|---|---|
+| `sensing` | `scan`, `watch`, `history` |
+| `models` | `info`, `enroll`, `calibrate`, `model` |
+| `training` | `train`, `evaluate`, `rebuild` |
+| `simulation` | `simulate`, `demo`, `bench` |
+| `fleet` | `fleet` |
+| `options`, `terminal` | The options that commands share, and all printing |
+
+A command imports its library inside its function, so that it does not slow the start of the others.
+"""
+
+import os
+import sys
+
+# Our matrices are small, and OpenBLAS's idle threads would spin on the cores that the pipeline needs.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import typer
+
+from rfwarden.cli import fleet, models, sensing, simulation, training
+from rfwarden.cli.terminal import complain, show_warnings
+from rfwarden.core.errors import InputError
+
+app = typer.Typer(
+    help="Find transmissions in IQ recordings, name the known emitters and reject the unknown ones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    models.info,
+    sensing.scan,
+    sensing.watch,
+    sensing.history,
+    training.train,
+    training.evaluate,
+    models.enroll,
+    models.calibrate,
+    simulation.simulate,
+    simulation.demo,
+    simulation.bench,
+    training.rebuild,
+):
+    app.command()(command)
+app.add_typer(models.app, name="model")
+app.add_typer(fleet.app, name="fleet")
+
+
+def main() -> None:
+    show_warnings()
+    try:
+        app(prog_name="rfwarden")
+    except InputError as error:
+        complain(error)
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        complain(InputError("torch", "is not installed, and training needs it", "Install rfwarden's `train` extra"))
+        sys.exit(2)

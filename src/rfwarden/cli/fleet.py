@@ -23,7 +23,7 @@ from rfwarden.cli.options import (
     say_alerts,
 )
 from rfwarden.cli.terminal import note, say, say_json, say_table
-from rfwarden.cli.train import NewLedger
+from rfwarden.cli.training import NewLedger
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import stated_kinds
 from rfwarden.recordings import Overrides

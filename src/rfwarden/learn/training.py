@@ -37,8 +37,8 @@ from rfwarden.store.cache import Cache
 from rfwarden.store.checkpoint import Checkpoint
 from rfwarden.store.home import home_folder
 from rfwarden.store.ledger import Ledger
-from rfwarden.workflows.kinds import judged_kinds
-from rfwarden.workflows.round_report import write_round_report
+from rfwarden.workflows.enrolment import judged_kinds
+from rfwarden.workflows.report.rounds import write_round_report
 from rfwarden.workflows.site import Site
 
 

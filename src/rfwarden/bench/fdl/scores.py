@@ -13,7 +13,7 @@ from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model
 from rfwarden.rounds.embedder import Embedder, Networks
 from rfwarden.rounds.records import RoundRecord
-from rfwarden.workflows.metrics import auroc
+from rfwarden.workflows.evaluation import auroc
 
 _KINDS = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}
 _LAST = 5  # rounds, whose mean accuracy is the final one

@@ -9,7 +9,7 @@ from rfwarden.bench.experiment import Result
 from rfwarden.bench.lsnet.windows import CLASSES, Shown
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.datasets.noisy_drone import NOISE
-from rfwarden.workflows.metrics import auroc, openness, roc
+from rfwarden.workflows.evaluation import auroc, openness, roc
 
 REJECTED_SHARES = np.linspace(0, 1, 21)
 """Of known windows: where the ROC curve is given."""

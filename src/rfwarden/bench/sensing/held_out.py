@@ -14,7 +14,7 @@ from rfwarden.model.file import load_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.store.cache import Cache
 from rfwarden.store.home import home_folder
-from rfwarden.workflows.metrics import auroc
+from rfwarden.workflows.evaluation import auroc
 
 
 def held_out(setting: Setting) -> Result:

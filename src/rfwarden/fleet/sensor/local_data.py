@@ -21,7 +21,7 @@ from rfwarden.rounds.private.worker import Allowance
 from rfwarden.store.home import home_folder
 from rfwarden.store.ledger import Ledger
 from rfwarden.trust.statements import Document
-from rfwarden.workflows.kinds import judged_kinds
+from rfwarden.workflows.enrolment import judged_kinds
 
 _EDITION, _SNAPSHOT = "edition", "offer.json"
 

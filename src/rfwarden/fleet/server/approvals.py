@@ -18,7 +18,7 @@ from rfwarden.fleet.server.registry import Sensor, known, sensors
 from rfwarden.fleet.server.releases import kinds, present_model, reissue, set_kinds, write_model_file
 from rfwarden.fleet.server.state import Fleet, Setup, fact, log, set_fact
 from rfwarden.updates.counts import FEWEST_FOR_A_MAJORITY
-from rfwarden.workflows.kinds import judged_kinds
+from rfwarden.workflows.enrolment import judged_kinds
 
 
 def contributors(connection: sqlite3.Connection) -> dict[str, Sensor]:

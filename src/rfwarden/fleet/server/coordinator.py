@@ -40,7 +40,7 @@ from rfwarden.store.cache import Cache
 from rfwarden.store.home import home_folder
 from rfwarden.trust.gate import Gate
 from rfwarden.workflows.evaluation import evaluate
-from rfwarden.workflows.round_report import write_round_report
+from rfwarden.workflows.report.rounds import write_round_report
 
 _LEAST_SHARE = 0.5
 _TOLERANCE = 0.03  # below the present model

@@ -1,15 +1,113 @@
-"""How a burst differs from the class that it is nearest to."""
+"""A signature, read back as quantities with units."""
+# MERGED workflows.report.contrast: How a burst differs from the class that it is nearest to.
 
 import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from rfwarden.core.arrays import Floats
+from rfwarden.core.units import format_hertz, format_seconds
 from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.dsp.signature import PARTS
+from rfwarden.dsp.signature import FRAMING_RANGE, PARTS, REPEAT_LAGS, RUN_RANGE_S
 from rfwarden.model.model import Model
 from rfwarden.scan.pipeline import Detection
-from rfwarden.workflows.report.readings import Reading, readings
+
+# Kurtosis is 1 for a constant envelope, 1.2 to 1.6 for shaped PSK and QAM, and 2 for Gaussian noise.
+_ENVELOPES = ((1.12, "steady"), (1.7, "varying"), (2.5, "noise-like"), (math.inf, "peaky"))
+_LEAST_REPEAT = 0.002  # correlation; the signature has already taken off a margin for noise
+_LEAST_LINE = 0.05  # of the power
+
+
+@dataclass(frozen=True)
+class Reading:
+    name: str
+    text: str
+    value: float | None = None
+    """Where a ratio of two readings means something."""
+    comparatives: tuple[str, str] = ("shorter", "longer")
+    tolerance: float = 1.4
+    """The ratio within which two readings count as alike."""
+
+
+def readings(parts: Mapping[str, Floats]) -> list[Reading]:
+    """Whatever these parts allow, in the same order for a burst and for a class's mean."""
+    return [
+        reading
+        for needs, read in _READERS
+        if set(needs) <= parts.keys()
+        for reading in read(*(parts[name] for name in needs))
+    ]
+
+
+def _size(size: Floats) -> Iterator[Reading]:
+    width_hz, duration_s, core = math.exp(2 * size[0]), math.exp(2 * size[3]), math.exp(4 * size[1])
+    yield Reading("Width (90% of the power)", format_hertz(width_hz, 2), width_hz, ("narrower", "wider"), 1.25)
+    yield Reading("Length", format_seconds(duration_s, 2), duration_s)
+    yield Reading("Half the power lies in", f"{core:.0%} of the width", core, ("more peaked", "more spread"))
+
+
+def _envelope(amplitudes: Floats) -> Iterator[Reading]:
+    kurtosis = math.exp(amplitudes[-1])
+    word = next(word for limit, word in _ENVELOPES if kurtosis < limit)
+    yield Reading("Envelope", "keyed on and off" if _is_keyed(amplitudes) else word)
+
+
+def _keying(pulses: Floats, amplitudes: Floats) -> Iterator[Reading]:
+    for name, histogram in zip(("Commonest pulse", "Commonest gap"), np.split(pulses, 2), strict=True):
+        # The dips of a noise-like envelope fill these histograms too.
+        if _is_keyed(amplitudes) and histogram.any():
+            length_s = _peak(histogram, RUN_RANGE_S)
+            yield Reading(name, format_seconds(length_s, 2), length_s, tolerance=1.3)
+        else:
+            yield Reading(name, "none")
+
+
+def _framing(framing: Floats, amplitudes: Floats) -> Iterator[Reading]:
+    if _is_keyed(amplitudes) and framing @ framing > 0.2:
+        count = _peak(framing, FRAMING_RANGE)
+        yield Reading("Pulses in a packet", f"about {count:.0f}", count, ("fewer", "more"), 1.15)
+    else:
+        yield Reading("Pulses in a packet", "none")
+
+
+def _repeats(repeats: Floats) -> Iterator[Reading]:
+    name = "Lag of a cyclic prefix or repeat"
+    if repeats.max() ** 2 > _LEAST_REPEAT:
+        lag_s = _peak(repeats, (REPEAT_LAGS[0], REPEAT_LAGS[-1]))
+        yield Reading(name, f"about {format_seconds(lag_s, 2)}", lag_s, tolerance=1.3)
+    else:
+        yield Reading(name, "none")
+
+
+def _lines(lines: Floats) -> Iterator[Reading]:
+    squared, fourth = lines**2 > _LEAST_LINE
+    text = "yes, as in BPSK or a carrier" if squared else "only at the fourth power, as in QPSK" if fourth else "none"
+    yield Reading("A tone when squared", text)
+
+
+def _is_keyed(amplitudes: Floats) -> bool:
+    """Whether the amplitudes have a second peak near zero."""
+    shares = amplitudes[:-1] ** 2
+    return bool(shares[:2].max() > max(0.1, 1.5 * shares[2]))
+
+
+def _peak(histogram: Floats, span: tuple[float, float]) -> float:
+    """The middle of the highest of bins that divide `span` logarithmically."""
+    return span[0] * (span[1] / span[0]) ** ((int(histogram.argmax()) + 0.5) / len(histogram))
+
+
+_READERS: tuple[tuple[tuple[str, ...], Callable[..., Iterator[Reading]]], ...] = (
+    (("size",), _size),
+    (("amplitudes",), _envelope),
+    (("pulses", "amplitudes"), _keying),
+    (("framing", "amplitudes"), _framing),
+    (("repeats",), _repeats),
+    (("lines",), _lines),
+)
+
 
 _PART_TITLES = {
     "size": "Width and length",

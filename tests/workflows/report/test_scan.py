@@ -15,7 +15,8 @@ from rfwarden.model.file import save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
 from rfwarden.scan.files import Failed, Scanned, scan_files
-from rfwarden.workflows.report import reporting, scan_page, write_scan_report
+from rfwarden.workflows.report import reporting, write_scan_report
+from rfwarden.workflows.report import scan as scan_page
 
 
 def with_manifest(model, **changes):

@@ -4,7 +4,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from rfwarden.cli.main import app
+from rfwarden.cli import app
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.recordings import Overrides, open_recording

@@ -8,9 +8,8 @@ import pytest
 from rfwarden.core.burst import Burst
 from rfwarden.model.recogniser import Verdict
 from rfwarden.scan.pipeline import Detection
-from rfwarden.workflows.report.panel import Key, lay_out
-from rfwarden.workflows.report.sample import MOST_BOXES, BurstSample
-from rfwarden.workflows.report.spectrogram import Spectrogram, View
+from rfwarden.workflows.report.scan import MOST_BOXES, BurstSample
+from rfwarden.workflows.report.spectrogram import Key, Spectrogram, View, lay_out
 
 
 def track_of(label):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from rfwarden.workflows.metrics import Answer, figures, openness
+from rfwarden.workflows.evaluation import Answer, figures, openness
 
 LABELS = ["a", "b", "c"]
 

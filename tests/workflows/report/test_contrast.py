@@ -5,7 +5,7 @@ from rfwarden import simulate as sim
 from rfwarden.dsp.signature import PARTS
 from rfwarden.dsp.traces import Traces
 from rfwarden.scan.stream import Stream
-from rfwarden.workflows.report.readings import readings
+from rfwarden.workflows.report.contrast import readings
 
 
 def read(samples, rate_hz, parts=PARTS):

@@ -1,6 +1,9 @@
 """`rfwarden train`"""
+# MERGED cli.evaluate: `rfwarden evaluate`
+# MERGED cli.rebuild: `rfwarden rebuild`
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,13 +18,15 @@ from rfwarden.cli.options import (
     Format,
     Harmless,
     Home,
+    Json,
+    ModelName,
     ModelOut,
     Rate,
     SwapIq,
     Validation,
     say_alerts,
 )
-from rfwarden.cli.terminal import note, progress_bars, say
+from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.messages import Task
 from rfwarden.core.settings import Recipe
@@ -126,3 +131,115 @@ def say_trained(result: "Federated", out: Path) -> None:
         say("No recording could be held out, so the threshold is a default. Two recordings of a label would set it.")
     else:
         say(f"The threshold rejects {manifest.wrong_rejections:.1%} of the held-out known examples.")
+
+
+if TYPE_CHECKING:
+    from rfwarden.workflows.evaluation import Evaluation
+
+_ROWS = {
+    "accuracy": "accuracy (nearest class)",
+    "balanced_accuracy": "balanced accuracy",
+    "known_named": "known named",
+    "unknown_rejected": "unknown rejected",
+    "auroc": "AUROC",
+}
+
+
+def evaluate(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="DIR/label/recording, annotated SigMF, or a Noisy Drone RF set.")
+    ],
+    model: ModelName,
+    unknown: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Recordings that the model should reject.")
+    ] = None,
+    as_json: Json = False,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")] = None,
+    on_training_data: Annotated[
+        bool, typer.Option("--on-training-data", help="Allow recordings that the model was trained on.")
+    ] = False,
+    home: Home = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
+) -> None:
+    """Score a model on labelled recordings: the network alone, the signature alone, and both."""
+    from rfwarden.model.file import BUNDLED
+    from rfwarden.workflows import evaluation
+    from rfwarden.workflows.site import open_site_model
+
+    if report:
+        from rfwarden.workflows.report import check_report_target, write_evaluation_report
+
+        check_report_target(report)
+    loaded = open_site_model(model, home, note)
+    with progress_bars() as progress:
+        result = evaluation.evaluate(
+            loaded,
+            folder,
+            unknown,
+            Overrides(sample_format, rate, center, channel, swap_iq),
+            progress,
+            home,
+            on_training_data,
+        )
+    if not (result.checked or on_training_data or model in BUNDLED):
+        note("Not checked against the model's training data: only the --home that trained it knows those.")
+    if report:
+        write_evaluation_report(result, loaded.manifest, report, str(folder))
+        note(f"Wrote {report}")
+    if as_json:
+        counts = {
+            name: getattr(result, name) for name in ("known", "unknown", "unknown_labels", "openness", "snr_is_stated")
+        }
+        say_json(counts | {evidence.value: asdict(figures) for evidence, figures in result.figures.items()})
+    else:
+        _say_evaluation(result)
+
+
+def _say_evaluation(result: "Evaluation") -> None:
+    figures = result.figures
+    say(f"{result.known} known and {result.unknown} unknown recordings; openness {result.openness:.3f}", "bold")
+    if result.unknown_labels:
+        say(f"Scored as unknown: {', '.join(result.unknown_labels)}")
+    say()
+    values = {title: [getattr(each, name) for each in figures.values()] for name, title in _ROWS.items()}
+    say_table(("", *figures), [(title, *(f"{v:.3f}" for v in row)) for title, row in values.items() if None not in row])
+    if result.snr_is_stated:
+        say()
+        say("Balanced accuracy by the set's own SNR", "bold")
+        by_snr = zip(*(each.accuracy_by_snr for each in figures.values()), strict=True)
+        lines = [(b[0].low_db, b[0].count, *(f"{each.balanced_accuracy:.3f}" for each in b)) for b in by_snr]
+        say_table(("dB", "windows", *figures), lines)
+    confusion = next(iter(figures.values())).confusion
+    labels = sorted({*confusion, *(label for row in confusion.values() for label in row)})
+    say()
+    say("Confusion: the true label down, the nearest class across", "bold")
+    rows = [
+        (f"{labels.index(truth) + 1} {truth}", *(row.get(label, ".") for label in labels))
+        for truth, row in confusion.items()
+    ]
+    rows += [(f"{labels.index(label) + 1} {label}",) for label in labels if label not in confusion]
+    say_table(("", *(str(i + 1) for i in range(len(labels)))), rows)
+
+
+def rebuild(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME...", help="drones, modulations, or by default both.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for NAME.rfw.")] = Path(),
+    device: Device = "auto",
+    home: Home = None,
+) -> None:
+    """Train the bundled models again, from the simulator alone."""
+    from rfwarden.learn.pretrain import build
+    from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
+
+    for name in set(names or ()) - PRETRAIN_RECIPES.keys():
+        raise InputError(name, "is not a bundled model", f"Use {' or '.join(PRETRAIN_RECIPES)}")
+    for name in names or PRETRAIN_RECIPES:
+        with progress_bars() as progress:
+            path = build.rebuild(name, out, home, device, progress)
+        say(f"Wrote {path}")

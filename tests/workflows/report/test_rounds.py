@@ -6,7 +6,7 @@ from matplotlib.image import imread
 
 from rfwarden.core.messages import Reason, Task
 from rfwarden.rounds.records import RoundRecord
-from rfwarden.workflows.round_report import write_round_report
+from rfwarden.workflows.report.rounds import write_round_report
 
 REFUSED = (("$bad^$", Reason.NOT_FINITE),)
 UPLOADS = {"late": 1, "odd": 2, "used": 3, "$bad^$": 4}

@@ -4,7 +4,7 @@ import pytest
 from matplotlib.image import imread
 from remotes import KNOWN, TINY, record, record_labels, scanned
 
-from rfwarden.cli.train import say_trained
+from rfwarden.cli.training import say_trained
 from rfwarden.core.messages import Task
 from rfwarden.learn.federation import Federated
 from rfwarden.model.file import load_model, open_model

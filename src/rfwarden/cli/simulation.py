@@ -1,4 +1,6 @@
 """`rfwarden simulate`"""
+# MERGED cli.demo: `rfwarden demo`
+# MERGED cli.bench: `rfwarden bench`
 
 import re
 from collections import Counter
@@ -7,8 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
+from rfwarden.bench.definition import Scale, bundled, find_definition, read_definition
 from rfwarden.cli.options import hertz
-from rfwarden.cli.terminal import progress_bars, say, say_table
+from rfwarden.cli.sensing import say_summary
+from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
+from rfwarden.cli.training import say_trained
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz, format_seconds
 
@@ -107,3 +112,52 @@ def _say_choices() -> None:
     say()
     say(f"--channel: {', '.join(CHANNELS)}")
     say(f"--stand-in: {', '.join(STAND_INS)}")
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, the scene and the report.")] = Path(
+        "rfwarden-demo"
+    ),
+) -> None:
+    """Five simulated sites train one model together. It then scans a busy scene with a stranger in it."""
+    from rfwarden.learn.demo import FAULTY_SITE, SITES, STRANGER, demonstrate
+
+    say("Five sites each hear a few links. They share signed updates, and no IQ. All of it is simulated.", "bold")
+    say_table(("site", "hears"), [(site, ", ".join(links)) for site, links in SITES.items()])
+    say()
+    say(f"The sensor at the {FAULTY_SITE} will send one bad update.")
+    with progress_bars() as progress:
+        result = demonstrate(out, progress)
+    say()
+    say_trained(result.trained, result.model)
+    say()
+    say(f"The scene holds all of these links, and {STRANGER}, which no site has heard.", "bold")
+    say_summary(str(result.scene), result.summary)
+    say(f"Open the report: {result.report.resolve().as_uri()}", "bold")
+
+
+def bench(
+    name: Annotated[str | None, typer.Argument(help="A benchmark, or a .toml file that defines one.")] = None,
+    scale: Annotated[
+        Scale, typer.Option(help="smoke only shows that it runs. paper uses the papers' own sizes, and takes weeks.")
+    ] = "default",
+    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Real recordings, where it uses them.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the JSON, tables and plots.")] = Path("rfwarden-bench"),
+    list_all: Annotated[bool, typer.Option("--list", help="List the benchmarks.")] = False,
+    show: Annotated[bool, typer.Option("--show", help="Print its definition, to copy and change.")] = False,
+) -> None:
+    """Measure the product, and print the figures as JSON. The same command resumes an interrupted run."""
+    if list_all or name is None:
+        definitions = {each: read_definition(path) for each, path in bundled().items()}
+        say_table(("name", "--data", "measures"), [(key, each.data, each.summary) for key, each in definitions.items()])
+    elif show:
+        read_definition(path := find_definition(name))
+        for line in path.read_text("utf-8-sig").splitlines():
+            say(line)
+    else:
+        from rfwarden.bench.runner import run_experiment  # matplotlib would slow every command
+
+        with progress_bars() as progress:
+            result = run_experiment(name, scale, data, out, progress)
+        say_json(result)
+        note(f"The tables and plots are in {out}")

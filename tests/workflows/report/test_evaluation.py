@@ -6,10 +6,9 @@ import pytest
 from remotes import record_labels
 from typer.testing import CliRunner
 
-from rfwarden.cli.main import app
+from rfwarden.cli import app
 from rfwarden.model.gallery import Evidence
-from rfwarden.workflows.evaluation import Evaluation
-from rfwarden.workflows.metrics import Answer, SnrBand, auroc, figures, roc
+from rfwarden.workflows.evaluation import Answer, Evaluation, SnrBand, auroc, figures, roc
 from rfwarden.workflows.report import write_evaluation_report
 
 

@@ -9,10 +9,8 @@ from statistics import fmean
 from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest
-from rfwarden.workflows.evaluation import Evaluation
-from rfwarden.workflows.metrics import Answer, Figures, novelties, roc
-from rfwarden.workflows.report.axes import Axis
-from rfwarden.workflows.report.page import write_page
+from rfwarden.workflows.evaluation import Answer, Evaluation, Figures, novelties, roc
+from rfwarden.workflows.report.page import Axis, write_page
 
 MOST_CLASSES = 24
 _ACROSS, _UP = (56, 500), (308, 8)

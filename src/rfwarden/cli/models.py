@@ -1,0 +1,302 @@
+"""`rfwarden info`"""
+# MERGED cli.enroll: `rfwarden enroll`
+# MERGED cli.calibrate: `rfwarden calibrate`
+# MERGED cli.model: `rfwarden model`
+
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rfwarden.cli.options import (
+    BaseModelName,
+    Center,
+    Channel,
+    Format,
+    Home,
+    Json,
+    ModelOut,
+    Rate,
+    SwapIq,
+    chosen_kind,
+    say_alerts,
+)
+from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
+from rfwarden.core.errors import InputError
+from rfwarden.core.labels import clean_label
+from rfwarden.core.units import format_hertz, format_hertz_range, format_number, format_seconds
+from rfwarden.recordings import Overrides, Recording, open_recording
+
+if TYPE_CHECKING:
+    from rfwarden.model.calibration import Resident
+    from rfwarden.model.model import LabelFacts
+
+_WORDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency_hz": "centre"}
+
+
+def info(
+    file: Annotated[Path, typer.Argument(help="A recording, a model file or a bundled model's name.")],
+    as_json: Json = False,
+    home: Home = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
+) -> None:
+    """Say what a recording or a model is."""
+    from rfwarden.model.file import BUNDLED, is_model
+
+    if str(file) in BUNDLED or is_model(file):
+        _say_model(str(file), home, as_json)
+    else:
+        _say_recording(open_recording(file, Overrides(sample_format, rate, center, channel, swap_iq)), as_json)
+
+
+def _say_recording(recording: Recording, as_json: bool) -> None:
+    origins, duration_s = recording.origins, recording.duration_s
+    centre_hz = recording.center_frequency_hz
+    if as_json:
+        values = {name: getattr(recording, name) for name in asdict(origins)}
+        extras = {"duration_s": duration_s, "annotations": len(recording.annotations), "origins": asdict(origins)}
+        extras |= {"channels": recording.channels, "captures": len(recording.segments)}
+        extras["warnings"] = [asdict(flaw) for flaw in recording.flaws]
+        conflicts = [asdict(conflict) for conflict in recording.conflicts]
+        say_json({"file": str(recording.path), **values, **extras, "conflicts": conflicts})
+        return
+    rows = [
+        ("format", recording.format, origins.format),
+        ("sample rate", format_hertz(recording.sample_rate_hz), origins.sample_rate_hz),
+        ("centre", "not known" if centre_hz is None else format_hertz(centre_hz), origins.center_frequency_hz or ""),
+        ("samples", f"{recording.samples:,}", origins.samples),
+        ("duration", format_seconds(duration_s), ""),
+        ("annotations", len(recording.annotations), ""),
+    ]
+    if recording.channels > 1:
+        rows.append(("channel", f"{recording.channel}, of 0 to {recording.channels - 1}", "flag"))
+    if len(centres_hz := {each.center_frequency_hz for each in recording.segments} - {None}) > 1:
+        rows.append(("retunes", f"among {len(centres_hz)} centres", "metadata"))
+    say_table(("", "value", "from"), rows)
+    for conflict in recording.conflicts:
+        value = conflict.value if isinstance(conflict.value, str) else format_hertz(conflict.value)
+        winner = getattr(origins, conflict.field)
+        say(f"conflict: the {conflict.origin} gives the {_WORDS[conflict.field]} as {value}, but the {winner} wins")
+
+
+def _say_model(name: str, home: Path | None, as_json: bool) -> None:
+    from rfwarden.model.file import FORMAT_VERSION
+    from rfwarden.workflows.site import Site
+
+    site = Site(name, home, note)
+    model = site.open()
+    manifest, classes = model.manifest, [model.describe(label) for label in model.manifest.labels]
+    residents = manifest.calibration.residents if manifest.calibration else ()
+    additions = str(site.additions_path) if site.additions_path and site.additions_path.exists() else None
+    parameters = sum(value.size for name, value in model.weights.items() if ".running_" not in name)
+    if as_json:
+        facts = {"file": name, "additions": additions, "format_version": FORMAT_VERSION, "parameters": parameters}
+        lists = {
+            "harmless": manifest.harmless,
+            "classes": [asdict(each) for each in classes],
+            "residents": [each.model_dump(mode="json") for each in residents],
+        }
+        say_json(facts | manifest.model_dump(mode="json") | lists)
+        return
+    share, calibration = manifest.wrong_rejections, manifest.calibration
+    rows = [
+        ("labels", ", ".join(manifest.labels)),
+        ("drones", ", ".join(manifest.drones) or "none"),
+        ("trained on", manifest.data),
+        ("parameters", f"{parameters:,}"),
+        ("threshold", "not measured" if share is None else f"rejects about {share:.1%} of known examples"),
+        ("epsilon", "not private" if manifest.epsilon is None else manifest.epsilon),
+        ("calibration", f"from {calibration.background_s:.0f} s of background" if calibration else "none"),
+    ]
+    if site.additions_path:
+        rows.append(("additions", additions or "none"))
+    say_table(("", "value"), rows)
+    say()
+    say_table(("label", "kind", "origin", "prototypes", "90% width", "length"), map(_label_row, classes))
+    for resident in residents:
+        say(describe_resident(resident))
+
+
+def _label_row(facts: "LabelFacts") -> tuple[object, ...]:
+    has_variants = facts.enrolments and facts.origin != "enrolled"
+    return (
+        facts.label,
+        facts.kind,
+        f"{facts.origin} and enrolled" if has_variants else facts.origin,
+        facts.prototypes,
+        format_hertz(facts.bandwidth_hz, 2) if facts.bandwidth_hz else "",
+        format_seconds(facts.duration_s, 2) if facts.duration_s else "",
+    )
+
+
+def describe_resident(resident: "Resident", title: str = "Resident") -> str:
+    ends = format_hertz_range(min(resident.channels_hz), max(resident.channels_hz), 5)
+    size = f"{format_hertz(resident.bandwidth_hz, 2)} wide, {format_seconds(resident.duration_s, 2)} long"
+    period = f", every {format_seconds(resident.period_s, 3)}" if resident.period_s else ""
+    return f"{title}: {ends}, {size}{period}."
+
+
+def enroll(
+    label: Annotated[str, typer.Argument(help="The name of the emitter.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recordings of it, or folders of them.")],
+    out: ModelOut,
+    model: BaseModelName = None,
+    drone: Annotated[bool, typer.Option("--drone", help="The label is a drone link.")] = False,
+    harmless: Annotated[bool, typer.Option("--harmless", help="The label raises no alert.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Change an existing label's kind without asking.")] = False,
+    home: Home = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
+) -> None:
+    """Add an emitter to a model from a few recordings, with no training."""
+    from rfwarden.model.model import Model
+    from rfwarden.workflows.enrolment import KindChangeError, prepare_enrolment
+    from rfwarden.workflows.site import Site
+
+    kind, overrides = chosen_kind(drone, harmless), Overrides(sample_format, rate, center, channel, swap_iq)
+    site = Site(str(out), home, note)
+
+    def enrolled(change_kind: bool) -> Model:
+        with site.editing(model) as draft, progress_bars() as progress:
+            draft.enrol(prepare_enrolment(draft.model, label, files, overrides, progress, kind, note, change_kind))
+        return draft.model
+
+    try:
+        grown = enrolled(yes)
+    except KindChangeError as error:  # the lock is free again, so nobody waits for the answer
+        if sys.stdin and sys.stdin.isatty():
+            note(f"{error.subject}: {error.cause}.")
+        if not (sys.stdin and sys.stdin.isatty() and typer.confirm("Change its kind?", err=True)):
+            raise InputError(
+                error.subject, error.cause, "Add --yes to change its kind, or use another label"
+            ) from error
+        grown = enrolled(True)
+    say(f"Wrote {site.path}. Labels: {', '.join(grown.manifest.labels)}")
+    say_alerts(grown.manifest)
+
+
+def calibrate(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The site's usual traffic, with no drone.")],
+    out: ModelOut,
+    model: BaseModelName = None,
+    false_alerts: Annotated[float, typer.Option(metavar="N", help="How many an hour can be borne.")] = 0.1,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget the earlier calibration, of every band.")] = False,
+    home: Home = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
+) -> None:
+    """Learn a site's background, and set what it takes to raise an alert there."""
+    from rfwarden.workflows import calibration
+    from rfwarden.workflows.site import Site
+
+    site, overrides = Site(str(out), home, note), Overrides(sample_format, rate, center, channel, swap_iq)
+    site.check_writable(model)
+    with progress_bars() as progress:
+        result = calibration.calibrate(site.source(model).open(), files, overrides, false_alerts, progress)
+    # The scan takes minutes, in which others may have changed the model.
+    with site.editing(model) as draft:
+        before = draft.model.manifest
+        merged = result.found.after(None if fresh else before.calibration)
+        draft.calibrate(merged)
+
+    seconds = result.found.background_s
+    say(f"Wrote {site.path}, from {seconds:.0f} s of background.")
+    if before.epsilon is not None:
+        note("A calibration holds exact facts about the site, so the model is no longer private.")
+    for each in merged.residents:
+        say(describe_resident(each, "Resident" if each in result.found.residents else "Resident, as before"))
+    for each in before.calibration.residents if before.calibration else ():
+        if each not in merged.residents:
+            say(describe_resident(each, "Replaced or dropped"))
+    say(f"Any other unknown emitter raises an alert after about {merged.unknown_evidence:.0f} bursts.")
+    for label, needed in merged.drone_evidence.items():
+        say(f"Some bursts were taken for {label}. Unless it keeps a steady beat, it now needs about {needed:.0f}.")
+    for label in result.alerting:
+        command = shlex.join(["rfwarden", "model", "mark", str(out), label, "--harmless"])
+        say(f"{label} is in the background, and will alert. If it belongs there: {command}")
+    supported = format_number(result.supported_per_hour)
+    say(f"That much background can show a rate down to {supported} false alerts an hour.")
+    if false_alerts < result.supported_per_hour:
+        hours = format_number(seconds / 3600 * result.supported_per_hour / false_alerts)
+        say(f"The {false_alerts:g} an hour that you asked for is extrapolated. Showing it would take {hours} hours.")
+
+
+if TYPE_CHECKING:
+    from rfwarden.workflows.site import Draft
+
+app = typer.Typer(help="Remove, rename or mark a model's labels.", no_args_is_help=True)
+
+_Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a bundled model's name.")]
+_Labels = Annotated[list[str], typer.Argument(metavar="LABEL...")]
+_Out = Annotated[Path | None, typer.Option("--out", metavar="MODEL", help="Write a copy, and leave MODEL as it is.")]
+
+
+@app.command()
+def remove(model: _Model, labels: _Labels, out: _Out = None, home: Home = None) -> None:
+    """Remove labels, so that the model no longer knows their emitters."""
+    with _editing(model, out, home) as draft:
+        for label in (cleaned := _cleaned(labels)):
+            draft.remove(label)
+    for label in set(cleaned) & set(draft.model.manifest.labels):
+        note(f"This site's variants of {label} are gone. The label stays, as it belongs to {model} itself.")
+
+
+@app.command()
+def rename(
+    model: _Model,
+    label: Annotated[str, typer.Argument(metavar="LABEL")],
+    new: Annotated[str, typer.Argument(metavar="NEW")],
+    out: _Out = None,
+    home: Home = None,
+) -> None:
+    """Give a label another name. It keeps its kind."""
+    with _editing(model, out, home) as draft:
+        draft.rename(clean_label(label, "LABEL"), new)
+
+
+@app.command()
+def mark(
+    model: _Model,
+    labels: _Labels,
+    drone: Annotated[bool, typer.Option("--drone", help="They are drone links.")] = False,
+    harmless: Annotated[bool, typer.Option("--harmless", help="They raise no alert.")] = False,
+    unstated: Annotated[bool, typer.Option("--unstated", help="They alert under their names.")] = False,
+    out: _Out = None,
+    home: Home = None,
+) -> None:
+    """Say whether labels are drones or harmless."""
+    kind = chosen_kind(drone, harmless, unstated)
+    if kind is None:
+        raise InputError("model mark", "needs a kind", "Add --drone, --harmless or --unstated")
+    with _editing(model, out, home) as draft:
+        draft.mark(dict.fromkeys(_cleaned(labels), kind))
+
+
+def _cleaned(labels: list[str]) -> list[str]:
+    return list(dict.fromkeys(clean_label(label, "LABEL") for label in labels))
+
+
+@contextmanager
+def _editing(model: str, out: Path | None, home: Path | None) -> Iterator["Draft"]:
+    from rfwarden.workflows.site import Site
+
+    site = Site(str(out or model), home, note)
+    with site.editing(model) as draft:
+        yield draft
+    say(f"Wrote {site.path}.")
+    say_alerts(draft.model.manifest)

@@ -1,0 +1,293 @@
+"""`rfwarden scan`"""
+# MERGED cli.watch: `rfwarden watch`
+# MERGED cli.history: `rfwarden history`
+
+import math
+import re
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from datetime import datetime, timedelta
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rfwarden.cli.options import Center, Channel, Format, Home, Json, ModelName, Rate, SwapIq
+from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
+from rfwarden.core.errors import InputError
+from rfwarden.core.labels import UNKNOWN, Kind
+from rfwarden.core.text import printable
+from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
+from rfwarden.recordings import Overrides
+
+if TYPE_CHECKING:
+    from rfwarden.scan.files import Event
+    from rfwarden.scan.summary import EmitterSummary, Summary
+
+_SKIPPED_NAMED = 5
+
+
+def scan(
+    paths: Annotated[list[str], typer.Argument(metavar="FILE|DIR...", help="Recordings, or folders of them.")],
+    model: ModelName = "drones",
+    as_json: Json = False,
+    write_annotations: Annotated[
+        bool, typer.Option("--annotate", help="Write the bursts as SigMF annotations.")
+    ] = False,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")] = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
+    home: Home = None,
+) -> None:
+    """Find the bursts in recordings, and name each one or call it unknown."""
+    from rfwarden.model.recogniser import Recogniser
+    from rfwarden.scan.files import Failed, scan_files
+    from rfwarden.workflows.site import open_site_model
+
+    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
+    recogniser = Recogniser(open_site_model(model, home, note))
+    events = scan_files(paths, recogniser, overrides, write_annotations)
+    if report:
+        from rfwarden.workflows.report import reporting
+
+        events = reporting(events, recogniser.model, report)
+    failed = False
+    for event in events:
+        failed |= isinstance(event, Failed)
+        try:
+            _say_scan_event(event, as_json)
+            sys.stdout.flush()
+        except (BrokenPipeError, SystemExit):  # rich turns the first into the second
+            discard_output()
+            if not (report or write_annotations):
+                break
+    if report:
+        note(f"Wrote {report}")
+    if failed:
+        raise typer.Exit(2)
+
+
+def _say_scan_event(event: "Event", as_json: bool) -> None:
+    from rfwarden.scan import files
+    from rfwarden.scan.fields import json_fields
+
+    match event:
+        case files.Opened(name, recording):
+            # A flag is the user's own word, and needs no remark.
+            for field in {
+                each.field for each in recording.conflicts if getattr(recording.origins, each.field) != "flag"
+            }:
+                origin = getattr(recording.origins, field)
+                note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
+        case files.Warned(name, _, message):
+            note(f"warning: {name}: {message}")
+        case files.Found(name, detection) if as_json:
+            say_json(json_fields(name, detection))
+        case files.Scanned(name, summary) if not as_json:
+            say_summary(name, summary)
+        case files.Annotated(_, metadata_path):
+            note(f"Annotated {metadata_path}")
+        case files.Skipped(name, count, skipped):
+            names = [path.name for path in skipped[:_SKIPPED_NAMED]]
+            such_as = f", such as {', '.join(names)}" if names else ""
+            note(f"{name}: skipped {count} files that are not recordings{such_as}")
+        case files.Failed(_, error):
+            complain(error)
+
+
+def say_summary(name: str, summary: "Summary") -> None:
+    emitters, count = summary.emitters, summary.bursts
+    say(f"{name}: {count or 'no'} burst{'s' * (count != 1)}", "bold")
+    if emitters:
+        place = "offset" if emitters[0].strongest.frequency_hz is None else "frequency"
+        say_table(
+            ("emitter", "bursts", "from", place, "width", "length", "period", "SNR", "novelty"),
+            map(_emitter_row, emitters),
+        )
+        say()
+
+
+def _emitter_row(emitter: "EmitterSummary") -> tuple[object, ...]:
+    burst, verdict = emitter.strongest.burst, emitter.strongest.verdict
+    return (
+        f"{emitter.label} (drone)" if emitter.drone else emitter.label or UNKNOWN,
+        emitter.bursts,
+        f"{emitter.first_s:.3f} s",
+        emitter.place,
+        format_hertz(burst.bandwidth_hz, 2),
+        format_seconds(burst.duration_s, 3),
+        format_seconds(emitter.period_s, 3) if emitter.period_s else "",
+        f"{burst.snr_db:.0f} dB",
+        f"{verdict.novelty:.2f}",
+    )
+
+
+if TYPE_CHECKING:
+    from rfwarden.live.watching import Event
+
+_SOURCES = "-, rtl_tcp://HOST:PORT, zmq://HOST:PORT, a recording to replay, or simulate."
+
+
+def watch(
+    source: Annotated[str, typer.Argument(help=_SOURCES)],
+    model: ModelName = "drones",
+    as_json: Annotated[bool, typer.Option("--json", help="Print every burst as JSON, and alerts as messages.")] = False,
+    policy: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Which emitters are allowed.")] = None,
+    sink: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Also send events to a file, mqtt:// or cot+udp://.")
+    ] = None,
+    position: Annotated[str | None, typer.Option(metavar="LAT,LON", help="The sensor's place, for TAK.")] = None,
+    name: Annotated[str | None, typer.Option(help="The sensor's name in alerts, if not this machine's.")] = None,
+    console: Annotated[bool, typer.Option("--console", help="Serve a page with the waterfall and the alerts.")] = False,
+    console_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where the page is served.")
+    ] = "127.0.0.1:8765",
+    clip_quota: Annotated[float, typer.Option(min=0, max=1e9, metavar="MB", help="Disk for alerts' clips.")] = 500,
+    gain: Annotated[float | None, typer.Option(metavar="DB", help="The tuner's gain, for rtl_tcp.")] = None,
+    home: Home = None,
+    sample_format: Format = None,
+    rate: Rate = None,
+    center: Center = None,
+    channel: Channel = None,
+    swap_iq: SwapIq = False,
+) -> None:
+    """Watch a radio, and raise an alert when a drone or a lasting unknown emitter appears, and when it leaves."""
+    from rfwarden.live.sources import open_source
+    from rfwarden.live.watching import Watch, WatchOptions
+
+    if console and not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise InputError("--console", "needs fastapi and uvicorn", "Install rfwarden's `live` extra")
+    options = WatchOptions(model, policy, tuple(sink or ()), _position(position), name, clip_quota, home, console)
+    running = Watch(open_source(source, Overrides(sample_format, rate, center, channel, swap_iq), gain), options)
+    with ExitStack() as stack:
+        if console:
+            from rfwarden.console.server import serving
+
+            note(f"Console: {stack.enter_context(serving(running.board, console_address))}")
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
+        for event in running.events():
+            try:
+                _say_watch_event(event, source, as_json)
+                sys.stdout.flush()
+            except (OSError, SystemExit) as error:  # rich turns a broken pipe into the second
+                discard_output()
+                if not (sink or console):
+                    running.stop()
+                if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+                    note(f"Standard output cannot be written ({error.strerror}), so all that would go there is lost.")
+    health = running.health
+    note(f"Watched {health.stream_s:.1f} s, of which {health.blind_s:.2f} s were blind. {health.bursts} bursts.")
+
+
+def _position(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        latitude, longitude = map(float, text.split(","))
+    except ValueError:
+        latitude = longitude = float("nan")
+    if not (abs(latitude) <= 90 and abs(longitude) <= 180):
+        raise InputError("--position", f"{text!r} is not a place", "Give degrees north and east, such as 51.47,-0.45")
+    return latitude, longitude
+
+
+def _say_watch_event(event: "Event", source: str, as_json: bool) -> None:
+    from rfwarden.live.events import Alert, Notice
+    from rfwarden.scan.fields import json_fields
+
+    if isinstance(event, Notice):
+        note(event.message)
+    elif isinstance(event, Alert):
+        (note if as_json else say)(f"{local_time(event.time)} {describe_alert(event)}")
+    elif as_json:
+        say_json(json_fields(source, event))
+
+
+if TYPE_CHECKING:
+    from rfwarden.live.events import Alert, Status
+
+_TIMES = "a date, a local or zoned ISO 8601 time such as 2026-11-14T22:00, or an age such as 90s, 30m, 12h or 7d"
+_UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def history(
+    since: Annotated[str | None, typer.Option(metavar="T", help=f"Start at {_TIMES}.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="T", help="End at this time. A date includes its day.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every event as JSON, heartbeats included.")] = False,
+    home: Home = None,
+) -> None:
+    """Print the journal: alerts, allowed drones, troubles, blind time, and when each sensor ran."""
+    from rfwarden.live.events import Alert
+    from rfwarden.live.fields import parse_report
+    from rfwarden.live.journal import crashed_sensors, read_journal
+
+    first = -math.inf if since is None else _parse_time(since, "--since")
+    last = math.inf if until is None else _parse_time(until, "--until", end_of_day=True)
+    if first > last:
+        raise InputError("--since", "is later than --until", "Swap them")
+    count = 0
+    for text in read_journal(home, first, last, routine=as_json):
+        count += 1
+        if as_json:
+            print(text)
+        else:
+            report = parse_report(text)
+            what = describe_alert(report) if isinstance(report, Alert) else _describe_status(report)
+            print(printable(f"{local_time(report.time)} {report.sensor}: {what}"))
+    if not count:
+        note("The journal has no events to show.")
+    for sensor, last_time in crashed_sensors(home):
+        note(f"{sensor} has crashed, and is not watching. Its last event was at {local_time(last_time)}.")
+
+
+def local_time(unix_time: float) -> str:
+    return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M:%S}"
+
+
+def describe_alert(alert: "Alert") -> str:
+    track = alert.track
+    facts = [format_hertz_range(track.channels_hz[0], track.channels_hz[-1], 6)] if track.channels_hz else []
+    facts += [f"{format_hertz(track.bandwidth_hz, 2)} wide", f"{track.snr_db:.0f} dB", f"{track.bursts} bursts"]
+    facts += [f"every {format_seconds(track.period_s, 3)}"] if track.period_s else []
+    remarks = ["drone"] if track.drone else ["kind unstated"] if track.kind == Kind.UNSTATED else []
+    remarks += ["allowed"] if alert.allowed else []
+    who = (track.label or f"{UNKNOWN} emitter") + (f" ({', '.join(remarks)})" if remarks else "")
+    why = f" ({alert.reason})" if alert.reason else ""
+    return f"{who} {alert.event}{why}, track {track.id}: {', '.join(facts)}"
+
+
+def _describe_status(status: "Status") -> str:
+    if status.event == "trouble":
+        return f"trouble, {status.kind}: {status.message}"
+    blind = f", blind for {_span(status.blind_s)}" if status.blind_s else ""
+    if status.event == "recovered":
+        how = f"closed ({status.reason})" if status.reason else "recovered"
+        return f"{how}, {status.kind}: lasted {_span(status.duration_s or 0)}{blind}"
+    if status.state == "stopped":
+        return f"stopped: watched {_span(status.duration_s or 0)}{blind}"
+    down = "" if status.down_s is None else f" It had not run for {_span(status.down_s)}."
+    return f"{status.message}{down}"
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
+
+
+def _parse_time(text: str, option: str, end_of_day: bool = False) -> float:
+    text = text.strip()
+    if age := re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS_S)})", text):
+        return time.time() - float(age[1]) * _UNITS_S[age[2]]
+    try:
+        moment = datetime.fromisoformat(text)
+        if end_of_day and len(text) <= len("2026-11-14"):
+            moment += timedelta(days=1, microseconds=-1)
+        return moment.timestamp()
+    except (ValueError, OverflowError) as error:
+        raise InputError(option, f"{text!r} is not a time", f"Give {_TIMES}") from error

@@ -1,0 +1,277 @@
+"""Choosing, in bounded memory, which of a recording's bursts a report draws."""
+# MERGED workflows.report.section: One recording's part of a scan's report.
+# MERGED workflows.report.scan_page: The report of a scan, gathered from its events in bounded memory.
+
+import heapq
+import itertools
+import statistics
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.labels import UNKNOWN
+from rfwarden.model.model import Model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides, Recording
+from rfwarden.recordings.precedence import NO_OVERRIDES
+from rfwarden.scan.files import Event, Failed, Found, Opened, Scanned, Warned, scan_files
+from rfwarden.scan.pipeline import Detection
+from rfwarden.scan.stream import Stream
+from rfwarden.scan.summary import EmitterSummary, Summary
+from rfwarden.workflows.report.contrast import Contrast, contrast
+from rfwarden.workflows.report.page import check_report_target, write_page
+from rfwarden.workflows.report.spectrogram import Key, Panel, Spectrogram, View, lay_out
+
+MOST_BOXES = 400
+ACTIVITY_SLOTS = 60
+_RUN = 512  # bursts searched at a time for a busy stretch
+_ZOOM_LENGTHS = 50  # of a typical burst, which is then 20 pixels wide
+_LEAST_ZOOM = 3
+
+
+@dataclass(frozen=True)
+class Stretch:
+    start_s: float
+    end_s: float
+    detections: list[Detection]
+
+    @property
+    def busyness(self) -> tuple[int, int]:
+        return len({detection.track for detection in self.detections}), len(self.detections)
+
+
+class BurstSample:
+    """Each emitter's strongest bursts, the times at which it was active, and the busiest stretch."""
+
+    def __init__(self, duration_s: float) -> None:
+        self._duration_s = duration_s
+        self._strongest: defaultdict[int | None, list[Detection]] = defaultdict(list)
+        self._run: list[Detection] = []
+        self._busiest: Stretch | None = None
+        self.activity: defaultdict[int | None, set[int]] = defaultdict(set)
+        """For each emitter, those of `ACTIVITY_SLOTS` equal parts of the recording that hold a burst."""
+
+    def add(self, detection: Detection) -> None:
+        detection, key = replace(detection, signature=None), detection.track
+        first, last = (
+            min(int(time_s / self._duration_s * ACTIVITY_SLOTS), ACTIVITY_SLOTS - 1)
+            for time_s in (detection.burst.start_s, detection.burst.end_s)
+        )
+        self.activity[key].update(range(first, last + 1))
+        self._strongest[key].append(detection)
+        if len(self._strongest[key]) == 2 * MOST_BOXES:
+            self._strongest[key] = _strongest_first(self._strongest[key])
+        self._run.append(detection)
+        if len(self._run) == _RUN:
+            self._search_run()
+            # Runs overlap, so that a stretch across the end of one is whole in the next.
+            del self._run[: _RUN // 2]
+
+    def boxes(self) -> list[Detection]:
+        """The emitters take turns, so that a busy one does not crowd out a rare one."""
+        turns = itertools.zip_longest(*map(_strongest_first, self._strongest.values()))
+        return [detection for turn in turns for detection in turn if detection][:MOST_BOXES]
+
+    def busiest(self) -> Stretch | None:
+        """The stretch with the most emitters. None if the whole recording shows its bursts well enough."""
+        self._search_run()
+        if (stretch := self._busiest) is None:
+            return None
+        # A long burst is reported when it ends, which may be many runs later.
+        known = dict.fromkeys(itertools.chain(stretch.detections, *self._strongest.values()))
+        inside = [each for each in known if each.burst.end_s > stretch.start_s and each.burst.start_s < stretch.end_s]
+        return replace(stretch, detections=sorted(inside, key=lambda each: -each.burst.energy))
+
+    def _search_run(self) -> None:
+        if not self._run:
+            return
+        length_s = _ZOOM_LENGTHS * statistics.median(detection.burst.duration_s for detection in self._run)
+        if length_s * _LEAST_ZOOM > self._duration_s:
+            return
+        run = sorted(self._run, key=lambda detection: detection.burst.start_s)
+        starts_s = [detection.burst.start_s for detection in run]
+        for burst_start_s in starts_s[:: len(run) // 64 + 1]:
+            start_s = min(max(burst_start_s - length_s / 20, 0), self._duration_s - length_s)
+            inside = run[bisect_left(starts_s, start_s - length_s / 20) : bisect_left(starts_s, start_s + length_s)]
+            stretch = Stretch(start_s, start_s + length_s, inside)
+            if self._busiest is None or stretch.busyness > self._busiest.busyness:
+                self._busiest = stretch
+
+
+def _strongest_first(detections: list[Detection]) -> list[Detection]:
+    return heapq.nlargest(MOST_BOXES, detections, key=lambda detection: detection.burst.energy)
+
+
+_COLOURS = 5  # of each family in the style sheet
+_MOST_BAND_ZOOM = 16
+
+
+@dataclass(frozen=True)
+class Row:
+    emitter: EmitterSummary
+    key: Key
+    activity: list[int]
+    contrast: Contrast | None
+    """Only for an unknown emitter."""
+
+
+@dataclass(frozen=True)
+class Section:
+    recording: Recording
+    bursts: int
+    rows: list[Row]
+    """Drone links, then unknown emitters, then the rest."""
+    overview: Panel
+    zoom: Panel | None
+
+
+def draw_section(recording: Recording, summary: Summary, sample: BurstSample, model: Model) -> Section:
+    """Reads the recording again, as the stretch to enlarge is known only after the scan."""
+    emitters = sorted(summary.emitters, key=lambda emitter: (not emitter.drone, emitter.label is not None))
+    keys, rows = _keys(emitters), []
+    for emitter in emitters:
+        activity = sorted({slot for track in emitter.tracks for slot in sample.activity[track]})
+        difference = None if emitter.label else contrast(emitter.strongest, model)
+        rows.append(Row(emitter, keys[emitter.tracks[0]], activity, difference))
+    stream = Stream.of(recording)
+    half_hz = stream.sample_rate_hz / 2
+    whole = View(0, recording.span_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
+    shown = {whole: sample.boxes()}
+    if stretch := sample.busiest():
+        shown[_around(stretch, whole)] = stretch.detections[:MOST_BOXES]
+    spectrograms = {view: Spectrogram(view, stream.sample_rate_hz, stream.offset_hz) for view in shown}
+    for start_s, blocks in stream.runs():
+        for spectrogram in spectrograms.values():
+            spectrogram.skip_to(recording.time_at(round(start_s * recording.sample_rate_hz)))
+        for block in blocks:
+            for spectrogram in spectrograms.values():
+                spectrogram.feed(block)
+    retuned = len({segment.center_frequency_hz for segment in recording.segments}) > 1
+    centre_hz = None if retuned else recording.center_frequency_hz
+    panels = [lay_out(view, spectrograms[view].data_url(), centre_hz, shown[view], keys) for view in shown]
+    return Section(recording, summary.bursts, rows, panels[0], panels[1] if stretch else None)
+
+
+def _keys(emitters: list[EmitterSummary]) -> dict[int | None, Key]:
+    drones, others, strangers = itertools.count(), itertools.count(), itertools.count(1)
+    keys: dict[int | None, Key] = {}
+    for emitter in emitters:
+        if emitter.label is None:
+            key = Key(f"{UNKNOWN} {next(strangers)}", "unknown")
+        elif emitter.drone:
+            key = Key(emitter.label, f"warm{next(drones) % _COLOURS}")
+        else:
+            key = Key(emitter.label, f"cool{next(others) % _COLOURS}")
+        keys |= dict.fromkeys(emitter.tracks, key)
+    return keys
+
+
+def _around(stretch: Stretch, whole: View) -> View:
+    """The stretch, and as much of the band as its bursts need."""
+    low_hz = min(detection.burst.low_hz for detection in stretch.detections)
+    high_hz = max(detection.burst.high_hz for detection in stretch.detections)
+    margin_hz = max(high_hz - low_hz, (whole.high_hz - whole.low_hz) / _MOST_BAND_ZOOM) / 2
+    band_hz = max(low_hz - margin_hz, whole.low_hz), min(high_hz + margin_hz, whole.high_hz)
+    return View(stretch.start_s, stretch.end_s, *band_hz)
+
+
+MOST_DRAWN = 24
+MOST_LISTED = 500
+MOST_FAILURES = 200
+MOST_WARNINGS = 200
+
+
+def write_scan_report(
+    paths: Iterable[str | Path], recogniser: Recogniser, out: Path, overrides: Overrides = NO_OVERRIDES
+) -> list[Scanned | Failed]:
+    """Scan recordings, or folders of them, write the report, and return each one's summary or error."""
+    events = reporting(scan_files(paths, recogniser, overrides), recogniser.model, out)
+    return [event for event in events if isinstance(event, Scanned | Failed)]
+
+
+def reporting(events: Iterable[Event], model: Model, out: Path) -> Iterator[Event]:
+    """Pass the events of `scan_files` on, and write the report after the last. `out` is checked before the first."""
+    check_report_target(out)
+    findings = _Findings()
+    for event in events:
+        match event:
+            case Opened(_, recording):
+                sample = BurstSample(recording.span_s)
+            case Found(_, detection):
+                sample.add(detection)
+            case Scanned(name, summary):
+                findings.add(name, recording, summary, sample)
+            case Warned():
+                findings.warn(event)
+            case Failed():
+                findings.fail(event)
+        yield event
+    sections: list[tuple[_Entry, Section]] = []
+    for each in sorted(findings.to_draw, key=lambda each: each.entry.number):
+        try:
+            sections.append((each.entry, draw_section(each.recording, each.summary, each.sample, model)))
+        except InputError as error:
+            findings.fail(failure := Failed(each.entry.name, error))
+            yield failure
+    write_page(out, "scan.html", manifest=model.manifest, findings=findings, sections=sections, slots=ACTIVITY_SLOTS)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A line in the list of recordings."""
+
+    number: int
+    name: str
+    duration_s: float
+    bursts: int
+    labels: list[str | None]
+    interest: tuple[bool, ...]
+    """Where not all recordings fit, the higher ones stay."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    entry: _Entry
+    recording: Recording
+    summary: Summary
+    sample: BurstSample
+
+
+class _Findings:
+    def __init__(self) -> None:
+        self.scanned = self.failed = self.warned = 0
+        self.bursts: Counter[str | None] = Counter()
+        self.recordings: Counter[str | None] = Counter()
+        self.listed: list[_Entry] = []
+        self.to_draw: list[_Candidate] = []
+        self.failures: list[Failed] = []
+        self.warnings: list[Warned] = []
+
+    def add(self, name: str, recording: Recording, summary: Summary, sample: BurstSample) -> None:
+        emitters = summary.emitters
+        labels = list(dict.fromkeys(emitter.label for emitter in emitters))
+        is_first = any(label not in self.recordings for label in labels)
+        interest = is_first, any(emitter.drone for emitter in emitters), None in labels, bool(labels)
+        self.scanned += 1
+        self.recordings.update(labels)
+        for emitter in emitters:
+            self.bursts[emitter.label] += emitter.bursts
+        entry = _Entry(self.scanned, name, recording.duration_s, summary.bursts, labels, interest)
+        # The sorts are stable, so among equals the earlier recording stays.
+        self.listed = sorted([*self.listed, entry], key=lambda each: each.interest, reverse=True)[:MOST_LISTED]
+        candidates = [*self.to_draw, _Candidate(entry, recording, summary, sample)]
+        self.to_draw = sorted(candidates, key=lambda each: each.entry.interest, reverse=True)[:MOST_DRAWN]
+
+    def warn(self, warning: Warned) -> None:
+        self.warned += 1
+        if len(self.warnings) < MOST_WARNINGS:
+            self.warnings.append(warning)
+
+    def fail(self, failure: Failed) -> None:
+        self.failed += 1
+        if len(self.failures) < MOST_FAILURES:
+            # A fresh error, as a traceback would keep the file's samples alive.
+            self.failures.append(Failed(failure.name, InputError(*failure.error.args)))

@@ -14,12 +14,12 @@ from rfwarden.simulate import (
     rician,
 )
 from rfwarden.simulate.baseband import gaussian_noise, mean_power
-from rfwarden.simulate.channel import Path
+from rfwarden.simulate.channel import FadingPath
 
 
 def gain(channel, count, rate_hz=10e3, seed=0):
     carrier = np.array_split(np.ones(count, np.complex64), 3)
-    return np.concatenate(list(Path(channel, np.random.default_rng(seed), rate_hz).carry(carrier)))
+    return np.concatenate(list(FadingPath(channel, np.random.default_rng(seed), rate_hz).carry(carrier)))
 
 
 def test_noise_is_white_and_gaussian():
@@ -44,7 +44,7 @@ def test_autocorrelation_is_bessel():
 
 def test_taps_arrive_with_their_delays_and_powers():
     impulses = np.tile(np.eye(1, 10, dtype=np.complex64)[0], 10_000)
-    path = Path(rayleigh(100, (0, 2e-4, 5e-4)), np.random.default_rng(0), 10e3)
+    path = FadingPath(rayleigh(100, (0, 2e-4, 5e-4)), np.random.default_rng(0), 10e3)
     received = np.concatenate(list(path.carry(np.array_split(impulses, 7))))
     profile = np.mean(np.abs(received.reshape(-1, 10)) ** 2, axis=0)
     np.testing.assert_allclose(profile, np.array([4, 0, 2, 0, 0, 1, 0, 0, 0, 0]) / 7, atol=0.03)

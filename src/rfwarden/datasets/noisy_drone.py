@@ -20,7 +20,7 @@ from rfwarden.datasets.torch_file import AGAIN, Tensor, find_tensors
 from rfwarden.recordings import Origins, Overrides, Recording, find_recordings
 from rfwarden.recordings.recording import Segment
 from rfwarden.recordings.sample_types import MAX_MAGNITUDE, SIGMF_TYPES
-from rfwarden.recordings.storage import explaining, reading
+from rfwarden.recordings.storage import explain_os_errors, open_file
 from rfwarden.simulate.windows import NOISY_DRONE_CLASSES, NOISY_DRONE_RATE_HZ
 
 NOISE = "noise"
@@ -119,7 +119,7 @@ def _labels(path: Path) -> dict[float, str]:
         return dict(enumerate(NOISY_DRONE_CLASSES))
     ours = {name: label for label, name in NOISY_DRONE_CLASSES.items()}
     try:
-        with reading(path) as file:
+        with open_file(path) as file:
             rows = csv.DictReader(file.read(1 << 16).decode("utf-8-sig").splitlines())
         return {int(row.get("class_int", index)): ours[row["class"]] for index, row in enumerate(rows)}
     except (KeyError, ValueError, TypeError, csv.Error) as error:
@@ -139,7 +139,7 @@ class _Stack:
     """Version 1: all windows in one file, which stays open."""
 
     def __init__(self, path: Path) -> None:
-        with reading(path) as file:
+        with open_file(path) as file:
             tensors = find_tensors(file, path)
             self._iq = _samples(tensors, path, 3)
             if self._iq.shape[0] > _MOST_WINDOWS:
@@ -157,7 +157,7 @@ class _Stack:
             yield self._iq.path, number, target, snr_db
 
     def planes(self, number: int) -> NDArray[Any]:
-        with self._lock, explaining(self._iq.path):
+        with self._lock, explain_os_errors(self._iq.path):
             return self._iq.row(number).read(self._file)
 
 
@@ -170,7 +170,7 @@ class _Files:
             number, target, snr_db = map(int, _V2_NAME.findall(path.name)[0])
             if self._entries.setdefault(number, (path, number, target, snr_db))[0] != path:
                 raise InputError(path, f"has the number of {self._entries[number][0].name}", "Remove one of them")
-        with reading(paths[0]) as file:
+        with open_file(paths[0]) as file:
             self.samples = _samples(find_tensors(file, paths[0]), paths[0], 2).shape[1]
 
     def entries(self) -> Iterator[_Entry]:
@@ -178,7 +178,7 @@ class _Files:
 
     def planes(self, number: int) -> NDArray[Any]:
         path, _, target, snr_db = self._entries[number]
-        with reading(path) as file:
+        with open_file(path) as file:
             tensors = find_tensors(file, path)
             if (iq := _samples(tensors, path, 2)).shape[1] != self.samples:
                 raise InputError(path, f"has {iq.shape[1]} samples, and the set's first file {self.samples}", AGAIN)

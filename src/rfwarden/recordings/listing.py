@@ -16,10 +16,10 @@ from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, complete_stem, dat
 from rfwarden.recordings.storage import (
     _SNIFFED_BYTES,
     _start,
-    explaining,
+    explain_os_errors,
     is_archive,
     member_names,
-    reading,
+    open_file,
     suffix_of,
     unpacked_name,
 )
@@ -40,7 +40,7 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
     Whatever may be a recording is listed even if it will not open, so that it gets an error of its own.
     That is any file that neither its extension nor its first bytes show to be something else.
     """
-    with explaining(path):
+    with explain_os_errors(path):
         complete_stem(path).stat()
         if not path.is_dir():
             return Listing([path], 0)
@@ -147,7 +147,7 @@ def is_document(path: Path) -> bool:
 
 def is_text(path: Path) -> bool:
     """Whether the file is text, as it is or once it is decompressed."""
-    with reading(path) as file:
+    with open_file(path) as file:
         return _is_text(file.read(_SNIFFED_BYTES)) or _is_text(_start(path))
 
 

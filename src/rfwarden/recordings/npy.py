@@ -10,15 +10,15 @@ from numpy.lib import format as npy_format
 from rfwarden.core.errors import InputError
 from rfwarden.recordings.recording import Description, Flaw, Header
 from rfwarden.recordings.sample_types import SIGMF_TYPES
-from rfwarden.recordings.storage import Stored, expanded
+from rfwarden.recordings.storage import StoredFile, open_decompressed
 
 _HEADER_BYTES = 1 << 14  # NumPy itself refuses a header of over 10,000
 _SAVE = "Save one complex value for each sample, as with numpy.save(name, (i + 1j * q).astype('complex64'))"
 
 
-def read_npy_header(stored: Stored, type_is_stated: bool) -> Header:
+def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
     path = stored.path
-    with expanded(path) as file:
+    with open_decompressed(path) as file:
         start = io.BytesIO(file.read(_HEADER_BYTES))
     try:
         with warnings.catch_warnings(action="ignore"):

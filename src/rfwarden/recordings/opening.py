@@ -58,7 +58,15 @@ from rfwarden.recordings.sigmf import (
     read_archive,
     read_document,
 )
-from rfwarden.recordings.storage import Stored, _start, expanded, is_archive, size_of, suffix_of, unpacked_name
+from rfwarden.recordings.storage import (
+    StoredFile,
+    _start,
+    is_archive,
+    open_decompressed,
+    size_of,
+    suffix_of,
+    unpacked_name,
+)
 from rfwarden.recordings.wav import read_wav_header
 
 _log = logging.getLogger(__name__)
@@ -111,14 +119,14 @@ def _open_with_metadata(path: Path, overrides: Overrides) -> Recording:
         metadata = parse_metadata(metadata_path, document)
         stored = _data_of(metadata_path, metadata)
     else:
-        return _open(path, Stored.whole(file, unpacked_name(file)), overrides, None)
+        return _open(path, StoredFile.whole(file, unpacked_name(file)), overrides, None)
     recording = replace(_open(path, stored, overrides, metadata), metadata_path=metadata_path)
     annotations = sorted(read_annotations(recording, metadata, document), key=lambda each: each.start_sample)
     flaws = (*recording.flaws, *annotations_past_end(recording, metadata, document))
     return replace(recording, annotations=tuple(annotations), flaws=flaws)
 
 
-def _data_of(metadata_path: Path, metadata: Metadata) -> Stored:
+def _data_of(metadata_path: Path, metadata: Metadata) -> StoredFile:
     dataset = metadata.global_.dataset
     data_path = metadata_path.parent / dataset if dataset else data_beside(metadata_path)
     if not os.path.lexists(data_path):
@@ -126,10 +134,10 @@ def _data_of(metadata_path: Path, metadata: Metadata) -> Stored:
         raise InputError(metadata_path, f"{cause}: {data_path.name} is missing", "Put that file in the same folder")
     if is_archive(data_path):
         raise InputError(metadata_path, f"names an archive, {data_path.name}, as its samples", "Unpack that")
-    return Stored.whole(data_path, unpacked_name(data_path))
+    return StoredFile.whole(data_path, unpacked_name(data_path))
 
 
-def _open(path: Path, stored: Stored, overrides: Overrides, metadata: Metadata | None) -> Recording:
+def _open(path: Path, stored: StoredFile, overrides: Overrides, metadata: Metadata | None) -> Recording:
     header = _header(stored, overrides, metadata)
     flaws = [Flaw("cut off", "is cut off, and is read as far as it goes")] if stored.is_cut_off else []
     flaws += header.flaws if header else ()
@@ -174,7 +182,7 @@ def _unwrapped(tuned: _Tuned, name_hz: float | None) -> _Tuned:
     return replace(tuned, center_frequency_hz=unwrapped(stated_hz, name_hz)) if stated_hz else tuned
 
 
-def _header(stored: Stored, overrides: Overrides, metadata: Metadata | None) -> Header | None:
+def _header(stored: StoredFile, overrides: Overrides, metadata: Metadata | None) -> Header | None:
     container: str | None = suffix_of(stored.name)
     if container not in (WAV, NPY) and not metadata and not is_archive(stored.path):
         # Under any other name, the header would be read as samples, and what it states would be lost.
@@ -191,7 +199,7 @@ def _header(stored: Stored, overrides: Overrides, metadata: Metadata | None) -> 
 
 
 def _descriptions(
-    stored: Stored, overrides: Overrides, header: Header | None, metadata: Metadata | None
+    stored: StoredFile, overrides: Overrides, header: Header | None, metadata: Metadata | None
 ) -> list[Description]:
     """In order of rank."""
     descriptions = [overrides.describe()]
@@ -241,7 +249,7 @@ def _probe(recording: Recording, is_packed: bool) -> NDArray[np.uint8]:
     size = recording.samples * frame_bytes
     step = max((min(size, _PACKED_REACH_BYTES) if is_packed else size) // _PIECES // 16 * 16, _PIECE_BYTES)
     pieces = []
-    with expanded(recording.data_path, recording.zip_member) as file:
+    with open_decompressed(recording.data_path, recording.zip_member) as file:
         for start in range(0, size, step)[:_PIECES]:
             piece = b""
             while (position := start + len(piece)) < (stop := min(start + _PIECE_BYTES, size)):
@@ -288,7 +296,7 @@ _CLOCK_ERROR = 2e-4
 
 
 def lay_out(
-    stored: Stored, header: Header | None, metadata: Metadata | None, frame_bytes: int, rate_hz: float
+    stored: StoredFile, header: Header | None, metadata: Metadata | None, frame_bytes: int, rate_hz: float
 ) -> tuple[tuple[Segment, ...], list[Flaw]]:
     """Return the whole samples that the file holds, as a segment for each capture and each chunk, and what it lacks."""
     captures = metadata.captures if metadata else [Capture()]
@@ -338,7 +346,7 @@ def _between_headers(
             yield first, last - first
 
 
-def _lost_samples(stored: Stored, captures: Sequence[Capture], rate_hz: float) -> list[int]:
+def _lost_samples(stored: StoredFile, captures: Sequence[Capture], rate_hz: float) -> list[int]:
     """Return the number of samples lost before each capture: by core:global_index, or else by core:datetime."""
     lost, times_s = [0], [capture.time_s for capture in captures]
     slack_s = _STAMP_JITTER_S + all(time_s is None or time_s.is_integer() for time_s in times_s)

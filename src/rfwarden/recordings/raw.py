@@ -13,7 +13,7 @@ from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, is_plausible_rate
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META
-from rfwarden.recordings.storage import _ARCHIVE, ZIP, explaining, in_either_case, suffix_of, unpacked_name
+from rfwarden.recordings.storage import _ARCHIVE, ZIP, explain_os_errors, in_either_case, suffix_of, unpacked_name
 
 WAV = ".wav"
 NPY = ".npy"
@@ -223,5 +223,5 @@ def describe_sidecar(name: Path) -> Description:
 
 
 def _content(path: Path) -> bytes:
-    with explaining(path), path.open("rb") as file:
+    with explain_os_errors(path), path.open("rb") as file:
         return file.read(limits.SIDECAR_BYTES + 1)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings.sample_types import MAX_MAGNITUDE, SampleType
-from rfwarden.recordings.storage import expanded
+from rfwarden.recordings.storage import open_decompressed
 
 GENERATOR = "rfwarden"
 """The generator of annotations that we wrote and nobody has edited since."""
@@ -207,7 +207,7 @@ class Recording:
             raise ValueError(f"block_samples must be positive, not {block_samples}")
         size = self.sample_type.sample_bytes
         # Plain reads: the pages of a memory map would count as resident, and grow with the file.
-        with expanded(self.data_path, self.zip_member) as file:
+        with open_decompressed(self.data_path, self.zip_member) as file:
             for start in range(0, self.samples, block_samples):
                 stop = min(start + block_samples, self.samples)
                 raw = np.empty((stop - start) * size, np.uint8)

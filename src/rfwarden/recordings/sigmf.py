@@ -26,17 +26,17 @@ from rfwarden.recordings.storage import (
     _UNPACK,
     DECODERS,
     ZIP,
-    Stored,
+    StoredFile,
     _measured,
     _tar_members,
     _zip_members,
-    expanded,
+    explain_decoder_errors,
     in_either_case,
-    reading,
+    open_decompressed,
+    open_file,
     size_of,
     suffix_of,
     unpacked_name,
-    unpacking,
 )
 
 Document = dict[str, Any]
@@ -184,7 +184,7 @@ def check_metadata_size(path: Path, size: int) -> None:
 
 def read_document(path: Path) -> Document:
     check_metadata_size(path, size_of(path))
-    with reading(path) as file:
+    with open_file(path) as file:
         return decode_document(path, file.read())
 
 
@@ -343,9 +343,9 @@ SIGMF_META = ".sigmf-meta"
 SIGMF_DATA = ".sigmf-data"
 
 
-def read_archive(path: Path) -> tuple[Document | None, Stored]:
+def read_archive(path: Path) -> tuple[Document | None, StoredFile]:
     """The metadata and the samples of its one recording. An archive that is cut off may have lost the metadata."""
-    with unpacking(path):
+    with explain_decoder_errors(path):
         found, is_cut_off = _zip_members(path) if suffix_of(path) == ZIP else _tar_members(path)
     # macOS adds a hidden twin of each file.
     members = {str(PurePosixPath(name)).lower(): each for name, each in found if not each.name.name.startswith(".")}
@@ -359,7 +359,7 @@ def read_archive(path: Path) -> tuple[Document | None, Stored]:
         raise InputError(path, f"is an archive of {len(names)} SigMF recordings, not of one", _UNPACK)
     described = members[names[0]]
     check_metadata_size(path, described.size)
-    with expanded(path, described.zip_member) as file:
+    with open_decompressed(path, described.zip_member) as file:
         file.seek(described.start_byte)
         document = decode_document(path, file.read(described.size))
     dataset = document["global"].get("core:dataset")

@@ -37,7 +37,7 @@ FREE_EXPANSION_BYTES = 256 << 20
 
 
 @contextmanager
-def explaining(path: Path) -> Iterator[None]:
+def explain_os_errors(path: Path) -> Iterator[None]:
     """Turn an OSError in the block into an InputError about `path`."""
     try:
         yield
@@ -49,7 +49,7 @@ def explaining(path: Path) -> Iterator[None]:
 
 def size_of(path: Path) -> int:
     """The length of a regular file that holds something."""
-    with explaining(path):
+    with explain_os_errors(path):
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
             # A folder that cannot be listed reports that instead.
@@ -63,10 +63,10 @@ def size_of(path: Path) -> int:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[BufferedReader]:
+def open_file(path: Path) -> Iterator[BufferedReader]:
     # Opening a pipe would wait for ever.
     size_of(path)
-    with explaining(path), path.open("rb") as file:
+    with explain_os_errors(path), path.open("rb") as file:
         yield file
 
 
@@ -121,7 +121,7 @@ DECODERS: dict[str, Decoder] = {".gz": _gzip, ".xz": _xz, ".bz2": _bzip2, ".zst"
 
 
 @contextmanager
-def unpacking(path: Path) -> Iterator[None]:
+def explain_decoder_errors(path: Path) -> Iterator[None]:
     """The decoders and archive readers share no error class, and zipfile alone raises six."""
     try:
         yield
@@ -144,7 +144,7 @@ class Expanding(io.RawIOBase):
     def _restart(self) -> None:
         self._file.seek(0)
         self._position = 0
-        with unpacking(self._path):
+        with explain_decoder_errors(self._path):
             self._stream = self._decoder(self._file)
         self._packed_start = self._file.tell()
 
@@ -174,7 +174,7 @@ class Expanding(io.RawIOBase):
         return self._position
 
     def _next(self, count: int) -> bytes:
-        with unpacking(self._path):
+        with explain_decoder_errors(self._path):
             try:
                 content = self._stream.read1(min(count, _STEP_BYTES))
             except EOFError:
@@ -187,19 +187,19 @@ class Expanding(io.RawIOBase):
 
 
 @contextmanager
-def expanded(path: Path, zip_member: str | None = None) -> Iterator[io.BufferedReader]:
+def open_decompressed(path: Path, zip_member: str | None = None) -> Iterator[io.BufferedReader]:
     """The file's bytes, decompressed if its extension says so."""
 
     def member(file: IO[bytes]) -> Any:
         return open_member(file, zip_member or "")
 
     decoder = member if zip_member else DECODERS.get(path.suffix.lower())
-    with reading(path) as file:
+    with open_file(path) as file:
         yield io.BufferedReader(Expanding(path, file, decoder)) if decoder else file
 
 
 def measure(file: io.BufferedReader) -> tuple[int, bool]:
-    """Return the length of what `expanded` gave, and whether it is a compressed stream that ends early.
+    """Return the length of what `open_decompressed` gave, and whether it is a compressed stream that ends early.
 
     A compressed file is read through, which also checks it.
     """
@@ -207,8 +207,8 @@ def measure(file: io.BufferedReader) -> tuple[int, bool]:
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A run of bytes in what `expanded` gives."""
+class StoredFile:
+    """A run of bytes in what `open_decompressed` gives."""
 
     path: Path
     name: Path
@@ -220,8 +220,8 @@ class Stored:
     """Whether the compressed file or archive that holds it ends early."""
 
     @classmethod
-    def whole(cls, path: Path, name: Path) -> "Stored":
-        with expanded(path) as file:
+    def whole(cls, path: Path, name: Path) -> "StoredFile":
+        with open_decompressed(path) as file:
             size, is_cut_off = measure(file)
         if not size:
             raise InputError(path, "is cut off or empty: it unpacks to nothing", "Record or copy it again")
@@ -260,7 +260,7 @@ _SNIFFED_BYTES = 4096
 
 
 def _start(path: Path) -> bytes:
-    with expanded(path) as file:
+    with open_decompressed(path) as file:
         return file.read(_SNIFFED_BYTES)
 
 
@@ -316,7 +316,7 @@ _Entry = TypeVar("_Entry")
 
 def member_names(path: Path) -> Iterator[str]:
     """The names of the archive's first files, read one by one."""
-    with unpacking(path), expanded(path) as file:
+    with explain_decoder_errors(path), open_decompressed(path) as file:
         if suffix_of(path) == ZIP:
             names = (each.filename for each in zip_entries(file))
         else:
@@ -324,11 +324,11 @@ def member_names(path: Path) -> Iterator[str]:
         yield from islice(names, ARCHIVE_MEMBERS)
 
 
-def _measured(member: Stored) -> Stored:
+def _measured(member: StoredFile) -> StoredFile:
     """A member of a ZIP archive is read through, which checks its CRC and its expansion before any result is given."""
     if not member.zip_member:
         return member
-    with expanded(member.path, member.zip_member) as file:
+    with open_decompressed(member.path, member.zip_member) as file:
         return replace(member, size=measure(file)[0])
 
 
@@ -342,21 +342,21 @@ def _limited(path: Path, entries: Iterator[_Entry]) -> list[_Entry]:
     return listed
 
 
-def _zip_members(path: Path) -> tuple[list[tuple[str, Stored]], bool]:
+def _zip_members(path: Path) -> tuple[list[tuple[str, StoredFile]], bool]:
     """Return the files by name, and whether the archive is cut off."""
-    with reading(path) as file:
+    with open_file(path) as file:
         entries, is_cut_off = _limited(path, zip_entries(file)), zip_is_cut_off(file)
     found = []
     for each in entries:
         if not each.is_dir():
             name, is_whole = each.filename, hasattr(each, "CRC")
-            found.append((name, Stored(path, _inner(path, name), each.file_size, 0, name, not is_whole)))
+            found.append((name, StoredFile(path, _inner(path, name), each.file_size, 0, name, not is_whole)))
     return found, is_cut_off
 
 
-def _tar_members(path: Path) -> tuple[list[tuple[str, Stored]], bool]:
+def _tar_members(path: Path) -> tuple[list[tuple[str, StoredFile]], bool]:
     """Return the files by name, and whether the archive is cut off."""
-    with expanded(path) as file:
+    with open_decompressed(path) as file:
         entries = _limited(path, _tar_entries(file))
         end, is_cut_off = measure(file)  # a compressed stream's checksum comes last
     found = []
@@ -364,7 +364,7 @@ def _tar_members(path: Path) -> tuple[list[tuple[str, Stored]], bool]:
         if each.isfile() and not each.issparse():
             size = min(each.size, end - each.offset_data)
             found.append(
-                (each.name, Stored(path, _inner(path, each.name), size, each.offset_data, None, size < each.size))
+                (each.name, StoredFile(path, _inner(path, each.name), size, each.offset_data, None, size < each.size))
             )
     return found, is_cut_off or end % tarfile.BLOCKSIZE != 0 or any(each.is_cut_off for _, each in found)
 

@@ -17,7 +17,7 @@ from rfwarden.core.units import format_seconds
 from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, Flaw, Header
 from rfwarden.recordings.sample_types import SampleType
-from rfwarden.recordings.storage import Stored, expanded
+from rfwarden.recordings.storage import StoredFile, open_decompressed
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _KINDS: dict[tuple[int, int], Literal["f", "i", "u"]] = {
@@ -61,9 +61,9 @@ class _Contents:
     flaws: list[Flaw] = field(default_factory=list)
 
 
-def read_wav_header(stored: Stored, is_audio: bool) -> Header:
+def read_wav_header(stored: StoredFile, is_audio: bool) -> Header:
     path = stored.path
-    with expanded(path) as file:
+    with open_decompressed(path) as file:
         _check_signature(path, file.read(12))
         found = _walk(stored, file)
     if not found.data:
@@ -73,7 +73,7 @@ def read_wav_header(stored: Stored, is_audio: bool) -> Header:
     return Header(description, found.data, lanes, _auxi_center(found.headers.get(b"auxi", b"")), flaws)
 
 
-def _walk(stored: Stored, file: BufferedReader) -> _Contents:
+def _walk(stored: StoredFile, file: BufferedReader) -> _Contents:
     found = _Contents()
     for _ in range(limits.WAV_CHUNKS):
         chunk, start = file.read(_CHUNK.size), file.tell()

@@ -174,7 +174,7 @@ def draw_channel(rng: np.random.Generator) -> Channel:
     return Channel((0.0, *delays_s.tolist()), (0.0, *powers_db.tolist()), k_factor, log_uniform(rng, 1, 240))
 
 
-class Path:
+class FadingPath:
     """One realisation of a channel. It is a function of time, so successive packets fade together."""
 
     def __init__(self, channel: Channel, rng: np.random.Generator, sample_rate_hz: float) -> None:

@@ -12,7 +12,7 @@ from rfwarden.core.arrays import Floats, Integers, Samples
 from rfwarden.simulate.baseband import phasor, tone
 
 
-class Tape:
+class ChunkReader:
     """Forgets what lies before the latest `start`, so memory is bounded. Silent before the stream and after it."""
 
     def __init__(self, chunks: Iterable[Samples]) -> None:
@@ -68,12 +68,12 @@ def resample(
     def response(cycles: Floats) -> Floats:
         return _band_limit(cycles) * _band_limit((cycles * from_hz + shift_hz) / to_hz)
 
-    return _overlap_save(Tape(chunks), count, from_hz / to_hz, shift_hz / to_hz, response)
+    return _overlap_save(ChunkReader(chunks), count, from_hz / to_hz, shift_hz / to_hz, response)
 
 
 def filter_stream(chunks: Iterable[Samples], count: int, response: Callable[[Floats], Floats]) -> Iterator[Samples]:
     """Apply a smooth, zero-phase gain, given as a function of cycles per sample."""
-    return _overlap_save(Tape(chunks), count, 1.0, 0.0, response)
+    return _overlap_save(ChunkReader(chunks), count, 1.0, 0.0, response)
 
 
 def _band_limit(cycles: Floats) -> Floats:
@@ -81,7 +81,7 @@ def _band_limit(cycles: Floats) -> Floats:
 
 
 def _overlap_save(
-    tape: Tape, count: int, step: float, shift: float, response: Callable[[Floats], Floats]
+    reader: ChunkReader, count: int, step: float, shift: float, response: Callable[[Floats], Floats]
 ) -> Iterator[Samples]:
     """Each block is delayed to its exact time, so the small error in the ratio of FFT sizes never adds up."""
     size_in, size_out = _fft_sizes(step) if step >= 1 else _fft_sizes(1 / step)[::-1]
@@ -101,7 +101,7 @@ def _overlap_save(
         starts = np.arange(first, min(first + batch, count), hop) - guard
         exact = (starts + size_out / 2) * step - size_in / 2
         whole = np.rint(exact).astype(np.int64)
-        span = tape.read(int(whole[0]), int(whole[-1]) + size_in)
+        span = reader.read(int(whole[0]), int(whole[-1]) + size_in)
         blocks = np.lib.stride_tricks.sliding_window_view(span, size_in)[whole - whole[0]]
         spectra = fft.fft(blocks, overwrite_x=True).take(bins % size_in, axis=1)
         spectra *= gains

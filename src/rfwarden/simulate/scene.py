@@ -13,11 +13,11 @@ from rfwarden.core.arrays import Samples
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.simulate.baseband import gaussian_noise, unit_power
-from rfwarden.simulate.channel import AWGN, Channel, Interference, Path
+from rfwarden.simulate.channel import AWGN, Channel, FadingPath, Interference
 from rfwarden.simulate.choices import require_finite, require_positive
 from rfwarden.simulate.emitter import Emitter, Packet
 from rfwarden.simulate.receiver import IDEAL, Receiver
-from rfwarden.simulate.resample import FLAT_SHARE, USABLE_SHARE, Tape
+from rfwarden.simulate.resample import FLAT_SHARE, USABLE_SHARE, ChunkReader
 
 # A scene is always mixed in frames of this size, so the caller's block size cannot change a sample.
 _FRAME = 1 << 16
@@ -58,19 +58,19 @@ def mix(layers: Iterable[Layer], count: int, rng: np.random.Generator) -> Iterat
     """Add layers, which come in order of their first samples, to unit-power noise."""
     waiting = iter(layers)
     upcoming = next(waiting, None)
-    playing: list[tuple[Layer, Tape]] = []
+    playing: list[tuple[Layer, ChunkReader]] = []
     for start in range(0, count, _FRAME):
         stop = min(start + _FRAME, count)
         while upcoming is not None and upcoming.first < stop:
-            playing.append((upcoming, Tape(upcoming.chunks)))
+            playing.append((upcoming, ChunkReader(upcoming.chunks)))
             upcoming = next(waiting, None)
         frame = gaussian_noise(rng, stop - start)
-        for layer, tape in playing:
+        for layer, reader in playing:
             low, high = max(start, layer.first), min(stop, layer.first + layer.count)
-            part = tape.read(low - layer.first, high - layer.first)
+            part = reader.read(low - layer.first, high - layer.first)
             part *= layer.amplitude
             frame[low - start : high - start] += part
-        playing = [(layer, tape) for layer, tape in playing if layer.first + layer.count > stop]
+        playing = [(layer, reader) for layer, reader in playing if layer.first + layer.count > stop]
         yield frame
 
 
@@ -126,8 +126,8 @@ class Scene:
             *(self._layers(number) for number in range(len(self.sources))),
             key=lambda layer: layer.first,
         )
-        tape = Tape(self.receiver.digitize(mix(layers, count, noise_rng), count, rate_hz, receiver_rng))
-        return (tape.read(start, min(start + block_size, count)) for start in range(0, count, block_size))
+        reader = ChunkReader(self.receiver.digitize(mix(layers, count, noise_rng), count, rate_hz, receiver_rng))
+        return (reader.read(start, min(start + block_size, count)) for start in range(0, count, block_size))
 
     def samples(self) -> Samples:
         return next(self.blocks(self.sample_count))
@@ -137,9 +137,9 @@ class Scene:
         bursts = itertools.chain.from_iterable(self._truths(number) for number in range(len(self.sources)))
         return sorted(bursts, key=lambda burst: burst.start_s)
 
-    def _path(self, number: int) -> Path:
+    def _path(self, number: int) -> FadingPath:
         rng = np.random.default_rng([self.seed, 1 + number])
-        return Path(self.sources[number].channel, rng, self.sample_rate_hz)
+        return FadingPath(self.sources[number].channel, rng, self.sample_rate_hz)
 
     def _packets(self, number: int) -> Iterator[tuple[Packet, int, float]]:
         """Each packet with its first sample, and its offset from where the receiver is really tuned."""
@@ -218,7 +218,7 @@ def single_burst(
         raise InputError("offset_hz", "puts the burst outside the band", "Lower it, or the receiver's frequency offset")
 
     sent = packet.chunks(sample_rate_hz * receiver.clock_ratio, offset_hz)
-    signal = unit_power(np.concatenate(list(Path(channel, rng, sample_rate_hz).carry(sent))))
+    signal = unit_power(np.concatenate(list(FadingPath(channel, rng, sample_rate_hz).carry(sent))))
     if margin_s is None:
         before, after = (256 + round(len(signal) * rng.uniform(0.05, 0.2)) for _ in range(2))
     else:

@@ -6,12 +6,12 @@ import numpy as np
 
 from rfwarden.core.arrays import Samples
 from rfwarden.simulate.baseband import gaussian_noise, unit_power
-from rfwarden.simulate.channel import AWGN, BurstInterference, Channel, Dropouts, Path
+from rfwarden.simulate.channel import AWGN, BurstInterference, Channel, Dropouts, FadingPath
 from rfwarden.simulate.choices import pick, require_choice, require_finite
 from rfwarden.simulate.emitter import Packet
 from rfwarden.simulate.generic import MODULATIONS
 from rfwarden.simulate.links import LINKS
-from rfwarden.simulate.resample import FLAT_SHARE, Tape
+from rfwarden.simulate.resample import FLAT_SHARE, ChunkReader
 from rfwarden.simulate.scene import Layer, Truth, draw_offset_hz, draw_packet, heard_band, interference_layers, mix
 
 WINDOW = 16384
@@ -87,7 +87,7 @@ def fdl_window(label: str, snr_db: float, rng: np.random.Generator, fading: bool
         # Starting a little way in hides the filters' start and leaves the symbol timing unknown.
         skipped = int(rng.integers(256, 1024))
         sent = next(emitter.packets()).cut((WINDOW + 2048) / FDL_RATE_HZ).samples(FDL_RATE_HZ)
-        received = Path(channel, rng, FDL_RATE_HZ).carry([unit_power(sent[skipped : skipped + WINDOW])])
+        received = FadingPath(channel, rng, FDL_RATE_HZ).carry([unit_power(sent[skipped : skipped + WINDOW])])
         layers.append(Layer(0, WINDOW, 10 ** (snr_db / 20), received))
     return next(mix(layers, WINDOW, rng))
 
@@ -98,7 +98,7 @@ def _in_window(packet: Packet, rng: np.random.Generator, offset_hz: float) -> tu
     least = min(WINDOW // 4, length)
     first = int(rng.integers(least - length, WINDOW - least + 1))
     low, high = max(first, 0), min(first + length, WINDOW)
-    burst = Tape(packet.chunks(NOISY_DRONE_RATE_HZ, offset_hz)).read(low - first, high - first)
+    burst = ChunkReader(packet.chunks(NOISY_DRONE_RATE_HZ, offset_hz)).read(low - first, high - first)
     return slice(low, high), unit_power(burst)
 
 

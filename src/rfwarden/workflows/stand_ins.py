@@ -12,7 +12,7 @@ from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress, silent
 from rfwarden.recordings import write_sigmf
-from rfwarden.recordings.storage import explaining
+from rfwarden.recordings.storage import explain_os_errors
 from rfwarden.simulate.choices import require_choice
 from rfwarden.simulate.windows import WINDOW
 from rfwarden.workflows.simulation import check_draws, check_room
@@ -57,7 +57,7 @@ def write_stand_in(
     if count < 1:
         raise InputError("--count", f"is {count}", "Give a count of 1 or more")
     total = count * len(chosen.labels)
-    with explaining(folder):
+    with explain_os_errors(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(folder, "exists and is not an empty folder", "Give a new folder, or empty it")
         check_room(folder if folder.exists() else folder.parent, total * WINDOW * 8, "Lower --count")

@@ -11,12 +11,12 @@ import jinja2
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz, format_seconds
-from rfwarden.recordings.storage import explaining, reading
+from rfwarden.recordings.storage import explain_os_errors, open_file
 
 
 def check_report_target(path: Path) -> None:
     """Refuse, before the work starts, a path where a report cannot be written or would replace something else."""
-    with explaining(path):
+    with explain_os_errors(path):
         if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or _is_html(path))):
             raise InputError(path, "exists and is not an HTML page", "Give a new file name, such as report.html")
         folder = Path(os.path.realpath(path)).parent
@@ -41,7 +41,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
 
 
 def _is_html(path: Path) -> bool:
-    with reading(path) as file:
+    with open_file(path) as file:
         return file.read(256).decode("utf-8-sig", "replace").lstrip().lower().startswith(("<!doctype html", "<html"))
 
 

@@ -9,7 +9,7 @@ import pytest
 from remotes import CENTER_HZ, KNOWN, RATE_HZ, REMOTES, on_air, record, scanned
 
 from rfwarden.core.labels import Kind
-from rfwarden.live.models import ModelKeeper
+from rfwarden.live.model_reload import ModelReloader
 from rfwarden.model.file import load_model, save_model
 from rfwarden.recordings import write_sigmf
 
@@ -36,7 +36,7 @@ def test_a_deleted_enrolment_does_not_return(rfwarden, tmp_path, meter):
     assert rfwarden("enroll", "oops", meter, "--harmless", "--out", "site.rfw", "--home", "home").status == 0
     (tmp_path / "site.rfw").unlink()
     rfwarden("enroll", "gate", record(tmp_path / "gate", ["gate"] * 3), "--out", "site.rfw", "--home", "home")
-    watched = ModelKeeper("site.rfw", tmp_path / "home", pytest.fail).recogniser.model
+    watched = ModelReloader("site.rfw", tmp_path / "home", pytest.fail).recogniser.model
     assert watched.manifest == load_model(tmp_path / "site.rfw").manifest
     assert "oops" not in watched.manifest.labels and "gate" in watched.manifest.labels
 
@@ -150,7 +150,7 @@ def test_every_command_sees_the_additions_that_info_shows(rfwarden, tmp_path, me
     facts = info(rfwarden, "drones", *home)
     assert (facts["additions"], facts["drones"][-1]) == (str(tmp_path / "home/drones.additions"), "meter")
     assert {each["label"] for each in rfwarden("scan", meter, "--json", *home).objects} == {"meter"}
-    assert "meter" in ModelKeeper("drones", tmp_path / "home", pytest.fail).recogniser.labels
+    assert "meter" in ModelReloader("drones", tmp_path / "home", pytest.fail).recogniser.labels
     assert info(rfwarden, "drones")["additions"] is None
 
 

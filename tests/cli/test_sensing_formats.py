@@ -8,9 +8,9 @@ from producers import CENTER_HZ, encode, forms_that_need_no_flags, meta, npy, wa
 from remotes import SLOT, on_air
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.intake import Intake
-from rfwarden.live.sources import opening
+from rfwarden.live import sources as opening
 from rfwarden.live.sources.pipe import open_pipe
+from rfwarden.live.sources.reader import SampleReader
 from rfwarden.recordings import Overrides
 
 QUIET, TRUTH = on_air(["gate", "tyre"], 0)
@@ -94,7 +94,7 @@ def test_info_names_origins_and_conflicts(rfwarden):
 def test_a_stream_can_be_swapped_but_has_one_channel(tmp_path, monkeypatch):
     with write_files(tmp_path, {"a": bytes([64, 32] * 10)}).open("rb") as file:
         monkeypatch.setattr(opening, "open_pipe", lambda overrides: open_pipe(overrides, file.fileno()))
-        with Intake(opening.open_source("-", Overrides("ci8", 1e6, swap_iq=True))) as intake:
+        with SampleReader(opening.open_source("-", Overrides("ci8", 1e6, swap_iq=True))) as intake:
             assert intake.get(30).samples.tolist() == [0.25 + 0.5j] * 10
         with pytest.raises(InputError, match="has one channel"):
             opening.open_source("-", Overrides("ci8", 1e6, channel=1))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfwarden.core.labels import Kind
-from rfwarden.live.board import WATERFALL_BINS, Row, Snapshot
+from rfwarden.live.console_state import WATERFALL_BINS, Row, Snapshot
 from rfwarden.live.events import Alert, Health, TrackView
 from rfwarden.workflows.enrolment import KindChangeError
 

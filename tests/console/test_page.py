@@ -8,7 +8,7 @@ from rfwarden.console.server import serving
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.live.board import Mark
+from rfwarden.live.console_state import Mark
 
 pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH")
 

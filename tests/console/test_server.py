@@ -15,9 +15,9 @@ from rfwarden.console.server import serving
 from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.live.board import Mark
+from rfwarden.live.console_state import Mark
 
-NAMING = {"track": 2, "label": "Gate opener", "kind": "harmless"}
+NAMING = {"track": 2, "label": "FlowControl opener", "kind": "harmless"}
 
 
 @contextmanager
@@ -115,7 +115,7 @@ def test_a_slow_naming_does_not_hold_up_polls(client, board):
         assert (client.get("/api/state").status_code, board.named) == (200, [])
         may_end.set()
         assert naming.result().status_code == 200
-    assert board.named == [(2, "Gate opener", Kind.HARMLESS)]
+    assert board.named == [(2, "FlowControl opener", Kind.HARMLESS)]
 
 
 def test_leaving_does_not_wait_for_a_naming_and_frees_the_port(board):

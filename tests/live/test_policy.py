@@ -1,7 +1,7 @@
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.policy import Policy, read_policy
+from rfwarden.live.alerts import Policy, read_policy
 
 LABELS = ("dji-ocusync", "wifi")
 

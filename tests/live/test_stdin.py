@@ -9,8 +9,8 @@ import pytest
 from rfwarden.core.errors import InputError
 from rfwarden.live import stdin
 from rfwarden.live.events import Notice
-from rfwarden.live.intake import Block, Intake
 from rfwarden.live.sources.pipe import open_pipe
+from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.recordings import Overrides
 
 SAMPLES = (0.01 * np.random.default_rng(0).standard_normal(2_000_000)).astype(np.float32).view(np.complex64)
@@ -29,7 +29,7 @@ def pipe(monkeypatch):
 
 def read_all(source):
     items = []
-    with Intake(source) as intake, pytest.raises((EOFError, InputError)) as end:
+    with SampleReader(source) as intake, pytest.raises((EOFError, InputError)) as end:
         while True:
             items.append(intake.get(60))
     samples = np.concatenate([each.samples for each in items if isinstance(each, Block)])

@@ -14,7 +14,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.live import clips
 from rfwarden.live.events import Alert, Notice
 from rfwarden.live.journal import read_journal
-from rfwarden.live.models import ModelKeeper
+from rfwarden.live.model_reload import ModelReloader
 from rfwarden.live.sources import open_source
 from rfwarden.live.sources.source import Chunk, Missing, Source
 from rfwarden.live.watching import Watch, WatchOptions
@@ -137,12 +137,12 @@ def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_pat
         draft.calibrate(calibration)
     watch = watching(tmp_path, METER, model=str(path))
     with pytest.raises(InputError, match="track 1"):
-        watch.board.name_track(1, "meter", Kind.HARMLESS)
+        watch.console_state.name_track(1, "meter", Kind.HARMLESS)
     for event in watch.events():
         if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
-            watch.board.name_track(event.track.id, "meter", Kind.DRONE)
+            watch.console_state.name_track(event.track.id, "meter", Kind.DRONE)
     notices = []
-    keeper = ModelKeeper(str(path), tmp_path, notices.append)
+    keeper = ModelReloader(str(path), tmp_path, notices.append)
     save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
     keeper.look()
     manifest = keeper.recogniser.model.manifest
@@ -207,7 +207,7 @@ def test_an_allowed_drone_is_in_the_journal_alone(alone, tmp_path):
     save_model(model, tmp_path / "site.rfw")
     (policy := tmp_path / "policy.toml").write_text('allowed = ["meter"]')
     watch, sink, journal = told(tmp_path, METER, model=str(tmp_path / "site.rfw"), policy=policy)
-    assert story(sink) == [] and not watch.board.snapshot(0, 0)[0].alerts
+    assert story(sink) == [] and not watch.console_state.snapshot(0, 0)[0].alerts
     assert [(each["event"], each["label"], each["allowed"], each["clip"]) for each in journal[1:-1]] == [
         ("appeared", "meter", True, None),
         ("left", "meter", True, None),

@@ -9,7 +9,7 @@ from remotes import RATE_HZ, REMOTES, SLOT
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.live.clips import Clipper
-from rfwarden.live.display import Display
+from rfwarden.live.console_state import ConsoleState
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
@@ -52,7 +52,7 @@ def board_of(samples, models):
         model = open_model("drones")
         models.append(with_enrolment(model, prepare_track_enrolment(model, label, bursts, kind, change_kind)))
 
-    board = Display(None, enrol)
+    board = ConsoleState(None, enrol)
     for detection, snippet in heard(samples):
         board.show_burst(detection, snippet, None)
     return board

@@ -169,7 +169,7 @@ def watch(
         if console:
             from rfwarden.console.server import serving
 
-            note(f"Console: {stack.enter_context(serving(running.board, console_address))}")
+            note(f"Console: {stack.enter_context(serving(running.console_state, console_address))}")
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
         for event in running.events():
@@ -224,8 +224,7 @@ def history(
     home: Home = None,
 ) -> None:
     """Print the journal: alerts, allowed drones, troubles, blind time, and when each sensor ran."""
-    from rfwarden.live.events import Alert
-    from rfwarden.live.fields import parse_report
+    from rfwarden.live.events import Alert, parse_report
     from rfwarden.live.journal import crashed_sensors, read_journal
 
     first = -math.inf if since is None else _parse_time(since, "--since")

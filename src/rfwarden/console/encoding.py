@@ -8,7 +8,7 @@ from dataclasses import asdict
 import numpy as np
 
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.live.board import WATERFALL_BINS, Mark, Row, Snapshot
+from rfwarden.live.console_state import WATERFALL_BINS, Mark, Row, Snapshot
 from rfwarden.live.events import Alert, TrackView
 
 LOWEST_DB = -200

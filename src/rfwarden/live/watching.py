@@ -11,19 +11,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.alerting import Alerter, Change, view
-from rfwarden.live.clips import Clipper
-from rfwarden.live.display import Display
+from rfwarden.live.alerts import Alerter, Change, Policy, read_policy, view
+from rfwarden.live.clips import Clipper, Reporter
+from rfwarden.live.console_state import ConsoleState, Waterfall
 from rfwarden.live.events import CRASHED, HEARTBEAT_S, Alert, Health, Notice
-from rfwarden.live.input_health import InputHealth
-from rfwarden.live.intake import Block, Intake
-from rfwarden.live.models import ModelKeeper
-from rfwarden.live.policy import Policy, read_policy
-from rfwarden.live.reporting import Reporter
+from rfwarden.live.health import InputHealth, Troubles
+from rfwarden.live.model_reload import ModelReloader
 from rfwarden.live.sinks import Dispatcher, open_sink
 from rfwarden.live.sources import Source
-from rfwarden.live.troubles import Troubles
-from rfwarden.live.waterfall import Waterfall
+from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.engine import Described, Engine
 from rfwarden.scan.pipeline import Detection, detections
@@ -57,7 +53,7 @@ class Watch:
         self._notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
         sensor = options.name or socket.gethostname()
         sinks = [open_sink(url, options.position, sensor) for url in options.sinks]
-        self._models = ModelKeeper(options.model, options.home, self._notices.put)
+        self._models = ModelReloader(options.model, options.home, self._notices.put)
         recogniser = self._models.recogniser
         self._alerter = Alerter(
             read_policy(options.policy, recogniser.labels) if options.policy else Policy(),
@@ -75,7 +71,7 @@ class Watch:
         self._stop = threading.Event()
         self.began_at: float | None = None
         """The Unix time at which the source was opened."""
-        self.board = Display(self.health, self._models.enrol)
+        self.console_state = ConsoleState(self.health, self._models.enrol)
 
     @property
     def health(self) -> Health:
@@ -135,7 +131,7 @@ class Watch:
             engine.start_assistant().result()
             self.began_at = time.time()
             try:
-                with suppress(EOFError), Intake(source) as intake:
+                with suppress(EOFError), SampleReader(source) as intake:
                     yield from self._listen(intake, engine)
             except InputError as error:
                 failure = error
@@ -144,7 +140,7 @@ class Watch:
         if failure:
             raise failure
 
-    def _listen(self, intake: Intake, engine: Engine) -> Iterator[Event]:
+    def _listen(self, intake: SampleReader, engine: Engine) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
         input_health, waterfall = InputHealth(rate_hz), Waterfall(rate_hz)
         heard_at, kept_up_at = None, 0.0
@@ -158,7 +154,7 @@ class Watch:
             elif item:
                 yield from self._take(item, engine, input_health)
                 if self._options.waterfall and (row := waterfall.row(item.first_sample, item.samples)):
-                    self.board.show(row)
+                    self.console_state.show(row)
                 heard_at = time.monotonic()
             elif heard_at and time.monotonic() - heard_at > _STALLED_S and _SOURCE_LOST in self._troubles.kinds:
                 heard_at = None
@@ -204,7 +200,7 @@ class Watch:
             if (track.suspect or (not track.label and track.bursts > 1)) and self._clipper.cut(detection):
                 self._reporter.grown(track.number, self._clipper.clips[track.number])
             self._bursts += 1
-            self.board.show_burst(detection, snippet, track.kind)
+            self.console_state.show_burst(detection, snippet, track.kind)
             yield from self._announce(changes)
             yield detection
 
@@ -214,7 +210,7 @@ class Watch:
         for alert in alerts:
             self._dispatcher.send(alert)
             if not alert.allowed:
-                self.board.show(alert)
+                self.console_state.show(alert)
         return [alert for alert in alerts if not alert.allowed]
 
     def _keep_up(self, engine: Engine) -> None:
@@ -222,8 +218,10 @@ class Watch:
         self._alerter.calibration = engine.recogniser.model.manifest.calibration or Calibration()
         for number in self._clipper.clips.keys() - tracks.keys():
             del self._clipper.clips[number]
-        self.board.keep_only(tracks.keys())
-        self.board.update(self.health, tuple(view(each) for each in tracks.values() if each.bursts >= _FEWEST_SHOWN))
+        self.console_state.keep_only(tracks.keys())
+        self.console_state.update(
+            self.health, tuple(view(each) for each in tracks.values() if each.bursts >= _FEWEST_SHOWN)
+        )
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
             self._beat()
 

@@ -14,9 +14,8 @@ from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.sensing.memory import family_mb
 from rfwarden.core.arrays import Samples
-from rfwarden.live.alerting import Alerter
+from rfwarden.live.alerts import Alerter, Policy
 from rfwarden.live.events import Alert
-from rfwarden.live.policy import Policy
 from rfwarden.live.sources import open_source
 from rfwarden.live.sources.source import Chunk, Reading, Source
 from rfwarden.live.watching import Watch, WatchOptions

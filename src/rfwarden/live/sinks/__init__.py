@@ -1,7 +1,47 @@
 """Where events go: a file, an MQTT broker or a TAK map."""
+# MERGED live.sinks.opening: From a URL to its sink.
 
+import re
+from importlib.util import find_spec
+
+from rfwarden.core.errors import InputError
 from rfwarden.live.sinks.dispatcher import Dispatcher
-from rfwarden.live.sinks.opening import open_sink
-from rfwarden.live.sinks.sink import Sink
+from rfwarden.live.sinks.jsonl import FileSink
+from rfwarden.live.sinks.sink import TLS_PARAMETERS, Sink, parse_address
+from rfwarden.live.sinks.tak import TakSink
 
 __all__ = ["Dispatcher", "Sink", "open_sink"]
+
+
+# Each scheme's usual port, and its query parameters.
+_SCHEMES: dict[str, tuple[int, tuple[str, ...]]] = {
+    "mqtt": (1883, ()),
+    "mqtts": (8883, TLS_PARAMETERS),
+    "cot+udp": (6969, ()),
+    "cot+tcp": (8087, ()),
+    "cot+tls": (8089, (*TLS_PARAMETERS, "name")),
+}
+
+
+def open_sink(url: str, position: tuple[float, float] | None, sensor: str | None = None) -> Sink:
+    """Check `url`, without connecting or writing.
+
+    `position` is the sensor's latitude and longitude in degrees. An MQTT sink needs the `sensor`'s name for its will.
+    """
+    scheme, colon, rest = url.partition(":")
+    scheme = scheme.lower() if colon else ""
+    if scheme == "file":
+        return FileSink(rest[2:] if rest.startswith("///") else rest)
+    if scheme not in _SCHEMES:
+        if re.match(r"[^/]*:(//|.*@)", url):
+            remedy = f"Give a path, file:PATH, or a URL that starts with {', '.join(f'{s}://' for s in _SCHEMES)}"
+            raise InputError(f"the {scheme}: sink", "is of no known kind", remedy)
+        return FileSink(url)
+    address = parse_address(url, *_SCHEMES[scheme])
+    if scheme.startswith("cot"):
+        return TakSink(address, position)
+    if find_spec("paho") is None:
+        raise InputError(str(address), "needs paho-mqtt", "Run: pip install 'rfwarden[live]'")
+    from rfwarden.live.sinks.mqtt import MqttSink
+
+    return MqttSink(address, sensor)

@@ -10,9 +10,8 @@ from typing import Self
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.events import Alert, Notice, Report, Status
-from rfwarden.live.journal import Entry, Journal, Outcome
+from rfwarden.live.journal import Entry, Journal, Outcome, migrate_spool
 from rfwarden.live.sinks.delivery import DeliveryWorker
-from rfwarden.live.sinks.migration import migrate_spool
 from rfwarden.live.sinks.sink import Sink
 from rfwarden.store.home import home_path
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
-from rfwarden.live.events import Report
-from rfwarden.live.fields import report_json
+from rfwarden.live.events import Report, report_json
 
 
 class FileSink:

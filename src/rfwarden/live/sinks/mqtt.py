@@ -14,11 +14,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.live.events import Alert, Report, Status
-from rfwarden.live.fields import report_fields, report_json
-from rfwarden.live.sinks.address import Address
-from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, RefusedError
-from rfwarden.live.sinks.tls import tls_context
+from rfwarden.live.events import Alert, Report, Status, report_fields, report_json
+from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, Address, RefusedError, tls_context
 
 # Two levels where a label has one, so that no label takes them and a subscriber to PREFIX/+/+ gets only alerts.
 _STATUS, _TROUBLE = "health/status", "health/trouble"

@@ -1,14 +1,143 @@
-"""Alerts and the sensor as markers on a TAK map."""
+"""Cursor on Target 2.0 events."""
+# MERGED live.sinks.links: One-way messages over UDP, TCP or TLS.
+# MERGED live.sinks.tak: Alerts and the sensor as markers on a TAK map.
 
+import socket
+import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.events import Alert, Report, Status
-from rfwarden.live.sinks.address import Address
-from rfwarden.live.sinks.cot import STALE_S, marker_event, removal_event, sensor_event
-from rfwarden.live.sinks.links import DatagramLink, StreamLink
-from rfwarden.live.sinks.tls import tls_context
+from rfwarden.core.text import printable
+from rfwarden.live.events import HEARTBEAT_S, Alert, Report, Status, iso_time
+from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, Address, tls_context
+
+STALE_S = 60.0
+_SENSOR_STALE_S = 3 * HEARTBEAT_S
+_SENSOR = "a-f-G-E-S"  # friendly ground equipment: a sensor
+_UNKNOWN = "9999999.0"  # CoT's value for a height or an error that is not known
+_NAME_CHARACTERS = 80  # keeps an event within a datagram
+
+
+def marker_event(alert: Alert, position: tuple[float, float], now: float) -> bytes:
+    track = alert.track
+    label, sensor = (printable(name)[:_NAME_CHARACTERS] for name in (track.label or "unknown emitter", alert.sensor))
+    event, detail = _event(_uid(alert), _kind(alert), position, now)
+    SubElement(detail, "contact", callsign=f"{label} near {sensor}")
+    SubElement(detail, "remarks").text = (
+        f"{label} heard by {sensor} at {iso_time(alert.time)}, SNR {track.snr_db:.0f} dB. "
+        "The marker is at the sensor: the emitter's position is not known."
+    )
+    return _serialised(event)
+
+
+def removal_event(alert: Alert, position: tuple[float, float], now: float) -> bytes:
+    event, detail = _event(f"{_uid(alert)}-left", "t-x-d-d", position, now)
+    SubElement(detail, "link", uid=_uid(alert), relation="none", type=_kind(alert))
+    SubElement(detail, "__forcedelete")
+    SubElement(detail, "remarks").text = alert.reason
+    return _serialised(event)
+
+
+def sensor_event(status: Status, position: tuple[float, float]) -> bytes:
+    """Return the sensor's own marker. It has the status's time, so it goes stale when the heartbeats stop."""
+    sensor = printable(status.sensor)[:_NAME_CHARACTERS]
+    concerns = ", ".join(status.troubles if status.state == "watching" else (status.state, *status.troubles))
+    event, detail = _event(f"rfwarden-sensor-{sensor}", _SENSOR, position, status.time, _SENSOR_STALE_S)
+    SubElement(detail, "contact", callsign=f"{sensor}: {concerns}" if concerns else sensor)
+    remarks = f"RF sensor {sensor} is {status.state}. Trouble: {', '.join(status.troubles) or 'none'}."
+    SubElement(detail, "remarks").text = remarks
+    return _serialised(event)
+
+
+def _uid(alert: Alert) -> str:
+    return f"rfwarden-{printable(alert.id)}"
+
+
+def _kind(alert: Alert) -> str:
+    """Of unknown affiliation: an unmanned aircraft, or something on the ground."""
+    return "a-u-A-M-F-Q" if alert.track.drone else "a-u-G"
+
+
+def _event(
+    uid: str, kind: str, position: tuple[float, float], now: float, stale_s: float = STALE_S
+) -> tuple[Element, Element]:
+    times = {"time": iso_time(now), "start": iso_time(now), "stale": iso_time(now + stale_s)}
+    event = Element("event", {"version": "2.0", "uid": uid, "type": kind, "how": "m-g", **times})
+    latitude, longitude = (f"{degrees:.7f}" for degrees in position)
+    SubElement(event, "point", lat=latitude, lon=longitude, hae=_UNKNOWN, ce=_UNKNOWN, le=_UNKNOWN)
+    return event, SubElement(event, "detail")
+
+
+def _serialised(event: Element) -> bytes:
+    return tostring(event, encoding="UTF-8", xml_declaration=True)
+
+
+_SETTLE_S = 0.25
+_READS = 256  # so that a server that never stops talking cannot hold up an alert
+
+
+class DatagramLink:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def send(self, message: bytes) -> None:
+        found = socket.getaddrinfo(self._address.host, self._address.port, type=socket.SOCK_DGRAM)
+        # IPv4 first: nothing would tell us that the receiver does not listen on IPv6.
+        family, kind, _, _, target = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        with socket.socket(family, kind) as sender:
+            sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+            sender.sendto(message, target)
+
+    def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class StreamLink:
+    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+        self._address = address
+        self._tls = tls
+        self._socket: socket.socket | None = None
+
+    def send(self, message: bytes) -> None:
+        self.check()  # the first write to a connection that the server has closed would seem to work
+        assert self._socket
+        self._socket.settimeout(NETWORK_TIMEOUT_S)
+        self._socket.sendall(message)
+
+    def check(self) -> None:
+        """Connect if need be, and discard what the server relays."""
+        if self._socket is None:
+            self._socket = socket.create_connection((self._address.host, self._address.port), NETWORK_TIMEOUT_S)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            if self._tls:
+                name = self._address.parameters.get("name", self._address.host)
+                self._socket = self._tls.wrap_socket(self._socket, server_hostname=name)
+            # Under TLS 1.3, or behind a proxy, a refusal comes only after the connection seems made.
+            self._socket.settimeout(_SETTLE_S)
+            _discard(self._socket, 1)
+        self._socket.settimeout(0)
+        _discard(self._socket, _READS)
+
+    def close(self) -> None:
+        connection, self._socket = self._socket, None
+        if connection:
+            with connection, suppress(OSError):
+                connection.settimeout(0)
+                _discard(connection, _READS)  # closing with unread input resets, and drops what is still unsent
+
+
+def _discard(connection: socket.socket, reads: int) -> None:
+    with suppress(BlockingIOError, TimeoutError, ssl.SSLWantReadError):
+        for _ in range(reads):
+            if not connection.recv(1 << 16):
+                raise ConnectionError("the server closed the connection")
+
 
 _REFRESH_S = STALE_S / 4  # a marker outlives two lost datagrams
 

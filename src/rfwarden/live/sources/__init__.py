@@ -1,6 +1,89 @@
 """Where a live sensor's samples come from."""
+# MERGED live.sources.opening: From what the user typed to a source.
+# MERGED live.sources.real_valued: A source of real samples as one of IQ, as `Stream.of` does for a recording.
 
-from rfwarden.live.sources.opening import open_source
-from rfwarden.live.sources.source import Source
+from contextlib import closing
+from dataclasses import dataclass, replace
+from threading import Event
+
+import numpy as np
+
+from rfwarden.core.errors import InputError
+from rfwarden.dsp.analytic import RealToComplex
+from rfwarden.live.sources.pipe import open_pipe
+from rfwarden.live.sources.playback import open_replay
+from rfwarden.live.sources.rtl_tcp import open_rtl_tcp
+from rfwarden.live.sources.source import Chunk, Framer, Missing, Reading, Source, StartupBacklog
+from rfwarden.live.sources.zeromq import open_zeromq
+from rfwarden.recordings import Overrides
 
 __all__ = ["Source", "open_source"]
+
+
+def open_source(text: str, overrides: Overrides, gain_db: float | None = None) -> Source:
+    """Checks the settings. Nothing is connected or read until an intake starts."""
+    scheme = text.partition("://")[0].lower() if "://" in text else None
+    if scheme == "rtl_tcp":
+        return _arranged(open_rtl_tcp(text, overrides, gain_db), overrides)
+    if scheme not in (None, "zmq", "zmq+pull"):
+        raise InputError(
+            text,
+            "is not a kind of source",
+            "Use -, rtl_tcp://HOST[:PORT], zmq://HOST:PORT, zmq+pull://HOST:PORT, a recording or simulate",
+        )
+    if gain_db is not None:
+        raise InputError("--gain", "only applies to rtl_tcp", "Set the gain in the program that runs the radio")
+    if scheme is not None:
+        return _arranged(open_zeromq(text, overrides, pull=scheme == "zmq+pull"), overrides)
+    if text == "-":
+        return _arranged(open_pipe(overrides), overrides)
+    if text.partition(":")[0] == "simulate":
+        # The simulator is slow to import.
+        from rfwarden.live.sources.playback import open_simulated
+
+        return _arranged(open_simulated(text, overrides), overrides)
+    return open_replay(text, overrides)
+
+
+def _arranged(source: Source, overrides: Overrides) -> Source:
+    """A stream has one channel, whose I and Q may be swapped."""
+    overrides.channel_of(source.name, 1, source.sample_type)
+    source.sample_type = overrides.oriented(source.name, source.sample_type)
+    return as_complex(source)
+
+
+@dataclass(kw_only=True)
+class RealValued(Source):
+    inner: Source
+
+    def read(self, stop: Event) -> Reading:
+        converter, framer, stored = RealToComplex(), Framer(self), self.inner.sample_type
+        with closing(self.inner.read(stop)) as items:
+            for item in items:
+                if isinstance(item, Chunk):
+                    # The intake deals with what is not finite.
+                    with np.errstate(invalid="ignore", over="ignore"):
+                        samples = converter.feed(stored.samples(stored.values(item.raw)))
+                    for chunk in framer.copy(samples.view(np.uint8).data):
+                        yield replace(chunk, leftover=item.leftover)
+                elif isinstance(item, StartupBacklog):
+                    scale = self.sample_type.sample_bytes / (2 * stored.sample_bytes)
+                    yield StartupBacklog(round(item.kept_bytes * scale), round(item.sent_bytes * scale), item.waited_s)
+                else:
+                    yield from framer.flush()
+                    yield Missing(item.samples // 2) if isinstance(item, Missing) else item
+        yield from framer.copy(converter.finish().view(np.uint8).data)
+        yield from framer.flush()
+
+
+def as_complex(source: Source) -> Source:
+    if not source.sample_type.is_real:
+        return source
+    return RealValued(
+        name=source.name,
+        sample_rate_hz=source.sample_rate_hz / 2,
+        center_frequency_hz=source.center_frequency_hz,
+        offset_hz=source.sample_rate_hz / 4,
+        pace=source.pace,
+        inner=source,
+    )

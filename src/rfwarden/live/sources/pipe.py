@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from threading import Event
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.sources.cutter import Cutter
-from rfwarden.live.sources.source import POLL_S, SILENCE_S, Backlog, Outage, Reading, Source
+from rfwarden.live.sources.source import POLL_S, SILENCE_S, Framer, Outage, Reading, Source, StartupBacklog
 from rfwarden.live.stdin import early_readers, enlarge_pipe
 from rfwarden.recordings import Overrides
 
@@ -22,30 +21,30 @@ class Pipe(Source):
     silence_s: float = SILENCE_S
 
     def read(self, stop: Event) -> Reading:
-        cutter, total, silent_s = Cutter(self), 0, 0.0
+        framer, total, silent_s = Framer(self), 0, 0.0
         if early := early_readers.pop(self.descriptor, None):
             early.stop()
             torn = -early.dropped_bytes % self.sample_type.sample_bytes
             total = early.total_bytes - early.dropped_bytes - torn
-            yield Backlog(total, early.total_bytes, early.waited_s)
+            yield StartupBacklog(total, early.total_bytes, early.waited_s)
             while early.pieces:
                 piece = early.pieces.popleft()
-                yield from cutter.copy(memoryview(piece)[torn:])
+                yield from framer.copy(memoryview(piece)[torn:])
                 torn = max(torn - len(piece), 0)
         # Unbuffered: a thread that waits inside sys.stdin holds a lock that the interpreter needs to exit.
         with io.FileIO(self.descriptor, closefd=False) as file:
             while not stop.is_set():
-                count = self._fetch(file, cutter.space())
+                count = self._fetch(file, framer.space())
                 if count == 0:
                     if total < self.sample_type.sample_bytes:
                         raise InputError(self.name, "ended before the first sample", "Check the program that feeds it")
-                    yield from cutter.flush()
+                    yield from framer.flush()
                     return
                 if count is not None:
                     total, silent_s = total + count, 0.0
-                    yield from cutter.filled(count)
+                    yield from framer.filled(count)
                 elif (silent_s := silent_s + POLL_S) >= self.silence_s:
-                    yield from cutter.flush()
+                    yield from framer.flush()
                     yield Outage("no samples are arriving", certain=False)
 
     def _fetch(self, file: io.FileIO, space: memoryview) -> int | None:

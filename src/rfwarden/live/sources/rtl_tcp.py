@@ -7,9 +7,7 @@ from threading import Event
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.units import format_hertz
-from rfwarden.live.sources.address import parse_address
-from rfwarden.live.sources.cutter import Cutter
-from rfwarden.live.sources.source import POLL_S, SILENCE_S, Outage, Reading, Source
+from rfwarden.live.sources.source import POLL_S, SILENCE_S, Framer, Outage, Reading, Source, parse_address
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 
@@ -29,7 +27,7 @@ class RtlTcp(Source):
         retry_s, ever_greeted = _FIRST_RETRY_S, False
         while not stop.is_set():
             # A new one for each connection, or half a sample would swap I and Q.
-            cutter = Cutter(self)
+            framer = Framer(self)
             try:
                 with socket.create_connection(self.address, self.silence_s) as connection:
                     connection.settimeout(POLL_S)
@@ -40,14 +38,14 @@ class RtlTcp(Source):
                     ever_greeted = True
                     connection.sendall(self._commands())
                     while True:
-                        for chunk in cutter.filled(self._receive(connection, cutter.space(), stop)):
+                        for chunk in framer.filled(self._receive(connection, framer.space(), stop)):
                             retry_s = _FIRST_RETRY_S
                             yield chunk
             except OSError as error:
                 if stop.is_set():
                     return
                 cause = error.strerror or str(error)
-            yield from cutter.flush()
+            yield from framer.flush()
             yield Outage(f"no connection ({cause}); trying again")
             stop.wait(retry_s)
             retry_s = min(2 * retry_s, _LAST_RETRY_S)

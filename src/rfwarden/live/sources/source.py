@@ -1,8 +1,10 @@
 """What every source gives to the intake."""
+# MERGED live.sources.cutter: Cutting a stream of bytes into blocks of whole samples.
+# MERGED live.sources.address: The host and port of a network source.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from threading import Event
 from typing import Literal
@@ -10,7 +12,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from rfwarden.core.address import host_and_port
 from rfwarden.core.arrays import Samples
+from rfwarden.core.errors import InputError
 from rfwarden.recordings.sample_types import SIGMF_TYPES, SampleType
 
 CF32 = SIGMF_TYPES["cf32"]
@@ -51,7 +55,7 @@ class Outage:
 
 
 @dataclass(frozen=True)
-class Backlog:
+class StartupBacklog:
     """The next `kept_bytes` arrived while the program loaded, as the last of `sent_bytes` that took `waited_s`."""
 
     kept_bytes: int
@@ -59,7 +63,7 @@ class Backlog:
     waited_s: float
 
 
-Item = Chunk | Missing | Outage | Backlog
+Item = Chunk | Missing | Outage | StartupBacklog
 Reading = Generator[Item, None, None]
 
 
@@ -82,3 +86,61 @@ class Source(ABC):
     @abstractmethod
     def read(self, stop: Event) -> Reading:
         """Ends with the stream, or soon after `stop` is set."""
+
+
+# Each read may cost a wait for the interpreter's lock, so one read can fetch many blocks.
+_SLAB_BYTES = 1 << 20
+
+
+class Framer:
+    """Read into `space`, then call `filled`. Chunks are views of what was read, and are never written again."""
+
+    def __init__(self, source: Source) -> None:
+        self._center_hz = source.center_frequency_hz
+        self._sample_bytes = source.sample_type.sample_bytes
+        self._block_bytes = source.block_samples * self._sample_bytes
+        self._start = self._end = 0
+        self._renew()
+
+    def space(self) -> memoryview:
+        return self._slab[self._end :].data
+
+    def filled(self, count: int) -> Iterator[Chunk]:
+        self._end += count
+        while self._end - self._start >= self._block_bytes:
+            self._start += self._block_bytes
+            yield Chunk(self._slab[self._start - self._block_bytes : self._start], self._center_hz)
+        if self._start == len(self._slab):
+            self._renew()
+
+    def copy(self, data: memoryview) -> Iterator[Chunk]:
+        while data:
+            space = self.space()
+            count = min(len(space), len(data))
+            space[:count] = data[:count]
+            data = data[count:]
+            yield from self.filled(count)
+
+    def flush(self) -> Iterator[Chunk]:
+        """The whole samples that are held. A part of one stays, for the next read to complete."""
+        held = self._slab[self._start : self._end]
+        whole = len(held) - len(held) % self._sample_bytes
+        if whole:
+            self._renew()
+            self._end = len(held) - whole
+            self._slab[: self._end] = held[whole:]
+            # A copy, so that a few samples do not keep a slab alive.
+            yield Chunk(held[:whole].copy(), self._center_hz, leftover=True)
+
+    def _renew(self) -> None:
+        self._slab = np.empty(max(_SLAB_BYTES // self._block_bytes, 1) * self._block_bytes, np.uint8)
+        self._start = self._end = 0
+
+
+def parse_address(text: str, default_port: int | None = None) -> tuple[str, int]:
+    scheme, _, rest = text.partition("://")
+    try:
+        return host_and_port(rest.strip().rstrip("/"), default_port)
+    except ValueError as error:
+        form = "HOST:PORT" if default_port is None else "HOST or HOST:PORT"
+        raise InputError(text, "is not an address", f"After {scheme}:// write {form}") from error

@@ -1,16 +1,25 @@
 """A client of GNU Radio's ZeroMQ PUB and PUSH sinks."""
+# MERGED live.sources.gnuradio_tags: The header that GNU Radio's ZeroMQ sinks add with pass_tags, after its tag_headers.cc and pmt_serialize.cc.
 
 import importlib.util
+import struct
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from threading import Event
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.sources.address import parse_address
-from rfwarden.live.sources.cutter import Cutter
-from rfwarden.live.sources.gnuradio_tags import split_message
-from rfwarden.live.sources.source import CF32, POLL_S, SILENCE_S, Missing, Outage, Reading, Source
+from rfwarden.live.sources.source import (
+    CF32,
+    POLL_S,
+    SILENCE_S,
+    Framer,
+    Missing,
+    Outage,
+    Reading,
+    Source,
+    parse_address,
+)
 from rfwarden.recordings import Overrides
 
 # Bounds on what ZeroMQ holds for us. GNU Radio's messages have 32 to 64 kB unless its buffers are enlarged.
@@ -29,14 +38,14 @@ class ZeroMq(Source):
     silence_s: float = SILENCE_S
 
     def read(self, stop: Event) -> Reading:
-        cutter, size = Cutter(self), self.sample_type.sample_bytes
+        framer, size = Framer(self), self.sample_type.sample_bytes
         expected: int | None = None
         ever_understood = False
         while not stop.is_set():
             with closing(self._messages(stop)) as messages:
                 for message in messages:
                     if isinstance(message, Outage):
-                        yield from cutter.flush()
+                        yield from framer.flush()
                         yield message
                         continue
                     try:
@@ -45,16 +54,16 @@ class ZeroMq(Source):
                         cause = f"{error} of {self.sample_type.name}"
                         if not ever_understood:
                             raise InputError(self.name, cause, "Give the sink's type with --format") from error
-                        yield from cutter.flush()
+                        yield from framer.flush()
                         yield Outage(cause)
                         continue
                     if first is not None and expected is not None and first != expected:
-                        yield from cutter.flush()
+                        yield from framer.flush()
                         skipped = 0 < first - expected < _MAX_SKIP_S * self.sample_rate_hz
                         yield Missing(first - expected) if skipped else Outage("the flowgraph started again")
                     expected = None if first is None else first + len(samples) // size
                     ever_understood = True
-                    yield from cutter.copy(samples)
+                    yield from framer.copy(samples)
 
     def _messages(self, stop: Event) -> Generator[memoryview | Outage, None, None]:
         """From one socket, which reconnects by itself. Ends after a long silence."""
@@ -110,3 +119,50 @@ def open_zeromq(text: str, overrides: Overrides, *, pull: bool) -> ZeroMq:
         endpoint=f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}",
         pull=pull,
     )
+
+
+_MAGIC = b"\xf0\x5f\x01"
+_HEADER = struct.Struct("<3sQQ")
+_SYMBOL, _PAIR, _VECTOR, _DICT, _UNIFORM_VECTOR, _TUPLE = 2, 7, 8, 9, 10, 12
+# True, false, int32, double, complex, null, uint64 and int64.
+_FIXED_BYTES = {0: 0, 1: 0, 3: 4, 4: 8, 5: 16, 6: 0, 11: 8, 13: 8}
+# By element type. Single-precision floats are sent as they are stored.
+_ELEMENT_BYTES = (1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16)
+
+
+def split_message(message: memoryview, sample_bytes: int) -> tuple[int | None, memoryview]:
+    """The number of the first sample, if there is a header, and the samples. ValueError if they are not whole."""
+    if message[: len(_MAGIC)] == _MAGIC:
+        # Samples can start with the same three bytes, but the rest then fails to parse.
+        try:
+            _, first, tags = _HEADER.unpack_from(message)
+            position = _HEADER.size
+            for _ in range(tags):
+                position = _skip_values(message, position + 8, 3)  # an offset, then key, value and origin
+        except (struct.error, LookupError):
+            pass
+        else:
+            if position <= len(message) and (len(message) - position) % sample_bytes == 0:
+                return first, message[position:]
+    if len(message) % sample_bytes:
+        raise ValueError(f"a message of {len(message)} bytes does not hold whole samples")
+    return None, message
+
+
+def _skip_values(message: memoryview, position: int, count: int) -> int:
+    while count:
+        kind = message[position]
+        position, count = position + 1, count - 1
+        if kind == _SYMBOL:
+            position += 2 + struct.unpack_from(">H", message, position)[0]
+        elif kind in (_PAIR, _DICT):
+            count += 2
+        elif kind in (_VECTOR, _TUPLE):
+            count += struct.unpack_from(">I", message, position)[0]
+            position += 4
+        elif kind == _UNIFORM_VECTOR:
+            element, length, padding = struct.unpack_from(">BIB", message, position)
+            position += 6 + padding + length * _ELEMENT_BYTES[element & 0x7F]
+        else:
+            position += _FIXED_BYTES[kind]
+    return position

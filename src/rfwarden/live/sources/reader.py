@@ -12,7 +12,7 @@ from typing import Self
 from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
 from rfwarden.live.events import Notice
-from rfwarden.live.sources.gate import MAX_QUEUE_BYTES, Admitted, Gate
+from rfwarden.live.sources.flow_control import MAX_QUEUE_BYTES, Admitted, FlowControl
 from rfwarden.live.sources.source import POLL_S, Source
 from rfwarden.live.stdin import SWITCH_INTERVAL_S
 
@@ -29,12 +29,12 @@ class Block:
     center_frequency_hz: float | None
 
 
-class Intake:
+class SampleReader:
     """A live source loses samples when the queue is full. One that runs ahead of the clock is made to wait."""
 
     def __init__(self, source: Source, clock: Callable[[], float] = time.monotonic) -> None:
         self._source, self._clock = source, clock
-        self._gate = Gate(source)
+        self._gate = FlowControl(source)
         self._queue: deque[Admitted | Notice] = deque()
         self._queued_bytes = 0
         # Not the gate's own limit: a radio's start-up backlog looks like a piped file, and must not be held back.

@@ -8,7 +8,7 @@ import pytest
 from sink_fakes import PATIENCE_S, alert, certificate, status
 
 from rfwarden.live.sinks import open_sink
-from rfwarden.live.sinks.address import parse_address
+from rfwarden.live.sinks.sink import parse_address
 from rfwarden.live.sinks.tak import TakSink
 
 POSITION = (48.2, -0.00001)

@@ -14,7 +14,7 @@ from rfwarden.workflows.site import Site
 _LOOK_EVERY_S = 1.0
 
 
-class ModelKeeper:
+class ModelReloader:
     """Loads in a thread of its own, so that sensing has no gap."""
 
     def __init__(self, name: str, home: Path | None, notify: Callable[[Notice], None]) -> None:

@@ -1,18 +1,94 @@
-"""The board of a running sensor."""
+"""What a console may see of a live sensor, and ask of it. Any thread may call these."""
+# MERGED live.waterfall: A coarse picture of the stream, for people.
+# MERGED live.display: The board of a running sensor.
 
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
+import numpy as np
+from scipy import fft
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.core.burst import Burst
 from rfwarden.core.labels import Kind
 from rfwarden.dsp.snippet import Snippet
-from rfwarden.live.board import Mark, Row, Snapshot
 from rfwarden.live.events import Alert, Health, TrackView
 from rfwarden.scan.evidence import is_clear
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.enrolment import FEWEST_BURSTS, TrackBursts
+
+WATERFALL_BINS = 512
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the waterfall."""
+
+    start_s: float
+    duration_s: float
+    power_db: Floats
+    """(WATERFALL_BINS,) the highest power in that time, lowest frequency first, over full scale."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    burst: Burst
+    track: int
+    kind: Kind | None
+    """The track's; None for an unknown emitter."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    health: Health
+    tracks: tuple[TrackView, ...]
+    alerts: tuple[Alert, ...]
+    """The latest hundred, and any earlier arrival that has not left. Oldest first."""
+    rows: tuple[Row, ...]
+    marks: tuple[Mark, ...]
+
+
+class Board(Protocol):
+    def snapshot(self, rows_seen: int, marks_seen: int) -> tuple[Snapshot, int, int]:
+        """With only the rows and marks that came after those counts, as far as they are kept; and the new counts."""
+
+    def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
+        """Enrol a track's emitter, so that it is known from then on. It takes seconds.
+
+        It raises `KindChangeError` for another kind of an existing label without `change_kind`, and `InputError` for
+        any other refusal.
+        """
+
+
+_ROW_S = 0.02
+_FRAMES_A_ROW = 96  # spread over the row, so that its cost does not grow with the rate
+_WINDOW = (np.hanning(WATERFALL_BINS) * 2 / WATERFALL_BINS).astype(np.float32)
+
+
+class Waterfall:
+    def __init__(self, sample_rate_hz: float) -> None:
+        self._rate_hz = sample_rate_hz
+        self._step = max(int(_ROW_S * sample_rate_hz / WATERFALL_BINS / _FRAMES_A_ROW), 1)
+        self._first = self._next = 0
+        self._peak = np.zeros(WATERFALL_BINS, np.float32)
+
+    def row(self, first_sample: int, block: Samples) -> Row | None:
+        """Take in a block, and give a row if that completes one."""
+        if first_sample != self._next:
+            self._first, self._peak = first_sample, np.zeros_like(self._peak)
+        self._next = first_sample + len(block)
+        frames = block[: len(block) // WATERFALL_BINS * WATERFALL_BINS].reshape(-1, WATERFALL_BINS)[:: self._step]
+        self._peak = np.maximum(self._peak, np.abs(fft.fft(frames * _WINDOW)).max(axis=0, initial=0))
+        if (duration_s := (self._next - self._first) / self._rate_hz) < 0.95 * _ROW_S:
+            return None
+        row = Row(self._first / self._rate_hz, duration_s, 20 * np.log10(fft.fftshift(self._peak) + np.float32(1e-9)))
+        self._first, self._peak = self._next, np.zeros_like(self._peak)
+        return row
+
 
 Item = TypeVar("Item")
 _BURSTS_KEPT = 16  # of each track
@@ -62,7 +138,7 @@ class _RecentBursts:
         return [snippet for snippet, _ in kept] if len(clear) < FEWEST_BURSTS and len(kept) >= _MANY else clear
 
 
-class Display:
+class ConsoleState:
     def __init__(self, health: Health, enrol: Callable[[TrackBursts, str, Kind, bool], None]) -> None:
         self._enrol, self._bursts = enrol, _RecentBursts()
         self._lock = threading.Lock()

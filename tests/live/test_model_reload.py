@@ -7,7 +7,7 @@ from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, scanned
 
 from rfwarden.core.labels import Kind
 from rfwarden.live.events import Alert
-from rfwarden.live.models import ModelKeeper
+from rfwarden.live.model_reload import ModelReloader
 from rfwarden.live.sources.source import Chunk, Source
 from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.model.file import load_model, open_model, save_model
@@ -18,7 +18,7 @@ from rfwarden.workflows.site import Site
 def test_a_damaged_new_model_is_not_taken(kept_share, tmp_path):
     save_model(open_model("drones"), path := tmp_path / "site.rfw")
     notices, whole = [], path.read_bytes()
-    keeper = ModelKeeper(str(path), tmp_path, notices.append)
+    keeper = ModelReloader(str(path), tmp_path, notices.append)
     old = keeper.recogniser
     path.unlink() if kept_share is None else path.write_bytes(whole[: int(kept_share * len(whole))])
     keeper.look()
@@ -30,7 +30,7 @@ def test_a_damaged_new_model_is_not_taken(kept_share, tmp_path):
 
 
 def test_additions_are_followed_as_they_come_and_go(tmp_path):
-    keeper, site = ModelKeeper("drones", tmp_path, [].append), Site("drones", tmp_path)
+    keeper, site = ModelReloader("drones", tmp_path, [].append), Site("drones", tmp_path)
     with site.editing() as draft:
         draft.mark({"wifi": Kind.UNSTATED})
     keeper.look()
@@ -43,7 +43,7 @@ def test_additions_are_followed_as_they_come_and_go(tmp_path):
 def test_a_lost_enrolment_is_trouble_until_it_is_removed(tmp_path):
     (tmp_path / "site").mkdir()
     shutil.copy(Path(__file__).parents[1] / "model/format_1/site/fa21ad3dbacf1833.json", tmp_path / "site")
-    keeper = ModelKeeper("drones", tmp_path, (notices := []).append)
+    keeper = ModelReloader("drones", tmp_path, (notices := []).append)
     with Site("drones", tmp_path).editing() as draft:
         draft.remove("meter")
     keeper.look()
@@ -65,9 +65,9 @@ def test_a_console_name_goes_into_a_users_file_and_outlives_only_a_fleets(folder
     watch = Watch(source, WatchOptions(model=str(path), home=tmp_path, waterfall=True))
     for event in watch.events():
         if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
-            watch.board.name_track(event.track.id, "meter", Kind.DRONE)
+            watch.console_state.name_track(event.track.id, "meter", Kind.DRONE)
     assert ("meter" in load_model(path).manifest.drones) == (folder == "own")
     save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
-    model = ModelKeeper(str(path), tmp_path, pytest.fail).recogniser.model
+    model = ModelReloader(str(path), tmp_path, pytest.fail).recogniser.model
     labels = [each.verdict.label for each in scanned(model, record(tmp_path / "later", ["meter"] * 4)) if each.drone]
     assert ("meter" in labels) == (folder == "fleet")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rfwarden.live.input_health import InputHealth
+from rfwarden.live.health import InputHealth
 
 RATE_HZ, BLOCK = 409_600.0, 4096
 rng = np.random.default_rng(0)

@@ -6,8 +6,7 @@ from sightings import bluetooth, heard, in_order, link
 
 from rfwarden import simulate as sim
 from rfwarden.core.labels import Kind
-from rfwarden.live.alerting import Alerter
-from rfwarden.live.policy import Policy
+from rfwarden.live.alerts import Alerter, Policy
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sink_fakes import PATIENCE_S, alert
 
-from rfwarden.live.fields import report_fields
+from rfwarden.live.events import report_fields
 from rfwarden.live.sinks import Dispatcher, open_sink
 
 

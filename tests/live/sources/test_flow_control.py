@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.live import intake as intake_module
 from rfwarden.live.events import Notice
-from rfwarden.live.intake import Block, Intake
 from rfwarden.live.sources import Source
-from rfwarden.live.sources.gate import MAX_QUEUE_BYTES, Admitted, Gate
-from rfwarden.live.sources.source import Backlog, Chunk, Missing, Outage
+from rfwarden.live.sources import reader as intake_module
+from rfwarden.live.sources.flow_control import MAX_QUEUE_BYTES, Admitted, FlowControl
+from rfwarden.live.sources.reader import Block, SampleReader
+from rfwarden.live.sources.source import Chunk, Missing, Outage, StartupBacklog
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 
 
@@ -37,7 +37,7 @@ class Bench:
 
     def __init__(self, rate_hz=819_200.0, speed=10.0, **more):
         source = scripted(rate_hz=rate_hz, **more)
-        self.gate, self.count = Gate(source), source.block_samples
+        self.gate, self.count = FlowControl(source), source.block_samples
         self.chunk = Chunk(np.zeros(4 * self.count, np.uint8), None)
         self.block_s, self.drain = self.count / rate_hz, 4 * rate_hz * speed
         self.now = self.queued = self.held_s = self.most = 0.0
@@ -173,7 +173,7 @@ def test_late_transfers_and_a_slow_crystal_lose_nothing(pause_s):
 def test_a_radio_is_still_a_radio_after_its_start_up_backlog_and_loses_none_of_it():
     bench = Bench(6_553_600.0, speed=1.5)
     size = 200 * len(bench.chunk.raw)
-    bench.give(Backlog(size, 3 * size, 3.0))
+    bench.give(StartupBacklog(size, 3 * size, 3.0))
     blocks = bench.send(1, 1000) + bench.send(3)
     assert bench.firsts == [bench.count * index for index in range(blocks)]
     assert bench.gate.is_radio
@@ -193,9 +193,9 @@ def test_a_stream_of_another_type_is_refused(stated, sent):
     counts = np.random.default_rng(0).normal(0, 5, 1 << 17).round()
     raw = {"cu8": (counts + 127).astype("u1"), "ci8": counts.astype("i1"), "ci16_le": counts.astype("<i2")}[sent]
     chunks = [Chunk(each, None) for each in np.split(raw.view(np.uint8), 8)]
-    gate = Gate(scripted(stored=sent))
+    gate = FlowControl(scripted(stored=sent))
     assert all(isinstance(item, Admitted) for each in chunks for item in gate.take(each, 0, 0))
-    gate = Gate(scripted(stored=stated))
+    gate = FlowControl(scripted(stored=stated))
     with pytest.raises(InputError, match=f"look like {sent}"):
         for each in chunks:
             gate.take(Chunk(each.raw.copy(), None), 0, 0)
@@ -203,7 +203,7 @@ def test_a_stream_of_another_type_is_refused(stated, sent):
 
 @pytest.mark.parametrize("first", [0, 127])
 def test_a_wrong_sign_is_refused_after_a_silent_start(first):
-    gate = Gate(scripted(stored="cu8"))
+    gate = FlowControl(scripted(stored="cu8"))
     gate.take(Chunk(np.full(1 << 16, first, "u1"), None), 0, 0)
     signed = np.random.default_rng(0).normal(0, 5, 1 << 16).round().astype("i1")
     with pytest.raises(InputError, match="look like ci8"):
@@ -220,7 +220,7 @@ def test_skipped_samples_are_counted_exactly():
 
 @pytest.mark.parametrize("stored", ["cf32", "cf64_be"])
 def test_non_finite_samples_never_pass(stored):
-    gate, kind = Gate(scripted(stored=stored)), {"cf32": "<c8", "cf64_be": ">c16"}[stored]
+    gate, kind = FlowControl(scripted(stored=stored)), {"cf32": "<c8", "cf64_be": ">c16"}[stored]
     few, many, good = np.ones((3, 4096), kind)
     few[[1, 2, 3]] = np.nan, np.inf, 1e30j
     many[:100] = np.nan
@@ -236,7 +236,7 @@ def test_blocks_come_converted_and_then_the_error():
         yield Chunk(np.array([16384, -32768], "<i2").view(np.uint8), 1e9)
         raise InputError("fake", "broke", "Mend it")
 
-    with Intake(scripted(script())) as intake:
+    with SampleReader(scripted(script())) as intake:
         block = intake.get(5)
         assert isinstance(block, Block)
         assert (block.first_sample, block.samples.tolist(), block.center_frequency_hz) == (0, [0.5 - 1j], 1e9)
@@ -249,7 +249,7 @@ def test_blocks_come_converted_and_then_the_error():
 def test_a_held_reader_goes_on_when_there_is_room_and_stops_on_leaving(monkeypatch):
     monkeypatch.setattr(intake_module, "_READ_AHEAD_BYTES", 8)
     script = (Chunk(np.zeros(4, np.uint8), None) for _ in range(1000))
-    with Intake(scripted(script, pace="reader")) as intake:
+    with SampleReader(scripted(script, pace="reader")) as intake:
         assert [intake.get(5).first_sample for _ in range(20)] == list(range(20))
     assert len(list(script)) == 0  # closed by the reader as it ended
 
@@ -258,7 +258,7 @@ def test_a_held_reader_goes_on_when_there_is_room_and_stops_on_leaving(monkeypat
 def test_a_file_is_read_only_a_little_ahead(size, most_ahead):
     read = []
     script = (read.append(number) or Chunk(np.zeros(size, np.uint8), None) for number in range(30))
-    with Intake(scripted(script, pace="reader")) as intake:
+    with SampleReader(scripted(script, pace="reader")) as intake:
         for taken in range(1, 31):
             assert intake.get(5).first_sample == (taken - 1) * size // 4
             assert len(read) - taken <= most_ahead

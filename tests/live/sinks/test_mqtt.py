@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from sink_fakes import PATIENCE_S, alert, status, until
 
-from rfwarden.live.fields import report_fields
+from rfwarden.live.events import report_fields
 from rfwarden.live.sinks import Dispatcher, open_sink
 from rfwarden.live.sinks.sink import RefusedError
 

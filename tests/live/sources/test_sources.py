@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.intake import Block, Intake
-from rfwarden.live.sources import open_source
-from rfwarden.live.sources.cutter import Cutter
-from rfwarden.live.sources.gnuradio_tags import split_message
+from rfwarden.live.sources import as_complex, open_source
 from rfwarden.live.sources.pipe import open_pipe
-from rfwarden.live.sources.real_valued import as_complex
-from rfwarden.live.sources.source import Missing, Outage
+from rfwarden.live.sources.reader import Block, SampleReader
+from rfwarden.live.sources.source import Framer, Missing, Outage
+from rfwarden.live.sources.zeromq import split_message
 from rfwarden.recordings import Overrides, open_recording
 from rfwarden.scan.stream import Stream
 
@@ -53,7 +51,7 @@ class Time:
 
 def drain(source):
     blocks = []
-    with Intake(source) as intake, pytest.raises(EOFError):
+    with SampleReader(source) as intake, pytest.raises(EOFError):
         while item := intake.get(5):
             blocks += [item] if isinstance(item, Block) else []
     return blocks
@@ -98,7 +96,7 @@ def test_blocks_last_about_five_milliseconds(pipe, rate_hz, count):
 
 
 def test_parts_of_samples_are_joined_across_reads_and_pauses(pipe):
-    cutter, data = Cutter(open_pipe(Overrides("ci16", 1e6), pipe[0])), np.random.default_rng(0).bytes(2_500_001)
+    cutter, data = Framer(open_pipe(Overrides("ci16", 1e6), pipe[0])), np.random.default_rng(0).bytes(2_500_001)
     chunks = [*cutter.copy(memoryview(data[:7])), *cutter.flush()]
     for start in range(7, len(data), 10_001):
         chunks += cutter.copy(memoryview(data[start : start + 10_001]))
@@ -121,13 +119,16 @@ def test_a_pipe_gives_what_the_same_file_gives(pipe, tmp_path, stored):
 
 def test_an_empty_pipe_is_an_error(pipe):
     pipe[1].close()
-    with Intake(open_pipe(Overrides("cu8", 1e6), pipe[0])) as intake, pytest.raises(InputError, match="first sample"):
+    with (
+        SampleReader(open_pipe(Overrides("cu8", 1e6), pipe[0])) as intake,
+        pytest.raises(InputError, match="first sample"),
+    ):
         intake.get(5)
 
 
 def test_a_silent_pipe_is_reported_and_can_be_left(pipe):
     before = set(threading.enumerate())
-    with Intake(replace(open_pipe(Overrides("cu8", 1e6), pipe[0]), silence_s=0.1)) as intake:
+    with SampleReader(replace(open_pipe(Overrides("cu8", 1e6), pipe[0]), silence_s=0.1)) as intake:
         assert intake.get(5).message == "standard input: no samples are arriving"
         assert intake.get(0) is None
         (reader,) = set(threading.enumerate()) - before
@@ -195,7 +196,7 @@ def next_block(intake):
 def test_rtl_tcp_waits_for_its_server_and_tunes_each_connection(server, gain_db, gain_commands):
     listener, text = server
     commands, time = bytes.fromhex("02001f4000 0133bca100" + gain_commands), Time()
-    with Intake(open_source(text, TUNED, gain_db), time) as intake:
+    with SampleReader(open_source(text, TUNED, gain_db), time) as intake:
         assert "refused" in intake.get(5).message
         listener.listen()
         for first_sample in (0, 3 * 2_048_000):
@@ -221,7 +222,7 @@ def test_rtl_tcp_notices_silence(server):
 
 def test_rtl_tcp_refuses_another_program(server):
     server[0].listen()
-    with Intake(open_source(server[1], TUNED)) as intake, server[0].accept()[0] as connection:
+    with SampleReader(open_source(server[1], TUNED)) as intake, server[0].accept()[0] as connection:
         connection.sendall(b"220 mail ready\r\n")
         with pytest.raises(InputError, match="does not answer as rtl_tcp"):
             intake.get(5)
@@ -258,7 +259,7 @@ def sink():
 
 def test_a_publisher_with_a_key_and_tags_has_its_losses_counted(sink):
     sender, source = sink("XPUB", "zmq")
-    with Intake(source) as intake:
+    with SampleReader(source) as intake:
         assert sender.recv() == b"\x01"
         for first, count in ((700, 4000), (4700, 96), (5796, 4096)):
             sender.send_multipart([b"iq", tagged(first, count)])
@@ -272,7 +273,7 @@ def test_a_publisher_with_a_key_and_tags_has_its_losses_counted(sink):
 
 def test_a_pusher_that_closes_is_an_outage(sink):
     sender, source = sink("PUSH", "zmq+pull")
-    with Intake(source) as intake:
+    with SampleReader(source) as intake:
         sender.send(np.full(4096, 0.25, "<c8").tobytes())
         assert next_block(intake).samples.tolist() == [0.25] * 4096
         sender.close()
@@ -281,7 +282,7 @@ def test_a_pusher_that_closes_is_an_outage(sink):
 
 def test_messages_of_another_type_are_an_error(sink):
     sender, source = sink("PUSH", "zmq+pull")
-    with Intake(source) as intake:
+    with SampleReader(source) as intake:
         sender.send(bytes(12))
         with pytest.raises(InputError, match="12 bytes does not hold whole samples of cf32_le"):
             intake.get(5)
@@ -289,5 +290,5 @@ def test_messages_of_another_type_are_an_error(sink):
 
 def test_a_silent_flowgraph_is_reported(sink):
     _sender, source = sink("PUB", "zmq")
-    with Intake(replace(source, silence_s=0.1)) as intake:
+    with SampleReader(replace(source, silence_s=0.1)) as intake:
         assert "no samples are arriving from a PUB sink" in intake.get(5).message

@@ -1,16 +1,104 @@
-"""Which samples go into the queue, and when they were taken. It has no thread and reads no clock."""
+"""Telling a radio, which cannot wait, from a file, which can; and noticing a radio that sends too little."""
+# MERGED live.sources.trouble: Notices about a trouble that may come and go many times a second.
+# MERGED live.sources.gate: Which samples go into the queue, and when they were taken. It has no thread and reads no clock.
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.units import format_seconds
 from rfwarden.dsp.detector import STRIDE_S, STRIDE_SAMPLES
 from rfwarden.live.events import Notice
-from rfwarden.live.sources.pace import Pace
-from rfwarden.live.sources.source import SILENCE_S, Backlog, Chunk, Item, Missing, Source
-from rfwarden.live.sources.trouble import Trouble
+from rfwarden.live.sources.source import SILENCE_S, Chunk, Item, Missing, Source, StartupBacklog
 from rfwarden.recordings.sample_types import MAX_MAGNITUDE, likely_type
+
+# Lets the lead that a radio gains from its start-up backlog, or from a fast crystal, run out.
+_LEAK = 1.1
+# More than a radio and its pipe hold back: librtlsdr's buffers have 3.9 MB.
+_FILE_LEAD_BYTES = 24e6
+# A radio has sent for a while, and leads by one transfer at most.
+_STEADY_AFTER_S, _STEADY_LEAD_S = 0.25, 1.0
+
+# A crystal errs by 0.01%. The lag is judged by its lowest value in each window, which a late transfer does not raise.
+_CLOCK_TOLERANCE, _LAG_WINDOW_S, _MOST_LAG_S = 0.002, 1.0, 0.2
+
+
+class Pacing:
+    """How far a stream is ahead of the time that was spent waiting for it.
+
+    Time in which the sender was held back does not count, so a file stays ahead however slowly it is used.
+    """
+
+    def __init__(self, bytes_per_s: float) -> None:
+        self._bytes_per_s = bytes_per_s
+        self._lead_s = self._waited_s = 0.0
+        self._is_file = False
+        self._lag_s = self._window_s = 0.0
+        self._least_lag_s = math.inf
+
+    def add(self, stream_s: float, waited_s: float) -> None:
+        self._waited_s += waited_s
+        self._lead_s = max(self._lead_s + stream_s - _LEAK * waited_s, 0.0)
+        self._is_file |= self._lead_s * self._bytes_per_s > _FILE_LEAD_BYTES
+        self._lag_s = max(self._lag_s + (1 - _CLOCK_TOLERANCE) * waited_s - stream_s, 0.0)
+        self._least_lag_s = min(self._least_lag_s, self._lag_s)
+        self._window_s += min(waited_s, _LAG_WINDOW_S / 4)  # a backlog that follows a pause is in the same window
+
+    def take_shortfall_s(self) -> float:
+        """Return the time for which a radio has sent no samples and will send none, and forget it."""
+        if self._window_s < _LAG_WINDOW_S:
+            return 0.0
+        shortfall_s = self._least_lag_s if self._least_lag_s > _MOST_LAG_S and self.is_steady else 0.0
+        self._lag_s, self._least_lag_s, self._window_s = self._lag_s - shortfall_s, math.inf, 0.0
+        return shortfall_s
+
+    def is_ahead(self, by_s: float) -> bool:
+        return self._is_file or self._lead_s > by_s
+
+    @property
+    def is_steady(self) -> bool:
+        return self._waited_s >= _STEADY_AFTER_S and not self.is_ahead(_STEADY_LEAD_S)
+
+
+_REMINDER_S, _BETWEEN_ENDS_S = 60.0, 10.0
+
+
+class _ThrottledTrouble:
+    """Said when it starts, once a minute while it lasts, and when it ends, but not ended twice in 10 s."""
+
+    def __init__(self, topic: str, over: str) -> None:
+        self.lost_s = 0.0
+        """Since the last notice of an end."""
+        self._topic, self._over = topic, over
+        self._said_at: float | None = None
+        self._may_end_at = -math.inf
+
+    def seen(self, now: float, message: str, calm_s: float = 0.0, pending_s: float = 0.0) -> list[Notice]:
+        """It ends no sooner than `calm_s` from now. `pending_s` is lost, but not yet in `lost_s`."""
+        self._may_end_at = max(self._may_end_at, now + calm_s)
+        if self._said_at is not None:
+            if now - self._said_at < _REMINDER_S:
+                return []
+            if self.lost_s + pending_s:
+                message += f"; {format_seconds(self.lost_s + pending_s, 3)} lost so far"
+        self._said_at = now
+        return [Notice(self._topic, message, True)]
+
+    def absent(self, now: float) -> list[Notice]:
+        if now < self._may_end_at or self._said_at is None:
+            return []
+        self._may_end_at = now + _BETWEEN_ENDS_S
+        return self.end(self._over)
+
+    def end(self, message: str) -> list[Notice]:
+        if self._said_at is None:
+            return []
+        lost = format_seconds(self.lost_s, 3) if self.lost_s else "nothing"
+        self._said_at, self.lost_s = None, 0.0
+        return [Notice(self._topic, f"{message}; {lost} was lost", False)]
+
 
 MAX_QUEUE_BYTES = 64_000_000
 _QUEUE_S = 0.5
@@ -27,7 +115,7 @@ class Admitted:
     chunk: Chunk
 
 
-class Gate:
+class FlowControl:
     def __init__(self, source: Source) -> None:
         self._source, self._rate_hz = source, source.sample_rate_hz
         bytes_per_s = self._rate_hz * source.sample_type.sample_bytes
@@ -36,11 +124,11 @@ class Gate:
         block_bytes = source.block_samples * source.sample_type.sample_bytes
         self.full_bytes = min(max(round(wanted_s * bytes_per_s), 4 * block_bytes), MAX_QUEUE_BYTES)
         self._full_s = self.full_bytes / bytes_per_s
-        self._pace = Pace(bytes_per_s)
+        self._pace = Pacing(bytes_per_s)
         self._bytes_per_s = bytes_per_s
-        self._input = Trouble("source lost", f"{source.name}: samples are arriving")
-        self._missing = Trouble("missing samples", f"{source.name}: all samples are arriving")
-        self._overload = Trouble("overload", "Keeping up again")
+        self._input = _ThrottledTrouble("source lost", f"{source.name}: samples are arriving")
+        self._missing = _ThrottledTrouble("missing samples", f"{source.name}: all samples are arriving")
+        self._overload = _ThrottledTrouble("overload", "Keeping up again")
         self._next = self._blind = self._skipped = 0
         self._backlog_bytes = self._extra_queue_bytes = 0
         self._probe = b""
@@ -69,7 +157,7 @@ class Gate:
         name = self._source.name
         if isinstance(item, Chunk):
             return self._take_chunk(item, now, queued_bytes)
-        if isinstance(item, Backlog):
+        if isinstance(item, StartupBacklog):
             self._pace.add(item.sent_bytes / self._bytes_per_s, item.waited_s)
             self._backlog_bytes = self._extra_queue_bytes = item.kept_bytes
             return []
@@ -185,7 +273,7 @@ class Gate:
         pairs[bad] = 0
         return int(bad.sum())
 
-    def _lose(self, samples: int, trouble: Trouble) -> None:
+    def _lose(self, samples: int, trouble: _ThrottledTrouble) -> None:
         self._next += samples
         self._blind += samples
         trouble.lost_s += samples / self._rate_hz

@@ -6,7 +6,7 @@ from hypothesis import settings
 from remotes import TINY, record_labels
 
 from rfwarden.model.file import load_model
-from rfwarden.store.ledger import Ledger
+from rfwarden.privacy.ledger import Ledger
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -48,7 +48,7 @@ def model(model_path):
 @pytest.fixture
 def repeatable_noise(monkeypatch):
     """For tests of what a private run learns, whose chance of failing on real entropy cannot be worked out."""
-    monkeypatch.setattr("rfwarden.trust.noise.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
+    monkeypatch.setattr("rfwarden.privacy.mechanisms.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
 
 
 @pytest.fixture

@@ -3,13 +3,12 @@
 from scripted import CREDENTIAL_S, standing
 from stub_fleet import WEIGHTS
 
-from rfwarden.core.messages import Task
-from rfwarden.core.settings import Settings
+from rfwarden.federated.messages import RoundRecord, Task
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.state import RunState
 from rfwarden.fleet.protocol import Hello
 from rfwarden.fleet.server import registry, runs
 from rfwarden.fleet.server.runs import next_run
-from rfwarden.rounds.records import RoundRecord
-from rfwarden.rounds.state import RunState
 
 NAMES = ("east", "north", "west")
 

@@ -7,18 +7,16 @@ import numpy as np
 from scipy import stats
 from stub_fleet import BLUEPRINT, CENTRES, OPENED, Transparent, examples_of, features_of, plan_for
 
-from rfwarden.core.privacy import Unit
-from rfwarden.core.settings import recipe_settings
+from rfwarden.federated.participant import Trained
+from rfwarden.federated.payload import Layout
+from rfwarden.federated.run_config import RunConfig, Start
+from rfwarden.federated.settings import recipe_settings
+from rfwarden.federated.statistics import Embedder, gallery_of
 from rfwarden.model.model import Model
 from rfwarden.model.network import weight_shapes
 from rfwarden.model.space import Space
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.embedder import Embedder
-from rfwarden.rounds.participant import Trained
-from rfwarden.rounds.private.worker import Allowance, PrivateWorker
-from rfwarden.rounds.start import Start
-from rfwarden.rounds.statistics import gallery_of
-from rfwarden.updates.layout import Layout
+from rfwarden.privacy.accountant import Unit
+from rfwarden.privacy.worker import Allowance, PrivateWorker
 
 SETTINGS = recipe_settings("default", True, private=True).changed(training={"rounds": 4})
 
@@ -54,9 +52,9 @@ def units_of(examples, name="unit"):
 
 
 def worker_of(examples, ledger, epsilon=1.0, trainer=None):
-    charter = Charter(blueprint=PRIVATE, settings=SETTINGS, private=True)
+    config = RunConfig(blueprint=PRIVATE, settings=SETTINGS, private=True)
     allowance = ledger and Allowance(epsilon, ledger, units_of(examples))
-    return PrivateWorker(charter, examples, Embedder(examples, Transparent()), lambda _: trainer or Still(), allowance)
+    return PrivateWorker(config, examples, Embedder(examples, Transparent()), lambda _: trainer or Still(), allowance)
 
 
 def ask(worker, task, number=1, gallery=GALLERY, run="run"):

@@ -10,17 +10,15 @@ import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from rfwarden.core.messages import Refusal, Task
+from rfwarden.federated.credentials import new_key
+from rfwarden.federated.messages import Refusal, Task, sign_update
+from rfwarden.federated.payload import Layout, Payload, encode
 from rfwarden.fleet.flower import Node
 from rfwarden.fleet.protocol import HELLO, Announcement, Application, Hello, Offer, Order, Welcome
 from rfwarden.fleet.sensor.membership import connect
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.gateway import RateLimit
 from rfwarden.model.file import unpack
-from rfwarden.trust.certificates import new_key
-from rfwarden.trust.keys import sign_update
-from rfwarden.updates.layout import Layout
-from rfwarden.updates.payload import Payload, encode
 
 CREDENTIAL_S = 30 * registry.DAY_S
 
@@ -56,15 +54,15 @@ class Question:
     def __init__(self, sensor, order, packed):
         self.plan, self._key = Order.unseal(order, sensor.pins.signing_key).plan, sensor.key
         size = Layout(unpack(safetensors.numpy.load(packed), "network"), "top").size
-        self._form = sensor.announcement.charter.form(self.plan.task, size)
+        self._schema = sensor.announcement.charter.payload_schema(self.plan.task, size)
 
     def update(self, step=0.0, count=10, size=None, plan=None, key=None):
         """It adds `step` to every trained weight. In the opening it claims to hold nothing."""
-        form = self._form
-        counts = np.full(form.labels, count * (self.plan.task is Task.TRAIN))
-        tensors = {name: np.ones(shape) for name, shape in form.shapes.items()}
-        payload = Payload(counts, tensors, np.full(size or form.codec._size, step, np.float32))
-        return sign_update(key or self._key, plan or self.plan, encode(payload, form.codec))
+        schema = self._schema
+        counts = np.full(schema.labels, count * (self.plan.task is Task.TRAIN))
+        tensors = {name: np.ones(shape) for name, shape in schema.shapes.items()}
+        payload = Payload(counts, tensors, np.full(size or schema.codec._size, step, np.float32))
+        return sign_update(key or self._key, plan or self.plan, encode(payload, schema.codec))
 
 
 class Scripted:

@@ -7,22 +7,22 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rfwarden.core.architecture import Architecture
+from rfwarden.core.arrays import digest
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.messages import Plan, Task, digest
-from rfwarden.core.settings import Settings
 from rfwarden.dsp.front_end import BurstFrontEnd
+from rfwarden.federated.admission import Gate, Member
+from rfwarden.federated.coordinator import Coordinator
+from rfwarden.federated.messages import Plan, Task, sign_update
+from rfwarden.federated.participant import Participant, PlainWorker, Trained
+from rfwarden.federated.payload import Layout
+from rfwarden.federated.run_config import RunConfig
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.state import RunState
+from rfwarden.federated.statistics import Embedder
+from rfwarden.federated.transport import InProcess
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Blueprint
 from rfwarden.model.network import weight_shapes
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.coordinator import Coordinator
-from rfwarden.rounds.embedder import Embedder
-from rfwarden.rounds.in_process import InProcess
-from rfwarden.rounds.participant import Participant, PlainWorker, Trained
-from rfwarden.rounds.state import RunState
-from rfwarden.trust.gate import Gate, Member
-from rfwarden.trust.keys import sign_update
-from rfwarden.updates.layout import Layout
 
 LABELS = ("bell", "gate", "tyre")
 STRANGER = 3
@@ -113,6 +113,9 @@ class Stepper:
 class _Worker(PlainWorker):
     lie = None
 
+    def validate(self, *_):
+        pass
+
     def work(self, plan, *rest):
         payload = super().work(plan, *rest)
         return self.lie(plan.task, payload) if self.lie else payload
@@ -129,19 +132,19 @@ class Fleet:
     ):
         self.examples = examples or dict(zip(steps, sites(len(steps)).values(), strict=True))
         self.settings = settings = Settings().changed(**sections)
-        self.charter = charter = Charter(blueprint=blueprint, settings=settings)
+        self.config = config = RunConfig(blueprint=blueprint, settings=settings)
         self.trainers = {name: Stepper(steps[name] if steps else 0.0) for name in self.examples}
         self.workers = {
             name: _Worker(BLUEPRINT, own, self.trainers[name], Transparent()) for name, own in self.examples.items()
         }
         self.participants = {
-            name: Participant(key_of(name), charter, worker, {}) for name, worker in self.workers.items()
+            name: Participant(key_of(name), config, worker, {}) for name, worker in self.workers.items()
         }
         self.link = InProcess(self.participants, conditions or {})
         self.now, self.conditions, self.awaited = self.link.now, self.link.conditions, self.link.awaited
         self.route, self.arrivals, self.plans, self.records = None, deque(), [], []
         self.gate, self.state = gate_of(self.examples), state or RunState.new(WEIGHTS, settings)
-        self.coordinator = Coordinator("run", charter, self.state, self.gate, self, self.records.append, 0, validator)
+        self.coordinator = Coordinator("run", config, self.state, self.gate, self, self.records.append, 0, validator)
         self.round = self.coordinator.train_round
 
     def send(self, plan, tensors):
@@ -162,11 +165,11 @@ class Fleet:
         for name in names:
             self.workers[name].lie = change
 
-    def form(self, task):
-        return self.charter.form(task, LAYOUT.size)
+    def payload_schema(self, task):
+        return self.config.payload_schema(task, LAYOUT.size)
 
-    def close(self):
-        return self.coordinator.close("test")
+    def finalise(self):
+        return self.coordinator.finalise("test")
 
     @property
     def vector(self):

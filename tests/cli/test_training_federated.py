@@ -5,10 +5,9 @@ from matplotlib.image import imread
 from remotes import KNOWN, TINY, record, record_labels, scanned
 
 from rfwarden.cli.training import say_trained
-from rfwarden.core.messages import Task
+from rfwarden.federated.messages import RoundRecord, Task
 from rfwarden.learn.federation import Federated
 from rfwarden.model.file import load_model, open_model
-from rfwarden.rounds.records import RoundRecord
 
 FEW = TINY.replace("examples = 192", "examples = 48").replace("[aggregation]\nmomentum = 0\n", "")
 

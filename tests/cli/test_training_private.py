@@ -6,10 +6,10 @@ from remotes import KNOWN, record, scanned
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.privacy import budget
 from rfwarden.learn import training
 from rfwarden.model.file import load_model
-from rfwarden.store.ledger import Ledger
+from rfwarden.privacy.accountant import budget
+from rfwarden.privacy.ledger import Ledger
 
 SETTINGS = "[privacy]\nunit_s = 0.1\n[training]\nrounds = 4\n"
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from rfwarden.datasets.cached import Paged
+from rfwarden.federated import statistics as pieces
+from rfwarden.federated.statistics import local_scores, local_spreads, local_statistics
 from rfwarden.model.gallery import Features
-from rfwarden.rounds import pieces
-from rfwarden.rounds.statistics import local_spreads, local_statistics
-from rfwarden.rounds.thresholds import local_scores
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

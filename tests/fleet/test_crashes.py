@@ -8,13 +8,13 @@ import psutil
 import pytest
 from remotes import KNOWN, record, scanned
 
-from rfwarden.core.messages import Reason, Task
-from rfwarden.core.privacy import budget
+from rfwarden.federated.messages import Reason, Task
 from rfwarden.fleet.loopback import SERVER, Site
 from rfwarden.fleet.server.approvals import approve
 from rfwarden.fleet.server.state import verified_entries
 from rfwarden.model.file import load_model
-from rfwarden.store.ledger import Ledger
+from rfwarden.privacy.accountant import budget
+from rfwarden.privacy.ledger import Ledger
 
 pytestmark = pytest.mark.faults
 SENSORS, ROUNDS, EPSILON = ("east", "north", "west"), 36, 100

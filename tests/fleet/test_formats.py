@@ -9,9 +9,10 @@ from planned import latest
 from scripted import CREDENTIAL_S, application, execute, standing
 from stub_fleet import key_of
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.messages import digest
+from rfwarden.federated.credentials import save_key
 from rfwarden.fleet.protocol import Token
 from rfwarden.fleet.sensor.membership import load_membership
 from rfwarden.fleet.server import registry, runs
@@ -21,7 +22,6 @@ from rfwarden.fleet.server.runs import Roster, is_superseded
 from rfwarden.fleet.server.service import status
 from rfwarden.fleet.server.state import Fleet, verified_entries
 from rfwarden.model.file import load_model, model_from_bytes, pack
-from rfwarden.store.keys import save_key
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -73,8 +73,8 @@ def test_a_state_of_format_1_opens_whole(old):
     assert (refusal.reason, record.admitted, record.duration_s) == ("expired plan", ("north",), 2.5)
     with old.database.transaction() as connection:
         run = runs.latest_run(connection)
-    charter, state = run.announcement.charter, runs.load_state(old, run)
-    assert (charter.private, charter.blueprint.labels, charter.settings.training.rounds) == (True, ("bell",), 20)
+    config, state = run.announcement.charter, runs.load_state(old, run)
+    assert (config.private, config.blueprint.labels, config.settings.training.rounds) == (True, ("bell",), 20)
     assert (state.shared.weights["head.bias"].tolist(), state.shared.velocity.tolist()) == ([1.5], [0.25])
 
 

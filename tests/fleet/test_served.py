@@ -18,7 +18,7 @@ from remotes import record
 from scripted import Question, Scripted, application, execute, repeating, standing
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal, Task
+from rfwarden.federated.messages import Reason, Refusal, Task
 from rfwarden.fleet.flower import Node
 from rfwarden.fleet.loopback import SERVER, Site
 from rfwarden.fleet.protocol import ENROL, HELLO, MODEL, SEAL_HEADER, Hello, Request, sha256
@@ -26,8 +26,8 @@ from rfwarden.fleet.sensor.membership import connect, join
 from rfwarden.fleet.sensor.sensor import Sensor
 from rfwarden.fleet.server import registry, service
 from rfwarden.fleet.server.approvals import approve
-from rfwarden.rounds.private.budgeting import fewest_units
-from rfwarden.store.ledger import Ledger
+from rfwarden.privacy.accountant import fewest_units
+from rfwarden.privacy.ledger import Ledger
 
 LABELS = ("left", "right")
 SETTINGS = """

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from stub_fleet import BLUEPRINT, LAYOUT, Stepper, pictured, sites
 
-from rfwarden.core.settings import Settings
+from rfwarden.federated.run_config import Start
+from rfwarden.federated.settings import Settings
 from rfwarden.learn.federation import without_coordinator
 from rfwarden.learn.trainer import TorchTrainer
-from rfwarden.rounds.start import Start
 
 RING = np.array([[1, 1, 0, 1], [1, 1, 1, 0], [0, 1, 1, 1], [1, 0, 1, 1]]) / 3
 

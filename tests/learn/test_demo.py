@@ -1,4 +1,4 @@
-from rfwarden.core.messages import Reason
+from rfwarden.federated.messages import Reason
 from rfwarden.learn.demo import FAULTY_SITE, SITES, demonstrate
 
 

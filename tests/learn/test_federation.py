@@ -2,21 +2,22 @@ import numpy as np
 import pytest
 from stub_fleet import BLUEPRINT, LAYOUT, Stepper, pictured, sites
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Task, digest
-from rfwarden.core.settings import Settings
+from rfwarden.federated.messages import Task
+from rfwarden.federated.run_config import Start
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.state import Checkpoint
 from rfwarden.learn.federation import Federation
 from rfwarden.model.file import save_model
-from rfwarden.rounds.start import Start
-from rfwarden.store.checkpoint import Checkpoint
 
 SENSORS = {name: pictured(own) for name, own in sites(4).items()}
 STILL = dict.fromkeys(SENSORS, lambda trainer: Stepper(0.0))
 
 
-def federation(checkpoint=None, faults=None, **sections):
+def federation(checkpoint=None, attacks=None, **sections):
     settings = Settings().changed(training={"rounds": 3}).changed(**sections)
-    return Federation("run", SENSORS, Start(BLUEPRINT, None), settings, 0, "cpu", checkpoint, None, faults)
+    return Federation("run", SENSORS, Start(BLUEPRINT, None), settings, 0, "cpu", checkpoint, None, attacks)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_a_compressed_run_resumes_to_the_same_bytes(tmp_path, sections):
 
 def test_a_run_stops_on_convergence_and_reports_that_it_is_complete():
     seen = []
-    result = federation(faults=STILL, training={"rounds": 9, "patience": 2}).run(
+    result = federation(attacks=STILL, training={"rounds": 9, "patience": 2}).run(
         "test", lambda *step: seen.append(step)
     )
     assert sum(record.task is Task.TRAIN for record in result.records) == 3
@@ -55,7 +56,7 @@ def test_a_run_stops_on_convergence_and_reports_that_it_is_complete():
 def test_the_first_sensors_by_name_are_slow_and_a_buffer_does_not_wait_for_them():
     slow = {"simulation": {"slow_share": 0.25}}
     even, waiting, buffered = (
-        federation(faults=STILL, **each).coordinator.train_round()
+        federation(attacks=STILL, **each).coordinator.train_round()
         for each in ({}, slow, slow | {"federation": {"buffer": 3}})
     )
     assert waiting.duration_s == pytest.approx(10 * even.duration_s)
@@ -76,7 +77,7 @@ def test_the_settings_attack_throws_fedavg_off_and_not_the_default():
 
 
 def test_each_site_gets_a_model_of_its_own_and_the_shared_one_is_unchanged():
-    result, plain = (federation(faults=STILL, training={"personal_epochs": each}).run("test") for each in (1, 0))
+    result, plain = (federation(attacks=STILL, training={"personal_epochs": each}).run("test") for each in (1, 0))
     assert (list(result.site_models), plain.site_models) == (list(SENSORS), {})
     assert digest(result.model.weights) == digest(plain.model.weights)
     assert len({digest(model.weights) for model in (result.model, *result.site_models.values())}) == 5

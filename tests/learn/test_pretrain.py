@@ -6,12 +6,12 @@ import pytest
 
 from rfwarden import simulate as sim
 from rfwarden.core.progress import silent
+from rfwarden.datasets.cache import Cache
 from rfwarden.learn.pretrain.build import build
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus, label_bursts
 from rfwarden.learn.pretrain.scenes import SceneSample
 from rfwarden.model.file import load_model, save_model
 from rfwarden.model.network import Network
-from rfwarden.store.cache import Cache
 
 RECIPE = PRETRAIN_RECIPES["modulations"]
 

@@ -5,15 +5,15 @@ from private_fleet import PRIVATE, SETTINGS, federation_of, units_of
 from stub_fleet import STRANGER, examples_of, features_of, named, sites
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Task
-from rfwarden.core.privacy import budget, epsilon_of
-from rfwarden.learn import private_trainer
+from rfwarden.federated.messages import Task
+from rfwarden.federated.run_config import RunConfig
+from rfwarden.federated.state import Checkpoint
+from rfwarden.learn import dp_sgd as private_trainer
 from rfwarden.learn.federation import make_worker
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.private import worker
-from rfwarden.store.checkpoint import Checkpoint
-from rfwarden.store.ledger import Ledger
-from rfwarden.trust.noise import gaussian
+from rfwarden.privacy import worker
+from rfwarden.privacy.accountant import budget, epsilon_of
+from rfwarden.privacy.ledger import Ledger
+from rfwarden.privacy.mechanisms import gaussian
 
 pytestmark = pytest.mark.usefixtures("small_bundled_model")
 FRESH = examples_of(np.arange(300) % 3, 99)
@@ -125,4 +125,4 @@ def test_a_crash_before_an_upload_has_paid_for_it_and_resuming_pays_nothing_twic
 
 def test_a_sensor_with_a_budget_takes_no_part_in_a_run_without_noise(ledger):
     with pytest.raises(InputError, match="asks for exact updates"):
-        make_worker(Charter(blueprint=PRIVATE, settings=SETTINGS), FRESH, None, None, worker.Allowance(1, ledger, []))
+        make_worker(RunConfig(blueprint=PRIVATE, settings=SETTINGS), FRESH, None, None, worker.Allowance(1, ledger, []))

@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 from stub_fleet import BLUEPRINT, LAYOUT, examples_of, pictured, plan_for
 
-from rfwarden.core.settings import Settings
+from rfwarden.federated.settings import Settings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
 from rfwarden.learn.trainer import TorchTrainer, fine_tuned
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 from remotes import KNOWN, TINY, record, record_labels, scanned, sender
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Task, digest
+from rfwarden.federated.messages import Task
 from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.file import load_model
 

@@ -9,8 +9,8 @@ import safetensors.numpy
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import digest
 from rfwarden.model import file
 from rfwarden.model.file import check_model_target, is_model, load_model, pack, save_model
 

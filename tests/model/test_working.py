@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from rfwarden.core.messages import digest
+from rfwarden.core.arrays import digest
 from rfwarden.learn.lsnet import LSNet, load_weights
 from rfwarden.model.file import open_model
 from rfwarden.model.network import Network

@@ -7,9 +7,9 @@ import pytest
 from remotes import KNOWN, record, record_labels, scanned
 
 from rfwarden import simulate as sim
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.messages import digest
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.model.recogniser import Recogniser

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.settings_file import read_toml
+from rfwarden.federated.settings_validation import read_toml
 
 Scale = Literal["smoke", "default", "paper"]
 Values = dict[str, Any]

@@ -17,8 +17,8 @@ from rfwarden.bench.experiment import Result, Setting
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
-from rfwarden.core.settings import Settings
-from rfwarden.core.settings_file import with_values
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.settings_validation import with_values
 
 _DIGITS = 4
 

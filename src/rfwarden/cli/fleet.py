@@ -268,10 +268,10 @@ def join(
 ) -> None:
     """Make this machine a sensor of a fleet."""
     _require_flower()
-    from rfwarden.core.privacy import budget, group_note
     from rfwarden.fleet.protocol import Token
     from rfwarden.fleet.sensor import membership
     from rfwarden.fleet.sensor.local_data import Terms
+    from rfwarden.privacy.accountant import budget, group_note
 
     if data and no_privacy == (epsilon is not None):
         raise InputError("join", "needs either --epsilon or --no-privacy", "Choose how private your recordings stay")

@@ -28,8 +28,8 @@ from rfwarden.cli.options import (
 )
 from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Task
-from rfwarden.core.settings import Recipe
+from rfwarden.federated.messages import Task
+from rfwarden.federated.settings import Recipe
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
@@ -102,8 +102,8 @@ def train(
 
 
 def say_trained(result: "Federated", out: Path) -> None:
-    from rfwarden.core.privacy import group_note
     from rfwarden.learn.training import site_model_path
+    from rfwarden.privacy.accountant import group_note
 
     manifest = result.model.manifest
     if result.resumed_after:

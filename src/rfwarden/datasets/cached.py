@@ -16,6 +16,7 @@ import rfwarden
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import Window
@@ -23,7 +24,6 @@ from rfwarden.datasets.splits import identified, refuse_shared, refuse_two_label
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
-from rfwarden.store.cache import Cache
 
 _MOST_EXAMPLES_EACH = 128  # for one label in one recording
 

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rfwarden.core.arrays import Integers
+from rfwarden.core.arrays import Integers, digest
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import digest
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.labelled import Labelled, annotated_regions, read_labelled
 from rfwarden.datasets.noisy_drone import Window, read_set
 from rfwarden.model.model import Model
 from rfwarden.recordings import Overrides, open_recording, require_recordings
-from rfwarden.store.home import home_folder, home_path
+from rfwarden.storage import home_folder, home_path
 
 Sensors = dict[str, list[Labelled]]
 

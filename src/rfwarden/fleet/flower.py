@@ -23,7 +23,7 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.federated.messages import Reason, Refusal
 
 MOST_OBJECTS = 4  # a message, its records, and two blobs
 _LIFETIME_S = 7 * 86_400  # plans have a deadline of their own

@@ -16,7 +16,7 @@ from typing import Self, TypeVar
 import psutil
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.sensor.local_data import Terms
 from rfwarden.fleet.sensor.membership import join
 from rfwarden.fleet.server.registry import invite

@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
-from rfwarden.core.messages import Condition, Plan
-from rfwarden.rounds.charter import Charter
-from rfwarden.trust.statements import Document, Statement
+from rfwarden.federated.credentials import Document, Statement
+from rfwarden.federated.messages import Condition, Plan
+from rfwarden.federated.run_config import RunConfig
 
 ENROL, HELLO, MODEL = (f"/v1/rfwarden/{name}" for name in ("enrol", "hello", "model"))
 SEAL_HEADER = "rfwarden-request"
@@ -118,7 +118,7 @@ class Request(Statement):
 class Announcement(Statement):
     kind = "announcement 1"
     run: Identifier
-    charter: Charter
+    charter: RunConfig
     sensors: Annotated[int, Field(ge=1)]
 
 

@@ -10,13 +10,13 @@ from rfwarden import simulate as sim
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.folders import make_folder
-from rfwarden.core.messages import Plan
 from rfwarden.core.progress import Progress, silent
+from rfwarden.federated.messages import Plan
+from rfwarden.federated.participant import Trained, Trainer
 from rfwarden.learn.federation import Federated
 from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import write_sigmf
-from rfwarden.rounds.participant import Trained, Trainer
 from rfwarden.scan.files import Failed
 from rfwarden.scan.summary import Summary
 from rfwarden.workflows.report import write_scan_report
@@ -66,7 +66,7 @@ def demonstrate(folder: Path, progress: Progress = silent, recordings_each: int 
         _record_sites(sites, recordings_each, progress)
         config.write_text(_SETTINGS.format(examples=180 * recordings_each, rounds=rounds))
         options = TrainOptions(
-            sites=True, config=config, home=Path(scratch), faults={FAULTY_SITE: _Faulty}, harmless=HARMLESS
+            sites=True, config=config, home=Path(scratch), attacks={FAULTY_SITE: _Faulty}, harmless=HARMLESS
         )
         trained = train(sites, model, options, progress)
     scene = sim.write_scene(_scene(), folder / "demo-scene", "ci16")

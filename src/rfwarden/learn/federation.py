@@ -13,29 +13,24 @@ from pydantic import TypeAdapter
 from rfwarden.core.arrays import Floats
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.messages import Condition, Reason
-from rfwarden.core.mixes import check_mix
 from rfwarden.core.progress import Progress, silent
-from rfwarden.core.settings import Settings
-from rfwarden.learn.faults import Faults, spoil
+from rfwarden.federated.admission import Gate, Member
+from rfwarden.federated.attacks import Attacks, apply_attack
+from rfwarden.federated.coordinator import Coordinator
+from rfwarden.federated.messages import Condition, Reason, RoundRecord
+from rfwarden.federated.participant import Participant, PlainWorker, Trainer, Worker, personalise
+from rfwarden.federated.payload import Layout
+from rfwarden.federated.run_config import RunConfig, Start, bundled_start
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.settings_validation import validate_settings
+from rfwarden.federated.state import Checkpoint, RunState
+from rfwarden.federated.statistics import Embedder, Networks
+from rfwarden.federated.strategies import TOO_FEW
+from rfwarden.federated.transport import InProcess
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
 from rfwarden.model.file import unpack
 from rfwarden.model.model import Model
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.coordinator import Coordinator
-from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.in_process import InProcess
-from rfwarden.rounds.inspection import inspect_charter
-from rfwarden.rounds.merging import TOO_FEW
-from rfwarden.rounds.participant import Participant, PlainWorker, Trainer, Worker
-from rfwarden.rounds.personal import personalise
-from rfwarden.rounds.private.worker import Allowance, PrivateWorker
-from rfwarden.rounds.records import RoundRecord
-from rfwarden.rounds.start import Start, bundled_start
-from rfwarden.rounds.state import RunState
-from rfwarden.store.checkpoint import Checkpoint
-from rfwarden.trust.gate import Gate, Member
-from rfwarden.updates.layout import Layout
+from rfwarden.privacy.worker import Allowance, PrivateWorker, validate_private_config
 
 _REMEDIES = {
     **dict.fromkeys((Reason.NOT_FINITE, Reason.OUT_OF_BOUNDS), "Training diverged, so lower training.learning_rate"),
@@ -68,20 +63,20 @@ class Federation:
         device: str = "auto",
         checkpoint: Checkpoint | None = None,
         validation: ExampleSet | None = None,
-        faults: Faults | None = None,
+        attacks: Attacks | None = None,
         allowances: Mapping[str, Allowance] | None = None,
     ) -> None:
-        """`validation` is the coordinator's own. `faults` add to the settings'. `allowances` make it private."""
-        check_mix(settings, len(sensors), validation is not None, bool(allowances))
-        charter = Charter(blueprint=start.blueprint, settings=settings, private=bool(allowances))
+        """`validation` is the coordinator's own. `attacks` add to the settings'. `allowances` make it private."""
+        validate_settings(settings, len(sensors), validation is not None, bool(allowances))
+        config = RunConfig(blueprint=start.blueprint, settings=settings, private=bool(allowances))
         self._epsilon = max((each.epsilon for each in (allowances or {}).values()), default=None)
         blueprint, simulation = start.blueprint, settings.simulation
-        self.charter, self._settings, self._checkpoint = charter, settings, checkpoint
+        self.config, self._settings, self._checkpoint = config, settings, checkpoint
         self._device = choose_device(device)
         faulty = round(simulation.faulty_share * len(sensors))
-        self._sensors, attacks = spoil(simulation.attack, sensors, faulty, len(blueprint.labels))
+        self._sensors, simulated = apply_attack(simulation.attack, sensors, faulty, len(blueprint.labels))
         trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, self._device)
-        faults = {**attacks, **(faults or {})}
+        attacks = {**simulated, **(attacks or {})}
 
         saved = checkpoint and checkpoint.load()
         state = (
@@ -96,14 +91,14 @@ class Federation:
         keys, networks = {name: Ed25519PrivateKey.generate() for name in sensors}, Networks(blueprint.architecture)
         participants = {}
         for name, examples in self._sensors.items():
-            worker = make_worker(charter, examples, trainer, networks, (allowances or {}).get(name), faults.get(name))
-            participants[name] = Participant(keys[name], charter, worker, self._memories[name])
+            worker = make_worker(config, examples, trainer, networks, (allowances or {}).get(name), attacks.get(name))
+            participants[name] = Participant(keys[name], config, worker, self._memories[name])
         slow = sorted(sensors)[: round(simulation.slow_share * len(sensors))]
         busy = Condition(1 - 1 / simulation.slowdown, link_bytes_per_s=Condition.link_bytes_per_s / simulation.slowdown)
         self.transport = InProcess(participants, dict.fromkeys(slow, busy))
         gate = Gate({name: Member(key.public_key()) for name, key in keys.items()})
         validator = Embedder(validation, networks).accuracy if validation else None
-        self.coordinator = Coordinator(run, charter, state, gate, self.transport, self.records.append, seed, validator)
+        self.coordinator = Coordinator(run, config, state, gate, self.transport, self.records.append, seed, validator)
 
     def run(self, data: str, progress: Progress = silent) -> Federated:
         """`data` describes the examples, for the model's file."""
@@ -111,17 +106,17 @@ class Federation:
         progression = coordinator.state.progression
         resumed_after = progression.rounds_finished
         progress("Training", resumed_after, rounds)
-        coordinator.open()
+        coordinator.initialise_head()
         while not coordinator.is_done:
             _require_updates(coordinator.train_round())
             self._save()
             progress("Training", rounds if coordinator.is_done else progression.rounds_finished, rounds)
         progress("Setting thresholds", 0, 1)
-        model, site_models = coordinator.close(data), coordinator.close_clusters(data)
+        model, site_models = coordinator.finalise(data), coordinator.finalise_clusters(data)
         model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": self._epsilon}))
         progress("Setting thresholds", 1, 1)
         if self._settings.training.personal_epochs:
-            architecture = self.charter.blueprint.architecture
+            architecture = self.config.blueprint.architecture
             tune = partial(fine_tuned, architecture=architecture, settings=self._settings, device=self._device)
             for done, (name, examples) in enumerate(self._sensors.items()):
                 site_models[name] = personalise(
@@ -151,27 +146,27 @@ def _require_updates(record: RoundRecord) -> None:
 
 
 def make_worker(
-    charter: Charter,
+    config: RunConfig,
     examples: ExampleSet,
     plain: TorchTrainer,
     networks: Networks,
     allowance: Allowance | None,
-    fault: Callable[[Trainer], Trainer] | None = None,
+    attack: Callable[[Trainer], Trainer] | None = None,
 ) -> Worker:
     """`plain` trains if the run is not private. With an allowance, a run that would void it raises `InputError`."""
-    spoiled = fault or (lambda trainer: trainer)
+    attacked = attack or (lambda trainer: trainer)
     if allowance:
-        inspect_charter(charter)
-    if not charter.private:
-        return PlainWorker(charter.blueprint, examples, spoiled(plain), networks)
-    from rfwarden.learn.private_trainer import PrivateTrainer  # Opacus takes two seconds to import
+        validate_private_config(config)
+    if not config.private:
+        return PlainWorker(config.blueprint, examples, attacked(plain), networks)
+    from rfwarden.learn.dp_sgd import PrivateTrainer
 
-    bundled, embedder = bundled_start(charter.settings.network), Embedder(examples, networks)
+    bundled, embedder = bundled_start(config.settings.network), Embedder(examples, networks)
     return PrivateWorker(
-        charter,
+        config,
         examples,
         embedder,
-        lambda noise: spoiled(PrivateTrainer(charter, bundled, embedder, plain.device, noise)),
+        lambda noise: attacked(PrivateTrainer(config, bundled, embedder, plain.device, noise)),
         allowance,
     )
 
@@ -189,17 +184,17 @@ def without_coordinator(
     """With `gossip`, the FDL paper's NDL: sensors stand in a ring, and average with both neighbours after a round."""
     peers = {name: Federation(name, {name: own}, start, settings, seed).coordinator for name, own in sensors.items()}
     for peer in peers.values():
-        peer.open()
-    lineages, sent_bytes = [peer.state.shared for peer in peers.values()], 0
-    layout = Layout(lineages[0].weights, settings.network.trained)
+        peer.initialise_head()
+    models, sent_bytes = [peer.state.shared for peer in peers.values()], 0
+    layout = Layout(models[0].weights, settings.network.trained)
     for _ in range(settings.training.rounds):
         for peer in peers.values():
             peer.train_round()
         if gossip:
-            vectors = np.stack([layout.flatten(lineage.weights) for lineage in lineages])
+            vectors = np.stack([layout.flatten(model.weights) for model in models])
             steps = {step % len(peers) for step in (-1, 0, 1)}
             mixed = np.mean([np.roll(vectors, step, axis=0) for step in steps], axis=0)
-            for lineage, vector in zip(lineages, mixed, strict=True):
-                lineage.weights = layout.restore(lineage.weights, vector)
+            for model, vector in zip(models, mixed, strict=True):
+                model.weights = layout.restore(model.weights, vector)
             sent_bytes += (len(steps) - 1) * vectors.nbytes
     return Peers({name: peer.close(f"the examples of {name}") for name, peer in peers.items()}, sent_bytes)

@@ -11,15 +11,15 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
-from rfwarden.core.settings import Settings
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import cached_examples, examples_each
 from rfwarden.datasets.splits import Sensors, hold_out, partition
-from rfwarden.datasets.units import labels_by_unit, partition_pieces, pieces_of, private_examples
+from rfwarden.federated.settings import Settings
 from rfwarden.model.model import Blueprint
-from rfwarden.rounds.private.budgeting import require_enough
-from rfwarden.rounds.private.worker import Allowance
-from rfwarden.store.cache import Cache
-from rfwarden.store.ledger import Ledger
+from rfwarden.privacy.accountant import require_enough
+from rfwarden.privacy.ledger import Ledger
+from rfwarden.privacy.units import labels_by_unit, partition_pieces, pieces_of, private_examples
+from rfwarden.privacy.worker import Allowance
 
 
 @dataclass(frozen=True)

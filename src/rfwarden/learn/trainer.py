@@ -12,12 +12,12 @@ from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.messages import Plan
-from rfwarden.core.settings import Settings, TrainingSettings
+from rfwarden.federated.messages import Plan
+from rfwarden.federated.participant import Trained
+from rfwarden.federated.payload import is_trained
+from rfwarden.federated.settings import Settings, TrainingSettings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights, log_priors
 from rfwarden.model.working import network_only, side_inputs
-from rfwarden.rounds.participant import Trained
-from rfwarden.updates.layout import is_trained
 
 
 def choose_device(name: str) -> torch.device:

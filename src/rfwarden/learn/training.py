@@ -9,11 +9,8 @@ from pathlib import Path
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
 from rfwarden.core.labels import Kind, stated_kinds
-from rfwarden.core.mixes import check_mix
-from rfwarden.core.privacy import budget
 from rfwarden.core.progress import Progress, silent
-from rfwarden.core.settings import Recipe, Settings, recipe_settings
-from rfwarden.core.settings_file import read_settings
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import validation_examples
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.datasets.splits import (
@@ -25,18 +22,20 @@ from rfwarden.datasets.splits import (
     refuse_two_labels,
 )
 from rfwarden.dsp.front_end import WindowFrontEnd
-from rfwarden.learn.faults import Faults
+from rfwarden.federated.attacks import Attacks
+from rfwarden.federated.run_config import Start, choose_start
+from rfwarden.federated.settings import Recipe, Settings, recipe_settings
+from rfwarden.federated.settings_validation import read_settings, validate_settings
+from rfwarden.federated.state import Checkpoint
 from rfwarden.learn.federation import Federated, Federation
 from rfwarden.learn.partitions import plain_partitions, private_partitions
 from rfwarden.learn.trainer import choose_device
 from rfwarden.model.file import inherited_kinds, replace_model
+from rfwarden.privacy.accountant import budget
+from rfwarden.privacy.ledger import Ledger
 from rfwarden.recordings import Overrides
-from rfwarden.rounds.start import Start, choose_start
 from rfwarden.scan.stream import Stream
-from rfwarden.store.cache import Cache
-from rfwarden.store.checkpoint import Checkpoint
-from rfwarden.store.home import home_folder
-from rfwarden.store.ledger import Ledger
+from rfwarden.storage import home_folder
 from rfwarden.workflows.enrolment import judged_kinds
 from rfwarden.workflows.report.rounds import write_round_report
 from rfwarden.workflows.site import Site
@@ -54,7 +53,7 @@ class TrainOptions:
     device: str = "auto"
     home: Path | None = None
     overrides: Overrides = Overrides()  # noqa: RUF009 (frozen)
-    faults: Faults | None = None
+    attacks: Attacks | None = None
     validation: Path | None = None
     """The coordinator's own labelled recordings."""
     record: Path | None = None
@@ -126,7 +125,7 @@ def train(
         options.device,
         checkpoint,
         validation and validation[1],
-        options.faults,
+        options.attacks,
         partitions.allowances,
     )
     result = federation.run(f"{partitions.description}, recipe {options.recipe}", progress)
@@ -169,7 +168,7 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
     settings = recipe_settings(options.recipe, count > 1, private)
     if options.config:
         settings = read_settings(options.config, settings)
-    check_mix(settings, count, options.validation is not None, private)
+    validate_settings(settings, count, options.validation is not None, private)
     if options.sites and settings.simulation.label_skew:
         raise InputError("simulation.label_skew", "deals recordings, and sites have their own", "Use --sensors")
     return sites, settings

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
-from rfwarden.core.settings_file import read_toml
+from rfwarden.federated.settings_validation import read_toml
 from rfwarden.live.events import TrackView
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.evidence import Witness, is_alarming

@@ -24,8 +24,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.text import printable
 from rfwarden.live.events import CRASHED, Alert, Report, Status, new_id, parse_report, report_json
-from rfwarden.store.database import Database
-from rfwarden.store.home import home_folder, home_path
+from rfwarden.storage import Database, home_folder, home_path
 
 FORMAT = 1
 QUOTA_BYTES = 500_000_000

@@ -23,7 +23,7 @@ from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.engine import Described, Engine
 from rfwarden.scan.pipeline import Detection, detections
-from rfwarden.store.home import home_folder, home_path
+from rfwarden.storage import home_folder, home_path
 
 Event = Detection | Alert | Notice
 _POLL_S = 0.01

@@ -14,11 +14,10 @@ import safetensors
 import safetensors.numpy
 from pydantic import ValidationError
 
-from rfwarden.core.arrays import Tensors
+from rfwarden.core.arrays import Tensors, digest
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.messages import digest
 from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
 from rfwarden.model.model import Blueprint, Manifest, Model
 from rfwarden.model.network import weight_shapes

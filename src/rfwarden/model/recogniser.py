@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.labels import Kind
-from rfwarden.core.messages import digest
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.file import BUNDLED, open_model
 from rfwarden.model.gallery import Evidence, Features

@@ -20,12 +20,11 @@ import safetensors
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
-from rfwarden.core.arrays import Tensors
+from rfwarden.core.arrays import Tensors, digest
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
 from rfwarden.core.labels import Kind
-from rfwarden.core.messages import digest
 from rfwarden.dsp.front_end import Example
 from rfwarden.model.calibration import Calibration, Enrolled
 from rfwarden.model.file import (
@@ -39,7 +38,7 @@ from rfwarden.model.file import (
     unpack,
 )
 from rfwarden.model.model import Model
-from rfwarden.store.home import home_folder, home_path
+from rfwarden.storage import home_folder, home_path
 from rfwarden.workflows.enrolment import Enrolment, with_enrolment
 
 SUFFIX = ".additions"

@@ -15,16 +15,16 @@ from flwr.proto.message_pb2 import PullObjectRequest, PullObjectResponse
 from remotes import record
 from stub_fleet import key_of
 
-from rfwarden.core.messages import Plan, Reason, Refusal, SignedUpdate, Task, digest
+from rfwarden.core.arrays import digest
+from rfwarden.federated.credentials import new_key
+from rfwarden.federated.messages import Plan, Reason, Refusal, SignedUpdate, Task
+from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.fleet.flower import Node, wrap
 from rfwarden.fleet.protocol import Announcement, Order
 from rfwarden.fleet.sensor.contributor import Contributor
 from rfwarden.fleet.sensor.local_data import LocalDataSet, Terms
 from rfwarden.fleet.sensor.membership import Membership, fleet_folder
 from rfwarden.model.file import pack
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.start import choose_start
-from rfwarden.trust.certificates import new_key
 
 RUN = "0" * 32
 
@@ -43,7 +43,7 @@ def test_only_a_fresh_plan_that_the_fleet_signed_for_these_arrays_is_answered(fl
     record(tmp_path / "data/bell/take", ["bell"] * 2)
     settings, terms = fleet.settings().changed(training={"examples": 2}), Terms(data=tmp_path / "data", epsilon=None)
     start, folder = choose_start(settings.network, ["bell"]), fleet_folder(tmp_path / "home")
-    announcement = Announcement(run=RUN, charter=Charter(blueprint=start.blueprint, settings=settings), sensors=1)
+    announcement = Announcement(run=RUN, charter=RunConfig(blueprint=start.blueprint, settings=settings), sensors=1)
     membership = Membership(pins=fleet.setup.pins, sensor="north", role="contribute", terms=terms)
     contributor = Contributor(announcement, membership, LocalDataSet(terms, folder), key_of("north"), folder)
     tensors = {name: value.copy() for name, value in pack(start.weights(), None).items()}

@@ -13,11 +13,12 @@ import safetensors.numpy
 from remotes import record
 from stub_fleet import key_of
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Condition, Plan, SignedUpdate, Task, digest
-from rfwarden.core.privacy import budget
 from rfwarden.datasets.labelled import read_labelled
-from rfwarden.datasets.units import pieces_of
+from rfwarden.federated.credentials import new_key, save_key
+from rfwarden.federated.messages import Condition, Plan, SignedUpdate, Task
+from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.fleet.protocol import Admission, Announcement, Application, Hello, Offer, Order, Request
 from rfwarden.fleet.sensor import membership, sensor
 from rfwarden.fleet.sensor.contributor import Contributor
@@ -25,14 +26,11 @@ from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet, Terms
 from rfwarden.fleet.sensor.sensor import Sensor, padded_s
 from rfwarden.fleet.server.registry import invite
 from rfwarden.model.file import pack
+from rfwarden.privacy.accountant import budget, fewest_units
+from rfwarden.privacy.estimates import first_gallery
+from rfwarden.privacy.ledger import Ledger
+from rfwarden.privacy.units import pieces_of
 from rfwarden.recordings import Overrides
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.private.budgeting import fewest_units
-from rfwarden.rounds.private.estimates import first_gallery
-from rfwarden.rounds.start import choose_start
-from rfwarden.store.keys import save_key
-from rfwarden.store.ledger import Ledger
-from rfwarden.trust.certificates import new_key
 
 EPSILON, RUN = 100, "0" * 32
 ENOUGH = fewest_units(EPSILON, 1)
@@ -67,7 +65,7 @@ def announcement(fleet, private=True, **architecture):
     settings = fleet.settings(private)
     blueprint = choose_start(settings.network, ["bell"], private=private).blueprint
     blueprint = blueprint.model_copy(update={"architecture": blueprint.architecture.model_copy(update=architecture)})
-    return Announcement(run=RUN, charter=Charter(blueprint=blueprint, settings=settings, private=private), sensors=1)
+    return Announcement(run=RUN, charter=RunConfig(blueprint=blueprint, settings=settings, private=private), sensors=1)
 
 
 @pytest.fixture

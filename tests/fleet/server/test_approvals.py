@@ -25,9 +25,9 @@ def with_budgets(fleet, *budgets):
 
 
 def shape(fleet, run):
-    charter = run.announcement.charter
+    config = run.announcement.charter
     assert sorted(Roster(fleet, run)) == sorted(run.contributors)
-    return charter.private, tuple(run.contributors), charter.blueprint.labels
+    return config.private, tuple(run.contributors), config.blueprint.labels
 
 
 @pytest.fixture

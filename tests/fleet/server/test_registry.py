@@ -6,7 +6,9 @@ from planned import begin
 from scripted import CREDENTIAL_S, application, enrolled, execute, standing
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.federated.admission import Gate
+from rfwarden.federated.credentials import new_key
+from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Hello, Offer, Token
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.approvals import approve, permitted, withdraw
@@ -14,8 +16,6 @@ from rfwarden.fleet.server.gateway import RateLimit
 from rfwarden.fleet.server.registry import DAY_S, enrol, invite, revoke
 from rfwarden.fleet.server.runs import Roster
 from rfwarden.fleet.server.service import status
-from rfwarden.trust.certificates import new_key
-from rfwarden.trust.gate import Gate
 
 
 def allowed(fleet):

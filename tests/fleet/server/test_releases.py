@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from scripted import execute
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Release, sha256
 from rfwarden.fleet.sensor.sensor import Inbox
 from rfwarden.fleet.server import coordinator

@@ -3,14 +3,14 @@ from planned import NAMES, begin, commit, end, latest, offer
 from scripted import enrolled, standing
 from stub_fleet import WEIGHTS
 
+from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Task, digest
-from rfwarden.core.settings import Settings
+from rfwarden.federated.messages import Reason, RoundRecord, Task
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.state import RunState
 from rfwarden.fleet.server import registry, runs
 from rfwarden.fleet.server.approvals import allow_private, approve, withdraw
 from rfwarden.fleet.server.runs import Waiting, is_superseded, require_quorum
-from rfwarden.rounds.records import RoundRecord
-from rfwarden.rounds.state import RunState
 
 
 @pytest.fixture

@@ -4,8 +4,7 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.image import imread
 
-from rfwarden.core.messages import Reason, Task
-from rfwarden.rounds.records import RoundRecord
+from rfwarden.federated.messages import Reason, RoundRecord, Task
 from rfwarden.workflows.report.rounds import write_round_report
 
 REFUSED = (("$bad^$", Reason.NOT_FINITE),)

@@ -16,24 +16,21 @@ from rfwarden.bench.definition import Values
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, Task, allowances
 from rfwarden.bench.runs import kept
-from rfwarden.core import messages
 from rfwarden.core.arrays import Floats, Tensors
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.settings import recipe_settings
+from rfwarden.federated import messages
+from rfwarden.federated.payload import Layout, Payload, decode
+from rfwarden.federated.run_config import RunConfig, bundled_start, choose_start
+from rfwarden.federated.settings import recipe_settings
+from rfwarden.federated.statistics import Embedder, Networks, fitted_head
+from rfwarden.learn.dp_sgd import BIAS_INPUT, CLIP, head_whitener
 from rfwarden.learn.federation import Federation
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
-from rfwarden.learn.private_trainer import BIAS_INPUT, CLIP, head_whitener
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.space import class_statistics, new_space
 from rfwarden.model.working import CENTRE, HEAD_CENTRE, SCALE, for_sensing, network_only, side_inputs
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.start import bundled_start, choose_start
-from rfwarden.rounds.statistics import fitted_head
-from rfwarden.store.ledger import Ledger
-from rfwarden.updates.layout import Layout
-from rfwarden.updates.payload import Payload, decode
+from rfwarden.privacy.ledger import Ledger
 
 _ONE_STEP: Values = {
     "network": {"trained": "all", "drop_path": 0},
@@ -83,9 +80,9 @@ def _listen(federation: Federation) -> Heard:
     heard: Heard = defaultdict(list)
 
     def listener(plan: messages.Plan, tensors: Tensors, update: messages.SignedUpdate) -> None:
-        size = Layout(unpack(tensors, "network"), federation.charter.settings.network.trained).size
+        size = Layout(unpack(tensors, "network"), federation.config.settings.network.trained).size
         heard[plan.sensor, plan.task].append(
-            (tensors, decode(update.payload, federation.charter.form(plan.task, size), 10**9))
+            (tensors, decode(update.payload, federation.config.payload_schema(plan.task, size), 10**9))
         )
 
     federation.transport.listener = listener
@@ -103,36 +100,34 @@ def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) ->
             task, {"others": others, "victim": victim}, epsilon, _ONE_STEP, "victim" * noiseless
         ) as federation:
             heard = _listen(federation)
-            federation.coordinator.open()
+            federation.coordinator.initialise_head()
             if epsilon:  # a private head starts at zero, and would pass no gradient down
                 shared = federation.coordinator.state.shared
                 shared.weights = shared.weights | {
-                    "head.weight": _fitted_head(others, shared.weights, federation.charter)
+                    "head.weight": _fitted_head(others, shared.weights, federation.config)
                 }
             federation.coordinator.train_round()
         tensors, payload = heard["victim", messages.Task.TRAIN][-1]
         weights, alike = unpack(tensors, "network"), public.take(np.flatnonzero(public.labels == label))
-        change = Layout(weights, "all").restore({}, payload.bulk)
+        change = Layout(weights, "all").restore({}, payload.delta)
         usual_image, usual_side = (
             alike.images.mean(axis=0, dtype=np.float32),
             side_inputs(weights, alike.signatures).mean(axis=0),
         )
         # A linear layer's gradient is its input times the gradient of its bias.
         side = change["side.bias"] @ change["side.weight"] / (change["side.bias"] @ change["side.bias"] + 1e-30)
-        image = _matching_image(
-            federation.charter, weights, change, usual_image, side, int(label), setting.size(2, 150)
-        )
+        image = _matching_image(federation.config, weights, change, usual_image, side, int(label), setting.size(2, 150))
         true_side = (victim.signatures[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
         cosines.append((_cosine(side, true_side, usual_side), _cosine(image, victim.images[0], usual_image)))
     return dict(zip(("signature", "image"), np.mean(cosines, axis=0).tolist(), strict=True))
 
 
-def _fitted_head(examples: ExampleSet, weights: Tensors, charter: Charter) -> Floats:
+def _fitted_head(examples: ExampleSet, weights: Tensors, config: RunConfig) -> Floats:
     """On the embedding alone. A coordinator may send any head that it likes."""
-    embedding = Embedder(examples, Networks(charter.blueprint.architecture)).features(weights).embedding
-    space = new_space(*class_statistics(embedding, examples.labels, len(charter.blueprint.labels)), 0)
-    head = fitted_head(space, charter.settings.training.alpha)["head.weight"]
-    return np.pad(head, ((0, 0), (0, charter.blueprint.architecture.direct_inputs)))
+    embedding = Embedder(examples, Networks(config.blueprint.architecture)).features(weights).embedding
+    space = new_space(*class_statistics(embedding, examples.labels, len(config.blueprint.labels)), 0)
+    head = fitted_head(space, config.settings.training.alpha)["head.weight"]
+    return np.pad(head, ((0, 0), (0, config.blueprint.architecture.direct_inputs)))
 
 
 def _invert_head(setting: Setting, noiseless: bool) -> Result:
@@ -144,14 +139,14 @@ def _invert_head(setting: Setting, noiseless: bool) -> Result:
         sensors = {"others": public.take(np.arange(setting.size(60, 200))), "victim": victims.take(np.array([index]))}
         with federation_of(task, sensors, 1.0, {"training": {"rounds": 1}}, "victim" * noiseless) as federation:
             heard = _listen(federation)
-            federation.coordinator.open()
+            federation.coordinator.initialise_head()
             federation.coordinator.train_round()
         tensors, payload = heard["victim", messages.Task.TRAIN][-1]
         weights, change = (
             unpack(tensors, "network"),
-            Layout(unpack(tensors, "network"), "head").restore({}, payload.bulk),
+            Layout(unpack(tensors, "network"), "head").restore({}, payload.delta),
         )
-        whitener = head_whitener(weights, bundled_start(federation.charter.settings.network)).astype(np.float64)
+        whitener = head_whitener(weights, bundled_start(federation.config.settings.network)).astype(np.float64)
         row = np.linalg.solve(whitener @ whitener.T, change["head.weight"][label])
         inputs = weights[HEAD_CENTRE] + row * BIAS_INPUT**2 / abs(change["head.bias"][label])
         usual = public.signatures[public.labels == label].mean(axis=0)
@@ -160,17 +155,17 @@ def _invert_head(setting: Setting, noiseless: bool) -> Result:
 
 
 def _matching_image(
-    charter: Charter, weights: Tensors, change: Tensors, first: Floats, side: Floats, label: int, steps: int
+    config: RunConfig, weights: Tensors, change: Tensors, first: Floats, side: Floats, label: int, steps: int
 ) -> Floats:
     """Gradient matching by cosine, layer by layer (Geiping et al. 2020), starting from the class's mean."""
-    net = LSNet(charter.blueprint.architecture, len(charter.blueprint.labels), drop_path=0)
+    net = LSNet(config.blueprint.architecture, len(config.blueprint.labels), drop_path=0)
     load_weights(net, network_only(weights | {"head.bias": for_sensing(weights)["head.bias"]}))
     names, parameters = zip(
         *((n, p) for n, p in net.named_parameters() if p.dim() > 1 and "head" not in n), strict=True
     )
     wanted = [torch.tensor(-change[name]).flatten() for name in names]
-    image, training = torch.tensor(first[None], requires_grad=True), charter.settings.training
-    inputs = torch.tensor(side[None].clip(-5, 5)).float(), torch.zeros(1, charter.blueprint.architecture.direct_inputs)
+    image, training = torch.tensor(first[None], requires_grad=True), config.settings.training
+    inputs = torch.tensor(side[None].clip(-5, 5)).float(), torch.zeros(1, config.blueprint.architecture.direct_inputs)
     optimiser = torch.optim.Adam([image], lr=0.02)
     for _ in range(steps):
         loss = class_anchor_loss(net(image, *inputs), torch.tensor([label]), training.alpha, training.anchor_weight)
@@ -227,9 +222,9 @@ def _trace(setting: Setting, epsilon: float | None) -> Result:
         embedder, total = Embedder(own, networks), np.zeros(len(own.labels))
         # A change of the whole network has to be run, so only the last is tried.
         for number in range(-len(heard[name, messages.Task.TRAIN]) if epsilon else -1, 0):
-            changes = {each: heard[each, messages.Task.TRAIN][number][1].bulk for each in hands}
+            changes = {each: heard[each, messages.Task.TRAIN][number][1].delta for each in hands}
             weights = unpack(heard[name, messages.Task.TRAIN][number][0], "network")
-            layout = Layout(weights, federation.charter.settings.network.trained)
+            layout = Layout(weights, federation.config.settings.network.trained)
             lean = changes.pop(name) - np.mean(list(changes.values()), axis=0)
             before = embedder.features(weights).logits
             after = embedder.features(layout.restore(weights, layout.flatten(weights) + lean)).logits

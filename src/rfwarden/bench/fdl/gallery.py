@@ -9,9 +9,9 @@ from rfwarden.bench.fdl.scores import score
 from rfwarden.bench.fdl.task import LABELS, SENSORS, Task
 from rfwarden.core.arrays import Flags
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.settings import Settings
+from rfwarden.federated.run_config import choose_start
+from rfwarden.federated.settings import Settings
 from rfwarden.learn.federation import Federation
-from rfwarden.rounds.start import choose_start
 
 _PLANTED: dict[str, Callable[[ExampleSet], Flags]] = {
     "none": lambda own: own.labels < 0,
@@ -45,6 +45,6 @@ def gallery_poisoning(setting: Setting) -> Result:
             faulty = {name: own.take(np.repeat(np.arange(len(own.labels)), 4)) for name, own in faulty.items()}
         for vetted in (True, False):
             settings = Settings().changed(aggregation={"vet_statistics": vetted})
-            model = Federation("bench", honest | faulty, start, settings).coordinator.close("bench")
+            model = Federation("bench", honest | faulty, start, settings).coordinator.finalise("bench")
             result.setdefault(attack, {})["vetted" if vetted else "plain"] = score(model, test)["whole"]
     return {"attacks": result}

@@ -13,12 +13,12 @@ from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.messages import Plan
-from rfwarden.core.mixes import check_mix
+from rfwarden.federated.messages import Plan
+from rfwarden.federated.participant import Trained, Trainer
+from rfwarden.federated.run_config import choose_start
+from rfwarden.federated.settings_validation import validate_settings
+from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.federation import Federation
-from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.participant import Trained, Trainer
-from rfwarden.rounds.start import choose_start
 
 _BEFORE = 3  # rounds, whose mean is the accuracy before the jamming
 _RECOVERED = 0.01
@@ -30,7 +30,7 @@ class Jamming(Run):
     """The jammed rounds, counted from one."""
 
     def check(self) -> None:
-        check_mix(self.resolved(), SENSORS, False)
+        validate_settings(self.resolved(), SENSORS, False)
         if not self.first <= self.last < self.resolved().training.rounds:
             raise InputError("last", "must lie from `first` to the last round but one", "Change it, or the rounds")
 
@@ -64,13 +64,13 @@ def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
     for channel in ("fading", "jammed"):
         test = task.examples("test", setting.size(55, 1100), channel)
         tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)
-    faults = {
+    attacks = {
         name: partial(_Jammed, heard=own, run=run)
         for name, own in task.partitioned(SENSORS, each, seed, "jammed").items()
     }
     sensors = task.partitioned(SENSORS, each, seed, "fading")
-    coordinator = Federation("bench", sensors, start, settings, seed, faults=faults).coordinator
-    coordinator.open()
+    coordinator = Federation("bench", sensors, start, settings, seed, attacks=attacks).coordinator
+    coordinator.initialise_head()
     accuracies = []
     for number in range(1, settings.training.rounds + 1):
         coordinator.train_round()

@@ -9,9 +9,9 @@ import numpy as np
 
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.fdl.task import LABELS, Task
-from rfwarden.core.settings import Settings
+from rfwarden.federated.run_config import choose_start
+from rfwarden.federated.settings import Settings
 from rfwarden.learn.federation import Federation
-from rfwarden.rounds.start import choose_start
 
 
 def many_sensors(setting: Setting) -> Result:
@@ -24,9 +24,9 @@ def many_sensors(setting: Setting) -> Result:
     federation = Federation("bench", sensors, choose_start(Settings().network, LABELS), Settings())
     coordinator, result = federation.coordinator, {}
     steps: dict[str, Callable[[], object]] = {
-        "opening": coordinator.open,
+        "opening": coordinator.initialise_head,
         "round": coordinator.train_round,
-        "closing": partial(coordinator.close, "bench"),
+        "closing": partial(coordinator.finalise, "bench"),
     }
     for name, step in steps.items():
         began, sensors_s = time.perf_counter(), federation.transport.sensors_s

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from rfwarden.bench.experiment import Setting
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.settings import Settings
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import cached_examples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import read_set
 from rfwarden.datasets.splits import identified, refuse_shared
+from rfwarden.federated.settings import Settings
 from rfwarden.learn.partitions import Partitions, plain_partitions, private_partitions
 from rfwarden.model.model import Blueprint
+from rfwarden.privacy.ledger import Ledger
 from rfwarden.recordings import Overrides
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
-from rfwarden.store.ledger import Ledger
+from rfwarden.storage import home_folder
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ import numpy as np
 
 from rfwarden.bench.experiment import Result
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.messages import Task
-from rfwarden.learn.faults import BACKDOOR_LABEL, stamped
+from rfwarden.federated.attacks import BACKDOOR_LABEL, stamped
+from rfwarden.federated.messages import RoundRecord, Task
+from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model
-from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.records import RoundRecord
 from rfwarden.workflows.evaluation import auroc
 
 _KINDS = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}

@@ -10,16 +10,16 @@ from rfwarden.bench.experiment import Setting
 from rfwarden.bench.fdl import invented
 from rfwarden.bench.runs import source_digest
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.privacy import Unit
-from rfwarden.core.settings import Settings
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import kept_examples, write_examples
 from rfwarden.datasets.splits import partition_rows
 from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.rounds.private.worker import Allowance
-from rfwarden.rounds.start import choose_start
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
-from rfwarden.store.ledger import Ledger
+from rfwarden.federated.run_config import choose_start
+from rfwarden.federated.settings import Settings
+from rfwarden.privacy.accountant import Unit
+from rfwarden.privacy.ledger import Ledger
+from rfwarden.privacy.worker import Allowance
+from rfwarden.storage import home_folder
 
 SENSORS = 10
 HARD = invented.Conditions(spread=4.0, snr_db=(0.0, 12.0))

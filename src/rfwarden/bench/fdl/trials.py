@@ -17,15 +17,15 @@ from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, Task, allow
 from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet, joined
-from rfwarden.core.mixes import check_mix
-from rfwarden.core.privacy import budget
-from rfwarden.core.settings import Settings, recipe_settings
+from rfwarden.federated.participant import personalise
+from rfwarden.federated.run_config import Start, choose_start
+from rfwarden.federated.settings import Settings, recipe_settings
+from rfwarden.federated.settings_validation import validate_settings
 from rfwarden.learn.federation import Federation, without_coordinator
 from rfwarden.learn.trainer import choose_device, fine_tuned
-from rfwarden.rounds.personal import personalise
-from rfwarden.rounds.private.worker import Allowance
-from rfwarden.rounds.start import Start, choose_start
-from rfwarden.store.ledger import Ledger
+from rfwarden.privacy.accountant import budget
+from rfwarden.privacy.ledger import Ledger
+from rfwarden.privacy.worker import Allowance
 
 _SMOKE_EACH = 64  # enough for each sensor to train on every label
 
@@ -57,7 +57,7 @@ class Trial(Run):
             raise InputError("validate_rounds", "is needed for weights by performance", "Set it to true")
         if self.validate_rounds and not self.resolved().verdict.held_out:
             raise InputError("validate_rounds", "needs held-out examples", "Raise settings.verdict.held_out")
-        check_mix(self.resolved(), self.sensors, self.validate_rounds, self.epsilon is not None)
+        validate_settings(self.resolved(), self.sensors, self.validate_rounds, self.epsilon is not None)
         choose_start(self.resolved().network, LABELS, private=self.epsilon is not None)
 
     def for_smoke(self) -> Self:
@@ -91,7 +91,7 @@ def _measure(setting: Setting, trial: Trial, seed: int) -> Result:
             "bench", stage.sensors, stage.start, settings, seed, validation=validation, allowances=stage.allowances
         )
         if trial.method == "round-0":
-            return score(federation.coordinator.close("bench"), stage.test(None))
+            return score(federation.coordinator.finalise("bench"), stage.test(None))
         return _federated(federation, trial, stage)
 
 
@@ -127,7 +127,7 @@ def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
         if name == "Training":
             rounds_s.append(transport.sensors_s)
 
-    federation.coordinator.open()
+    federation.coordinator.initialise_head()
     result = federation.run("bench", after_round)
     figures = course(result.records)
     figures["update_s"] = (rounds_s[-1] - rounds_s[0]) / (figures["training_bytes"] / figures["update_bytes"])

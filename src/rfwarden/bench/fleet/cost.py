@@ -11,7 +11,7 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
-from rfwarden.core.messages import Task
+from rfwarden.federated.messages import Task
 from rfwarden.fleet.loopback import SERVER, Site, peak_mb
 from rfwarden.fleet.server.approvals import approve
 from rfwarden.fleet.server.state import verified_entries

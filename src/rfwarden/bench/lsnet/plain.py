@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from rfwarden.core.arrays import Floats, Integers
 from rfwarden.core.examples import ExampleSet
-from rfwarden.core.settings import TrainingSettings
+from rfwarden.federated.settings import TrainingSettings
 from rfwarden.learn.lsnet import LSNet, anchor_distances, class_anchor_loss, log_priors
 from rfwarden.learn.trainer import batches, choose_device, learning_rate, make_optimiser
 

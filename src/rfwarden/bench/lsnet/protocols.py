@@ -17,18 +17,17 @@ from rfwarden.bench.lsnet.scores import Verdicts, score
 from rfwarden.bench.lsnet.windows import CLASSES, Windows
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Task
-from rfwarden.core.mixes import check_mix
-from rfwarden.core.settings import Recipe, Settings, recipe_settings
-from rfwarden.core.settings_file import with_values
 from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.datasets.splits import partition_rows
 from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.federated.messages import Task
+from rfwarden.federated.run_config import Start, choose_start
+from rfwarden.federated.settings import Recipe, Settings, recipe_settings
+from rfwarden.federated.settings_validation import validate_settings, with_values
+from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.federation import Federation
 from rfwarden.learn.lsnet import LSNet
 from rfwarden.model.gallery import Evidence
-from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.start import Start, choose_start
 
 _MOST_VALIDATED = 256  # examples, after each round
 
@@ -62,7 +61,7 @@ class Protocol(Run):
             raise InputError("bare", "is needed to change the image or the loss", "Set it to 'lsnet'")
         if self.bare and (self.sensors > 1 or self.resolved().network.start != "scratch"):
             raise InputError("bare", "trains one new network in one place", "Leave out sensors and network.start")
-        check_mix(self.resolved(), self.sensors, True)
+        validate_settings(self.resolved(), self.sensors, True)
         self.start()
 
     def for_smoke(self) -> Self:

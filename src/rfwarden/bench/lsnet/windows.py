@@ -15,6 +15,7 @@ from rfwarden.core.arrays import Floats, Integers
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet, joined
 from rfwarden.core.progress import silent
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
@@ -24,8 +25,7 @@ from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
 from rfwarden.scan.stream import Stream
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
+from rfwarden.storage import home_folder
 
 CLASSES = tuple(sim.NOISY_DRONE_CLASSES)
 SNRS_DB = range(-20, 31, 2)

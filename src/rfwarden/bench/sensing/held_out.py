@@ -8,12 +8,12 @@ from rfwarden import simulate as sim
 from rfwarden.bench.experiment import Result, Setting
 from rfwarden.bench.runs import run_key
 from rfwarden.bench.sensing.links import STAND_IN_SNRS_DB, scan_window
+from rfwarden.datasets.cache import Cache
 from rfwarden.learn.pretrain.build import build
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus
 from rfwarden.model.file import load_model, save_model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
+from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import auroc
 
 

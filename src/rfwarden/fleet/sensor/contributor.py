@@ -8,10 +8,14 @@ import safetensors
 import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from rfwarden.core.messages import Reason, Refusal, digest
+from rfwarden.core.arrays import digest
 from rfwarden.core.progress import silent
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.splits import identified
-from rfwarden.datasets.units import pieces_of, private_examples
+from rfwarden.federated.messages import Reason, Refusal
+from rfwarden.federated.participant import Participant, personalise
+from rfwarden.federated.state import StoredMemory
+from rfwarden.federated.statistics import Networks
 from rfwarden.fleet.protocol import Announcement, Order
 from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet
 from rfwarden.fleet.sensor.membership import Membership
@@ -19,13 +23,9 @@ from rfwarden.learn.federation import make_worker
 from rfwarden.learn.partitions import sensor_examples
 from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
 from rfwarden.model.model import Model
-from rfwarden.rounds.embedder import Networks
-from rfwarden.rounds.inspection import inspect_charter
-from rfwarden.rounds.participant import Participant
-from rfwarden.rounds.personal import personalise
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
-from rfwarden.store.memory import StoredMemory
+from rfwarden.privacy.units import pieces_of, private_examples
+from rfwarden.privacy.worker import validate_private_config
+from rfwarden.storage import home_folder
 
 
 class Contributor:
@@ -39,23 +39,23 @@ class Contributor:
     ) -> None:
         """Make the examples. A private sensor checks the run before it opens any recording."""
         if isinstance(stock, PrivateDataSet):
-            inspect_charter(announcement.charter)
+            validate_private_config(announcement.charter)
         self.announcement = announcement
         self._membership = membership
         self._last: tuple[str, bytes] | None = None
-        charter, terms, store = announcement.charter, stock.terms, Cache(home_folder(folder.parent, "cache"))
-        blueprint, settings, allowance = charter.blueprint, charter.settings, None
+        config, terms, store = announcement.charter, stock.terms, Cache(home_folder(folder.parent, "cache"))
+        blueprint, settings, allowance = config.blueprint, config.settings, None
         items = [item for item in stock.items() if set(item.labels) & set(blueprint.labels)]
-        if charter.private:
+        if config.private:
             self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
             allowance = stock.allowance(units) if isinstance(stock, PrivateDataSet) else None
         else:
             wanted = -(-settings.training.examples // announcement.sensors)
             self.examples = sensor_examples({"": identified(items)}, blueprint, settings, wanted, store, silent)[1][""]
         trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, 0, choose_device("auto"))
-        worker = make_worker(charter, self.examples, trainer, Networks(blueprint.architecture), allowance)
+        worker = make_worker(config, self.examples, trainer, Networks(blueprint.architecture), allowance)
         self._participant = Participant(
-            key, charter, worker, StoredMemory(home_folder(folder, "memory"), announcement.run)
+            key, config, worker, StoredMemory(home_folder(folder, "memory"), announcement.run)
         )
 
     def answer(self, order: bytes, packed: bytes) -> bytes:

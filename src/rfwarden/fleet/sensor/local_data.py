@@ -9,18 +9,17 @@ from pydantic import Field
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.privacy import Unit, budget, epsilon_of
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import read_set
-from rfwarden.datasets.units import labels_by_unit, pieces_of
+from rfwarden.federated.credentials import Document
 from rfwarden.fleet.processes import report
 from rfwarden.fleet.protocol import MOST_LABELS, Offer, sha256
+from rfwarden.privacy.accountant import MOST_SPENT, Unit, budget, epsilon_of, require_enough
+from rfwarden.privacy.ledger import Ledger
+from rfwarden.privacy.units import labels_by_unit, pieces_of
+from rfwarden.privacy.worker import Allowance
 from rfwarden.recordings import Overrides
-from rfwarden.rounds.private.budgeting import MOST_SPENT, require_enough
-from rfwarden.rounds.private.worker import Allowance
-from rfwarden.store.home import home_folder
-from rfwarden.store.ledger import Ledger
-from rfwarden.trust.statements import Document
+from rfwarden.storage import home_folder
 from rfwarden.workflows.enrolment import judged_kinds
 
 _EDITION, _SNAPSHOT = "edition", "offer.json"

@@ -18,7 +18,8 @@ from pydantic import ValidationError
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.federated.credentials import Document, load_key, new_key, save_key
+from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.processes import alone, supervise
 from rfwarden.fleet.protocol import (
     ENROL,
@@ -33,10 +34,7 @@ from rfwarden.fleet.protocol import (
     sha256,
 )
 from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet, Terms, open_data_set
-from rfwarden.store.home import home_folder
-from rfwarden.store.keys import load_key, save_key
-from rfwarden.trust.certificates import new_key
-from rfwarden.trust.statements import Document
+from rfwarden.storage import home_folder
 
 _LARGEST_ANSWER_BYTES = 64 << 20
 _WAIT_S = 20  # for any one read or write

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Condition, Reason, Refusal, Task
+from rfwarden.federated.messages import Condition, Reason, Refusal, Task
 from rfwarden.fleet.flower import Node
 from rfwarden.fleet.processes import be_child, give_up, report
 from rfwarden.fleet.protocol import (
@@ -36,7 +36,7 @@ from rfwarden.fleet.protocol import (
 from rfwarden.fleet.sensor.local_data import PrivateDataSet, open_data_set
 from rfwarden.fleet.sensor.membership import connect, explain, load_keys, load_membership
 from rfwarden.model.file import load_model, model_bytes, model_from_bytes, save_model
-from rfwarden.rounds.inspection import inspect_charter
+from rfwarden.privacy.worker import validate_private_config
 
 SHARED, CLUSTER, PERSONAL = "model.rfw", "cluster.rfw", "personal.rfw"
 
@@ -230,7 +230,7 @@ class Sensor:
             return False
         try:
             if self._private:
-                inspect_charter(announcement.charter)
+                validate_private_config(announcement.charter)
         except InputError as error:
             self._say("run", f"This sensor takes no part in run {announcement.run[:8]}. {error}")
             return False

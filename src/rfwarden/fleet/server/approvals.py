@@ -12,12 +12,12 @@ from collections.abc import Collection, Mapping
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.privacy import budget
 from rfwarden.datasets.labelled import read_labelled
+from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY
 from rfwarden.fleet.server.registry import Sensor, known, sensors
 from rfwarden.fleet.server.releases import kinds, present_model, reissue, set_kinds, write_model_file
 from rfwarden.fleet.server.state import Fleet, Setup, fact, log, set_fact
-from rfwarden.updates.counts import FEWEST_FOR_A_MAJORITY
+from rfwarden.privacy.accountant import budget
 from rfwarden.workflows.enrolment import judged_kinds
 
 

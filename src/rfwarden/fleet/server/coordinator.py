@@ -15,8 +15,16 @@ from rfwarden import simulate as sim
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import validation_examples
 from rfwarden.datasets.labelled import read_labelled
+from rfwarden.federated.admission import Gate
+from rfwarden.federated.coordinator import Coordinator
+from rfwarden.federated.messages import RoundRecord
+from rfwarden.federated.run_config import RunConfig, choose_start
+from rfwarden.federated.state import RunState
+from rfwarden.federated.statistics import Embedder, Networks
+from rfwarden.federated.strategies import Validator
 from rfwarden.fleet.processes import be_child, report
 from rfwarden.fleet.server import runs
 from rfwarden.fleet.server.approvals import approved_labels, hinted_drones, question, validation_drones
@@ -27,18 +35,9 @@ from rfwarden.fleet.server.superlink import FlowerTransport
 from rfwarden.model.file import model_bytes, model_from_bytes
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.coordinator import Coordinator
-from rfwarden.rounds.embedder import Embedder, Networks
-from rfwarden.rounds.merging import Validator
-from rfwarden.rounds.records import RoundRecord
-from rfwarden.rounds.start import choose_start
-from rfwarden.rounds.state import RunState
 from rfwarden.scan.pipeline import scan_stream
 from rfwarden.scan.stream import Stream
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
-from rfwarden.trust.gate import Gate
+from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import evaluate
 from rfwarden.workflows.report.rounds import write_round_report
 
@@ -138,7 +137,7 @@ class RunManager:
         runs.begin_run(self._fleet, announcement, stakes)
 
     def _advance(self, run: Run) -> None:
-        charter, fleet = run.announcement.charter, self._fleet
+        config, fleet = run.announcement.charter, self._fleet
         if is_superseded(fleet, run):
             with fleet.database.transaction() as connection:
                 runs.end_run(connection, fleet, run, "superseded", {})
@@ -146,17 +145,17 @@ class RunManager:
         if self._coordinator is None or self._transport.run != run.announcement.run:
             self._coordinator = self._resume(run)
         coordinator, prepared = self._coordinator, self._transport.conditions().keys()
-        opening = not run.rounds_finished and coordinator.needs_opening
+        opening = not run.rounds_finished and coordinator.needs_head_initialisation
         if not run.rounds_finished:
             unprepared = (run.contributors.keys() & self._transport.present().keys()) - prepared
-            self._wait_for(unprepared, "to make their examples", charter.settings.federation.plan_lifetime_s)
+            self._wait_for(unprepared, "to make their examples", config.settings.federation.plan_lifetime_s)
         require_quorum(fleet, run, prepared, every_label=opening or coordinator.is_done)
         try:
             if opening:
-                self._say(f"Opening run {run.number}, of {len(charter.blueprint.labels)} labels.")
-                coordinator.open()
+                self._say(f"Opening run {run.number}, of {len(config.blueprint.labels)} labels.")
+                coordinator.initialise_head()
             elif not coordinator.is_done:
-                self._say(f"Training round {run.rounds_finished + 1} of {charter.settings.training.rounds}.")
+                self._say(f"Training round {run.rounds_finished + 1} of {config.settings.training.rounds}.")
                 coordinator.train_round()
             else:
                 self._say("Setting thresholds.")
@@ -173,7 +172,7 @@ class RunManager:
 
     def _finish(self, run: Run, coordinator: Coordinator) -> None:
         fleet, data = self._fleet, f"a fleet of {run.announcement.sensors} sensors"
-        model, clusters = coordinator.close(data), coordinator.close_clusters(data)
+        model, clusters = coordinator.finalise(data), coordinator.finalise_clusters(data)
         # With those that are there but could not prepare, or each run would be a reason for the next.
         heard = {name for record in self._records for name in record.asked}
         heard |= run.contributors.keys() & self._transport.present().keys()
@@ -181,16 +180,16 @@ class RunManager:
         report(f"Run {run.number} {conclude(fleet, run, model, clusters, heard)}.")
 
     def _resume(self, run: Run) -> Coordinator:
-        charter, self._records = run.announcement.charter, []
-        state = runs.load_state(self._fleet, run) or RunState.new(_first_weights(charter), charter.settings)
-        gate, validator = Gate(Roster(self._fleet, run)), self._validator(charter)
-        self._transport.begin(run.announcement.run, charter.settings)
+        config, self._records = run.announcement.charter, []
+        state = runs.load_state(self._fleet, run) or RunState.new(_first_weights(config), config.settings)
+        gate, validator = Gate(Roster(self._fleet, run)), self._validator(config)
+        self._transport.begin(run.announcement.run, config.settings)
         return Coordinator(
-            run.announcement.run, charter, state, gate, self._transport, self._records.append, run.seed, validator
+            run.announcement.run, config, state, gate, self._transport, self._records.append, run.seed, validator
         )
 
-    def _validator(self, charter: Charter) -> Validator | None:
-        setup, blueprint = self._fleet.setup, charter.blueprint
+    def _validator(self, config: RunConfig) -> Validator | None:
+        setup, blueprint = self._fleet.setup, config.blueprint
         if setup.validation is None:
             return None
         store = Cache(home_folder(self._fleet.folder, "cache"))
@@ -248,9 +247,9 @@ def conclude(fleet: Fleet, run: Run, model: Model, clusters: Mapping[str, Model]
     return outcome
 
 
-def _first_weights(charter: Charter) -> Tensors:
-    blueprint = charter.blueprint
-    if weights := choose_start(charter.settings.network, blueprint.labels, private=charter.private).weights():
+def _first_weights(config: RunConfig) -> Tensors:
+    blueprint = config.blueprint
+    if weights := choose_start(config.settings.network, blueprint.labels, private=config.private).weights():
         return weights
     try:
         from rfwarden.learn.trainer import TorchTrainer, choose_device
@@ -259,7 +258,7 @@ def _first_weights(charter: Charter) -> Tensors:
             "network.start", "is from scratch, which needs torch here", "Install the `train` extra"
         ) from error
     return TorchTrainer(
-        blueprint.architecture, len(blueprint.labels), charter.settings, 0, choose_device("cpu")
+        blueprint.architecture, len(blueprint.labels), config.settings, 0, choose_device("cpu")
     ).initial_weights
 
 

@@ -26,8 +26,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
-from rfwarden.core.settings import FleetSettings
+from rfwarden.federated.credentials import load_key, new_key, save_key, server_certificate
+from rfwarden.federated.messages import Reason, Refusal
+from rfwarden.federated.settings import FleetSettings
 from rfwarden.fleet import protocol
 from rfwarden.fleet.flower import MOST_OBJECTS
 from rfwarden.fleet.processes import be_child, report
@@ -37,8 +38,6 @@ from rfwarden.fleet.server.registry import DAY_S, UNKNOWN, Sensor
 from rfwarden.fleet.server.releases import model_content
 from rfwarden.fleet.server.state import AUTHORITY_KEY, Fleet, fact, split_address
 from rfwarden.fleet.server.superlink import PRESENT, Presence
-from rfwarden.store.keys import load_key, save_key
-from rfwarden.trust.certificates import new_key, server_certificate
 
 _BURST_S = 10  # a sender may use this many seconds' worth at once
 _MOST_SENDERS = 50_000

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.messages import Reason, Refusal
+from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Admission, Application, Hello, Offer, Role, Token, sha256
 from rfwarden.fleet.server.state import Fleet, log
 

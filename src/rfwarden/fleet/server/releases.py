@@ -9,11 +9,11 @@ from dataclasses import replace
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
+from rfwarden.federated.credentials import Document
 from rfwarden.fleet.protocol import Release, sha256
 from rfwarden.fleet.server.state import Fleet, fact, log, set_fact
 from rfwarden.model.file import model_bytes, model_from_bytes
 from rfwarden.model.model import Model
-from rfwarden.trust.statements import Document
 
 MODEL_FILE = "model.rfw"
 HELD_FILE = "held.rfw"

@@ -12,18 +12,16 @@ import numpy as np
 import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from rfwarden.core.messages import Reason
-from rfwarden.core.mixes import check_mix
+from rfwarden.federated.admission import Member
+from rfwarden.federated.messages import RECORD, Reason, RoundRecord
+from rfwarden.federated.run_config import RunConfig, choose_start
+from rfwarden.federated.settings_validation import validate_settings
+from rfwarden.federated.state import RunState
 from rfwarden.fleet.protocol import Announcement, sha256
 from rfwarden.fleet.server.approvals import contributors, left_out, permitted, question
 from rfwarden.fleet.server.registry import note_refusal, sensors, strike
 from rfwarden.fleet.server.state import Fleet, log
-from rfwarden.rounds.charter import Charter
-from rfwarden.rounds.inspection import inspect_charter
-from rfwarden.rounds.records import RECORD, RoundRecord
-from rfwarden.rounds.start import choose_start
-from rfwarden.rounds.state import RunState
-from rfwarden.trust.gate import Member
+from rfwarden.privacy.worker import validate_private_config
 
 # What slowness, a restart or the operator brings on an honest sensor.
 _BLAMELESS = (Reason.EXPIRED, Reason.STALE, Reason.REVOKED, Reason.QUARANTINED, Reason.EXPIRED_CREDENTIAL)
@@ -178,13 +176,13 @@ def next_run(
         raise Waiting("Waiting for `fleet allow-private`.")
     _require_holders(labels, allowed, ready.keys() & set(present))
     settings = fleet.settings(private)
-    check_mix(settings, len(ready), fleet.setup.validation is not None, private)
-    charter = Charter(
+    validate_settings(settings, len(ready), fleet.setup.validation is not None, private)
+    config = RunConfig(
         blueprint=choose_start(settings.network, labels, private=private).blueprint, settings=settings, private=private
     )
     if private:
-        inspect_charter(charter)  # tells the operator what the sensors would refuse
-    announcement = Announcement(run=name, charter=charter, sensors=len(ready))
+        validate_private_config(config)  # tells the operator what the sensors would refuse
+    announcement = Announcement(run=name, charter=config, sensors=len(ready))
     return announcement, {name: stakes[name] for name in ready}, ready.keys() - set(present)
 
 
@@ -231,9 +229,9 @@ def _labels(allowed: Mapping[str, set[str]]) -> tuple[str, ...]:
 
 
 def _differs(fleet: Fleet, run: Run, labels: tuple[str, ...]) -> bool:
-    charter = run.announcement.charter
-    settings = fleet.settings(charter.private).model_copy(update={"fleet": charter.settings.fleet})
-    return (labels, settings) != (charter.blueprint.labels, charter.settings)
+    config = run.announcement.charter
+    settings = fleet.settings(config.private).model_copy(update={"fleet": config.settings.fleet})
+    return (labels, settings) != (config.blueprint.labels, config.settings)
 
 
 def _require_holders(labels: Iterable[str], allowed: Mapping[str, set[str]], sensors: Iterable[str]) -> None:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.labels import Kind
-from rfwarden.core.messages import Reason
+from rfwarden.federated.messages import Reason, RoundRecord
 from rfwarden.fleet.processes import alone, is_running, supervise
 from rfwarden.fleet.server.approvals import label_kinds, left_out, permitted, question
 from rfwarden.fleet.server.registry import sensors
 from rfwarden.fleet.server.releases import held, releases
 from rfwarden.fleet.server.runs import latest_run, run_records
 from rfwarden.fleet.server.state import Fleet, fact, set_fact, split_address
-from rfwarden.rounds.records import RoundRecord
 
 _PARTS = tuple(f"rfwarden.fleet.server.{name}" for name in ("superlink", "gateway", "coordinator"))
 

@@ -18,17 +18,14 @@ from pydantic import JsonValue
 from rfwarden.core.address import host_and_port
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
-from rfwarden.core.messages import Refusal
-from rfwarden.core.mixes import check_mix
-from rfwarden.core.settings import Settings, SimulationSettings, recipe_settings
-from rfwarden.core.settings_file import read_settings
 from rfwarden.datasets.labelled import read_labelled
+from rfwarden.federated.credentials import Document, Statement, authority_certificate, load_key, new_key, save_key
+from rfwarden.federated.messages import Refusal
+from rfwarden.federated.settings import Settings, SimulationSettings, recipe_settings
+from rfwarden.federated.settings_validation import read_settings, validate_settings
 from rfwarden.fleet.protocol import Pins, sha256
 from rfwarden.recordings import Overrides
-from rfwarden.store.database import Database
-from rfwarden.store.keys import load_key, save_key
-from rfwarden.trust.certificates import authority_certificate, new_key
-from rfwarden.trust.statements import Document, Statement
+from rfwarden.storage import Database
 
 FORMAT_VERSION = 2
 """Format 2 has the tables of format 1. Its facts add the kinds, the consent to private runs and the held model."""
@@ -161,7 +158,7 @@ def _checked_settings(path: Path, validated: bool, private: bool) -> Settings:
         raise InputError(
             path, "sets privacy.unit_s, which is for each sensor's owner to choose", "Use `fleet join --unit`"
         )
-    check_mix(settings, None, validated, private)
+    validate_settings(settings, None, validated, private)
     return settings
 
 

@@ -26,12 +26,12 @@ from flwr.supercore.object_store import NoObjectInStoreError
 from flwr.superlink.main import create_app
 
 from rfwarden.core.arrays import Tensors
-from rfwarden.core.messages import Condition, Plan, Refusal, SignedUpdate
-from rfwarden.core.settings import Settings
+from rfwarden.federated.credentials import Document
+from rfwarden.federated.messages import Condition, Plan, Refusal, SignedUpdate
+from rfwarden.federated.settings import Settings
 from rfwarden.fleet.flower import unwrap, wrap
 from rfwarden.fleet.processes import be_child
 from rfwarden.fleet.protocol import HELLO_EVERY_S, Hello, Order
-from rfwarden.trust.statements import Document
 
 PRESENT, PRESENCES, SEND, COLLECT, DISCARD = (
     f"/rfwarden/{name}" for name in ("present", "presences", "send", "collect", "discard")

@@ -10,8 +10,10 @@ from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress, silent
-from rfwarden.core.settings import Settings, TrainingSettings
+from rfwarden.datasets.cache import Cache
 from rfwarden.dsp.signature import PARTS
+from rfwarden.federated.settings import Settings, TrainingSettings
+from rfwarden.federated.statistics import local_spreads
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, Corpus, PretrainRecipe, corpus
 from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.file import SUFFIX, check_model_target, save_model
@@ -20,9 +22,7 @@ from rfwarden.model.model import Blueprint, Manifest, Model
 from rfwarden.model.network import Network
 from rfwarden.model.space import class_statistics, new_space
 from rfwarden.model.working import CENTRE, LEAST_SCALE, SCALE, for_sensing
-from rfwarden.rounds.statistics import local_spreads
-from rfwarden.store.cache import Cache
-from rfwarden.store.home import home_folder
+from rfwarden.storage import home_folder
 
 _SNR_STEPS_DB = (2, 8, 18)  # each mode has a row of the gallery for each range of SNR
 _FEWEST_IN_ROW = 12

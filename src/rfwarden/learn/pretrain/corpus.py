@@ -18,11 +18,11 @@ from rfwarden import simulate as sim
 from rfwarden.core.arrays import Flags, Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.progress import Progress
+from rfwarden.datasets.cache import Cache
 from rfwarden.dsp.front_end import BurstFrontEnd, Example
 from rfwarden.learn.pretrain.scenes import SceneSample, link_scene, modulation_scene
 from rfwarden.scan.stream import Stream
 from rfwarden.simulate import Truth
-from rfwarden.store.cache import Cache
 
 
 @dataclass(frozen=True)

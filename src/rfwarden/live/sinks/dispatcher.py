@@ -13,7 +13,7 @@ from rfwarden.live.events import Alert, Notice, Report, Status
 from rfwarden.live.journal import Entry, Journal, Outcome, migrate_spool
 from rfwarden.live.sinks.delivery import DeliveryWorker
 from rfwarden.live.sinks.sink import Sink
-from rfwarden.store.home import home_path
+from rfwarden.storage import home_path
 
 OUTBOX_LIMIT = 10_000
 """Events for one sink: a week at one a minute."""

@@ -11,8 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from rfwarden.core.atomic import replacing
-from rfwarden.core.messages import Task
-from rfwarden.rounds.records import RECORD, RoundRecord
+from rfwarden.federated.messages import RECORD, RoundRecord, Task
 
 _FATES = {
     "not asked": "#ffffff",

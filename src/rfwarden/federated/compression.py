@@ -1,0 +1,81 @@
+"""A long vector as few bytes: its largest values only, in 8 bits each, or both."""
+
+import math
+import zlib
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Tensors
+from rfwarden.federated.messages import Reason, Refusal
+from rfwarden.federated.settings import CompressionSettings
+
+_BLOCK = 256  # values that share a scale
+
+ArraySpecs = dict[str, tuple[str, tuple[int, ...] | None]]
+"""The safetensors type and the shape of each array; None where the length is free."""
+
+
+class Codec:
+    """For vectors of one size. Both ends know the settings, so nothing about them is sent."""
+
+    def __init__(self, size: int, settings: CompressionSettings) -> None:
+        self._size = size
+        self._kept = math.ceil(settings.top_k * size)
+        self._sparse = self._kept < size
+        self._rounded = settings.bits == 8 and size > 0
+        self.is_lossy = self._sparse or self._rounded
+
+    @property
+    def array_specs(self) -> ArraySpecs:
+        array_specs: ArraySpecs = {"bulk.mask": ("U8", None)} if self._sparse else {}
+        if self._rounded:
+            return array_specs | {"bulk.codes": ("U8", None), "bulk.scales": ("F32", (math.ceil(self._kept / _BLOCK),))}
+        return array_specs | {"bulk.values": ("F32", (self._kept,))}
+
+    def compress(self, vector: Floats) -> Tensors:
+        parts: Tensors = {}
+        if self._sparse:
+            mask = np.zeros(self._size, bool)
+            mask[np.argpartition(np.abs(vector), -self._kept)[-self._kept :]] = True
+            parts["bulk.mask"], vector = _deflate(np.packbits(mask)), vector[mask]
+        if not self._rounded:
+            return parts | {"bulk.values": vector.astype(np.float32)}
+        blocks = np.pad(vector, (0, -len(vector) % _BLOCK)).reshape(-1, _BLOCK)
+        scales = (np.abs(blocks).max(axis=1) / 127).astype(np.float32)
+        with np.errstate(all="ignore"):  # a diverged change keeps its NaN in the scale, and is refused for it
+            codes = np.nan_to_num(np.rint(blocks / scales[:, None]), posinf=0, neginf=0).clip(-127, 127)
+        return parts | {"bulk.codes": _deflate(codes.astype(np.int8).ravel()[: len(vector)]), "bulk.scales": scales}
+
+    def expand(self, parts: Tensors) -> Floats:
+        """The vector that arrays of the right `forms` stand for. Raises `Refusal` if they stand for none."""
+        if self._rounded:
+            codes = _inflate(parts["bulk.codes"], self._kept).view(np.int8)
+            with np.errstate(all="ignore"):
+                values = codes * np.repeat(parts["bulk.scales"], _BLOCK)[: self._kept]
+        else:
+            values = parts["bulk.values"]
+        if not self._sparse:
+            return values
+        mask = np.unpackbits(_inflate(parts["bulk.mask"], math.ceil(self._size / 8)), count=self._size).view(bool)
+        if np.count_nonzero(mask) != self._kept:
+            raise Refusal(Reason.WRONG_SHAPE)
+        vector = np.zeros(self._size, np.float32)
+        vector[mask] = values
+        return vector
+
+
+def _deflate(array: np.ndarray) -> np.ndarray:
+    # Values are independent, so looking for repeats only costs time and bits.
+    packer = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
+    return np.frombuffer(packer.compress(array.tobytes()) + packer.flush(), np.uint8)
+
+
+def _inflate(array: np.ndarray, size: int) -> np.ndarray:
+    unpacker = zlib.decompressobj()
+    try:
+        data = unpacker.decompress(array.tobytes(), size + 1)
+    except zlib.error:
+        raise Refusal(Reason.MALFORMED) from None
+    if len(data) != size or not unpacker.eof or unpacker.unused_data:
+        raise Refusal(Reason.MALFORMED)
+    return np.frombuffer(data, np.uint8)

@@ -1,0 +1,117 @@
+"""The rounds under a frozen network, which give it a head, a gallery and thresholds."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rfwarden.core.arrays import Flags, Tensors
+from rfwarden.core.errors import InputError
+from rfwarden.federated.admission import Answers
+from rfwarden.federated.messages import RoundRecord, Task
+from rfwarden.federated.payload import Payload
+from rfwarden.federated.robust import find_outlying_means
+from rfwarden.federated.settings import Settings
+from rfwarden.federated.statistics import fitted_head, gallery_of, pooled_space, pooled_threshold, with_pooled_spreads
+from rfwarden.model.file import pack
+from rfwarden.model.gallery import Gallery
+from rfwarden.model.model import Blueprint, Manifest, Model
+from rfwarden.model.working import for_sensing
+
+MISLABELLING = "its labels disagree with the other sensors'"
+
+Ask = Callable[[Task, Tensors, bool], Answers]
+"""Puts a task to every sensor, with these tensors, and with or without the held-out recordings."""
+
+
+class Finaliser:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        settings: Settings,
+        ask: Ask,
+        log: Callable[[RoundRecord], None],
+        members: Collection[str] | None = None,
+    ) -> None:
+        """With `members`, other sensors count only for the labels that no member holds."""
+        self._blueprint = blueprint
+        self._settings = settings
+        self._vetted = settings.aggregation.vet_statistics
+        self._ask = ask
+        self._log = log
+        self._members = members
+        self._outlying: dict[str, Flags] = {}
+        self.mislabelling: list[str] = []
+
+    def initialise_head(self, weights: Tensors) -> Tensors:
+        """`weights`, with the head that fits the sensors' classes best."""
+        payloads = self._gather(Task.STATISTICS, weights, None, with_held_out=False)
+        if not any(each.counts.any() for each in payloads):
+            return weights
+        embedding = pooled_space(payloads, self._blueprint, "embedding", self._vetted)
+        return weights | fitted_head(embedding, self._settings.training.alpha)
+
+    def model(self, weights: Tensors, data: str) -> Model:
+        """Its thresholds come from recordings that neither network nor gallery saw."""
+        trial_weights, trial = self._gallery(weights, with_held_out=False)
+        scores = self._gather(Task.SCORES, trial_weights, trial, with_held_out=False)
+        share = self._settings.verdict.wrong_rejections
+        found = {evidence: pooled_threshold(scores, evidence, share, self._vetted) for evidence in trial.evidence}
+        manifest = Manifest(
+            **dict(self._blueprint),
+            thresholds={evidence: threshold for evidence, (threshold, _) in found.items()},
+            wrong_rejections=found[trial.evidence[0]][1],
+            data=data,
+        )
+        weights, gallery = self._gallery(weights, with_held_out=True)
+        return Model(manifest, for_sensing(weights), gallery)
+
+    def _gallery(self, weights: Tensors, with_held_out: bool) -> tuple[Tensors, Gallery]:
+        def gather(task: Task, gallery: Gallery | None) -> list[Payload]:
+            payloads = self._gather(task, weights, gallery, with_held_out)
+            for index, label in enumerate(self._blueprint.labels):
+                if not any(payload.counts[index] for payload in payloads):
+                    cause = f"no sensor that holds it sent {task.value} that could be admitted"
+                    raise InputError(f"label {label!r}", cause, "Check those sensors, or leave the label out")
+            return payloads
+
+        blueprint, alpha = self._blueprint, self._settings.training.alpha
+        payloads = gather(Task.STATISTICS, None)
+        spaces = {name: pooled_space(payloads, blueprint, name, self._vetted) for name in blueprint.space_sizes}
+        if spaces:
+            weights = weights | fitted_head(spaces["embedding"], alpha)
+        gallery = gallery_of(spaces, len(blueprint.labels), alpha)
+        return weights, with_pooled_spreads(gallery, gather(Task.SPREADS, gallery), self._vetted)
+
+    def _gather(self, task: Task, weights: Tensors, gallery: Gallery | None, with_held_out: bool) -> list[Payload]:
+        """The answers, with a count of zero wherever one is not to be used."""
+        answers = self._ask(task, pack(weights, gallery), with_held_out)
+        payloads: Mapping[str, Payload] = answers.payloads
+        if task is Task.STATISTICS and self._vetted and payloads:
+            findings = find_outlying_means(payloads, list(self._blueprint.space_sizes))
+            self._outlying, self.mislabelling = findings.outlying, findings.mislabelling
+        left_out = {name: self._finding(name) for name in payloads if self._finding(name)}
+        self._log(replace(answers.record, left_out=left_out))
+        if task is Task.SCORES:  # a histogram mixes the labels
+            trusted = {name: each for name, each in payloads.items() if name not in self.mislabelling}
+            return [each for name, each in trusted.items() if self._members is None or name in self._members]
+        payloads = _yielding(payloads, {name: self._outlying.get(name, False) for name in payloads})
+        payloads = _yielding(payloads, {name: name in self.mislabelling for name in payloads})
+        if self._members is not None:
+            payloads = _yielding(payloads, {name: name not in self._members for name in payloads})
+        return list(payloads.values())
+
+    def _finding(self, sensor: str) -> str:
+        if sensor in self.mislabelling:
+            return MISLABELLING
+        labels = [self._blueprint.labels[index] for index in np.flatnonzero(self._outlying.get(sensor, False))]
+        return f"unlike the other holders of {', '.join(labels)}" if labels else ""
+
+
+def _yielding(payloads: Mapping[str, Payload], yields: Mapping[str, Flags | bool]) -> dict[str, Payload]:
+    """Drop the counts that `yields` marks, except for a label that would be left with no holder."""
+    kept = sum(each.counts * np.logical_not(yields[name]) for name, each in payloads.items())
+    return {
+        name: replace(each, counts=np.where(np.logical_and(yields[name], kept), 0, each.counts))
+        for name, each in payloads.items()
+    }

@@ -1,0 +1,158 @@
+"""A sensor's side of a round. Only what `answer` returns leaves the sensor."""
+# MERGED rounds.personal: A site's own model: the shared one, fine-tuned on the site's examples (section 3.7 of the FDL paper).
+
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from rfwarden.core.arrays import Floats, Integers, Tensors, digest
+from rfwarden.core.examples import ExampleSet
+from rfwarden.federated.messages import Plan, SignedUpdate, Task, sign_update
+from rfwarden.federated.payload import LARGEST, Layout, Payload, encode
+from rfwarden.federated.run_config import RunConfig
+from rfwarden.federated.statistics import (
+    Embedder,
+    Networks,
+    local_spreads,
+    local_statistics,
+    picked,
+    piecewise_scores,
+    piecewise_spreads,
+)
+from rfwarden.model.file import unpack
+from rfwarden.model.gallery import Gallery
+from rfwarden.model.model import Blueprint, Model
+from rfwarden.model.space import Space, class_statistics
+from rfwarden.model.working import for_sensing, for_training
+
+_NOTHING = np.zeros(0, np.float32)
+_UNSENT = "unsent"
+_FORWARD_SHARE = 1 / 3  # of the work of training on an example
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Tensors
+    loss: float = 0.0
+    accuracy: float = 0.0
+    """Both are means over the round's steps."""
+
+
+class Trainer(Protocol):
+    def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
+        """One round of local training on these rows of `examples`."""
+
+
+class Worker(Protocol):
+    """Decides what a sensor discloses of its examples."""
+
+    size: int
+    """How many examples it has."""
+
+    def validate(self, task: Task, weights: Tensors, gallery: Tensors) -> None:
+        """Raise `Refusal` if working on these arrays could disclose more than the sensor agreed to."""
+
+    def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload: ...
+
+
+class PlainWorker:
+    """Discloses exact changes and statistics."""
+
+    def __init__(self, blueprint: Blueprint, examples: ExampleSet, trainer: Trainer, networks: Networks) -> None:
+        self._blueprint = blueprint
+        self._examples = examples
+        self._trainer = trainer
+        self._embedder = Embedder(examples, networks)
+        self.size = len(examples.labels)
+
+    def validate(self, task: Task, weights: Tensors, gallery: Tensors) -> None:
+        """Accept anything, as an exact answer promises no privacy."""
+
+    def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload:
+        held_out = self._examples.held_out
+        rows = np.flatnonzero(held_out if plan.task is Task.SCORES else ~held_out | plan.with_held_out)
+        labels = self._examples.labels[rows]
+        counts = np.bincount(labels, minlength=len(self._blueprint.labels))
+        if plan.task is Task.TRAIN:
+            trained = self._trainer.train(weights, self._examples, rows, plan) if len(rows) else Trained(weights)
+            claims: Tensors = {"loss": np.array([trained.loss]), "accuracy": np.array([trained.accuracy])}
+            return Payload(counts, claims, layout.flatten(trained.weights) - layout.flatten(weights))
+        features = self._embedder.features(weights)
+        if gallery is None:
+            return Payload(counts, *local_statistics(picked(features, rows), labels, self._blueprint))
+        if plan.task is Task.SPREADS:
+            return Payload(counts, piecewise_spreads(features, rows, labels, gallery), _NOTHING)
+        return Payload(counts, piecewise_scores(features, rows, gallery), _NOTHING)
+
+
+class Participant:
+    def __init__(
+        self,
+        key: Ed25519PrivateKey,
+        config: RunConfig,
+        worker: Worker,
+        memory: MutableMapping[str, Floats],
+    ) -> None:
+        """`memory` is what it keeps from round to round."""
+        self._key = key
+        self._config = config
+        self._settings = config.settings
+        self._worker = worker
+        self._memory = memory
+
+    def answer(self, plan: Plan, tensors: Tensors) -> SignedUpdate:
+        # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
+        plan = replace(plan, base_model=digest(tensors))
+        weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
+        self._worker.validate(plan.task, weights, rows)
+        layout = Layout(weights, self._settings.network.trained)
+        payload = self._worker.work(plan, weights, Gallery.from_tensors(rows) if rows else None, layout)
+        codec = self._config.payload_schema(plan.task, layout.size).codec
+        if plan.task is Task.TRAIN and codec.is_lossy and np.abs(payload.delta).max() <= LARGEST:
+            # Error feedback: what compression leaves out is sent later. A change that will be refused leaves nothing.
+            payload = replace(payload, delta=payload.delta + self._memory.get(_UNSENT, np.float32(0)))
+            self._memory[_UNSENT] = payload.delta - codec.expand(codec.compress(payload.delta))
+        return sign_update(self._key, plan, encode(payload, codec))
+
+    def effort(self, task: Task) -> float:
+        """The task's work, in examples trained on."""
+        training = self._settings.training
+        if task is not Task.TRAIN:
+            return _FORWARD_SHARE * self._worker.size
+        return (training.local_steps or 0) * training.batch_size or training.local_epochs * self._worker.size
+
+
+# How many of the site's own examples weigh as much as the shared statistics.
+_MEAN_PRIOR = 10
+_COVARIANCE_PRIOR = 300
+
+
+def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors, Integers], Tensors]) -> Model:
+    """It never leaves the site, and is not private. Labels that the site lacks keep their shared statistics."""
+    if not len(examples.labels):
+        return model
+    weights = for_sensing(fine_tune(for_training(model), np.arange(len(examples.labels))))
+    features = Embedder(examples, Networks(model.manifest.architecture)).features(weights)
+    spaces = {
+        name: _adapted(space, getattr(features, name), examples.labels) for name, space in model.gallery.spaces.items()
+    }
+    gallery = replace(model.gallery, spaces=spaces)
+    # The site's examples lie closer to statistics that they helped to make, so a spread may only grow.
+    logs = local_spreads(features, examples.labels, gallery)
+    spaces = {name: space.with_spreads(np.maximum(space.spreads, np.exp(logs[name]))) for name, space in spaces.items()}
+    changes = {"data": f"{model.manifest.data}; personal", "epsilon": None, "wrong_rejections": None}
+    return Model(model.manifest.model_copy(update=changes), weights, replace(gallery, spaces=spaces))
+
+
+def _adapted(space: Space, vectors: np.ndarray, labels: Integers) -> Space:
+    means, covariance = class_statistics(vectors, labels, len(space.means))
+    counts = np.bincount(labels, minlength=len(means))[:, None]
+    own = len(labels) / (len(labels) + _COVARIANCE_PRIOR)
+    return replace(
+        space,
+        means=((counts * means + _MEAN_PRIOR * space.means) / (counts + _MEAN_PRIOR)).astype(np.float32),
+        covariance=(own * covariance + (1 - own) * space.covariance).astype(np.float32),
+    )

@@ -1,0 +1,118 @@
+"""What coordinator and sensors agree on for a run, and what follows from it for each answer."""
+# MERGED rounds.start: The network that a run starts from.
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from rfwarden.core.architecture import Architecture
+from rfwarden.core.arrays import Tensors
+from rfwarden.core.errors import InputError
+from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
+from rfwarden.federated.compression import Codec
+from rfwarden.federated.messages import Task
+from rfwarden.federated.payload import PayloadSchema
+from rfwarden.federated.settings import CompressionSettings, NetworkSettings, Settings
+from rfwarden.federated.statistics import BINS, PRIVATE_BINS
+from rfwarden.model.file import open_model
+from rfwarden.model.gallery import Evidence
+from rfwarden.model.model import Blueprint, Model
+from rfwarden.model.working import for_training
+from rfwarden.simulate import LINKS
+
+
+class RunConfig(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    blueprint: Blueprint
+    settings: Settings
+    private: bool = False
+    """Whether sensors send noisy sums. How much noise is for each sensor to say."""
+
+    def payload_schema(self, task: Task, trained_size: int) -> PayloadSchema:
+        labels, sizes, compression = len(self.blueprint.labels), self.blueprint.space_sizes, self.settings.compression
+        nothing, evidence = Codec(0, CompressionSettings()), Evidence if sizes else (Evidence.NETWORK,)
+        if task is Task.TRAIN:
+            claims = () if self.private else ("loss", "accuracy")
+            return PayloadSchema(labels, dict.fromkeys(claims, (1,)), Codec(trained_size, compression))
+        if self.private:
+            sums: dict[Task, dict[str, tuple[int, ...]]] = {
+                Task.STATISTICS: {name: (labels, size) for name, size in sizes.items()} | {"units": (labels,)},
+                Task.SPREADS: dict.fromkeys(sizes, (labels,)),
+                Task.SCORES: {kind.value: (PRIVATE_BINS,) for kind in evidence},
+            }
+            return PayloadSchema(labels, sums[task] | {"noise": (1,)}, nothing)
+        if task is Task.STATISTICS:
+            means = {f"{name}.means": (labels, size) for name, size in sizes.items()}
+            deviations = {f"{name}.deviations": (size,) for name, size in sizes.items()}
+            # Statistics are sent once, so nothing could make up for values that were left out.
+            rounded = CompressionSettings(bits=compression.bits)
+            return PayloadSchema(
+                labels, means | deviations, Codec(sum(n * (n - 1) // 2 for n in sizes.values()), rounded)
+            )
+        if task is Task.SPREADS:
+            return PayloadSchema(labels, dict.fromkeys(sizes, (labels,)), nothing)
+        return PayloadSchema(labels, {kind.value: (BINS,) for kind in evidence}, nothing)
+
+
+@dataclass(frozen=True)
+class Start:
+    blueprint: Blueprint
+    bundled: Model | None
+    """None for a network that is trained from scratch."""
+
+    def weights(self) -> Tensors | None:
+        """The bundled network's, with an empty head."""
+        if self.bundled is None:
+            return None
+        architecture = self.blueprint.architecture
+        shape = len(self.blueprint.labels), architecture.widths[-1] + architecture.direct_inputs
+        head = {"head.weight": np.zeros(shape, np.float32), "head.bias": np.zeros(shape[0], np.float32)}
+        return for_training(self.bundled) | head
+
+
+def bundled_start(network: NetworkSettings) -> Model:
+    return open_model("drones" if network.start == "auto" else network.start)
+
+
+def private_architecture(bundled: Model) -> Architecture:
+    """Return the bundled network's architecture, with a head that also takes the whole signature."""
+    manifest = bundled.manifest
+    return manifest.architecture.model_copy(update={"direct_inputs": manifest.front_end.signature_size})
+
+
+def choose_start(
+    network: NetworkSettings,
+    labels: Sequence[str],
+    windows: WindowFrontEnd | None = None,
+    private: bool = False,
+) -> Start:
+    """`windows` is the front end of the paper's recipe."""
+    names = {
+        "labels": tuple(labels),
+        "drones": tuple(label for label in labels if label in LINKS and LINKS[label].is_drone),
+    }
+    if network.start != "scratch":
+        bundled = bundled_start(network)
+        front_end, architecture = bundled.manifest.front_end, bundled.manifest.architecture
+        if not windows and (architecture.widths, architecture.depths) == (network.widths, network.depths):
+            architecture = private_architecture(bundled) if private else architecture
+            return Start(Blueprint(**names, front_end=front_end, architecture=architecture), bundled)
+        if network.start != "auto":
+            cause = f"{network.start!r} has the default recipe, widths and depths"
+            raise InputError("network.start", cause, "Leave those as they are, or start from 'scratch'")
+    if private:
+        cause = "needs a bundled network to start from, which saw no private data"
+        raise InputError("--epsilon", cause, "Use the default recipe, start, widths and depths")
+    if network.trained != "all":
+        cause = "would leave most of a new network untrained"
+        raise InputError("network.trained", cause, "Use 'all', or start from a bundled network")
+    front_end = windows or BurstFrontEnd()
+    channels, size, _ = front_end.image_shape
+    architecture = Architecture.model_validate(
+        {"input_channels": channels, "image_size": size, "norm": "batch" if windows else "group"}
+        | {"widths": network.widths, "depths": network.depths}
+    )
+    return Start(Blueprint(**names, front_end=front_end, architecture=architecture), None)

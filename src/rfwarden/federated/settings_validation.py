@@ -1,0 +1,147 @@
+"""The TOML file that changes a run's settings."""
+# MERGED core.mixes: Settings that are each valid, but cannot work together.
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rfwarden.core.errors import InputError
+from rfwarden.federated.settings import NEW_NETWORK_RATE, Settings
+
+_MOST_CHARACTERS = 100_000  # a file with every setting has about 2,000
+_BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        if len(text) > _MOST_CHARACTERS:
+            raise InputError(path, f"has over {_MOST_CHARACTERS:,} characters, too many for settings", "Check the path")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from error
+    except UnicodeDecodeError as error:
+        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(path, f"is not valid TOML ({error})", "Correct that line") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(path, "has brackets too deep or a number too long to read", "Correct that value") from error
+
+
+def read_settings(path: Path, defaults: Settings) -> Settings:
+    """`defaults`, with the values that a TOML file gives."""
+    return with_values(defaults, read_toml(path), path)
+
+
+def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -> Settings:
+    merged: dict[str, Any] = defaults.model_dump()
+    for name, section in given.items():
+        merged[name] = merged.get(name, {}) | section if isinstance(section, dict) else section
+    try:
+        settings = Settings.model_validate(merged)
+    except ValidationError as error:
+        raise InputError(source, *_explain(error, defaults.model_dump())) from error
+    if settings.network.is_new and not defaults.network.is_new and "learning_rate" not in given.get("training", {}):
+        return settings.changed(training={"learning_rate": NEW_NETWORK_RATE})
+    return settings
+
+
+def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:
+    """The cause and the remedy of the first problem."""
+    problem = error.errors()[0]
+    section, *rest = map(str, problem["loc"][:2])
+    key = ".".join((section, *rest))
+    if problem["type"] == "extra_forbidden":
+        if home := next((name for name, keys in defaults.items() if problem["loc"][-1] in keys), None):
+            return f"{key} is in the wrong place", f"Put it under [{home}]"
+        return f"{key} is not a setting", f"Use one of {', '.join(defaults[section] if rest else defaults)}"
+    if not rest:
+        return f"{key} is a section, not a value", f"Write [{key}], and its settings on the lines below"
+    cause, default = f"{key} cannot be {problem['input']!r}", defaults[section][rest[0]]
+    if isinstance(default, tuple) and problem["type"] in ("missing", "too_long", "tuple_type"):
+        return cause, f"Give {len(default)} values, such as {list(default)}"
+    if problem["type"] in ("literal_error", "multiple_of"):
+        return cause, problem["msg"]
+    return cause, f"Give {_allowed(section, rest[0])}"
+
+
+def _allowed(section: str, key: str) -> str:
+    schema = type(getattr(Settings(), section)).model_json_schema()["properties"][key]
+    schema = (schema.get("anyOf") or schema.get("prefixItems") or [schema])[0]
+    if "enum" in schema:
+        return f"one of {', '.join(map(repr, schema['enum']))}"
+    kind = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}[schema["type"]]
+    bounds = " and ".join(f"{words} {schema[name]:g}" for name, words in _BOUNDS.items() if name in schema)
+    return f"{kind} that is {bounds}" if bounds else kind
+
+
+_BY_COORDINATE = ("median", "trimmed-mean")
+
+
+def allowed_faulty(settings: Settings, updates: int) -> int:
+    """Krum's f, and how many values the trimmed mean cuts at each end. At least one, unless the share is zero."""
+    share = settings.aggregation.faulty_share
+    return max(int(share * updates + 1e-9), int(share > 0))
+
+
+def fewest_updates(settings: Settings, updates: int) -> int:
+    """What the rule needs, for the faulty ones that it allows for among this many."""
+    faulty = allowed_faulty(settings, updates)
+    needs = {"krum": 2 * faulty + 3, "multi-krum": 2 * faulty + 3, "trimmed-mean": 2 * faulty + 1}
+    return needs.get(settings.aggregation.rule, 1)
+
+
+def validate_settings(settings: Settings, sensors: int | None, validated: bool, private: bool = False) -> None:
+    """Raise for the first conflict. `sensors` is None while their number is not known."""
+    for key, cause, remedy in (*_conflicts(settings, sensors, validated), *_privacy_conflicts(settings, private)):
+        raise InputError(key, cause, remedy)
+
+
+def _privacy_conflicts(settings: Settings, private: bool) -> Iterator[tuple[str, str, str]]:
+    if settings.privacy.unit_s and not private:
+        yield "privacy.unit_s", "is set, but the run is not private", "Give --epsilon"
+    if settings.network.trained == "head" and not private:
+        cause = "is 'head', and only a private run trains that: others fit it to the class statistics"
+        yield "network.trained", cause, "Use 'top' or 'all'"
+    if private and settings.training.patience:
+        yield "training.patience", "needs the sensors' losses, which a private run keeps back", "Leave it out"
+    if private and settings.aggregation.clusters > 1:
+        yield "aggregation.clusters", "cannot be told apart through the noise of a private run", "Leave it out"
+    if private and settings.simulation.label_skew:
+        yield "simulation.label_skew", "would make one recording's place depend on the others", "Use --sites"
+
+
+def _conflicts(settings: Settings, sensors: int | None, validated: bool) -> Iterator[tuple[str, str, str]]:
+    aggregation, federation, rule = settings.aggregation, settings.federation, settings.aggregation.rule
+    if settings.compression.top_k < 1 and rule in _BY_COORDINATE:
+        cause = f"leaves most values at zero, so the rule {rule!r} would erase the updates"
+        yield "compression.top_k", cause, "Use the rule 'filtered', or 8 bits alone"
+    if aggregation.weights == "performance" and rule in (*_BY_COORDINATE, "krum"):
+        yield "aggregation.weights", f"has no effect under the rule {rule!r}", "Use 'filtered', 'mean' or 'multi-krum'"
+    if aggregation.weights == "performance" and not validated:
+        cause = "is 'performance', which is measured on the coordinator's own recordings"
+        yield "aggregation.weights", cause, "Give those with --validation DIR"
+    if aggregation.clusters > 1 and aggregation.cluster_after >= settings.training.rounds:
+        yield "aggregation.cluster_after", "leaves the clusters no round to train in", "Set it below training.rounds"
+    if aggregation.clusters > 1 and fewest_updates(settings, 1) > 1:
+        cause = f"may leave a sensor on its own, and the rule {rule!r} needs several"
+        yield "aggregation.clusters", cause, "Use the rule 'filtered'"
+    asked = min(filter(None, (sensors, federation.sensors_per_round)), default=None)
+    if federation.buffer and asked and federation.buffer > asked:
+        yield "federation.buffer", f"can never fill, as {asked} sensors work at a time", f"Set it to {asked} or less"
+    if sensors and settings.simulation.attack != "none" and not round(settings.simulation.faulty_share * sensors):
+        yield "simulation.faulty_share", f"makes none of {sensors} sensors faulty", "Raise it, or use more sensors"
+    if sensors and aggregation.clusters > sensors:
+        yield "aggregation.clusters", f"is more than the {sensors} sensors", "Ask for fewer clusters"
+    if sensors and aggregation.edges > sensors:
+        yield "aggregation.edges", f"is more than the {sensors} sensors", "Ask for fewer edges"
+    if updates := federation.buffer or asked:
+        each = max(updates // (aggregation.edges or 1), 1)
+        if each < (fewest := fewest_updates(settings, each)):
+            place = "an edge" if aggregation.edges else "a round"
+            cause = f"{rule!r} needs {fewest} updates to withstand {allowed_faulty(settings, each)} faulty, "
+            yield "aggregation.rule", f"{cause}and {place} has {each}", "Use more sensors, or the rule 'filtered'"

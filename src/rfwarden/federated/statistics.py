@@ -1,0 +1,278 @@
+"""Running a frozen network over a set of examples, no more often than needed."""
+# MERGED rounds.statistics: Class statistics under a frozen network: each sensor's part, and their sum.
+# MERGED rounds.thresholds: The novelty above which a burst is unknown: each sensor's histogram of held-out examples, and their sum.
+# MERGED rounds.pieces: A sensor's closing statistics, a piece of its examples at a time, so that memory does not grow with them.
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+from scipy import special
+
+from rfwarden.core.architecture import Architecture
+from rfwarden.core.arrays import Floats, Integers, Tensors, digest
+from rfwarden.core.examples import ExampleSet
+from rfwarden.federated.payload import Payload
+from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY, bounded_covariance, bounded_means, capped, sizes
+from rfwarden.model.gallery import EMBEDDING_SHARE, Evidence, Features, Gallery
+from rfwarden.model.model import Blueprint
+from rfwarden.model.network import Network
+from rfwarden.model.space import Space, class_statistics, new_space
+from rfwarden.model.working import for_sensing
+
+
+class Networks:
+    """Keeps the last network that was built, as sensors in one process ask for the same one in turn."""
+
+    def __init__(self, architecture: Architecture, threads: int = 2) -> None:
+        self._build = partial(Network, architecture, threads=threads)
+        self._last: tuple[str, Network] | None = None
+
+    def get(self, name: str, weights: Tensors) -> Network:
+        if self._last is None or self._last[0] != name:
+            self._last = name, self._build(weights)
+        return self._last[1]
+
+
+class Embedder:
+    """The closing rounds change only the head, so all below it is run once."""
+
+    def __init__(self, examples: ExampleSet, networks: Networks) -> None:
+        self.examples = examples
+        self._networks = networks
+        self._last: tuple[str, Floats] | None = None
+
+    def features(self, weights: Tensors) -> Features:
+        weights, examples = for_sensing(weights), self.examples
+        name = digest({name: value for name, value in weights.items() if not name.startswith("head.")})
+        if self._last is None or self._last[0] != name:
+            self._last = name, self._networks.get(name, weights).run(examples.images, examples.signatures)[1]
+        embedding, head = self._last[1], weights["head.weight"]
+        width = embedding.shape[1]
+        logits = embedding @ head[:, :width].T + examples.signatures[:, : head.shape[1] - width] @ head[:, width:].T
+        return Features(logits + weights["head.bias"], embedding, examples.signatures)
+
+    def accuracy(self, weights: Tensors) -> float:
+        """Of the network alone, whose nearest anchor is that of its highest output."""
+        return float(np.mean(self.features(weights).logits.argmax(axis=1) == self.examples.labels))
+
+
+_HEAD_RIDGE = 0.05  # of the mean variance within a class
+_VETTED_CAP = 1.5  # times the median count
+
+
+def local_statistics(features: Features, labels: Integers, blueprint: Blueprint) -> tuple[Tensors, Floats]:
+    """Means and deviations, and the correlations above the diagonal, which bear rounding better than covariances."""
+    content: Tensors = {}
+    correlations = [np.zeros(0)]
+    for name, size in blueprint.space_sizes.items():
+        content[f"{name}.means"], covariance = class_statistics(getattr(features, name), labels, len(blueprint.labels))
+        content[f"{name}.deviations"] = deviations = np.sqrt(np.diag(covariance))
+        correlations.append(
+            (covariance / np.maximum(np.outer(deviations, deviations), 1e-20))[np.triu_indices(size, 1)]
+        )
+    return content, np.concatenate(correlations)
+
+
+def pooled_space(payloads: Sequence[Payload], blueprint: Blueprint, name: str, vetted: bool) -> Space:
+    """The space that one sensor with everyone's examples would find, but for its spreads."""
+    payloads = [each for each in payloads if each.counts.any()]
+    claimed = np.stack([each.counts for each in payloads])
+    local: Floats = np.stack([each.tensors[f"{name}.means"] for each in payloads]).astype(np.float64)
+    counts, vetted = capped(claimed), vetted and len(payloads) >= FEWEST_FOR_A_MAJORITY
+    if vetted:
+        variances = np.median([each.tensors[f"{name}.deviations"].astype(np.float64) ** 2 for each in payloads], axis=0)
+        counts, local = capped(claimed, _VETTED_CAP), bounded_means(local, claimed > 0, variances)
+    means = np.einsum("sl,slf->lf", counts / np.maximum(counts.sum(axis=0), 1), local)
+    covariances = np.empty((len(payloads), means.shape[1], means.shape[1]), np.float32)
+    for covariance, payload, own, weights in zip(covariances, payloads, local, counts, strict=True):
+        apart = (own - means) * np.sqrt(weights / weights.sum())[:, None]
+        covariance[:] = _within(payload, blueprint, name) + apart.T @ apart
+    if vetted:
+        return new_space(means, bounded_covariance(covariances, sizes(claimed, _VETTED_CAP)), blueprint.leading(name))
+    # What a sensor calls a covariance may not be one.
+    values, vectors = np.linalg.eigh(np.einsum("s,sij->ij", counts.sum(axis=1) / counts.sum(), covariances))
+    return new_space(means, (vectors * np.maximum(values, 0)) @ vectors.T, blueprint.leading(name))
+
+
+def _within(payload: Payload, blueprint: Blueprint, name: str) -> Floats:
+    first = 0
+    for other, size in blueprint.space_sizes.items():
+        if other == name:
+            break
+        first += size * (size - 1) // 2
+    upper = np.zeros((size, size))
+    upper[np.triu_indices(size, 1)] = payload.delta[first : first + size * (size - 1) // 2].clip(-1, 1)
+    deviations = payload.tensors[f"{name}.deviations"].astype(np.float64)
+    return (upper + upper.T + np.eye(size)) * np.outer(deviations, deviations)
+
+
+def gallery_of(spaces: dict[str, Space], labels: int, alpha: float) -> Gallery:
+    anchors = alpha * np.eye(labels, dtype=np.float32)
+    return Gallery(np.arange(labels), anchors, spaces, np.zeros(labels), np.full(labels, EMBEDDING_SHARE))
+
+
+def fitted_head(embedding: Space, alpha: float) -> Tensors:
+    """The linear head that brings each class nearest to its anchor, by least squares with all classes alike.
+
+    It needs only the pooled statistics, so it does not matter which sensor holds which labels.
+    """
+    labels, size = embedding.means.shape
+    centre = embedding.means.mean(axis=0, dtype=np.float64)
+    apart = embedding.means - centre
+    total = embedding.covariance + apart.T @ apart / labels
+    ridge = _HEAD_RIDGE * np.trace(embedding.covariance) / size + 1e-6 * np.trace(total) / size + 1e-10
+    weight = np.linalg.solve(total + ridge * np.eye(size), apart.T * alpha / labels).T
+    return {
+        "head.weight": weight.astype(np.float32),
+        "head.bias": (alpha / labels - weight @ centre).astype(np.float32),
+    }
+
+
+def local_spreads(features: Features, labels: Integers, gallery: Gallery) -> Tensors:
+    """Each label's mean log distance from its own mean."""
+    rows = len(gallery.row_labels)
+    content: Tensors = {}
+    for name, space in gallery.spaces.items():
+        own = space.distances(getattr(features, name))[np.arange(len(labels)), labels]
+        content[name] = np.bincount(labels, np.log(own), rows) / np.maximum(np.bincount(labels, minlength=rows), 1)
+    return content
+
+
+def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload], vetted: bool) -> Gallery:
+    """If `vetted`, a label with enough holders takes the median of their spreads."""
+    counts = capped(np.stack([each.counts for each in payloads]))
+    spaces = {}
+    for name, space in gallery.spaces.items():
+        claims = np.stack([each.tensors[name] for each in payloads])
+        logs = (counts * claims).sum(axis=0) / counts.sum(axis=0)
+        for label, holders in enumerate(counts.T > 0):
+            if vetted and holders.sum() >= FEWEST_FOR_A_MAJORITY:
+                logs[label] = np.median(claims[holders, label])
+        # Whitened examples lie about sqrt(size) from their mean, and the extra weights add under 200 to the size.
+        spaces[name] = space.with_spreads(np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance) + 200)))))
+    return replace(gallery, spaces=spaces)
+
+
+BINS = 512
+PRIVATE_BINS = 16  # each has noise of its own
+_EDGES = np.geomspace(1 / 256, 256, BINS + 1)
+# The least, the default where nothing was held out, and the most. No sensor can switch rejection off.
+_BY_SPREAD = (1.3, 3.0, 6.0)
+_LIMITS = {Evidence.BOTH: _BY_SPREAD, Evidence.SIGNATURE: _BY_SPREAD, Evidence.NETWORK: (0.01, 0.5, 100.0)}
+_OUTLYING = 1.3
+_LEEWAY = 1.1  # around the threshold that the median sensor would choose
+_CLEAR = 4  # deviations of one bin's noise
+
+
+def local_scores(features: Features, gallery: Gallery) -> Tensors:
+    """For each kind of evidence, the share of the examples at each novelty."""
+    content: Tensors = {}
+    for evidence in gallery.evidence:
+        novelty = np.clip(gallery.compare(features, evidence)[1], _EDGES[0], _EDGES[-1])
+        content[evidence.value] = np.histogram(novelty, _EDGES)[0] / max(len(novelty), 1)
+    return content
+
+
+def pooled_threshold(
+    payloads: Sequence[Payload], evidence: Evidence, wrong_rejections: float, vetted: bool
+) -> tuple[float, float | None]:
+    """The novelty that this share of held-out examples exceeds, within bounds, and the share that does exceed it.
+
+    A few sensors could own the whole tail, so if `vetted` it stays near the median of the sensors' own thresholds.
+    """
+    least, default, most = _LIMITS[evidence]
+    payloads = [each for each in payloads if each.counts.any() and each.tensors[evidence.value].max() > 0]
+    if not payloads:
+        return default, None
+    sums = np.cumsum([np.maximum(each.tensors[evidence.value], 0) for each in payloads], axis=1, dtype=np.float64)
+    each_below = np.pad(sums / sums[:, -1:], ((0, 0), (1, 0)))
+    weights, bounds = sizes(np.stack([each.counts for each in payloads])), (0.0, np.inf)
+    if vetted and len(payloads) >= FEWEST_FOR_A_MAJORITY:
+        own = np.array([_quantile(each, wrong_rejections) for each in each_below])
+        near = np.abs(np.log(own / np.quantile(own, 0.5, method="lower"))) <= np.log(_OUTLYING)
+        weights, bounds = weights * near, (np.median(own[near]) / _LEEWAY, np.median(own[near]) * _LEEWAY)
+    below = np.average(each_below, axis=0, weights=weights)
+    threshold = float(np.clip(_quantile(below, wrong_rejections), *bounds))
+    threshold = min(max(threshold, least), most)
+    return threshold, float(np.clip(1 - np.interp(threshold, _EDGES, below), 0, 1))
+
+
+def private_bins(novelty: Floats, evidence: Evidence) -> Integers:
+    return np.digitize(novelty, _private_edges(evidence)[1:-1])
+
+
+def private_threshold(
+    histogram: Floats, noise: float, units: float, evidence: Evidence, wrong_rejections: float
+) -> float:
+    """From a histogram with this deviation in each bin. The tail is lost in noise, so a log-normal curve is fitted."""
+    least, default, most = _LIMITS[evidence]
+    if units < _CLEAR * noise:
+        return default
+    logs = np.log(_private_edges(evidence))
+    middles, widths = np.meshgrid(np.linspace(logs[0], logs[-1], 200), np.geomspace(0.12, 1, 40))
+    inner = special.ndtr((logs[1:-1] - middles[..., None]) / widths[..., None])
+    misfit = ((units * np.diff(inner, prepend=0, append=1) - histogram) ** 2).sum(axis=2)
+    best = np.unravel_index(misfit.argmin(), misfit.shape)
+    threshold = np.exp(middles[best] - widths[best] * special.ndtri(wrong_rejections))
+    return float(np.clip(threshold, least, most))
+
+
+def _private_edges(evidence: Evidence) -> Floats:
+    return np.geomspace(*((0.05, 5) if evidence is Evidence.NETWORK else (0.3, 5)), PRIVATE_BINS + 1)
+
+
+def _quantile(below: Floats, above: float) -> float:
+    return float(_EDGES[np.searchsorted(below, 1 - above - 1e-9)])
+
+
+_PIECE = 1024
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Stands for `array[rows]`, and reads only the slice that is asked for."""
+
+    array: Floats
+    rows: Integers
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *self.array.shape[1:]
+
+    def __getitem__(self, piece: slice) -> Floats:
+        return self.array[self.rows[piece]]
+
+
+def picked(features: Features, rows: Integers) -> Features:
+    """As `features.take(rows)`, for `local_statistics`, which reads slices."""
+    arrays = features.logits, features.embedding, features.signature
+    return Features(*(cast(Floats, _Rows(array, rows)) for array in arrays))
+
+
+def piecewise_spreads(features: Features, rows: Integers, labels: Integers, gallery: Gallery) -> Tensors:
+    """`labels` are those of `rows`."""
+    size = len(gallery.row_labels)
+    total: Tensors = {}
+    counts = np.maximum(np.bincount(labels, minlength=size), 1)
+    for piece in _pieces(rows):
+        shares = np.bincount(labels[piece], minlength=size) / counts
+        total = _added(total, local_spreads(features.take(rows[piece]), labels[piece], gallery), shares)
+    return total
+
+
+def piecewise_scores(features: Features, rows: Integers, gallery: Gallery) -> Tensors:
+    total: Tensors = {}
+    for piece in _pieces(rows):
+        total = _added(total, local_scores(features.take(rows[piece]), gallery), len(rows[piece]) / max(len(rows), 1))
+    return total
+
+
+def _pieces(rows: Integers) -> list[slice]:
+    return [slice(first, first + _PIECE) for first in range(0, max(len(rows), 1), _PIECE)]
+
+
+def _added(total: Tensors, part: Tensors, share: Floats | float) -> Tensors:
+    return {name: total.get(name, 0) + share * values for name, values in part.items()}

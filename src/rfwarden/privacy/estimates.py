@@ -1,0 +1,173 @@
+"""What the opening of a private run found. It travels with the weights, as constants that nobody trains."""
+# MERGED rounds.private.closing: The opening and closing rounds of a private run. Each corrects the last estimate by the sensors' noisy sums.
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Tensors
+from rfwarden.core.errors import InputError
+from rfwarden.federated.finalisation import Ask
+from rfwarden.federated.messages import RoundRecord, Task
+from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY, capped
+from rfwarden.federated.run_config import RunConfig
+from rfwarden.federated.statistics import private_threshold
+from rfwarden.model.file import pack
+from rfwarden.model.gallery import SPACES, Gallery
+from rfwarden.model.model import Manifest, Model
+from rfwarden.model.space import Space
+from rfwarden.model.working import HEAD_CENTRE, for_sensing
+from rfwarden.privacy.mechanisms import LENGTHS, LOG_RANGE, RADIUS
+
+UNITS, SENSORS = "input.units", "input.sensors"
+_ANCHOR_VOTE = 1.0  # the trained head tells classes apart far better than noisy means under a public covariance
+_EMBEDDING_SHARE = 0.75  # it has a fifth of the signature's size, so its means bear less noise
+_FIRST_SPREAD = 1.3  # times a bundled class's, for a class that is not yet found
+
+
+def first_gallery(bundled: Model, labels: int, alpha: float) -> Gallery:
+    """Every class at the centre of the bundled ones. The covariance stays the bundled one, which is public."""
+    spaces = {
+        name: Space(
+            np.tile(space.means.mean(axis=0), (labels, 1)),
+            space.covariance,
+            np.full(labels, _FIRST_SPREAD * np.median(space.spreads), np.float32),
+            space.leading,
+        )
+        for name, space in bundled.gallery.spaces.items()
+    }
+    anchors, shares = alpha * np.eye(labels, dtype=np.float32), np.full(labels, _EMBEDDING_SHARE)
+    return Gallery(np.arange(labels), anchors, spaces, np.zeros(labels), shares, _ANCHOR_VOTE)
+
+
+def as_constants(gallery: Gallery, units: Floats, sensors: int) -> Tensors:
+    constants = {UNITS: units, SENSORS: np.array([sensors])}
+    for name, space in gallery.spaces.items():
+        constants |= {f"input.{name}.means": space.means, f"input.{name}.spreads": space.spreads}
+    constants[HEAD_CENTRE] = np.concatenate([np.average(gallery.spaces[name].means, 0, units + 1) for name in SPACES])
+    return {name: value.astype(np.float32) for name, value in constants.items()}
+
+
+def from_constants(weights: Tensors, bundled: Model, alpha: float) -> Gallery:
+    gallery = first_gallery(bundled, len(weights[UNITS]), alpha)
+    spaces = {
+        name: replace(space, means=weights[f"input.{name}.means"], spreads=weights[f"input.{name}.spreads"])
+        for name, space in gallery.spaces.items()
+    }
+    return replace(gallery, spaces=spaces)
+
+
+_LEEWAY = 2.0  # on the length of the median sensor's sum
+_SPREADS_DIFFER = 0.25  # the deviation of classes' log spreads that is expected before any is measured
+
+
+class PrivateFinaliser:
+    def __init__(self, config: RunConfig, bundled: Model, ask: Ask, log: Callable[[RoundRecord], None]) -> None:
+        self._config = config
+        self._bundled = bundled
+        self._ask = ask
+        self._log = log
+        self._alpha = config.settings.training.alpha
+        self._sensors = 0
+        self.mislabelling: list[str] = []
+        """Always empty: one sensor's means are too noisy to tell."""
+
+    def initialise_head(self, weights: Tensors) -> Tensors:
+        """`weights`, with first estimates of the classes' means, spreads and sizes."""
+        gallery = first_gallery(self._bundled, len(self._config.blueprint.labels), self._alpha)
+        found, units = self._with_means(weights, gallery, None)
+        found = _with_spreads(found, *self._gather(Task.SPREADS, weights, found), units)
+        return weights | as_constants(found, units, self._sensors)
+
+    def model(self, weights: Tensors, data: str) -> Model:
+        """Noise keeps the model from fitting any one recording, so none needs to be held out."""
+        gallery, units = self._with_means(weights, from_constants(weights, self._bundled, self._alpha), weights[UNITS])
+        gallery = _with_spreads(gallery, *self._gather(Task.SPREADS, weights, gallery), units)
+        histograms, noise = self._gather(Task.SCORES, weights, gallery)
+        share, scale = self._config.settings.verdict.wrong_rejections, np.sqrt(len(histograms))
+        thresholds = {
+            kind: private_threshold(scale * histograms[kind.value], scale * noise, units.sum(), kind, share)
+            for kind in gallery.evidence
+        }
+        manifest = Manifest(**dict(self._config.blueprint), thresholds=thresholds, wrong_rejections=share, data=data)
+        return Model(manifest, for_sensing(weights), gallery)
+
+    def _with_means(self, weights: Tensors, gallery: Gallery, earlier_units: Floats | None) -> tuple[Gallery, Floats]:
+        sums, noise = self._gather(Task.STATISTICS, weights, gallery)
+        units, doubt = np.maximum(sums["units"] / LENGTHS["units"], 0), noise / LENGTHS["units"]
+        if earlier_units is not None and units.sum() > earlier_units.sum() / 2:
+            units = (units + earlier_units) / 2
+        gain = units / (units**2 + (2 * doubt) ** 2 + 1)  # 1 / units, or nothing where they are lost in the noise
+        spaces = {}
+        for name, space in gallery.spaces.items():
+            reach = RADIUS * space.spreads * gain / LENGTHS[name]
+            moves = _denoised(sums[name] * reach[:, None], noise * reach, self._bundled.gallery.spaces[name])
+            # True offsets are at most a radius, so anything longer is noise or a lie.
+            lengths = np.linalg.norm(moves @ space.whitener, axis=1) / (RADIUS * space.spreads)
+            spaces[name] = replace(space, means=(space.means + moves / np.maximum(lengths, 1)[:, None]).astype("f4"))
+        return replace(gallery, spaces=spaces), units
+
+    def _gather(self, task: Task, weights: Tensors, gallery: Gallery) -> tuple[Tensors, float]:
+        """The sums over all sensors, and the deviation of their noise."""
+        answers = self._ask(task, pack(weights, gallery), False)
+        self._log(answers.record)
+        if not answers.payloads:
+            raise InputError("the sensors", f"sent no {task.value} that could be admitted", "Check them")
+        payloads, self._sensors = list(answers.payloads.values()), len(answers.payloads)
+        vetted = self._config.settings.aggregation.vet_statistics and len(payloads) >= FEWEST_FOR_A_MAJORITY
+        claims = {name: [each.tensors[name].astype(np.float64) for each in payloads] for name in payloads[0].tensors}
+        # Sensors without a budget add none, and no sensor can claim much more than is usual among the rest.
+        deviations = np.abs(np.ravel(claims.pop("noise")))
+        noise = np.linalg.norm(capped(deviations))
+        if task is not Task.SCORES:  # a row for each label, which counts only if the sensor may teach it
+            masks = [each.counts > 0 for each in payloads]
+            claims = {
+                name: [(own.T * mask).T for own, mask in zip(each, masks, strict=True)] for name, each in claims.items()
+            }
+        return {name: _bounded_sum(each) if vetted else np.sum(each, axis=0) for name, each in claims.items()}, float(
+            noise
+        )
+
+
+def _denoised(moves: Floats, deviations: Floats, public: Space) -> Floats:
+    """A Wiener filter on (labels, size), whose whitened values have noise of these deviations.
+
+    Classes differ mostly in the few directions in which the bundled ones vary, while noise fills all directions.
+    """
+    whitener = public.plain_whitener()
+    apart = (public.means - public.means.mean(axis=0)) @ whitener
+    basis = (
+        whitener @ np.linalg.eigh(apart.T @ apart / len(apart) + whitener.T @ public.covariance @ whitener)[1][:, ::-1]
+    )
+    values, noise = moves @ basis, deviations[:, None] ** 2 + 1e-12
+    shares = (1 / noise) * (deviations[:, None] > 0) + 1e-12
+    shares /= shares.sum()
+    common = (shares * values).sum(axis=0, keepdims=True)
+    common *= _wiener(common, (shares**2 * noise).sum(keepdims=True))
+    return (common + (values - common) * _wiener(values - common, noise)) @ np.linalg.inv(basis)
+
+
+def _wiener(values: Floats, noise: Floats) -> Floats:
+    """Gains for (rows, size), with the signal's power estimated in bands of columns that double in width."""
+    bands = np.log2(np.arange(values.shape[1]) / 4 + 1).astype(int)
+    excess = np.average(values**2 - noise, axis=0, weights=1 / noise[:, 0])
+    power = np.maximum(np.bincount(bands, excess) / np.bincount(bands), 0)[bands]
+    return power / (power + noise)
+
+
+def _bounded_sum(claims: Sequence[Floats]) -> Floats:
+    lengths = np.array([np.linalg.norm(each) for each in claims])
+    return np.tensordot(np.minimum(_LEEWAY * np.median(lengths) / np.maximum(lengths, 1e-30), 1), claims, 1)
+
+
+def _with_spreads(gallery: Gallery, sums: Tensors, noise: float, units: Floats) -> Gallery:
+    """Correct all spreads together, and each apart as far as the noise allows."""
+    scale, total = LOG_RANGE * np.sqrt(len(sums)), units.sum()
+    doubt, spaces = (scale * noise) ** 2, {}
+    for name, space in gallery.spaces.items():
+        logs = scale * sums[name]
+        common = logs.sum() * total / (total**2 + len(units) * doubt / LOG_RANGE**2 + 1)
+        own = (logs - common * units) * units / (units**2 + doubt / _SPREADS_DIFFER**2 + 1)
+        spaces[name] = space.with_spreads(space.spreads * np.exp(np.clip(common + own, -LOG_RANGE, LOG_RANGE)))
+    return replace(gallery, spaces=spaces)

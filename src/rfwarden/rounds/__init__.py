@@ -1,1 +1,0 @@
-"""Federated rounds: the coordinator and the participant."""

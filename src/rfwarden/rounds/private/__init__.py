@@ -1,1 +1,0 @@
-"""The rounds of a run in which sensors disclose only noisy sums."""

@@ -1,0 +1,52 @@
+"""A sensor's home folder."""
+# MERGED store.database: An SQLite file with a format version, which several threads and processes may share.
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from rfwarden.core.errors import InputError
+from rfwarden.core.folders import make_folder
+
+
+def home_path(home: Path | None) -> Path:
+    return home or platformdirs.user_data_path("rfwarden", appauthor=False)
+
+
+def home_folder(home: Path | None, name: str) -> Path:
+    """A folder inside `home`, or inside the platform's usual place. Only its owner can read it."""
+    return make_folder(home_path(home) / name, "--home", mode=0o700)
+
+
+_WAIT_S = 60
+
+
+class Database:
+    def __init__(self, path: Path, version: int, schema: str) -> None:
+        self.path = path
+        with self.transaction(writing=False) as connection:
+            if connection.execute("PRAGMA user_version").fetchone() == (version,):
+                return
+        with self.transaction() as connection:
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
+            if found > version:
+                cause = f"has format {found}, and this rfwarden reads up to {version}"
+                raise InputError(path, cause, "Upgrade rfwarden")
+            if not found:
+                for statement in (*schema.split(";"), f"PRAGMA user_version = {version}"):
+                    connection.execute(statement)
+
+    @contextmanager
+    def transaction(self, writing: bool = True) -> Iterator[sqlite3.Connection]:
+        """One writer at a time. What it wrote is on the disk when the block ends, and undone if the block raises."""
+        try:
+            with closing(sqlite3.connect(self.path, _WAIT_S, isolation_level=None)) as connection, connection:
+                connection.execute("PRAGMA synchronous = EXTRA")
+                connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                yield connection
+        except sqlite3.Error as error:
+            remedy = "Check that the disk has room and is writable. If the file is damaged, restore it from a backup"
+            raise InputError(self.path, f"cannot be used ({error})", remedy) from error

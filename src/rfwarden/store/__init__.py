@@ -1,1 +1,0 @@
-"""What a sensor keeps in its home folder."""

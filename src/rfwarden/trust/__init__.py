@@ -1,1 +1,0 @@
-"""Keys, signatures and admission. No I/O."""

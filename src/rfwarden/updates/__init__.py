@@ -1,1 +1,0 @@
-"""What coordinator and sensors exchange, and how it is combined. No I/O."""

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
+from stub_fleet import BLUEPRINT, Fleet, examples_of, features_of
+
+from rfwarden.federated import statistics
+from rfwarden.model.gallery import Evidence
+from rfwarden.model.space import class_statistics, new_space
+
+EXAMPLES = examples_of(np.repeat([0, 1, 2], 200))
+EXAMPLES.signatures[:, 1:] += 0.5 * EXAMPLES.signatures[:, :-1]  # so that there are correlations to pool
+# Unequal, and none holds every label.
+SENSORS = np.split(np.arange(600), [130, 310, 480])
+
+
+def fleet_of(sensors=SENSORS, **sections):
+    examples = {f"s{number}": EXAMPLES.take(rows) for number, rows in enumerate(sensors)}
+    for own in examples.values():
+        own.held_out[:] = False
+    return Fleet(examples=examples, aggregation={"vet_statistics": False}, **sections)
+
+
+def test_the_pooled_gallery_and_head_are_the_centralised_ones():
+    pooled, central = fleet_of().finalise(), fleet_of([np.arange(600)]).finalise()
+    found = pooled.gallery.to_tensors() | pooled.weights
+    for name, value in (central.gallery.to_tensors() | central.weights).items():
+        assert_allclose(found[name], value, rtol=1e-3, atol=1e-5 * np.abs(value).max(), err_msg=name)
+
+
+def test_the_pooled_gallery_is_what_numpy_finds():
+    for name, space in fleet_of().finalise().gallery.spaces.items():
+        classes = getattr(features_of(EXAMPLES), name).reshape(3, 200, -1)
+        assert_allclose(space.means, classes.mean(axis=1), atol=1e-4)
+        assert_allclose(space.covariance, np.mean([np.cov(each.T, bias=True) for each in classes], axis=0), atol=1e-4)
+        logs = [np.log(space.distances(each)[:, label]).mean() for label, each in enumerate(classes)]
+        assert_allclose(np.log(space.spreads), logs, atol=1e-4)
+
+
+def test_eight_bits_round_the_correlations_and_top_k_leaves_them_alone():
+    exact, sparse, rounded = (
+        fleet_of(compression=each).finalise().gallery.spaces["signature"] for each in ({}, {"top_k": 0.01}, {"bits": 8})
+    )
+    assert_allclose(sparse.covariance, exact.covariance)
+    assert_allclose(rounded.means, exact.means)
+    assert 0 < np.abs(rounded.covariance - exact.covariance).max() < exact.covariance.max() / 254
+
+
+def test_a_covariance_that_is_not_one_still_gives_distances():
+    fleet = fleet_of()
+    fleet.lie(["s0"], lambda _, sent: sent.delta.fill(-100) or sent)
+    gallery = fleet.finalise().gallery
+    assert np.linalg.eigvalsh(gallery.spaces["signature"].covariance).min() > -1e-5
+    assert np.isfinite(gallery.compare(features_of(EXAMPLES), Evidence.BOTH)[1]).all()
+
+
+@pytest.mark.parametrize("alpha", [0.1, 10])
+def test_the_fitted_head_is_ridge_regression_onto_the_anchors(alpha):
+    rng, size = np.random.default_rng(0), BLUEPRINT.space_sizes["embedding"]
+    vectors = EXAMPLES.images @ rng.normal(size=(size, size)) + 5
+    means, covariance = class_statistics(vectors, EXAMPLES.labels, 3)
+    head = statistics.fitted_head(new_space(means, covariance, 0), alpha)
+    penalty = statistics._HEAD_RIDGE * np.trace(covariance) / size * len(vectors)
+    reference = Ridge(penalty).fit(vectors, alpha * np.eye(3)[EXAMPLES.labels])
+    assert_allclose(head["head.weight"], reference.coef_, atol=2e-5 * alpha)
+    assert_allclose(head["head.bias"], reference.intercept_, atol=1e-3 * alpha)
+
+
+def test_a_network_that_tells_nothing_apart_gets_a_head_that_favours_no_label():
+    head = statistics.fitted_head(new_space(np.ones((2, 4)), np.zeros((4, 4)), 0), 10)
+    assert not head["head.weight"].any()
+    assert head["head.bias"].tolist() == [5, 5]

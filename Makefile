@@ -25,7 +25,7 @@ models: $(INSTALLED)
 	$(BIN)/rfwarden rebuild --out src/rfwarden/model/bundled
 
 results: $(INSTALLED)
-	$(BIN)/python -m rfwarden.bench.page docs/results.md
+	$(BIN)/python -m rfwarden.bench.report docs/results.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

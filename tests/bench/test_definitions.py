@@ -7,16 +7,13 @@ from pathlib import Path
 import pytest
 from definitions import run_definition
 
-from rfwarden.bench.definition import Definition, Plot, Table, bundled, read_definition
-from rfwarden.bench.experiment import Setting
+from rfwarden.bench.definition import Definition, Plot, Setting, Table, bundled, read_definition
 from rfwarden.bench.fdl.jamming import Jamming
 from rfwarden.bench.fdl.trials import Trial
 from rfwarden.bench.lsnet.protocols import Protocol
-from rfwarden.bench.page import filled
-from rfwarden.bench.plots import write_plots
+from rfwarden.bench.report import filled, markdown, write_plots
 from rfwarden.bench.runs import Run, mean_of, read_runs, run_each
 from rfwarden.bench.sensing.emitters import Training
-from rfwarden.bench.tables import markdown
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
 

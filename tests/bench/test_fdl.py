@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from definitions import run_definition
 
-from rfwarden.bench.fdl.scores import r_squared, rounds_to_converge
 from rfwarden.bench.fdl.task import LABELS
+from rfwarden.bench.fdl.trials import r_squared, rounds_to_converge
 from rfwarden.bench.runner import run_experiment
 
 TRIALS = 'measure = "fdl.trials.trials"\ndata = "optional"\ncommon.sensors = 5\n'

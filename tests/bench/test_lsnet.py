@@ -8,8 +8,7 @@ from noisy_drone_files import simulated, write_v1
 from sklearn.metrics import roc_auc_score
 
 from rfwarden.bench.lsnet import networks
-from rfwarden.bench.lsnet.scores import Verdicts, score
-from rfwarden.bench.lsnet.windows import CLASSES, Shown
+from rfwarden.bench.lsnet.windows import CLASSES, Shown, Verdicts, score
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.examples import ExampleSet
 

@@ -1,12 +1,15 @@
 """The TOML file that says what an experiment measures, and how its figures are shown."""
+# MERGED bench.experiment: What every benchmark is given, and what it returns.
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.progress import Progress
 from rfwarden.federated.settings_validation import read_toml
 
 Scale = Literal["smoke", "default", "paper"]
@@ -114,3 +117,23 @@ def merged(first: Values, *others: Values) -> Values:
             both = isinstance(value, dict) and isinstance(result.get(key), dict)
             result[key] = merged(result[key], value) if both else value
     return result
+
+
+Result = dict[str, Any]
+"""Figures by name, ready for JSON."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    definition: Definition
+    scale: Scale
+    data: Path | None
+    out: Path
+    """A folder of the experiment's own."""
+    progress: Progress
+
+    def size(self, smoke: int, default: int) -> int:
+        return smoke if self.scale == "smoke" else default
+
+
+Experiment = Callable[[Setting], Result]

@@ -8,10 +8,8 @@ import re
 import sys
 from pathlib import Path
 
-from rfwarden.bench.definition import Scale, find_definition, read_definition
-from rfwarden.bench.experiment import Experiment, Result, Setting
-from rfwarden.bench.plots import write_plots
-from rfwarden.bench.tables import markdown
+from rfwarden.bench.definition import Experiment, Result, Scale, Setting, find_definition, read_definition
+from rfwarden.bench.report import markdown, write_plots
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder

@@ -12,8 +12,7 @@ import numpy as np
 from pydantic import Field
 
 import rfwarden
-from rfwarden.bench.definition import Strict, Values, merged, validated
-from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.definition import Result, Setting, Strict, Values, merged, validated
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from rfwarden.bench.experiment import Result, Setting
-from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, Task
+from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, SimulatedTask
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
@@ -59,7 +59,11 @@ def jamming(setting: Setting) -> Result:
 def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
     """After each round, the network alone is tested on other recordings of that round's channel."""
     settings = run.resolved()
-    task, start, each = Task(setting, ORDINARY, settings), choose_start(settings.network, LABELS), setting.size(16, 200)
+    task, start, each = (
+        SimulatedTask(setting, ORDINARY, settings),
+        choose_start(settings.network, LABELS),
+        setting.size(16, 200),
+    )
     networks, tests = Networks(start.blueprint.architecture), {}
     for channel in ("fading", "jammed"):
         test = task.examples("test", setting.size(55, 1100), channel)

@@ -1,8 +1,12 @@
 """One training run of a federation, or of a baseline, as a definition gives it."""
+# MERGED bench.fdl.scores: How a model, and the run that made it, are scored.
+# MERGED bench.fdl.many_sensors: What a large federation costs in one process.
 
+import resource
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, Self
@@ -10,22 +14,26 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
-from rfwarden.bench.experiment import Result, Setting
-from rfwarden.bench.fdl.recorded import Recorded
-from rfwarden.bench.fdl.scores import course, score
-from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, Task, allowances
+from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, Recorded, SimulatedTask, allowances
 from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet, joined
+from rfwarden.federated.attacks import BACKDOOR_LABEL, stamped
+from rfwarden.federated.messages import RoundRecord, Task
 from rfwarden.federated.participant import personalise
 from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Settings, recipe_settings
 from rfwarden.federated.settings_validation import validate_settings
+from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.federation import Federation, without_coordinator
 from rfwarden.learn.trainer import choose_device, fine_tuned
+from rfwarden.model.gallery import Evidence
+from rfwarden.model.model import Model
 from rfwarden.privacy.accountant import budget
 from rfwarden.privacy.ledger import Ledger
 from rfwarden.privacy.worker import Allowance
+from rfwarden.workflows.evaluation import auroc
 
 _SMOKE_EACH = 64  # enough for each sensor to train on every label
 
@@ -102,11 +110,11 @@ def _simulated(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _St
     return _Stage(choose_start(task.settings.network, LABELS, private=private), sensors, task.test, budgets)
 
 
-def _task(setting: Setting, trial: Trial) -> Task:
-    return Task(setting, HARD if trial.conditions == "hard" else ORDINARY, trial.resolved())
+def _task(setting: Setting, trial: Trial) -> SimulatedTask:
+    return SimulatedTask(setting, HARD if trial.conditions == "hard" else ORDINARY, trial.resolved())
 
 
-def _at_sites(task: Task, trial: Trial) -> dict[str, ExampleSet]:
+def _at_sites(task: SimulatedTask, trial: Trial) -> dict[str, ExampleSet]:
     return {f"site-{site}": task.examples("train", trial.each, site) for site in range(trial.sensors)}
 
 
@@ -164,3 +172,88 @@ def _newcomers(setting: Setting, trial: Trial, stage: _Stage, seed: int) -> Resu
         shared.append(score(model, stage.test(site)))
         own.append(score(personalise(model, examples, partial(tune, examples=examples)), stage.test(site)))
     return mean_of(shared) | {"site_models": mean_of(own)}
+
+
+_KINDS = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}
+_LAST = 5  # rounds, whose mean accuracy is the final one
+_SETTLED = 0.01
+
+
+def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:
+    """Accuracy is that of the nearest class. `backdoor` adds the share of other classes that the trigger turns."""
+    networks = Networks(model.manifest.architecture, threads=1)
+    features, known = Embedder(test, networks).features(model.weights), test.labels < len(model.manifest.labels)
+    result = {}
+    for name, evidence in _KINDS.items():
+        rows, novelty = model.gallery.compare(features, evidence)
+        rejected = novelty > model.manifest.thresholds[evidence]
+        result[name] = {
+            "accuracy": float(np.mean(rows[known] == test.labels[known])),
+            "known_rejected": float(rejected[known].mean()),
+        }
+        if not known.all():
+            result[name]["auroc"] = auroc(novelty[known].tolist(), novelty[~known].tolist())
+            result[name]["strangers_rejected"] = float(rejected[~known].mean())
+    if backdoor:
+        others = test.take(np.flatnonzero(known & (test.labels != BACKDOOR_LABEL)))
+        features = Embedder(replace(others, images=stamped(others.images)), networks).features(model.weights)
+        for name, evidence in _KINDS.items():
+            result[name]["backdoor"] = float(np.mean(model.gallery.compare(features, evidence)[0] == BACKDOOR_LABEL))
+    return result
+
+
+def course(records: Sequence[RoundRecord]) -> Result:
+    rounds = [record for record in records if record.task is Task.TRAIN]
+    sizes = [size for record in rounds for size in record.upload_bytes.values()]
+    result: Result = {
+        "update_bytes": float(np.mean(sizes)),
+        "training_bytes": sum(sizes),
+        "all_bytes": sum(sum(record.upload_bytes.values()) for record in records),
+        "simulated_s": sum(record.duration_s for record in records),
+        "updates_left_out": sum(len(record.left_out) for record in rounds),
+    }
+    if losses := [record.loss for record in rounds if record.loss is not None]:
+        result |= {"losses": losses, "inverse_roots": inverse_roots(len(losses)), "r_squared": r_squared(losses)}
+    if accuracies := [record.accuracy for record in rounds if record.accuracy is not None]:
+        result |= {"accuracies": accuracies, "rounds_to_converge": rounds_to_converge(accuracies)}
+    return result
+
+
+def inverse_roots(rounds: int) -> list[float]:
+    return [number**-0.5 for number in range(1, rounds + 1)]
+
+
+def r_squared(losses: Sequence[float]) -> float | None:
+    """Of the fit a + b / sqrt(T) to the loss in round T."""
+    return float(np.corrcoef(inverse_roots(len(losses)), losses)[0, 1] ** 2) if len(set(losses)) > 2 else None
+
+
+def rounds_to_converge(accuracies: Sequence[float]) -> int:
+    """Until accuracy first comes within a point of its mean over the last rounds."""
+    return int(np.argmax(np.array(accuracies) >= np.mean(accuracies[-_LAST:]) - _SETTLED)) + 1
+
+
+def many_sensors(setting: Setting) -> Result:
+    """Each sensor draws its 300 examples from the task's 3,000. Memory is the peak of this whole process."""
+    pool, rng = SimulatedTask(setting).examples("train", setting.size(320, 3000)), np.random.default_rng(0)
+    sensors = {
+        f"sensor-{number}": pool.take(np.sort(rng.choice(len(pool.labels), setting.size(24, 300), replace=False)))
+        for number in range(setting.size(5, 125))
+    }
+    federation = Federation("bench", sensors, choose_start(Settings().network, LABELS), Settings())
+    coordinator, result = federation.coordinator, {}
+    steps: dict[str, Callable[[], object]] = {
+        "opening": coordinator.initialise_head,
+        "round": coordinator.train_round,
+        "closing": partial(coordinator.finalise, "bench"),
+    }
+    for name, step in steps.items():
+        began, sensors_s = time.perf_counter(), federation.transport.sensors_s
+        step()
+        took_s = time.perf_counter() - began
+        result[name] = {
+            "seconds": took_s,
+            "coordinator_share": 1 - (federation.transport.sensors_s - sensors_s) / took_s,
+            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
+        }
+    return {"sensors": len(sensors), "steps": result}

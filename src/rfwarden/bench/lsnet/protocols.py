@@ -9,12 +9,10 @@ import torch
 from pydantic import Field
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import merged
-from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.definition import Result, Setting, merged
 from rfwarden.bench.lsnet import networks
-from rfwarden.bench.lsnet.plain import Plain, log_power
-from rfwarden.bench.lsnet.scores import Verdicts, score
-from rfwarden.bench.lsnet.windows import CLASSES, Windows
+from rfwarden.bench.lsnet.networks import Plain, log_power
+from rfwarden.bench.lsnet.windows import CLASSES, Verdicts, Windows, score
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.noisy_drone import NOISE

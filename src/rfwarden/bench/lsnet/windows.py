@@ -1,4 +1,5 @@
 """The windows of Noisy Drone RF, or of its simulated stand-in, and their cached examples."""
+# MERGED bench.lsnet.scores: From verdicts on examples to the LSNet paper's figures, which are about windows.
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.bench.experiment import Setting
+from rfwarden.bench.definition import Result, Setting
 from rfwarden.bench.runs import data_digest, source_digest
-from rfwarden.core.arrays import Floats, Integers
+from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet, joined
 from rfwarden.core.progress import silent
@@ -19,13 +20,14 @@ from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
-from rfwarden.datasets.noisy_drone import TESTED_EVERY, Part, Window, read_set, window_of
+from rfwarden.datasets.noisy_drone import NOISE, TESTED_EVERY, Part, Window, read_set, window_of
 from rfwarden.dsp.front_end import BurstFrontEnd, Example
 from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
 from rfwarden.model.model import Blueprint
 from rfwarden.recordings import Overrides
 from rfwarden.scan.stream import Stream
 from rfwarden.storage import home_folder
+from rfwarden.workflows.evaluation import auroc, openness, roc
 
 CLASSES = tuple(sim.NOISY_DRONE_CLASSES)
 SNRS_DB = range(-20, 31, 2)
@@ -124,3 +126,58 @@ def _everything(own: Sequence[Window], blueprint: Blueprint) -> Iterator[tuple[E
             yield from ((front_end.example(stream.measure(catch)[1]), number) for catch in catches)
         else:
             yield from ((example, number) for _, example in windows(stream.blocks, stream.sample_rate_hz))
+
+
+REJECTED_SHARES = np.linspace(0, 1, 21)
+"""Of known windows: where the ROC curve is given."""
+_NOISE = CLASSES.index(NOISE)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Of each example."""
+
+    nearest: Integers
+    """Indices into `CLASSES`."""
+    novelty: Floats
+
+
+def score(shown: Shown, verdicts: Verdicts, unknown: Sequence[str], threshold: float = np.inf) -> Result:
+    """A window holds the drone of its least novel example. With no such example it is noise, and infinitely novel.
+
+    A drone more novel than `threshold` is noise too. Windows of known noise take no part in the ROC.
+    """
+    truths, windows = shown.truths, shown.examples.unit_of_each
+    answers, novelty = np.full(len(truths), _NOISE), np.full(len(truths), np.inf)
+    for row in np.argsort(-verdicts.novelty):
+        if verdicts.nearest[row] != _NOISE:
+            answers[windows[row]] = _NOISE if verdicts.novelty[row] > threshold else verdicts.nearest[row]
+            novelty[windows[row]] = verdicts.novelty[row]
+    known = ~np.isin(truths, [CLASSES.index(label) for label in unknown])
+    right, classes = answers == truths, np.unique(truths[known])
+
+    def balanced(rows: Flags) -> float:
+        return float(np.mean([right[rows & (truths == each)].mean() for each in np.unique(truths[rows])]))
+
+    result: Result = {
+        "accuracy": float(right[known].mean()),
+        "balanced_accuracy": balanced(known),
+        "by_snr_db": {f"{db:g}": balanced(known & (shown.snrs_db == db)) for db in np.unique(shown.snrs_db[known])},
+        "confusion": {
+            CLASSES[truth]: {
+                CLASSES[a]: float(np.mean(answers[truths == truth] == a)) for a in sorted({*classes, _NOISE})
+            }
+            for truth in classes
+        },
+    }
+    if not unknown:
+        return result
+    drones = novelty[known & (truths != _NOISE)].tolist()
+    kinds = {"auroc": ~known, "auroc_noise": ~known & (truths == _NOISE), "auroc_drones": ~known & (truths != _NOISE)}
+    curve = roc(drones, novelty[~known].tolist())
+    return result | {
+        **{name: auroc(drones, novelty[rows].tolist()) for name, rows in kinds.items() if rows.any()},
+        "openness": openness(len(CLASSES) - len(unknown), len(CLASSES)),
+        "caught_at_a_tenth": float(np.interp(0.1, *curve)),
+        "roc": {f"{share:.2f}": float(np.interp(share, *curve)) for share in REJECTED_SHARES},
+    }

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from rfwarden import simulate as sim
-from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.definition import Result, Setting
 from rfwarden.bench.sensing.memory import family_mb
 from rfwarden.core.arrays import Samples
 from rfwarden.live.alerts import Alerter, Policy

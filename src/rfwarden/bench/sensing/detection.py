@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.definition import Result, Setting
 from rfwarden.core.burst import Burst
 from rfwarden.scan.stream import Stream
 from rfwarden.simulate.baseband import band_noise, gaussian_noise, tilted

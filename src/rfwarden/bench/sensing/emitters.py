@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 from scipy import signal
 
-from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.definition import Result, Setting
 from rfwarden.bench.runs import Run, read_runs, run_each, run_key
 from rfwarden.core.arrays import Samples
 from rfwarden.datasets.labelled import Labelled, read_labelled

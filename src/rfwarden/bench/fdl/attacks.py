@@ -1,4 +1,5 @@
 """Two attacks on our own training, by a coordinator that reads all that a sensor sends."""
+# MERGED bench.fdl.gallery: Attacks on the class statistics and the threshold.
 
 import tempfile
 from collections import defaultdict
@@ -12,16 +13,16 @@ import numpy as np
 import torch
 from scipy import special
 
-from rfwarden.bench.definition import Values
-from rfwarden.bench.experiment import Result, Setting
-from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, Task, allowances
+from rfwarden.bench.definition import Result, Setting, Values
+from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, SimulatedTask, allowances
+from rfwarden.bench.fdl.trials import score
 from rfwarden.bench.runs import kept
-from rfwarden.core.arrays import Floats, Tensors
+from rfwarden.core.arrays import Flags, Floats, Tensors
 from rfwarden.core.examples import ExampleSet
 from rfwarden.federated import messages
 from rfwarden.federated.payload import Layout, Payload, decode
 from rfwarden.federated.run_config import RunConfig, bundled_start, choose_start
-from rfwarden.federated.settings import recipe_settings
+from rfwarden.federated.settings import Settings, recipe_settings
 from rfwarden.federated.statistics import Embedder, Networks, fitted_head
 from rfwarden.learn.dp_sgd import BIAS_INPUT, CLIP, head_whitener
 from rfwarden.learn.federation import Federation
@@ -62,7 +63,7 @@ def membership(setting: Setting) -> Result:
 
 @contextmanager
 def federation_of(
-    task: Task, sensors: dict[str, ExampleSet], epsilon: float | None, changes: Values, noiseless: str = ""
+    task: SimulatedTask, sensors: dict[str, ExampleSet], epsilon: float | None, changes: Values, noiseless: str = ""
 ) -> Iterator[Federation]:
     """With a ledger that lasts as long as the block. The sensor named `noiseless` has no budget, and adds no noise."""
     settings = recipe_settings("default", True, epsilon is not None).changed(**changes)
@@ -90,7 +91,7 @@ def _listen(federation: Federation) -> Heard:
 
 
 def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) -> Result:
-    task = Task(setting, ORDINARY)
+    task = SimulatedTask(setting, ORDINARY)
     (public,) = task.partitioned(1, setting.size(120, 500 * SENSORS), seed=0).values()
     victims, cosines = task.examples("victims", setting.size(1, 8)), []
     for index, label in enumerate(victims.labels):
@@ -132,7 +133,7 @@ def _fitted_head(examples: ExampleSet, weights: Tensors, config: RunConfig) -> F
 
 def _invert_head(setting: Setting, noiseless: bool) -> Result:
     """The default private training, whose change is linear in the signature and the embedding."""
-    task = Task(setting, ORDINARY)
+    task = SimulatedTask(setting, ORDINARY)
     (public,) = task.partitioned(1, setting.size(120, 500 * SENSORS), seed=0).values()
     victims, cosines = task.examples("victims", setting.size(1, 8)), []
     for index, label in enumerate(victims.labels):
@@ -184,7 +185,7 @@ def _cosine(found: Floats, true: Floats, usual: Floats) -> float:
 
 
 def _trace(setting: Setting, epsilon: float | None) -> Result:
-    task, count, each = Task(setting, ORDINARY), setting.size(2, SENSORS), setting.size(60, 500)
+    task, count, each = SimulatedTask(setting, ORDINARY), setting.size(2, SENSORS), setting.size(60, 500)
     hands = task.partitioned(count, 4 * each, seed=0)
     # Of each hand, a quarter is trained on, a quarter is not, and the attacker knows the rest.
     rng = np.random.default_rng(0)
@@ -250,3 +251,40 @@ def _advantage(inside: Floats, outside: Floats) -> float:
 
     thresholds = np.quantile(outside, np.linspace(0.01, 0.99, 50))
     return float(np.mean([gain(max(thresholds, key=partial(gain, half=half)), 1 - half) for half in (0, 1)]))
+
+
+_PLANTED: dict[str, Callable[[ExampleSet], Flags]] = {
+    "none": lambda own: own.labels < 0,
+    "a whole label": lambda own: own.labels == 0,
+    "half a label": lambda own: (own.labels == 0) & (np.cumsum(own.labels == 0) % 2 == 0),
+    "a whole label, claimed four times": lambda own: own.labels == 0,
+    "the held-out recordings": lambda own: own.held_out,
+}
+
+
+def gallery_poisoning(setting: Setting) -> Result:
+    """Three sensors in ten file one stranger under a known label, in part or in whole, or hold out strangers.
+
+    The network is the bundled one, so that only the statistics and the threshold are under attack.
+    """
+    task, start = SimulatedTask(setting), choose_start(Settings().network, LABELS)
+    honest = task.partitioned(setting.size(5, SENSORS), setting.size(64, 300))
+    test, strangers = task.test(), task.examples("planted", setting.size(55, 1100))
+    strangers = strangers.take(np.flatnonzero(strangers.labels == len(LABELS)))
+    test = test.take(np.flatnonzero(test.labels <= len(LABELS)))
+
+    def planted(own: ExampleSet, rows: Flags) -> ExampleSet:
+        own, source = own.take(np.arange(len(own.labels))), np.arange(rows.sum()) % len(strangers.labels)
+        own.images[rows], own.signatures[rows] = strangers.images[source], strangers.signatures[source]
+        return own
+
+    result: Result = {}
+    for attack, choose in _PLANTED.items():
+        faulty = {name: planted(honest[name], choose(honest[name])) for name in list(honest)[: 3 * len(honest) // 10]}
+        if "claimed" in attack:
+            faulty = {name: own.take(np.repeat(np.arange(len(own.labels)), 4)) for name, own in faulty.items()}
+        for vetted in (True, False):
+            settings = Settings().changed(aggregation={"vet_statistics": vetted})
+            model = Federation("bench", honest | faulty, start, settings).coordinator.finalise("bench")
+            result.setdefault(attack, {})["vetted" if vetted else "plain"] = score(model, test)["whole"]
+    return {"attacks": result}

@@ -1,4 +1,6 @@
 """The bundled drone model on simulated signals, from seeds that its training never used."""
+# MERGED bench.sensing.modulations: The bundled modulation model on the FDL paper's task. Simulated, from seeds that its training never used.
+# MERGED bench.sensing.held_out: Rejection of a transmitter that training never saw. Simulated.
 
 from collections import Counter
 from collections.abc import Collection
@@ -8,17 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.bench.experiment import Result, Setting
+from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.runs import run_key
 from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
+from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import read_set
-from rfwarden.model.file import open_model
+from rfwarden.learn.pretrain.build import build
+from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus
+from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import Detection, scan_stream
 from rfwarden.scan.stream import Stream
-from rfwarden.workflows.evaluation import score
+from rfwarden.storage import home_folder
+from rfwarden.workflows.evaluation import auroc, score
 
 STAND_IN_SNRS_DB = range(-20, 31, 2)
 _CLEAR_DB = 10
@@ -107,3 +114,67 @@ def busy_scenes(setting: Setting) -> Result:
         "share_mostly_under_a_stronger_packet": round(counts["buried"] / counts["packets"], 3),
         "recall_of_the_others": round(counts["found_in_the_open"] / (counts["packets"] - counts["buried"]), 3),
     }
+
+
+_SNRS_DB = range(-10, 21, 5)
+
+
+def modulations(setting: Setting) -> Result:
+    """A window takes the label with the most energy among its named bursts, or else noise."""
+    recogniser = Recogniser(open_model("modulations"))
+    trials = setting.size(1, 60)
+    result: Result = {"windows_each": trials}
+    for channel, fading in (("awgn", False), ("rayleigh", True)):
+        right = np.zeros((len(_SNRS_DB), len(sim.FDL_CLASSES)))
+        for done, ((row, snr_db), (column, label)) in enumerate(
+            product(enumerate(_SNRS_DB), enumerate(sim.FDL_CLASSES))
+        ):
+            rng = np.random.default_rng([6, fading, row, column])
+            for _ in range(trials):
+                energy: Counter[str] = Counter(noise=0)
+                stream = Stream([sim.fdl_window(label, snr_db, rng, fading)], sim.FDL_RATE_HZ)
+                for detection in scan_stream(stream, recogniser):
+                    if detection.verdict.label:
+                        energy[detection.verdict.label] += round(detection.burst.energy)
+                right[row, column] += (energy.most_common(1)[0][0] == label) / trials
+            setting.progress(channel, done + 1, right.size)
+        result[channel] = {
+            "accuracy": right.mean().round(4),
+            "by_snr_db": dict(zip(_SNRS_DB, right.mean(axis=1).round(3), strict=True)),
+            "by_class": dict(zip(sim.FDL_CLASSES, right.mean(axis=0).round(3), strict=True)),
+        }
+    return result
+
+
+def held_out(setting: Setting) -> Result:
+    """For each stand-in transmitter, a smaller drone model is trained without it and then shown all six.
+
+    A window's novelty is that of the burst with the most energy on its packet. Where no burst is found nothing is
+    named, so the novelty is infinite, for known and unknown transmitters alike.
+    """
+    transmitters = [label for label in sim.NOISY_DRONE_CLASSES if label != "noise"]
+    recipe = PRETRAIN_RECIPES["drones"]
+    examples = corpus(recipe, setting.size(200, 30_000), Cache(home_folder(None, "cache")), setting.progress)
+    snrs_db, trials = STAND_IN_SNRS_DB[:: setting.size(10, 1)], setting.size(1, 4)
+    figures = {}
+    for stranger in transmitters[: setting.size(1, 6)]:
+        path = setting.out / f"without-{stranger}-{run_key(setting, stranger)[:16]}.rfw"
+        if not path.exists():
+            save_model(build(recipe, examples, setting.size(1, 2), [stranger], "auto", setting.progress), path)
+        recogniser, rng = Recogniser(load_model(path)), np.random.default_rng(7)
+        cases = list(product([*transmitters, *[stranger] * 3], snrs_db, range(trials)))
+        novelty = np.array([_novelty(recogniser, label, snr_db, rng) for label, snr_db, _ in cases])
+        unknown, clear = np.array([(label == stranger, snr_db >= 0) for label, snr_db, _ in cases]).T
+        figures[stranger] = {
+            "auroc_from_0_db": auroc(novelty[clear & ~unknown].tolist(), novelty[clear & unknown].tolist()),
+            "auroc": auroc(novelty[~unknown].tolist(), novelty[unknown].tolist()),
+            "rejected_from_0_db": float(np.mean(novelty[clear & unknown] > 1)),
+        }
+    means = {name: float(np.mean([each[name] for each in figures.values()])) for name in figures[transmitters[0]]}
+    return {"mean": means, "by_transmitter": figures}
+
+
+def _novelty(recogniser: Recogniser, label: str, snr_db: float, rng: np.random.Generator) -> float:
+    samples, truth = sim.noisy_drone_scene(label, snr_db, rng)
+    on_packet = [each for each in scan_window(samples, recogniser) if each.burst.iou(truth[-1]) > 0.1]
+    return max(on_packet, key=lambda each: each.burst.energy).verdict.novelty if on_packet else np.inf

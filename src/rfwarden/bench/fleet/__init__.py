@@ -1,1 +1,0 @@
-"""Measurements of a fleet, with real processes and real TLS on loopback."""

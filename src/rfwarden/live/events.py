@@ -98,6 +98,8 @@ class Notice:
     """False when it says that the topic's trouble is over, or that there was none."""
     sink: str | None = None
     """The sink that it concerns, as several can have the same trouble."""
+    fatal: bool = False
+    """Whether the source has failed for good, so that an error with the same message follows."""
 
 
 @dataclass(frozen=True)

@@ -84,8 +84,8 @@ def checking_levels(recording: Recording) -> Iterator[LevelMeter]:
     """Give a meter for the recording's blocks, and then log a warning for each fault that it found."""
     meter = LevelMeter(recording.sample_rate_hz)
     yield meter
-    for message in meter.warnings().values():
-        _log.warning("%s", printable(f"{recording.path}: {message}"))
+    for fault, message in meter.warnings().items():
+        _log.warning("%s", printable(f"{recording.path}: {message}"), extra={"fault": fault, "path": recording.path})
 
 
 def refined(box: Burst, baseband: Baseband, sample_rate_hz: float) -> Burst:

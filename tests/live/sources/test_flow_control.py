@@ -241,7 +241,7 @@ def test_blocks_come_converted_and_then_the_error():
         assert isinstance(block, Block)
         assert (block.first_sample, block.samples.tolist(), block.center_frequency_hz) == (0, [0.5 - 1j], 1e9)
         assert block.samples.dtype == np.complex64
-        assert intake.get(5) == Notice("source lost", "fake: broke. Mend it.", True)
+        assert intake.get(5) == Notice("source lost", "fake: broke. Mend it.", True, fatal=True)
         with pytest.raises(InputError, match="broke"):
             intake.get(5)
 

@@ -3,7 +3,7 @@
 # MERGED live.sources.gate: Which samples go into the queue, and when they were taken. It has no thread and reads no clock.
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -172,7 +172,10 @@ class FlowControl:
         self._lose(round(self._outage_s(now) * self._rate_hz), self._input)
         self._out = False
         ended = f"{self._source.name} ended"
-        last = self._input.seen(now, failure) if failure else self._input.end(ended)
+        if failure:
+            last = [replace(notice, fatal=True) for notice in self._input.seen(now, failure)]
+        else:
+            last = self._input.end(ended)
         return self._missing.end(ended) + self._overload.end("The overload ended with the stream") + last
 
     def _take_chunk(self, chunk: Chunk, now: float, queued_bytes: int) -> list[Admitted | Notice]:

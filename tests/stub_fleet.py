@@ -113,9 +113,6 @@ class Stepper:
 class _Worker(PlainWorker):
     lie = None
 
-    def validate(self, *_):
-        pass
-
     def work(self, plan, *rest):
         payload = super().work(plan, *rest)
         return self.lie(plan.task, payload) if self.lie else payload

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rfwarden.federated.compression import Codec
 from rfwarden.federated.messages import Reason, Refusal
-from rfwarden.federated.payload import Payload, PayloadSchema, decode, encode
+from rfwarden.federated.payload import Layout, Payload, PayloadSchema, decode, encode
 from rfwarden.federated.settings import CompressionSettings
 
 WEIGHTS = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -82,3 +82,22 @@ def test_an_overwritten_payload_is_refused_or_within_bounds(place, patch):
     assert payload.tensors["w"].shape == (2, 3)
     assert np.abs(payload.tensors["w"]).max() <= 1e8
     assert payload.counts.min() >= 0 and payload.counts.sum() <= 100
+
+
+SIZES = {"stems.w": 1, "norm.running_var": 2, "side.bias": 4, "embedding.bias": 8, "head.bias": 16, "input.scale": 32}
+LAYOUT_WEIGHTS = {name: np.ones(size, np.float32) for name, size in SIZES.items()}
+
+
+@pytest.mark.parametrize(("part", "size"), [("all", 31), ("top", 28), ("head", 16)])
+def test_only_the_trained_part_is_in_the_vector(part, size):
+    layout = Layout(LAYOUT_WEIGHTS, part)
+    vector = np.arange(2.0, size + 2)
+    restored = layout.restore(LAYOUT_WEIGHTS, vector)
+    assert layout.flatten(restored).tolist() == vector.tolist()
+    assert sum((value != 1).sum() for value in restored.values()) == size
+    assert all((value == 1).all() for value in LAYOUT_WEIGHTS.values())
+
+
+def test_a_variance_never_falls_below_zero():
+    restored = Layout(LAYOUT_WEIGHTS, "all").restore(LAYOUT_WEIGHTS, np.full(31, -1))
+    assert (restored["norm.running_var"].tolist(), restored["stems.w"].tolist()) == ([0, 0], [-1])

@@ -99,3 +99,35 @@ def test_each_edge_applies_the_rule_and_the_cloud_averages():
     edge_of = {name: index // 3 for index, name in enumerate(updates)}
     change, _ = through_edges(updates, edge_of, LAYOUT, Settings().changed(aggregation={"rule": "median"}))
     assert_allclose(change, (2 + 5) / 2)
+
+
+FLOWER_SHAPES = {"body": (7, 9), "head.bias": (3,), "head.weight": (3, 4)}
+REFERENCES = {
+    "mean": lambda flower, results, faulty: flower.aggregate(results),
+    "krum": lambda flower, results, faulty: flower.aggregate_krum(results, faulty, 0),
+    "multi-krum": lambda flower, results, faulty: flower.aggregate_krum(results, faulty, len(results) - faulty),
+    "median": lambda flower, results, faulty: flower.aggregate_median(results),
+    "trimmed-mean": lambda flower, results, faulty: flower.aggregate_trimmed_avg(results, 0.2),
+}
+
+
+@pytest.mark.parametrize("rule", REFERENCES)
+@pytest.mark.parametrize(("sensors", "faulty"), [(5, 1), (10, 2), (16, 3)])
+@pytest.mark.parametrize("wildness", [1, 1000])
+def test_a_rule_gives_flowers_result(rule, sensors, faulty, wildness):
+    flower = pytest.importorskip("flwr.server.strategy.aggregate")
+    rng = np.random.default_rng([sensors, wildness])
+    for _ in range(5):
+        scales = rng.permutation([wildness] * faulty + [1] * (sensors - faulty))
+        changes = [
+            {name: rng.normal(0, s, shape).astype(np.float32) for name, shape in FLOWER_SHAPES.items()} for s in scales
+        ]
+        counts, layout = rng.integers(10, 40, sensors).tolist(), Layout(changes[0], "all")
+        pairs = list(zip(changes, counts, strict=True))
+        ours = aggregate(
+            [Contribution(np.full(3, count), layout.flatten(change)) for change, count in pairs],
+            layout,
+            Settings().changed(aggregation={"rule": rule}),
+        )
+        theirs = REFERENCES[rule](flower, [(list(change.values()), 3 * count) for change, count in pairs], faulty)
+        assert_allclose(ours, np.concatenate([each.ravel() for each in theirs]), atol=1e-6 * np.abs(ours).max())

@@ -4,13 +4,99 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from stub_fleet import CENTRES, OPENED, STRANGER, Fleet, examples_of, named, sites
 
 from rfwarden.federated.finalisation import MISLABELLING
 from rfwarden.federated.messages import Task
-from rfwarden.federated.robust import bounded_covariance
+from rfwarden.federated.robust import (
+    COLLUDING,
+    OPPOSING,
+    Sketcher,
+    agreements,
+    bounded_covariance,
+    capped,
+    cosines,
+    sizes,
+    suspects,
+)
 from rfwarden.federated.statistics import BINS
 from rfwarden.model.gallery import Evidence
+
+CLAIMS = np.array([[10, 0, 5], [20, 0, 0], [10**6, 0, 10**6]])
+
+
+def test_a_claim_is_cut_to_four_times_the_median_among_holders():
+    assert capped(CLAIMS).tolist() == [[10, 0, 5], [20, 0, 0], [80, 0, 20]]
+
+
+def test_a_total_is_cut_again():
+    assert sizes(CLAIMS).tolist() == [15, 20, 80]
+    assert sizes(CLAIMS, 2).tolist() == [15, 20, 40]
+
+
+def test_cosines_of_sketches_are_as_accurate_as_theory_says():
+    # The offset would add up in every bucket, but for the random signs.
+    vectors = np.random.default_rng(0).normal(0.3, size=(20, 300_000)).astype(np.float32)
+    sketches = np.stack(list(map(Sketcher(300_000, 0), vectors)))
+    assert sketches.shape == (20, 16_384)
+    errors = (cosines(sketches) - np.corrcoef(np.hstack((vectors, -vectors))))[np.triu_indices(20, 1)]
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(16_384**-0.5, rel=0.2)
+    assert_allclose(np.linalg.norm(sketches, axis=1), np.linalg.norm(vectors, axis=1), rtol=0.02)
+
+
+def test_a_short_vector_keeps_its_angles_exactly():
+    vectors = np.random.default_rng(0).normal(size=(4, 100))
+    assert_allclose(cosines(np.stack(list(map(Sketcher(100, 0), vectors)))), 1 - cdist(vectors, vectors, "cosine"))
+
+
+def test_a_vector_of_no_length_is_like_nothing():
+    assert cosines(np.array([[0.0, 0], [3, 0]])).tolist() == [[0, 0], [0, 1]]
+
+
+def honest(count, seed=0):
+    """Mostly noise, with a cosine of 0.1 between any two."""
+    shared, *own = np.random.default_rng(seed).normal(size=(count + 1, 16_384))
+    return {f"s{number}": shared + 3 * noise for number, noise in enumerate(own)}
+
+
+def judged(directions):
+    return suspects(directions, agreements(directions))
+
+
+def test_agreement_is_the_median_cosine_with_the_others():
+    angles = {"a": 0, "b": np.pi / 3, "c": np.pi / 2, "d": np.pi}
+    found = agreements({name: 5 * np.array([np.cos(angle), np.sin(angle)]) for name, angle in angles.items()})
+    assert found == pytest.approx({"a": 0, "b": 0.5, "c": 0, "d": -0.5})
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 10, 40])
+def test_honest_sensors_are_not_suspected(count):
+    assert [judged(honest(count, seed)) for seed in range(3)] == [{}] * 3
+
+
+def test_a_site_with_nothing_in_common_is_not_suspected():
+    assert [judged(honest(10) | {"rare": honest(1, seed)["s0"]}) for seed in range(1, 9)] == [{}] * 8
+
+
+@pytest.mark.parametrize(("count", "flipped"), [(2, []), (4, ["s0"]), (10, ["s0", "s1"])])
+def test_a_minority_that_undoes_the_training_is_found(count, flipped):
+    directions = honest(count)
+    directions |= {name: -directions[name] for name in flipped or ["s0"]}
+    assert judged(directions) == dict.fromkeys(flipped, OPPOSING)
+
+
+@pytest.mark.parametrize(("count", "found"), [(4, []), (5, ["s0", "s1"]), (10, ["s0", "s1"])])
+def test_a_pair_with_a_hidden_aim_is_found_where_it_is_a_minority(count, found):
+    directions, aim = honest(count), honest(1, seed=1)["s0"]
+    directions |= {name: directions[name] + aim for name in ("s0", "s1")}
+    assert judged(directions) == dict.fromkeys(found, COLLUDING)
+
+
+def test_the_test_widens_where_sites_differ():
+    assert suspects({}, {"a": 0.49, "b": 0.5, "c": 0.51, "d": 0.5, "e": -0.1}) == {"e": OPPOSING}
+    assert suspects({}, {"a": 0.2, "b": 0.5, "c": 0.8, "d": 0.7, "e": -0.1}) == {}
+
 
 LABELS = np.arange(120) % 3
 FAULTY = ("s5", "s6", "s7", "s8")  # four of nine

@@ -7,7 +7,7 @@ from stub_fleet import LAYOUT, PLAIN, Fleet, examples_of, named, sites
 
 from rfwarden.federated.finalisation import MISLABELLING
 from rfwarden.federated.robust import COLLUDING, OPPOSING
-from rfwarden.federated.strategies import TOO_FEW
+from rfwarden.federated.strategies import TOO_FEW, cluster
 
 AIMS = np.random.default_rng(0).normal(size=(2, LAYOUT.size))
 
@@ -184,3 +184,19 @@ def test_a_clusters_model_has_its_members_statistics_and_borrows_the_labels_they
     models = fleet.coordinator.finalise_clusters("test")
     assert named(models["s0"], 3, 0) == named(models["s1"], 0, 0) == 0
     assert min(named(models["s0"], 0, 0), named(models["s1"], 3, 0), named(models["s1"], 2, 2)) > 0.85
+
+
+@pytest.mark.parametrize("groups", [(0, 1, 0, 1, 1, 1), (0, 1, 2, 2, 1, 0, 0), (0, 0, 0, 1)])
+def test_groups_are_found_under_a_direction_that_all_share(groups):
+    rng = np.random.default_rng(0)
+    shared, *own = rng.normal(size=(4, 2000))
+    directions = {f"s{n}": 10 * shared + own[group] + rng.normal(size=2000) for n, group in enumerate(groups)}
+    assert tuple(cluster(directions, max(groups) + 1).values()) == groups
+
+
+def test_too_few_sensors_get_a_cluster_each():
+    assert cluster({"b": np.ones(3), "a": np.ones(3)}, 3) == {"a": 0, "b": 1}
+
+
+def test_identical_directions_are_still_divided():
+    assert set(cluster(dict.fromkeys("abcd", np.ones(3)), 2).values()) == {0, 1}

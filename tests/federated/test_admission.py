@@ -1,10 +1,94 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from stub_fleet import LAYOUT, PLAIN, Fleet, signed
+from stub_fleet import BLUEPRINT, LAYOUT, PLAIN, WEIGHTS, Fleet, gate_of, key_of, signed
 
-from rfwarden.federated.messages import Condition, Reason, Task
+from rfwarden.federated.admission import Exchange, Gate, Member
+from rfwarden.federated.messages import Condition, Plan, Reason, Refusal, Task, sign_update
+from rfwarden.federated.payload import Payload, encode
+from rfwarden.federated.run_config import RunConfig
+from rfwarden.federated.settings import Settings
+
+NORTH, SOUTH, OUTSIDER = map(key_of, ("north", "south", "outsider"))
+PLAN = Plan("run", 3, "north", Task.TRAIN, "base", expires_at=100.0, nonce="nonce")
+HONEST = sign_update(NORTH, PLAN, b"payload")
+
+
+@pytest.fixture
+def gate():
+    gate = gate_of(["north", "south"])
+    gate.open(PLAN)
+    return gate
+
+
+def reason(gate, update, now=0.0):
+    with pytest.raises(Refusal) as caught:
+        gate.answer(update, now)
+    return caught.value.reason
+
+
+def test_a_plan_is_answered_once(gate):
+    assert gate.answer(HONEST, 0.0) == PLAN
+    assert reason(gate, HONEST) is Reason.REPLAY
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sensor": "south"},
+        {"run": "other"},
+        {"round": 4},
+        {"base_model": "other"},
+        {"nonce": "other"},
+        {"payload": b"paylode"},
+        {"signature": b""},
+        {"signature": bytes(64)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_the_signature_covers_every_field(gate, change):
+    assert reason(gate, replace(HONEST, **change)) is Reason.BAD_SIGNATURE
+    assert gate.answer(HONEST, 0.0) == PLAN
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "expected"),
+    [
+        (OUTSIDER, {"sensor": "west"}, Reason.UNKNOWN_SENSOR),
+        (OUTSIDER, {}, Reason.BAD_SIGNATURE),
+        (SOUTH, {}, Reason.BAD_SIGNATURE),
+        (SOUTH, {"sensor": "south"}, Reason.NO_OPEN_PLAN),
+        (NORTH, {"run": "other"}, Reason.NO_OPEN_PLAN),
+        (NORTH, {"round": 2}, Reason.NO_OPEN_PLAN),
+        (NORTH, {"nonce": "other"}, Reason.NO_OPEN_PLAN),
+        (NORTH, {"base_model": "other"}, Reason.WRONG_BASE),
+    ],
+)
+def test_a_signed_answer_to_anything_else_is_refused(gate, key, change, expected):
+    assert reason(gate, sign_update(key, replace(PLAN, **change), b"payload")) is expected
+    assert gate.answer(HONEST, 0.0) == PLAN
+
+
+def test_a_plan_expires(gate):
+    assert reason(gate, HONEST, now=100.001) is Reason.EXPIRED
+    assert gate.answer(HONEST, 100.0) == PLAN
+
+
+def test_a_closed_plan_cannot_be_answered(gate):
+    gate.close(PLAN)
+    assert reason(gate, HONEST) is Reason.EXPIRED
+
+
+def test_a_replay_is_still_refused_once_its_plan_is_forgotten(gate):
+    gate.answer(HONEST, 0.0)
+    for number in range(100):
+        later = replace(PLAN, nonce=str(number))
+        gate.open(later)
+        gate.close(later)
+    assert reason(gate, HONEST) is Reason.NO_OPEN_PLAN
+
 
 STEPS = {"a": 0.0, "b": 0.0, "slow": 6.0}
 
@@ -109,3 +193,26 @@ def test_the_answer_to_a_withdrawn_plan_is_no_refusal():
 def test_a_record_lists_those_still_at_work_as_asked():
     fleet = with_straggler(buffer=2)
     assert [(each.asked, each.admitted) for each in (fleet.round(), fleet.round())] == [(tuple(STEPS), ("a", "b"))] * 2
+
+
+def test_an_admitted_update_is_dropped_if_its_sensor_is_revoked_before_the_round_ends():
+    members = {name: Member(key_of(name).public_key()) for name in ("early", "late")}
+    schema = RunConfig(blueprint=BLUEPRINT, settings=Settings()).payload_schema(Task.TRAIN, LAYOUT.size)
+    claims = {"loss": np.zeros(1), "accuracy": np.zeros(1)}
+    content, plans = encode(Payload(np.ones(3, int), claims, np.zeros(LAYOUT.size, np.float32)), schema.codec), []
+
+    class Transport:
+        now, awaited = staticmethod(lambda: 0.0), staticmethod(lambda plan: True)
+
+        def send(self, plan, tensors):
+            plans.append(plan)
+
+        def receive(self, until):
+            if plans[0].sensor == "late":
+                members["early"] = replace(members["early"], barred=Reason.REVOKED)
+            return signed(plans.pop(0), content)
+
+    exchange = Exchange("run", Settings().federation, Gate(members), Transport())
+    exchange.issue(0, Task.TRAIN, members, WEIGHTS, schema)
+    answers = exchange.gather(0, Task.TRAIN)
+    assert (list(answers.payloads), answers.record.refused) == (["late"], (("early", Reason.REVOKED),))

@@ -65,7 +65,7 @@ def test_an_epsilon_out_of_range_is_refused(epsilon):
         budget(epsilon)
 
 
-MANUAL = (Path(__file__).parents[3] / "docs/privacy.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/privacy.md").read_text()
 
 
 @pytest.mark.parametrize(("rounds", "steps"), [(1, None), (20, None), (7, 3)])

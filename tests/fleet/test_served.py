@@ -295,12 +295,12 @@ def test_a_sensor_refuses_a_server_with_another_certificate(site, fleet, tmp_pat
     assert execute(site.fleet, "SELECT used_by FROM tokens WHERE sensor = 'wary'") == [(None,)]
 
 
-def test_a_sensor_with_a_budget_takes_no_part_in_a_run_that_is_not_private(site, tmp_path, capsys):
+def test_a_sensor_with_a_budget_takes_no_part_in_a_run_that_is_not_private(site, tmp_path, logged):
     record(tmp_path / "left/long", ["bell"] * fewest_units(100, 1))
     site.join("private", tmp_path, epsilon=100, unit_s=0.1)
     sensor = Sensor(site.folder / "private/fleet")
     sensor._contribute(site.rogue.hello())
-    assert "takes no part" in capsys.readouterr().err
+    assert "takes no part" in logged()
     assert (sensor._contributor, Ledger(site.folder / "private/ledger").total_spent()) == (None, 0)
     for name in ("sensor.key", "node.key", "."):
         assert (site.folder / "private/fleet" / name).stat().st_mode & 0o77 == 0

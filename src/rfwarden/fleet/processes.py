@@ -17,6 +17,7 @@ from typing import TextIO
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
 
+_log = logging.getLogger("rfwarden.fleet")
 _REFUSED = 2  # a child's status for a fault that starting it again would not cure
 _LONGEST_PAUSE_S = 30.0
 _SETTLED_S = 60.0
@@ -75,7 +76,8 @@ def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:
                     child.process.communicate()
                     child.pause_s = 0.5 if now - child.due_at > _SETTLED_S else min(2 * child.pause_s, _LONGEST_PAUSE_S)
                     child.process, child.due_at = None, now + child.pause_s
-                    report(f"The {child.module.rpartition('.')[2]} ended with status {status}, and is started again.")
+                    name = child.module.rpartition(".")[2]
+                    _log.warning("The %s ended with status %s, and is started again.", name, status)
         return True
     finally:
         for process in filter(None, (child.process for child in children)):
@@ -85,13 +87,14 @@ def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:
             signal.signal(number, handler)
 
 
-def be_child(work: Callable[..., None]) -> None:
+def run_as_child(work: Callable[..., None]) -> None:
     """Call `work` with the folder and arguments of `supervise`. End with the parent, however that ends."""
 
     def watch_parent() -> None:
         os.read(0, 1)
         os._exit(0)
 
+    log_to_stderr()
     threading.Thread(target=watch_parent, daemon=True).start()
     try:
         work(Path(sys.argv[1]), *sys.argv[2:])
@@ -101,23 +104,17 @@ def be_child(work: Callable[..., None]) -> None:
 
 def give_up(error: InputError) -> None:
     """End this child, from any of its threads, and its parent with it."""
-    report(f"error: {error}")
+    _log.error("error: %s", error)
     os._exit(_REFUSED)
 
 
-def report(line: str) -> None:
-    """A line of the running log."""
-    print(printable(line), file=sys.stderr, flush=True)
-
-
-class _PrintableFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(record.getMessage())
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def log_to_stderr() -> None:
-    """Print the fleet's log on standard error, one bare line for each message, with control characters spelled out."""
-    handler, logger = logging.StreamHandler(), logging.getLogger("rfwarden.fleet")
-    handler.setFormatter(_PrintableFormatter())
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    """Print the fleet's log on standard error, one line for each message, with control characters spelled out."""
+    _log.handlers = [_StderrHandler()]
+    _log.propagate = False  # a dependency may configure the root logger, and each line would then appear twice
+    _log.setLevel(logging.INFO)

@@ -19,7 +19,7 @@ from rfwarden.core.arrays import digest
 from rfwarden.federated.credentials import new_key
 from rfwarden.federated.messages import Plan, Reason, Refusal, SignedUpdate, Task
 from rfwarden.federated.run_config import RunConfig, choose_start
-from rfwarden.fleet.flower import Node, wrap
+from rfwarden.fleet.flower import Node, encode_message
 from rfwarden.fleet.protocol import Announcement, Order
 from rfwarden.fleet.sensor.contributor import Contributor
 from rfwarden.fleet.sensor.local_data import LocalDataSet, Terms
@@ -77,7 +77,7 @@ def test_only_a_fresh_plan_that_the_fleet_signed_for_these_arrays_is_answered(fl
 
 @pytest.mark.parametrize("names", [("app",), ("plan", "app"), ("plan", "tensors", "app")])
 def test_a_node_fetches_no_app_and_refuses_a_message_that_brings_one(names):
-    message, tree, objects = wrap({name: f"print({name!r})".encode() for name in names}, 1, 1, 2)
+    message, tree, objects = encode_message({name: f"print({name!r})".encode() for name in names}, 1, 1, 2)
     calls = set()
 
     def server(request):

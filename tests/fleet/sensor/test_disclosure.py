@@ -158,12 +158,12 @@ def test_durations_are_rounded_up_to_powers_of_two():
 
 @pytest.mark.parametrize("changes", [{"private": False}, {"norm": "batch"}])
 def test_a_run_that_would_void_the_guarantee_is_refused_before_a_recording_is_opened(
-    fleet, joined, monkeypatch, capsys, changes
+    fleet, joined, monkeypatch, logged, changes
 ):
     running, announced = joined("home", ENOUGH)[0], announcement(fleet, **changes)
     monkeypatch.setattr(PrivateDataSet, "items", lambda _: pytest.fail("it opened its recordings"))
     assert not running._prepare(announced)
-    assert "takes no part" in capsys.readouterr().err
+    assert "takes no part" in logged()
     with pytest.raises(InputError):
         Contributor(announced, running._membership, running._stock, running._key, running._folder)
 

@@ -1,5 +1,6 @@
 """The recordings that a sensor's owner has given it, on what terms, and what the server is told of them."""
 
+import logging
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,6 @@ from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import read_set
 from rfwarden.federated.credentials import Document
-from rfwarden.fleet.processes import report
 from rfwarden.fleet.protocol import MOST_LABELS, Offer, sha256
 from rfwarden.privacy.accountant import MOST_SPENT, Unit, budget, epsilon_of, require_enough
 from rfwarden.privacy.ledger import Ledger
@@ -22,6 +22,7 @@ from rfwarden.recordings import Overrides
 from rfwarden.storage import home_folder
 from rfwarden.workflows.enrolment import judged_kinds
 
+_log = logging.getLogger(__name__)
 _EDITION, _SNAPSHOT = "edition", "offer.json"
 
 
@@ -131,7 +132,7 @@ class PrivateDataSet:
             try:
                 items += read_labelled(path, overrides, label)
             except InputError as error:
-                report(f"Left out {error}")
+                _log.warning(f"Left out {error}")
         if not items:
             raise InputError(data, "has none of the offered recordings", "Put them back, or run `rfwarden fleet offer`")
         return items

@@ -2,6 +2,7 @@
 # MERGED fleet.sensor.resources: What a sensor without a budget tells the scheduler of itself.
 # MERGED fleet.sensor.sensor: A sensor's process: it stays in touch, answers plans and takes in models.
 
+import logging
 import math
 import os
 import threading
@@ -20,7 +21,7 @@ from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Condition, Reason, Refusal, Task
 from rfwarden.fleet.flower import Node
-from rfwarden.fleet.processes import be_child, give_up, report
+from rfwarden.fleet.processes import give_up, run_as_child
 from rfwarden.fleet.protocol import (
     HELLO,
     HELLO_EVERY_S,
@@ -38,6 +39,7 @@ from rfwarden.fleet.sensor.membership import connect, explain, load_keys, load_m
 from rfwarden.model.file import load_model, model_bytes, model_from_bytes, save_model
 from rfwarden.privacy.worker import validate_private_config
 
+_log = logging.getLogger(__package__)  # `__name__` is "__main__" in this module's own process
 SHARED, CLUSTER, PERSONAL = "model.rfw", "cluster.rfw", "personal.rfw"
 
 
@@ -161,7 +163,7 @@ class Sensor:
                 contributor
                 and (busy_s or 0) > _STUCK * contributor.announcement.charter.settings.federation.plan_lifetime_s
             ):
-                report("A plan has taken twice as long as it may.")
+                _log.warning("A plan has taken twice as long as it may.")
                 os._exit(1)
             hello = self._hello(contributor, busy_s)
             welcome = None
@@ -187,7 +189,7 @@ class Sensor:
             return self._http.post(MODEL, content=hashed).content
 
         if welcome.release and (release := self._inbox.accept(welcome.release, fetch)):
-            report(f"{'Back to' if release.rollback else 'Got'} version {release.version}: {self._folder / SHARED}")
+            _log.info(f"{'Back to' if release.rollback else 'Got'} version {release.version}: {self._folder / SHARED}")
             if (
                 contributor := self._contributor
             ) and contributor.announcement.charter.settings.training.personal_epochs:
@@ -197,7 +199,7 @@ class Sensor:
                 if all(getattr(model.manifest, name) == getattr(blueprint, name) for name in fixed):
                     with self._padded():
                         save_model(contributor.personal(model), self._folder / PERSONAL)
-                    report(f"Made a personal model: {self._folder / PERSONAL}")
+                    _log.info(f"Made a personal model: {self._folder / PERSONAL}")
 
     def _contribute(self, welcome: Welcome) -> None:
         if self._stock is None:
@@ -257,7 +259,7 @@ class Sensor:
         with self._padded():
             update, plan = self._contributor.answer(order, tensors), Order.unverified(order).plan
         which = f"the train plan of round {plan.round + 1}" if plan.task is Task.TRAIN else f"a plan for {plan.task}"
-        report(f"Answered {which} in {time.monotonic() - began:.2f} s.")
+        _log.info(f"Answered {which} in {time.monotonic() - began:.2f} s.")
         self._spent = self._private.epsilon_spent() if self._private else 0.0
         return update
 
@@ -306,8 +308,8 @@ class Sensor:
     def _say(self, topic: str, line: str) -> None:
         if self._said.get(topic) != line:
             self._said[topic] = line
-            report(line)
+            _log.info(line)
 
 
 if __name__ == "__main__":
-    be_child(lambda folder: Sensor(folder).run())
+    run_as_child(lambda folder: Sensor(folder).run())

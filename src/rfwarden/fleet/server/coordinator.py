@@ -1,6 +1,7 @@
 """Whether a new model is fit to be published."""
 # MERGED fleet.server.coordinator: The process that decides when a fleet trains, runs the rounds, and releases the result.
 
+import logging
 import secrets
 import time
 from collections import defaultdict
@@ -25,7 +26,7 @@ from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.federated.state import RunState
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.federated.strategies import Validator
-from rfwarden.fleet.processes import be_child, report
+from rfwarden.fleet.processes import run_as_child
 from rfwarden.fleet.server import runs
 from rfwarden.fleet.server.approvals import approved_labels, hinted_drones, question, validation_drones
 from rfwarden.fleet.server.releases import hold, present_model, publish, reason_to_hold, set_kinds, write_model_file
@@ -41,6 +42,7 @@ from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import evaluate
 from rfwarden.workflows.report.rounds import write_round_report
 
+_log = logging.getLogger(__package__)  # `__name__` is "__main__" in this module's own process
 _LEAST_SHARE = 0.5
 _TOLERANCE = 0.03  # below the present model
 _STRANGERS = ("chirp-radar", "noise-source", "lte-uplink", "lora", "generic-packet")
@@ -114,7 +116,7 @@ class RunManager:
             with self._fleet.database.transaction() as connection:
                 run, undecided = runs.latest_run(connection), question(connection)
             if undecided and undecided != self._question:
-                report(undecided)
+                _log.warning(undecided)
             self._question = undecided
             if run and not run.outcome:
                 self._advance(run)
@@ -177,7 +179,7 @@ class RunManager:
         heard = {name for record in self._records for name in record.asked}
         heard |= run.contributors.keys() & self._transport.present().keys()
         self._commit(run, coordinator)
-        report(f"Run {run.number} {conclude(fleet, run, model, clusters, heard)}.")
+        _log.info(f"Run {run.number} {conclude(fleet, run, model, clusters, heard)}.")
 
     def _resume(self, run: Run) -> Coordinator:
         config, self._records = run.announcement.charter, []
@@ -200,7 +202,7 @@ class RunManager:
         self._coordinator = None  # if the disk is full, go on from what it holds
         runs.commit(self._fleet, run, coordinator.state, self._records)
         for name, reason in (refusal for record in self._records for refusal in record.refused):
-            report(f"Refused an update from {name}: {reason}.")
+            _log.warning(f"Refused an update from {name}: {reason}.")
         self._records.clear()
         self._coordinator = coordinator
 
@@ -212,7 +214,7 @@ class RunManager:
     def _say(self, activity: str) -> None:
         if activity != self._activity:
             self._activity = activity
-            report(activity)
+            _log.info(activity)
             with suppress(InputError), self._fleet.database.transaction() as connection:
                 set_fact(connection, "activity", activity)
 
@@ -271,4 +273,4 @@ def main(folder: Path, superlink_socket: str, listen: str) -> None:
 
 
 if __name__ == "__main__":
-    be_child(main)
+    run_as_child(main)

@@ -3,6 +3,7 @@
 
 import asyncio
 import base64
+import logging
 import socket
 import ssl
 import time
@@ -14,9 +15,6 @@ import httpx
 import uvicorn
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
-from flwr.proto.fleet_pb2 import PushMessagesRequest
-from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
-from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -30,8 +28,8 @@ from rfwarden.federated.credentials import load_key, new_key, save_key, server_c
 from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.federated.settings import FleetSettings
 from rfwarden.fleet import protocol
-from rfwarden.fleet.flower import MOST_OBJECTS
-from rfwarden.fleet.processes import be_child, report
+from rfwarden.fleet.flower import NODE_PATHS, check_node_request
+from rfwarden.fleet.processes import run_as_child
 from rfwarden.fleet.protocol import Application, Hello, Request, Welcome, sha256
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.registry import DAY_S, UNKNOWN, Sensor
@@ -39,6 +37,7 @@ from rfwarden.fleet.server.releases import model_content
 from rfwarden.fleet.server.state import AUTHORITY_KEY, Fleet, fact, split_address
 from rfwarden.fleet.server.superlink import PRESENT, Presence
 
+_log = logging.getLogger(__package__)  # `__name__` is "__main__" in this module's own process
 _BURST_S = 10  # a sender may use this many seconds' worth at once
 _MOST_SENDERS = 50_000
 
@@ -57,17 +56,7 @@ class RateLimit:
         return allowed
 
 
-# Not get-run or get-fab: no app is ever fetched.
-_NODE_CALLS = (
-    "send-node-heartbeat",
-    "pull-messages",
-    "pull-object",
-    "confirm-message-received",
-    "push-messages",
-    "push-object",
-)
-_FLOWER_PATHS = {f"/v1/fleet/{name}" for name in _NODE_CALLS}
-_PATHS = {*_FLOWER_PATHS, protocol.ENROL, protocol.HELLO, protocol.MODEL}
+_PATHS = {*NODE_PATHS, protocol.ENROL, protocol.HELLO, protocol.MODEL}
 _SMALL_BODY_BYTES = 256 << 10
 _FASTEST_CLOCK_S, _SLOWEST_CLOCK_S = 5, 300  # Flower's own limits
 _BODY_WAIT_S = 600
@@ -150,7 +139,7 @@ class Gateway:
         raise Refusal(Reason.UNKNOWN_SENSOR)
 
     async def _answer(self, request: HttpRequest, seal: Request, sensor: Sensor | None) -> Response:
-        if sensor and (reason := sensor.barred(time.time(), contributing=seal.path in _FLOWER_PATHS)):
+        if sensor and (reason := sensor.barred(time.time(), contributing=seal.path in NODE_PATHS)):
             raise Refusal(reason)
         if not -_FASTEST_CLOCK_S < time.time() - seal.sent_at < _SLOWEST_CLOCK_S:
             raise Refusal(Reason.WRONG_CLOCK)
@@ -175,7 +164,7 @@ class Gateway:
         admission = await run_in_threadpool(
             registry.enrol, self._fleet, application, self._limits.credential_days * DAY_S
         )
-        report(f"Enrolled {admission.sensor}, which offers {', '.join(application.offer.labels) or 'no labels'}.")
+        _log.info(f"Enrolled {admission.sensor}, which offers {', '.join(application.offer.labels) or 'no labels'}.")
         return Response(admission.model_dump_json())
 
     async def _welcome(self, sensor: Sensor, hello: Hello) -> Response:
@@ -203,12 +192,7 @@ class Gateway:
 
     async def _pass_on(self, request: HttpRequest, sensor: Sensor, body: bytes) -> Response:
         path = request.scope["path"]
-        if request.headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER) != base64.b64encode(sensor.node_key).decode():
-            raise Refusal(Reason.BAD_SIGNATURE)
-        if path.endswith("/push-messages"):  # each object in the tree is leave to upload a body
-            trees = PushMessagesRequest.FromString(body).message_object_trees
-            if sum(1 for tree in trees for _ in iterate_object_tree(tree)) > MOST_OBJECTS:
-                raise Refusal(Reason.TOO_LARGE)
+        check_node_request(path, request.headers, body, sensor.node_key)
         headers = [(key, value) for key, value in request.headers.raw if key.startswith((b"flwr-", b"content-type"))]
         answer = await self._superlink.post(path, content=body, headers=headers)
         return Response(answer.content, answer.status_code, media_type=answer.headers.get("content-type"))
@@ -266,9 +250,9 @@ def main(folder: Path, superlink_socket: str, listen: str) -> None:
         raise InputError(listen, f"cannot be listened on ({error.strerror})", remedy) from error
     # asyncio does not set this on a socket that it is handed, and each answer would wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    report(f"Listening on {listen}.")
+    _log.info(f"Listening on {listen}.")
     asyncio.run(_serve(Fleet(folder), listener, superlink_socket))
 
 
 if __name__ == "__main__":
-    be_child(main)
+    run_as_child(main)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from remotes import RATE_HZ, on_air, record, record_labels
 
-from rfwarden.datasets import cached
+from rfwarden.datasets import cache as cached
 from rfwarden.datasets.cache import Cache
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.recordings import Overrides, write_sigmf

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rfwarden.datasets.cached import Paged
+from rfwarden.datasets.cache import Paged
 from rfwarden.federated import statistics as pieces
 from rfwarden.federated.statistics import local_scores, local_spreads, local_statistics
 from rfwarden.model.gallery import Features

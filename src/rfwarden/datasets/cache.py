@@ -1,14 +1,34 @@
 """Folders of derived data, kept by key within a quota. Any of them may be deleted between runs."""
+# MERGED datasets.cached: A sensor's examples, written once to its cache and then memory-mapped.
 
+# MERGED datasets.paged: A memory map that does not stay resident.
+import hashlib
+import json
+import mmap
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import astuple
+from functools import cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+import rfwarden
 from rfwarden.core.errors import InputError
+from rfwarden.core.examples import ExampleSet
+from rfwarden.core.progress import Progress
+from rfwarden.datasets.extraction import extract
+from rfwarden.datasets.labelled import Labelled, read_labelled
+from rfwarden.datasets.noisy_drone import Window
+from rfwarden.datasets.splits import identified, refuse_shared, refuse_two_labels
+from rfwarden.dsp.front_end import Example
+from rfwarden.model.model import Blueprint
+from rfwarden.recordings import Overrides
 
 _QUOTA_BYTES = 4 << 30
 _IN_USE_S = 3600  # a run may have this entry open, or still be writing it
@@ -50,3 +70,125 @@ class Cache:
             used += size
             if used > self._quota_bytes and time.time() - last_used > _IN_USE_S:
                 shutil.rmtree(entry, ignore_errors=True)
+
+
+_MOST_EXAMPLES_EACH = 128  # for one label in one recording
+
+
+def examples_each(items: Sequence[Labelled], wanted: int) -> int:
+    """For one label in one recording, so that there are about `wanted` in all."""
+    return min(-(-wanted // max(sum(len(item.labels) for item in items), 1)), _MOST_EXAMPLES_EACH)
+
+
+def validation_examples(
+    folder: Path,
+    overrides: Overrides,
+    blueprint: Blueprint,
+    store: Cache,
+    progress: Progress,
+    training: Sequence[Labelled] = (),
+) -> tuple[str, ExampleSet]:
+    """As `cached_examples`, without augmented copies, of the recordings in `folder` that have the run's labels."""
+    items = identified(read_labelled(folder, overrides, None, "test"), progress)
+    refuse_shared(items, training, "training data")
+    refuse_two_labels(items)
+    items = [item for item in items if set(item.labels) <= set(blueprint.labels)]
+    key, examples = cached_examples(items, blueprint, 1, 0, store, progress)
+    if not len(examples.labels):
+        raise InputError(folder, "has no burst with a label that is being trained", "Lay it out as DIR/label/recording")
+    return key, examples
+
+
+def cached_examples(
+    items: Sequence[Labelled], blueprint: Blueprint, each: int, seed: int, store: Cache, progress: Progress
+) -> tuple[str, ExampleSet]:
+    """The examples of these recordings, and a key that changes whenever they would."""
+    facts = [code_digest(), blueprint.labels, blueprint.front_end.model_dump(), each, seed]
+    hashed = hashlib.sha256(json.dumps(facts).encode())
+    for item in items:
+        hashed.update(json.dumps(_facts(item)).encode())
+    key = hashed.hexdigest()
+
+    def fill(folder: Path) -> None:
+        made = extract(items, blueprint.front_end, each, np.random.default_rng(seed), progress)
+        write_examples(
+            folder,
+            ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made if label in blueprint.labels),
+        )
+
+    return key, kept_examples(store, key, fill, blueprint)
+
+
+def kept_examples(
+    store: Cache, key: str, fill: Callable[[Path], None], blueprint: Blueprint, with_units: bool = False
+) -> ExampleSet:
+    """The examples that `fill` writes, from the cache if they are there."""
+    entry = store.entry(key, fill)
+    try:
+        return _read_examples(entry, blueprint, with_units)
+    except (FileNotFoundError, EOFError, ValueError):  # a cleaner, or a power cut, took part of the entry
+        store.discard(key)
+        return _read_examples(store.entry(key, fill), blueprint, with_units)
+
+
+def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) -> None:
+    """Store examples, each with its label's index and whether it is held out."""
+    rows = []
+    with (folder / "images").open("wb") as images, (folder / "signatures").open("wb") as signatures:
+        for example, label, held_out in examples:
+            images.write(example.image.astype(np.float16).tobytes())
+            signatures.write(example.signature.tobytes())
+            rows.append((label, held_out))
+    np.save(folder / "rows.npy", np.array(rows, np.int64).reshape(-1, 2))
+
+
+def _read_examples(folder: Path, blueprint: Blueprint, with_units: bool) -> ExampleSet:
+    labels, held_out = np.load(folder / "rows.npy").T
+
+    def mapped(name: str, dtype: type, *shape: int) -> np.ndarray:
+        shape = (len(labels), *shape)
+        return Paged(folder / name, dtype, "r", shape=shape) if all(shape) else np.empty(shape, dtype)
+
+    return ExampleSet(
+        mapped("images", np.float16, *blueprint.front_end.image_shape),
+        mapped("signatures", np.float32, blueprint.front_end.signature_size),
+        labels,
+        held_out.astype(bool),
+        np.load(folder / "units.npy") if with_units else None,
+    )
+
+
+@cache
+def code_digest() -> str:
+    """Of the code that makes examples, so that an upgrade never trains on those of an older front end."""
+    root = Path(rfwarden.__file__).parent
+    sources = sorted(path for part in ("dsp", "datasets", "recordings", "scan") for path in (root / part).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _facts(item: Labelled) -> list[object]:
+    recording = item.recording
+    return [
+        item.content or recording.content_hash(),
+        recording.sample_rate_hz,
+        recording.is_real,
+        recording.gaps,
+        item.held_out,
+        [astuple(r) for r in item.regions],
+        recording.snr_db if isinstance(recording, Window) else None,
+    ]
+
+
+class Paged(np.memmap[Any, np.dtype[Any]]):
+    """Each indexing hands the pages read so far back to the system's cache. Open it read-only."""
+
+    def __getitem__(self, key: Any) -> Any:
+        result = super().__getitem__(key)
+        if (mapping := getattr(self, "_mmap", None)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)
+        is_copy = isinstance(result, Paged) and getattr(result, "_mmap", None) is None
+        return result.view(np.ndarray) if is_copy else result
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False, /) -> Any:
+        plain = array.view(np.ndarray)
+        return plain[()] if return_scalar else plain

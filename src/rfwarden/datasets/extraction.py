@@ -1,23 +1,32 @@
-"""From labelled recordings to examples."""
+"""Choosing, among the bursts of labelled regions, the ones that the labels mean.
+
+A region also holds clicks and neighbours' bursts. The labelled emitter is the kind of burst that recurs in the
+label's other regions and not under other labels; among several such kinds, it is the one with the most energy.
+"""
+# MERGED datasets.extraction: From labelled recordings to examples.
+
+# MERGED datasets.spill: Regions' candidates, with their signatures in a scratch file.
+
+import os
+
 # MERGED datasets.window_examples: Examples from the windows of a research set, in one pass.
 # MERGED datasets.window_examples: A window's label names its drone, but not which burst is the drone's. Where the set's SNR is highest, it is the
 # MERGED datasets.window_examples: strongest. Windows of noise show what else is on the air; without any, the weaker bursts of the clear windows do.
 # MERGED datasets.window_examples: A burst is kept if it is more like the first than the second. The bursts in windows of noise are a class too.
-
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import IO, Any
 
 import numpy as np
 
-from rfwarden.core.arrays import Floats
+from rfwarden.core.arrays import Flags, Floats
 from rfwarden.core.burst import Burst
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.labelled import BoxIndex, Labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
-from rfwarden.datasets.selection import Candidates, Spill, select
 from rfwarden.dsp.augment import augment
 from rfwarden.dsp.catch import Catch
 from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
@@ -26,6 +35,84 @@ from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
 from rfwarden.recordings import Recording
 from rfwarden.scan.pipeline import checked_stream
 from rfwarden.scan.stream import Stream, checking_levels
+
+_ALIKE = 1.5  # distance between signatures: above most pairs from one emitter, below most from two
+_FAINTEST = 1e-3  # of the region's strongest burst; clutter that weak recurs everywhere
+_AS_USUAL = 0.1  # of the label's usual strongest burst; that much is not clutter, however loud a neighbour is
+_EVERYWHERE = 0.5  # of the label's own regions and of the others
+_LEAD = 0.35  # in share of regions
+_SMALLEST_SHARE = 0.2  # of the energy of the region's main kind
+_REFERENCE_REGIONS = 12
+_REFERENCE_BURSTS = 24
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """The bursts of one region."""
+
+    label: str
+    signatures: Floats
+    """(n, features)"""
+    energies: Floats
+    """(n,)"""
+
+
+def _select(regions: Sequence[_Candidates]) -> list[Flags]:
+    """For each region, which of its bursts belong to its label. At least half of a label's regions keep some."""
+    by_label = defaultdict(list)
+    for index, region in enumerate(regions):
+        by_label[region.label].append(index)
+    usual = {label: np.median([regions[i].energies.max() for i in each]) for label, each in by_label.items()}
+    plausible = [r.energies >= min(_FAINTEST * r.energies.max(), _AS_USUAL * usual[r.label]) for r in regions]
+    references = np.array([i for each in by_label.values() for i in each[:: -(-len(each) // _REFERENCE_REGIONS)]])
+    samples = [regions[i].signatures[plausible[i]] for i in references]
+    samples = [sample[:: -(-len(sample) // _REFERENCE_BURSTS)] for sample in samples]
+    pooled, starts = np.concatenate(samples), np.cumsum([0, *map(len, samples[:-1])])
+    labels = np.array([regions[i].label for i in references])
+    chosen, best, everywhere = [], [], []
+    for index, region in enumerate(regions):
+        found_in = np.logical_or.reduceat(_alike(region.signatures, pooled), starts, axis=1)
+        own = _share(found_in[:, (labels == region.label) & (references != index)])
+        other = _share(found_in[:, labels != region.label])
+        best.append((own - other)[plausible[index]].max())
+        typical = plausible[index] & (own - other >= best[index] - _LEAD)
+        energy_of_kind = _alike(region.signatures, region.signatures) @ (region.energies * typical)
+        chosen.append(typical & (energy_of_kind >= _SMALLEST_SHARE * energy_of_kind[typical].max()))
+        everywhere.append(np.minimum(own, other) >= _EVERYWHERE)
+    for each in by_label.values():
+        usual_best = np.median([best[index] for index in each])
+        for index in each:
+            if best[index] < usual_best - _LEAD:  # the emitter was silent here, and a neighbour must not stand in
+                chosen[index] &= ~everywhere[index]
+    return chosen
+
+
+def _share(found_in: Flags) -> Floats:
+    return found_in.sum(axis=1) / max(found_in.shape[1], 1)
+
+
+def _alike(a: Floats, b: Floats) -> Flags:
+    return (a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1) < _ALIKE**2
+
+
+class _Spill(Sequence[_Candidates]):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._entries: list[tuple[str, Floats, int, int]] = []
+
+    def append(self, region: _Candidates) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        size = self._file.write(region.signatures.astype(np.float32).tobytes())
+        self._entries.append((region.label, region.energies, start, size))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        label, energies, start, size = self._entries[index]
+        self._file.seek(start)
+        return _Candidates(label, np.frombuffer(self._file.read(size), np.float32).reshape(len(energies), -1), energies)
+
 
 _MOST_BURSTS = 2000  # of one recording
 
@@ -79,11 +166,11 @@ def _measured(recording: Recording) -> Iterator[tuple[Burst, Baseband]]:
 def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
     """For each recording, the bursts that its labels mean, by their place in the detector's output."""
     with tempfile.TemporaryFile() as scratch:
-        return _choose_among(items, Spill(scratch), rng, progress)
+        return _choose_among(items, _Spill(scratch), rng, progress)
 
 
 def _choose_among(
-    items: Sequence[Labelled], regions: Spill, rng: np.random.Generator, progress: Progress
+    items: Sequence[Labelled], regions: _Spill, rng: np.random.Generator, progress: Progress
 ) -> list[dict[int, _Choice]]:
     judge = BurstFrontEnd()
     members = []
@@ -102,13 +189,13 @@ def _choose_among(
         for region, found in by_region.items():
             indices, bursts, signatures = zip(*found, strict=True)
             regions.append(
-                Candidates(item.regions[region].label, np.stack(signatures), np.array([b.energy for b in bursts]))
+                _Candidates(item.regions[region].label, np.stack(signatures), np.array([b.energy for b in bursts]))
             )
             members.append((number, indices, bursts))
         progress("Finding bursts", number + 1, len(items))
     choices: list[dict[int, _Choice]] = [{} for _ in items]
     for candidates, (number, indices, bursts), keep in zip(
-        regions, members, select(regions) if regions else [], strict=True
+        regions, members, _select(regions) if regions else [], strict=True
     ):
         choices[number] |= {i: _Choice(candidates.label, b) for i, b, k in zip(indices, bursts, keep, strict=True) if k}
     return choices

@@ -11,8 +11,7 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
-from rfwarden.datasets.cache import Cache
-from rfwarden.datasets.cached import cached_examples, examples_each
+from rfwarden.datasets.cache import Cache, cached_examples, examples_each
 from rfwarden.datasets.splits import Sensors, hold_out, partition
 from rfwarden.federated.settings import Settings
 from rfwarden.model.model import Blueprint

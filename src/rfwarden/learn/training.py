@@ -10,8 +10,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.folders import make_folder
 from rfwarden.core.labels import Kind, stated_kinds
 from rfwarden.core.progress import Progress, silent
-from rfwarden.datasets.cache import Cache
-from rfwarden.datasets.cached import validation_examples
+from rfwarden.datasets.cache import Cache, validation_examples
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.datasets.splits import (
     PROVENANCE_FOLDER,

@@ -13,8 +13,7 @@ from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress, silent
-from rfwarden.datasets.cache import Cache
-from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
+from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.splits import sensor_names

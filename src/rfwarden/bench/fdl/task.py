@@ -15,8 +15,7 @@ from rfwarden import simulate as sim
 from rfwarden.bench.definition import Setting
 from rfwarden.bench.runs import source_digest
 from rfwarden.core.examples import ExampleSet
-from rfwarden.datasets.cache import Cache
-from rfwarden.datasets.cached import cached_examples, kept_examples, write_examples
+from rfwarden.datasets.cache import Cache, cached_examples, kept_examples, write_examples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import read_set
 from rfwarden.datasets.splits import identified, partition_rows, refuse_shared

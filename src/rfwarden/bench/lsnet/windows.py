@@ -16,8 +16,7 @@ from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.errors import InputError
 from rfwarden.core.examples import ExampleSet, joined
 from rfwarden.core.progress import silent
-from rfwarden.datasets.cache import Cache
-from rfwarden.datasets.cached import code_digest, kept_examples, write_examples
+from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import NOISE, TESTED_EVERY, Part, Window, read_set, window_of

@@ -16,8 +16,7 @@ from rfwarden import simulate as sim
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
-from rfwarden.datasets.cache import Cache
-from rfwarden.datasets.cached import validation_examples
+from rfwarden.datasets.cache import Cache, validation_examples
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.admission import Gate
 from rfwarden.federated.coordinator import Coordinator

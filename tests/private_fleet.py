@@ -5,16 +5,16 @@ from unittest.mock import patch
 
 import numpy as np
 from scipy import stats
-from stub_fleet import BLUEPRINT, CENTRES, OPENED, Transparent, examples_of, features_of, plan_for
+from stub_fleet import CENTRES, OPENED, SPEC, Transparent, examples_of, features_of, plan_for
 
 from rfwarden.federated.participant import Trained
 from rfwarden.federated.payload import Layout
 from rfwarden.federated.run_config import RunConfig, Start
 from rfwarden.federated.settings import recipe_settings
 from rfwarden.federated.statistics import Embedder, gallery_of
+from rfwarden.model.mahalanobis import MahalanobisModel
 from rfwarden.model.model import Model
 from rfwarden.model.network import weight_shapes
-from rfwarden.model.space import Space
 from rfwarden.privacy.accountant import Unit
 from rfwarden.privacy.worker import Allowance, PrivateWorker
 
@@ -22,14 +22,16 @@ SETTINGS = recipe_settings("default", True, private=True).changed(training={"rou
 
 
 def _space(name, means):
-    space = Space(means.astype(np.float32), np.eye(means.shape[1], dtype=np.float32), None, BLUEPRINT.leading(name))
-    distances = space.distances(getattr(features_of(examples_of([0] * 99)), name) - CENTRES[name][0] + means[0])
+    space = MahalanobisModel(
+        means.astype(np.float32), np.eye(means.shape[1], dtype=np.float32), None, SPEC.leading(name)
+    )
+    distances = space.distances(features_of(examples_of([0] * 99)).vectors(name) - CENTRES[name][0] + means[0])
     return replace(space, spreads=np.full(3, np.median(distances[:, 0]), np.float32))
 
 
 GALLERY = gallery_of({name: _space(name, centres[:3]) for name, centres in CENTRES.items()}, 3, 10)
-_ARCHITECTURE = OPENED.architecture.model_copy(update={"direct_inputs": BLUEPRINT.space_sizes["signature"]})
-PRIVATE = BLUEPRINT.model_copy(update={"architecture": _ARCHITECTURE})
+_ARCHITECTURE = OPENED.architecture.model_copy(update={"direct_inputs": SPEC.space_sizes["signature"]})
+PRIVATE = SPEC.model_copy(update={"architecture": _ARCHITECTURE})
 WEIGHTS = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(_ARCHITECTURE, 3).items()}
 # Its classes lie two deviations beside the sensors' own, in every feature that tells those apart.
 _PUBLIC = {name: _space(name, centres[:3] + centres.sum(axis=0) / 4) for name, centres in CENTRES.items()}
@@ -52,7 +54,7 @@ def units_of(examples, name="unit"):
 
 
 def worker_of(examples, ledger, epsilon=1.0, trainer=None):
-    config = RunConfig(blueprint=PRIVATE, settings=SETTINGS, private=True)
+    config = RunConfig(spec=PRIVATE, settings=SETTINGS, private=True)
     allowance = ledger and Allowance(epsilon, ledger, units_of(examples))
     return PrivateWorker(config, examples, Embedder(examples, Transparent()), lambda _: trainer or Still(), allowance)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rfwarden.core.burst import Burst
 from rfwarden.core.labels import Kind
+from rfwarden.dsp.bursts import Burst
 from rfwarden.model.recogniser import Verdict
 from rfwarden.scan.pipeline import Detection
 

@@ -8,8 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import digest
-from rfwarden.core.examples import ExampleSet
-from rfwarden.dsp.front_end import BurstFrontEnd
+from rfwarden.dsp.features.front_end import BurstFrontEnd, ExampleSet
 from rfwarden.federated.admission import Gate, Member
 from rfwarden.federated.coordinator import Coordinator
 from rfwarden.federated.messages import Plan, Task, sign_update
@@ -21,24 +20,24 @@ from rfwarden.federated.state import RunState
 from rfwarden.federated.statistics import Embedder
 from rfwarden.federated.transport import InProcess
 from rfwarden.model.gallery import Evidence
-from rfwarden.model.model import Blueprint
+from rfwarden.model.model import ModelSpec
 from rfwarden.model.network import weight_shapes
 
 LABELS = ("bell", "gate", "tyre")
 STRANGER = 3
 WIDTH = 8
-BLUEPRINT = Blueprint(
+SPEC = ModelSpec(
     labels=LABELS,
-    front_end=BurstFrontEnd(views=("spectrogram",), signature=("size", "lines")),
+    front_end=BurstFrontEnd(views=("spectrogram",), parts=("size", "lines")),
     architecture=Architecture(input_channels=1, image_size=64, widths=(WIDTH,) * 4, depths=(1, 1, 1), norm="group"),
 )
 # Only a network with side inputs, as the bundled ones have, gets an opening round.
-OPENED = BLUEPRINT.model_copy(update={"architecture": BLUEPRINT.architecture.model_copy(update={"side_inputs": 2})})
-WEIGHTS = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(BLUEPRINT.architecture, 3).items()}
+OPENED = SPEC.model_copy(update={"architecture": SPEC.architecture.model_copy(update={"side_inputs": 2})})
+WEIGHTS = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(SPEC.architecture, 3).items()}
 LAYOUT = Layout(WEIGHTS, "all")
 BODY = np.setdiff1d(np.arange(LAYOUT.size), LAYOUT.head_rows)
 # In deviations. The stranger lies as far from each known class as they do from each other.
-CENTRES = {name: 8.0 * np.eye(size)[-4:] for name, size in BLUEPRINT.space_sizes.items()}
+CENTRES = {name: 8.0 * np.eye(size)[-4:] for name, size in SPEC.space_sizes.items()}
 PLAIN = {"rule": "mean", "momentum": 0}
 
 
@@ -124,15 +123,13 @@ class Fleet:
     `route(plan, tensors)`, once set, gives the updates that arrive in place of each honest answer.
     """
 
-    def __init__(
-        self, steps=None, examples=None, conditions=None, validator=None, state=None, blueprint=BLUEPRINT, **sections
-    ):
+    def __init__(self, steps=None, examples=None, conditions=None, validator=None, state=None, spec=SPEC, **sections):
         self.examples = examples or dict(zip(steps, sites(len(steps)).values(), strict=True))
         self.settings = settings = Settings().changed(**sections)
-        self.config = config = RunConfig(blueprint=blueprint, settings=settings)
+        self.config = config = RunConfig(spec=spec, settings=settings)
         self.trainers = {name: Stepper(steps[name] if steps else 0.0) for name in self.examples}
         self.workers = {
-            name: _Worker(BLUEPRINT, own, self.trainers[name], Transparent()) for name, own in self.examples.items()
+            name: _Worker(SPEC, own, self.trainers[name], Transparent()) for name, own in self.examples.items()
         }
         self.participants = {
             name: Participant(key_of(name), config, worker, {}) for name, worker in self.workers.items()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
 
@@ -26,10 +26,10 @@ def pulse_train(pulse, gaps, seed=2, count=40):
     return np.concatenate([np.r_[np.ones(pulse), np.zeros(gap)] for gap in chosen])[: -chosen[-1]]
 
 
-def catches(samples, rate_hz, block=None):
+def segments(samples, rate_hz, block=None):
     blocks = [samples] if block is None else [samples[i : i + block] for i in range(0, len(samples), block)]
-    return [catch for caught in Stream(blocks, rate_hz).catches() for catch in caught]
+    return [segment for caught in Stream(blocks, rate_hz).segments() for segment in caught]
 
 
 def bursts(samples, rate_hz, block=None):
-    return [catch.burst for catch in catches(samples, rate_hz, block)]
+    return [segment.burst for segment in segments(samples, rate_hz, block)]

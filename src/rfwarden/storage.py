@@ -8,8 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
 
 
 def home_path(home: Path | None) -> Path:

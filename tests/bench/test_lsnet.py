@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from rfwarden.bench.lsnet import networks
 from rfwarden.bench.lsnet.windows import CLASSES, Shown, Verdicts, score
 from rfwarden.core.architecture import Architecture
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 
 PROTOCOLS = 'measure = "lsnet.protocols.protocols"\ndata = "optional"\ncommon.balanced = true\n'
 DJI, FUTABA, NOISE, TARANIS = map(CLASSES.index, ("dji-lightbridge", "futaba-fasst", "noise", "frsky-accst"))

@@ -11,7 +11,7 @@ from remotes import RATE_HZ, on_air
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import open_recording
 from rfwarden.scan.files import Warned, scan_files
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 
 QUIET, TRUTH = on_air(["gate", "gate"], 0)
 SCENE = QUIET * 60
@@ -77,7 +77,7 @@ def test_times_stay_true_across_a_gap_and_no_burst_spans_it(rfwarden, model_path
     assert "is missing 2 s of samples" in outcome.err
     assert "is missing 2 s of samples" in Path("r.html").read_text()
     # Training sees the same bursts, at their places among the stored samples.
-    caught_s = [each.burst.start_s for caught in Stream.of(open_recording(path)).catches() for each in caught]
+    caught_s = [each.burst.start_s for caught in Stream.of(open_recording(path)).segments() for each in caught]
     np.testing.assert_allclose(caught_s, starts / RATE_HZ, atol=1e-3)
 
 

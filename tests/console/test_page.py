@@ -5,9 +5,9 @@ from console.browser import CHROMIUM, DRIVER, ENTER, TAB, chromium
 from console.fake_board import DRONE, HEALTH, STRANGER, FakeBoard, alert, noise_row
 
 from rfwarden.console.server import serving
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
+from rfwarden.dsp.bursts import Burst
 from rfwarden.live.console_state import Mark
 
 pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH")

@@ -12,9 +12,9 @@ import pytest
 from console.fake_board import DRONE, STRANGER, FakeBoard, alert, noise_row
 
 from rfwarden.console.server import serving
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
+from rfwarden.dsp.bursts import Burst
 from rfwarden.live.console_state import Mark
 
 NAMING = {"track": 2, "label": "FlowControl opener", "kind": "harmless"}

@@ -1,6 +1,6 @@
 import pytest
 
-from rfwarden.core.address import host_and_port
+from rfwarden.core.text import host_and_port
 
 
 @pytest.mark.parametrize(

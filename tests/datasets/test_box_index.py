@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rfwarden.core.burst import Burst
 from rfwarden.datasets.labelled import BoxIndex
+from rfwarden.dsp.bursts import Burst
 
 
 def boxes(count, rng):

@@ -41,7 +41,7 @@ def test_augmented_copies_stay_on_their_recordings_side_of_the_split(fetch):
     examples, _ = fetch(held_out=True)
     assert examples.labels.tolist() == [0] * 6 + [1] * 6
     assert examples.held_out.tolist() == [True] * 6 + [False] * 6
-    assert len(np.unique(examples.signatures, axis=0)) == 12
+    assert len(np.unique(examples.features, axis=0)) == 12
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"examples_each": 3}, {"rate_hz": 2 * RATE_HZ}, {"held_out": True}])
@@ -63,7 +63,7 @@ def test_other_samples_labels_or_code_make_new_examples(tmp_path, fetch, monkeyp
 @pytest.mark.parametrize("name", ["images", "signatures", "rows.npy"])
 @pytest.mark.parametrize("size", [None, 0, 150])
 def test_a_damaged_entry_is_made_again(tmp_path, fetch, name, size):
-    expected = np.array(fetch()[0].signatures)
+    expected = np.array(fetch()[0].features)
     (path,) = (tmp_path / "cache").glob(f"*/{name}")
     content = path.read_bytes()
     path.unlink()
@@ -71,7 +71,7 @@ def test_a_damaged_entry_is_made_again(tmp_path, fetch, name, size):
         path.write_bytes(content[:size])
     examples, made = fetch()
     assert made
-    np.testing.assert_array_equal(examples.signatures, expected)
+    np.testing.assert_array_equal(examples.features, expected)
 
 
 def test_noise_gives_no_examples(tmp_path, fetch):

@@ -1,9 +1,9 @@
 import pytest
 from remotes import RATE_HZ, on_air, record
 
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import read_labelled
+from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import Annotation, Overrides, annotate, open_recording, write_sigmf
 
 

@@ -7,7 +7,7 @@ from rfwarden.core.progress import silent
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import window_of
-from rfwarden.dsp.front_end import BurstFrontEnd
+from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
 SAMPLES = 16384

@@ -4,7 +4,7 @@ from scipy import signal
 from waves import add_burst, bursts, carrier, noise, pulse_train
 
 from rfwarden import simulate as sim
-from rfwarden.core.burst import Burst
+from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.detector import Detector
 from rfwarden.simulate.baseband import tilted
 

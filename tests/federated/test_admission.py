@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from stub_fleet import BLUEPRINT, LAYOUT, PLAIN, WEIGHTS, Fleet, gate_of, key_of, signed
+from stub_fleet import LAYOUT, PLAIN, SPEC, WEIGHTS, Fleet, gate_of, key_of, signed
 
 from rfwarden.federated.admission import Exchange, Gate, Member
 from rfwarden.federated.messages import Condition, Plan, Reason, Refusal, Task, sign_update
@@ -197,7 +197,7 @@ def test_a_record_lists_those_still_at_work_as_asked():
 
 def test_an_admitted_update_is_dropped_if_its_sensor_is_revoked_before_the_round_ends():
     members = {name: Member(key_of(name).public_key()) for name in ("early", "late")}
-    schema = RunConfig(blueprint=BLUEPRINT, settings=Settings()).payload_schema(Task.TRAIN, LAYOUT.size)
+    schema = RunConfig(spec=SPEC, settings=Settings()).payload_schema(Task.TRAIN, LAYOUT.size)
     claims = {"loss": np.zeros(1), "accuracy": np.zeros(1)}
     content, plans = encode(Payload(np.ones(3, int), claims, np.zeros(LAYOUT.size, np.float32)), schema.codec), []
 

@@ -123,7 +123,7 @@ def test_the_closing_rounds_name_a_label_whose_only_holder_is_silent():
 
 
 def test_opening_fits_the_head_once_and_changes_nothing_else():
-    fleet, fresh = Fleet(examples=sites(3, 60), blueprint=OPENED), examples_of(np.arange(90) % 3, 99)
+    fleet, fresh = Fleet(examples=sites(3, 60), spec=OPENED), examples_of(np.arange(90) % 3, 99)
     for _ in range(2):
         fleet.coordinator.initialise_head()
     assert [record.task for record in fleet.records] == [Task.STATISTICS]

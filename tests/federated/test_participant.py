@@ -71,7 +71,7 @@ def test_a_personal_model_follows_the_site_and_keeps_the_labels_that_it_lacks(sh
     model = personal.personalise(shared, site, lambda weights, rows: weights | {"embedding.bias": rows[-8:]})
     assert model.weights["embedding.bias"][-1] == 179
     before, after = shared.gallery.spaces["signature"], model.gallery.spaces["signature"]
-    assert_allclose(after.means[0], 0.9 * site.signatures[::2].mean(axis=0) + 0.1 * before.means[0], atol=1e-5)
+    assert_allclose(after.means[0], 0.9 * site.features[::2].mean(axis=0) + 0.1 * before.means[0], atol=1e-5)
     assert_allclose(after.means[2], before.means[2], rtol=1e-6)
     assert (after.spreads >= before.spreads).all()
     assert named(shared, 3, 0) < 0.05

@@ -204,10 +204,8 @@ def test_honest_sensors_are_all_used(each):
 def test_a_mislabelling_sensor_is_found_and_has_no_say_in_training_or_the_gallery(count):
     honest = sites(count - 1, 120)
     steps = dict.fromkeys(honest, 1.0)
-    clean = Fleet(steps, honest, blueprint=OPENED)
-    spoiled = Fleet(
-        steps | {"wrong": 0.5}, honest | {"wrong": examples_of((LABELS + 1) % 3, 9, LABELS)}, blueprint=OPENED
-    )
+    clean = Fleet(steps, honest, spec=OPENED)
+    spoiled = Fleet(steps | {"wrong": 0.5}, honest | {"wrong": examples_of((LABELS + 1) % 3, 9, LABELS)}, spec=OPENED)
     for fleet in (clean, spoiled):
         fleet.coordinator.initialise_head()
         fleet.round()

@@ -1,7 +1,7 @@
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.federated.run_config import choose_start
 from rfwarden.federated.settings import NetworkSettings
 from rfwarden.model.file import open_model
@@ -14,7 +14,7 @@ WINDOWS = WindowFrontEnd(sample_rate_hz=1e6)
 def test_a_bundled_network_brings_its_front_end_and_gets_an_empty_head(start, name):
     chosen, bundled = choose_start(NetworkSettings(start=start), "ab"), open_model(name)
     weights = chosen.weights()
-    assert chosen.blueprint.front_end == bundled.manifest.front_end
+    assert chosen.spec.front_end == bundled.manifest.front_end
     assert (weights["embedding.weight"] == bundled.weights["embedding.weight"]).all()
     assert weights["head.weight"].shape == (2, 128) and not weights["head.weight"].any()
 

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
-from stub_fleet import BLUEPRINT, Fleet, examples_of, features_of, sites
+from stub_fleet import SPEC, Fleet, examples_of, features_of, sites
 
 from rfwarden.federated import statistics
 from rfwarden.federated.payload import Payload
 from rfwarden.federated.statistics import BINS, local_scores, pooled_threshold
 from rfwarden.model.gallery import Evidence
-from rfwarden.model.space import class_statistics, new_space
+from rfwarden.model.mahalanobis import class_statistics, unmeasured_model
 
 EXAMPLES = examples_of(np.repeat([0, 1, 2], 200))
-EXAMPLES.signatures[:, 1:] += 0.5 * EXAMPLES.signatures[:, :-1]  # so that there are correlations to pool
+EXAMPLES.features[:, 1:] += 0.5 * EXAMPLES.features[:, :-1]  # so that there are correlations to pool
 # Unequal, and none holds every label.
 SENSORS = np.split(np.arange(600), [130, 310, 480])
 
@@ -32,7 +32,7 @@ def test_the_pooled_gallery_and_head_are_the_centralised_ones():
 
 def test_the_pooled_gallery_is_what_numpy_finds():
     for name, space in fleet_of().finalise().gallery.spaces.items():
-        classes = getattr(features_of(EXAMPLES), name).reshape(3, 200, -1)
+        classes = features_of(EXAMPLES).vectors(name).reshape(3, 200, -1)
         assert_allclose(space.means, classes.mean(axis=1), atol=1e-4)
         assert_allclose(space.covariance, np.mean([np.cov(each.T, bias=True) for each in classes], axis=0), atol=1e-4)
         logs = [np.log(space.distances(each)[:, label]).mean() for label, each in enumerate(classes)]
@@ -58,10 +58,10 @@ def test_a_covariance_that_is_not_one_still_gives_distances():
 
 @pytest.mark.parametrize("alpha", [0.1, 10])
 def test_the_fitted_head_is_ridge_regression_onto_the_anchors(alpha):
-    rng, size = np.random.default_rng(0), BLUEPRINT.space_sizes["embedding"]
+    rng, size = np.random.default_rng(0), SPEC.space_sizes["embedding"]
     vectors = EXAMPLES.images @ rng.normal(size=(size, size)) + 5
     means, covariance = class_statistics(vectors, EXAMPLES.labels, 3)
-    head = statistics.fitted_head(new_space(means, covariance, 0), alpha)
+    head = statistics.fitted_head(unmeasured_model(means, covariance, 0), alpha)
     penalty = statistics._HEAD_RIDGE * np.trace(covariance) / size * len(vectors)
     reference = Ridge(penalty).fit(vectors, alpha * np.eye(3)[EXAMPLES.labels])
     assert_allclose(head["head.weight"], reference.coef_, atol=2e-5 * alpha)
@@ -69,7 +69,7 @@ def test_the_fitted_head_is_ridge_regression_onto_the_anchors(alpha):
 
 
 def test_a_network_that_tells_nothing_apart_gets_a_head_that_favours_no_label():
-    head = statistics.fitted_head(new_space(np.ones((2, 4)), np.zeros((4, 4)), 0), 10)
+    head = statistics.fitted_head(unmeasured_model(np.ones((2, 4)), np.zeros((4, 4)), 0), 10)
     assert not head["head.weight"].any()
     assert head["head.bias"].tolist() == [5, 5]
 
@@ -89,7 +89,7 @@ def at(novelty):
 @pytest.mark.parametrize("share", [0.02, 0.1])
 def test_the_threshold_rejects_the_stated_share(share):
     gallery, examples = Fleet(examples=sites(1, 600)).finalise().gallery, examples_of(np.arange(2000) % 3, 1)
-    examples.signatures[:, :2] *= 2  # so that novelties spread past the least threshold
+    examples.features[:, :2] *= 2  # so that novelties spread past the least threshold
     features, parts = features_of(examples), np.split(np.arange(2000), [400, 1000, 1700])
     sent = [scores(local_scores(features.take(rows), gallery), len(rows)) for rows in parts]
     threshold, stated = pooled_threshold(sent, Evidence.SIGNATURE, share, vetted=False)

@@ -74,7 +74,7 @@ def test_a_state_of_format_1_opens_whole(old):
     with old.database.transaction() as connection:
         run = runs.latest_run(connection)
     config, state = run.announcement.charter, runs.load_state(old, run)
-    assert (config.private, config.blueprint.labels, config.settings.training.rounds) == (True, ("bell",), 20)
+    assert (config.private, config.spec.labels, config.settings.training.rounds) == (True, ("bell",), 20)
     assert (state.shared.weights["head.bias"].tolist(), state.shared.velocity.tolist()) == ([1.5], [0.25])
 
 

@@ -9,7 +9,7 @@ from stub_fleet import LABELS, plan_for
 
 from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.dp_sgd import CLIP, EntropyOptimiser, PrivateTrainer
@@ -44,17 +44,17 @@ def network_of(name):
     gallery = first_gallery(start.bundled, 3, 10)
     weights = start.weights() | as_constants(gallery, np.full(3, 100), 1)
     weights["head.weight"] = rng.normal(0, 0.05, weights["head.weight"].shape).astype(np.float32)
-    images = rng.random((15, *start.blueprint.front_end.image_shape)).astype(np.float16)
-    signatures = rng.normal(gallery.spaces["signature"].means[[0] * 15], 1).astype(np.float32)
-    signatures[12:], images[12:] = np.array([[1e6], [3e38], [np.nan]]), 6e4
+    images = rng.random((15, *start.spec.front_end.image_shape)).astype(np.float16)
+    features = rng.normal(gallery.spaces["signature"].means[[0] * 15], 1).astype(np.float32)
+    features[12:], images[12:] = np.array([[1e6], [3e38], [np.nan]]), 6e4
     labels, units = np.array([0, 1, 2, *[1] * 6, *[0, 1, 2] * 2]), np.repeat(range(8), [1, 1, 1, 6, 3, 1, 1, 1])
-    examples = ExampleSet(images, signatures, labels, np.zeros(15, bool), units)
-    embedder = Embedder(examples, Networks(start.blueprint.architecture, threads=1))
+    examples = ExampleSet(images, features, labels, np.zeros(15, bool), units)
+    embedder = Embedder(examples, Networks(start.spec.architecture, threads=1))
 
     @cache
     def trainer(part, steps):
         settings = SETTINGS.changed(network={"trained": part}, training={"local_steps": steps})
-        config = RunConfig(blueprint=start.blueprint, settings=settings, private=True)
+        config = RunConfig(spec=start.spec, settings=settings, private=True)
         return PrivateTrainer(config, start.bundled, embedder, torch.device("cpu"), NOISE_MULTIPLIER)
 
     def train(part, rows, steps=1, weights=weights):
@@ -92,16 +92,16 @@ def test_one_recording_moves_the_sum_of_gradients_by_at_most_the_clip(steps, mon
 def test_batch_norm_breaks_the_bound_and_a_private_sensor_refuses_it(steps, monkeypatch, ledger):
     monkeypatch.setattr("rfwarden.learn.lsnet.SIDE_NOISE", 0)
     start, rng = choose_start(SETTINGS.network, LABELS, private=True), np.random.default_rng(0)
-    architecture = start.blueprint.architecture.model_copy(update={"norm": "batch"})
-    blueprint = start.blueprint.model_copy(update={"architecture": architecture})
-    config = RunConfig(blueprint=blueprint, settings=SETTINGS.changed(network={"trained": "top"}), private=True)
+    architecture = start.spec.architecture.model_copy(update={"norm": "batch"})
+    spec = start.spec.model_copy(update={"architecture": architecture})
+    config = RunConfig(spec=spec, settings=SETTINGS.changed(network={"trained": "top"}), private=True)
     gallery = first_gallery(start.bundled, 3, 10)
     weights = {name: np.ones(shape, np.float32) for name, shape in weight_shapes(architecture, 3).items()}
     weights |= start.weights() | as_constants(gallery, np.full(3, 100), 1)
     weights["head.weight"] = rng.normal(0, 1, weights["head.weight"].shape).astype(np.float32)
-    images = rng.random((2, *blueprint.front_end.image_shape)).astype(np.float16)[[0, *[1] * 15]]
-    signatures = gallery.spaces["signature"].means[[0] * 16]
-    examples = ExampleSet(images, signatures, np.zeros(16, int), np.zeros(16, bool))
+    images = rng.random((2, *spec.front_end.image_shape)).astype(np.float16)[[0, *[1] * 15]]
+    features = gallery.spaces["signature"].means[[0] * 16]
+    examples = ExampleSet(images, features, np.zeros(16, int), np.zeros(16, bool))
     trainer = PrivateTrainer(config, start.bundled, None, torch.device("cpu"), NOISE_MULTIPLIER)
     for first in (0, 1):
         trainer.train(weights, examples, np.arange(first, 16), plan_for("a"))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from stub_fleet import BLUEPRINT, LAYOUT, Stepper, pictured, sites
+from stub_fleet import LAYOUT, SPEC, Stepper, pictured, sites
 
 from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
@@ -17,7 +17,7 @@ STILL = dict.fromkeys(SENSORS, lambda trainer: Stepper(0.0))
 
 def federation(checkpoint=None, attacks=None, **sections):
     settings = Settings().changed(training={"rounds": 3}).changed(**sections)
-    return Federation("run", SENSORS, Start(BLUEPRINT, None), settings, 0, "cpu", checkpoint, None, attacks)
+    return Federation("run", SENSORS, Start(SPEC, None), settings, 0, "cpu", checkpoint, None, attacks)
 
 
 @pytest.mark.parametrize(

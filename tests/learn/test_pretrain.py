@@ -35,9 +35,7 @@ def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examp
     assert model.manifest.labels == ("bpsk", "ofdm", "qam", "qpsk")
     # Raw signatures, so this also shows that the standardising went into the weights.
     seen = ~examples.held_out & np.isin(examples.labels, model.manifest.labels)
-    logits, _ = Network(model.manifest.architecture, model.weights).run(
-        examples.images[seen], examples.signatures[seen]
-    )
+    logits, _ = Network(model.manifest.architecture, model.weights).run(examples.images[seen], examples.features[seen])
     assert np.mean(np.array(model.manifest.labels)[logits[:, :4].argmax(axis=1)] == examples.labels[seen]) > 0.6
 
 

@@ -125,4 +125,4 @@ def test_a_crash_before_an_upload_has_paid_for_it_and_resuming_pays_nothing_twic
 
 def test_a_sensor_with_a_budget_takes_no_part_in_a_run_without_noise(ledger):
     with pytest.raises(InputError, match="asks for exact updates"):
-        make_worker(RunConfig(blueprint=PRIVATE, settings=SETTINGS), FRESH, None, None, worker.Allowance(1, ledger, []))
+        make_worker(RunConfig(spec=PRIVATE, settings=SETTINGS), FRESH, None, None, worker.Allowance(1, ledger, []))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from stub_fleet import BLUEPRINT, LAYOUT, examples_of, pictured, plan_for
+from stub_fleet import LAYOUT, SPEC, examples_of, pictured, plan_for
 
 from rfwarden.federated.settings import Settings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
@@ -20,7 +20,7 @@ def settings_of(trained="all", **training):
 
 
 def trainer_of(**changes):
-    return TorchTrainer(BLUEPRINT.architecture, 3, settings_of(**changes), 0, CPU)
+    return TorchTrainer(SPEC.architecture, 3, settings_of(**changes), 0, CPU)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def start():
 @pytest.fixture(scope="module")
 def descend(start):
     """The textbook update rules in NumPy, on the whole batch. Only the gradient comes from torch."""
-    net, first = LSNet(BLUEPRINT.architecture, 3, 0), LAYOUT.flatten(start).astype(np.float64)
+    net, first = LSNet(SPEC.architecture, 3, 0), LAYOUT.flatten(start).astype(np.float64)
 
     def gradient(vector, log_priors):
         load_weights(net, LAYOUT.restore(start, vector))
@@ -111,7 +111,5 @@ def test_the_claims_are_the_loss_and_accuracy_before_the_step(start):
 
 def test_fine_tuning_runs_its_own_epochs_at_a_quarter_of_the_rate(start, descend):
     settings = settings_of(personal_epochs=2, batch_size=4, learning_rate=0.2)
-    tuned = fine_tuned(
-        start, ROWS, examples=EXAMPLES, architecture=BLUEPRINT.architecture, settings=settings, device=CPU
-    )
+    tuned = fine_tuned(start, ROWS, examples=EXAMPLES, architecture=SPEC.architecture, settings=settings, device=CPU)
     assert_changed_by(tuned, start, descend([0.05 * 1 / 5, 0.05 * 2 / 5 / 2]))

@@ -10,8 +10,7 @@ from rfwarden.live.alerts import Alerter, Policy
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.scan.pipeline import scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream, scan_stream
 
 
 def watched(detections, policy=None, calibration=None):

@@ -21,7 +21,7 @@ from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.recordings import Overrides, open_recording
-from rfwarden.scan.engine import Engine
+from rfwarden.scan.inference import Engine
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.enrolment import enroll
 from rfwarden.workflows.site import Site
@@ -51,7 +51,7 @@ def alone(monkeypatch):
         def result(self):
             pass
 
-    monkeypatch.setattr(Engine, "start_assistant", lambda _: Ready())
+    monkeypatch.setattr(Engine, "start_worker", lambda _: Ready())
 
 
 def watching(home, *items, **options):

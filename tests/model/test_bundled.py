@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 
 from rfwarden import simulate as sim
-from rfwarden.core.burst import Burst
+from rfwarden.dsp.bursts import Burst
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
 from rfwarden.learn.pretrain.scenes import link_lookalike
 from rfwarden.model.file import BUNDLED, BUNDLED_FOLDER, open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording
-from rfwarden.scan.pipeline import scan_recording, scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream, scan_recording, scan_stream
 
 WIDEBAND = Path(os.environ.get("RFWARDEN_RECORDINGS", "")) / "wideband"
 real = pytest.mark.skipif(not os.environ.get("RFWARDEN_RECORDINGS"), reason="RFWARDEN_RECORDINGS is not set")
@@ -47,7 +46,7 @@ def test_a_bundled_model_is_small_and_is_what_its_recipe_makes(name):
     manifest, recipe = open_model(name).manifest, PRETRAIN_RECIPES[name]
     assert (BUNDLED_FOLDER / f"{name}.rfw").stat().st_size < 4e6
     assert manifest.front_end == recipe.front_end
-    assert (set(manifest.labels), set(manifest.drones)) == (set(recipe.caution), set(recipe.drones))
+    assert (set(manifest.labels), set(manifest.drones)) == (set(recipe.cost_ratios), set(recipe.drones))
 
 
 @pytest.mark.parametrize("label", sim.LINKS)

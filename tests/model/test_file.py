@@ -75,7 +75,7 @@ def test_a_view_from_a_later_release_asks_for_an_upgrade(tmp_path, model):
         lambda m: with_manifest(m, thresholds={}),
         lambda m: replace(m, weights=m.weights | {"head.bias": np.full(3, np.nan, np.float32)}),
         lambda m: replace(m, weights=m.weights | {"head.weight": np.zeros((3, 1), np.float32)}),
-        lambda m: replace(m, gallery=replace(m.gallery, row_labels=np.array([0, 1, 3]))),
+        lambda m: replace(m, gallery=replace(m.gallery, prototype_labels=np.array([0, 1, 3]))),
     ],
 )
 def test_parts_that_disagree_are_refused_despite_a_good_checksum(tmp_path, model, change):

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from rfwarden.model.gallery import Evidence, Features, Gallery
-from rfwarden.model.space import Space
+from rfwarden.model.mahalanobis import MahalanobisModel
 
 ANCHORS = 10 * np.eye(3, dtype=np.float32)  # two labels, then background
 
 
 @pytest.fixture
 def gallery():
-    space = Space(np.array([[0, 0], [9, 0]], np.float32), np.eye(2, dtype=np.float32), np.ones(2, np.float32))
+    space = MahalanobisModel(
+        np.array([[0, 0], [9, 0]], np.float32), np.eye(2, dtype=np.float32), np.ones(2, np.float32)
+    )
     return Gallery(
         np.arange(2), ANCHORS[:2], {"embedding": space, "signature": space}, np.ones(2), np.full(2, 0.5), 0.2, 3.0
     )
@@ -33,7 +35,7 @@ def test_the_anchors_settle_a_burst_that_lies_between_two_rows(gallery):
 def test_an_enrolled_class_is_named_although_the_network_calls_it_background(gallery):
     points = np.random.default_rng(0).normal([0, 30], 1, (50, 2)).astype(np.float32)
     enrolled = Features(np.tile(ANCHORS[2], (50, 1)), points, points)
-    rows, novelty = gallery.with_row(2, enrolled).compare(enrolled, Evidence.BOTH)
+    rows, novelty = gallery.with_prototype(2, enrolled).compare(enrolled, Evidence.BOTH)
     assert set(rows) == {2}
     assert np.median(novelty) < 2 < gallery.compare(enrolled, Evidence.BOTH)[1].min()
 
@@ -48,9 +50,9 @@ def test_a_gallery_survives_its_tensors(gallery):
 
 def test_removing_a_label_renumbers_the_rest_and_keeps_their_novelty(gallery):
     points = np.random.default_rng(0).normal([0, 30], 1, (50, 2)).astype(np.float32)
-    grown = gallery.with_row(2, Features(np.tile(ANCHORS[2], (50, 1)), points, points))
+    grown = gallery.with_prototype(2, Features(np.tile(ANCHORS[2], (50, 1)), points, points))
     smaller = Gallery.from_tensors(grown.without_label(0).to_tensors())
-    assert smaller.row_labels.tolist() == [0, 1]
+    assert smaller.prototype_labels.tolist() == [0, 1]
     for row, probe in enumerate((features(ANCHORS[1], [9, 1]), features(ANCHORS[2], [1, 30]))):
         rows, novelty = smaller.compare(probe, Evidence.BOTH)
         assert (rows[0], novelty) == (row, pytest.approx(grown.compare(probe, Evidence.BOTH)[1], rel=1e-5))

@@ -13,13 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rfwarden.core.burst import Burst
-from rfwarden.dsp.catch import Catch, Context, Notch
-from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.dsp.signature import PARTS
-from rfwarden.dsp.snippet import cut_out, to_baseband
-from rfwarden.dsp.views import VIEWS
-from rfwarden.dsp.windows import window_example
+from rfwarden.dsp.bursts import Burst, BurstSegment, Context, Notch
+from rfwarden.dsp.features.downconversion import down_convert, to_baseband
+from rfwarden.dsp.features.front_end import BurstFrontEnd, window_example
+from rfwarden.dsp.features.parts import PARTS
+from rfwarden.dsp.features.views import VIEWS
 from rfwarden.model.file import BUNDLED_FOLDER, load_model
 from rfwarden.model.recogniser import Recogniser
 
@@ -91,13 +89,13 @@ def segments():
         noise = rng.standard_normal(2 * len(clean)).view(complex) * np.sqrt(noise_power / 2)
         samples = clean * np.exp(2j * np.pi * offset_hz / rate_hz * np.arange(len(clean))) + noise + more.get("dc", 0)
         box = Burst(0.0, len(clean) / rate_hz, offset_hz + 0.03 * width_hz, width_hz, snr_db)
-        made.append(Catch(box, samples.astype(np.complex64), rate_hz, float(noise_power), **more))
+        made.append(BurstSegment(box, samples.astype(np.complex64), rate_hz, float(noise_power), **more))
     return made
 
 
 @cache
 def basebands():
-    return [to_baseband(cut_out(each)) for each in segments()]
+    return [to_baseband(down_convert(each)) for each in segments()]
 
 
 def digest_of(image):
@@ -110,7 +108,7 @@ def measured(key):
     """Return (signals, values) for a key of the stored file."""
     group, _, name = key.partition("/")
     if group == "part":
-        return [BurstFrontEnd(signature=(name,)).example(each).signature for each in basebands()]
+        return [BurstFrontEnd(parts=(name,)).example(each).features for each in basebands()]
     if group == "view":
         return [digest_of(BurstFrontEnd(views=(name,)).example(each).image) for each in basebands()]
     if group == "window":
@@ -125,7 +123,7 @@ def verdicts(path):
     recogniser = Recogniser(model)
     features = recogniser.features([model.manifest.front_end.example(each) for each in basebands()])
     found = [each for evidence in model.gallery.evidence for each in recogniser.verdicts(features, evidence)]
-    return [f"{each.label} {each.nearest} {each.row}" for each in found], [each.novelty for each in found]
+    return [f"{each.label} {each.nearest} {each.prototype}" for each in found], [each.novelty for each in found]
 
 
 KEYS = [

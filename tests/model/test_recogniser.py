@@ -5,12 +5,11 @@ from remotes import RATE_HZ, on_air
 
 from rfwarden import simulate as sim
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.front_end import BurstFrontEnd
+from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser, Verdict, bundled_recogniser, live_recogniser
-from rfwarden.scan.engine import Engine
-from rfwarden.scan.pipeline import detections, scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.inference import Engine
+from rfwarden.scan.pipeline import Stream, detections, scan_stream
 
 
 def changed(model, **fields):
@@ -59,8 +58,8 @@ def test_each_model_gets_its_own_front_end_in_either_process(model, monkeypatch)
     other = changed(model, front_end=BurstFrontEnd(views=("frequency", "envelope", "spectrogram")))
     samples = on_air(["bell", "gate"], 0)[0]
     with Engine(RATE_HZ, 0.0, live_recogniser(other)) as engine:
-        engine.start_assistant().result()
-        monkeypatch.setattr("rfwarden.scan.engine.Future.cancel", lambda _: False)
+        engine.start_worker().result()
+        monkeypatch.setattr("rfwarden.scan.inference.Future.cancel", lambda _: False)
         batches = [*engine.feed(samples), *engine.finish()]
     for place, alone in enumerate((Recogniser(other), bundled_recogniser())):
         found = [each.novelty for batch in batches for each in alone.verdicts(batch.member_features[place])]

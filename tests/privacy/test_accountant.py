@@ -96,7 +96,7 @@ def test_the_manuals_table_of_needed_recordings_is_right():
 @pytest.mark.parametrize(("epsilon", "sensors"), [(0.1, 1), (1, 1), (3, 10)])
 def test_with_the_least_data_the_noise_in_a_classs_mean_is_one_spread_long(epsilon, sensors):
     share, _ = shares(replace(plan_for("a", 1), task=Task.STATISTICS), SETTINGS)
-    shape = 100, sensors, open_model("drones").manifest.front_end.signature_size
+    shape = 100, sensors, open_model("drones").manifest.front_end.feature_count
     noise = np.random.default_rng(0).normal(0, (share * budget(epsilon)) ** -0.5, shape).sum(axis=1)
     spreads = np.linalg.norm(noise, axis=1) * RADIUS / LENGTHS["signature"] / fewest_units(epsilon, sensors)
     assert spreads.mean() == pytest.approx(1, abs=0.02)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from remotes import CENTER_HZ, KNOWN, RATE_HZ, SLOT, on_air, record
-from stub_fleet import BLUEPRINT
+from stub_fleet import SPEC
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
@@ -33,12 +33,12 @@ def item(tmp_path):
 def examples(tmp_path):
     (tmp_path / "cache").mkdir()
     return lambda items, unit_s=None: private_examples(
-        pieces_of(items, unit_s), BLUEPRINT, Cache(tmp_path / "cache"), silent
+        pieces_of(items, unit_s), SPEC, Cache(tmp_path / "cache"), silent
     )
 
 
 def assert_same(first, second):
-    for name in ("images", "signatures", "labels"):
+    for name in ("images", "features", "labels"):
         assert_array_equal(getattr(first, name), getattr(second, name))
 
 

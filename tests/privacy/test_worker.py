@@ -18,12 +18,12 @@ from private_fleet import (
 from stub_fleet import examples_of, key_of, plan_for
 
 from rfwarden.core.errors import InputError
-from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.federated.messages import Reason, Refusal, Task
 from rfwarden.federated.participant import Participant
 from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.model.file import pack
-from rfwarden.model.working import CENTRE, SCALE
+from rfwarden.model.model import CENTRE, SCALE
 from rfwarden.privacy import worker as module
 from rfwarden.privacy.accountant import budget
 from rfwarden.privacy.estimates import as_constants
@@ -44,7 +44,7 @@ class Bottomless:
 def with_recording(labels, value=None):
     """`OTHERS`, and one more unit with a burst for each of `labels`. `value` fills its features."""
     examples = examples_of([*OTHERS.labels, *labels], 1)
-    for own, others in ((examples.images, OTHERS.images), (examples.signatures, OTHERS.signatures)):
+    for own, others in ((examples.images, OTHERS.images), (examples.features, OTHERS.features)):
         own[:9] = others
         own[9:] = own[9:] if value is None else value
     return replace(examples, units=np.minimum(np.arange(len(examples.labels)), 9))
@@ -141,7 +141,7 @@ def tensors_for(task):
 
 
 def answer(ledger, task, tensors, labels=(0, 1, 2)):
-    config = RunConfig(blueprint=PRIVATE, settings=SETTINGS, private=True)
+    config = RunConfig(spec=PRIVATE, settings=SETTINGS, private=True)
     participant = Participant(key_of("a"), config, worker_of(examples_of(labels), ledger), {})
     return participant.answer(replace(plan_for("a", 1), task=task), tensors)
 
@@ -180,8 +180,8 @@ def test_a_surplus_or_missing_gallery_is_refused(ledger, task, other):
 
 def config_of(start="auto", **sections):
     settings = SETTINGS.changed(network={"start": start})
-    blueprint = choose_start(settings.network, PRIVATE.labels, private=True).blueprint
-    return RunConfig(blueprint=blueprint, settings=settings.changed(**sections), private=True)
+    spec = choose_start(settings.network, PRIVATE.labels, private=True).spec
+    return RunConfig(spec=spec, settings=settings.changed(**sections), private=True)
 
 
 @pytest.mark.parametrize(
@@ -208,17 +208,17 @@ def test_only_the_named_bundled_network_is_allowed(start, other):
 )
 def test_any_change_to_the_architecture_is_refused(change):
     config = config_of()
-    architecture = config.blueprint.architecture.model_copy(update=change)
-    blueprint = config.blueprint.model_copy(update={"architecture": architecture})
+    architecture = config.spec.architecture.model_copy(update=change)
+    spec = config.spec.model_copy(update={"architecture": architecture})
     with pytest.raises(InputError, match=r"^architecture.*cannot keep its guarantee"):
-        validate_private_config(config.model_copy(update={"blueprint": blueprint}))
+        validate_private_config(config.model_copy(update={"spec": spec}))
 
 
 def test_a_front_end_that_would_tell_the_recordings_rate_is_refused():
     config = config_of()
-    blueprint = config.blueprint.model_copy(update={"front_end": WindowFrontEnd(sample_rate_hz=20e6)})
+    spec = config.spec.model_copy(update={"front_end": WindowFrontEnd(sample_rate_hz=20e6)})
     with pytest.raises(InputError, match=r"^front_end"):
-        validate_private_config(config.model_copy(update={"blueprint": blueprint}))
+        validate_private_config(config.model_copy(update={"spec": spec}))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sigmf
 
-from rfwarden.core.units import parse_hertz
+from rfwarden.core.text import parse_hertz
 from rfwarden.recordings import Overrides, find_recordings, open_recording
 
 FOLDER = Path(os.environ.get("RFWARDEN_RECORDINGS", ""))

@@ -14,10 +14,9 @@ from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
-from rfwarden.scan.evidence import Witness, is_alarming
-from rfwarden.scan.pipeline import scan_stream
-from rfwarden.scan.stream import Stream
-from rfwarden.scan.tracker import Tracker
+from rfwarden.scan.pipeline import Stream, scan_stream
+from rfwarden.scan.tracking import Tracker
+from rfwarden.scan.verdicts import TrackScorer, is_alarming
 from rfwarden.workflows.enrolment import KindChangeError, enroll
 
 
@@ -128,11 +127,11 @@ def test_a_new_label_is_a_drone_if_the_bundled_model_says_so_and_otherwise_unsta
 
 
 def alarms(model, stream):
-    tracker, witness, found = Tracker(), Witness(), set()
+    tracker, scorer, found = Tracker(), TrackScorer(), set()
     for detection in scan_stream(stream, Recogniser(model)):
         track = tracker.tracks[tracker.add(detection).track]
-        witness.note(detection, track)
-        if is_alarming(track, witness.evidence(track), Calibration()):
+        scorer.note(detection, track)
+        if is_alarming(track, scorer.evidence(track), Calibration()):
             found.add(track.label)
     return found
 
@@ -148,6 +147,6 @@ def test_a_harmless_lookalike_is_silent_and_the_link_still_alerts(telemetry_path
 
 
 def test_a_harmless_class_that_would_silence_a_link_is_refused(telemetry_path, monkeypatch):
-    monkeypatch.setattr("rfwarden.model.space._CORE_SHARE", 1.0)
+    monkeypatch.setattr("rfwarden.model.mahalanobis._CORE_SHARE", 1.0)
     with pytest.raises(InputError, match=r"so like graupner-hott that \d+% of that drone link"):
         enroll(open_model("drones"), "meter", [telemetry_path], Overrides(), kind=Kind.HARMLESS)

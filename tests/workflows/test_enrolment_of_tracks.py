@@ -13,8 +13,7 @@ from rfwarden.live.console_state import ConsoleState
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
-from rfwarden.scan.pipeline import described, detections, scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream, detections, feature_batches, scan_stream
 from rfwarden.workflows.enrolment import enroll, prepare_track_enrolment, with_enrolment
 
 QUIET, LOUD = 1, 2
@@ -37,9 +36,9 @@ def track_of(detection):
 
 
 def heard(samples):
-    for batch in described(Stream([samples], RATE_HZ), Recogniser(open_model("drones"))):
-        for detection, snippet in zip(detections(batch), batch.snippets, strict=True):
-            yield replace(detection, track=track_of(detection)), snippet
+    for batch in feature_batches(Stream([samples], RATE_HZ), Recogniser(open_model("drones"))):
+        for detection, subband in zip(detections(batch), batch.subbands, strict=True):
+            yield replace(detection, track=track_of(detection)), subband
 
 
 def named_by_track(model):
@@ -53,8 +52,8 @@ def board_of(samples, models):
         models.append(with_enrolment(model, prepare_track_enrolment(model, label, bursts, kind, change_kind)))
 
     board = ConsoleState(None, enrol)
-    for detection, snippet in heard(samples):
-        board.show_burst(detection, snippet, None)
+    for detection, subband in heard(samples):
+        board.show_burst(detection, subband, None)
     return board
 
 

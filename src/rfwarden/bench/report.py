@@ -19,8 +19,7 @@ from matplotlib.figure import Figure
 from rfwarden.bench.definition import Definition, Plot, Result, Table, find_definition, read_definition
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.text import printable
-from rfwarden.core.units import format_number
+from rfwarden.core.text import format_number, printable
 
 _BYTES_PER_MB = 1e6
 

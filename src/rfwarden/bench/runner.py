@@ -10,9 +10,8 @@ from pathlib import Path
 
 from rfwarden.bench.definition import Experiment, Result, Scale, Setting, find_definition, read_definition
 from rfwarden.bench.report import markdown, write_plots
-from rfwarden.core.atomic import replacing
+from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
 from rfwarden.core.progress import Progress, silent
 
 _EXTRAS = {"torch": "train", "opacus": "train", "flwr": "fleet", "httpx": "fleet", "psutil": "live", "zmq": "live"}

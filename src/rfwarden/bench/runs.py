@@ -13,9 +13,8 @@ from pydantic import Field
 
 import rfwarden
 from rfwarden.bench.definition import Result, Setting, Strict, Values, merged, validated
-from rfwarden.core.atomic import replacing
+from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
 from rfwarden.federated.settings import Settings
 from rfwarden.federated.settings_validation import with_values
 

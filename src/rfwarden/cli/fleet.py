@@ -98,7 +98,7 @@ def approve(
     """Let offered labels into the shared model, and say which are drones or harmless."""
     from rfwarden.fleet.server import approvals
     from rfwarden.fleet.server.service import status as status_of
-    from rfwarden.model.model import Blueprint
+    from rfwarden.model.model import ModelSpec
 
     stated = stated_kinds(drones, harmless)
     if (everything and labels) or not (everything or labels or stated):
@@ -110,7 +110,7 @@ def approve(
     if not (pairs or stated):
         note("Nothing was waiting for approval.")
     found = status_of(fleet)
-    say_alerts(Blueprint.model_construct(labels=tuple(found.kinds)).with_kinds(found.kinds))
+    say_alerts(ModelSpec.model_construct(labels=tuple(found.kinds)).with_kinds(found.kinds))
     for line in found.awaiting_consent:
         note(line)
 

@@ -29,7 +29,7 @@ from rfwarden.cli.options import (
 from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
-from rfwarden.core.units import format_hertz, format_hertz_range, format_number, format_seconds
+from rfwarden.core.text import format_hertz, format_hertz_range, format_number, format_seconds
 from rfwarden.recordings import Overrides, Recording, open_recording
 
 if TYPE_CHECKING:

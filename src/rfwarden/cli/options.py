@@ -8,10 +8,10 @@ import typer
 from rfwarden.cli.terminal import say
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.units import parse_hertz
+from rfwarden.core.text import parse_hertz
 
 if TYPE_CHECKING:
-    from rfwarden.model.model import Blueprint
+    from rfwarden.model.model import ModelSpec
 
 _ALERTS = {
     Kind.DRONE: "Will alert as drones",
@@ -20,10 +20,10 @@ _ALERTS = {
 }
 
 
-def say_alerts(blueprint: "Blueprint") -> None:
+def say_alerts(spec: "ModelSpec") -> None:
     """Print which labels will alert, with a line for each kind."""
     for kind, words in _ALERTS.items():
-        if labels := blueprint.labels_of(kind):
+        if labels := spec.labels_of(kind):
             say(f"{words}: {', '.join(labels)}")
 
 

@@ -19,13 +19,11 @@ from rfwarden.cli.options import Center, Channel, Format, Home, Json, ModelName,
 from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, Kind
-from rfwarden.core.text import printable
-from rfwarden.core.units import format_hertz, format_hertz_range, format_seconds
+from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds, printable
 from rfwarden.recordings import Overrides
 
 if TYPE_CHECKING:
-    from rfwarden.scan.files import Event
-    from rfwarden.scan.summary import EmitterSummary, Summary
+    from rfwarden.scan.files import EmitterSummary, Event, Summary
 
 _SKIPPED_NAMED = 5
 

@@ -15,7 +15,7 @@ from rfwarden.cli.sensing import say_summary
 from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
 from rfwarden.cli.training import say_trained
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_hertz, format_seconds
+from rfwarden.core.text import format_hertz, format_seconds
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 

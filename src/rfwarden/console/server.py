@@ -20,9 +20,9 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from rfwarden.console.encoding import encode
-from rfwarden.core.address import host_and_port
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind, clean_label
+from rfwarden.core.text import host_and_port
 from rfwarden.live.console_state import Board
 from rfwarden.workflows.enrolment import KindChangeError
 

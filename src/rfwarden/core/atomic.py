@@ -1,4 +1,5 @@
 """Writing a file so that it is either whole or as it was."""
+# MERGED core.folders: Making a folder that an option names.
 
 import os
 import secrets
@@ -37,3 +38,12 @@ def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def make_folder(folder: Path, option: str, mode: int = 0o777) -> Path:
+    """Make it and its parents. If that fails, the error points to `option`."""
+    try:
+        folder.mkdir(mode=mode, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(folder, f"cannot be made ({error.strerror})", f"Give another folder with {option}") from error
+    return folder

@@ -1,4 +1,73 @@
-"""Users' text on its way to a terminal."""
+"""Frequencies, durations and plain numbers as people type and read them."""
+# MERGED core.address: HOST:PORT, as sources, sinks, the console and a fleet all take it.
+# MERGED core.text: Users' text on its way to a terminal.
+
+import math
+import re
+from urllib.parse import urlsplit
+
+_EXPONENTS = {"": 0, "k": 3, "m": 6, "g": 9}
+_HERTZ = re.compile(
+    r"(?P<digits>[-+]?(?:\d+\.?\d*|\.\d+))(?:e(?P<exponent>[-+]?\d{1,4}))?\s*(?P<prefix>[kmg]?)(?:hz|sps|sa?/s)?",
+    re.IGNORECASE,
+)
+
+
+def parse_hertz(text: str) -> float:
+    """Read a frequency or a sample rate such as `20e6`, `20M`, `2.4 GHz` or `250ksps`.
+
+    Case is ignored, so `mhz` means megahertz: no radio is tuned in millihertz.
+    """
+    if "," in text:
+        raise ValueError(
+            f"{text!r} has a comma, which could mark decimals or thousands. Use a point for decimals, as in 433.92M"
+        )
+    match = _HERTZ.fullmatch(text.strip())
+    if match is None:
+        raise ValueError(f"{text!r} is not a frequency. Write it like 20e6, 20M or 20MHz")
+    # Shifting the exponent keeps 433.92M exact, where multiplying would round twice.
+    exponent = int(match["exponent"] or 0) + _EXPONENTS[match["prefix"].casefold()]
+    value = float(f"{match['digits']}e{exponent}")
+    if not math.isfinite(value):
+        raise ValueError(f"{text!r} is too large for a frequency. Write it like 20e6, 20M or 20MHz")
+    return value
+
+
+def format_hertz(value_hz: float, digits: int = 7) -> str:
+    """Such as `433.92 MHz`. Seven significant digits resolve a kilohertz at 5.8 GHz."""
+    return _with_unit(value_hz, digits, {"GHz": 1e9, "MHz": 1e6, "kHz": 1e3, "Hz": 1.0}, "Hz")
+
+
+def format_hertz_range(low_hz: float, high_hz: float, digits: int) -> str:
+    """One frequency if both ends read alike."""
+    return " to ".join(dict.fromkeys(format_hertz(end_hz, digits) for end_hz in (low_hz, high_hz)))
+
+
+def format_seconds(value_s: float, digits: int = 4) -> str:
+    """Such as `643.6 us`, in ASCII so that any terminal can print it."""
+    return _with_unit(value_s, digits, {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}, "s")
+
+
+def format_number(value: float) -> str:
+    """Three significant digits, but a large number in full, such as `2,435`."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _with_unit(value: float, digits: int, units: dict[str, float], base: str) -> str:
+    # Rounding comes first, so that 999.99999 kHz reads 1 MHz.
+    rounded = float(f"{value:.{digits}g}") + 0.0
+    unit = next((unit for unit, size in units.items() if abs(rounded) >= size), base)
+    return f"{rounded / units[unit]:.12g} {unit}"
+
+
+def host_and_port(text: str, default_port: int | None = None, lowest_port: int = 1) -> tuple[str, int]:
+    """The host is in lower case, without IPv6's brackets. Callers word the ValueError: the text may hold a password."""
+    parts = urlsplit(f"//{text}")
+    host, port = parts.hostname or "", default_port if parts.port is None else parts.port
+    is_host = re.fullmatch(rb"[\w.:%-]+", host.encode("idna")) and re.fullmatch(r"(\[.+\]|[^@\[\]]+)(:\d*)?", text)
+    if not is_host or parts.netloc != text or "@" in text or port is None or port < lowest_port:
+        raise ValueError("not HOST:PORT")
+    return host, port
 
 
 def printable(value: object) -> str:

@@ -20,14 +20,13 @@ import numpy as np
 
 import rfwarden
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import Window
 from rfwarden.datasets.splits import identified, refuse_shared, refuse_two_labels
-from rfwarden.dsp.front_end import Example
-from rfwarden.model.model import Blueprint
+from rfwarden.dsp.features.front_end import Example, ExampleSet
+from rfwarden.model.model import ModelSpec
 from rfwarden.recordings import Overrides
 
 _QUOTA_BYTES = 4 << 30
@@ -83,7 +82,7 @@ def examples_each(items: Sequence[Labelled], wanted: int) -> int:
 def validation_examples(
     folder: Path,
     overrides: Overrides,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     store: Cache,
     progress: Progress,
     training: Sequence[Labelled] = (),
@@ -92,57 +91,57 @@ def validation_examples(
     items = identified(read_labelled(folder, overrides, None, "test"), progress)
     refuse_shared(items, training, "training data")
     refuse_two_labels(items)
-    items = [item for item in items if set(item.labels) <= set(blueprint.labels)]
-    key, examples = cached_examples(items, blueprint, 1, 0, store, progress)
+    items = [item for item in items if set(item.labels) <= set(spec.labels)]
+    key, examples = cached_examples(items, spec, 1, 0, store, progress)
     if not len(examples.labels):
         raise InputError(folder, "has no burst with a label that is being trained", "Lay it out as DIR/label/recording")
     return key, examples
 
 
 def cached_examples(
-    items: Sequence[Labelled], blueprint: Blueprint, each: int, seed: int, store: Cache, progress: Progress
+    items: Sequence[Labelled], spec: ModelSpec, each: int, seed: int, store: Cache, progress: Progress
 ) -> tuple[str, ExampleSet]:
     """The examples of these recordings, and a key that changes whenever they would."""
-    facts = [code_digest(), blueprint.labels, blueprint.front_end.model_dump(), each, seed]
+    facts = [code_digest(), spec.labels, spec.front_end.model_dump(), each, seed]
     hashed = hashlib.sha256(json.dumps(facts).encode())
     for item in items:
         hashed.update(json.dumps(_facts(item)).encode())
     key = hashed.hexdigest()
 
     def fill(folder: Path) -> None:
-        made = extract(items, blueprint.front_end, each, np.random.default_rng(seed), progress)
+        made = extract(items, spec.front_end, each, np.random.default_rng(seed), progress)
         write_examples(
             folder,
-            ((e, blueprint.labels.index(label), item.held_out) for item, label, e in made if label in blueprint.labels),
+            ((e, spec.labels.index(label), item.held_out) for item, label, e in made if label in spec.labels),
         )
 
-    return key, kept_examples(store, key, fill, blueprint)
+    return key, kept_examples(store, key, fill, spec)
 
 
 def kept_examples(
-    store: Cache, key: str, fill: Callable[[Path], None], blueprint: Blueprint, with_units: bool = False
+    store: Cache, key: str, fill: Callable[[Path], None], spec: ModelSpec, with_units: bool = False
 ) -> ExampleSet:
     """The examples that `fill` writes, from the cache if they are there."""
     entry = store.entry(key, fill)
     try:
-        return _read_examples(entry, blueprint, with_units)
+        return _read_examples(entry, spec, with_units)
     except (FileNotFoundError, EOFError, ValueError):  # a cleaner, or a power cut, took part of the entry
         store.discard(key)
-        return _read_examples(store.entry(key, fill), blueprint, with_units)
+        return _read_examples(store.entry(key, fill), spec, with_units)
 
 
 def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) -> None:
     """Store examples, each with its label's index and whether it is held out."""
     rows = []
-    with (folder / "images").open("wb") as images, (folder / "signatures").open("wb") as signatures:
+    with (folder / "images").open("wb") as images, (folder / "signatures").open("wb") as features:
         for example, label, held_out in examples:
             images.write(example.image.astype(np.float16).tobytes())
-            signatures.write(example.signature.tobytes())
+            features.write(example.features.tobytes())
             rows.append((label, held_out))
     np.save(folder / "rows.npy", np.array(rows, np.int64).reshape(-1, 2))
 
 
-def _read_examples(folder: Path, blueprint: Blueprint, with_units: bool) -> ExampleSet:
+def _read_examples(folder: Path, spec: ModelSpec, with_units: bool) -> ExampleSet:
     labels, held_out = np.load(folder / "rows.npy").T
 
     def mapped(name: str, dtype: type, *shape: int) -> np.ndarray:
@@ -150,8 +149,8 @@ def _read_examples(folder: Path, blueprint: Blueprint, with_units: bool) -> Exam
         return Paged(folder / name, dtype, "r", shape=shape) if all(shape) else np.empty(shape, dtype)
 
     return ExampleSet(
-        mapped("images", np.float16, *blueprint.front_end.image_shape),
-        mapped("signatures", np.float32, blueprint.front_end.signature_size),
+        mapped("images", np.float16, *spec.front_end.image_shape),
+        mapped("signatures", np.float32, spec.front_end.feature_count),
         labels,
         held_out.astype(bool),
         np.load(folder / "units.npy") if with_units else None,

@@ -23,18 +23,15 @@ from typing import IO, Any
 import numpy as np
 
 from rfwarden.core.arrays import Flags, Floats
-from rfwarden.core.burst import Burst
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.labelled import BoxIndex, Labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
-from rfwarden.dsp.augment import augment
-from rfwarden.dsp.catch import Catch
-from rfwarden.dsp.front_end import BurstFrontEnd, Example, WindowFrontEnd
-from rfwarden.dsp.snippet import Baseband, cut_out, to_baseband
-from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
+from rfwarden.dsp.bursts import Burst, BurstSegment
+from rfwarden.dsp.features.augment import augment
+from rfwarden.dsp.features.downconversion import Baseband, down_convert, to_baseband
+from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
 from rfwarden.recordings import Recording
-from rfwarden.scan.pipeline import checked_stream
-from rfwarden.scan.stream import Stream, checking_levels
+from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
 
 _ALIKE = 1.5  # distance between signatures: above most pairs from one emitter, below most from two
 _FAINTEST = 1e-3  # of the region's strongest burst; clutter that weak recurs everywhere
@@ -51,7 +48,7 @@ class _Candidates:
     """The bursts of one region."""
 
     label: str
-    signatures: Floats
+    features: Floats
     """(n, features)"""
     energies: Floats
     """(n,)"""
@@ -65,18 +62,18 @@ def _select(regions: Sequence[_Candidates]) -> list[Flags]:
     usual = {label: np.median([regions[i].energies.max() for i in each]) for label, each in by_label.items()}
     plausible = [r.energies >= min(_FAINTEST * r.energies.max(), _AS_USUAL * usual[r.label]) for r in regions]
     references = np.array([i for each in by_label.values() for i in each[:: -(-len(each) // _REFERENCE_REGIONS)]])
-    samples = [regions[i].signatures[plausible[i]] for i in references]
+    samples = [regions[i].features[plausible[i]] for i in references]
     samples = [sample[:: -(-len(sample) // _REFERENCE_BURSTS)] for sample in samples]
     pooled, starts = np.concatenate(samples), np.cumsum([0, *map(len, samples[:-1])])
     labels = np.array([regions[i].label for i in references])
     chosen, best, everywhere = [], [], []
     for index, region in enumerate(regions):
-        found_in = np.logical_or.reduceat(_alike(region.signatures, pooled), starts, axis=1)
+        found_in = np.logical_or.reduceat(_alike(region.features, pooled), starts, axis=1)
         own = _share(found_in[:, (labels == region.label) & (references != index)])
         other = _share(found_in[:, labels != region.label])
         best.append((own - other)[plausible[index]].max())
         typical = plausible[index] & (own - other >= best[index] - _LEAD)
-        energy_of_kind = _alike(region.signatures, region.signatures) @ (region.energies * typical)
+        energy_of_kind = _alike(region.features, region.features) @ (region.energies * typical)
         chosen.append(typical & (energy_of_kind >= _SMALLEST_SHARE * energy_of_kind[typical].max()))
         everywhere.append(np.minimum(own, other) >= _EVERYWHERE)
     for each in by_label.values():
@@ -102,7 +99,7 @@ class _Spill(Sequence[_Candidates]):
 
     def append(self, region: _Candidates) -> None:
         start = self._file.seek(0, os.SEEK_END)
-        size = self._file.write(region.signatures.astype(np.float32).tobytes())
+        size = self._file.write(region.features.astype(np.float32).tobytes())
         self._entries.append((region.label, region.energies, start, size))
 
     def __len__(self) -> int:
@@ -141,26 +138,26 @@ def extract(
         else:
             counts = Counter(choice.label for choice in choices.values())
             copies = {label: -(-examples_each // count) for label, count in counts.items()}
-            for index, catch in enumerate(_catches(stream)):
+            for index, segment in enumerate(_segments(stream)):
                 if choice := choices.get(index):
-                    snippet = cut_out(catch)
+                    subband = down_convert(segment)
                     for copy in range(copies[choice.label]):
                         yield (
                             item,
                             choice.label,
-                            front_end.example(to_baseband(augment(snippet, rng) if copy else snippet)),
+                            front_end.example(to_baseband(augment(subband, rng) if copy else subband)),
                         )
         progress("Making examples", done + 1, len(items))
 
 
-def _catches(stream: Stream) -> Iterator[Catch]:
-    return (catch for caught in stream.catches() for catch in caught)
+def _segments(stream: Stream) -> Iterator[BurstSegment]:
+    return (segment for detected in stream.segments() for segment in detected)
 
 
 def _measured(recording: Recording) -> Iterator[tuple[Burst, Baseband]]:
     with checking_levels(recording) as meter:
         stream = Stream.of(recording, meter.add)
-        yield from map(stream.measure, _catches(stream))
+        yield from map(stream.measure, _segments(stream))
 
 
 def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
@@ -182,14 +179,14 @@ def _choose_among(
                 seen += 1
                 slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling
                 if slot < _MOST_BURSTS:
-                    sample[slot : slot + 1] = [(region, index, burst, judge.example(baseband).signature)]
+                    sample[slot : slot + 1] = [(region, index, burst, judge.example(baseband).features)]
         by_region = defaultdict(list)
-        for region, index, burst, signature in sample:
-            by_region[region].append((index, burst, signature))
+        for region, index, burst, features in sample:
+            by_region[region].append((index, burst, features))
         for region, found in by_region.items():
-            indices, bursts, signatures = zip(*found, strict=True)
+            indices, bursts, features = zip(*found, strict=True)
             regions.append(
-                _Candidates(item.regions[region].label, np.stack(signatures), np.array([b.energy for b in bursts]))
+                _Candidates(item.regions[region].label, np.stack(features), np.array([b.energy for b in bursts]))
             )
             members.append((number, indices, bursts))
         progress("Finding bursts", number + 1, len(items))
@@ -221,7 +218,7 @@ _CLEAR_DB = 10  # the drone then has ten times the power of all else together
 _MOST_EACH = 4  # examples of one window, before augmented copies; version 2 would otherwise fill a disk
 _JUDGE = BurstFrontEnd()
 
-_Found = tuple[Catch, Burst, Example]
+_Found = tuple[BurstSegment, Burst, Example]
 
 
 def window_examples(
@@ -250,15 +247,15 @@ class _Guide:
         for item in items:
             by_label[item.labels[0]].append(item)
         quiet = by_label.pop(NOISE, [])[:_BACKGROUND_BURSTS]
-        background = list(islice((e.signature for item in quiet for _, _, e in _bursts(item)), _BACKGROUND_BURSTS))
+        background = list(islice((e.features for item in quiet for _, _, e in _bursts(item)), _BACKGROUND_BURSTS))
         self._own: dict[str, Floats] = {}
         for label, each in by_label.items():
             least_db = min(_CLEAR_DB, max(map(_snr_db, each)))
             clear = [item for item in each if _snr_db(item) >= least_db]
             spread = clear[:: -(-len(clear) // _GUIDE_WINDOWS)]
-            found = [[e.signature for _, _, e in islice(_bursts(item), 1 if quiet else None)] for item in spread]
+            found = [[e.features for _, _, e in islice(_bursts(item), 1 if quiet else None)] for item in spread]
             self._own[label] = np.array([bursts[0] for bursts in found if bursts])
-            background += [signature for bursts in found for signature in bursts[1:]]
+            background += [features for bursts in found for features in bursts[1:]]
         self._background = np.array(background)
 
     def chosen(self, item: Labelled) -> list[_Found]:
@@ -277,23 +274,23 @@ def _snr_db(item: Labelled) -> float:
     return item.recording.snr_db
 
 
-def _distance(example: Example, signatures: Floats) -> float:
-    return float(((signatures - example.signature) ** 2).sum(axis=1).min())
+def _distance(example: Example, features: Floats) -> float:
+    return float(((features - example.features) ** 2).sum(axis=1).min())
 
 
 def _bursts(item: Labelled) -> Iterator[_Found]:
     """Strongest first."""
     stream = Stream.of(item.recording)
-    for catch in sorted((c for caught in stream.catches() for c in caught), key=lambda c: -c.burst.energy):
-        burst, baseband = stream.measure(catch)
-        yield catch, burst, _JUDGE.example(baseband)
+    for segment in sorted((c for detected in stream.segments() for c in detected), key=lambda c: -c.burst.energy):
+        burst, baseband = stream.measure(segment)
+        yield segment, burst, _JUDGE.example(baseband)
 
 
 def _copies(found: list[_Found], front_end: BurstFrontEnd, wanted: int, rng: np.random.Generator) -> Iterator[Example]:
-    for catch, _, judged in found:
-        yield judged if front_end == _JUDGE else front_end.example(to_baseband(cut_out(catch)))
+    for segment, _, judged in found:
+        yield judged if front_end == _JUDGE else front_end.example(to_baseband(down_convert(segment)))
         for _ in range(-(-wanted // len(found)) - 1):
-            yield front_end.example(to_baseband(augment(cut_out(catch), rng)))
+            yield front_end.example(to_baseband(augment(down_convert(segment), rng)))
 
 
 def _stretches(stream: Stream, bursts: list[Burst] | None) -> Iterator[Example]:

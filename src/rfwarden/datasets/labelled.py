@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, clean_label
 from rfwarden.datasets.noisy_drone import Part, read_set
+from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
 
 

@@ -7,17 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from rfwarden.core.arrays import Samples
-from rfwarden.core.burst import Burst
-from rfwarden.dsp.backlog import Backlog
-from rfwarden.dsp.boxes import Box, gap_cycles, longest_gap_frames
-from rfwarden.dsp.brief import is_brief
-from rfwarden.dsp.catch import Catch, Context, Notch
-from rfwarden.dsp.cells import dc_offset, frame_size, power_frames
-from rfwarden.dsp.closeup import packets
-from rfwarden.dsp.collisions import Clearing, clearings, joined, without_fringes
-from rfwarden.dsp.floor import BLOCK_FRAMES, Floor, FloorTracker
-from rfwarden.dsp.search import search
-from rfwarden.dsp.shadows import Shadow
+from rfwarden.dsp.buffer import SampleBuffer
+from rfwarden.dsp.bursts import Burst, BurstSegment, Context, Notch
+from rfwarden.dsp.detect.boxes import Box, gap_cycles, longest_gap_frames
+from rfwarden.dsp.detect.brief import is_brief
+from rfwarden.dsp.detect.cells import dc_offset, frame_size, power_frames
+from rfwarden.dsp.detect.closeup import packets
+from rfwarden.dsp.detect.collisions import Clearing, clearings, joined, without_fringes
+from rfwarden.dsp.detect.floor import BLOCK_FRAMES, Floor, FloorTracker
+from rfwarden.dsp.detect.search import search
+from rfwarden.dsp.detect.shadows import Shadow
 
 FALSE_ALARMS_PER_SAMPLE = 1e-9
 # The stream is searched a stride at a time, and a signal is split after two strides.
@@ -39,7 +38,7 @@ class Detector:
         self._stride -= self._stride % (self._size * BLOCK_FRAMES)
         self._waiting: list[Samples] = []
         self._waiting_samples = 0
-        self._samples = Backlog()
+        self._samples = SampleBuffer()
         self._first_frame = 0
         self._dc = 0j
         self._reported: list[Shadow] = []
@@ -61,7 +60,7 @@ class Detector:
         """No burst that is still to come starts before this."""
         return self._first_frame * self._frame_s
 
-    def feed(self, block: Samples) -> list[Catch]:
+    def feed(self, block: Samples) -> list[BurstSegment]:
         """Take the next samples, and return the bursts that are now known to be complete."""
         self._waiting.append(np.ascontiguousarray(block, np.complex64))
         self._waiting_samples += len(block)
@@ -71,7 +70,7 @@ class Detector:
             catches += self._advance(self._stride, final=False)
         return catches
 
-    def finish(self) -> list[Catch]:
+    def finish(self) -> list[BurstSegment]:
         """End the stream, and return the remaining bursts."""
         if not len(self._samples):
             if self._waiting_samples < _FEWEST_SAMPLES:
@@ -95,7 +94,7 @@ class Detector:
         power_frames(self._samples, self._size, power[known:], self._dc, known * self._size)
         self._power = power
 
-    def _advance(self, count: int, final: bool) -> list[Catch]:
+    def _advance(self, count: int, final: bool) -> list[BurstSegment]:
         self._take(count)
         frames, stride = len(self._power), self._stride // self._size
         brief = final and not self._first_frame and is_brief(len(self._samples), self._rate_hz)
@@ -114,7 +113,7 @@ class Detector:
             for each in sightings
         ]
         deferred = [s.box for s, is_open in zip(sightings, open_ended, strict=True) if is_open]
-        catches: list[Catch] = []
+        catches: list[BurstSegment] = []
         for sighting, clearing, is_open in zip(sightings, clearings(sightings), open_ended, strict=True):
             box = sighting.box
             stop = box.stop - box.frames % (2 * stride) if is_open else box.stop
@@ -145,7 +144,7 @@ class Detector:
         self._power = self._power[frames:]
         self._first_frame += frames
 
-    def _catches(self, box: Box, excess: float, clearing: Clearing, floor: Floor) -> Iterator[Catch]:
+    def _catches(self, box: Box, excess: float, clearing: Clearing, floor: Floor) -> Iterator[BurstSegment]:
         size, rate_hz = self._size, self._rate_hz
         gain = float(floor.gain[box.start : box.stop].mean())
         noise = gain * float(np.median(floor.spectrum[box.columns(size)]))
@@ -172,7 +171,7 @@ class Detector:
             clear = self._samples[first:last] if last - first >= (stop - start) / 5 else self._samples[start:stop]
             at_ends = self._first_frame + box.start <= 1 or box.stop >= len(self._power) - 1
             context = Context(at_ends or box.frames * size == 2 * self._stride, clearing.crowd)
-            yield Catch(
+            yield BurstSegment(
                 burst, clear, rate_hz, noise * (1 + min(clearing.interference, 2 * excess)), notches, self._dc, context
             )
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.arrays import Floats, Samples
-from rfwarden.core.units import format_seconds
+from rfwarden.core.text import format_seconds
 
 WINDOW_S = 0.25
 _PROBES = 4096  # a window's; a share of 1% is then measured to within a sixth

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers, Tensors
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained, Trainer
 from rfwarden.federated.settings import Attack

@@ -62,7 +62,7 @@ class Coordinator:
     @property
     def needs_head_initialisation(self) -> bool:
         """Only a bundled network does, and only those have side inputs."""
-        return bool(self._config.blueprint.architecture.side_inputs) and not self.state.progression.opened
+        return bool(self._config.spec.architecture.side_inputs) and not self.state.progression.opened
 
     def initialise_head(self) -> None:
         """Prepare a bundled network for the run's labels, so that training does not undo what it knows."""
@@ -130,7 +130,7 @@ class Coordinator:
 
         if self._config.private:
             return PrivateFinaliser(self._config, bundled_start(self._settings.network), ask, self._log)
-        return Finaliser(self._config.blueprint, self._settings, ask, self._log, members)
+        return Finaliser(self._config.spec, self._settings, ask, self._log, members)
 
 
 LEAST_FITNESS = 0.2

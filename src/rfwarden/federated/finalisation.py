@@ -15,8 +15,7 @@ from rfwarden.federated.settings import Settings
 from rfwarden.federated.statistics import fitted_head, gallery_of, pooled_space, pooled_threshold, with_pooled_spreads
 from rfwarden.model.file import pack
 from rfwarden.model.gallery import Gallery
-from rfwarden.model.model import Blueprint, Manifest, Model
-from rfwarden.model.working import for_sensing
+from rfwarden.model.model import Manifest, Model, ModelSpec, for_sensing
 
 MISLABELLING = "its labels disagree with the other sensors'"
 
@@ -27,14 +26,14 @@ Ask = Callable[[Task, Tensors, bool], Answers]
 class Finaliser:
     def __init__(
         self,
-        blueprint: Blueprint,
+        spec: ModelSpec,
         settings: Settings,
         ask: Ask,
         log: Callable[[RoundRecord], None],
         members: Collection[str] | None = None,
     ) -> None:
         """With `members`, other sensors count only for the labels that no member holds."""
-        self._blueprint = blueprint
+        self._spec = spec
         self._settings = settings
         self._vetted = settings.aggregation.vet_statistics
         self._ask = ask
@@ -48,7 +47,7 @@ class Finaliser:
         payloads = self._gather(Task.STATISTICS, weights, None, with_held_out=False)
         if not any(each.counts.any() for each in payloads):
             return weights
-        embedding = pooled_space(payloads, self._blueprint, "embedding", self._vetted)
+        embedding = pooled_space(payloads, self._spec, "embedding", self._vetted)
         return weights | fitted_head(embedding, self._settings.training.alpha)
 
     def model(self, weights: Tensors, data: str) -> Model:
@@ -58,7 +57,7 @@ class Finaliser:
         share = self._settings.verdict.wrong_rejections
         found = {evidence: pooled_threshold(scores, evidence, share, self._vetted) for evidence in trial.evidence}
         manifest = Manifest(
-            **dict(self._blueprint),
+            **dict(self._spec),
             thresholds={evidence: threshold for evidence, (threshold, _) in found.items()},
             wrong_rejections=found[trial.evidence[0]][1],
             data=data,
@@ -69,18 +68,18 @@ class Finaliser:
     def _gallery(self, weights: Tensors, with_held_out: bool) -> tuple[Tensors, Gallery]:
         def gather(task: Task, gallery: Gallery | None) -> list[Payload]:
             payloads = self._gather(task, weights, gallery, with_held_out)
-            for index, label in enumerate(self._blueprint.labels):
+            for index, label in enumerate(self._spec.labels):
                 if not any(payload.counts[index] for payload in payloads):
                     cause = f"no sensor that holds it sent {task.value} that could be admitted"
                     raise InputError(f"label {label!r}", cause, "Check those sensors, or leave the label out")
             return payloads
 
-        blueprint, alpha = self._blueprint, self._settings.training.alpha
+        spec, alpha = self._spec, self._settings.training.alpha
         payloads = gather(Task.STATISTICS, None)
-        spaces = {name: pooled_space(payloads, blueprint, name, self._vetted) for name in blueprint.space_sizes}
+        spaces = {name: pooled_space(payloads, spec, name, self._vetted) for name in spec.space_sizes}
         if spaces:
             weights = weights | fitted_head(spaces["embedding"], alpha)
-        gallery = gallery_of(spaces, len(blueprint.labels), alpha)
+        gallery = gallery_of(spaces, len(spec.labels), alpha)
         return weights, with_pooled_spreads(gallery, gather(Task.SPREADS, gallery), self._vetted)
 
     def _gather(self, task: Task, weights: Tensors, gallery: Gallery | None, with_held_out: bool) -> list[Payload]:
@@ -88,7 +87,7 @@ class Finaliser:
         answers = self._ask(task, pack(weights, gallery), with_held_out)
         payloads: Mapping[str, Payload] = answers.payloads
         if task is Task.STATISTICS and self._vetted and payloads:
-            findings = find_outlying_means(payloads, list(self._blueprint.space_sizes))
+            findings = find_outlying_means(payloads, list(self._spec.space_sizes))
             self._outlying, self.mislabelling = findings.outlying, findings.mislabelling
         left_out = {name: self._finding(name) for name in payloads if self._finding(name)}
         self._log(replace(answers.record, left_out=left_out))
@@ -104,7 +103,7 @@ class Finaliser:
     def _finding(self, sensor: str) -> str:
         if sensor in self.mislabelling:
             return MISLABELLING
-        labels = [self._blueprint.labels[index] for index in np.flatnonzero(self._outlying.get(sensor, False))]
+        labels = [self._spec.labels[index] for index in np.flatnonzero(self._outlying.get(sensor, False))]
         return f"unlike the other holders of {', '.join(labels)}" if labels else ""
 
 

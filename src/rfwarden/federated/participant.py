@@ -9,7 +9,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rfwarden.core.arrays import Floats, Integers, Tensors, digest
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan, SignedUpdate, Task, sign_update
 from rfwarden.federated.payload import LARGEST, Layout, Payload, encode
 from rfwarden.federated.run_config import RunConfig
@@ -24,9 +24,8 @@ from rfwarden.federated.statistics import (
 )
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Gallery
-from rfwarden.model.model import Blueprint, Model
-from rfwarden.model.space import Space, class_statistics
-from rfwarden.model.working import for_sensing, for_training
+from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics
+from rfwarden.model.model import Model, ModelSpec, for_sensing, for_training
 
 _NOTHING = np.zeros(0, np.float32)
 _UNSENT = "unsent"
@@ -61,8 +60,8 @@ class Worker(Protocol):
 class PlainWorker:
     """Discloses exact changes and statistics."""
 
-    def __init__(self, blueprint: Blueprint, examples: ExampleSet, trainer: Trainer, networks: Networks) -> None:
-        self._blueprint = blueprint
+    def __init__(self, spec: ModelSpec, examples: ExampleSet, trainer: Trainer, networks: Networks) -> None:
+        self._spec = spec
         self._examples = examples
         self._trainer = trainer
         self._embedder = Embedder(examples, networks)
@@ -75,14 +74,14 @@ class PlainWorker:
         held_out = self._examples.held_out
         rows = np.flatnonzero(held_out if plan.task is Task.SCORES else ~held_out | plan.with_held_out)
         labels = self._examples.labels[rows]
-        counts = np.bincount(labels, minlength=len(self._blueprint.labels))
+        counts = np.bincount(labels, minlength=len(self._spec.labels))
         if plan.task is Task.TRAIN:
             trained = self._trainer.train(weights, self._examples, rows, plan) if len(rows) else Trained(weights)
             claims: Tensors = {"loss": np.array([trained.loss]), "accuracy": np.array([trained.accuracy])}
             return Payload(counts, claims, layout.flatten(trained.weights) - layout.flatten(weights))
         features = self._embedder.features(weights)
         if gallery is None:
-            return Payload(counts, *local_statistics(picked(features, rows), labels, self._blueprint))
+            return Payload(counts, *local_statistics(picked(features, rows), labels, self._spec))
         if plan.task is Task.SPREADS:
             return Payload(counts, piecewise_spreads(features, rows, labels, gallery), _NOTHING)
         return Payload(counts, piecewise_scores(features, rows, gallery), _NOTHING)
@@ -137,7 +136,7 @@ def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors
     weights = for_sensing(fine_tune(for_training(model), np.arange(len(examples.labels))))
     features = Embedder(examples, Networks(model.manifest.architecture)).features(weights)
     spaces = {
-        name: _adapted(space, getattr(features, name), examples.labels) for name, space in model.gallery.spaces.items()
+        name: _adapted(space, features.vectors(name), examples.labels) for name, space in model.gallery.spaces.items()
     }
     gallery = replace(model.gallery, spaces=spaces)
     # The site's examples lie closer to statistics that they helped to make, so a spread may only grow.
@@ -147,7 +146,7 @@ def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors
     return Model(model.manifest.model_copy(update=changes), weights, replace(gallery, spaces=spaces))
 
 
-def _adapted(space: Space, vectors: np.ndarray, labels: Integers) -> Space:
+def _adapted(space: MahalanobisModel, vectors: np.ndarray, labels: Integers) -> MahalanobisModel:
     means, covariance = class_statistics(vectors, labels, len(space.means))
     counts = np.bincount(labels, minlength=len(means))[:, None]
     own = len(labels) / (len(labels) + _COVARIANCE_PRIOR)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Tensors
 from rfwarden.core.errors import InputError
-from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
+from rfwarden.dsp.features.front_end import BurstFrontEnd, WindowFrontEnd
 from rfwarden.federated.compression import Codec
 from rfwarden.federated.messages import Task
 from rfwarden.federated.payload import PayloadSchema
@@ -18,21 +18,20 @@ from rfwarden.federated.settings import CompressionSettings, NetworkSettings, Se
 from rfwarden.federated.statistics import BINS, PRIVATE_BINS
 from rfwarden.model.file import open_model
 from rfwarden.model.gallery import Evidence
-from rfwarden.model.model import Blueprint, Model
-from rfwarden.model.working import for_training
+from rfwarden.model.model import Model, ModelSpec, for_training
 from rfwarden.simulate import LINKS
 
 
 class RunConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
 
-    blueprint: Blueprint
+    spec: ModelSpec = Field(validation_alias="blueprint", serialization_alias="blueprint")
     settings: Settings
     private: bool = False
     """Whether sensors send noisy sums. How much noise is for each sensor to say."""
 
     def payload_schema(self, task: Task, trained_size: int) -> PayloadSchema:
-        labels, sizes, compression = len(self.blueprint.labels), self.blueprint.space_sizes, self.settings.compression
+        labels, sizes, compression = len(self.spec.labels), self.spec.space_sizes, self.settings.compression
         nothing, evidence = Codec(0, CompressionSettings()), Evidence if sizes else (Evidence.NETWORK,)
         if task is Task.TRAIN:
             claims = () if self.private else ("loss", "accuracy")
@@ -59,7 +58,7 @@ class RunConfig(BaseModel):
 
 @dataclass(frozen=True)
 class Start:
-    blueprint: Blueprint
+    spec: ModelSpec
     bundled: Model | None
     """None for a network that is trained from scratch."""
 
@@ -67,8 +66,8 @@ class Start:
         """The bundled network's, with an empty head."""
         if self.bundled is None:
             return None
-        architecture = self.blueprint.architecture
-        shape = len(self.blueprint.labels), architecture.widths[-1] + architecture.direct_inputs
+        architecture = self.spec.architecture
+        shape = len(self.spec.labels), architecture.widths[-1] + architecture.direct_inputs
         head = {"head.weight": np.zeros(shape, np.float32), "head.bias": np.zeros(shape[0], np.float32)}
         return for_training(self.bundled) | head
 
@@ -80,7 +79,7 @@ def bundled_start(network: NetworkSettings) -> Model:
 def private_architecture(bundled: Model) -> Architecture:
     """Return the bundled network's architecture, with a head that also takes the whole signature."""
     manifest = bundled.manifest
-    return manifest.architecture.model_copy(update={"direct_inputs": manifest.front_end.signature_size})
+    return manifest.architecture.model_copy(update={"direct_inputs": manifest.front_end.feature_count})
 
 
 def choose_start(
@@ -99,7 +98,7 @@ def choose_start(
         front_end, architecture = bundled.manifest.front_end, bundled.manifest.architecture
         if not windows and (architecture.widths, architecture.depths) == (network.widths, network.depths):
             architecture = private_architecture(bundled) if private else architecture
-            return Start(Blueprint(**names, front_end=front_end, architecture=architecture), bundled)
+            return Start(ModelSpec(**names, front_end=front_end, architecture=architecture), bundled)
         if network.start != "auto":
             cause = f"{network.start!r} has the default recipe, widths and depths"
             raise InputError("network.start", cause, "Leave those as they are, or start from 'scratch'")
@@ -115,4 +114,4 @@ def choose_start(
         {"input_channels": channels, "image_size": size, "norm": "batch" if windows else "group"}
         | {"widths": network.widths, "depths": network.depths}
     )
-    return Start(Blueprint(**names, front_end=front_end, architecture=architecture), None)
+    return Start(ModelSpec(**names, front_end=front_end, architecture=architecture), None)

@@ -13,14 +13,13 @@ from scipy import special
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Floats, Integers, Tensors, digest
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.payload import Payload
 from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY, bounded_covariance, bounded_means, capped, sizes
 from rfwarden.model.gallery import EMBEDDING_SHARE, Evidence, Features, Gallery
-from rfwarden.model.model import Blueprint
+from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics, unmeasured_model
+from rfwarden.model.model import ModelSpec, for_sensing
 from rfwarden.model.network import Network
-from rfwarden.model.space import Space, class_statistics, new_space
-from rfwarden.model.working import for_sensing
 
 
 class Networks:
@@ -48,11 +47,11 @@ class Embedder:
         weights, examples = for_sensing(weights), self.examples
         name = digest({name: value for name, value in weights.items() if not name.startswith("head.")})
         if self._last is None or self._last[0] != name:
-            self._last = name, self._networks.get(name, weights).run(examples.images, examples.signatures)[1]
+            self._last = name, self._networks.get(name, weights).run(examples.images, examples.features)[1]
         embedding, head = self._last[1], weights["head.weight"]
         width = embedding.shape[1]
-        logits = embedding @ head[:, :width].T + examples.signatures[:, : head.shape[1] - width] @ head[:, width:].T
-        return Features(logits + weights["head.bias"], embedding, examples.signatures)
+        logits = embedding @ head[:, :width].T + examples.features[:, : head.shape[1] - width] @ head[:, width:].T
+        return Features(logits + weights["head.bias"], embedding, examples.features)
 
     def accuracy(self, weights: Tensors) -> float:
         """Of the network alone, whose nearest anchor is that of its highest output."""
@@ -63,12 +62,12 @@ _HEAD_RIDGE = 0.05  # of the mean variance within a class
 _VETTED_CAP = 1.5  # times the median count
 
 
-def local_statistics(features: Features, labels: Integers, blueprint: Blueprint) -> tuple[Tensors, Floats]:
+def local_statistics(features: Features, labels: Integers, spec: ModelSpec) -> tuple[Tensors, Floats]:
     """Means and deviations, and the correlations above the diagonal, which bear rounding better than covariances."""
     content: Tensors = {}
     correlations = [np.zeros(0)]
-    for name, size in blueprint.space_sizes.items():
-        content[f"{name}.means"], covariance = class_statistics(getattr(features, name), labels, len(blueprint.labels))
+    for name, size in spec.space_sizes.items():
+        content[f"{name}.means"], covariance = class_statistics(features.vectors(name), labels, len(spec.labels))
         content[f"{name}.deviations"] = deviations = np.sqrt(np.diag(covariance))
         correlations.append(
             (covariance / np.maximum(np.outer(deviations, deviations), 1e-20))[np.triu_indices(size, 1)]
@@ -76,7 +75,7 @@ def local_statistics(features: Features, labels: Integers, blueprint: Blueprint)
     return content, np.concatenate(correlations)
 
 
-def pooled_space(payloads: Sequence[Payload], blueprint: Blueprint, name: str, vetted: bool) -> Space:
+def pooled_space(payloads: Sequence[Payload], spec: ModelSpec, name: str, vetted: bool) -> MahalanobisModel:
     """The space that one sensor with everyone's examples would find, but for its spreads."""
     payloads = [each for each in payloads if each.counts.any()]
     claimed = np.stack([each.counts for each in payloads])
@@ -89,17 +88,17 @@ def pooled_space(payloads: Sequence[Payload], blueprint: Blueprint, name: str, v
     covariances = np.empty((len(payloads), means.shape[1], means.shape[1]), np.float32)
     for covariance, payload, own, weights in zip(covariances, payloads, local, counts, strict=True):
         apart = (own - means) * np.sqrt(weights / weights.sum())[:, None]
-        covariance[:] = _within(payload, blueprint, name) + apart.T @ apart
+        covariance[:] = _within(payload, spec, name) + apart.T @ apart
     if vetted:
-        return new_space(means, bounded_covariance(covariances, sizes(claimed, _VETTED_CAP)), blueprint.leading(name))
+        return unmeasured_model(means, bounded_covariance(covariances, sizes(claimed, _VETTED_CAP)), spec.leading(name))
     # What a sensor calls a covariance may not be one.
     values, vectors = np.linalg.eigh(np.einsum("s,sij->ij", counts.sum(axis=1) / counts.sum(), covariances))
-    return new_space(means, (vectors * np.maximum(values, 0)) @ vectors.T, blueprint.leading(name))
+    return unmeasured_model(means, (vectors * np.maximum(values, 0)) @ vectors.T, spec.leading(name))
 
 
-def _within(payload: Payload, blueprint: Blueprint, name: str) -> Floats:
+def _within(payload: Payload, spec: ModelSpec, name: str) -> Floats:
     first = 0
-    for other, size in blueprint.space_sizes.items():
+    for other, size in spec.space_sizes.items():
         if other == name:
             break
         first += size * (size - 1) // 2
@@ -109,12 +108,12 @@ def _within(payload: Payload, blueprint: Blueprint, name: str) -> Floats:
     return (upper + upper.T + np.eye(size)) * np.outer(deviations, deviations)
 
 
-def gallery_of(spaces: dict[str, Space], labels: int, alpha: float) -> Gallery:
+def gallery_of(spaces: dict[str, MahalanobisModel], labels: int, alpha: float) -> Gallery:
     anchors = alpha * np.eye(labels, dtype=np.float32)
     return Gallery(np.arange(labels), anchors, spaces, np.zeros(labels), np.full(labels, EMBEDDING_SHARE))
 
 
-def fitted_head(embedding: Space, alpha: float) -> Tensors:
+def fitted_head(embedding: MahalanobisModel, alpha: float) -> Tensors:
     """The linear head that brings each class nearest to its anchor, by least squares with all classes alike.
 
     It needs only the pooled statistics, so it does not matter which sensor holds which labels.
@@ -133,10 +132,10 @@ def fitted_head(embedding: Space, alpha: float) -> Tensors:
 
 def local_spreads(features: Features, labels: Integers, gallery: Gallery) -> Tensors:
     """Each label's mean log distance from its own mean."""
-    rows = len(gallery.row_labels)
+    rows = len(gallery.prototype_labels)
     content: Tensors = {}
     for name, space in gallery.spaces.items():
-        own = space.distances(getattr(features, name))[np.arange(len(labels)), labels]
+        own = space.distances(features.vectors(name))[np.arange(len(labels)), labels]
         content[name] = np.bincount(labels, np.log(own), rows) / np.maximum(np.bincount(labels, minlength=rows), 1)
     return content
 
@@ -248,13 +247,13 @@ class _Rows:
 
 def picked(features: Features, rows: Integers) -> Features:
     """As `features.take(rows)`, for `local_statistics`, which reads slices."""
-    arrays = features.logits, features.embedding, features.signature
+    arrays = features.logits, features.embedding, features.measured
     return Features(*(cast(Floats, _Rows(array, rows)) for array in arrays))
 
 
 def piecewise_spreads(features: Features, rows: Integers, labels: Integers, gallery: Gallery) -> Tensors:
     """`labels` are those of `rows`."""
-    size = len(gallery.row_labels)
+    size = len(gallery.prototype_labels)
     total: Tensors = {}
     counts = np.maximum(np.bincount(labels, minlength=size), 1)
     for piece in _pieces(rows):

@@ -8,17 +8,16 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Integers, Tensors
-from rfwarden.core.examples import ExampleSet
-from rfwarden.core.folders import make_folder
+from rfwarden.core.atomic import make_folder
 from rfwarden.core.progress import Progress, silent
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained, Trainer
 from rfwarden.learn.federation import Federated
 from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import write_sigmf
-from rfwarden.scan.files import Failed
-from rfwarden.scan.summary import Summary
+from rfwarden.scan.files import Failed, Summary
 from rfwarden.workflows.report import write_scan_report
 
 SITES = {

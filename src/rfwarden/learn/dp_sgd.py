@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from rfwarden.core.arrays import Floats, Integers, Tensors, digest
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained
 from rfwarden.federated.payload import is_trained
@@ -20,8 +20,7 @@ from rfwarden.federated.run_config import RunConfig
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights
 from rfwarden.model.gallery import SPACES
-from rfwarden.model.model import Model
-from rfwarden.model.working import HEAD_CENTRE, network_only, side_inputs
+from rfwarden.model.model import HEAD_CENTRE, Model, network_only, side_inputs
 from rfwarden.privacy.estimates import SENSORS, UNITS, from_constants
 from rfwarden.privacy.mechanisms import gaussian, uniform
 
@@ -62,9 +61,9 @@ class _Correction(nn.Module):
         for name, value in (constants | {"head": weights["head.weight"], "bias": weights["head.bias"]}).items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
-    def forward(self, signatures: Tensor, embeddings_or_images: Tensor, side: Tensor) -> Tensor:
+    def forward(self, features: Tensor, embeddings_or_images: Tensor, side: Tensor) -> Tensor:
         embeddings = self.body.embed(embeddings_or_images, side) if self.body else embeddings_or_images
-        inputs = torch.cat((embeddings, signatures), dim=1) - self.get_buffer("centre")
+        inputs = torch.cat((embeddings, features), dim=1) - self.get_buffer("centre")
         whitened = nn.functional.pad(inputs @ self.get_buffer("whitener"), (0, 1), value=BIAS_INPUT)
         return inputs @ self.get_buffer("head").T + self.get_buffer("bias") + self.linear(whitened)
 
@@ -98,7 +97,7 @@ class PrivateTrainer:
         )
         frozen = net.body is None
         if frozen and examples is not self.embedder.examples:  # a simulated attacker has changed them
-            self.embedder = Embedder(examples, Networks(self.config.blueprint.architecture))
+            self.embedder = Embedder(examples, Networks(self.config.spec.architecture))
         inputs = self.embedder.features(weights).embedding if frozen else examples.images
         hooked = GradSampleModule(net, loss_reduction="sum", strict=False)
         for _ in range(training.local_steps or 1):
@@ -126,7 +125,7 @@ class PrivateTrainer:
     ) -> None:
         training = self.config.settings.training
         if len(batch):
-            arrays = examples.signatures[batch], inputs[batch], side_inputs(weights, examples.signatures[batch])
+            arrays = examples.features[batch], inputs[batch], side_inputs(weights, examples.features[batch])
             logits = net(*(torch.tensor(each, dtype=torch.float32, device=self.device) for each in arrays))
             targets = torch.from_numpy(examples.labels[batch]).to(self.device)
             with warnings.catch_warnings(action="ignore"):  # torch remarks that the inputs need no gradient
@@ -141,10 +140,10 @@ class PrivateTrainer:
             parameter.grad_sample = None
 
     def _body(self, weights: Tensors) -> LSNet | None:
-        part, blueprint = self.config.settings.network.trained, self.config.blueprint
+        part, spec = self.config.settings.network.trained, self.config.spec
         if part == "head":
             return None
-        body = LSNet(blueprint.architecture, len(blueprint.labels), drop_path=0)
+        body = LSNet(spec.architecture, len(spec.labels), drop_path=0)
         load_weights(body, network_only(weights))
         for name, parameter in body.named_parameters():
             parameter.requires_grad_(is_trained(name, part) and not name.startswith("head."))

@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress, silent
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.admission import Gate, Member
 from rfwarden.federated.attacks import Attacks, apply_attack
 from rfwarden.federated.coordinator import Coordinator
@@ -68,14 +68,14 @@ class Federation:
     ) -> None:
         """`validation` is the coordinator's own. `attacks` add to the settings'. `allowances` make it private."""
         validate_settings(settings, len(sensors), validation is not None, bool(allowances))
-        config = RunConfig(blueprint=start.blueprint, settings=settings, private=bool(allowances))
+        config = RunConfig(spec=start.spec, settings=settings, private=bool(allowances))
         self._epsilon = max((each.epsilon for each in (allowances or {}).values()), default=None)
-        blueprint, simulation = start.blueprint, settings.simulation
+        spec, simulation = start.spec, settings.simulation
         self.config, self._settings, self._checkpoint = config, settings, checkpoint
         self._device = choose_device(device)
         faulty = round(simulation.faulty_share * len(sensors))
-        self._sensors, simulated = apply_attack(simulation.attack, sensors, faulty, len(blueprint.labels))
-        trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, seed, self._device)
+        self._sensors, simulated = apply_attack(simulation.attack, sensors, faulty, len(spec.labels))
+        trainer = TorchTrainer(spec.architecture, len(spec.labels), settings, seed, self._device)
         attacks = {**simulated, **(attacks or {})}
 
         saved = checkpoint and checkpoint.load()
@@ -88,7 +88,7 @@ class Federation:
         self._memories: dict[str, dict[str, Floats]] = {
             name: unpack(saved or {}, f"memory-{index}") for index, name in enumerate(sensors)
         }
-        keys, networks = {name: Ed25519PrivateKey.generate() for name in sensors}, Networks(blueprint.architecture)
+        keys, networks = {name: Ed25519PrivateKey.generate() for name in sensors}, Networks(spec.architecture)
         participants = {}
         for name, examples in self._sensors.items():
             worker = make_worker(config, examples, trainer, networks, (allowances or {}).get(name), attacks.get(name))
@@ -116,7 +116,7 @@ class Federation:
         model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": self._epsilon}))
         progress("Setting thresholds", 1, 1)
         if self._settings.training.personal_epochs:
-            architecture = self.config.blueprint.architecture
+            architecture = self.config.spec.architecture
             tune = partial(fine_tuned, architecture=architecture, settings=self._settings, device=self._device)
             for done, (name, examples) in enumerate(self._sensors.items()):
                 site_models[name] = personalise(
@@ -158,7 +158,7 @@ def make_worker(
     if allowance:
         validate_private_config(config)
     if not config.private:
-        return PlainWorker(config.blueprint, examples, attacked(plain), networks)
+        return PlainWorker(config.spec, examples, attacked(plain), networks)
     from rfwarden.learn.dp_sgd import PrivateTrainer
 
     bundled, embedder = bundled_start(config.settings.network), Embedder(examples, networks)

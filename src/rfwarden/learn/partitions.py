@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.cache import Cache, cached_examples, examples_each
 from rfwarden.datasets.splits import Sensors, hold_out, partition
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.settings import Settings
-from rfwarden.model.model import Blueprint
+from rfwarden.model.model import ModelSpec
 from rfwarden.privacy.accountant import require_enough
 from rfwarden.privacy.ledger import Ledger
 from rfwarden.privacy.units import labels_by_unit, partition_pieces, pieces_of, private_examples
@@ -35,7 +35,7 @@ def plain_partitions(
     folder: Path,
     sites: Sensors,
     sensor_count: int | None,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     settings: Settings,
     seed: int,
     store: Cache,
@@ -43,9 +43,9 @@ def plain_partitions(
 ) -> Partitions:
     """With `sensor_count`, the one site's recordings are dealt to that many sensors."""
     keys, examples = sensor_examples(
-        sites, blueprint, settings, settings.training.examples, store, progress, seed, sensor_count
+        sites, spec, settings, settings.training.examples, store, progress, seed, sensor_count
     )
-    for index, label in enumerate(blueprint.labels):
+    for index, label in enumerate(spec.labels):
         if not any(index in own.labels for own in examples.values()):
             remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
             raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
@@ -55,7 +55,7 @@ def plain_partitions(
 
 def sensor_examples(
     sites: Sensors,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     settings: Settings,
     wanted: int,
     store: Cache,
@@ -72,7 +72,7 @@ def sensor_examples(
     each, keys, examples = examples_each(items, wanted), {}, {}
     for name, held in sensors.items():
         report = partial(_report, progress, name if len(sensors) > 1 else "")
-        keys[name], examples[name] = cached_examples(held, blueprint, each, seed, store, report)
+        keys[name], examples[name] = cached_examples(held, spec, each, seed, store, report)
     # A label whose only bursts are held out gets them back for training.
     trained = np.concatenate([own.labels[~own.held_out] for own in examples.values()])
     return keys, {
@@ -84,7 +84,7 @@ def private_partitions(
     folder: Path,
     sites: Sensors,
     sensor_count: int | None,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     settings: Settings,
     epsilon: float,
     ledger: Ledger,
@@ -105,7 +105,7 @@ def private_partitions(
         if not any_size and not ledger.has_begun(run):
             units = zip(labels.values(), ledger.spent(list(labels)), strict=True)
             try:
-                require_enough(folder, blueprint.labels, units, epsilon, len(sensors))
+                require_enough(folder, spec.labels, units, epsilon, len(sensors))
             except InputError as error:
                 hint = "An interrupted run resumes only with the same recordings, sensors, settings and epsilon. "
                 raise InputError(folder, error.cause, hint * bool(ledger.unfinished_runs()) + error.remedy) from None
@@ -114,12 +114,12 @@ def private_partitions(
     examples, allowances = {}, {}
     for name, pieces in sensors.items():
         report = partial(_report, progress, name if len(sensors) > 1 else "")
-        examples[name], units = private_examples(pieces, blueprint, store, report)
+        examples[name], units = private_examples(pieces, spec, store, report)
         allowances[name] = Allowance(epsilon, ledger, units)
     labels = {}
     for name, own in examples.items():
         for unit, label in zip(own.unit_of_each, own.labels, strict=True):
-            labels.setdefault(allowances[name].units[unit], set()).add(blueprint.labels[label])
+            labels.setdefault(allowances[name].units[unit], set()).add(spec.labels[label])
     check()  # again, now without the recordings in which no burst was found
     return Partitions(run, examples, f"private recordings at {_count(len(sensors))}", allowances)
 

@@ -11,13 +11,13 @@ import torch
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained
 from rfwarden.federated.payload import is_trained
 from rfwarden.federated.settings import Settings, TrainingSettings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights, log_priors
-from rfwarden.model.working import network_only, side_inputs
+from rfwarden.model.model import network_only, side_inputs
 
 
 def choose_device(name: str) -> torch.device:
@@ -81,8 +81,8 @@ class TorchTrainer:
 
     def _forward(self, weights: Tensors, examples: ExampleSet, batch: Integers) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits, and the labels."""
-        signatures, direct = examples.signatures[batch], self._net.architecture.direct_inputs
-        arrays = examples.images[batch], side_inputs(weights, signatures), signatures[:, :direct]
+        features, direct = examples.features[batch], self._net.architecture.direct_inputs
+        arrays = examples.images[batch], side_inputs(weights, features), features[:, :direct]
         inputs = (torch.tensor(each, device=self.device).float() for each in arrays)
         return self._net(*inputs), torch.tensor(examples.labels[batch], device=self.device)
 

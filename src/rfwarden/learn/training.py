@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
 from rfwarden.core.labels import Kind, stated_kinds
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.cache import Cache, validation_examples
@@ -20,7 +20,7 @@ from rfwarden.datasets.splits import (
     record_provenance,
     refuse_two_labels,
 )
-from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.federated.attacks import Attacks
 from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Recipe, Settings, recipe_settings
@@ -33,7 +33,7 @@ from rfwarden.model.file import inherited_kinds, replace_model
 from rfwarden.privacy.accountant import budget
 from rfwarden.privacy.ledger import Ledger
 from rfwarden.recordings import Overrides
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 from rfwarden.storage import home_folder
 from rfwarden.workflows.enrolment import judged_kinds
 from rfwarden.workflows.report.rounds import write_round_report
@@ -82,7 +82,7 @@ def train(
     choose_device(options.device)
     sites, settings = _read(folder, options)
     start, stated = _start(sites, options, settings), stated_kinds(options.drones, options.harmless)
-    marked = start.blueprint.with_kinds(stated)  # kept out of `start` for now, so that kinds change no cache key
+    marked = start.spec.with_kinds(stated)  # kept out of `start` for now, so that kinds change no cache key
     private = options.epsilon is not None
     inherited_kinds(out, marked, private)  # to refuse before the work starts
     if options.record:
@@ -94,15 +94,15 @@ def train(
     refuse_two_labels(items)
     validation = None
     if options.validation:
-        validation = validation_examples(options.validation, options.overrides, start.blueprint, store, progress, items)
+        validation = validation_examples(options.validation, options.overrides, start.spec, store, progress, items)
     if options.epsilon is None:
         partitions = plain_partitions(
-            folder, sites, _sensor_count(options), start.blueprint, settings, options.seed, store, progress
+            folder, sites, _sensor_count(options), start.spec, settings, options.seed, store, progress
         )
     else:
         ledger = Ledger(home_folder(options.home, "ledger"), options.new_ledger)
         partitions = private_partitions(
-            folder, sites, _sensor_count(options), start.blueprint, settings, options.epsilon, ledger, store, progress
+            folder, sites, _sensor_count(options), start.spec, settings, options.epsilon, ledger, store, progress
         )
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in partitions.examples:
@@ -118,7 +118,7 @@ def train(
     federation = Federation(
         partitions.run,
         partitions.examples,
-        replace(start, blueprint=marked),
+        replace(start, spec=marked),
         settings,
         options.seed,
         options.device,

@@ -13,10 +13,9 @@ from rfwarden.core.labels import clean_label
 from rfwarden.federated.settings_validation import read_toml
 from rfwarden.live.events import TrackView
 from rfwarden.model.calibration import Calibration
-from rfwarden.scan.evidence import Witness, is_alarming
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.track import NEARLY_KNOWN, Track, place_hz
-from rfwarden.scan.tracker import Tracker
+from rfwarden.scan.tracking import NEARLY_KNOWN, Track, Tracker, place_hz
+from rfwarden.scan.verdicts import TrackScorer, is_alarming
 
 
 class Policy(BaseModel):
@@ -67,7 +66,7 @@ class Alerter:
         self.calibration = calibration or Calibration()
         self.tracker = Tracker()
         self._policy = policy
-        self._witness = Witness()
+        self._scorer = TrackScorer()
         self._present: dict[int, Change] = {}
         self._excused: dict[int, str] = {}
         """The harmless or allowed label that a track last held firmly."""
@@ -77,7 +76,7 @@ class Alerter:
         """The detection with its track's number, and what follows from it."""
         detection = self.tracker.add(detection)
         track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
-        self._witness.note(detection, track)
+        self._scorer.note(detection, track)
         if track.label and track.label == track.known_as:
             self._excused[track.number] = "" if self._alerts(track) else track.label
         announced = self._present.get(track.number)
@@ -106,7 +105,7 @@ class Alerter:
                 patience_s = max(patience_s, _BEACON_PATIENCE_S)
             if settled_s - track.last_s - unheard_s > patience_s:
                 self.tracker.close(track.number)
-                self._witness.forget(track.number)
+                self._scorer.forget(track.number)
                 self._excused.pop(track.number, None)
                 if track.number in self._present:
                     yield self._leave(track, "silent")
@@ -140,7 +139,7 @@ class Alerter:
     def _is_due(self, track: Track) -> bool:
         if not (self._alerts(track) or self._is_allowed(track)) or self._is_announced_otherwise(track):
             return False
-        return is_alarming(track, self._witness.evidence(track), self.calibration)
+        return is_alarming(track, self._scorer.evidence(track), self.calibration)
 
     def _is_allowed(self, track: Track) -> bool:
         return track.suspect and track.label in self._policy.allowed
@@ -166,11 +165,11 @@ def _is_part(track: Track, other: Track) -> bool:
     main = other.strongest
     if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector shreds the edges of video
         return all(abs(each - place_hz(main)) < main.burst.bandwidth_hz for each in track.channels_hz)
-    in_step = sum(other.is_on_beat(each.burst.start_s) for each in track.recent) > len(track.recent) / 2
+    in_step = sum(other.is_on_slot(each.burst.start_s) for each in track.recent) > len(track.recent) / 2
     if other.drone and in_step and track.bandwidth_hz < other.bandwidth_hz:  # the lobes of a spread signal
         return True
     alike = other.size_distance(track.recent[-1]) < 1.5 and track.share_on(other.channels_hz) > 0.3
-    return alike and not (track.beats and other.beats)
+    return alike and not (track.slots and other.slots)
 
 
 def view(track: Track) -> TrackView:

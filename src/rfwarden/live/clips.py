@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.core.arrays import Samples
-from rfwarden.core.burst import Burst
+from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
-from rfwarden.dsp.backlog import Backlog
-from rfwarden.dsp.snippet import decimated
+from rfwarden.dsp.buffer import SampleBuffer
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.downconversion import decimated
 from rfwarden.live.alerts import Change
 from rfwarden.live.events import Alert, Notice, new_id, sensor_tag
 from rfwarden.recordings import GENERATOR, Annotation, write_sigmf
@@ -55,13 +55,13 @@ class Clipper:
     def __init__(self, sample_rate_hz: float, offset_hz: float) -> None:
         self._rate_hz = sample_rate_hz
         self._offset_hz = offset_hz
-        self._samples, self._first = Backlog(), 0
+        self._samples, self._first = SampleBuffer(), 0
         self.clips: OrderedDict[int, Clip] = OrderedDict()
 
     def hear(self, first_sample: int, block: Samples, settled_s: float) -> None:
         """Keep the block, and drop what no burst that is still to come can need."""
         if first_sample != self._first + len(self._samples):
-            self._samples, self._first = Backlog(), first_sample
+            self._samples, self._first = SampleBuffer(), first_sample
         self._samples.append(block)
         passed = min(max(int(settled_s * self._rate_hz) - (1 << 18) - self._first, 0), len(self._samples))
         self._samples.drop(passed)

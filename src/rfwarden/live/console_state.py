@@ -13,12 +13,12 @@ import numpy as np
 from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
-from rfwarden.core.burst import Burst
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.snippet import Snippet
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.downconversion import Subband
 from rfwarden.live.events import Alert, Health, TrackView
-from rfwarden.scan.evidence import is_clear
 from rfwarden.scan.pipeline import Detection
+from rfwarden.scan.verdicts import is_clear
 from rfwarden.workflows.enrolment import FEWEST_BURSTS, TrackBursts
 
 WATERFALL_BINS = 512
@@ -115,14 +115,14 @@ class _RecentBursts:
     """The samples of each track's last bursts. Past the limit, the track that has been silent longest loses its own."""
 
     def __init__(self) -> None:
-        self.tracks: OrderedDict[int, deque[tuple[Snippet, bool]]] = OrderedDict()
+        self.tracks: OrderedDict[int, deque[tuple[Subband, bool]]] = OrderedDict()
         self._samples = 0
 
-    def add(self, track: int, snippet: Snippet, clear: bool) -> None:
+    def add(self, track: int, subband: Subband, clear: bool) -> None:
         kept = self.tracks.setdefault(track, deque())
         self.tracks.move_to_end(track)
-        kept.append((snippet, clear))
-        self._samples += len(snippet.samples)
+        kept.append((subband, clear))
+        self._samples += len(subband.samples)
         if len(kept) > _BURSTS_KEPT:
             self._samples -= len(kept.popleft()[0].samples)
         while self._samples > _MOST_SAMPLES:
@@ -131,11 +131,11 @@ class _RecentBursts:
     def drop(self, track: int) -> None:
         self._samples -= sum(len(each.samples) for each, _ in self.tracks.pop(track))
 
-    def best(self, track: int) -> list[Snippet]:
+    def best(self, track: int) -> list[Subband]:
         """Return the track's clear bursts. Bursts that touch others count only if there are many, and few are clear."""
         kept = self.tracks[track]
-        clear = [snippet for snippet, is_whole in kept if is_whole]
-        return [snippet for snippet, _ in kept] if len(clear) < FEWEST_BURSTS and len(kept) >= _MANY else clear
+        clear = [subband for subband, is_whole in kept if is_whole]
+        return [subband for subband, _ in kept] if len(clear) < FEWEST_BURSTS and len(kept) >= _MANY else clear
 
 
 class ConsoleState:
@@ -157,12 +157,12 @@ class ConsoleState:
                 else:
                     self._open[item.id] = item
 
-    def show_burst(self, detection: Detection, snippet: Snippet, kind: Kind | None) -> None:
+    def show_burst(self, detection: Detection, subband: Subband, kind: Kind | None) -> None:
         """Mark a burst of a track of this kind, and keep its samples to name the track by."""
         track = detection.track or 0
         with self._lock:
             self._marks.append(Mark(detection.burst, track, kind))
-            self._bursts.add(track, snippet, is_clear(detection))
+            self._bursts.add(track, subband, is_clear(detection))
 
     def keep_only(self, tracks: Collection[int]) -> None:
         """Drop the samples of tracks that have ended."""

@@ -21,7 +21,7 @@ from rfwarden.live.sinks import Dispatcher, open_sink
 from rfwarden.live.sources import Source
 from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.model.calibration import Calibration
-from rfwarden.scan.engine import Described, Engine
+from rfwarden.scan.inference import Engine, FeatureBatch
 from rfwarden.scan.pipeline import Detection, detections
 from rfwarden.storage import home_folder, home_path
 
@@ -128,7 +128,7 @@ class Watch:
         source, failure = self._source, None
         threading.Thread(target=self._models.follow, args=(self._stop,), daemon=True).start()
         with Engine(source.sample_rate_hz, source.offset_hz, self._models.recogniser) as engine:
-            engine.start_assistant().result()
+            engine.start_worker().result()
             self.began_at = time.time()
             try:
                 with suppress(EOFError), SampleReader(source) as intake:
@@ -185,9 +185,9 @@ class Watch:
         yield from self._digest(engine.feed(block.samples))
         yield from self._announce(self._alerter.advance(engine.settled_s))
 
-    def _digest(self, batches: Iterable[Described]) -> Iterator[Event]:
-        for found, snippet in (
-            pair for batch in batches for pair in zip(detections(batch), batch.snippets, strict=True)
+    def _digest(self, batches: Iterable[FeatureBatch]) -> Iterator[Event]:
+        for found, subband in (
+            pair for batch in batches for pair in zip(detections(batch), batch.subbands, strict=True)
         ):
             centre_hz = next(
                 (hz for from_s, hz in reversed(self._tunings) if from_s <= found.burst.start_s + 1e-9), None
@@ -200,7 +200,7 @@ class Watch:
             if (track.suspect or (not track.label and track.bursts > 1)) and self._clipper.cut(detection):
                 self._reporter.grown(track.number, self._clipper.clips[track.number])
             self._bursts += 1
-            self.console_state.show_burst(detection, snippet, track.kind)
+            self.console_state.show_burst(detection, subband, track.kind)
             yield from self._announce(changes)
             yield detection
 

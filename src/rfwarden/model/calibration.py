@@ -9,7 +9,7 @@ from rfwarden.core.labels import Kind
 
 Amount = Annotated[float, Field(gt=0)]
 MOST_RESIDENTS = 256
-DRONE_EVIDENCE = 3.1
+DRONE_SCORE = 3.1
 """What a track needs for an alert, in recent bursts."""
 
 
@@ -28,7 +28,7 @@ class Resident(_Part):
 
 class Calibration(_Part):
     drone_evidence: dict[str, Amount] = {}
-    """For the labels that need more than `DRONE_EVIDENCE` here."""
+    """For the labels that need more than `DRONE_SCORE` here."""
     unknown_evidence: Amount = 12.0
     residents: tuple[Resident, ...] = Field(default=(), max_length=MOST_RESIDENTS)
     background_s: float = Field(default=0, ge=0)
@@ -77,7 +77,7 @@ class Enrolled(_Part):
     """A digest of its examples."""
     label: str
     kind: Kind
-    """The label's kind when it was enrolled. `Blueprint.kind` gives the one in force."""
+    """The label's kind when it was enrolled. `ModelSpec.kind` gives the one in force."""
 
     @model_validator(mode="before")
     @classmethod

@@ -19,7 +19,7 @@ from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
-from rfwarden.model.model import Blueprint, Manifest, Model
+from rfwarden.model.model import Manifest, Model, ModelSpec
 from rfwarden.model.network import weight_shapes
 
 FORMAT_VERSION = 2
@@ -89,7 +89,7 @@ def model_in_place(path: Path) -> Model | None:
         return None
 
 
-def inherited_kinds(path: Path, new: Blueprint, private: bool) -> dict[str, Kind]:
+def inherited_kinds(path: Path, new: ModelSpec, private: bool) -> dict[str, Kind]:
     """Return the kinds that the unstated labels of a newly trained model take from the model that it replaces.
 
     A path is refused where that would cost a label, an enrolment or a calibration.
@@ -235,8 +235,8 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
             raise ValueError(f"{name} has impossible values")
     gallery = Gallery.from_tensors(rows)
     if (
-        set(gallery.row_labels.tolist()) != set(range(len(manifest.labels)))
-        or max(architecture.side_inputs, architecture.direct_inputs) > manifest.front_end.signature_size
+        set(gallery.prototype_labels.tolist()) != set(range(len(manifest.labels)))
+        or max(architecture.side_inputs, architecture.direct_inputs) > manifest.front_end.feature_count
         or len(set(manifest.labels)) != len(manifest.labels)
         or manifest.front_end.image_shape != (architecture.input_channels, *(architecture.image_size,) * 2)
         or manifest.thresholds.keys() != set(gallery.evidence)

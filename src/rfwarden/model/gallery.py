@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers, Tensors
-from rfwarden.model.space import OWN_DIRECTIONS, EnrolledRow, Space
+from rfwarden.model.mahalanobis import OWN_DIRECTIONS, EnrolledPrototype, MahalanobisModel
 
 SPACES = ("embedding", "signature")
 EMBEDDING_SHARE = 0.25
@@ -27,23 +27,27 @@ class Features:
 
     logits: Floats
     embedding: Floats
-    signature: Floats
+    measured: Floats
 
-    def take(self, rows: Integers) -> "Features":
-        return Features(self.logits[rows], self.embedding[rows], self.signature[rows])
+    def vectors(self, space: str) -> Floats:
+        """Return the (n, size) vectors of one of `SPACES`."""
+        return {"embedding": self.embedding, "signature": self.measured}[space]
+
+    def take(self, prototypes: Integers) -> "Features":
+        return Features(self.logits[prototypes], self.embedding[prototypes], self.features[prototypes])
 
 
 @dataclass(frozen=True)
 class Gallery:
     """One row for each class, or several where a class has several modes or was enrolled more than once."""
 
-    row_labels: Integers
+    prototype_labels: Integers
     """(rows,) indices into the model's labels."""
     anchors: Floats
     """(rows, network outputs)"""
-    spaces: dict[str, Space]
+    spaces: dict[str, MahalanobisModel]
     """One for each name in `SPACES`; none in a model of the paper's recipe."""
-    caution: Floats
+    cost_ratios: Floats
     """(rows,) a factor on the odds that a burst is background. Zero unless the network's last output is that."""
     embedding_shares: Floats
     """(rows,) of a burst's log distance. The rest is the signature's."""
@@ -69,10 +73,10 @@ class Gallery:
             return to_anchors.argmin(axis=1), to_anchors.min(axis=1) / alpha
         both = evidence is Evidence.BOTH
         to_background = np.linalg.norm(features.logits - alpha * np.eye(self.anchors.shape[1])[-1], axis=1)
-        odds = np.exp(np.minimum(to_anchors - to_background[:, None], 30)) * self.caution * both
+        odds = np.exp(np.minimum(to_anchors - to_background[:, None], 30)) * self.cost_ratios * both
         # What the network takes for background, it has not learned to place. The signature alone speaks then.
         trust = both / (
-            1 + odds.min(axis=1, where=self.caution > 0, initial=1e9 * self.caution.any(), keepdims=True) / 100
+            1 + odds.min(axis=1, where=self.cost_ratios > 0, initial=1e9 * self.cost_ratios.any(), keepdims=True) / 100
         )
         share = trust * self.embedding_shares
         distances, spreads = np.zeros_like(to_anchors), np.zeros_like(to_anchors)
@@ -80,47 +84,52 @@ class Gallery:
         cores = np.zeros_like(to_anchors)
         cores[:, :first_enrolled] = np.inf
         for name, weight in zip(SPACES, (share, 1 - share), strict=True):
-            distances += weight * np.log(self.spaces[name].distances(getattr(features, name)))
+            distances += weight * np.log(self.spaces[name].distances(features.vectors(name)))
             spreads += weight * np.log(self.spaces[name].spreads)
             cores[:, first_enrolled:] += weight[:, first_enrolled:] * np.log(self.spaces[name].cores)
         novelty = np.sqrt(np.exp(2 * (distances - spreads)) + self.background_weight * np.log2(1 + odds))
         # Dividing by the whole spread would let a loose class take the bursts of a tight one beside it.
         scores, bursts = distances - 0.5 * spreads + trust * self.anchor_vote * to_anchors, np.arange(len(novelty))
         preferred = np.argmin(scores + np.log(_HANDICAP) * (distances > cores), axis=1)
-        rows = np.where(novelty[bursts, preferred] <= threshold, preferred, scores.argmin(axis=1))
-        return rows, novelty[bursts, rows]
+        prototypes = np.where(novelty[bursts, preferred] <= threshold, preferred, scores.argmin(axis=1))
+        return prototypes, novelty[bursts, prototypes]
 
-    def draw(self, row: int, rng: np.random.Generator, count: int = 64) -> Features:
+    def draw(self, prototype: int, rng: np.random.Generator, count: int = 64) -> Features:
         """Return the features of `count` bursts as a row's statistics describe them."""
-        vectors = (self.spaces[name].draw(row, count, rng) if self.spaces else np.zeros((count, 0)) for name in SPACES)
-        return Features(np.tile(self.anchors[row], (count, 1)), *vectors)
+        vectors = (
+            self.spaces[name].draw(prototype, count, rng) if self.spaces else np.zeros((count, 0)) for name in SPACES
+        )
+        return Features(np.tile(self.anchors[prototype], (count, 1)), *vectors)
 
-    def with_row(self, label: int, features: Features, anchor: Floats | None = None) -> "Gallery":
+    def with_prototype(self, label: int, features: Features, anchor: Floats | None = None) -> "Gallery":
         """Its anchor is the mean of the network's outputs, unless one is given."""
         return replace(
             self,
-            row_labels=np.append(self.row_labels, label),
-            caution=np.append(self.caution, 0),
+            prototype_labels=np.append(self.prototype_labels, label),
+            cost_ratios=np.append(self.cost_ratios, 0),
             embedding_shares=np.append(self.embedding_shares, EMBEDDING_SHARE),
             anchors=np.concatenate((self.anchors, [features.logits.mean(axis=0) if anchor is None else anchor])),
-            spaces={name: space.with_row(getattr(features, name)) for name, space in self.spaces.items()},
+            spaces={name: space.with_prototype(features.vectors(name)) for name, space in self.spaces.items()},
         )
 
     def without_label(self, label: int) -> "Gallery":
         """Return a gallery without that label's rows. Later labels move down by one, and no distance changes."""
-        rows = np.flatnonzero(self.row_labels != label)
+        prototypes = np.flatnonzero(self.prototype_labels != label)
         return replace(
             self,
-            row_labels=self.row_labels[rows] - (self.row_labels[rows] > label),
-            caution=self.caution[rows],
-            embedding_shares=self.embedding_shares[rows],
-            anchors=self.anchors[rows],
-            spaces={name: space.take(rows) for name, space in self.spaces.items()},
+            prototype_labels=self.prototype_labels[prototypes] - (self.prototype_labels[prototypes] > label),
+            cost_ratios=self.cost_ratios[prototypes],
+            embedding_shares=self.embedding_shares[prototypes],
+            anchors=self.anchors[prototypes],
+            spaces={name: space.take(prototypes) for name, space in self.spaces.items()},
         )
 
     def to_tensors(self) -> Tensors:
-        tensors: Tensors = {"row_labels": self.row_labels.astype(np.int64), "anchors": self.anchors.astype(np.float32)}
-        tensors["caution"] = self.caution.astype(np.float32)
+        tensors: Tensors = {
+            "row_labels": self.prototype_labels.astype(np.int64),
+            "anchors": self.anchors.astype(np.float32),
+        }
+        tensors["caution"] = self.cost_ratios.astype(np.float32)
         tensors["blend"] = np.array([self.anchor_vote, self.background_weight], np.float32)
         tensors["embedding_shares"] = self.embedding_shares.astype(np.float32)
         for name, space in self.spaces.items():
@@ -143,13 +152,15 @@ class Gallery:
                 means = tensors[f"{name}.means"]
                 upper = np.zeros((means.shape[1],) * 2, np.float32)
                 upper[np.triu_indices(len(upper))] = tensors[f"{name}.covariance"]
-                spaces[name] = Space(
+                spaces[name] = MahalanobisModel(
                     means,
                     upper + np.triu(upper, 1).T,
                     tensors[f"{name}.spreads"],
                     int(tensors[f"{name}.leading"][0]),
                     tensors.get(f"{name}.basis"),
-                    tuple(map(EnrolledRow, tensors.get(f"{name}.discounts", ()), tensors.get(f"{name}.cores", ()))),
+                    tuple(
+                        map(EnrolledPrototype, tensors.get(f"{name}.discounts", ()), tensors.get(f"{name}.cores", ()))
+                    ),
                 )
         return cls(
             tensors["row_labels"],
@@ -161,20 +172,20 @@ class Gallery:
         )
 
 
-def gallery_shapes(rows: int, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
+def gallery_shapes(prototypes: int, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
     """The shapes of `Gallery.to_tensors`, for a gallery as training leaves it, with spaces of these sizes."""
     shapes: dict[str, tuple[int, ...]] = {
-        "row_labels": (rows,),
-        "anchors": (rows, outputs),
-        "caution": (rows,),
-        "embedding_shares": (rows,),
+        "row_labels": (prototypes,),
+        "anchors": (prototypes, outputs),
+        "caution": (prototypes,),
+        "embedding_shares": (prototypes,),
         "blend": (2,),
     }
     for name, size in sizes.items():
         shapes |= {
-            f"{name}.means": (rows, size),
+            f"{name}.means": (prototypes, size),
             f"{name}.covariance": (size * (size + 1) // 2,),
-            f"{name}.spreads": (rows,),
+            f"{name}.spreads": (prototypes,),
             f"{name}.leading": (1,),
         }
     return shapes

@@ -1,4 +1,7 @@
 """Everything that passes from learning to sensing."""
+# MERGED model.working: A network's weights as training holds them.
+# MERGED model.working: A model's side layer takes the signature as it is measured. Training needs inputs of about unit variance, so its weights
+# MERGED model.working: belong to standardised inputs, and come with the centre and the scale.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,11 +11,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rfwarden.core.architecture import Architecture
-from rfwarden.core.arrays import Tensors
+from rfwarden.core.arrays import Floats, Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import LONGEST_LABEL, Kind, clean_label
-from rfwarden.dsp.front_end import BurstFrontEnd, FrontEnd
-from rfwarden.dsp.signature import PARTS
+from rfwarden.dsp.features.front_end import BurstFrontEnd, FrontEnd
+from rfwarden.dsp.features.parts import PARTS
 from rfwarden.model.calibration import Calibration, Enrolled
 from rfwarden.model.gallery import SPACES, Evidence, Gallery
 
@@ -20,7 +23,7 @@ Label = Annotated[str, Field(min_length=1, max_length=LONGEST_LABEL)]
 Origin = Literal["bundled", "trained", "enrolled"]
 
 
-class Blueprint(BaseModel):
+class ModelSpec(BaseModel):
     """What is fixed before training starts."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -59,8 +62,8 @@ class Blueprint(BaseModel):
 
     @property
     def space_sizes(self) -> dict[str, int]:
-        sizes = (self.architecture.widths[-1], self.front_end.signature_size)
-        return dict(zip(SPACES, sizes, strict=True)) if self.front_end.signature_size else {}
+        sizes = (self.architecture.widths[-1], self.front_end.feature_count)
+        return dict(zip(SPACES, sizes, strict=True)) if self.front_end.feature_count else {}
 
     def require_bursts(self, subject: str) -> None:
         """Refuse a model that cannot be used for tracks and alerts."""
@@ -70,11 +73,11 @@ class Blueprint(BaseModel):
 
     def leading(self, space: str) -> int:
         """How many of the space's first features are a burst's widths and duration."""
-        sized = isinstance(self.front_end, BurstFrontEnd) and self.front_end.signature[0] == "size"
+        sized = isinstance(self.front_end, BurstFrontEnd) and self.front_end.parts[0] == "size"
         return PARTS["size"].size if sized and space == "signature" else 0
 
 
-class Manifest(Blueprint):
+class Manifest(ModelSpec):
     """All of a model that is not an array."""
 
     thresholds: dict[Evidence, Annotated[float, Field(gt=0, allow_inf_nan=False)]]
@@ -126,11 +129,11 @@ class Model:
     @property
     def has_background_class(self) -> bool:
         """Whether the network's last output is background, as in a bundled model and in no model that users train."""
-        return bool(self.gallery.caution.any())
+        return bool(self.gallery.cost_ratios.any())
 
     def describe(self, label: str) -> LabelFacts:
         manifest = self.manifest
-        rows = self.gallery.row_labels == manifest.index(label)
+        rows = self.gallery.prototype_labels == manifest.index(label)
         bandwidth_hz = duration_s = None
         learned: Literal["bundled", "trained"] = "bundled" if self.has_background_class else "trained"
         origin: Origin = learned if label in self.trained_labels else "enrolled"
@@ -185,3 +188,42 @@ def _relabelled(manifest: Manifest, label: str, new: str | None) -> Manifest:
     changes["data"] = manifest.data.replace(f"; {label} enrolled", f"; {new} enrolled" if new else "")
     changes["calibration"] = manifest.calibration and manifest.calibration.relabelled(label, new)
     return manifest.model_copy(update=changes)
+
+
+CENTRE, SCALE = "input.centre", "input.scale"
+HEAD_CENTRE = "input.head_centre"
+"""Where present, the head takes its inputs less this."""
+LEAST_SCALE = 0.05  # so that a feature that hardly varied is not blown up
+
+
+def for_training(model: Model) -> Tensors:
+    """The same function of the inputs, standardised as the model's own classes were."""
+    count = model.manifest.architecture.side_inputs
+    if not count:
+        return dict(model.weights)
+    space, side = model.gallery.spaces["signature"], model.weights["side.weight"]
+    centre = space.means.mean(axis=0)[:count]
+    scale = np.sqrt(np.abs(np.diag(space.covariance)) + space.means.var(axis=0))[:count] + np.float32(LEAST_SCALE)
+    changed = {"side.weight": side * scale, "side.bias": model.weights["side.bias"] + side @ centre}
+    return model.weights | changed | {CENTRE: centre, SCALE: scale}
+
+
+def for_sensing(weights: Tensors) -> Tensors:
+    """The side layer takes over the standardising, so that the model needs nothing more."""
+    if HEAD_CENTRE in weights:
+        weights = weights | {"head.bias": weights["head.bias"] - weights["head.weight"] @ weights[HEAD_CENTRE]}
+    if CENTRE not in weights:
+        return network_only(weights)
+    side = weights["side.weight"] / weights[SCALE]
+    return network_only(weights) | {"side.weight": side, "side.bias": weights["side.bias"] - side @ weights[CENTRE]}
+
+
+def network_only(weights: Tensors) -> Tensors:
+    return {name: value for name, value in weights.items() if not name.startswith("input.")}
+
+
+def side_inputs(weights: Tensors, features: Floats) -> Floats:
+    """(n, side inputs) from (n, features)."""
+    if CENTRE not in weights:
+        return features[:, :0]
+    return (features[:, : len(weights[CENTRE])] - weights[CENTRE]) / weights[SCALE]

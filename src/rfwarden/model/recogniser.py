@@ -8,7 +8,7 @@ import numpy as np
 
 from rfwarden.core.arrays import digest
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.front_end import Example
+from rfwarden.dsp.features.front_end import Example
 from rfwarden.model.file import BUNDLED, open_model
 from rfwarden.model.gallery import Evidence, Features
 from rfwarden.model.model import Model
@@ -25,7 +25,7 @@ class Verdict:
     nearest: str
     novelty: float
     """Higher is stranger. The model's threshold lies at one."""
-    row: int
+    prototype: int
     """The gallery's row that the burst is nearest to. A fallback's rows are numbered after the model's."""
 
 
@@ -56,19 +56,19 @@ class Recogniser:
         return kind
 
     def features(self, examples: Sequence[Example]) -> Features:
-        signatures = np.stack([example.signature for example in examples])
-        return Features(*self._network.run(np.stack([example.image for example in examples]), signatures), signatures)
+        measured = np.stack([example.features for example in examples])
+        return Features(*self._network.run(np.stack([example.image for example in examples]), measured), measured)
 
     def verdicts(self, features: Features, evidence: Evidence | None = None) -> list[Verdict]:
         """Return the verdicts of the model alone, by all the evidence that it has unless one kind is named."""
         gallery, manifest = self.model.gallery, self.model.manifest
         evidence = evidence or gallery.evidence[0]
-        rows, novelty = gallery.compare(features, evidence, manifest.thresholds[evidence])
+        prototypes, novelty = gallery.compare(features, evidence, manifest.thresholds[evidence])
         relative = novelty / manifest.thresholds[evidence]
         verdicts = []
-        for row, value in zip(rows.tolist(), relative.tolist(), strict=True):
-            nearest = manifest.labels[gallery.row_labels[row]]
-            verdicts.append(Verdict(nearest if value <= 1 else None, nearest, value, row))
+        for prototype, value in zip(prototypes.tolist(), relative.tolist(), strict=True):
+            nearest = manifest.labels[gallery.prototype_labels[prototype]]
+            verdicts.append(Verdict(nearest if value <= 1 else None, nearest, value, prototype))
         return verdicts
 
     def joint_verdicts(self, features: Sequence[Features]) -> list[Verdict]:
@@ -76,8 +76,10 @@ class Recogniser:
         own = self.verdicts(features[0])
         if not self.fallback:
             return own
-        first_row = len(self.model.gallery.row_labels)
-        others = (replace(each, row=first_row + each.row) for each in self.fallback.verdicts(features[1]))
+        first_prototype = len(self.model.gallery.prototype_labels)
+        others = (
+            replace(each, prototype=first_prototype + each.prototype) for each in self.fallback.verdicts(features[1])
+        )
         return [self._preferred(*pair) for pair in zip(own, others, strict=True)]
 
     def _preferred(self, own: Verdict, other: Verdict) -> Verdict:

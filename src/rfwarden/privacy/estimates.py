@@ -15,9 +15,8 @@ from rfwarden.federated.run_config import RunConfig
 from rfwarden.federated.statistics import private_threshold
 from rfwarden.model.file import pack
 from rfwarden.model.gallery import SPACES, Gallery
-from rfwarden.model.model import Manifest, Model
-from rfwarden.model.space import Space
-from rfwarden.model.working import HEAD_CENTRE, for_sensing
+from rfwarden.model.mahalanobis import MahalanobisModel
+from rfwarden.model.model import HEAD_CENTRE, Manifest, Model, for_sensing
 from rfwarden.privacy.mechanisms import LENGTHS, LOG_RANGE, RADIUS
 
 UNITS, SENSORS = "input.units", "input.sensors"
@@ -29,7 +28,7 @@ _FIRST_SPREAD = 1.3  # times a bundled class's, for a class that is not yet foun
 def first_gallery(bundled: Model, labels: int, alpha: float) -> Gallery:
     """Every class at the centre of the bundled ones. The covariance stays the bundled one, which is public."""
     spaces = {
-        name: Space(
+        name: MahalanobisModel(
             np.tile(space.means.mean(axis=0), (labels, 1)),
             space.covariance,
             np.full(labels, _FIRST_SPREAD * np.median(space.spreads), np.float32),
@@ -75,7 +74,7 @@ class PrivateFinaliser:
 
     def initialise_head(self, weights: Tensors) -> Tensors:
         """`weights`, with first estimates of the classes' means, spreads and sizes."""
-        gallery = first_gallery(self._bundled, len(self._config.blueprint.labels), self._alpha)
+        gallery = first_gallery(self._bundled, len(self._config.spec.labels), self._alpha)
         found, units = self._with_means(weights, gallery, None)
         found = _with_spreads(found, *self._gather(Task.SPREADS, weights, found), units)
         return weights | as_constants(found, units, self._sensors)
@@ -90,7 +89,7 @@ class PrivateFinaliser:
             kind: private_threshold(scale * histograms[kind.value], scale * noise, units.sum(), kind, share)
             for kind in gallery.evidence
         }
-        manifest = Manifest(**dict(self._config.blueprint), thresholds=thresholds, wrong_rejections=share, data=data)
+        manifest = Manifest(**dict(self._config.spec), thresholds=thresholds, wrong_rejections=share, data=data)
         return Model(manifest, for_sensing(weights), gallery)
 
     def _with_means(self, weights: Tensors, gallery: Gallery, earlier_units: Floats | None) -> tuple[Gallery, Floats]:
@@ -130,7 +129,7 @@ class PrivateFinaliser:
         )
 
 
-def _denoised(moves: Floats, deviations: Floats, public: Space) -> Floats:
+def _denoised(moves: Floats, deviations: Floats, public: MahalanobisModel) -> Floats:
     """A Wiener filter on (labels, size), whose whitened values have noise of these deviations.
 
     Classes differ mostly in the few directions in which the bundled ones vary, while noise fills all directions.

@@ -40,10 +40,10 @@ def unit_weights(units: Integers) -> Floats:
 
 def offset_sums(features: Features, labels: Integers, weights: Floats, gallery: Gallery) -> Tensors:
     """By label: the units, and each space's whitened offsets from the gallery's mean, in radii."""
-    member = np.eye(len(gallery.row_labels))[labels].T * weights
+    member = np.eye(len(gallery.prototype_labels))[labels].T * weights
     sums: Tensors = {"units": LENGTHS["units"] * member.sum(axis=1)}
     for name, space in gallery.spaces.items():
-        offsets = (getattr(features, name) - space.means[labels]) @ space.whitener
+        offsets = (features.vectors(name) - space.means[labels]) @ space.whitener
         offsets = _finite(offsets / (RADIUS * space.spreads[labels, None]))
         sums[name] = LENGTHS[name] * member @ (offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1))
     return sums
@@ -51,10 +51,10 @@ def offset_sums(features: Features, labels: Integers, weights: Floats, gallery: 
 
 def spread_sums(features: Features, labels: Integers, weights: Floats, gallery: Gallery) -> Tensors:
     """By label: the logarithm of the distance from the mean, over the gallery's spread."""
-    member = np.eye(len(gallery.row_labels))[labels].T * weights
+    member = np.eye(len(gallery.prototype_labels))[labels].T * weights
     sums: Tensors = {}
     for name, space in gallery.spaces.items():
-        own = space.distances(getattr(features, name))[np.arange(len(labels)), labels]
+        own = space.distances(features.vectors(name))[np.arange(len(labels)), labels]
         logs = _finite(np.log(own / space.spreads[labels]) / LOG_RANGE).clip(-1, 1)
         sums[name] = member @ logs / np.sqrt(len(gallery.spaces))
     return sums

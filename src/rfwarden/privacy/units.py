@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.splits import sensor_names
-from rfwarden.dsp.front_end import Example
-from rfwarden.model.model import Blueprint
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.front_end import Example, ExampleSet
+from rfwarden.model.model import ModelSpec
 from rfwarden.privacy.accountant import Unit
 
 Pieces = list[tuple[Unit, Labelled]]
@@ -65,7 +64,7 @@ def partition_pieces(pieces: Pieces, count: int) -> dict[str, Pieces]:
 
 
 def private_examples(
-    pieces: Pieces, blueprint: Blueprint, store: Cache, progress: Progress
+    pieces: Pieces, spec: ModelSpec, store: Cache, progress: Progress
 ) -> tuple[ExampleSet, list[Unit]]:
     """The examples, and the distinct units that their `units` count in."""
     units = {unit: index for index, unit in enumerate(dict.fromkeys(unit for unit, _ in pieces))}
@@ -73,16 +72,14 @@ def private_examples(
         (unit, item.recording.sample_rate_hz, item.recording.is_real, item.recording.gaps, item.regions)
         for unit, item in pieces
     ]
-    key = hashlib.sha256(json.dumps([code_digest(), blueprint.model_dump(), repr(facts)]).encode()).hexdigest()
+    key = hashlib.sha256(json.dumps([code_digest(), spec.model_dump(), repr(facts)]).encode()).hexdigest()
 
     def made(owners: list[int]) -> Iterator[tuple[Example, int, bool]]:
         for done, (unit, item) in enumerate(pieces):
-            for _, label, example in extract(
-                [item], blueprint.front_end, 1, np.random.default_rng(_seed(unit)), silent
-            ):
-                if label in blueprint.labels:
+            for _, label, example in extract([item], spec.front_end, 1, np.random.default_rng(_seed(unit)), silent):
+                if label in spec.labels:
                     owners.append(units[unit])
-                    yield example, blueprint.labels.index(label), False
+                    yield example, spec.labels.index(label), False
             progress("Making examples", done + 1, len(pieces))
 
     def fill(folder: Path) -> None:
@@ -90,7 +87,7 @@ def private_examples(
         write_examples(folder, made(owners))
         np.save(folder / "units.npy", np.array(owners, np.int64))
 
-    return kept_examples(store, key, fill, blueprint, with_units=True), list(units)
+    return kept_examples(store, key, fill, spec, with_units=True), list(units)
 
 
 def _seed(unit: Unit) -> int:

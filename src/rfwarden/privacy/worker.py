@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from rfwarden.core.arrays import Flags, Tensors
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan, Reason, Refusal, Task
 from rfwarden.federated.participant import Trainer
 from rfwarden.federated.payload import Layout, Payload
@@ -21,8 +21,8 @@ from rfwarden.federated.run_config import RunConfig, bundled_start, private_arch
 from rfwarden.federated.settings import recipe_settings
 from rfwarden.federated.statistics import Embedder
 from rfwarden.model.gallery import Gallery, gallery_shapes
+from rfwarden.model.model import CENTRE, HEAD_CENTRE, SCALE
 from rfwarden.model.network import weight_shapes
-from rfwarden.model.working import CENTRE, HEAD_CENTRE, SCALE
 from rfwarden.privacy.accountant import Unit, budget, shares, step_share
 from rfwarden.privacy.estimates import SENSORS, UNITS
 from rfwarden.privacy.ledger import Ledger
@@ -95,7 +95,7 @@ class PrivateWorker:
         content = safetensors.numpy.load(answer)
         delta = content.pop(_DELTA_KEY, np.zeros(0, np.float32))
         # It claims every label alike, whichever it holds.
-        return Payload(np.ones(len(self._config.blueprint.labels), int), content, delta)
+        return Payload(np.ones(len(self._config.spec.labels), int), content, delta)
 
 
 # The settings for whose every value the bound holds. Any other, and so any new one, must keep its default.
@@ -134,12 +134,12 @@ def validate_private_config(config: RunConfig) -> None:
                 raise _not_allowed(f"{section}.{name}", f"is {value!r}")
     if config.settings.network.is_new:
         raise _not_allowed("network.start", "is not a bundled network")
-    blueprint, bundled = config.blueprint, bundled_start(config.settings.network)
-    if blueprint.architecture.norm != "group":
-        raise _not_allowed("architecture.norm", f"is {blueprint.architecture.norm!r}")
-    if blueprint.architecture != private_architecture(bundled):
+    spec, bundled = config.spec, bundled_start(config.settings.network)
+    if spec.architecture.norm != "group":
+        raise _not_allowed("architecture.norm", f"is {spec.architecture.norm!r}")
+    if spec.architecture != private_architecture(bundled):
         raise _not_allowed("architecture", "is not that of the bundled network")
-    if blueprint.front_end != bundled.manifest.front_end:
+    if spec.front_end != bundled.manifest.front_end:
         raise _not_allowed("front_end", "is not that of the bundled network")
 
 
@@ -150,9 +150,9 @@ def _not_allowed(key: str, cause: str) -> InputError:
 
 def validate_private_plan(task: Task, weights: Tensors, gallery: Tensors, config: RunConfig) -> None:
     """Raise `Refusal` unless they are exactly what the task of a private run calls for."""
-    blueprint = config.blueprint
-    labels, sizes, side = len(blueprint.labels), blueprint.space_sizes, blueprint.architecture.side_inputs
-    wanted = weight_shapes(blueprint.architecture, labels) | {CENTRE: (side,), SCALE: (side,)}
+    spec = config.spec
+    labels, sizes, side = len(spec.labels), spec.space_sizes, spec.architecture.side_inputs
+    wanted = weight_shapes(spec.architecture, labels) | {CENTRE: (side,), SCALE: (side,)}
     if task is Task.TRAIN or HEAD_CENTRE in weights:
         wanted |= {HEAD_CENTRE: (sum(sizes.values()),), UNITS: (labels,), SENSORS: (1,)}
         for name, size in sizes.items():

@@ -12,7 +12,7 @@ import numpy as np
 from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_hertz
+from rfwarden.core.text import format_hertz
 from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import GENERATOR, Annotation, Flaw, Recording
 from rfwarden.recordings.sample_types import SIGMF_TYPES

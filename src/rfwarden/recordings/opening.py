@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.text import printable
-from rfwarden.core.units import format_seconds
+from rfwarden.core.text import format_seconds, printable
 from rfwarden.recordings.annotations import annotations_past_end, read_annotations
 from rfwarden.recordings.precedence import (
     NO_OVERRIDES,

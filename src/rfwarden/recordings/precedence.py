@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_hertz
+from rfwarden.core.text import format_hertz
 from rfwarden.recordings.recording import (
     MAX_FREQUENCY_HZ,
     MIN_CENTER_HZ,

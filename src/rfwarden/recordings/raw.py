@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import parse_hertz
+from rfwarden.core.text import parse_hertz
 from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, is_plausible_rate
 from rfwarden.recordings.sample_types import SIGMF_TYPES

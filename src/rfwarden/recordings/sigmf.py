@@ -18,7 +18,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import parse_hertz
+from rfwarden.core.text import parse_hertz
 from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ
 from rfwarden.recordings.sample_types import SIGMF_TYPES, TYPE_CHOICES

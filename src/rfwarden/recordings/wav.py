@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_seconds
+from rfwarden.core.text import format_seconds
 from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, Flaw, Header
 from rfwarden.recordings.sample_types import SampleType

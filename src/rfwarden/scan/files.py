@@ -1,18 +1,102 @@
-"""Scanning files and folders as a stream of events, so that one bad file does not stop the rest."""
+"""A scan's tracks, as the rows of its summary."""
+# MERGED scan.files: Scanning files and folders as a stream of events, so that one bad file does not stop the rest.
+# MERGED scan.annotations: Detections as SigMF annotations.
 
+import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import UNKNOWN, Kind
+from rfwarden.core.text import format_hertz_range
 from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides, Recording, annotate, open_recording, require_recordings
+from rfwarden.recordings import Annotation, Overrides, Recording, annotate, open_recording, require_recordings
 from rfwarden.recordings.precedence import NO_OVERRIDES
-from rfwarden.scan.annotations import to_annotation
 from rfwarden.scan.pipeline import Detection, scan_recording
-from rfwarden.scan.summary import Summary
+from rfwarden.scan.tracking import Track, Tracker
+
+_FEWEST_FOR_A_ROW = 6  # bursts; unknown tracks with fewer share a row with those of about their width
+
+
+@dataclass(frozen=True)
+class EmitterSummary:
+    label: str | None
+    kind: Kind | None
+    strongest: Detection
+    """The burst with the most energy."""
+    bursts: int
+    energy: float
+    first_s: float
+    last_s: float
+    channels_hz: tuple[float, ...]
+    """Absolute where the recording's centre is known, and offsets otherwise."""
+    period_s: float | None
+    tracks: tuple[int, ...]
+
+    @property
+    def drone(self) -> bool:
+        return self.kind is Kind.DRONE
+
+    @property
+    def low_hz(self) -> float:
+        return self.channels_hz[0]
+
+    @property
+    def high_hz(self) -> float:
+        return self.channels_hz[-1]
+
+    @property
+    def place(self) -> str:
+        """The range of its channels in words, or one frequency if the emitter stays on one."""
+        digits = 3 if self.strongest.frequency_hz is None else 6
+        ends_hz = (self.low_hz, self.high_hz)
+        if self.high_hz - self.low_hz < self.strongest.burst.bandwidth_hz / 2:
+            ends_hz = ((self.low_hz + self.high_hz) / 2,) * 2
+        return format_hertz_range(*ends_hz, digits)
+
+
+class Summary:
+    def __init__(self) -> None:
+        self._tracker = Tracker()
+
+    def add(self, detection: Detection) -> Detection:
+        """The detection, with its track's number."""
+        return self._tracker.add(detection)
+
+    @property
+    def bursts(self) -> int:
+        return sum(track.bursts for track in self._tracker.tracks.values())
+
+    @property
+    def emitters(self) -> list[EmitterSummary]:
+        """The one with the most energy first."""
+        rows: defaultdict[tuple[str, object], list[Track]] = defaultdict(list)
+        for track in self._tracker.tracks.values():
+            if track.split_from or (not track.label and track.bursts >= _FEWEST_FOR_A_ROW):
+                rows["track", track.number].append(track)
+            else:
+                rows["kind", track.label or round(math.log(track.bandwidth_hz, 4))].append(track)
+        return sorted(map(_row, rows.values()), key=lambda emitter: -emitter.energy)
+
+
+def _row(tracks: list[Track]) -> EmitterSummary:
+    main = max(tracks, key=lambda track: track.bursts)
+    return EmitterSummary(
+        main.label,
+        main.kind,
+        max((track.strongest for track in tracks), key=lambda each: each.burst.energy),
+        sum(track.bursts for track in tracks),
+        sum(track.energy for track in tracks),
+        min(track.first_s for track in tracks),
+        max(track.last_s for track in tracks),
+        tuple(sorted(centre_hz for track in tracks for centre_hz in track.channels_hz)),
+        main.period_s,
+        tuple(track.number for track in tracks),
+    )
 
 
 @dataclass(frozen=True)
@@ -118,3 +202,16 @@ def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_an
     yield Scanned(name, summary)
     if write_annotations:
         yield Annotated(name, annotate(recording, annotations))
+
+
+def to_annotation(detection: Detection, recording: Recording) -> Annotation:
+    burst, verdict = detection.burst, detection.verdict
+    start = min(recording.sample_at(burst.start_s), recording.samples - 1)
+    return Annotation(
+        start_sample=start,
+        sample_count=min(round(burst.duration_s * recording.sample_rate_hz), recording.samples - start),
+        low_offset_hz=round(burst.low_hz, 1),
+        high_offset_hz=round(burst.high_hz, 1),
+        label=verdict.label or UNKNOWN,
+        comment=f"SNR {burst.snr_db:.1f} dB, nearest {verdict.nearest}, novelty {verdict.novelty:.2f}",
+    )

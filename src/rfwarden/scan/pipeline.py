@@ -1,20 +1,118 @@
-"""From samples to detections."""
+"""A recording as a stream of IQ, and the bursts in it."""
+# MERGED scan.pipeline: From samples to detections.
 
-from collections.abc import Iterator
+import logging
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import groupby, islice
+from typing import Any
 
-from rfwarden.core.arrays import Floats
-from rfwarden.core.burst import Burst
+from numpy.typing import NDArray
+
+from rfwarden.core.arrays import Floats, Samples
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.core.units import format_hertz
-from rfwarden.dsp.front_end import BurstFrontEnd, WindowFrontEnd
-from rfwarden.dsp.windows import WINDOW_SAMPLES
+from rfwarden.core.text import format_hertz, printable
+from rfwarden.dsp.bursts import Burst, BurstSegment
+from rfwarden.dsp.detector import Detector
+from rfwarden.dsp.features.downconversion import Baseband, RealToComplex, down_convert, refined, to_baseband
+from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
+from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Recording
-from rfwarden.scan.engine import BATCH, Described, Engine
-from rfwarden.scan.stream import OnBlock, Stream
+from rfwarden.scan.inference import BATCH, Engine, FeatureBatch
+
+_log = logging.getLogger("rfwarden.recordings")
+
+OnBlock = Callable[[NDArray[Any]], object]
+"""Called with each block of a recording as it is read: complex64, or float32 if its samples are real."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Its times count the stored samples, and so leave out any gaps."""
+
+    blocks: Iterable[Samples]
+    sample_rate_hz: float
+    offset_hz: float = 0.0
+    """Where the middle of the stream's band lies, from the recording's centre."""
+    gaps: Sequence[int] = ()
+    """The first sample after each gap, in order."""
+
+    @classmethod
+    def of(cls, recording: Recording, on_block: OnBlock | None = None) -> "Stream":
+        blocks, rate_hz = _blocks(recording, on_block), recording.sample_rate_hz
+        if not recording.is_real:
+            return cls(blocks, rate_hz, gaps=recording.gaps)
+        return cls(_as_complex(blocks), rate_hz / 2, rate_hz / 4, [-(-gap // 2) for gap in recording.gaps])
+
+    def runs(self) -> Iterator[tuple[float, Iterator[Samples]]]:
+        """Yield the start time and the blocks of each run of samples between gaps. Read each run before the next."""
+        for first, pieces in groupby(self._split_at_gaps(), key=lambda piece: piece[0]):
+            yield first / self.sample_rate_hz, (block for _, block in pieces)
+
+    def _split_at_gaps(self) -> Iterator[tuple[int, Samples]]:
+        """Yield the samples in pieces, each with the first sample of its run."""
+        position = 0
+        for block in self.blocks:
+            while len(block):
+                passed = bisect_right(self.gaps, position)
+                count = min(len(block), self.gaps[passed] - position) if passed < len(self.gaps) else len(block)
+                yield self.gaps[passed - 1] if passed else 0, block[:count]
+                block, position = block[count:], position + count
+
+    def segments(self) -> Iterator[list[BurstSegment]]:
+        """The bursts of each stretch of the stream, as soon as they are complete. None spans a gap."""
+        for start_s, blocks in self.runs():
+            for detected in _detected(blocks, Detector(self.sample_rate_hz)):
+                yield [replace(segment, burst=_delayed(segment.burst, start_s)) for segment in detected]
+
+    def windows(self) -> Iterator[tuple[Burst, Example]]:
+        """Each whole window of the paper's front end. None spans a gap."""
+        for start_s, blocks in self.runs():
+            for window, example in windows(blocks, self.sample_rate_hz):
+                yield _delayed(window, start_s), example
+
+    def measure(self, segment: BurstSegment) -> tuple[Burst, Baseband]:
+        baseband = to_baseband(down_convert(segment))
+        burst = refined(segment.burst, baseband, self.sample_rate_hz)
+        return replace(burst, offset_hz=burst.offset_hz + self.offset_hz), baseband
+
+
+@contextmanager
+def checking_levels(recording: Recording) -> Iterator[LevelMeter]:
+    """Give a meter for the recording's blocks, and then log a warning for each fault that it found."""
+    meter = LevelMeter(recording.sample_rate_hz)
+    yield meter
+    for fault, message in meter.warnings().items():
+        _log.warning("%s", printable(f"{recording.path}: {message}"), extra={"fault": fault, "path": recording.path})
+
+
+def _detected(blocks: Iterable[Samples], detector: Detector) -> Iterator[list[BurstSegment]]:
+    for block in blocks:
+        if detected := detector.feed(block):
+            yield detected
+    yield detector.finish()
+
+
+def _delayed(burst: Burst, delay_s: float) -> Burst:
+    return replace(burst, start_s=burst.start_s + delay_s)
+
+
+def _blocks(recording: Recording, on_block: OnBlock | None) -> Iterator[NDArray[Any]]:
+    for block in recording.blocks():
+        if on_block:
+            on_block(block)
+        yield block
+
+
+def _as_complex(blocks: Iterable[NDArray[Any]]) -> Iterator[Samples]:
+    converter = RealToComplex()
+    for block in blocks:
+        yield converter.feed(block)
+    yield converter.finish()
 
 
 @dataclass(frozen=True)
@@ -25,7 +123,7 @@ class Detection:
     """None where the recording's centre is not known."""
     kind: Kind | None = None
     """That of its label; None for an unknown emitter."""
-    signature: Floats | None = field(default=None, compare=False, repr=False)
+    features: Floats | None = field(default=None, compare=False, repr=False)
     """(features,) as the model's front end measured them."""
     partial: bool = False
     """Whether it touches other bursts or the band's edge, and so may be only a part of a transmission."""
@@ -56,16 +154,16 @@ def scan_recording(
 
 
 def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
-    return (detection for batch in described(stream, recogniser) for detection in detections(batch))
+    return (detection for batch in feature_batches(stream, recogniser) for detection in detections(batch))
 
 
-def detections(batch: Described) -> Iterator[Detection]:
+def detections(batch: FeatureBatch) -> Iterator[Detection]:
     verdicts = batch.recogniser.joint_verdicts(batch.member_features)
-    for burst, verdict, signature, partial, sliced in zip(
-        batch.bursts, verdicts, batch.features.signature, batch.partial, batch.sliced, strict=True
+    for burst, verdict, measured, partial, sliced in zip(
+        batch.bursts, verdicts, batch.features.measured, batch.partial, batch.sliced, strict=True
     ):
         kind = None if verdict.label is None else batch.recogniser.kind(verdict.label)
-        yield Detection(burst, verdict, None, kind, signature, partial, sliced=sliced)
+        yield Detection(burst, verdict, None, kind, measured, partial, sliced=sliced)
 
 
 def checked_stream(
@@ -82,14 +180,14 @@ def checked_stream(
     return stream
 
 
-def described(stream: Stream, recogniser: Recogniser) -> Iterator[Described]:
+def feature_batches(stream: Stream, recogniser: Recogniser) -> Iterator[FeatureBatch]:
     """The stream's bursts and their features, in order."""
     if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
         each = stream.windows()
         while batch := list(islice(each, BATCH)):
             bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
             features, none = recogniser.features([example for _, example in batch]), [False] * len(batch)
-            yield Described(bursts, [features], none, none, recogniser)
+            yield FeatureBatch(bursts, [features], none, none, recogniser)
         return
     with Engine(stream.sample_rate_hz, stream.offset_hz, recogniser) as engine:
         for start_s, blocks in stream.runs():

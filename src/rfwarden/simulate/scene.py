@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfwarden.core.arrays import Samples
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
+from rfwarden.dsp.bursts import Burst
 from rfwarden.simulate.baseband import gaussian_noise, unit_power
 from rfwarden.simulate.channel import AWGN, Channel, FadingPath, Interference
 from rfwarden.simulate.choices import require_finite, require_positive

@@ -12,15 +12,13 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.progress import Progress, silent
 from rfwarden.dsp.levels import Fault
-from rfwarden.model.calibration import DRONE_EVIDENCE, MOST_RESIDENTS, Calibration, Resident
+from rfwarden.model.calibration import DRONE_SCORE, MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
-from rfwarden.scan.evidence import Witness, is_resident, is_steady
-from rfwarden.scan.pipeline import Detection, scan_recording
-from rfwarden.scan.stream import checking_levels
-from rfwarden.scan.track import Track
-from rfwarden.scan.tracker import Tracker
+from rfwarden.scan.pipeline import Detection, checking_levels, scan_recording
+from rfwarden.scan.tracking import Track, Tracker
+from rfwarden.scan.verdicts import TrackScorer, is_resident, is_steady
 
 _RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 times in 20
 _SHORTEST_S = 5.0  # evidence takes a few seconds to build up
@@ -28,7 +26,7 @@ _MOST_DEAD_SHARE = 0.05  # of a recording; a radio may start with a moment of ze
 _STRETCH_S = 5.0  # each gives one peak
 _QUIET_S = 5.0  # after which a track ends
 _RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
-_CLEARLY_A_DRONE = 8  # times DRONE_EVIDENCE
+_CLEARLY_A_DRONE = 8  # times DRONE_SCORE
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ def fit_calibration(
     peaks: defaultdict[str | None, list[float]] = defaultdict(list)
     for path, detections in scans:
         for track, own in _peaks(detections):
-            if track.label and _is_link(track, max(own) / DRONE_EVIDENCE):
+            if track.label and _is_link(track, max(own) / DRONE_SCORE):
                 if track.kind is Kind.UNSTATED:
                     on_unstated(track.label)
                     continue
@@ -130,7 +128,7 @@ def fit_calibration(
     events = false_alerts_per_hour / len(peaks.keys() | {None}) * seconds / 3600
     needed = {label: _threshold(own, events) for label, own in peaks.items()}
     return Calibration(
-        drone_evidence={label: level for label, level in needed.items() if label and level > DRONE_EVIDENCE},
+        drone_evidence={label: level for label, level in needed.items() if label and level > DRONE_SCORE},
         unknown_evidence=max(needed.get(None, 0), default.unknown_evidence),
         residents=tuple(residents),
         background_s=seconds,
@@ -140,22 +138,22 @@ def fit_calibration(
 
 def _is_link(track: Track, alerts_worth: float) -> bool:
     """A beacon or a video link has too few bursts a second for much evidence, so its beat must tell."""
-    if not (track.suspect and track.beats):
+    if not (track.suspect and track.slots):
         return False
     return alerts_worth > (1 if is_steady(track) else _CLEARLY_A_DRONE)
 
 
 def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:
     """Each track as it ends, with its highest evidence in each stretch of time."""
-    tracker, witness, found = Tracker(), Witness(), dict[int, dict[int, float]]()
+    tracker, scorer, found = Tracker(), TrackScorer(), dict[int, dict[int, float]]()
     for detection in detections:
         track = tracker.tracks[tracker.add(detection).track or 0]
-        witness.note(detection, track)
+        scorer.note(detection, track)
         own, stretch = found.setdefault(track.number, {}), int(track.last_s / _STRETCH_S)
-        own[stretch] = max(own.get(stretch, 0), witness.evidence(track))
+        own[stretch] = max(own.get(stretch, 0), scorer.evidence(track))
         for ended in [each for each in tracker.tracks.values() if each.last_s < track.last_s - _QUIET_S]:
             tracker.close(ended.number)
-            witness.forget(ended.number)
+            scorer.forget(ended.number)
             yield ended, list(found.pop(ended.number, {0: 0.0}).values())
     yield from ((tracker.tracks[number], list(own.values())) for number, own in found.items())
 

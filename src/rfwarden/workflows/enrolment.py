@@ -18,17 +18,17 @@ from rfwarden.core.labels import Kind, clean_label
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, annotated_regions
-from rfwarden.dsp.augment import augment
-from rfwarden.dsp.front_end import BurstFrontEnd, Example
-from rfwarden.dsp.snippet import Snippet, cut_out, to_baseband
+from rfwarden.dsp.features.augment import augment
+from rfwarden.dsp.features.downconversion import Subband, down_convert, to_baseband
+from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.model.calibration import Enrolled
 from rfwarden.model.file import open_model
 from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
-from rfwarden.scan.naming import member_features
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.inference import member_features
+from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate import LINKS, single_burst
 from rfwarden.simulate.scene import draw_packet
 
@@ -54,8 +54,8 @@ class TrackBursts:
     """The recent bursts of a live track, and of the other tracks by their numbers."""
 
     track: int
-    own: Sequence[Snippet]
-    others: Mapping[int, Sequence[Snippet]]
+    own: Sequence[Subband]
+    others: Mapping[int, Sequence[Subband]]
 
 
 class KindChangeError(InputError):
@@ -148,10 +148,10 @@ def prepare_track_enrolment(
     _check_own_bursts(_live_labels(after, bursts.own), label, subject)
     if kind is Kind.HARMLESS:
         _check_drone_links(model, grown, enrolment.examples[: len(bursts.own)], label, subject)
-    for number, snippets in bursts.others.items():
-        if len(snippets) < FEWEST_BURSTS:
+    for number, subbands in bursts.others.items():
+        if len(subbands) < FEWEST_BURSTS:
             continue
-        had, has = (_share(_live_labels(each, snippets), label) > _MOST_TAKEN for each in (before, after))
+        had, has = (_share(_live_labels(each, subbands), label) > _MOST_TAKEN for each in (before, after))
         if has and not had:
             cause = f"is so like track {number} that both would be called {label}"
             raise InputError(subject, cause, "Nothing was changed. If they are one kind of device, `enroll` a clip")
@@ -187,14 +187,16 @@ def _labelled(recording: Recording, label: str) -> Labelled:
 
 def _grown(model: Model, label: int, features: Features) -> Gallery:
     if not model.manifest.architecture.direct_inputs:
-        return model.gallery.with_row(label, features)
+        return model.gallery.with_prototype(label, features)
     # In a private model the head decides, and an anchor between the others would draw their bursts. So the new class
     # shares the anchor of each class that the head takes it for, and distances settle the tie.
     gallery = model.gallery
     taken_for = np.linalg.norm(features.logits[:, None] - gallery.anchors, axis=2).argmin(axis=1)
     counts = np.bincount(taken_for)
     for index in np.flatnonzero(counts >= _LEAST_ANCHOR_SHARE * counts.max()):
-        gallery = gallery.with_row(label, features.take(np.flatnonzero(taken_for == index)), gallery.anchors[index])
+        gallery = gallery.with_prototype(
+            label, features.take(np.flatnonzero(taken_for == index)), gallery.anchors[index]
+        )
     return gallery
 
 
@@ -227,7 +229,7 @@ def _check_own_bursts(labels: Sequence[str | None], label: str, subject: str) ->
 def _check_other_classes(model: Model, grown: Model, label: str, subject: str) -> None:
     """Refuse a class that takes the bursts of any other row. A model holds no bursts, so they are drawn from it."""
     before, after, rng = Recogniser(model), Recogniser(grown), np.random.default_rng(0)
-    for row, index in enumerate(model.gallery.row_labels):
+    for row, index in enumerate(model.gallery.prototype_labels):
         if (other := model.manifest.labels[index]) != label:
             probes = model.gallery.draw(row, rng)
             pairs = zip(before.verdicts(probes), after.verdicts(probes), strict=True)
@@ -252,33 +254,33 @@ def _check_drone_links(model: Model, grown: Model, plain: Sequence[Example], lab
         assert link
         if link == label or before.kind(link) is Kind.HARMLESS:  # the user has said so
             return
-        snippets = _simulated(link, float(np.median([each.snr_db for each in plain])), rng)
-        taken = _share(_live_labels(after, snippets), label) - _share(_live_labels(before, snippets), label)
+        subbands = _simulated(link, float(np.median([each.snr_db for each in plain])), rng)
+        taken = _share(_live_labels(after, subbands), label) - _share(_live_labels(before, subbands), label)
         if taken > _MOST_SILENCED:
             cause = f"is so like {link} that {taken:.0%} of that drone link's bursts would be called {label}"
             raise InputError(subject, cause, f"Enrol it as a drone, or allow {link} in a policy")
 
 
-def _simulated(link: str, snr_db: float, rng: np.random.Generator) -> list[Snippet]:
+def _simulated(link: str, snr_db: float, rng: np.random.Generator) -> list[Subband]:
     """Return one burst each of several devices of a link, within 5 dB of `snr_db`."""
-    snippets = []
+    subbands = []
     for _ in range(_LINK_DEVICES):
         emitter = LINKS[link].draw(rng)
         rate_hz = max(2e6, 2.5 * draw_packet(emitter, rng).bandwidth_hz)
         samples, _ = single_burst(emitter, rng, rate_hz, snr_db + rng.uniform(-5, 5), longest_s=6e-3, margin_s=2e-3)
-        if catches := [each for caught in Stream([samples], rate_hz).catches() for each in caught]:
-            snippets.append(cut_out(max(catches, key=lambda each: each.burst.energy)))
-    return snippets
+        if segments := [each for detected in Stream([samples], rate_hz).segments() for each in detected]:
+            subbands.append(down_convert(max(segments, key=lambda each: each.burst.energy)))
+    return subbands
 
 
 def _labels(recogniser: Recogniser, examples: Sequence[Example]) -> list[str | None]:
     return [verdict.label for verdict in recogniser.verdicts(recogniser.features(examples))]
 
 
-def _live_labels(recogniser: Recogniser, snippets: Sequence[Snippet]) -> list[str | None]:
-    if not snippets:
+def _live_labels(recogniser: Recogniser, subbands: Sequence[Subband]) -> list[str | None]:
+    if not subbands:
         return []
-    features = member_features([to_baseband(each) for each in snippets], recogniser)
+    features = member_features([to_baseband(each) for each in subbands], recogniser)
     return [verdict.label for verdict in recogniser.joint_verdicts(features)]
 
 

@@ -10,21 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.core.arrays import Floats
-from rfwarden.core.burst import Burst
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
 from rfwarden.datasets.splits import identified, refuse_shared, refuse_trained, refuse_two_labels, trained_on
-from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest, Model
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Overrides, Recording
-from rfwarden.scan.engine import Described
-from rfwarden.scan.pipeline import checked_stream, described
-from rfwarden.scan.stream import checking_levels
+from rfwarden.scan.inference import FeatureBatch
+from rfwarden.scan.pipeline import checked_stream, checking_levels, feature_batches
 
 _SNR_STEP_DB = 5
 _STATED_STEP_DB = 2  # that of Noisy Drone RF
@@ -267,11 +266,11 @@ def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest
     return replace(answer, known=True, label=label, nearest=label, novelty=novelty, quiet=answer.truth == NOISE)
 
 
-def _described(recording: Recording, recogniser: Recogniser) -> Iterator[Described]:
+def _described(recording: Recording, recogniser: Recogniser) -> Iterator[FeatureBatch]:
     """The levels of a research set's windows are not judged, as there are thousands and the user cannot mend them."""
     with checking_levels(recording) as meter:
         on_block = None if isinstance(recording, Window) else meter.add
-        yield from described(checked_stream(recording, recogniser.model.manifest.front_end, on_block), recogniser)
+        yield from feature_batches(checked_stream(recording, recogniser.model.manifest.front_end, on_block), recogniser)
 
 
 def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, defaultdict[int, _Tally]]:

@@ -21,11 +21,10 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
 from rfwarden.core.arrays import Tensors, digest
-from rfwarden.core.atomic import replacing
+from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.front_end import Example
+from rfwarden.dsp.features.front_end import Example
 from rfwarden.model.calibration import Calibration, Enrolled
 from rfwarden.model.file import (
     BUNDLED,
@@ -97,7 +96,7 @@ class Additions:
         kept = self.only([each for each in self.enrolments if each.id not in {facts.id, *stale}])
         arrays: Tensors = {
             f"{group}/images": np.stack([each.image for each in enrolment.examples]).astype(np.float16),
-            f"{group}/signatures": np.stack([each.signature for each in enrolment.examples]),
+            f"{group}/signatures": np.stack([each.features for each in enrolment.examples]),
         }
         return replace(kept, enrolments=(*kept.enrolments, facts), arrays=kept.arrays | arrays)
 
@@ -122,7 +121,7 @@ class Additions:
         arrays = unpack(self.arrays, _group(facts, model))
         try:
             pairs = zip(arrays["images"].astype(np.float32), arrays["signatures"], strict=True)
-            return [Example(image, signature, 0.0) for image, signature in pairs]
+            return [Example(image, features, 0.0) for image, features in pairs]
         except (KeyError, ValueError):
             return []
 

@@ -63,9 +63,9 @@ def spend(stock):
 
 def announcement(fleet, private=True, **architecture):
     settings = fleet.settings(private)
-    blueprint = choose_start(settings.network, ["bell"], private=private).blueprint
-    blueprint = blueprint.model_copy(update={"architecture": blueprint.architecture.model_copy(update=architecture)})
-    return Announcement(run=RUN, charter=RunConfig(blueprint=blueprint, settings=settings, private=private), sensors=1)
+    spec = choose_start(settings.network, ["bell"], private=private).spec
+    spec = spec.model_copy(update={"architecture": spec.architecture.model_copy(update=architecture)})
+    return Announcement(run=RUN, charter=RunConfig(spec=spec, settings=settings, private=private), sensors=1)
 
 
 @pytest.fixture

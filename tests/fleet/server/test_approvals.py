@@ -27,7 +27,7 @@ def with_budgets(fleet, *budgets):
 def shape(fleet, run):
     config = run.announcement.charter
     assert sorted(Roster(fleet, run)) == sorted(run.contributors)
-    return config.private, tuple(run.contributors), config.blueprint.labels
+    return config.private, tuple(run.contributors), config.spec.labels
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ def test_a_model_that_is_broken_or_rejects_all_or_nothing_is_withheld(fleet, mod
 
 def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_folder, few_strangers):
     setup = fleet.setup.model_copy(update={"validation": fresh_folder})
-    forgetful = replace(model, gallery=replace(model.gallery, row_labels=np.array([0, 1, 1])))
+    forgetful = replace(model, gallery=replace(model.gallery, prototype_labels=np.array([0, 1, 1])))
     assert objection(model, model, setup) is None
     assert "right on only 0%" in objection(with_thresholds(model, 1e-6), None, setup)
     assert "right on 67% of the validation recordings, and the present model on 100%" in coordinator._on_validation(

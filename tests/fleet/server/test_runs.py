@@ -31,7 +31,7 @@ def test_a_run_waits_for_offers_approval_and_a_holder_of_each_label(fleet):
     approve(fleet, ["b"])
     with pytest.raises(Waiting, match="usable recordings of b"):
         begin(fleet, present=())
-    assert begin(fleet).announcement.charter.blueprint.labels == ("b",)
+    assert begin(fleet).announcement.charter.spec.labels == ("b",)
 
 
 def set_rounds(fleet):
@@ -95,7 +95,7 @@ def test_approving_a_known_label_for_another_sensor_starts_a_run_and_withdrawing
     assert begin(three).number == 2
     end(three)
     withdraw(three, "b")
-    assert begin(three).announcement.charter.blueprint.labels == ("a",)
+    assert begin(three).announcement.charter.spec.labels == ("a",)
     with pytest.raises(InputError, match="is not approved for any sensor"):
         withdraw(three, "b")
 

@@ -16,7 +16,7 @@ from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.live.sources.source import Framer, Missing, Outage
 from rfwarden.live.sources.zeromq import split_message
 from rfwarden.recordings import Overrides, open_recording
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 
 # From GNU Radio 3.10.5.1's PUSH sink: the samples 1+2j and 3+4j, with 14 tags whose values are of every kind.
 CAPTURED = bytes.fromhex(

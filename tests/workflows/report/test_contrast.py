@@ -2,16 +2,18 @@ import numpy as np
 import pytest
 
 from rfwarden import simulate as sim
-from rfwarden.dsp.signature import PARTS
-from rfwarden.dsp.traces import Traces
-from rfwarden.scan.stream import Stream
+from rfwarden.dsp.features.parts import PARTS
+from rfwarden.dsp.features.traces import Traces
+from rfwarden.scan.pipeline import Stream
 from rfwarden.workflows.report.contrast import readings
 
 
 def read(samples, rate_hz, parts=PARTS):
     stream = Stream([samples.astype(np.complex64)], rate_hz)
-    catch = max((catch for catches in stream.catches() for catch in catches), key=lambda catch: catch.burst.energy)
-    traces = Traces(stream.measure(catch)[1])
+    segment = max(
+        (segment for segments in stream.segments() for segment in segments), key=lambda segment: segment.burst.energy
+    )
+    traces = Traces(stream.measure(segment)[1])
     return {each.name: each for each in readings({name: PARTS[name].measure(traces) for name in parts})}
 
 

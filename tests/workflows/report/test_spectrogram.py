@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from rfwarden.core.burst import Burst
+from rfwarden.dsp.bursts import Burst
 from rfwarden.model.recogniser import Verdict
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.report.scan import MOST_BOXES, BurstSample

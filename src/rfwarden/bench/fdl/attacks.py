@@ -18,7 +18,7 @@ from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, SimulatedTask, al
 from rfwarden.bench.fdl.trials import score
 from rfwarden.bench.runs import kept
 from rfwarden.core.arrays import Flags, Floats, Tensors
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated import messages
 from rfwarden.federated.payload import Layout, Payload, decode
 from rfwarden.federated.run_config import RunConfig, bundled_start, choose_start
@@ -29,8 +29,8 @@ from rfwarden.learn.federation import Federation
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Evidence
-from rfwarden.model.space import class_statistics, new_space
-from rfwarden.model.working import CENTRE, HEAD_CENTRE, SCALE, for_sensing, network_only, side_inputs
+from rfwarden.model.mahalanobis import class_statistics, unmeasured_model
+from rfwarden.model.model import CENTRE, HEAD_CENTRE, SCALE, for_sensing, network_only, side_inputs
 from rfwarden.privacy.ledger import Ledger
 
 _ONE_STEP: Values = {
@@ -113,22 +113,22 @@ def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) ->
         change = Layout(weights, "all").restore({}, payload.delta)
         usual_image, usual_side = (
             alike.images.mean(axis=0, dtype=np.float32),
-            side_inputs(weights, alike.signatures).mean(axis=0),
+            side_inputs(weights, alike.features).mean(axis=0),
         )
         # A linear layer's gradient is its input times the gradient of its bias.
         side = change["side.bias"] @ change["side.weight"] / (change["side.bias"] @ change["side.bias"] + 1e-30)
         image = _matching_image(federation.config, weights, change, usual_image, side, int(label), setting.size(2, 150))
-        true_side = (victim.signatures[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
+        true_side = (victim.features[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
         cosines.append((_cosine(side, true_side, usual_side), _cosine(image, victim.images[0], usual_image)))
     return dict(zip(("signature", "image"), np.mean(cosines, axis=0).tolist(), strict=True))
 
 
 def _fitted_head(examples: ExampleSet, weights: Tensors, config: RunConfig) -> Floats:
     """On the embedding alone. A coordinator may send any head that it likes."""
-    embedding = Embedder(examples, Networks(config.blueprint.architecture)).features(weights).embedding
-    space = new_space(*class_statistics(embedding, examples.labels, len(config.blueprint.labels)), 0)
+    embedding = Embedder(examples, Networks(config.spec.architecture)).features(weights).embedding
+    space = unmeasured_model(*class_statistics(embedding, examples.labels, len(config.spec.labels)), 0)
     head = fitted_head(space, config.settings.training.alpha)["head.weight"]
-    return np.pad(head, ((0, 0), (0, config.blueprint.architecture.direct_inputs)))
+    return np.pad(head, ((0, 0), (0, config.spec.architecture.direct_inputs)))
 
 
 def _invert_head(setting: Setting, noiseless: bool) -> Result:
@@ -150,8 +150,8 @@ def _invert_head(setting: Setting, noiseless: bool) -> Result:
         whitener = head_whitener(weights, bundled_start(federation.config.settings.network)).astype(np.float64)
         row = np.linalg.solve(whitener @ whitener.T, change["head.weight"][label])
         inputs = weights[HEAD_CENTRE] + row * BIAS_INPUT**2 / abs(change["head.bias"][label])
-        usual = public.signatures[public.labels == label].mean(axis=0)
-        cosines.append(_cosine(inputs[-len(usual) :], victims.signatures[index], usual))
+        usual = public.features[public.labels == label].mean(axis=0)
+        cosines.append(_cosine(inputs[-len(usual) :], victims.features[index], usual))
     return {"signature": float(np.mean(cosines))}
 
 
@@ -159,14 +159,14 @@ def _matching_image(
     config: RunConfig, weights: Tensors, change: Tensors, first: Floats, side: Floats, label: int, steps: int
 ) -> Floats:
     """Gradient matching by cosine, layer by layer (Geiping et al. 2020), starting from the class's mean."""
-    net = LSNet(config.blueprint.architecture, len(config.blueprint.labels), drop_path=0)
+    net = LSNet(config.spec.architecture, len(config.spec.labels), drop_path=0)
     load_weights(net, network_only(weights | {"head.bias": for_sensing(weights)["head.bias"]}))
     names, parameters = zip(
         *((n, p) for n, p in net.named_parameters() if p.dim() > 1 and "head" not in n), strict=True
     )
     wanted = [torch.tensor(-change[name]).flatten() for name in names]
     image, training = torch.tensor(first[None], requires_grad=True), config.settings.training
-    inputs = torch.tensor(side[None].clip(-5, 5)).float(), torch.zeros(1, config.blueprint.architecture.direct_inputs)
+    inputs = torch.tensor(side[None].clip(-5, 5)).float(), torch.zeros(1, config.spec.architecture.direct_inputs)
     optimiser = torch.optim.Adam([image], lr=0.02)
     for _ in range(steps):
         loss = class_anchor_loss(net(image, *inputs), torch.tensor([label]), training.alpha, training.anchor_weight)
@@ -197,10 +197,10 @@ def _trace(setting: Setting, epsilon: float | None) -> Result:
         heard = _listen(federation)
         model = federation.run("simulated").model
     space, networks = model.gallery.spaces["signature"], Networks(model.manifest.architecture, threads=1)
-    known = [(hands[name].signatures[parts[name][2]], hands[name].labels[parts[name][2]]) for name in hands]
-    signatures, labels = map(np.concatenate, zip(*known, strict=True))
-    usual = np.stack([signatures[labels == label].mean(axis=0) for label in range(len(space.means))])
-    precision = np.linalg.inv(np.cov((signatures - usual[labels]).T) + 1e-4 * np.eye(usual.shape[1]))
+    known = [(hands[name].features[parts[name][2]], hands[name].labels[parts[name][2]]) for name in hands]
+    features, labels = map(np.concatenate, zip(*known, strict=True))
+    usual = np.stack([features[labels == label].mean(axis=0) for label in range(len(space.means))])
+    precision = np.linalg.inv(np.cov((features - usual[labels]).T) + 1e-4 * np.eye(usual.shape[1]))
 
     def by_model(_: str, own: ExampleSet) -> Floats:
         return -model.gallery.compare(Embedder(own, networks).features(model.weights), Evidence.NETWORK)[1]
@@ -215,7 +215,7 @@ def _trace(setting: Setting, epsilon: float | None) -> Result:
                 heard[each, messages.Task.STATISTICS][-1][1].tensors["signature"] for each in hands if each != name
             ]
             lean = (payload.tensors["signature"] - np.mean(others, axis=0)) @ space.whitener @ space.whitener.T
-        offsets = own.signatures - usual[own.labels]
+        offsets = own.features - usual[own.labels]
         return np.einsum("nf,nf->n", offsets, lean[own.labels]) / np.linalg.norm(offsets @ space.whitener, axis=1)
 
     def by_updates(name: str, own: ExampleSet) -> Floats:
@@ -275,7 +275,7 @@ def gallery_poisoning(setting: Setting) -> Result:
 
     def planted(own: ExampleSet, rows: Flags) -> ExampleSet:
         own, source = own.take(np.arange(len(own.labels))), np.arange(rows.sum()) % len(strangers.labels)
-        own.images[rows], own.signatures[rows] = strangers.images[source], strangers.signatures[source]
+        own.images[rows], own.features[rows] = strangers.images[source], strangers.features[source]
         return own
 
     result: Result = {}

@@ -12,7 +12,7 @@ from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, SimulatedTask
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained, Trainer
 from rfwarden.federated.run_config import choose_start
@@ -64,7 +64,7 @@ def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
         choose_start(settings.network, LABELS),
         setting.size(16, 200),
     )
-    networks, tests = Networks(start.blueprint.architecture), {}
+    networks, tests = Networks(start.spec.architecture), {}
     for channel in ("fading", "jammed"):
         test = task.examples("test", setting.size(55, 1100), channel)
         tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)

@@ -14,21 +14,20 @@ import numpy as np
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Setting
 from rfwarden.bench.runs import source_digest
-from rfwarden.core.examples import ExampleSet
 from rfwarden.datasets.cache import Cache, cached_examples, kept_examples, write_examples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import read_set
 from rfwarden.datasets.splits import identified, partition_rows, refuse_shared
-from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.dsp.features.front_end import BurstFrontEnd, Example, ExampleSet
 from rfwarden.federated.run_config import choose_start
 from rfwarden.federated.settings import Settings
 from rfwarden.learn.partitions import Partitions, plain_partitions, private_partitions
-from rfwarden.model.model import Blueprint
+from rfwarden.model.model import ModelSpec
 from rfwarden.privacy.accountant import Unit
 from rfwarden.privacy.ledger import Ledger
 from rfwarden.privacy.worker import Allowance
 from rfwarden.recordings import Overrides
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate.channel import Interference
 from rfwarden.simulate.choices import draw_seed, log_uniform
 from rfwarden.simulate.emitter import Transmitter, Waveform
@@ -134,9 +133,9 @@ def hear(
             device, rng, RATE_HZ, snr_db, place.channel, place.receiver, offset_hz=0.0 if site else None, margin_s=1e-3
         )
         stream = Stream([samples], RATE_HZ)
-        found = [catch for caught in stream.catches() for catch in caught if catch.burst.iou(truth) > 0.2]
+        found = [segment for detected in stream.segments() for segment in detected if segment.burst.iou(truth) > 0.2]
         if found:
-            return front_end.example(stream.measure(max(found, key=lambda catch: catch.burst.iou(truth)))[1])
+            return front_end.example(stream.measure(max(found, key=lambda segment: segment.burst.iou(truth)))[1])
 
 
 SENSORS = 10
@@ -165,24 +164,24 @@ class SimulatedTask:
         return self.examples("test", self.setting.size(55, 440 if isinstance(site, int) else 4400), site)
 
     def examples(self, part: str, count: int, site: Place = None) -> ExampleSet:
-        blueprint = choose_start(self.settings.network, LABELS).blueprint
+        spec = choose_start(self.settings.network, LABELS).spec
         labels = LABELS if part == "train" else ALL_LABELS
         seed = hashlib.sha256(repr((part, site, self.conditions)).encode()).digest()
         facts = (
-            blueprint.front_end.model_dump(),
+            spec.front_end.model_dump(),
             source_digest("dsp/*.py", "scan/stream.py", "simulate/**/*.py", "bench/fdl/task.py"),
         )
         key = hashlib.sha256(seed + repr(facts).encode()).hexdigest()
 
         def fill(folder: Path) -> None:
-            front_end = blueprint.front_end
+            front_end = spec.front_end
             assert isinstance(front_end, BurstFrontEnd)
             rng, place = np.random.default_rng(list(seed)), site_of(site)
             self.setting.progress("Simulating", 0, 1)
             made = (hear(labels[n % len(labels)], self.conditions, place, front_end, rng) for n in range(count))
             write_examples(folder, ((example, n % len(labels), False) for n, example in enumerate(made)))
 
-        examples = kept_examples(Cache(home_folder(None, "cache")), f"task-{key[:16]}-{count}", fill, blueprint)
+        examples = kept_examples(Cache(home_folder(None, "cache")), f"task-{key[:16]}-{count}", fill, spec)
         return replace(
             examples, held_out=np.random.default_rng(list(seed)).random(count) < self.settings.verdict.held_out
         )
@@ -220,18 +219,18 @@ class Recorded:
         return tuple(sorted({label for item in self.training for label in item.labels}))
 
     def partitions(
-        self, count: int, blueprint: Blueprint, settings: Settings, seed: int, epsilon: float | None, ledger: Ledger
+        self, count: int, spec: ModelSpec, settings: Settings, seed: int, epsilon: float | None, ledger: Ledger
     ) -> Partitions:
         """As `train --sensors` deals them. Private runs on too little data are measured, and not refused."""
-        given = self.folder, {"all": self.training}, count, blueprint, settings
+        given = self.folder, {"all": self.training}, count, spec, settings
         if epsilon is None:
             return plain_partitions(*given, seed, _store(), self.setting.progress)
         return private_partitions(*given, epsilon, ledger, _store(), self.setting.progress, any_size=True)
 
-    def test(self, blueprint: Blueprint) -> ExampleSet:
+    def test(self, spec: ModelSpec) -> ExampleSet:
         """The labelled bursts of the test recordings. Strangers have higher label numbers."""
-        strangers = sorted({label for item in self.tested for label in item.labels} - set(blueprint.labels))
-        wider = blueprint.model_copy(update={"labels": (*blueprint.labels, *strangers)})
+        strangers = sorted({label for item in self.tested for label in item.labels} - set(spec.labels))
+        wider = spec.model_copy(update={"labels": (*spec.labels, *strangers)})
         return cached_examples(self.tested, wider, 1, 0, _store(), self.setting.progress)[1]
 
 

@@ -18,7 +18,7 @@ from rfwarden.bench.definition import Result, Setting
 from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, Recorded, SimulatedTask, allowances
 from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet, joined
+from rfwarden.dsp.features.front_end import ExampleSet, joined
 from rfwarden.federated.attacks import BACKDOOR_LABEL, stamped
 from rfwarden.federated.messages import RoundRecord, Task
 from rfwarden.federated.participant import personalise
@@ -124,8 +124,8 @@ def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Sta
         raise Unavailable("needs the simulator")
     recorded, settings = Recorded.read(setting, setting.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
-    partitions = recorded.partitions(trial.sensors, start.blueprint, settings, seed, trial.epsilon, ledger)
-    return _Stage(start, partitions.examples, lambda _: recorded.test(start.blueprint), partitions.allowances)
+    partitions = recorded.partitions(trial.sensors, start.spec, settings, seed, trial.epsilon, ledger)
+    return _Stage(start, partitions.examples, lambda _: recorded.test(start.spec), partitions.allowances)
 
 
 def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
@@ -141,7 +141,7 @@ def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
     figures["update_s"] = (rounds_s[-1] - rounds_s[0]) / (figures["training_bytes"] / figures["update_bytes"])
     if trial.sensors == 1:  # what would have to travel is the data
         (own,) = stage.sensors.values()
-        figures |= {"update_bytes": 0, "training_bytes": 0, "all_bytes": own.images.nbytes + own.signatures.nbytes}
+        figures |= {"update_bytes": 0, "training_bytes": 0, "all_bytes": own.images.nbytes + own.features.nbytes}
     if not trial.sites:
         return score(result.model, stage.test(None), trial.resolved().simulation.attack == "backdoor") | figures
     tests = {sensor: stage.test(site) for site, sensor in enumerate(stage.sensors)}
@@ -151,7 +151,7 @@ def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
 
 
 def _peers(stage: _Stage, settings: Settings, gossip: bool, seed: int) -> Result:
-    labels = len(stage.start.blueprint.labels)
+    labels = len(stage.start.spec.labels)
     if any(len(np.unique(own.labels[~own.held_out])) < labels for own in stage.sensors.values()):
         raise Unavailable("needs every label at every sensor")
     found, test = without_coordinator(stage.sensors, stage.start, settings, gossip, seed), stage.test(None)
@@ -163,7 +163,7 @@ def _peers(stage: _Stage, settings: Settings, gossip: bool, seed: int) -> Result
 
 def _newcomers(setting: Setting, trial: Trial, stage: _Stage, seed: int) -> Result:
     """Personal models at sites whose interference the shared model never saw."""
-    settings, architecture = trial.resolved(), stage.start.blueprint.architecture
+    settings, architecture = trial.resolved(), stage.start.spec.architecture
     shared_only = settings.changed(training={"personal_epochs": 0})
     model = Federation("bench", stage.sensors, stage.start, shared_only, seed).run("bench").model
     tune = partial(fine_tuned, architecture=architecture, settings=settings, device=choose_device("auto"))

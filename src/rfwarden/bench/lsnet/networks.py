@@ -17,7 +17,7 @@ from rfwarden.bench.definition import Result
 from rfwarden.bench.runs import Unavailable
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Floats, Integers
-from rfwarden.core.examples import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.settings import TrainingSettings
 from rfwarden.learn.lsnet import LSNet, anchor_distances, class_anchor_loss, log_priors
 from rfwarden.learn.trainer import batches, choose_device, learning_rate, make_optimiser

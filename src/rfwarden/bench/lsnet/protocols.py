@@ -17,7 +17,7 @@ from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.datasets.splits import partition_rows
-from rfwarden.dsp.front_end import WindowFrontEnd
+from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.federated.messages import Task
 from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Recipe, Settings, recipe_settings
@@ -83,10 +83,10 @@ def _measure(setting: Setting, run: Protocol, seed: int) -> Result:
 
 def _model(windows: Windows, run: Protocol, seed: int) -> Result:
     start, settings, rng = run.start(), run.resolved(), np.random.default_rng(seed)
-    blueprint = start.blueprint
-    pool = windows.training(blueprint)
+    spec = start.spec
+    pool = windows.training(spec)
     held_out = np.zeros(len(pool.labels), bool)
-    for label in range(len(blueprint.labels)):
+    for label in range(len(spec.labels)):
         rows = rng.permutation(np.flatnonzero(pool.labels == label))
         held_out[rows[: int(settings.verdict.held_out * len(rows))]] = True
     pool = replace(pool, held_out=held_out)
@@ -99,9 +99,9 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
     sensors = {name: pool.take(rows) for name, rows in hands.items()}
     trained = Federation("bench", sensors, start, settings, seed, validation=validation).run("bench")
 
-    model, shown = trained.model, windows.test(blueprint)
-    features = Embedder(shown.examples, Networks(blueprint.architecture, threads=1)).features(model.weights)
-    classes, result = np.array([CLASSES.index(label) for label in blueprint.labels]), {}
+    model, shown = trained.model, windows.test(spec)
+    features = Embedder(shown.examples, Networks(spec.architecture, threads=1)).features(model.weights)
+    classes, result = np.array([CLASSES.index(label) for label in spec.labels]), {}
     for name, evidence in (("whole", model.gallery.evidence[0]), ("network", Evidence.NETWORK)):
         rows, novelty = model.gallery.compare(features, evidence)
         verdicts = Verdicts(classes[rows], novelty)
@@ -111,25 +111,25 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
             result[name]["accuracy_with_rejection"] = rejecting["accuracy"]
     rounds = [record for record in trained.records if record.task is Task.TRAIN]
     curves = {"losses": [each.loss for each in rounds], "accuracies": [each.accuracy for each in rounds]}
-    return result | curves | networks.cost(LSNet(blueprint.architecture, len(classes)), blueprint.architecture)
+    return result | curves | networks.cost(LSNet(spec.architecture, len(classes)), spec.architecture)
 
 
 def _bare(windows: Windows, run: Protocol, seed: int) -> Result:
     assert run.bare
-    blueprint, settings = run.start().blueprint, run.resolved()
+    spec, settings = run.start().spec, run.resolved()
     changes = {"norm": "batch" if run.recipe == "paper" else "group"} | (
         {"input_channels": 1} if run.image == "log-power" else {}
     )
-    architecture = blueprint.architecture.model_copy(update=changes)
+    architecture = spec.architecture.model_copy(update=changes)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        net = networks.build(run.bare, architecture, len(blueprint.labels), settings.network.drop_path)
+        net = networks.build(run.bare, architecture, len(spec.labels), settings.network.drop_path)
         plain = Plain(
             net, settings.training, run.loss == "softmax", log_power if run.image == "log-power" else torch.as_tensor
         )
-        pool = windows.training(blueprint)
+        pool = windows.training(spec)
         losses = plain.fit(pool, run.seen or settings.training.rounds * len(pool.labels), np.random.default_rng(seed))
-    shown, classes = windows.test(blueprint), np.array([CLASSES.index(label) for label in blueprint.labels])
+    shown, classes = windows.test(spec), np.array([CLASSES.index(label) for label in spec.labels])
     nearest, novelty = plain.judge(shown.examples)
     figures = score(shown, Verdicts(classes[nearest], novelty), run.unknown)
     return {"whole": figures, "network": figures, "losses": losses} | networks.cost(net, architecture)

@@ -14,17 +14,15 @@ from rfwarden.bench.definition import Result, Setting
 from rfwarden.bench.runs import data_digest, source_digest
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.errors import InputError
-from rfwarden.core.examples import ExampleSet, joined
 from rfwarden.core.progress import silent
 from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import NOISE, TESTED_EVERY, Part, Window, read_set, window_of
-from rfwarden.dsp.front_end import BurstFrontEnd, Example
-from rfwarden.dsp.windows import WINDOW_SAMPLES, windows
-from rfwarden.model.model import Blueprint
+from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, ExampleSet, joined, windows
+from rfwarden.model.model import ModelSpec
 from rfwarden.recordings import Overrides
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import auroc, openness, roc
 
@@ -51,19 +49,19 @@ class Windows:
     """Of each class's size in the paper."""
     balanced: bool
 
-    def training(self, blueprint: Blueprint) -> ExampleSet:
+    def training(self, spec: ModelSpec) -> ExampleSet:
         """As `train` makes them, from the windows of the blueprint's labels."""
-        items = [Labelled.whole(window, label) for label in blueprint.labels for window in self._of(label, "train")]
-        found = self._kept(blueprint, blueprint.labels, partial(_chosen, items, blueprint))
-        if missing := set(range(len(blueprint.labels))) - set(found.labels):
-            raise InputError("share", f"leaves no example of {blueprint.labels[min(missing)]!r}", "Raise it")
+        items = [Labelled.whole(window, label) for label in spec.labels for window in self._of(label, "train")]
+        found = self._kept(spec, spec.labels, partial(_chosen, items, spec))
+        if missing := set(range(len(spec.labels))) - set(found.labels):
+            raise InputError("share", f"leaves no example of {spec.labels[min(missing)]!r}", "Raise it")
         return found
 
-    def test(self, blueprint: Blueprint) -> Shown:
+    def test(self, spec: ModelSpec) -> Shown:
         parts, truths, snrs_db = [], list[int](), []
         for index, label in enumerate(CLASSES):
             own = self._of(label, "test")
-            found = self._kept(blueprint, (label, "test"), partial(_everything, own, blueprint))
+            found = self._kept(spec, (label, "test"), partial(_everything, own, spec))
             parts.append(replace(found, labels=found.labels + len(truths)))
             truths += [index] * len(own)
             snrs_db += [window.snr_db for window in own]
@@ -81,18 +79,16 @@ class Windows:
         own.sort(key=lambda window: window.snr_db)
         return [own[int(n)] for n in np.linspace(0, len(own) - 1, min(len(numbers), len(own)))]
 
-    def _kept(
-        self, blueprint: Blueprint, facts: object, make: Callable[[], Iterable[tuple[Example, int]]]
-    ) -> ExampleSet:
+    def _kept(self, spec: ModelSpec, facts: object, make: Callable[[], Iterable[tuple[Example, int]]]) -> ExampleSet:
         data = self.setting.data and data_digest(self.setting.data)
         code = code_digest(), source_digest("simulate/**/*.py", "bench/lsnet/windows.py")
-        key = hashlib.sha256(repr((facts, self.share, self.balanced, blueprint.front_end, data, code)).encode())
+        key = hashlib.sha256(repr((facts, self.share, self.balanced, spec.front_end, data, code)).encode())
 
         def fill(folder: Path) -> None:
             self.setting.progress("Making examples", 0, 1)
             write_examples(folder, ((example, number, False) for example, number in make()))
 
-        return kept_examples(Cache(home_folder(None, "cache")), f"windows-{key.hexdigest()[:24]}", fill, blueprint)
+        return kept_examples(Cache(home_folder(None, "cache")), f"windows-{key.hexdigest()[:24]}", fill, spec)
 
 
 @cache
@@ -111,18 +107,18 @@ def _simulated(label: str, number: int) -> Floats:
     return np.stack((samples.real, samples.imag))
 
 
-def _chosen(items: Sequence[Labelled], blueprint: Blueprint) -> Iterator[tuple[Example, int]]:
-    made = window_examples(items, blueprint.front_end, 1, np.random.default_rng(0), silent)
-    return ((example, blueprint.labels.index(label)) for _, label, example in made)
+def _chosen(items: Sequence[Labelled], spec: ModelSpec) -> Iterator[tuple[Example, int]]:
+    made = window_examples(items, spec.front_end, 1, np.random.default_rng(0), silent)
+    return ((example, spec.labels.index(label)) for _, label, example in made)
 
 
-def _everything(own: Sequence[Window], blueprint: Blueprint) -> Iterator[tuple[Example, int]]:
+def _everything(own: Sequence[Window], spec: ModelSpec) -> Iterator[tuple[Example, int]]:
     """Each example, with the number of its window."""
     for number, window in enumerate(own):
         stream = Stream.of(window)
-        if isinstance(front_end := blueprint.front_end, BurstFrontEnd):
-            catches = [catch for caught in stream.catches() for catch in caught]
-            yield from ((front_end.example(stream.measure(catch)[1]), number) for catch in catches)
+        if isinstance(front_end := spec.front_end, BurstFrontEnd):
+            segments = [segment for detected in stream.segments() for segment in detected]
+            yield from ((front_end.example(stream.measure(segment)[1]), number) for segment in segments)
         else:
             yield from ((example, number) for _, example in windows(stream.blocks, stream.sample_rate_hz))
 

@@ -22,8 +22,7 @@ from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.model.file import open_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
-from rfwarden.scan.pipeline import Detection, scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Detection, Stream, scan_stream
 from rfwarden.simulate.emitter import Hopper
 from rfwarden.workflows.calibration import fit_calibration
 

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 
 from rfwarden.bench.definition import Result, Setting
-from rfwarden.core.burst import Burst
-from rfwarden.scan.stream import Stream
+from rfwarden.dsp.bursts import Burst
+from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate.baseband import band_noise, gaussian_noise, tilted
 
 _RATES_HZ = (250e3, 2.4e6, 56e6)
@@ -21,10 +21,10 @@ def false_alarms(setting: Setting) -> Result:
     long_bursts = short_bursts = short_samples = 0
     for done, (rate_hz, slope_db) in enumerate(cases):
         noise = (tilted(gaussian_noise(rng, _BLOCK), slope_db) + 2 for _ in range(blocks))
-        long_bursts += sum(map(len, Stream(noise, rate_hz).catches()))
+        long_bursts += sum(map(len, Stream(noise, rate_hz).segments()))
         for _ in range(shorts):
             short = tilted(gaussian_noise(rng, round(rate_hz / 1000)), slope_db) + 2
-            short_bursts += sum(map(len, Stream([short], rate_hz).catches()))
+            short_bursts += sum(map(len, Stream([short], rate_hz).segments()))
             short_samples += len(short)
         setting.progress("Noise", done + 1, len(cases))
     return {
@@ -46,7 +46,9 @@ def sensitivity(setting: Setting) -> Result:
             start, offset = int(rng.integers(len(samples) - length)), rng.uniform(-0.48, 0.48) * (1 - width)
             samples[start : start + length] += band_noise(rng, length, width, offset) * (width * 10**-0.3) ** 0.5
             truth = Burst(start / rate_hz, length / rate_hz, offset * rate_hz, width * rate_hz, -3)
-            hits += any(c.burst.iou(truth) > 0.1 for caught in Stream([samples], rate_hz).catches() for c in caught)
+            hits += any(
+                c.burst.iou(truth) > 0.1 for detected in Stream([samples], rate_hz).segments() for c in detected
+            )
         found.setdefault(f"{rate_hz:.0f}", {})[str(width)] = hits / trials
         setting.progress("Faint bursts", done + 1, len(cases))
     return {"trials_each": trials, "found": found}

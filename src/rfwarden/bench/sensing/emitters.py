@@ -20,8 +20,7 @@ from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
-from rfwarden.scan.pipeline import scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.workflows.enrolment import enroll
 from rfwarden.workflows.evaluation import evaluate
 

@@ -22,8 +22,7 @@ from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
-from rfwarden.scan.pipeline import Detection, scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Detection, Stream, scan_stream
 from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import auroc, score
 

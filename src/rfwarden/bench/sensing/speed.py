@@ -18,16 +18,14 @@ from rfwarden import simulate as sim
 from rfwarden.bench.definition import Result, Setting
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Samples
-from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.dsp.windows import WINDOW_SAMPLES, window_example
+from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, window_example
 from rfwarden.model.file import open_model
 from rfwarden.model.network import Network, weight_shapes
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording, open_recording
-from rfwarden.scan.engine import BATCH, Engine
-from rfwarden.scan.pipeline import detections
-from rfwarden.scan.stream import Stream
-from rfwarden.scan.tracker import Tracker
+from rfwarden.scan.inference import BATCH, Engine
+from rfwarden.scan.pipeline import Stream, detections
+from rfwarden.scan.tracking import Tracker
 from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
 _RATE_HZ = 56e6
@@ -62,7 +60,7 @@ def speed(setting: Setting) -> Result:
 def _ours(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str, float]:
     """With verdicts and tracks. With no bursts, it uses one core."""
     with Engine(_RATE_HZ, 0.0, recogniser) as engine:
-        engine.start_assistant().result()
+        engine.start_worker().result()
         tracker, bursts, began = Tracker(), 0, time.perf_counter()
         blocks = chain.from_iterable(each.blocks() for each in repeat(recording, passes))
         for batch in chain(
@@ -132,12 +130,14 @@ def burst_cost(setting: Setting) -> Result:
         samples, width = gaussian_noise(rng, 1 << 19), width_hz / _COST_RATE_HZ
         samples[200_000:256_000] += band_noise(rng, 56_000, width, 0.2) * (100 * width) ** 0.5
         stream = Stream([samples], _COST_RATE_HZ)
-        catch = max((catch for caught in stream.catches() for catch in caught), key=lambda each: each.burst.energy)
+        segment = max(
+            (segment for detected in stream.segments() for segment in detected), key=lambda each: each.burst.energy
+        )
         for name, count in (("batched", BATCH), ("alone", 1)):
             times_s = []
             for _ in range(setting.size(2, 60)):
                 began = time.thread_time()
-                examples = [front_end.example(stream.measure(catch)[1]) for _ in range(count)]
+                examples = [front_end.example(stream.measure(segment)[1]) for _ in range(count)]
                 recogniser.verdicts(recogniser.features(examples))
                 times_s.append((time.thread_time() - began) / count)
             costs[name][f"{width_hz / 1e6:g} MHz"] = round(1e3 * float(np.median(times_s)), 2)

@@ -44,16 +44,16 @@ class Contributor:
         self._membership = membership
         self._last: tuple[str, bytes] | None = None
         config, terms, store = announcement.charter, stock.terms, Cache(home_folder(folder.parent, "cache"))
-        blueprint, settings, allowance = config.blueprint, config.settings, None
-        items = [item for item in stock.items() if set(item.labels) & set(blueprint.labels)]
+        spec, settings, allowance = config.spec, config.settings, None
+        items = [item for item in stock.items() if set(item.labels) & set(spec.labels)]
         if config.private:
-            self.examples, units = private_examples(pieces_of(items, terms.unit_s), blueprint, store, silent)
+            self.examples, units = private_examples(pieces_of(items, terms.unit_s), spec, store, silent)
             allowance = stock.allowance(units) if isinstance(stock, PrivateDataSet) else None
         else:
             wanted = -(-settings.training.examples // announcement.sensors)
-            self.examples = sensor_examples({"": identified(items)}, blueprint, settings, wanted, store, silent)[1][""]
-        trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels), settings, 0, choose_device("auto"))
-        worker = make_worker(config, self.examples, trainer, Networks(blueprint.architecture), allowance)
+            self.examples = sensor_examples({"": identified(items)}, spec, settings, wanted, store, silent)[1][""]
+        trainer = TorchTrainer(spec.architecture, len(spec.labels), settings, 0, choose_device("auto"))
+        worker = make_worker(config, self.examples, trainer, Networks(spec.architecture), allowance)
         self._participant = Participant(
             key, config, worker, StoredMemory(home_folder(folder, "memory"), announcement.run)
         )

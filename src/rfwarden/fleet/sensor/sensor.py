@@ -194,9 +194,9 @@ class Sensor:
                 contributor := self._contributor
             ) and contributor.announcement.charter.settings.training.personal_epochs:
                 model = load_model(self._folder / (CLUSTER if self._membership.sensor in release.clusters else SHARED))
-                blueprint = contributor.announcement.charter.blueprint
+                spec = contributor.announcement.charter.spec
                 fixed = ("labels", "front_end", "architecture")
-                if all(getattr(model.manifest, name) == getattr(blueprint, name) for name in fixed):
+                if all(getattr(model.manifest, name) == getattr(spec, name) for name in fixed):
                     with self._padded():
                         save_model(contributor.personal(model), self._folder / PERSONAL)
                     _log.info(f"Made a personal model: {self._folder / PERSONAL}")

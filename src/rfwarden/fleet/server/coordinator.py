@@ -35,8 +35,7 @@ from rfwarden.fleet.server.superlink import FlowerTransport
 from rfwarden.model.file import model_bytes, model_from_bytes
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.scan.pipeline import scan_stream
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import evaluate
 from rfwarden.workflows.report.rounds import write_round_report
@@ -153,7 +152,7 @@ class RunManager:
         require_quorum(fleet, run, prepared, every_label=opening or coordinator.is_done)
         try:
             if opening:
-                self._say(f"Opening run {run.number}, of {len(config.blueprint.labels)} labels.")
+                self._say(f"Opening run {run.number}, of {len(config.spec.labels)} labels.")
                 coordinator.initialise_head()
             elif not coordinator.is_done:
                 self._say(f"Training round {run.rounds_finished + 1} of {config.settings.training.rounds}.")
@@ -190,12 +189,12 @@ class RunManager:
         )
 
     def _validator(self, config: RunConfig) -> Validator | None:
-        setup, blueprint = self._fleet.setup, config.blueprint
+        setup, spec = self._fleet.setup, config.spec
         if setup.validation is None:
             return None
         store = Cache(home_folder(self._fleet.folder, "cache"))
-        examples = validation_examples(setup.validation, setup.overrides, blueprint, store, silent)[1]
-        return Embedder(examples, Networks(blueprint.architecture)).accuracy
+        examples = validation_examples(setup.validation, setup.overrides, spec, store, silent)[1]
+        return Embedder(examples, Networks(spec.architecture)).accuracy
 
     def _commit(self, run: Run, coordinator: Coordinator) -> None:
         self._coordinator = None  # if the disk is full, go on from what it holds
@@ -249,8 +248,8 @@ def conclude(fleet: Fleet, run: Run, model: Model, clusters: Mapping[str, Model]
 
 
 def _first_weights(config: RunConfig) -> Tensors:
-    blueprint = config.blueprint
-    if weights := choose_start(config.settings.network, blueprint.labels, private=config.private).weights():
+    spec = config.spec
+    if weights := choose_start(config.settings.network, spec.labels, private=config.private).weights():
         return weights
     try:
         from rfwarden.learn.trainer import TorchTrainer, choose_device
@@ -258,9 +257,7 @@ def _first_weights(config: RunConfig) -> Tensors:
         raise InputError(
             "network.start", "is from scratch, which needs torch here", "Install the `train` extra"
         ) from error
-    return TorchTrainer(
-        blueprint.architecture, len(blueprint.labels), config.settings, 0, choose_device("cpu")
-    ).initial_weights
+    return TorchTrainer(spec.architecture, len(spec.labels), config.settings, 0, choose_device("cpu")).initial_weights
 
 
 def main(folder: Path, superlink_socket: str, listen: str) -> None:

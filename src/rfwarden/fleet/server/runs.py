@@ -50,7 +50,7 @@ def begin_run(fleet: Fleet, announcement: Announcement, contributors: Mapping[st
         # The seed is secret, as it hides which changes the filter's sketches would miss.
         values = announcement.seal(fleet.key), secrets.randbits(62), json.dumps(contributors)
         connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, NULL, 0, NULL)", values)
-        labels = list(announcement.charter.blueprint.labels)
+        labels = list(announcement.charter.spec.labels)
         log(
             connection, fleet.key, "began", run=announcement.run, labels=[*labels], private=announcement.charter.private
         )
@@ -125,7 +125,7 @@ class Roster(Mapping[str, Member]):
     def __init__(self, fleet: Fleet, run: Run) -> None:
         self._fleet = fleet
         self._run = run
-        self._labels = run.announcement.charter.blueprint.labels
+        self._labels = run.announcement.charter.spec.labels
         self._permitted: dict[str, set[str]] = {}
 
     def __getitem__(self, name: str) -> Member:
@@ -178,7 +178,7 @@ def next_run(
     settings = fleet.settings(private)
     validate_settings(settings, len(ready), fleet.setup.validation is not None, private)
     config = RunConfig(
-        blueprint=choose_start(settings.network, labels, private=private).blueprint, settings=settings, private=private
+        spec=choose_start(settings.network, labels, private=private).spec, settings=settings, private=private
     )
     if private:
         validate_private_config(config)  # tells the operator what the sensors would refuse
@@ -217,7 +217,7 @@ def require_quorum(fleet: Fleet, run: Run, reachable: Collection[str], every_lab
     if not there or 2 * len(there) < len(expected):
         raise Waiting(f"Waiting for half of the run's sensors. Out of reach: {', '.join(sorted(expected - there))}.")
     if every_label:
-        _require_holders(set(run.announcement.charter.blueprint.labels) & set(_labels(allowed)), allowed, there)
+        _require_holders(set(run.announcement.charter.spec.labels) & set(_labels(allowed)), allowed, there)
 
 
 def _ready(connection: sqlite3.Connection) -> set[str]:
@@ -231,7 +231,7 @@ def _labels(allowed: Mapping[str, set[str]]) -> tuple[str, ...]:
 def _differs(fleet: Fleet, run: Run, labels: tuple[str, ...]) -> bool:
     config = run.announcement.charter
     settings = fleet.settings(config.private).model_copy(update={"fleet": config.settings.fleet})
-    return (labels, settings) != (config.blueprint.labels, config.settings)
+    return (labels, settings) != (config.spec.labels, config.settings)
 
 
 def _require_holders(labels: Iterable[str], allowed: Mapping[str, set[str]], sensors: Iterable[str]) -> None:

@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import JsonValue
 
-from rfwarden.core.address import host_and_port
+from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
-from rfwarden.core.folders import make_folder
+from rfwarden.core.text import host_and_port
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.credentials import Document, Statement, authority_certificate, load_key, new_key, save_key
 from rfwarden.federated.messages import Refusal

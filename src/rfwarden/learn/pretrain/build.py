@@ -8,20 +8,19 @@ import numpy as np
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Integers, Tensors
-from rfwarden.core.examples import ExampleSet
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.cache import Cache
-from rfwarden.dsp.signature import PARTS
+from rfwarden.dsp.features.front_end import ExampleSet
+from rfwarden.dsp.features.parts import PARTS
 from rfwarden.federated.settings import Settings, TrainingSettings
 from rfwarden.federated.statistics import local_spreads
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, Corpus, PretrainRecipe, corpus
 from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.file import SUFFIX, check_model_target, save_model
 from rfwarden.model.gallery import Evidence, Features, Gallery
-from rfwarden.model.model import Blueprint, Manifest, Model
+from rfwarden.model.mahalanobis import class_statistics, unmeasured_model
+from rfwarden.model.model import CENTRE, LEAST_SCALE, SCALE, Manifest, Model, ModelSpec, for_sensing
 from rfwarden.model.network import Network
-from rfwarden.model.space import class_statistics, new_space
-from rfwarden.model.working import CENTRE, LEAST_SCALE, SCALE, for_sensing
 from rfwarden.storage import home_folder
 
 _SNR_STEPS_DB = (2, 8, 18)  # each mode has a row of the gallery for each range of SNR
@@ -49,15 +48,13 @@ def build(
     # The last class is background.
     targets = np.array([labels.index(label) if label in labels else len(labels) for label in examples.labels])
     front_end = recipe.front_end
-    side_inputs = sum(PARTS[name].size for name in front_end.signature[: recipe.side_parts])
+    side_inputs = sum(PARTS[name].size for name in front_end.parts[: recipe.side_parts])
     architecture = Architecture(
         input_channels=len(front_end.views), image_size=64, norm="group", side_inputs=side_inputs
     )
     drones = tuple(label for label in labels if label in recipe.drones)
     harmless = tuple(label for label in labels if label in recipe.harmless)
-    blueprint = Blueprint(
-        labels=labels, drones=drones, harmless=harmless, front_end=front_end, architecture=architecture
-    )
+    spec = ModelSpec(labels=labels, drones=drones, harmless=harmless, front_end=front_end, architecture=architecture)
     settings = Settings(
         training=TrainingSettings(
             rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05, balanced=False
@@ -65,21 +62,19 @@ def build(
     )
     rows = np.flatnonzero(used & ~examples.held_out)
     weights = _train(
-        blueprint,
+        spec,
         settings,
-        ExampleSet(examples.images, examples.signatures, targets, examples.held_out),
+        ExampleSet(examples.images, examples.features, targets, examples.held_out),
         rows,
         device,
         progress,
     )
-    return finish(
-        recipe, blueprint, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha
-    )
+    return finish(recipe, spec, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha)
 
 
 def finish(
     recipe: PretrainRecipe,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     weights: Tensors,
     examples: Corpus,
     known: np.ndarray,
@@ -87,24 +82,22 @@ def finish(
     alpha: float,
 ) -> Model:
     """Give a trained network its gallery and thresholds."""
-    features = Features(
-        *Network(blueprint.architecture, weights).run(examples.images, examples.signatures), examples.signatures
-    )
+    features = Features(*Network(spec.architecture, weights).run(examples.images, examples.features), examples.features)
     fitted = np.flatnonzero(known & ~examples.held_out)
     rows = _rows(targets[fitted], examples.modes[fitted], np.digitize(examples.snrs_db[fitted], _SNR_STEPS_DB))
-    row_labels = targets[fitted][np.unique(rows, return_index=True)[1]]
+    prototype_labels = targets[fitted][np.unique(rows, return_index=True)[1]]
     own = features.take(fitted)
     spaces = {}
-    for name in blueprint.space_sizes:
-        means, covariance = class_statistics(getattr(own, name), rows, len(row_labels))
-        spaces[name] = new_space(means, covariance, blueprint.leading(name))
-    anchors = alpha * np.eye(len(blueprint.labels) + 1, dtype=np.float32)
+    for name in spec.space_sizes:
+        means, covariance = class_statistics(own.vectors(name), rows, len(prototype_labels))
+        spaces[name] = unmeasured_model(means, covariance, spec.leading(name))
+    anchors = alpha * np.eye(len(spec.labels) + 1, dtype=np.float32)
     gallery = Gallery(
-        row_labels,
-        anchors[row_labels],
+        prototype_labels,
+        anchors[prototype_labels],
         spaces,
-        np.zeros(len(row_labels)),
-        np.full(len(row_labels), _EMBEDDING_SHARE),
+        np.zeros(len(prototype_labels)),
+        np.full(len(prototype_labels), _EMBEDDING_SHARE),
         _ANCHOR_VOTE,
     )
     spreads = local_spreads(own, rows, gallery)
@@ -117,10 +110,10 @@ def finish(
         kind: float(np.quantile(gallery.compare(held_out, kind)[1], 1 - _WRONG_REJECTIONS)) for kind in Evidence
     }
     # A typical burst reaches the threshold where the odds of background, times the label's caution, are even.
-    caution = np.array([recipe.caution[label] for label in blueprint.labels])[row_labels]
-    gallery = replace(gallery, caution=caution, background_weight=thresholds[Evidence.BOTH] ** 2 - 1)
+    cost_ratios = np.array([recipe.cost_ratios[label] for label in spec.labels])[prototype_labels]
+    gallery = replace(gallery, cost_ratios=cost_ratios, background_weight=thresholds[Evidence.BOTH] ** 2 - 1)
     manifest = Manifest(
-        **dict(blueprint),
+        **dict(spec),
         thresholds=thresholds,
         wrong_rejections=float(np.mean(gallery.compare(held_out, Evidence.BOTH)[1] > thresholds[Evidence.BOTH])),
         data=f"{len(targets):,} simulated bursts",
@@ -129,10 +122,10 @@ def finish(
 
 
 def _train(
-    blueprint: Blueprint, settings: Settings, examples: ExampleSet, rows: Integers, device: str, progress: Progress
+    spec: ModelSpec, settings: Settings, examples: ExampleSet, rows: Integers, device: str, progress: Progress
 ) -> Tensors:
-    side = examples.signatures[:, : blueprint.architecture.side_inputs]
-    trainer = TorchTrainer(blueprint.architecture, len(blueprint.labels) + 1, settings, 0, choose_device(device))
+    side = examples.features[:, : spec.architecture.side_inputs]
+    trainer = TorchTrainer(spec.architecture, len(spec.labels) + 1, settings, 0, choose_device(device))
     weights = trainer.initial_weights | {CENTRE: side[rows].mean(axis=0), SCALE: side[rows].std(axis=0) + LEAST_SCALE}
     for number in range(settings.training.rounds):
         progress("Training", number, settings.training.rounds)

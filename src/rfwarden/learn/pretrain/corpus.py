@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 import rfwarden
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Flags, Floats
-from rfwarden.core.burst import Burst
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.cache import Cache
-from rfwarden.dsp.front_end import BurstFrontEnd, Example
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.learn.pretrain.scenes import SceneSample, link_scene, modulation_scene
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate import Truth
 
 
@@ -32,7 +32,7 @@ class PretrainRecipe:
     front_end: BurstFrontEnd
     side_parts: int
     """How many of the signature's parts, from the first, the network also sees."""
-    caution: Mapping[str, float]
+    cost_ratios: Mapping[str, float]
     """For each label: how many times worse it is to give it to a stranger than to miss it."""
     drones: tuple[str, ...]
     harmless: tuple[str, ...]
@@ -49,14 +49,14 @@ PRETRAIN_RECIPES = {
         front_end=BurstFrontEnd(
             views=("spectrogram", "coherence", "quick-frequency"),
             # The last two serve the keyed remotes that users enrol.
-            signature=(
+            parts=(
                 *("size", "shape", "amplitudes", "lines", "envelope", "frequency", "repeats"),
                 *("strength", "context", "tones", "clocks", "prefix", "pulses", "framing"),
             ),
         ),
         side_parts=12,
         # A false drone wakes someone up, and a link that is really there soon sends again.
-        caution={label: 4.0 if label in _DRONES else 1.0 for label in sim.LINKS},
+        cost_ratios={label: 4.0 if label in _DRONES else 1.0 for label in sim.LINKS},
         drones=_DRONES,
         harmless=tuple(label for label in sim.LINKS if label not in _DRONES),
         examples=72_000,
@@ -68,10 +68,10 @@ PRETRAIN_RECIPES = {
         # Nothing here is measured in seconds or hertz, so every symbol rate looks the same.
         front_end=BurstFrontEnd(
             views=("spectrogram", "constellation", "powers"),
-            signature=("shape", "amplitudes", "lines", "strength", "tones", "prefix", "symbols"),
+            parts=("shape", "amplitudes", "lines", "strength", "tones", "prefix", "symbols"),
         ),
         side_parts=7,
-        caution=dict.fromkeys(sim.MODULATIONS, 0.5),
+        cost_ratios=dict.fromkeys(sim.MODULATIONS, 0.5),
         drones=(),
         harmless=(),  # a modulation does not say who sends it
         examples=48_000,
@@ -87,7 +87,7 @@ _HELD_OUT_EVERY = 12  # shards
 @dataclass(frozen=True)
 class Corpus:
     images: Floats
-    signatures: Floats
+    features: Floats
     snrs_db: Floats
     labels: NDArray[np.str_]
     """Empty for background: strangers, and scraps of signals."""
@@ -121,10 +121,12 @@ def corpus(recipe: PretrainRecipe, examples: int, store: Cache, progress: Progre
 def _write_shard(recipe: PretrainRecipe, index: int, size: int, folder: Path) -> None:
     rng = np.random.default_rng([zlib.crc32(recipe.name.encode()), index])
     labelled = (
-        each for _ in count() for each in label_bursts(recipe.draw_scene(rng), recipe.front_end, recipe.caution, rng)
+        each
+        for _ in count()
+        for each in label_bursts(recipe.draw_scene(rng), recipe.front_end, recipe.cost_ratios, rng)
     )
     rows = [
-        (e.image.astype(np.float16), e.signature, e.snr_db, *names, index % _HELD_OUT_EVERY == 1)
+        (e.image.astype(np.float16), e.features, e.snr_db, *names, index % _HELD_OUT_EVERY == 1)
         for e, names in islice(labelled, size)
     ]
     for field, column in zip(fields(Corpus), zip(*rows, strict=True), strict=True):
@@ -139,12 +141,12 @@ def label_bursts(
 ) -> Iterator[tuple[Example, tuple[str, str, str]]]:
     """Examples, each with its label, its mode and its source. Strangers and scraps of signals have no label."""
     stream = Stream([sample.samples], sample.sample_rate_hz)
-    catches = [catch for caught in stream.catches() for catch in caught]
+    segments = [segment for detected in stream.segments() for segment in detected]
     scraps = 0
-    for index in rng.permutation(len(catches)):
-        burst, baseband = stream.measure(catches[index])
+    for index in rng.permutation(len(segments)):
+        burst, baseband = stream.measure(segments[index])
         # The detector's box is too wide for a burst of a few bins, and the measured one can be off in a collision.
-        if (truth := _source(burst, sample) or _source(catches[index].burst, sample)) and truth.label in labels:
+        if (truth := _source(burst, sample) or _source(segments[index].burst, sample)) and truth.label in labels:
             names = truth.label, truth.mode, truth.label
         elif (scraps := scraps + 1) <= _MOST_SCRAPS:
             names = "", "", max(sample.truth, key=burst.iou).label if sample.truth else ""

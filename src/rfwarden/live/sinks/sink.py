@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from rfwarden.core.address import host_and_port
 from rfwarden.core.errors import InputError
+from rfwarden.core.text import host_and_port
 from rfwarden.live.events import Report
 
 NETWORK_TIMEOUT_S = 10.0

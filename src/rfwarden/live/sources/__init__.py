@@ -9,7 +9,7 @@ from threading import Event
 import numpy as np
 
 from rfwarden.core.errors import InputError
-from rfwarden.dsp.analytic import RealToComplex
+from rfwarden.dsp.features.downconversion import RealToComplex
 from rfwarden.live.sources.pipe import open_pipe
 from rfwarden.live.sources.playback import open_replay
 from rfwarden.live.sources.rtl_tcp import open_rtl_tcp

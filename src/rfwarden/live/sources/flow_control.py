@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_seconds
+from rfwarden.core.text import format_seconds
 from rfwarden.dsp.detector import STRIDE_S, STRIDE_SAMPLES
 from rfwarden.live.events import Notice
 from rfwarden.live.sources.source import SILENCE_S, Chunk, Item, Missing, Source, StartupBacklog

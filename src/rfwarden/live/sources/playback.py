@@ -14,7 +14,7 @@ import numpy as np
 from rfwarden.core.arrays import Samples
 from rfwarden.live.sources.source import Chunk, Missing, Reading, Source
 from rfwarden.recordings import Overrides, Recording, open_recording
-from rfwarden.scan.stream import Stream
+from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate.busy import busy_scene
 from rfwarden.simulate.scene import Scene
 

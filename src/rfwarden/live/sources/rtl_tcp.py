@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import Event
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_hertz
+from rfwarden.core.text import format_hertz
 from rfwarden.live.sources.source import POLL_S, SILENCE_S, Framer, Outage, Reading, Source, parse_address
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.sample_types import SIGMF_TYPES

@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rfwarden.core.address import host_and_port
 from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
+from rfwarden.core.text import host_and_port
 from rfwarden.recordings.sample_types import SIGMF_TYPES, SampleType
 
 CF32 = SIGMF_TYPES["cf32"]

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfwarden.core.arrays import Floats
-from rfwarden.core.units import format_hertz, format_seconds
-from rfwarden.dsp.front_end import BurstFrontEnd
-from rfwarden.dsp.signature import FRAMING_RANGE, PARTS, REPEAT_LAGS, RUN_RANGE_S
+from rfwarden.core.text import format_hertz, format_seconds
+from rfwarden.dsp.features.front_end import BurstFrontEnd
+from rfwarden.dsp.features.parts import FRAMING_RANGE, PARTS, REPEAT_LAGS, RUN_RANGE_S
 from rfwarden.model.model import Model
 from rfwarden.scan.pipeline import Detection
 
@@ -146,19 +146,19 @@ class Contrast:
 
 def contrast(detection: Detection, model: Model) -> Contrast | None:
     """Against the mean of the nearest row of the gallery. None for a model that has no signature."""
-    front_end, signature, row = model.manifest.front_end, detection.signature, detection.verdict.row
-    if not isinstance(front_end, BurstFrontEnd) or signature is None:
+    front_end, features, row = model.manifest.front_end, detection.features, detection.verdict.prototype
+    if not isinstance(front_end, BurstFrontEnd) or features is None:
         return None
     space = model.gallery.spaces["signature"]
-    edges = itertools.accumulate((PARTS[name].size for name in front_end.signature), initial=0)
-    places = {name: slice(*ends) for name, ends in zip(front_end.signature, itertools.pairwise(edges), strict=True)}
+    edges = itertools.accumulate((PARTS[name].size for name in front_end.parts), initial=0)
+    places = {name: slice(*ends) for name, ends in zip(front_end.parts, itertools.pairwise(edges), strict=True)}
     mean = space.means[row]
-    measured, typical = (readings({name: each[place] for name, place in places.items()}) for each in (signature, mean))
+    measured, typical = (readings({name: each[place] for name, place in places.items()}) for each in (features, mean))
 
     # A part is weighed by how far it alone would move the class's mean, by the distance that the verdict uses.
     moved = np.tile(mean, (len(places), 1))
     for vector, place in zip(moved, places.values(), strict=True):
-        vector[place] = signature[place]
+        vector[place] = features[place]
     squares = space.distances(moved)[:, row] ** 2
     shares = zip((_PART_TITLES.get(name, name) for name in places), (squares / squares.sum()).tolist(), strict=True)
     return Contrast(

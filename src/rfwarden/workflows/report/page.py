@@ -10,7 +10,7 @@ import jinja2
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.units import format_hertz, format_seconds
+from rfwarden.core.text import format_hertz, format_seconds
 from rfwarden.recordings.storage import explain_os_errors, open_file
 
 

@@ -17,10 +17,8 @@ from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording
 from rfwarden.recordings.precedence import NO_OVERRIDES
-from rfwarden.scan.files import Event, Failed, Found, Opened, Scanned, Warned, scan_files
-from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.stream import Stream
-from rfwarden.scan.summary import EmitterSummary, Summary
+from rfwarden.scan.files import EmitterSummary, Event, Failed, Found, Opened, Scanned, Summary, Warned, scan_files
+from rfwarden.scan.pipeline import Detection, Stream
 from rfwarden.workflows.report.contrast import Contrast, contrast
 from rfwarden.workflows.report.page import check_report_target, write_page
 from rfwarden.workflows.report.spectrogram import Key, Panel, Spectrogram, View, lay_out
@@ -55,7 +53,7 @@ class BurstSample:
         """For each emitter, those of `ACTIVITY_SLOTS` equal parts of the recording that hold a burst."""
 
     def add(self, detection: Detection) -> None:
-        detection, key = replace(detection, signature=None), detection.track
+        detection, key = replace(detection, features=None), detection.track
         first, last = (
             min(int(time_s / self._duration_s * ACTIVITY_SLOTS), ACTIVITY_SLOTS - 1)
             for time_s in (detection.burst.start_s, detection.burst.end_s)

@@ -1,0 +1,73 @@
+"""The same burst as another receiver, in another place, might have caught it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from rfwarden.core.arrays import Samples
+from rfwarden.dsp.detect.cells import runs
+from rfwarden.dsp.features.downconversion import Subband
+
+_LOWEST_SNR_DB = 3.0
+_CLOCK_SPREAD = 0.01  # cheap transmitters time their pulses with RC oscillators
+
+
+def augment(subband: Subband, rng: np.random.Generator) -> Subband:
+    """Apply a random draw of cropping, fading, start-up delay, offset, noise, gain and clipping."""
+    if rng.random() < 0.25:
+        subband = _crop(subband, rng)
+    samples = _fade(subband.samples, rng) if rng.random() < 0.5 else subband.samples
+    if rng.random() < 0.4:
+        samples = _start_late(samples, rng)
+    offset = rng.normal(0, 0.05) * subband.box_hz / subband.sample_rate_hz
+    samples = samples * np.exp(2j * np.pi * (offset * np.arange(len(samples)) + rng.random()))
+    noise_power = subband.noise_power
+    if rng.random() < 0.7:
+        in_band = np.mean(np.abs(samples) ** 2) * subband.sample_rate_hz / subband.box_hz
+        added = max(in_band / 10 ** (rng.uniform(_LOWEST_SNR_DB, 30) / 10) - noise_power, 0)
+        samples = samples + rng.standard_normal(2 * len(samples)).view(np.complex128) * np.sqrt(added / 2)
+        noise_power += added
+    if rng.random() < 0.3:  # too much gain: I and Q run into the converter's limits
+        limit = np.abs(samples).max() * 10 ** (-rng.uniform(1, 12) / 20)
+        samples = np.clip(samples.real, -limit, limit) + 1j * np.clip(samples.imag, -limit, limit)
+    clock = 1 + rng.normal(0, _CLOCK_SPREAD)
+    return Subband(
+        samples.astype(np.complex64),
+        subband.sample_rate_hz * clock,
+        float(noise_power),
+        subband.box_hz * 2 ** rng.uniform(-0.3, 0.8),
+        subband.duration_s / clock,
+        subband.context,
+    )
+
+
+def _crop(subband: Subband, rng: np.random.Generator) -> Subband:
+    """A recording can begin or end in the middle of a burst."""
+    share = rng.uniform(0.4, 1)
+    count = max(int(share * len(subband.samples)), min(len(subband.samples), 32))
+    first = rng.integers(len(subband.samples) - count + 1)
+    return replace(subband, samples=subband.samples[first : first + count], duration_s=subband.duration_s * share)
+
+
+def _start_late(samples: Samples, rng: np.random.Generator) -> Samples:
+    """A keyed oscillator needs time to start, which differs from one transmitter to the next."""
+    amplitude = ndimage.uniform_filter1d(np.abs(samples), 5)
+    starts, stops = runs(amplitude > 0.4 * np.quantile(amplitude, 0.98))
+    if len(starts) < 8 or np.median(stops - starts) < 8 or (stops - starts).sum() > 0.85 * len(samples):
+        return samples
+    delay = rng.uniform(0, 0.25) * np.median(stops - starts)
+    gate = np.ones(len(samples))
+    for step in range(-2, int(delay) + 1):
+        gate[np.clip(starts + step, 0, len(gate) - 1)] = np.clip(step + 1 - delay, 0, 1)
+    return samples * gate
+
+
+def _fade(samples: Samples, rng: np.random.Generator) -> Samples:
+    """A direct path and one echo, each of which changes slowly."""
+    knots = int(rng.integers(2, 7))
+    places = np.linspace(0, knots - 1, len(samples))
+    direct, echo = (
+        np.interp(places, np.arange(knots), row) for row in rng.standard_normal((2, 2 * knots)).view(np.complex128)
+    )
+    return samples * (1 + 0.15 * direct) + np.roll(samples, 1) * 0.1 * echo

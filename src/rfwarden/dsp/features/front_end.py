@@ -1,0 +1,164 @@
+"""From a burst to what a model sees of it."""
+# MERGED dsp.windows: The LSNet paper's front end: fixed windows of the whole band.
+# MERGED core.examples: The labelled examples that one sensor holds.
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+from scipy import fft
+
+from rfwarden.core.arrays import Flags, Floats, Integers, Samples
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.downconversion import Baseband
+from rfwarden.dsp.features.parts import PARTS
+from rfwarden.dsp.features.traces import Traces
+from rfwarden.dsp.features.views import SIZE, VIEWS
+
+
+@dataclass(frozen=True)
+class Example:
+    image: Floats
+    """(channels, size, size) float32."""
+    features: Floats
+    """(features,) float32."""
+    snr_db: float
+
+
+class BurstFrontEnd(BaseModel):
+    """Detect, cut out, then make the named views and signature parts."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
+
+    kind: Literal["bursts"] = "bursts"
+    views: tuple[str, ...] = Field(default=("spectrogram", "envelope", "frequency"), min_length=1, max_length=16)
+    parts: tuple[str, ...] = Field(
+        default=(
+            "size",
+            "shape",
+            "amplitudes",
+            "lines",
+            "envelope",
+            "frequency",
+            "repeats",
+            "pulses",
+            "framing",
+            "tones",
+            "clocks",
+            "prefix",
+        ),
+        min_length=1,
+        max_length=32,
+        validation_alias="signature",
+        serialization_alias="signature",
+    )
+
+    @field_validator("views")
+    @classmethod
+    def _known_views(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not set(names) <= VIEWS.keys():
+            raise ValueError(f"the views are {', '.join(VIEWS)}")
+        return names
+
+    @field_validator("parts")
+    @classmethod
+    def _known_parts(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not set(names) <= PARTS.keys():
+            raise ValueError(f"the parts of a signature are {', '.join(PARTS)}")
+        return names
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return len(self.views), SIZE, SIZE
+
+    @property
+    def feature_count(self) -> int:
+        return sum(PARTS[name].size for name in self.parts)
+
+    def example(self, baseband: Baseband) -> Example:
+        traces = Traces(baseband)
+        return Example(
+            image=np.stack([VIEWS[name](traces) for name in self.views], dtype=np.float32),
+            features=np.concatenate([PARTS[name].measure(traces) for name in self.parts], dtype=np.float32),
+            snr_db=baseband.snr_db,
+        )
+
+
+class WindowFrontEnd(BaseModel):
+    """The LSNet paper's: every 16,384 samples of the whole band, with no detector and no signature."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["windows"] = "windows"
+    sample_rate_hz: float = Field(gt=0, allow_inf_nan=False)
+    """The only rate at which its images mean what they meant in training."""
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return 2, 128, 128
+
+    @property
+    def feature_count(self) -> int:
+        return 0
+
+
+FrontEnd = Annotated[BurstFrontEnd | WindowFrontEnd, Field(discriminator="kind")]
+
+
+WINDOW_SAMPLES = 128 * 128
+_TUKEY = np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(128), np.arange(128, 0, -1)) / 16, 1)) ** 2
+
+
+def windows(blocks: Iterable[Samples], sample_rate_hz: float) -> Iterator[tuple[Burst, Example]]:
+    """Each whole window of the stream, as a burst that fills the band."""
+    held: Samples = np.empty(0, np.complex64)
+    duration_s = WINDOW_SAMPLES / sample_rate_hz
+    count = 0
+    for block in blocks:
+        held = np.concatenate((held, block))
+        while len(held) >= WINDOW_SAMPLES:
+            example = window_example(held[:WINDOW_SAMPLES])
+            yield Burst(count * duration_s, duration_s, 0.0, sample_rate_hz, example.snr_db), example
+            held, count = held[WINDOW_SAMPLES:], count + 1
+
+
+def window_example(window: Samples) -> Example:
+    """Real and imaginary parts of a 128-point Tukey STFT without overlap, rows in FFT order, at unit power."""
+    spectra = fft.fft(window.reshape(128, 128) * _TUKEY).T
+    spectra /= np.sqrt(np.mean(np.abs(spectra) ** 2)) + 1e-30
+    noise = np.median(np.abs(spectra) ** 2) / np.log(2)
+    snr = np.clip((1 - noise) / (noise + 1e-10), 1e-3, None) if spectra.any() else 1e-3
+    image = np.stack((spectra.real, spectra.imag), dtype=np.float32)
+    return Example(image, np.empty(0, np.float32), float(10 * np.log10(snr)))
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    """The arrays may be memory-mapped."""
+
+    images: Floats
+    """(n, channels, size, size) float16."""
+    features: Floats
+    """(n, features)"""
+    labels: Integers
+    """(n,) indices into the run's labels."""
+    held_out: Flags
+    """(n,) whether the example's recording is kept out of training, to set the threshold."""
+    units: Integers | None = None
+    """(n,) the protected unit that each example came from. None if each has one of its own."""
+
+    @property
+    def unit_of_each(self) -> Integers:
+        return np.arange(len(self.labels)) if self.units is None else self.units
+
+    def take(self, rows: Integers) -> "ExampleSet":
+        units = None if self.units is None else self.units[rows]
+        return ExampleSet(self.images[rows], self.parts[rows], self.labels[rows], self.held_out[rows], units)
+
+
+def joined(parts: Sequence[ExampleSet]) -> ExampleSet:
+    """In memory, and without units."""
+    names = ("images", "features", "labels", "held_out")
+    return ExampleSet(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

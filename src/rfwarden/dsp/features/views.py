@@ -1,0 +1,74 @@
+"""The images that the network sees."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import fft, ndimage
+
+from rfwarden.core.arrays import Floats
+from rfwarden.dsp.features.traces import Traces, peaks_between
+
+SIZE = 64
+_HANN = np.hanning(SIZE + 2)[1:-1].astype(np.float32)
+# Row r spans lags from 0 to 4 us * 2^(r / 4), so each lag shows at several magnifications.
+_FAN_S = 4e-6 * 2 ** (np.arange(SIZE)[:, None] / 4) * np.linspace(0, 1, SIZE + 1)
+# From 1 us to 6 ms, for the short bursts of digital links.
+_QUICK_FAN_S = 1e-6 * 2 ** (np.arange(SIZE)[:, None] / 5) * np.linspace(0, 1, SIZE + 1)
+
+
+def _spectrogram(traces: Traces) -> Floats:
+    """Log power over 30 dB, frequency by time, over the whole burst."""
+    samples = traces.samples
+    each = int(np.clip(len(samples) // (SIZE * SIZE), 1, 4))
+    starts = np.linspace(0, len(samples) - SIZE, SIZE * each).astype(np.intp)
+    frames = np.lib.stride_tricks.sliding_window_view(samples, SIZE)[starts] * _HANN
+    power = (np.abs(fft.fft(frames, overwrite_x=True)) ** 2).reshape(SIZE, each, SIZE).mean(axis=1)
+    return np.log10(fft.fftshift(power.T, axes=0) / (power.mean() + 1e-20) + 0.02) + 0.7
+
+
+def _envelope_fan(traces: Traces) -> Floats:
+    return 2 * traces.mean_between(traces.envelope_correlation, _FAN_S)
+
+
+def _frequency_fan(traces: Traces) -> Floats:
+    return 2 * traces.mean_between(traces.frequency_correlation, _FAN_S)
+
+
+def _coherence_fan(traces: Traces) -> Floats:
+    return 3 * np.sqrt(peaks_between(traces.coherence, _QUICK_FAN_S * traces.sample_rate_hz)) - 0.5
+
+
+def _quick_frequency_fan(traces: Traces) -> Floats:
+    return 2 * traces.mean_between(traces.frequency_correlation, _QUICK_FAN_S)
+
+
+def _constellation(traces: Traces) -> Floats:
+    """Each symbol against the one before, which keeps phase steps and needs no carrier lock."""
+    values = traces.symbols.equalised
+    turns = values[1:] * values[:-1].conj()
+    points = values[1:] * np.exp(-1j * (np.angle(values[:-1]) + np.angle(np.sum(turns**4)) / 4))
+    column, row = (np.clip(part * 14 + SIZE / 2, 0, SIZE - 1).astype(np.intp) for part in (points.real, points.imag))
+    counts = np.bincount(row * SIZE + column, minlength=SIZE * SIZE).reshape(SIZE, SIZE)
+    return np.sqrt(ndimage.uniform_filter(counts * (1000 / len(points)), 3).clip(0))
+
+
+def _powers(traces: Traces) -> Floats:
+    """Spectra of x^2 (upper half) and x^4 (lower half), in 32 steps of time: a drifting line stays a line."""
+    length = min(len(traces.samples), 512)
+    starts = np.linspace(0, len(traces.samples) - length, SIZE // 2).astype(np.intp)
+    pieces = np.lib.stride_tricks.sliding_window_view(traces.samples, length)[starts]
+    squared = (pieces / np.sqrt(np.abs(pieces) + np.float32(0.1))) ** 2
+    power = np.abs(fft.fftshift(fft.fft(np.concatenate((squared, squared**2)), 512), axes=1)) ** 2
+    return np.log10(power.reshape(SIZE, SIZE, 8).max(axis=2) / (power.mean(axis=1, keepdims=True) + 1e-20) + 0.3) * 2
+
+
+# Models name the views that they use. A released view never changes: add another.
+VIEWS: dict[str, Callable[[Traces], Floats]] = {
+    "spectrogram": _spectrogram,
+    "envelope": _envelope_fan,
+    "frequency": _frequency_fan,
+    "coherence": _coherence_fan,
+    "quick-frequency": _quick_frequency_fan,
+    "constellation": _constellation,
+    "powers": _powers,
+}

@@ -1,0 +1,165 @@
+"""Class statistics in one feature space: a mean and a spread for each row, and one shared covariance.
+
+Training fixes the metric. An enrolled row adds its own principal components to the covariance, for itself alone. With
+a whitened offset z, components u and their weighted variances v, Woodbury's identity gives
+
+    d^2 = |z|^2 - sum(v / (1 + v) * (u . z)^2)
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Integers
+
+# Hundreds of noisy features would drown the few that tell classes apart, so two kinds of direction count extra.
+# The weights were compared on simulated links and on real remotes, with whole classes left out.
+_SHRINKAGE = 0.25  # of the mean variance
+_LEADING_WEIGHT = 20
+_BETWEEN_WEIGHT = 5
+_BETWEEN_DIRECTIONS = 16
+_SPREAD_RANGE = 2.0  # around the median spread, so that no class claims everything or nothing
+# Tuned by enrolling real remotes and simulated links, on a trained model and on the bundled one.
+OWN_DIRECTIONS = 16
+_OWN_WEIGHT = 30  # of an enrolled row's variances, in units of the median spread squared
+_CORE_SHARE = 0.4  # of an enrolled row's examples. The rest are mostly copies that augmentation took far.
+
+
+@dataclass(frozen=True)
+class EnrolledPrototype:
+    discount: Floats
+    """(size, OWN_DIRECTIONS): the squared length of an offset times this is taken off its squared distance."""
+    core: float
+    """The distance within which its typical examples lie."""
+
+
+@dataclass(frozen=True)
+class MahalanobisModel:
+    means: Floats
+    """(rows, size)"""
+    covariance: Floats
+    """(size, size) within a class."""
+    spreads: Floats
+    """(rows,) the typical distance of a row's own examples."""
+    leading: int = 0
+    """How many of the first features are a burst's widths and duration."""
+    basis: Floats | None = None
+    """(trained rows, size) the means that fix the metric, once rows have been added or removed. None until then."""
+    enrolled: tuple[EnrolledPrototype, ...] = ()
+    """One for each of the last rows."""
+
+    @cached_property
+    def _whitened(self) -> tuple[Floats, Floats, Floats]:
+        whitener, basis = self.plain_whitener(), self._basis
+        origin = basis.mean(axis=0)
+        between = np.linalg.svd((basis - origin) @ whitener, full_matrices=False)[2]
+        between = between[: min(len(basis) - 1, _BETWEEN_DIRECTIONS)]
+        extra = _LEADING_WEIGHT**0.5 * whitener[:, : self.leading], _BETWEEN_WEIGHT**0.5 * whitener @ between.T
+        whitener = np.hstack((whitener, *extra), dtype=np.float32)
+        return whitener, origin, ((self.means - origin) @ whitener).astype(np.float64)
+
+    @property
+    def _basis(self) -> Floats:
+        return self.means if self.basis is None else self.basis
+
+    @property
+    def _first_enrolled(self) -> int:
+        return len(self.means) - len(self.enrolled)
+
+    @property
+    def cores(self) -> Floats:
+        """(enrolled rows,)"""
+        return np.array([each.core for each in self.enrolled], np.float32)
+
+    @property
+    def whitener(self) -> Floats:
+        """(size, more than size): the distance between two vectors is the length of their difference times this."""
+        return self._whitened[0]
+
+    def plain_whitener(self, shrinkage: float = _SHRINKAGE) -> Floats:
+        """(size, size), without the extra weights. Triangular, so its first columns whiten the leading features."""
+        covariance = self.covariance.astype(np.float64)
+        ridge = shrinkage * np.trace(covariance) / len(covariance) + 1e-10
+        return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))).T
+
+    def distances(self, vectors: Floats) -> Floats:
+        """(n, rows) distances of `vectors` (n, size): Mahalanobis, with the extra weights above."""
+        whitener, origin, means = self._whitened
+        points = ((vectors - origin).astype(np.float32) @ whitener).astype(np.float64)
+        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ means.T + (means**2).sum(axis=1)
+        for prototype, each in enumerate(self.enrolled, self._first_enrolled):
+            squares[:, prototype] -= (((vectors - self.means[prototype]) @ each.discount) ** 2).sum(axis=1)
+        return np.sqrt(np.maximum(squares, 1e-6))
+
+    def with_spreads(self, spreads: Floats) -> "MahalanobisModel":
+        middle = np.median(spreads)
+        return replace(
+            self, spreads=np.clip(spreads, middle / _SPREAD_RANGE, middle * _SPREAD_RANGE).astype(np.float32)
+        )
+
+    def with_prototype(self, vectors: Floats) -> "MahalanobisModel":
+        """Return a space with one more row, for `vectors` (n, size). Distances to the other rows do not change."""
+        mean, middle = vectors.mean(axis=0), np.median(self.spreads[: self._first_enrolled])
+        offsets = ((vectors - mean) @ self.whitener).astype(np.float64)
+        _, lengths, directions = np.linalg.svd(offsets, full_matrices=False)
+        variances = _OWN_WEIGHT * (lengths[:OWN_DIRECTIONS] / middle) ** 2 / len(vectors)
+        discount = directions[:OWN_DIRECTIONS].T * np.sqrt(variances / (1 + variances))
+        discount = np.pad(discount, ((0, 0), (0, OWN_DIRECTIONS - len(variances))))
+        own = np.sqrt(np.maximum((offsets**2).sum(axis=1) - ((offsets @ discount) ** 2).sum(axis=1), 1e-6))
+        spread = np.clip(np.exp(np.log(own).mean()), middle, middle * _SPREAD_RANGE)
+        enrolled = EnrolledPrototype(
+            (self.whitener @ discount).astype(np.float32), float(np.quantile(own, _CORE_SHARE))
+        )
+        return replace(
+            self,
+            means=np.concatenate((self.means, [mean]), dtype=np.float32),
+            spreads=np.append(self.spreads, spread).astype(np.float32),
+            basis=self._basis,
+            enrolled=(*self.enrolled, enrolled),
+        )
+
+    def draw(self, prototype: int, count: int, rng: np.random.Generator) -> Floats:
+        """Return (count, size) Gaussian vectors around a row's mean, as far from it as the row's examples were."""
+        offsets = rng.standard_normal((count, len(self.covariance))) @ self._root
+        typical = np.median(self.distances(self.means[prototype] + offsets)[:, prototype])
+        enrolled = prototype - self._first_enrolled
+        return (
+            self.means[prototype]
+            + offsets * (self.spreads[prototype] if enrolled < 0 else self.cores[enrolled]) / typical
+        )
+
+    @cached_property
+    def _root(self) -> Floats:
+        values, vectors = np.linalg.eigh(self.covariance.astype(np.float64))
+        return (vectors * np.sqrt(np.maximum(values, 0))).T
+
+    def take(self, prototypes: Integers) -> "MahalanobisModel":
+        """Return a space with only these rows, which must be in order. Distances to them do not change."""
+        enrolled = tuple(
+            each for prototype, each in enumerate(self.enrolled, self._first_enrolled) if prototype in prototypes
+        )
+        return replace(
+            self, means=self.means[prototypes], spreads=self.spreads[prototypes], basis=self._basis, enrolled=enrolled
+        )
+
+
+def class_statistics(vectors: Floats, prototypes: Integers, row_count: int) -> tuple[Floats, Floats]:
+    """The mean (rows, size) of each row's vectors, zero where it has none, and the covariance around those means."""
+    sums = np.zeros((row_count, vectors.shape[1]))
+    pieces = [slice(first, first + 4096) for first in range(0, len(prototypes), 4096)]  # `vectors` may be memory-mapped
+    for piece in pieces:
+        np.add.at(sums, prototypes[piece], vectors[piece])
+    means = sums / np.maximum(np.bincount(prototypes, minlength=row_count), 1)[:, None]
+    scatter = np.zeros((vectors.shape[1],) * 2)
+    for piece in pieces:
+        residuals = vectors[piece] - means[prototypes[piece]]
+        scatter += residuals.T @ residuals
+    return means, scatter / max(len(prototypes), 1)
+
+
+def unmeasured_model(means: Floats, covariance: Floats, leading: int) -> MahalanobisModel:
+    """A space whose spreads are still to be measured."""
+    return MahalanobisModel(
+        means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32), leading
+    )

@@ -1,0 +1,77 @@
+"""The period of a series of bursts, of which many may be missing, as where a receiver sees part of a hop set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Integers
+
+_MOST_SLOTS = 4
+_FEWEST = 4  # bursts in a slot
+_LEAST_COVER = 0.35
+_DIVISORS = np.arange(1, 9)
+_LAGS = (1, 2, 3, 4, 8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class PriSlot:
+    """A slot that comes once a period."""
+
+    period_s: float
+    anchor_s: float
+    """One of its times."""
+    members: Integers
+
+    def error_s(self, time_s: float) -> float:
+        return abs((time_s - self.anchor_s + self.period_s / 2) % self.period_s - self.period_s / 2)
+
+
+def find_slots(starts_s: Floats, tolerance_s: float, shortest_s: float) -> list[PriSlot]:
+    """The slots of the period that explains the sorted `starts_s` with the fewest places; none if no period does."""
+    if len(starts_s) < _FEWEST + 1:
+        return []
+    gaps = [starts_s[lag:] - starts_s[:-lag] for lag in _LAGS if lag < len(starts_s)]
+    best: tuple[float, list[PriSlot]] = np.inf, []
+    for guess_s in _guesses(np.concatenate(gaps[:4]), tolerance_s, max(shortest_s, 8 * tolerance_s)):
+        if slots := _slots_of(starts_s, _refined(guess_s, gaps, tolerance_s), tolerance_s):
+            cover = sum(len(each.members) for each in slots) / len(starts_s)
+            # A multiple of the period explains as much, but with more slots.
+            cost = len(slots) ** 2 / slots[0].period_s / cover**4
+            if cover >= _LEAST_COVER and cost < 0.95 * best[0]:
+                best = cost, slots
+    return best[1]
+
+
+def _guesses(gaps_s: Floats, tolerance_s: float, shortest_s: float) -> list[float]:
+    """The commonest gaps and their fractions, shortest first, as far as many gaps are multiples of them."""
+    gaps_s = np.sort(gaps_s)
+    groups = np.split(gaps_s, np.flatnonzero(np.diff(gaps_s) > tolerance_s / 2) + 1)
+    common = np.array([each[len(each) // 2] for each in sorted(groups, key=len, reverse=True)[:6]])
+    guesses = np.sort((common[:, None] / _DIVISORS).ravel())
+    guesses = guesses[(guesses >= shortest_s) & (np.diff(guesses, prepend=0) > tolerance_s / 4)][:, None]
+    hits = (np.abs(gaps_s - np.rint(gaps_s / guesses) * guesses) < 1.5 * tolerance_s).mean(axis=1)
+    excess = hits - 3 * tolerance_s / guesses[:, 0]
+    return guesses[excess > max(0.1, 0.25 * excess.max(initial=0)), 0].tolist()
+
+
+def _refined(period_s: float, gaps: Sequence[Floats], tolerance_s: float) -> float:
+    """By least squares over ever longer gaps, so that none is taken for the wrong multiple."""
+    moment = weight = 0.0
+    for gaps_s in gaps:
+        counts = np.rint(gaps_s / period_s)
+        counts *= np.abs(gaps_s - counts * period_s) < 1.5 * tolerance_s
+        moment, weight = moment + float(counts @ gaps_s), weight + float(counts @ counts)
+        period_s = moment / weight if weight else period_s
+    return period_s
+
+
+def _slots_of(starts_s: Floats, period_s: float, tolerance_s: float) -> list[PriSlot]:
+    apart = np.abs((starts_s[:, None] - starts_s + period_s / 2) % period_s - period_s / 2)
+    near, free, found = apart < tolerance_s, np.ones(len(starts_s), bool), []
+    by_chance = len(starts_s) * 2 * tolerance_s / period_s
+    while (counts := (near & free).sum(axis=1) * free).max() >= max(_FEWEST + 3 * by_chance, len(free) / 10):
+        middle = len(counts) - 1 - int(counts[::-1].argmax())
+        found.append(PriSlot(period_s, float(starts_s[middle]), np.flatnonzero(near[middle] & free)))
+        free &= apart[middle] > 2 * tolerance_s
+    return found if len(found) <= _MOST_SLOTS else []

@@ -11,7 +11,8 @@ from rfwarden.federated.participant import Trained
 from rfwarden.federated.payload import Layout
 from rfwarden.federated.run_config import RunConfig, Start
 from rfwarden.federated.settings import recipe_settings
-from rfwarden.federated.statistics import Embedder, gallery_of
+from rfwarden.federated.statistics import Embedder
+from rfwarden.model.gallery import new_gallery
 from rfwarden.model.mahalanobis import MahalanobisModel
 from rfwarden.model.model import Model
 from rfwarden.model.network import weight_shapes
@@ -29,13 +30,13 @@ def _space(name, means):
     return replace(space, spreads=np.full(3, np.median(distances[:, 0]), np.float32))
 
 
-GALLERY = gallery_of({name: _space(name, centres[:3]) for name, centres in CENTRES.items()}, 3, 10)
+GALLERY = new_gallery({name: _space(name, centres[:3]) for name, centres in CENTRES.items()}, 3, 10)
 _ARCHITECTURE = OPENED.architecture.model_copy(update={"direct_inputs": SPEC.space_sizes["signature"]})
 PRIVATE = SPEC.model_copy(update={"architecture": _ARCHITECTURE})
 WEIGHTS = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(_ARCHITECTURE, 3).items()}
 # Its classes lie two deviations beside the sensors' own, in every feature that tells those apart.
 _PUBLIC = {name: _space(name, centres[:3] + centres.sum(axis=0) / 4) for name, centres in CENTRES.items()}
-BUNDLED = Model(OPENED, WEIGHTS, gallery_of(_PUBLIC, 3, 10))
+BUNDLED = Model(OPENED, WEIGHTS, new_gallery(_PUBLIC, 3, 10))
 
 
 class Still:

@@ -7,7 +7,7 @@ import pytest
 
 from rfwarden.datasets.cache import Paged
 from rfwarden.federated import statistics as pieces
-from rfwarden.federated.statistics import local_scores, local_spreads, local_statistics
+from rfwarden.federated.statistics import local_scores, local_statistics
 from rfwarden.model.gallery import Features
 
 
@@ -30,7 +30,7 @@ def test_statistics_in_pieces_are_those_of_the_whole(model, monkeypatch, count):
     rows, labels = rng.permutation(80)[:count], rng.integers(3, size=count)
     whole, picked = features.take(rows), pieces.picked(features, rows)
     for found, expected in (
-        (pieces.piecewise_spreads(features, rows, labels, gallery), local_spreads(whole, labels, gallery)),
+        (pieces.piecewise_spreads(features, rows, labels, gallery), gallery.log_spreads(whole, labels)),
         (pieces.piecewise_scores(features, rows, gallery), local_scores(whole, gallery)),
         (local_statistics(picked, labels, model.manifest)[0], local_statistics(whole, labels, model.manifest)[0]),
     ):

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.progress import Progress
 from rfwarden.federated.settings_validation import read_toml
 
@@ -102,11 +102,11 @@ def validated(model: type[_Model], values: Mapping[str, Any], subject: str | Pat
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+        mistake = first_mistake(error)
+        key = ".".join(map(str, mistake.place))
+        if mistake.is_unknown_key and len(mistake.place) == 1:
             raise InputError(subject, f"{key} is not a key", f"Use one of {', '.join(model.model_fields)}") from error
-        raise InputError(subject, f"{key} is wrong or missing", problem["msg"]) from error
+        raise InputError(subject, f"{key} is wrong or missing", mistake.reason) from error
 
 
 def merged(first: Values, *others: Values) -> Values:

@@ -12,9 +12,9 @@ from rfwarden.federated.messages import RoundRecord, Task
 from rfwarden.federated.payload import Payload
 from rfwarden.federated.robust import find_outlying_means
 from rfwarden.federated.settings import Settings
-from rfwarden.federated.statistics import fitted_head, gallery_of, pooled_space, pooled_threshold, with_pooled_spreads
+from rfwarden.federated.statistics import fitted_head, pooled_space, pooled_threshold, with_pooled_spreads
 from rfwarden.model.file import pack
-from rfwarden.model.gallery import Gallery
+from rfwarden.model.gallery import Gallery, new_gallery
 from rfwarden.model.model import Manifest, Model, ModelSpec, for_sensing
 
 MISLABELLING = "its labels disagree with the other sensors'"
@@ -79,7 +79,7 @@ class Finaliser:
         spaces = {name: pooled_space(payloads, spec, name, self._vetted) for name in spec.space_sizes}
         if spaces:
             weights = weights | fitted_head(spaces["embedding"], alpha)
-        gallery = gallery_of(spaces, len(spec.labels), alpha)
+        gallery = new_gallery(spaces, len(spec.labels), alpha)
         return weights, with_pooled_spreads(gallery, gather(Task.SPREADS, gallery), self._vetted)
 
     def _gather(self, task: Task, weights: Tensors, gallery: Gallery | None, with_held_out: bool) -> list[Payload]:

@@ -16,7 +16,6 @@ from rfwarden.federated.run_config import RunConfig
 from rfwarden.federated.statistics import (
     Embedder,
     Networks,
-    local_spreads,
     local_statistics,
     picked,
     piecewise_scores,
@@ -140,10 +139,10 @@ def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors
     }
     gallery = replace(model.gallery, spaces=spaces)
     # The site's examples lie closer to statistics that they helped to make, so a spread may only grow.
-    logs = local_spreads(features, examples.labels, gallery)
-    spaces = {name: space.with_spreads(np.maximum(space.spreads, np.exp(logs[name]))) for name, space in spaces.items()}
+    logs = gallery.log_spreads(features, examples.labels)
+    gallery = gallery.with_spreads({name: np.maximum(spaces[name].spreads, np.exp(logs[name])) for name in spaces})
     changes = {"data": f"{model.manifest.data}; personal", "epsilon": None, "wrong_rejections": None}
-    return Model(model.manifest.model_copy(update=changes), weights, replace(gallery, spaces=spaces))
+    return Model(model.manifest.model_copy(update=changes), weights, gallery)
 
 
 def _adapted(space: MahalanobisModel, vectors: np.ndarray, labels: Integers) -> MahalanobisModel:

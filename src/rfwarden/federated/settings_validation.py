@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.federated.settings import NEW_NETWORK_RATE, Settings
 
 _MOST_CHARACTERS = 100_000  # a file with every setting has about 2,000
@@ -52,20 +52,19 @@ def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -
 
 def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:
     """The cause and the remedy of the first problem."""
-    problem = error.errors()[0]
-    section, *rest = map(str, problem["loc"][:2])
-    key = ".".join((section, *rest))
-    if problem["type"] == "extra_forbidden":
-        if home := next((name for name, keys in defaults.items() if problem["loc"][-1] in keys), None):
+    mistake = first_mistake(error, depth=2)
+    key, (section, *rest) = mistake.key, map(str, mistake.place)
+    if mistake.is_unknown_key:
+        if home := next((name for name, keys in defaults.items() if mistake.place[-1] in keys), None):
             return f"{key} is in the wrong place", f"Put it under [{home}]"
-        return f"{key} is not a setting", f"Use one of {', '.join(defaults[section] if rest else defaults)}"
+        return mistake.cause, f"Use one of {', '.join(defaults[section] if rest else defaults)}"
     if not rest:
         return f"{key} is a section, not a value", f"Write [{key}], and its settings on the lines below"
-    cause, default = f"{key} cannot be {problem['input']!r}", defaults[section][rest[0]]
-    if isinstance(default, tuple) and problem["type"] in ("missing", "too_long", "tuple_type"):
+    cause, default = mistake.cause, defaults[section][rest[0]]
+    if isinstance(default, tuple) and mistake.kind in ("missing", "too_long", "tuple_type"):
         return cause, f"Give {len(default)} values, such as {list(default)}"
-    if problem["type"] in ("literal_error", "multiple_of"):
-        return cause, problem["msg"]
+    if mistake.kind in ("literal_error", "multiple_of"):
+        return cause, mistake.reason
     return cause, f"Give {_allowed(section, rest[0])}"
 
 

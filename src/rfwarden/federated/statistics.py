@@ -4,7 +4,7 @@
 # MERGED rounds.pieces: A sensor's closing statistics, a piece of its examples at a time, so that memory does not grow with them.
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -16,7 +16,7 @@ from rfwarden.core.arrays import Floats, Integers, Tensors, digest
 from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.payload import Payload
 from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY, bounded_covariance, bounded_means, capped, sizes
-from rfwarden.model.gallery import EMBEDDING_SHARE, Evidence, Features, Gallery
+from rfwarden.model.gallery import Evidence, Features, Gallery
 from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics, unmeasured_model
 from rfwarden.model.model import ModelSpec, for_sensing
 from rfwarden.model.network import Network
@@ -108,11 +108,6 @@ def _within(payload: Payload, spec: ModelSpec, name: str) -> Floats:
     return (upper + upper.T + np.eye(size)) * np.outer(deviations, deviations)
 
 
-def gallery_of(spaces: dict[str, MahalanobisModel], labels: int, alpha: float) -> Gallery:
-    anchors = alpha * np.eye(labels, dtype=np.float32)
-    return Gallery(np.arange(labels), anchors, spaces, np.zeros(labels), np.full(labels, EMBEDDING_SHARE))
-
-
 def fitted_head(embedding: MahalanobisModel, alpha: float) -> Tensors:
     """The linear head that brings each class nearest to its anchor, by least squares with all classes alike.
 
@@ -130,20 +125,10 @@ def fitted_head(embedding: MahalanobisModel, alpha: float) -> Tensors:
     }
 
 
-def local_spreads(features: Features, labels: Integers, gallery: Gallery) -> Tensors:
-    """Each label's mean log distance from its own mean."""
-    rows = len(gallery.prototype_labels)
-    content: Tensors = {}
-    for name, space in gallery.spaces.items():
-        own = space.distances(features.vectors(name))[np.arange(len(labels)), labels]
-        content[name] = np.bincount(labels, np.log(own), rows) / np.maximum(np.bincount(labels, minlength=rows), 1)
-    return content
-
-
 def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload], vetted: bool) -> Gallery:
     """If `vetted`, a label with enough holders takes the median of their spreads."""
     counts = capped(np.stack([each.counts for each in payloads]))
-    spaces = {}
+    spreads = {}
     for name, space in gallery.spaces.items():
         claims = np.stack([each.tensors[name] for each in payloads])
         logs = (counts * claims).sum(axis=0) / counts.sum(axis=0)
@@ -151,8 +136,8 @@ def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload], vetted: b
             if vetted and holders.sum() >= FEWEST_FOR_A_MAJORITY:
                 logs[label] = np.median(claims[holders, label])
         # Whitened examples lie about sqrt(size) from their mean, and the extra weights add under 200 to the size.
-        spaces[name] = space.with_spreads(np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance) + 200)))))
-    return replace(gallery, spaces=spaces)
+        spreads[name] = np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance) + 200))))
+    return gallery.with_spreads(spreads)
 
 
 BINS = 512
@@ -258,7 +243,7 @@ def piecewise_spreads(features: Features, rows: Integers, labels: Integers, gall
     counts = np.maximum(np.bincount(labels, minlength=size), 1)
     for piece in _pieces(rows):
         shares = np.bincount(labels[piece], minlength=size) / counts
-        total = _added(total, local_spreads(features.take(rows[piece]), labels[piece], gallery), shares)
+        total = _added(total, gallery.log_spreads(features.take(rows[piece]), labels[piece]), shares)
     return total
 
 

@@ -8,14 +8,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictStr, ValidationError
 
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.labels import clean_label
 from rfwarden.federated.settings_validation import read_toml
 from rfwarden.live.events import TrackView
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.tracking import NEARLY_KNOWN, Track, Tracker, place_hz
-from rfwarden.scan.verdicts import TrackScorer, is_alarming
+from rfwarden.scan.tracking import NEARLY_KNOWN, Track, place_hz
+from rfwarden.scan.verdicts import ScoredTracker, is_alarming
 
 
 class Policy(BaseModel):
@@ -31,11 +31,11 @@ def read_policy(path: Path, labels: Collection[str]) -> Policy:
     try:
         policy = Policy.model_validate(read_toml(path))
     except ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
-        if key not in Policy.model_fields:
-            raise InputError(path, f"{key} is not a setting", f"Use one of {', '.join(Policy.model_fields)}") from error
-        cause = f"{key} cannot be {error.errors()[0]['input']!r}"
-        raise InputError(path, cause, f"Give {Policy.model_fields[key].description}") from error
+        mistake, fields = first_mistake(error, depth=1), Policy.model_fields
+        remedy = (
+            f"Use one of {', '.join(fields)}" if mistake.is_unknown_key else f"Give {fields[mistake.key].description}"
+        )
+        raise InputError(path, mistake.cause, remedy) from error
     allowed = tuple(clean_label(label, path) for label in policy.allowed)
     for label in set(allowed) - set(labels):
         raise InputError(
@@ -64,9 +64,8 @@ class Alerter:
 
     def __init__(self, policy: Policy, calibration: Calibration | None) -> None:
         self.calibration = calibration or Calibration()
-        self.tracker = Tracker()
+        self.tracker = ScoredTracker()
         self._policy = policy
-        self._scorer = TrackScorer()
         self._present: dict[int, Change] = {}
         self._excused: dict[int, str] = {}
         """The harmless or allowed label that a track last held firmly."""
@@ -76,7 +75,6 @@ class Alerter:
         """The detection with its track's number, and what follows from it."""
         detection = self.tracker.add(detection)
         track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
-        self._scorer.note(detection, track)
         if track.label and track.label == track.known_as:
             self._excused[track.number] = "" if self._alerts(track) else track.label
         announced = self._present.get(track.number)
@@ -95,26 +93,24 @@ class Alerter:
 
     def advance(self, settled_s: float) -> Iterator[Change]:
         """End the tracks that have been silent for long enough, given all bursts up to `settled_s`."""
-        for track in list(self.tracker.tracks.values()):
-            unheard_s = sum(
-                max(min(end_s, settled_s) - max(start_s, track.last_s), 0) for start_s, end_s in self._blind
-            )
-            gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.suspect
-            patience_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
-            if track.suspect and track.number not in self._present:
-                patience_s = max(patience_s, _BEACON_PATIENCE_S)
-            if settled_s - track.last_s - unheard_s > patience_s:
-                self.tracker.close(track.number)
-                self._scorer.forget(track.number)
-                self._excused.pop(track.number, None)
-                if track.number in self._present:
-                    yield self._leave(track, "silent")
+        for track in self.tracker.expire(lambda track: self._is_over(track, settled_s)):
+            self._excused.pop(track.number, None)
+            if track.number in self._present:
+                yield self._leave(track, "silent")
         oldest_s = min((track.last_s for track in self.tracker.tracks.values()), default=settled_s)
         self._blind = [span for span in self._blind if span[1] > oldest_s]
 
     def close(self, reason: str) -> list[Change]:
         """Close the alerts of all who are still there, as the sensor ends."""
         return [self._leave(self.tracker.tracks[number], reason) for number in list(self._present)]
+
+    def _is_over(self, track: Track, settled_s: float) -> bool:
+        unheard_s = sum(max(min(end_s, settled_s) - max(start_s, track.last_s), 0) for start_s, end_s in self._blind)
+        gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.suspect
+        patience_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
+        if track.suspect and track.number not in self._present:
+            patience_s = max(patience_s, _BEACON_PATIENCE_S)
+        return settled_s - track.last_s - unheard_s > patience_s
 
     def _leave(self, track: Track, reason: str) -> Change:
         """An emitter leaves under the name that it appeared with, so whoever follows that name hears of it."""
@@ -139,7 +135,7 @@ class Alerter:
     def _is_due(self, track: Track) -> bool:
         if not (self._alerts(track) or self._is_allowed(track)) or self._is_announced_otherwise(track):
             return False
-        return is_alarming(track, self._scorer.evidence(track), self.calibration)
+        return is_alarming(track, self.tracker.score(track), self.calibration)
 
     def _is_allowed(self, track: Track) -> bool:
         return track.suspect and track.label in self._policy.allowed

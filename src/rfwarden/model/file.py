@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from rfwarden.core.arrays import Tensors, digest
 from rfwarden.core.atomic import replacing
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.labels import Kind
 from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
 from rfwarden.model.model import Manifest, Model, ModelSpec
@@ -191,7 +191,7 @@ def load_model(path: Path) -> Model:
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror or error})", remedy) from error
     except ValidationError as error:  # the checksum held, so this is how it was written
-        cause = f"has a setting ({'.'.join(map(str, error.errors()[0]['loc']))}) that this rfwarden cannot use"
+        cause = f"has a setting ({first_mistake(error).key}) that this rfwarden cannot use"
         raise InputError(path, cause, "Upgrade rfwarden, or train it again") from error
     except _SIGNS_OF_DAMAGE as error:
         remedy = "Copy it again, or train it again"

@@ -34,7 +34,7 @@ class Features:
         return {"embedding": self.embedding, "signature": self.measured}[space]
 
     def take(self, prototypes: Integers) -> "Features":
-        return Features(self.logits[prototypes], self.embedding[prototypes], self.features[prototypes])
+        return Features(self.logits[prototypes], self.embedding[prototypes], self.measured[prototypes])
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,19 @@ class Gallery:
         preferred = np.argmin(scores + np.log(_HANDICAP) * (distances > cores), axis=1)
         prototypes = np.where(novelty[bursts, preferred] <= threshold, preferred, scores.argmin(axis=1))
         return prototypes, novelty[bursts, prototypes]
+
+    def log_spreads(self, features: Features, prototypes: Integers) -> Tensors:
+        """Return, for each space, the mean log distance (prototypes,) of each prototype's own examples."""
+        count, examples = len(self.prototype_labels), np.arange(len(prototypes))
+        members = np.maximum(np.bincount(prototypes, minlength=count), 1)
+        own = {
+            name: space.distances(features.vectors(name))[examples, prototypes] for name, space in self.spaces.items()
+        }
+        return {name: np.bincount(prototypes, np.log(distances), count) / members for name, distances in own.items()}
+
+    def with_spreads(self, spreads: Tensors) -> "Gallery":
+        """Return a copy with these spreads (prototypes,) in each space."""
+        return replace(self, spaces={name: space.with_spreads(spreads[name]) for name, space in self.spaces.items()})
 
     def draw(self, prototype: int, rng: np.random.Generator, count: int = 64) -> Features:
         """Return the features of `count` bursts as a row's statistics describe them."""
@@ -170,6 +183,20 @@ class Gallery:
             tensors["embedding_shares"],
             *tensors["blend"].tolist(),
         )
+
+
+def new_gallery(
+    spaces: dict[str, MahalanobisModel],
+    outputs: int,
+    alpha: float,
+    embedding_share: float = EMBEDDING_SHARE,
+    anchor_vote: float = 0.0,
+    prototype_labels: Integers | None = None,
+) -> Gallery:
+    """Return a gallery whose anchors are `alpha` times one-hot vectors. By default each output has one prototype."""
+    labels = np.arange(outputs) if prototype_labels is None else prototype_labels
+    anchors = alpha * np.eye(outputs, dtype=np.float32)[labels]
+    return Gallery(labels, anchors, spaces, np.zeros(len(labels)), np.full(len(labels), embedding_share), anchor_vote)
 
 
 def gallery_shapes(prototypes: int, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:

@@ -14,7 +14,7 @@ from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY, capped
 from rfwarden.federated.run_config import RunConfig
 from rfwarden.federated.statistics import private_threshold
 from rfwarden.model.file import pack
-from rfwarden.model.gallery import SPACES, Gallery
+from rfwarden.model.gallery import SPACES, Gallery, new_gallery
 from rfwarden.model.mahalanobis import MahalanobisModel
 from rfwarden.model.model import HEAD_CENTRE, Manifest, Model, for_sensing
 from rfwarden.privacy.mechanisms import LENGTHS, LOG_RANGE, RADIUS
@@ -36,8 +36,7 @@ def first_gallery(bundled: Model, labels: int, alpha: float) -> Gallery:
         )
         for name, space in bundled.gallery.spaces.items()
     }
-    anchors, shares = alpha * np.eye(labels, dtype=np.float32), np.full(labels, _EMBEDDING_SHARE)
-    return Gallery(np.arange(labels), anchors, spaces, np.zeros(labels), shares, _ANCHOR_VOTE)
+    return new_gallery(spaces, labels, alpha, _EMBEDDING_SHARE, _ANCHOR_VOTE)
 
 
 def as_constants(gallery: Gallery, units: Floats, sensors: int) -> Tensors:
@@ -163,10 +162,10 @@ def _bounded_sum(claims: Sequence[Floats]) -> Floats:
 def _with_spreads(gallery: Gallery, sums: Tensors, noise: float, units: Floats) -> Gallery:
     """Correct all spreads together, and each apart as far as the noise allows."""
     scale, total = LOG_RANGE * np.sqrt(len(sums)), units.sum()
-    doubt, spaces = (scale * noise) ** 2, {}
+    doubt, spreads = (scale * noise) ** 2, {}
     for name, space in gallery.spaces.items():
         logs = scale * sums[name]
         common = logs.sum() * total / (total**2 + len(units) * doubt / LOG_RANGE**2 + 1)
         own = (logs - common * units) * units / (units**2 + doubt / _SPREADS_DIFFER**2 + 1)
-        spaces[name] = space.with_spreads(space.spreads * np.exp(np.clip(common + own, -LOG_RANGE, LOG_RANGE)))
-    return replace(gallery, spaces=spaces)
+        spreads[name] = space.spreads * np.exp(np.clip(common + own, -LOG_RANGE, LOG_RANGE))
+    return gallery.with_spreads(spreads)

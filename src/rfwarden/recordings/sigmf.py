@@ -17,7 +17,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.text import parse_hertz
 from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ
@@ -248,14 +248,12 @@ _EVERYDAY_WORDS = ("dataset", "offset")
 
 
 def explain(path: Path, error: ValidationError) -> InputError:
-    first = error.errors()[0]
-    place = first["loc"][: 2 if first["loc"][0] == "global" else 3]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
-    allowed = _ALLOWED.get(str(place[-1]), "an object")
-    if first["type"] == "missing":
+    mistake = first_mistake(error, depth=2 if first_mistake(error).place[0] == "global" else 3)
+    key, allowed = mistake.key, _ALLOWED.get(str(mistake.place[-1]), "an object")
+    if mistake.kind == "missing":
         return InputError(path, f"has no {key}", f"Add that key, which takes {allowed}")
-    problem = first["msg"].removeprefix("Value error, ").replace("Input should", f"{first['input']!r:.60} should")
-    if first["type"] == "model_type":
+    problem = mistake.reason.replace("Input should", f"{mistake.value!r:.60} should")
+    if mistake.kind == "model_type":
         problem = "it should be an object"
     remedy = "Correct that value" if allowed in problem else f"Correct that value: it takes {allowed}"
     return InputError(path, f"has a wrong {key}: {problem}", remedy)

@@ -4,7 +4,7 @@
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -192,9 +192,13 @@ class Tracker:
             self._review(track)
         return detection
 
-    def close(self, number: int) -> None:
-        del self.tracks[number]
-        self._reviewed_s.pop(number, None)
+    def expire(self, is_over: Callable[[Track], bool]) -> list[Track]:
+        """Forget and return the tracks that have ended."""
+        ended = [track for track in self.tracks.values() if is_over(track)]
+        for track in ended:
+            del self.tracks[track.number]
+            self._reviewed_s.pop(track.number, None)
+        return ended
 
     def _open(self, first: Detection) -> Track:
         track = Track(next(self._numbers), first)

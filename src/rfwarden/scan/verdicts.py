@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.tracking import Track
+from rfwarden.scan.tracking import Track, Tracker
 
 _DRONE_MEMORY_S = 3.0
 _BEACON_MEMORY_S = 20.0  # DroneID may be heard once in three seconds
@@ -37,13 +38,15 @@ class _Fading:
         self.value, self.time_s = self.at(time_s) + amount, max(time_s, self.time_s)
 
 
-class TrackScorer:
+class ScoredTracker(Tracker):
     def __init__(self) -> None:
+        super().__init__()
         self._traffic: defaultdict[tuple[int, int], _Fading] = defaultdict(lambda: _Fading(_DRONE_MEMORY_S))
         self._counts: dict[int, list[_Fading]] = {}
 
-    def note(self, detection: Detection, track: Track) -> None:
-        burst = detection.burst
+    def add(self, detection: Detection) -> Detection:
+        detection = super().add(detection)
+        burst, track = detection.burst, self.tracks[detection.track or 0]
         self._traffic[_cell(burst.bandwidth_hz, burst.duration_s)].add(burst.start_s)
         memories_s = _DRONE_MEMORY_S, _DRONE_MEMORY_S, _BEACON_MEMORY_S, _UNKNOWN_MEMORY_S
         every, named, beacon, clear = self._counts.setdefault(track.number, list(map(_Fading, memories_s)))
@@ -55,11 +58,15 @@ class TrackScorer:
         # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its beat.
         is_stray_slice = detection.sliced and burst.duration_s <= _ENDLESS_S and not is_regular(track)
         clear.add(burst.start_s, worth * (is_clear(detection) and not is_stray_slice))
+        return detection
 
-    def forget(self, number: int) -> None:
-        self._counts.pop(number, None)
+    def expire(self, is_over: Callable[[Track], bool]) -> list[Track]:
+        ended = super().expire(is_over)
+        for track in ended:
+            self._counts.pop(track.number, None)
+        return ended
 
-    def evidence(self, track: Track) -> float:
+    def score(self, track: Track) -> float:
         """About its recent bursts, as far as they count. Zero for a harmless emitter."""
         if track.number not in self._counts or (track.label and not track.suspect):
             return 0.0

@@ -17,8 +17,8 @@ from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
 from rfwarden.scan.pipeline import Detection, checking_levels, scan_recording
-from rfwarden.scan.tracking import Track, Tracker
-from rfwarden.scan.verdicts import TrackScorer, is_resident, is_steady
+from rfwarden.scan.tracking import Track
+from rfwarden.scan.verdicts import ScoredTracker, is_resident, is_steady
 
 _RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 times in 20
 _SHORTEST_S = 5.0  # evidence takes a few seconds to build up
@@ -145,15 +145,12 @@ def _is_link(track: Track, alerts_worth: float) -> bool:
 
 def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:
     """Each track as it ends, with its highest evidence in each stretch of time."""
-    tracker, scorer, found = Tracker(), TrackScorer(), dict[int, dict[int, float]]()
+    tracker, found = ScoredTracker(), dict[int, dict[int, float]]()
     for detection in detections:
         track = tracker.tracks[tracker.add(detection).track or 0]
-        scorer.note(detection, track)
         own, stretch = found.setdefault(track.number, {}), int(track.last_s / _STRETCH_S)
-        own[stretch] = max(own.get(stretch, 0), scorer.evidence(track))
-        for ended in [each for each in tracker.tracks.values() if each.last_s < track.last_s - _QUIET_S]:
-            tracker.close(ended.number)
-            scorer.forget(ended.number)
+        own[stretch] = max(own.get(stretch, 0), tracker.score(track))
+        for ended in tracker.expire(lambda each: each.last_s < track.last_s - _QUIET_S):  # noqa: B023 (called at once)
             yield ended, list(found.pop(ended.number, {0: 0.0}).values())
     yield from ((tracker.tracks[number], list(own.values())) for number, own in found.items())
 

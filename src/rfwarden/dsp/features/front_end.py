@@ -155,7 +155,7 @@ class ExampleSet:
 
     def take(self, rows: Integers) -> "ExampleSet":
         units = None if self.units is None else self.units[rows]
-        return ExampleSet(self.images[rows], self.parts[rows], self.labels[rows], self.held_out[rows], units)
+        return ExampleSet(self.images[rows], self.features[rows], self.labels[rows], self.held_out[rows], units)
 
 
 def joined(parts: Sequence[ExampleSet]) -> ExampleSet:

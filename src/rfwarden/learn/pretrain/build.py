@@ -13,11 +13,10 @@ from rfwarden.datasets.cache import Cache
 from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.dsp.features.parts import PARTS
 from rfwarden.federated.settings import Settings, TrainingSettings
-from rfwarden.federated.statistics import local_spreads
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, Corpus, PretrainRecipe, corpus
 from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.file import SUFFIX, check_model_target, save_model
-from rfwarden.model.gallery import Evidence, Features, Gallery
+from rfwarden.model.gallery import Evidence, Features, new_gallery
 from rfwarden.model.mahalanobis import class_statistics, unmeasured_model
 from rfwarden.model.model import CENTRE, LEAST_SCALE, SCALE, Manifest, Model, ModelSpec, for_sensing
 from rfwarden.model.network import Network
@@ -91,19 +90,8 @@ def finish(
     for name in spec.space_sizes:
         means, covariance = class_statistics(own.vectors(name), rows, len(prototype_labels))
         spaces[name] = unmeasured_model(means, covariance, spec.leading(name))
-    anchors = alpha * np.eye(len(spec.labels) + 1, dtype=np.float32)
-    gallery = Gallery(
-        prototype_labels,
-        anchors[prototype_labels],
-        spaces,
-        np.zeros(len(prototype_labels)),
-        np.full(len(prototype_labels), _EMBEDDING_SHARE),
-        _ANCHOR_VOTE,
-    )
-    spreads = local_spreads(own, rows, gallery)
-    gallery = replace(
-        gallery, spaces={name: space.with_spreads(np.exp(spreads[name])) for name, space in spaces.items()}
-    )
+    gallery = new_gallery(spaces, len(spec.labels) + 1, alpha, _EMBEDDING_SHARE, _ANCHOR_VOTE, prototype_labels)
+    gallery = gallery.with_spreads({name: np.exp(logs) for name, logs in gallery.log_spreads(own, rows).items()})
 
     held_out = features.take(np.flatnonzero(known & examples.held_out))
     thresholds = {

@@ -5,17 +5,15 @@ from sightings import heard, link
 
 from rfwarden.core.labels import Kind
 from rfwarden.model.calibration import Calibration
-from rfwarden.scan.tracking import Tracker
-from rfwarden.scan.verdicts import TrackScorer, is_alarming
+from rfwarden.scan.verdicts import ScoredTracker, is_alarming
 
 
 def first_alarm(detections):
     """The number of bursts that an alert takes, and its track."""
-    tracker, scorer = Tracker(), TrackScorer()
+    tracker = ScoredTracker()
     for count, detection in enumerate(detections, 1):
         track = tracker.tracks[tracker.add(detection).track]
-        scorer.note(detection, track)
-        if is_alarming(track, scorer.evidence(track), Calibration()):
+        if is_alarming(track, tracker.score(track), Calibration()):
             return count, track
     return float("inf"), None
 

@@ -15,8 +15,7 @@ from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
 from rfwarden.scan.pipeline import Stream, scan_stream
-from rfwarden.scan.tracking import Tracker
-from rfwarden.scan.verdicts import TrackScorer, is_alarming
+from rfwarden.scan.verdicts import ScoredTracker, is_alarming
 from rfwarden.workflows.enrolment import KindChangeError, enroll
 
 
@@ -127,11 +126,10 @@ def test_a_new_label_is_a_drone_if_the_bundled_model_says_so_and_otherwise_unsta
 
 
 def alarms(model, stream):
-    tracker, scorer, found = Tracker(), TrackScorer(), set()
+    tracker, found = ScoredTracker(), set()
     for detection in scan_stream(stream, Recogniser(model)):
         track = tracker.tracks[tracker.add(detection).track]
-        scorer.note(detection, track)
-        if is_alarming(track, scorer.evidence(track), Calibration()):
+        if is_alarming(track, tracker.score(track), Calibration()):
             found.add(track.label)
     return found
 

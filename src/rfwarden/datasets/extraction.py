@@ -184,9 +184,9 @@ def _choose_among(
         for region, index, burst, features in sample:
             by_region[region].append((index, burst, features))
         for region, found in by_region.items():
-            indices, bursts, features = zip(*found, strict=True)
+            indices, bursts, vectors = zip(*found, strict=True)
             regions.append(
-                _Candidates(item.regions[region].label, np.stack(features), np.array([b.energy for b in bursts]))
+                _Candidates(item.regions[region].label, np.stack(vectors), np.array([b.energy for b in bursts]))
             )
             members.append((number, indices, bursts))
         progress("Finding bursts", number + 1, len(items))

@@ -55,17 +55,15 @@ class Clipper:
     def __init__(self, sample_rate_hz: float, offset_hz: float) -> None:
         self._rate_hz = sample_rate_hz
         self._offset_hz = offset_hz
-        self._samples, self._first = SampleBuffer(), 0
+        self._samples = SampleBuffer()
         self.clips: OrderedDict[int, Clip] = OrderedDict()
 
     def hear(self, first_sample: int, block: Samples, settled_s: float) -> None:
         """Keep the block, and drop what no burst that is still to come can need."""
-        if first_sample != self._first + len(self._samples):
-            self._samples, self._first = SampleBuffer(), first_sample
+        if first_sample != self._samples.end:
+            self._samples = SampleBuffer(first=first_sample)
         self._samples.append(block)
-        passed = min(max(int(settled_s * self._rate_hz) - (1 << 18) - self._first, 0), len(self._samples))
-        self._samples.drop(passed)
-        self._first += passed
+        self._samples.drop(int(settled_s * self._rate_hz) - (1 << 18) - self._samples.first)
 
     def cut(self, detection: Detection) -> bool:
         """Add the burst to its track's clip, if that has room. A partial burst is taken only for want of any."""
@@ -82,7 +80,10 @@ class Clipper:
         return True
 
     def _add(self, clip: Clip, burst: Burst) -> bool:
-        start, count = round(burst.start_s * self._rate_hz) - self._first, round(burst.duration_s * self._rate_hz)
+        start, count = (
+            round(burst.start_s * self._rate_hz) - self._samples.first,
+            round(burst.duration_s * self._rate_hz),
+        )
         count = min(count, _MOST_SAMPLES // 3 * clip.factor)
         margin = max(count, _MARGIN_SAMPLES * clip.factor)
         first, last = max(start - margin, 0), min(start + count + margin, len(self._samples))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import fft
 
 from rfwarden.core.arrays import Floats, Integers, Samples
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.simulate.baseband import phasor, tone
 
 
@@ -17,23 +18,15 @@ class ChunkReader:
 
     def __init__(self, chunks: Iterable[Samples]) -> None:
         self._chunks = iter(chunks)
-        self._held: Samples = np.zeros(0, np.complex64)
-        self._first = 0
+        self._held = SampleBuffer()
 
     def read(self, start: int, stop: int) -> Samples:
         """A new complex64 array of the samples from `start` to `stop`. `start` must never decrease."""
-        parts = [self._held] if len(self._held) else []
-        end = self._first + len(self._held)
-        while end < stop and (chunk := next(self._chunks, None)) is not None:
-            parts.append(chunk)
-            end += len(chunk)
-        if parts:
-            self._held = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        passed = min(max(start - self._first, 0), len(self._held))
-        self._held = self._held[passed:]
-        self._first += passed
-        lead = max(self._first - start, 0)
-        wanted = self._held[: max(stop - self._first, 0)]
+        held = self._held
+        while held.end < stop and (chunk := next(self._chunks, None)) is not None:
+            held.append(chunk)
+        held.drop(start - held.first)
+        lead, wanted = max(held.first - start, 0), held[: max(stop - held.first, 0)]
         samples = np.zeros(stop - start, np.complex64)
         samples[lead : lead + len(wanted)] = wanted
         return samples

@@ -8,7 +8,7 @@ from remotes import RATE_HZ, REMOTES, SLOT
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.live.clips import Clipper
+from rfwarden.live.clips import ClipCollector
 from rfwarden.live.console_state import ConsoleState
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
@@ -63,11 +63,11 @@ def test_the_name_goes_to_the_track_and_not_to_its_neighbour():
 
 
 def test_a_clip_teaches_its_own_track_and_not_the_neighbour(tmp_path):
-    clipper, samples = Clipper(RATE_HZ, 0.0), air(0)
-    clipper.hear(0, samples, 0.0)
+    collector, samples = ClipCollector(RATE_HZ, 0.0), air(0)
+    collector.hear(0, samples, 0.0)
     for detection, _ in heard(samples):
-        clipper.cut(detection)
-    path = clipper.clips[QUIET].write(tmp_path / "clip", None)
+        collector.cut(detection)
+    path = collector.clips[QUIET].write(tmp_path / "clip", None)
     assert named_by_track(enroll(open_model("drones"), "mine", [path], Overrides())) == [8, 0]
 
 

@@ -51,7 +51,7 @@ class Clip:
         return write_sigmf(stem, np.concatenate(self.pieces), self.sample_rate_hz, self.center_frequency_hz, notes)
 
 
-class Clipper:
+class ClipCollector:
     def __init__(self, sample_rate_hz: float, offset_hz: float) -> None:
         self._rate_hz = sample_rate_hz
         self._offset_hz = offset_hz

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.alerts import Alerter, Change, Policy, read_policy, view
-from rfwarden.live.clips import Clipper, Reporter
+from rfwarden.live.clips import ClipCollector, Reporter
 from rfwarden.live.console_state import ConsoleState, Waterfall
 from rfwarden.live.events import CRASHED, HEARTBEAT_S, Alert, Health, Notice
 from rfwarden.live.health import InputHealth, Troubles
@@ -59,7 +59,7 @@ class Watch:
             read_policy(options.policy, recogniser.labels) if options.policy else Policy(),
             recogniser.model.manifest.calibration,
         )
-        self._clipper = Clipper(source.sample_rate_hz, source.offset_hz)
+        self._clipper = ClipCollector(source.sample_rate_hz, source.offset_hz)
         self._reporter = Reporter(sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put)
         self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put)
         self._troubles = Troubles(sensor)

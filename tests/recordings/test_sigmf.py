@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Annotation, Origins, Overrides, annotate, open_recording
-from rfwarden.recordings.sigmf import _meant
+from rfwarden.recordings.sigmf import _intended_key
 
 WIDE_TYPES = [kind + order for kind in ("f32", "f64", "i16", "i32", "u16", "u32") for order in ("_le", "_be")]
 
@@ -148,7 +148,7 @@ def test_sigmfs_other_keys_are_not_taken_for_mistakes(pair):
         *((n, schema[n]["items"]) for n in ("captures", "annotations")),
     ):
         keys = keys.get("properties") or keys["anyOf"][0]["properties"]
-        assert all(_meant(section, key) is None for key in keys)
+        assert all(_intended_key(section, key) is None for key in keys)
 
 
 @pytest.mark.parametrize("block_samples", [1, 4, 100])

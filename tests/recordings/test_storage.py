@@ -17,8 +17,11 @@ from producers import encode, forms_that_need_no_flags, meta, npy, tar, wav, wri
 
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import Annotation, Overrides, annotate, open_recording, write_sigmf
-from rfwarden.recordings import storage as limits
+from rfwarden.recordings.opening import CONTAINERS, Container
 from rfwarden.recordings.precedence import NO_OVERRIDES
+from rfwarden.recordings.recording import Description, Header
+from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.recordings.sigmf import MAX_METADATA_BYTES
 
 NOISE = (np.random.default_rng(0).normal(0, 0.1, (1200, 2)) @ [1, 1j]).astype(np.complex64)
 PAIR = {"a/a.sigmf-meta": meta("cf32_le"), "a/a.sigmf-data": NOISE.tobytes()}
@@ -118,6 +121,17 @@ def test_a_header_is_found_under_any_extension(tmp_path, content):
     np.testing.assert_array_equal(read(open_recording(write_files(tmp_path, {"a_250k.cf32": content}))), NOISE)
 
 
+@pytest.mark.parametrize("name", ["a.new", "a.new.gz", "a.cu8"])
+def test_a_new_format_needs_only_a_reader_and_a_row_in_the_table(tmp_path, monkeypatch, name):
+    def read_header(stored, type_is_stated):
+        return Header(Description("header", SIGMF_TYPES["cf32"], 250e3), [(4, stored.size - 4)])
+
+    monkeypatch.setitem(CONTAINERS, ".new", Container(b"NEW!", read_header))
+    content = b"NEW!" + NOISE.tobytes()
+    path = write_files(tmp_path, {name: gzip.compress(content) if name.endswith(".gz") else content})
+    np.testing.assert_array_equal(read(open_recording(path)), NOISE)
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
@@ -145,7 +159,7 @@ def test_refusals(tmp_path, files, message):
 
 @pytest.mark.parametrize("suffix", [*PACKERS, "zip"])
 def test_expansion_is_limited(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr("rfwarden.recordings.storage.FREE_EXPANSION_BYTES", 1000)
     zeros = bytes(1 << 21)
     content = zipped(PAIR | {"a/a.sigmf-data": zeros}) if suffix == "zip" else PACKERS[suffix](zeros)
     with pytest.raises(InputError, match="expands more than 200 times"):
@@ -153,10 +167,11 @@ def test_expansion_is_limited(tmp_path, monkeypatch, suffix):
 
 
 def test_metadata_is_limited_when_read_and_when_written(pair, monkeypatch):
-    os.truncate(path := pair(), limits.METADATA_BYTES + 1)
+    os.truncate(path := pair(), MAX_METADATA_BYTES + 1)
     with pytest.raises(InputError, match="over 128 MB"):
         open_recording(path)
-    monkeypatch.setattr(limits, "ANNOTATIONS", 3)
+    for module in ("sigmf", "annotations"):
+        monkeypatch.setattr(f"rfwarden.recordings.{module}.MAX_ANNOTATIONS", 3)
     for count, message in ((4, "4 annotations, and the limit is 3"), (30, "more entries than the limit")):
         with pytest.raises(InputError, match=message):
             open_recording(pair(annotations=[{"core:sample_start": 0}] * count))

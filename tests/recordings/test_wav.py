@@ -104,7 +104,7 @@ def test_every_cut_among_chunks(tmp_path):
 
 
 def test_too_many_chunks_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("rfwarden.recordings.storage.WAV_CHUNKS", 100)
+    monkeypatch.setattr("rfwarden.recordings.wav.MAX_WAV_CHUNKS", 100)
     with pytest.raises(InputError, match="over 100 chunks"):
         open_recording(write_files(tmp_path, {"a.wav": kiwi(COUNTS.tobytes())}))
 

@@ -1,4 +1,13 @@
-"""Finding, reading and annotating recordings: SigMF, headerless IQ, WAV and .npy."""
+"""Find, read and annotate IQ recordings.
+
+`open_recording` returns a `Recording`, which is read in blocks. The modules:
+
+- `sigmf`, `wav`, `npy`, `raw`: one for each container; `raw` is headerless IQ
+- `opening`: `open_recording`, and the table `CONTAINERS`, where a new file format is added
+- `precedence`: which value wins when flags, header, metadata, sidecar and file name disagree
+- `recording`: the data types; `sample_types`: how samples are stored; `storage`: files, compression and archives
+- `annotations`: reading and writing SigMF annotations; `listing`: finding the recordings in a folder
+"""
 
 from rfwarden.recordings.annotations import annotate, write_sigmf
 from rfwarden.recordings.listing import Listing, find_recordings, require_recordings

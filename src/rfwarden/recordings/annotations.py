@@ -1,5 +1,8 @@
-"""Annotations to and from the entries of a .sigmf-meta file, and telling ours from the user's."""
-# MERGED recordings.writing: Writing SigMF: annotations for any recording, and new recordings.
+"""Read and write SigMF annotations, for a recording in any container or for a new one.
+
+An annotation that rfwarden writes carries a checksum of its fields. While that matches, the annotation is "ours", and
+the next scan replaces it. Once the user edits it, it is theirs and is kept.
+"""
 
 import json
 import zlib
@@ -13,12 +16,13 @@ from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_hertz
-from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import GENERATOR, Annotation, Flaw, Recording
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.sigmf import (
+    MAX_ANNOTATIONS,
     SIGMF_DATA,
     SIGMF_META,
+    SIGMF_VERSION,
     Document,
     Entry,
     Metadata,
@@ -33,10 +37,12 @@ from rfwarden.recordings.storage import is_archive, size_of, suffix_of, unpacked
 
 _CHECKSUM = "rfwarden:checksum"
 _EDITED = "edited by the user"
+_EXTENSION = {"name": "rfwarden", "version": "1.0.0", "optional": True}
+_SIDECAR = "rfwarden:sidecar"
 
 
-def is_ours(entry: Document) -> bool:
-    """Whether we wrote the entry, and nothing in it has changed since."""
+def _is_ours(entry: Document) -> bool:
+    """Whether rfwarden wrote the entry, and nothing in it has changed since."""
     return entry.get("core:generator") == GENERATOR and entry.get(_CHECKSUM) == _checksum(entry)
 
 
@@ -50,7 +56,7 @@ def _checksum(entry: Document) -> str:
     return f"{zlib.crc32(json.dumps(content, sort_keys=True).encode()):08x}"
 
 
-def to_entry(annotation: Annotation, metadata: Metadata) -> Document:
+def _to_entry(annotation: Annotation, metadata: Metadata) -> Document:
     entry: Document = {
         "core:sample_start": int(annotation.start_sample) + metadata.global_.offset,
         "core:sample_count": int(annotation.sample_count),
@@ -69,12 +75,12 @@ def to_entry(annotation: Annotation, metadata: Metadata) -> Document:
 
 
 def annotations_past_end(recording: Recording, metadata: Metadata, document: Document) -> Iterator[Flaw]:
-    """Yield a flaw if an annotation tells of samples that the file lacks."""
+    """Yield a flaw if an annotation reaches past the file's last sample."""
     retyped = recording.format != SIGMF_TYPES[metadata.global_.datatype].name
     for entry, raw in zip(metadata.annotations, document.get("annotations", ()), strict=True):
         stop = entry.sample_start - metadata.global_.offset + (entry.sample_count or 0)
         # Ours may have been counted in the wrong sample type, which --format now corrects.
-        if stop > recording.samples and not (retyped and is_ours(raw)):
+        if stop > recording.samples and not (retyped and _is_ours(raw)):
             yield Flaw(
                 "cut off", f"is cut off: it ends at sample {recording.samples}, but an annotation runs to {stop}"
             )
@@ -82,9 +88,9 @@ def annotations_past_end(recording: Recording, metadata: Metadata, document: Doc
 
 
 def read_annotations(recording: Recording, metadata: Metadata, document: Document) -> Iterator[Annotation]:
-    """The annotations, clipped to the samples that the file holds."""
+    """Yield the annotations, clipped to the samples that the file holds."""
     for entry, raw in zip(metadata.annotations, document.get("annotations", ()), strict=True):
-        ours = is_ours(raw)
+        ours = _is_ours(raw)
         start = entry.sample_start - metadata.global_.offset
         if start > recording.samples or (start == recording.samples and entry.sample_count):
             continue
@@ -104,6 +110,7 @@ def read_annotations(recording: Recording, metadata: Metadata, document: Documen
 def _offsets(
     entry: Entry, stated_center_hz: float | None, recording: Recording, start: int
 ) -> tuple[float | None, float | None]:
+    """Return the entry's band edges in Hz from the centre frequency, or None for both."""
     if entry.freq_lower_edge is None or entry.freq_upper_edge is None:
         return None, None
     low_hz, high_hz = sorted((entry.freq_lower_edge, entry.freq_upper_edge))
@@ -115,15 +122,20 @@ def _offsets(
     return low_hz - center_hz, high_hz - center_hz
 
 
-_SIGMF_VERSION = "1.2.0"
-_EXTENSION = {"name": "rfwarden", "version": "1.0.0", "optional": True}
-_SIDECAR = "rfwarden:sidecar"
-
-
 def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
     """Put `annotations` in place of our earlier ones, keep everyone else's, and return the metadata's path.
 
     They are written as ours, whatever their `generator`. A recording with no metadata gains a sidecar.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from rfwarden.recordings import open_recording
+    >>> with TemporaryDirectory() as folder:
+    ...     mine = Annotation(0, 10, label="mine")
+    ...     path = write_sigmf(Path(folder, "a"), np.zeros(100, np.complex64), 1e6, annotations=[mine])
+    ...     for label in ("first scan", "second scan"):
+    ...         path = annotate(open_recording(path), [Annotation(20, 50, label=label)])
+    ...     [each.label for each in open_recording(path).annotations]
+    ['mine', 'second scan']
     """
     _check_describable(recording)
     ours = [replace(annotation, generator=GENERATOR) for annotation in annotations]
@@ -135,7 +147,7 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
     else:
         document = read_document(path)
         parse_metadata(path, document)
-    document["annotations"] = [entry for entry in document.get("annotations", ()) if not is_ours(entry)]
+    document["annotations"] = [entry for entry in document.get("annotations", ()) if not _is_ours(entry)]
     # Corrected flags correct our sidecar, until annotations of the user's depend on what it says.
     if document["global"].get(_SIDECAR) and not document["annotations"] and _is_uniform(recording, document):
         _describe(recording, document)
@@ -148,7 +160,7 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
 
 
 def _check_describable(recording: Recording) -> None:
-    """Refuse where other SigMF tools would misread what we wrote, or earlier results would be lost."""
+    """Refuse a recording whose annotations other SigMF tools would misread, or whose earlier results would be lost."""
     is_packed = is_archive(recording.data_path) or unpacked_name(recording.data_path) != recording.data_path
     if recording.format not in SIGMF_TYPES:
         why, remedy = f"SigMF has no {recording.sample_type.bits}-bit sample type", "Convert it to 32-bit or float WAV"
@@ -185,7 +197,7 @@ def write_sigmf(
 
 
 def _is_uniform(recording: Recording, document: Document) -> bool:
-    """Whether our sidecar's captures only place the samples, and tell of no retuning or gap."""
+    """Whether the captures in our sidecar only locate the samples, and state no retuning or gap."""
     centers_hz = {capture.get("core:frequency") for capture in document.get("captures", ())}
     is_chunked = recording.origins.samples == "header" and len(centers_hz) <= 1 and not recording.gaps
     return len(recording.segments) == 1 or is_chunked
@@ -215,17 +227,17 @@ def _describe(recording: Recording, document: Document) -> None:
 
 
 def _encode(path: Path, document: Document, annotations: list[Annotation]) -> bytes:
-    """The document with `annotations` added, and with whatever else SigMF requires."""
+    """Return the document as JSON, with `annotations` added in order of start and with the keys that SigMF requires."""
     metadata = parse_metadata(path, document)
     stated = document["global"]
-    stated.setdefault("core:version", _SIGMF_VERSION)
+    stated.setdefault("core:version", SIGMF_VERSION)
     document.setdefault("captures", [])
     if _SIDECAR in stated or any(annotation.generator == GENERATOR for annotation in annotations):
         _declare_extension(stated)
-    if (count := len(document["annotations"]) + len(annotations)) > limits.ANNOTATIONS:
-        cause = f"cannot take {count:,} annotations: the limit is {limits.ANNOTATIONS:,}"
+    if (count := len(document["annotations"]) + len(annotations)) > MAX_ANNOTATIONS:
+        cause = f"cannot take {count:,} annotations: the limit is {MAX_ANNOTATIONS:,}"
         raise InputError(path, cause, "Split the recording, or use --json")
-    document["annotations"] += [to_entry(annotation, metadata) for annotation in annotations]
+    document["annotations"] += [_to_entry(annotation, metadata) for annotation in annotations]
     # This also refuses annotations that we could not read back.
     starts = [entry.sample_start for entry in parse_metadata(path, document).annotations]
     document["annotations"] = [document["annotations"][index] for index in np.argsort(starts, kind="stable")]

@@ -1,5 +1,4 @@
-"""Finding the recordings in a folder."""
-# MERGED recordings.signatures: What a file's first bytes say about its contents, where its extension says nothing or is wrong.
+"""Find the recordings in a folder, and tell them from the other files that lie beside them."""
 
 import os
 import re
@@ -10,13 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.recordings.opening import CONTAINERS
 from rfwarden.recordings.precedence import NO_OVERRIDES, Overrides
-from rfwarden.recordings.raw import describe_name, find_sidecar, is_other_kind, looks_like_recording
+from rfwarden.recordings.raw import RAW_SUFFIXES, describe_name, find_sidecar
 from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, complete_stem, data_beside, data_named_by, find_metadata
 from rfwarden.recordings.storage import (
-    _SNIFFED_BYTES,
-    _start,
+    SIGMF_ARCHIVE,
+    SNIFFED_BYTES,
+    ZIP,
     explain_os_errors,
+    first_bytes,
     is_archive,
     member_names,
     open_file,
@@ -24,18 +26,36 @@ from rfwarden.recordings.storage import (
     unpacked_name,
 )
 
+_RECORDING_SUFFIXES = {SIGMF_META, SIGMF_DATA, SIGMF_ARCHIVE, *CONTAINERS, *RAW_SUFFIXES}
+
+# What else lies beside recordings. Text under any other extension is known by its content.
+_OTHER_KINDS = {
+    "notes": ".txt .md .csv .tsv .json .jsonl .xml .html .log .pdf .doc .docx .odt .xls .xlsx .ods .pptx",
+    "pictures and films": ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic .ico .mp3 .mp4 .mov .mkv .avi .webm",
+    "programs": ".pyc .so .dll .exe .lnk .ini .db .sqlite .sqlite-wal .sqlite-shm",
+    "models": ".rfw .onnx .safetensors .pt .pth",
+}
+_OTHER_SUFFIXES = {suffix for suffixes in _OTHER_KINDS.values() for suffix in suffixes.split()}
+# PNG, JPEG, GIF, PDF, ELF, SQLite, and the two containers of office documents.
+_OTHER_SIGNATURES = re.compile(
+    rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|%PDF-|\x7fELF|SQLite format|PK\x03\x04|\xd0\xcf\x11\xe0", re.DOTALL
+)
+_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
+
 
 @dataclass(frozen=True)
 class Listing:
+    """The recordings below a path, each once, and what was left out."""
+
     recordings: list[Path]
     skipped: int
-    """Files that are hidden or are not recordings."""
+    """The number of files that are hidden or are not recordings."""
     skipped_files: list[Path] = field(default_factory=list, compare=False)
     """Those of them that are not hidden."""
 
 
 def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
-    """A file gives itself; a folder gives every recording below it, once and in order.
+    """List every recording below a folder, once and in sorted order. A file lists only itself.
 
     Whatever may be a recording is listed even if it will not open, so that it gets an error of its own.
     That is any file that neither its extension nor its first bytes show to be something else.
@@ -44,7 +64,7 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
         complete_stem(path).stat()
         if not path.is_dir():
             return Listing([path], 0)
-        # Only below the top is an unreadable folder one bad item among others.
+        # An unreadable top folder is an error. One further down is listed, to get an error of its own.
         next(path.iterdir(), None)
     unreadable: list[Path] = []
     files = set(_walk(path, frozenset(), unreadable))
@@ -65,7 +85,7 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
 
 
 def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
-    """The same, but finding none is an error."""
+    """List as `find_recordings` does, and raise InputError if there are none."""
     if not (listing := find_recordings(path, overrides)).recordings:
         raise InputError(path, "holds no recordings", "Check the path, or give --format for files with no known type")
     return listing
@@ -74,14 +94,14 @@ def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listi
 def _is_recording(file: Path) -> bool:
     if _is_named_as_recording(file):
         return True
-    if is_other_kind(file) or _holds_nothing(file):
+    if suffix_of(unpacked_name(file)) in _OTHER_SUFFIXES or _holds_nothing(file):
         return False
     try:
-        if is_text(file):
+        if _is_text(file):
             return False
         if is_archive(file):
             return any(_is_named_as_recording(Path(name)) for name in member_names(file))
-        return not is_document(file)
+        return not _OTHER_SIGNATURES.match(first_bytes(file))
     except InputError:  # opening it will say why
         return True
 
@@ -94,7 +114,9 @@ def _holds_nothing(file: Path) -> bool:
 
 
 def _is_named_as_recording(file: Path) -> bool:
-    return looks_like_recording(file) or describe_name(unpacked_name(file)).sample_type is not None
+    """Whether the name is that of a recording, even one that cannot be read: that gets an error and is not skipped."""
+    suffix = suffix_of(Path(file.stem) if suffix_of(file) == ZIP else unpacked_name(file))
+    return suffix in _RECORDING_SUFFIXES or describe_name(unpacked_name(file)).sample_type is not None
 
 
 def _is_bare(file: Path) -> bool:
@@ -103,7 +125,7 @@ def _is_bare(file: Path) -> bool:
 
 
 def _pair(metadata_path: Path, files: set[Path]) -> tuple[Path, Path] | None:
-    """The file that stands for this recording, then its companion; None if the metadata stands alone."""
+    """Return the file that stands for a SigMF recording and its companion, or None if the metadata is alone."""
     try:
         data_path = data_named_by(metadata_path)
         # A recording keeps its name when it gains a sidecar.
@@ -117,7 +139,7 @@ def _pair(metadata_path: Path, files: set[Path]) -> tuple[Path, Path] | None:
 
 
 def _walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> Iterator[Path]:
-    """Links are followed, as data sets are often assembled from them, but not round a loop."""
+    """Yield the files below a folder. Follow links, from which data sets are often assembled, but not round a loop."""
     real = folder.resolve()
     if real in ancestors:
         return
@@ -133,26 +155,14 @@ def _walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> I
             yield from _walk(child, ancestors | {real}, unreadable)
 
 
-_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19\x1c-\x1f\x7f]")
-# PNG, JPEG, GIF, PDF, ELF, SQLite, and the two containers of office documents.
-_OTHER_KINDS = re.compile(
-    rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|%PDF-|\x7fELF|SQLite format|PK\x03\x04|\xd0\xcf\x11\xe0", re.DOTALL
-)
-
-
-def is_document(path: Path) -> bool:
-    """Whether the file is a picture, a program or the like."""
-    return _OTHER_KINDS.match(_start(path)) is not None
-
-
-def is_text(path: Path) -> bool:
+def _is_text(path: Path) -> bool:
     """Whether the file is text, as it is or once it is decompressed."""
     with open_file(path) as file:
-        return _is_text(file.read(_SNIFFED_BYTES)) or _is_text(_start(path))
+        return _looks_like_text(file.read(SNIFFED_BYTES)) or _looks_like_text(first_bytes(path))
 
 
-def _is_text(start: bytes) -> bool:
-    """Samples near zero are control characters, and unsigned ones near their midpoint have no spaces."""
+def _looks_like_text(start: bytes) -> bool:
+    """Whether bytes are text. Samples near zero are control characters, and those near 128 hold no spaces."""
     is_utf_16 = start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
     text = start.decode("utf-16", "ignore").encode() if is_utf_16 else start
-    return not _CONTROL_BYTES.search(text) and (len(start) < _SNIFFED_BYTES or bool(re.search(rb"[\s,]", text)))
+    return not _CONTROL_BYTES.search(text) and (len(start) < SNIFFED_BYTES or bool(re.search(rb"[\s,]", text)))

@@ -1,4 +1,4 @@
-"""Where a .npy file keeps its samples. Only the header is parsed, so nothing is ever unpickled."""
+"""NumPy's .npy: the sample type, and where the samples lie. Only the header is parsed, so nothing is unpickled."""
 
 import io
 import math
@@ -17,15 +17,18 @@ _SAVE = "Save one complex value for each sample, as with numpy.save(name, (i + 1
 
 
 def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
+    """Read the header of a complex array of shape (n,), or a real one of shape (n, 2) that holds I and Q.
+
+    A flat real array is ambiguous, and is refused unless the flags or SigMF metadata state its type.
+    """
     path = stored.path
     with open_decompressed(path) as file:
         start = io.BytesIO(file.read(_HEADER_BYTES))
     try:
         with warnings.catch_warnings(action="ignore"):
-            old = npy_format.read_magic(start) == (1, 0)
-            shape, fortran, dtype = (npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0)(
-                start
-            )
+            is_version_1 = npy_format.read_magic(start) == (1, 0)
+            read = npy_format.read_array_header_1_0 if is_version_1 else npy_format.read_array_header_2_0
+            shape, fortran, dtype = read(start)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, MemoryError, IndexError) as error:
         raise InputError(path, "is damaged, or is not a NumPy array", "Copy it again") from error
     is_complex, order = dtype.kind == "c", "_be" if dtype.str[0] == ">" else ""

@@ -1,15 +1,13 @@
-"""Opening a recording: finding its samples and everything that describes them."""
-# MERGED recordings.segments: Laying a recording's captures over the bytes of its file, and over time.
+"""Open a recording: recognise its container, gather what describes it, and locate its samples in bytes and in time."""
 
 import logging
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,35 +15,20 @@ from numpy.typing import NDArray
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_seconds, printable
 from rfwarden.recordings.annotations import annotations_past_end, read_annotations
+from rfwarden.recordings.npy import read_npy_header
 from rfwarden.recordings.precedence import (
     NO_OVERRIDES,
     Overrides,
+    choose_centers,
     choose_rate,
     choose_type,
-    conflicts,
-    settle_rate,
-    tune,
-    unwrapped,
-    wrapped_center,
+    find_conflicts,
+    rank_descriptions,
+    reconcile_capture_rates,
+    without_false_center,
 )
-from rfwarden.recordings.raw import (
-    NPY,
-    WAV,
-    describe_extension,
-    describe_name,
-    describe_sidecar,
-    is_audio,
-    refuse_collection,
-)
-from rfwarden.recordings.recording import Description, Flaw, Header, Origins, Recording, Segment
-from rfwarden.recordings.sample_types import (
-    _PACKED_REACH_BYTES,
-    _PIECE_BYTES,
-    _PIECES,
-    SIGMF_TYPES,
-    SampleType,
-    likely_type,
-)
+from rfwarden.recordings.recording import Flaw, Header, Origins, Recording, Segment
+from rfwarden.recordings.sample_types import SampleType, likely_type
 from rfwarden.recordings.sigmf import (
     SIGMF_META,
     Capture,
@@ -57,23 +40,78 @@ from rfwarden.recordings.sigmf import (
     read_archive,
     read_document,
 )
-from rfwarden.recordings.storage import (
-    StoredFile,
-    _start,
-    is_archive,
-    open_decompressed,
-    size_of,
-    suffix_of,
-    unpacked_name,
-)
+from rfwarden.recordings.storage import StoredFile, first_bytes, is_archive, open_decompressed, size_of, suffix_of
 from rfwarden.recordings.wav import read_wav_header
 
 _log = logging.getLogger(__name__)
-_Tuned = TypeVar("_Tuned", Segment, Description)
+
+
+@dataclass(frozen=True)
+class Container:
+    """A file format in which a header describes the samples."""
+
+    signature: bytes
+    """A regular expression for the file's first bytes, by which it is recognised under any extension."""
+    read_header: Callable[[StoredFile, bool], Header]
+    """Takes the file, and whether the flags or SigMF metadata state its sample type."""
+
+
+CONTAINERS = {
+    ".wav": Container(rb"(?s)(RIFF|RIFX|RF64|BW64).{4}WAVE", read_wav_header),
+    ".npy": Container(rb"\x93NUMPY", read_npy_header),
+}
+"""The formats with a header, by lower-case extension. To add one, write its reader in a module and list it here."""
+
+_CONVERT = "Convert it to SigMF, WAV or .npy"
+# Read as bare samples, these would pass for noise, or have I and Q in the wrong places.
+_UNSUPPORTED = {
+    rb"\x1f\x8b\x08[\x00\x08]": ("gzip", "Add .gz to its name"),
+    rb"\xfd7zXZ\x00": ("xz", "Add .xz to its name"),
+    rb"BZh[1-9]1AY&SY": ("bzip2", "Add .bz2 to its name"),
+    rb"\x28\xb5\x2f\xfd": ("Zstandard", "Add .zst to its name"),
+    rb"PK\x03\x04": ("ZIP", "Unpack it"),
+    rb"fLaC": ("FLAC", _CONVERT),
+    rb"OggS\x00": ("Ogg", _CONVERT),
+    rb"\x89HDF\r\n": ("HDF5", _CONVERT),
+    rb"MATLAB \d": ("MATLAB", _CONVERT),
+}
+
+# The host takes a capture's time stamp when a buffer arrives, and by another clock than the ADC's.
+_STAMP_JITTER_S = 0.1
+_CLOCK_ERROR = 2e-4
+
+# The sample type is checked on this many pieces from across the file.
+_PIECES, _PIECE_BYTES = 8, 2048
+_PACKED_REACH_BYTES = 4 << 20  # from the start of a compressed file, as seeking means decoding
+
+
+def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES, *, quiet: bool = False) -> Recording:
+    """Open a SigMF recording (by either file, their stem or their archive), WAV, .npy or headerless samples.
+
+    Flags win over a header, metadata or sidecar, and those over the file's name. Only a few samples are read, to check
+    their type, but a compressed file is read through to measure it. The recording's `flaws`, such as being cut off,
+    are logged as warnings unless `quiet`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     path = Path(folder, "g001_433.92M_250k.cs16")
+    ...     np.array([16384, 0, 0, -16384], "<i2").tofile(path)
+    ...     recording = open_recording(path)
+    ...     samples = np.concatenate(list(recording.blocks()))
+    >>> recording.sample_rate_hz, recording.center_frequency_hz, samples.tolist()
+    (250000.0, 433920000.0, [(0.5+0j), -0.5j])
+    """
+    recording = _open_with_metadata(path, overrides)
+    # One cut can cause several flaws of a kind. The first is the most direct.
+    flaws: dict[str, Flaw] = {}
+    for flaw in recording.flaws:
+        if flaws.setdefault(flaw.kind, flaw) is flaw and not quiet:
+            _log.warning("%s", printable(f"{path}: {flaw.message}"))
+    return replace(recording, flaws=tuple(flaws.values()))
 
 
 def open_recordings(paths: Iterable[Path], overrides: Overrides = NO_OVERRIDES) -> list[Recording]:
-    """Open them all. If several fail, the last error is raised and the others are logged, so that each is named."""
+    """Open every path. If several fail, raise the last error and log the others, so that each file is named."""
     recordings, failure = [], None
     for path in paths:
         try:
@@ -87,26 +125,12 @@ def open_recordings(paths: Iterable[Path], overrides: Overrides = NO_OVERRIDES) 
     return recordings
 
 
-def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES, *, quiet: bool = False) -> Recording:
-    """Open a SigMF recording (by either file, their stem or their archive), WAV, .npy or headerless samples.
-
-    Flags win over a header, metadata or sidecar, and those over the file's name. Only a few samples are read, to check
-    their type, but a compressed file is read through to measure it. The recording's `flaws`, such as being cut off,
-    are logged as warnings unless `quiet`.
-    """
-    recording = _open_with_metadata(path, overrides)
-    # One cut has several signs, and the first is the most direct.
-    flaws: dict[str, Flaw] = {}
-    for flaw in recording.flaws:
-        if flaws.setdefault(flaw.kind, flaw) is flaw and not quiet:
-            _log.warning("%s", printable(f"{path}: {flaw.message}"))
-    return replace(recording, flaws=tuple(flaws.values()))
-
-
 def _open_with_metadata(path: Path, overrides: Overrides) -> Recording:
+    """Find and parse the SigMF metadata, if there is any, then open the samples and add the annotations."""
     file = complete_stem(path)
     size_of(file)
-    refuse_collection(file)
+    if suffix_of(file) == ".sigmf-collection":
+        raise InputError(file, "is a SigMF collection", "Name one of its recordings, or their folder")
     metadata_path = None
     if is_archive(file):
         document, stored = read_archive(file)
@@ -118,7 +142,7 @@ def _open_with_metadata(path: Path, overrides: Overrides) -> Recording:
         metadata = parse_metadata(metadata_path, document)
         stored = _data_of(metadata_path, metadata)
     else:
-        return _open(path, StoredFile.whole(file, unpacked_name(file)), overrides, None)
+        return _open(path, StoredFile.whole(file), overrides, None)
     recording = replace(_open(path, stored, overrides, metadata), metadata_path=metadata_path)
     annotations = sorted(read_annotations(recording, metadata, document), key=lambda each: each.start_sample)
     flaws = (*recording.flaws, *annotations_past_end(recording, metadata, document))
@@ -133,30 +157,24 @@ def _data_of(metadata_path: Path, metadata: Metadata) -> StoredFile:
         raise InputError(metadata_path, f"{cause}: {data_path.name} is missing", "Put that file in the same folder")
     if is_archive(data_path):
         raise InputError(metadata_path, f"names an archive, {data_path.name}, as its samples", "Unpack that")
-    return StoredFile.whole(data_path, unpacked_name(data_path))
+    return StoredFile.whole(data_path)
 
 
 def _open(path: Path, stored: StoredFile, overrides: Overrides, metadata: Metadata | None) -> Recording:
+    """Choose the sample type, rate and centre, split the samples into segments, and check that the type fits them."""
     header = _header(stored, overrides, metadata)
     flaws = [Flaw("cut off", "is cut off, and is read as far as it goes")] if stored.is_cut_off else []
     flaws += header.flaws if header else ()
     if metadata:
-        metadata, doubts = settle_rate(path, metadata, overrides.sample_rate_hz)
-        flaws += doubts
-    descriptions = _descriptions(stored, overrides, header, metadata)
+        metadata, rate_flaws = reconcile_capture_rates(path, metadata, overrides.sample_rate_hz)
+        flaws += rate_flaws
+    descriptions = rank_descriptions(stored, overrides, header, metadata)
     sample_type, type_origin = choose_type(stored.path, stored.name, descriptions)
     rate_hz, rate_origin = choose_rate(path, descriptions)
     channels = _channels(sample_type, header, metadata)
-    segments, lacks = lay_out(stored, header, metadata, channels * sample_type.sample_bytes, rate_hz)
-    flaws += lacks
-    descriptions = [_without_false_center(each, sample_type, rate_hz) for each in descriptions]
-    segments, center_origin = tune(path, segments, descriptions)
-    name_hz = next(each.center_frequency_hz for each in descriptions if each.origin == "name")
-    if center_origin != "flag":
-        for stated_hz in dict.fromkeys(each.center_frequency_hz or 0 for each in segments):
-            flaws += wrapped_center(stated_hz, name_hz, center_origin)
-        segments = tuple(_unwrapped(each, name_hz) for each in segments)
-    descriptions[1:] = [_unwrapped(each, name_hz) for each in descriptions[1:]]
+    segments, layout_flaws = _segments(stored, header, metadata, channels * sample_type.sample_bytes, rate_hz)
+    descriptions = [without_false_center(each, sample_type, rate_hz) for each in descriptions]
+    segments, center_origin, center_flaws = choose_centers(path, segments, descriptions)
     recording = Recording(
         path,
         stored.path,
@@ -167,58 +185,35 @@ def _open(path: Path, stored: StoredFile, overrides: Overrides, metadata: Metada
         channels=channels,
         channel=overrides.channel_of(path, channels, sample_type),
         zip_member=stored.zip_member,
-        conflicts=tuple(conflicts(descriptions)),
-        flaws=tuple(flaws),
+        conflicts=tuple(find_conflicts(descriptions)),
+        flaws=(*flaws, *layout_flaws, *center_flaws),
     )
     confirmed = type_origin == "flag" and any(each.sample_type == sample_type for each in descriptions[1:])
     if not confirmed and (type_origin != "header" or sample_type.bits == 8):
-        check_sample_type(recording, stored.is_packed)
+        _check_sample_type(recording, stored.is_packed)
     return recording
 
 
-def _unwrapped(tuned: _Tuned, name_hz: float | None) -> _Tuned:
-    stated_hz = tuned.center_frequency_hz
-    return replace(tuned, center_frequency_hz=unwrapped(stated_hz, name_hz)) if stated_hz else tuned
-
-
 def _header(stored: StoredFile, overrides: Overrides, metadata: Metadata | None) -> Header | None:
-    container: str | None = suffix_of(stored.name)
-    if container not in (WAV, NPY) and not metadata and not is_archive(stored.path):
-        # Under any other name, the header would be read as samples, and what it states would be lost.
-        container = container_of(stored.path)
-    if container not in (WAV, NPY):
+    """Return the header of the file's container, or None for headerless samples."""
+    container = CONTAINERS.get(suffix_of(stored.name))
+    if container is None and not metadata and not is_archive(stored.path):
+        # Under a wrong extension, a header would be read as samples, and what it states would be lost.
+        container = _recognise(stored.path)
+    if container is None:
         return None
     if is_archive(stored.path):
         raise InputError(stored.path, f"is an archive of {stored.name.name}, not of bare samples", "Unpack it")
-    if container == WAV:
-        return read_wav_header(stored, is_audio(stored.name))
-    from rfwarden.recordings.npy import read_npy_header
-
-    return read_npy_header(stored, type_is_stated=bool(overrides.format or metadata))
+    return container.read_header(stored, bool(overrides.format or metadata))
 
 
-def _descriptions(
-    stored: StoredFile, overrides: Overrides, header: Header | None, metadata: Metadata | None
-) -> list[Description]:
-    """In order of rank."""
-    descriptions = [overrides.describe()]
-    if header:
-        descriptions.append(header.description)
-    if metadata:
-        stated = metadata.global_
-        sample_type = SIGMF_TYPES[stated.datatype]
-        descriptions.append(Description("metadata", sample_type, stated.sample_rate, metadata.frequency_at(0)))
-    if header and header.center_frequency_hz:
-        descriptions.append(Description("header", center_frequency_hz=header.center_frequency_hz))
-    return [*descriptions, describe_sidecar(stored.name), describe_name(stored.name), describe_extension(stored.name)]
-
-
-def _without_false_center(description: Description, sample_type: SampleType, rate_hz: float) -> Description:
-    """In wifi_20MHz it is the bandwidth, and for demodulated audio it is not the centre of these samples."""
-    is_width = description.center_may_be_width and (description.center_frequency_hz or 0) <= rate_hz
-    if is_width or (sample_type.is_real and description.origin in ("name", "header")):
-        return replace(description, center_frequency_hz=None)
-    return description
+def _recognise(path: Path) -> Container | None:
+    """Return the container that the first bytes show, or None for bare samples. Refuse one that cannot be read."""
+    start = first_bytes(path)
+    for signature, (kind, remedy) in _UNSUPPORTED.items():
+        if re.match(signature, start):
+            raise InputError(path, f"is in {kind} format, and not bare samples", remedy)
+    return next((each for each in CONTAINERS.values() if re.match(each.signature, start)), None)
 
 
 def _channels(sample_type: SampleType, header: Header | None, metadata: Metadata | None) -> int:
@@ -228,7 +223,8 @@ def _channels(sample_type: SampleType, header: Header | None, metadata: Metadata
     return 1 if spare else channels
 
 
-def check_sample_type(recording: Recording, is_packed: bool) -> None:
+def _check_sample_type(recording: Recording, is_packed: bool) -> None:
+    """Raise InputError if the samples fit another type far better than the chosen one."""
     stated = recording.sample_type
     if (likely := likely_type(_probe(recording, is_packed), stated)) is None:
         return
@@ -244,6 +240,7 @@ def check_sample_type(recording: Recording, is_packed: bool) -> None:
 
 
 def _probe(recording: Recording, is_packed: bool) -> NDArray[np.uint8]:
+    """Return the bytes of a few pieces of the samples, evenly spaced through the file."""
     frame_bytes = recording.frame_bytes
     size = recording.samples * frame_bytes
     step = max((min(size, _PACKED_REACH_BYTES) if is_packed else size) // _PIECES // 16 * 16, _PIECE_BYTES)
@@ -260,48 +257,14 @@ def _probe(recording: Recording, is_packed: bool) -> NDArray[np.uint8]:
     return np.frombuffer(b"".join(pieces), np.uint8)
 
 
-def container_of(path: Path) -> str | None:
-    """Return the usual extension of the file's container, or None for bare samples. Other containers are refused."""
-    start = _start(path)
-    for signature, (kind, remedy) in _NOT_BARE.items():
-        if re.match(signature, start):
-            raise InputError(path, f"is in {kind} format, and not bare samples", remedy)
-    return next((suffix for suffix, signature in _CONTAINERS.items() if re.match(signature, start)), None)
-
-
-_CONTAINERS = {WAV: rb"(?s)(RIFF|RIFX|RF64|BW64).{4}WAVE", NPY: rb"\x93NUMPY"}
-
-
-_CONVERT = "Convert it to SigMF, WAV or .npy"
-
-
-# Read as bare samples, these would pass for noise, or have I and Q in the wrong places.
-_NOT_BARE = {
-    rb"\x1f\x8b\x08[\x00\x08]": ("gzip", "Add .gz to its name"),
-    rb"\xfd7zXZ\x00": ("xz", "Add .xz to its name"),
-    rb"BZh[1-9]1AY&SY": ("bzip2", "Add .bz2 to its name"),
-    rb"\x28\xb5\x2f\xfd": ("Zstandard", "Add .zst to its name"),
-    rb"PK\x03\x04": ("ZIP", "Unpack it"),
-    rb"fLaC": ("FLAC", _CONVERT),
-    rb"OggS\x00": ("Ogg", _CONVERT),
-    rb"\x89HDF\r\n": ("HDF5", _CONVERT),
-    rb"MATLAB \d": ("MATLAB", _CONVERT),
-}
-
-
-# A time stamp is the host's, taken as a buffer arrives, and its clock is not the converter's.
-_STAMP_JITTER_S = 0.1
-_CLOCK_ERROR = 2e-4
-
-
-def lay_out(
+def _segments(
     stored: StoredFile, header: Header | None, metadata: Metadata | None, frame_bytes: int, rate_hz: float
 ) -> tuple[tuple[Segment, ...], list[Flaw]]:
-    """Return the whole samples that the file holds, as a segment for each capture and each chunk, and what it lacks."""
+    """Return a segment for each capture and each data chunk, and flaws for any cut or gap."""
     captures = metadata.captures if metadata else [Capture()]
     first_index = metadata.global_.offset if metadata else 0
     starts = [max(capture.sample_start - first_index, 0) for capture in captures]
-    if header:  # it knows best where the samples are, even if the file was saved again after its sidecar
+    if header:  # its offsets hold even if the file was saved again after its SigMF sidecar
         chunks = header.chunks
     else:
         trailing_bytes = metadata.global_.trailing_bytes if metadata and not stored.is_cut_off else 0

@@ -1,12 +1,22 @@
-"""What the user says about a recording: --format, --rate, --center, --channel and --swap-iq."""
-# MERGED recordings.weighing: Choosing among what the flags, header, metadata, sidecar and name say, and naming where they disagree.
+"""Metadata precedence: which source gives a recording's sample type, rate and centre frequency.
+
+Each source gives a `Description`. For each value, the first source that states it wins:
+
+1. the flags (`Overrides`)
+2. the container's header
+3. SigMF metadata, which for the centre also wins over a header
+4. the recorder's own sidecar
+5. the file's name, then its extension
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_hertz
+from rfwarden.recordings.raw import describe_extension, describe_name, describe_sidecar
 from rfwarden.recordings.recording import (
     MAX_FREQUENCY_HZ,
     MIN_CENTER_HZ,
@@ -14,18 +24,27 @@ from rfwarden.recordings.recording import (
     Conflict,
     Description,
     Flaw,
+    Header,
     Origin,
     Segment,
     is_plausible_rate,
 )
 from rfwarden.recordings.sample_types import SIGMF_TYPES, TYPE_CHOICES, SampleType
 from rfwarden.recordings.sigmf import SIGMF_DATA, Metadata, other_half
-from rfwarden.recordings.storage import is_archive, suffix_of
+from rfwarden.recordings.storage import StoredFile, is_archive, suffix_of
+
+_NAME_STEP_HZ = 1e3  # names round the centre to kilohertz
+_WRAP_HZ = 2**32
+_HIGHEST_TUNING_HZ = 7.25e9  # a HackRF's, and above the 6 GHz Wi-Fi band
+_ROUND_HZ = 1e4  # people tune to multiples of this, and 2^32 is not one
+_VIDEO_BAND_HZ = (5.645e9, 5.945e9)  # the 5.8 GHz channels of FPV video
+_NAME_TOLERANCE = 0.05  # a name may give only the band, as 5.8GHz for 5805 MHz
+_Tuned = TypeVar("_Tuned", Segment, Description)
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """These win over whatever a file says about itself."""
+    """What the user states with --format, --rate, --center, --channel and --swap-iq. It wins over any file."""
 
     format: str | None = None
     sample_rate_hz: float | None = None
@@ -59,6 +78,7 @@ class Overrides:
         return Description("flag", self.sample_type, self.sample_rate_hz, self.center_frequency_hz)
 
     def channel_of(self, subject: str | Path, channels: int, sample_type: SampleType) -> int:
+        """Return the channel to read. Raise InputError if it does not exist, or none of several is chosen."""
         if self.channel is None and channels == 1:
             return 0
         if self.channel is not None and 0 <= self.channel < channels:
@@ -69,6 +89,7 @@ class Overrides:
         raise InputError(subject, cause, f"Choose one with --channel, from 0 to {channels - 1}")
 
     def oriented(self, subject: str | Path, sample_type: SampleType) -> SampleType:
+        """Return the sample type with `swap_iq` applied."""
         if self.swap_iq and sample_type.is_real:
             raise InputError(subject, "holds real samples, with no I and Q to swap", "Leave out --swap-iq")
         return replace(sample_type, swapped=self.swap_iq)
@@ -77,14 +98,24 @@ class Overrides:
 NO_OVERRIDES = Overrides()
 
 
-_NAME_STEP_HZ = 1e3  # names round the centre to kilohertz
-_WRAP_HZ = 2**32
-_HIGHEST_TUNING_HZ = 7.25e9  # a HackRF's, and above the 6 GHz Wi-Fi band
-_ROUND_HZ = 1e4  # people tune to multiples of this, and 2^32 is not one
-_VIDEO_BAND_HZ = (5.645e9, 5.945e9)  # the 5.8 GHz channels of FPV video
+def rank_descriptions(
+    stored: StoredFile, overrides: Overrides, header: Header | None, metadata: Metadata | None
+) -> list[Description]:
+    """Return what each source states, from the highest precedence to the lowest."""
+    descriptions = [overrides.describe()]
+    if header:
+        descriptions.append(header.description)
+    if metadata:
+        stated = metadata.global_
+        sample_type = SIGMF_TYPES[stated.datatype]
+        descriptions.append(Description("metadata", sample_type, stated.sample_rate, metadata.frequency_at(0)))
+    if header and header.center_frequency_hz:
+        descriptions.append(Description("header", center_frequency_hz=header.center_frequency_hz))
+    return [*descriptions, describe_sidecar(stored.name), describe_name(stored.name), describe_extension(stored.name)]
 
 
 def choose_type(data_path: Path, name: Path, descriptions: Sequence[Description]) -> tuple[SampleType, Origin]:
+    """Return the first sample type that is stated, and its source. A type is never guessed."""
     for description in descriptions:
         if description.sample_type:
             return description.sample_type, description.origin
@@ -106,6 +137,7 @@ def choose_type(data_path: Path, name: Path, descriptions: Sequence[Description]
 
 
 def choose_rate(path: Path, descriptions: Sequence[Description]) -> tuple[float, Origin]:
+    """Return the first sample rate that is stated, in Hz, and its source. A rate is never guessed."""
     for description in descriptions:
         rate_hz = description.sample_rate_hz
         if rate_hz is None:
@@ -126,8 +158,8 @@ def choose_rate(path: Path, descriptions: Sequence[Description]) -> tuple[float,
     )
 
 
-def settle_rate(path: Path, metadata: Metadata, flag_hz: float | None) -> tuple[Metadata, list[Flaw]]:
-    """Return the metadata with its captures' rate as the global one. Several are refused, unless one is chosen."""
+def reconcile_capture_rates(path: Path, metadata: Metadata, flag_hz: float | None) -> tuple[Metadata, list[Flaw]]:
+    """Return the metadata with its captures' rate as the global one. Refuse several, unless --rate is given."""
     rates_hz, global_hz = metadata.capture_rates_hz(), metadata.global_.sample_rate
     if len(rates_hz) > 1:
         cause = f"changes its sample rate between captures ({', '.join(map(format_hertz, rates_hz[:4]))})"
@@ -142,10 +174,35 @@ def settle_rate(path: Path, metadata: Metadata, flag_hz: float | None) -> tuple[
     return settled, [Flaw("rate", cause)] if global_hz else []
 
 
-def tune(
+def without_false_center(description: Description, sample_type: SampleType, rate_hz: float) -> Description:
+    """Drop a centre that is really a bandwidth, as in wifi_20MHz, or the tuning at which audio was demodulated."""
+    is_width = description.center_may_be_width and (description.center_frequency_hz or 0) <= rate_hz
+    if is_width or (sample_type.is_real and description.origin in ("name", "header")):
+        return replace(description, center_frequency_hz=None)
+    return description
+
+
+def choose_centers(
+    path: Path, segments: tuple[Segment, ...], descriptions: Sequence[Description]
+) -> tuple[tuple[Segment, ...], Origin | None, list[Flaw]]:
+    """Return the segments with their centre frequencies, the source of those, and flaws for a 32-bit overflow."""
+    segments, origin = _tune(path, segments, descriptions)
+    if origin == "flag":
+        return segments, origin, []
+    name_hz, flaws = _center_in_name(descriptions), list[Flaw]()
+    for stated_hz in dict.fromkeys(each.center_frequency_hz or 0 for each in segments):
+        flaws += _wrap_flaws(stated_hz, name_hz, origin)
+    return tuple(_unwrapped(each, name_hz) for each in segments), origin, flaws
+
+
+def _center_in_name(descriptions: Sequence[Description]) -> float | None:
+    return next(each.center_frequency_hz for each in descriptions if each.origin == "name")
+
+
+def _tune(
     path: Path, segments: tuple[Segment, ...], descriptions: Sequence[Description]
 ) -> tuple[tuple[Segment, ...], Origin | None]:
-    """Give every segment the best source's centre. Only metadata can state one for each segment."""
+    """Give every segment the first centre that is stated. Only metadata can state one for each segment."""
     for description in descriptions:
         if description.origin == "metadata" and any(each.center_frequency_hz is not None for each in segments):
             for center_hz in (each.center_frequency_hz or 0 for each in segments):
@@ -158,7 +215,12 @@ def tune(
     return segments, None
 
 
-def unwrapped(stated_hz: float, name_hz: float | None) -> float:
+def _unwrapped(tuned: _Tuned, name_hz: float | None) -> _Tuned:
+    stated_hz = tuned.center_frequency_hz
+    return replace(tuned, center_frequency_hz=_unwrapped_hz(stated_hz, name_hz)) if stated_hz else tuned
+
+
+def _unwrapped_hz(stated_hz: float, name_hz: float | None) -> float:
     """Return the centre that overflowed 32 bits on its way into a file, or else `stated_hz`.
 
     It did if the name gives about the whole value, as 5.8GHz does for 5805 MHz, or if only the whole value is round,
@@ -168,16 +230,16 @@ def unwrapped(stated_hz: float, name_hz: float | None) -> float:
         return stated_hz
     if name_hz:
         whole_hz = stated_hz + _WRAP_HZ * max(round((name_hz - stated_hz) / _WRAP_HZ), 0)
-        if whole_hz > stated_hz and abs(whole_hz - name_hz) < 0.05 * name_hz:
+        if whole_hz > stated_hz and abs(whole_hz - name_hz) < _NAME_TOLERANCE * name_hz:
             return whole_hz
     whole_hz = stated_hz + _WRAP_HZ
     return whole_hz if _WRAP_HZ / 2 <= whole_hz <= _HIGHEST_TUNING_HZ and whole_hz % _ROUND_HZ == 0 else stated_hz
 
 
-def wrapped_center(stated_hz: float, name_hz: float | None, origin: Origin | None) -> Iterator[Flaw]:
+def _wrap_flaws(stated_hz: float, name_hz: float | None, origin: Origin | None) -> Iterator[Flaw]:
     """Yield a flaw if the centre was unwrapped, or may need to be, and the name does not settle it."""
-    center_hz, whole_hz = unwrapped(stated_hz, name_hz), stated_hz + _WRAP_HZ
-    if name_hz and abs(center_hz - name_hz) < 0.05 * name_hz:
+    center_hz, whole_hz = _unwrapped_hz(stated_hz, name_hz), stated_hz + _WRAP_HZ
+    if name_hz and abs(center_hz - name_hz) < _NAME_TOLERANCE * name_hz:
         return
     said = f"its {origin} states a centre of {stated_hz:,.0f} Hz"
     is_in_band = _VIDEO_BAND_HZ[0] <= whole_hz <= _VIDEO_BAND_HZ[1]
@@ -187,8 +249,10 @@ def wrapped_center(stated_hz: float, name_hz: float | None, origin: Origin | Non
         yield Flaw("centre", f"{said}, which may be {format_hertz(whole_hz)} wrapped at 32 bits. If so, give --center")
 
 
-def conflicts(descriptions: Sequence[Description]) -> Iterator[Conflict]:
-    """Each value that lost to another, from `descriptions` in order of rank."""
+def find_conflicts(descriptions: Sequence[Description]) -> Iterator[Conflict]:
+    """Yield each stated value that differs from the one that won."""
+    flags, *in_files = descriptions
+    descriptions = [flags, *(_unwrapped(each, _center_in_name(descriptions)) for each in in_files)]
     types = [(each.origin, each.sample_type.name) for each in descriptions if each.sample_type]
     yield from (Conflict("format", origin, name) for origin, name in types if name != types[0][1])
     for field, tolerance_hz in (("sample_rate_hz", 1.0), ("center_frequency_hz", _NAME_STEP_HZ)):

@@ -1,6 +1,8 @@
-"""What a file's extension says about its contents."""
-# MERGED recordings.names: The sample type, rate and centre frequency in a file's name.
-# MERGED recordings.sidecars: The text and XML files that some recorders write beside their samples.
+"""Headerless IQ: the sample type, rate and centre frequency in a file's extension, name or sidecar.
+
+To support another recorder, add its extension to `_SUFFIXES`, its file names to `_CONVENTIONS`, or the text or XML
+file that it writes beside the samples to `_SIDECARS`.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,14 +11,9 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import parse_hertz
-from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, is_plausible_rate
 from rfwarden.recordings.sample_types import SIGMF_TYPES
-from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META
-from rfwarden.recordings.storage import _ARCHIVE, ZIP, explain_os_errors, in_either_case, suffix_of, unpacked_name
-
-WAV = ".wav"
-NPY = ".npy"
+from rfwarden.recordings.storage import explain_os_errors, in_either_case, suffix_of
 
 # Universal Radio Hacker counts the bits of I and Q together, so its .complex16s is 8-bit.
 _SUFFIXES = {
@@ -32,36 +29,12 @@ _TYPES = {suffix: SIGMF_TYPES[name] for name, suffixes in _SUFFIXES.items() for 
 
 # Programs disagree: .dat is int16 from UHD and float32 from GNU Radio.
 _AMBIGUOUS = (".dat", ".raw", ".iq", ".bin")
-
-_RECORDINGS = {SIGMF_META, SIGMF_DATA, WAV, NPY, _ARCHIVE, *_TYPES, *_AMBIGUOUS}
-
-# What else lies beside recordings. Text under any other extension is known by its content.
-_OTHER_KINDS = {
-    "notes": ".txt .md .csv .tsv .json .jsonl .xml .html .log .pdf .doc .docx .odt .xls .xlsx .ods .pptx",
-    "pictures and films": ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic .ico .mp3 .mp4 .mov .mkv .avi .webm",
-    "programs": ".pyc .so .dll .exe .lnk .ini .db .sqlite .sqlite-wal .sqlite-shm",
-    "models": ".rfw .onnx .safetensors .pt .pth",
-}
-_OTHERS = {suffix for suffixes in _OTHER_KINDS.values() for suffix in suffixes.split()}
+RAW_SUFFIXES = {*_TYPES, *_AMBIGUOUS}
 
 
 def describe_extension(path: Path) -> Description:
+    """Return the sample type that the extension states, if any."""
     return Description("extension", _TYPES.get(suffix_of(path)))
-
-
-def looks_like_recording(path: Path) -> bool:
-    """True also for recordings that we cannot read, so that they get an error and not silence."""
-    return suffix_of(Path(path.stem) if suffix_of(path) == ZIP else unpacked_name(path)) in _RECORDINGS
-
-
-def is_other_kind(path: Path) -> bool:
-    """Whether its extension says that it is not a recording."""
-    return suffix_of(unpacked_name(path)) in _OTHERS
-
-
-def refuse_collection(path: Path) -> None:
-    if suffix_of(path) == ".sigmf-collection":
-        raise InputError(path, "is a SigMF collection", "Name one of its recordings, or their folder")
 
 
 _STAMP = r"\d{8}_\d{6}Z?"
@@ -92,12 +65,12 @@ _OTHER_AFTER = {"samples", "baud", "bps"}
 
 
 def _rtl_433(stem: str) -> Description:
-    """As in g001_433.92M_250k: M or Hz marks the centre, and k or sps the rate."""
+    """Read a name such as g001_433.92M_250k, in which M or Hz marks the centre, and k or sps the rate."""
     words = re.split(r"[-_\s]+", stem)
-    return _described(None, _only_value(words, _RATE), _only_value(words, _CENTER), center_may_be_width=True)
+    return _name_description(None, _only_value(words, _RATE), _only_value(words, _CENTER), center_may_be_width=True)
 
 
-def _described(
+def _name_description(
     type_name: str | None, rate_hz: float | None, center_hz: float | None, center_may_be_width: bool = False
 ) -> Description:
     return Description(
@@ -110,7 +83,7 @@ def _described(
 
 
 def _only_value(words: list[str], pattern: re.Pattern[str]) -> float | None:
-    """The value of the words that match, unless they disagree or one of them can be read in two ways."""
+    """Return the value in Hz of the words that match, or None if they disagree or one can be read in two ways."""
     values = set()
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         match = pattern.fullmatch(word)
@@ -134,14 +107,19 @@ def _number(word: str | None) -> float | None:
 
 
 def describe_name(path: Path) -> Description:
-    """What the first convention that recognises the name reads in it."""
+    """Return what a file's name states, by the first naming convention that matches it.
+
+    >>> described = describe_name(Path("g001_433.92M_250k.cu8"))
+    >>> described.center_frequency_hz, described.sample_rate_hz
+    (433920000.0, 250000.0)
+    """
     for producer, pattern in _CONVENTIONS.items():
         if match := re.search(pattern, path.name, _FLAGS):
             found = match.groupdict()
             word = "" if describe_extension(path).sample_type else (found.get("type") or "").lower()
             # gamutRF's s16, i16 and ci16 are one type.
             type_name = _TYPE_WORDS.get(word, "c" + word.removeprefix("c").replace("s", "i"))
-            return _described(
+            return _name_description(
                 type_name, _number(found.get("rate")), _number(found["center"]), producer.endswith("undated")
             )
     # In a name with no extension, what follows the point of 433.92M is not one.
@@ -153,6 +131,7 @@ def is_audio(path: Path) -> bool:
     return re.search(_AUDIO, path.name, _FLAGS) is not None
 
 
+MAX_SIDECAR_BYTES = 1 << 20
 _SIGNAL_HOUND_TYPES = {"Complex Float": "cf32", "Complex Short": "ci16"}
 # RFUAV cuts pack1 into pack1_0-1s.iq, pack1_1-2s.iq and so on.
 _SLICE = re.compile(r"_\d+-\d+s$", re.IGNORECASE)
@@ -194,34 +173,41 @@ def _signal_hound(path: Path, content: bytes) -> Description:
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _SidecarFormat:
     suffix: str
     mark: re.Pattern[bytes]
-    """Tells a sidecar from notes of the same name."""
+    """A pattern that tells a sidecar from notes of the same name."""
     read: Callable[[Path, bytes], Description]
 
 
-_PORTAPACK = _Kind(".txt", re.compile(rb"(sample_rate|center_frequency)\s*=", re.IGNORECASE), _portapack)
-_KINDS = {".c8": _PORTAPACK, ".c16": _PORTAPACK, ".iq": _Kind(".xml", re.compile(b"<SignalHoundIQFile"), _signal_hound)}
+_PORTAPACK = _SidecarFormat(".txt", re.compile(rb"(sample_rate|center_frequency)\s*=", re.IGNORECASE), _portapack)
+_SIDECARS = {
+    ".c8": _PORTAPACK,
+    ".c16": _PORTAPACK,
+    ".iq": _SidecarFormat(".xml", re.compile(b"<SignalHoundIQFile"), _signal_hound),
+}
+"""The sidecar's format, by the extension of the file of samples."""
 
 
 def find_sidecar(name: Path) -> Path | None:
-    if kind := _KINDS.get(suffix_of(name)):
+    """Return the recorder's own sidecar for a file of samples, if there is one."""
+    if kind := _SIDECARS.get(suffix_of(name)):
         for stem in (name.stem, _SLICE.sub("", name.stem)):
             path = in_either_case(name.parent / f"{stem}{kind.suffix}")
-            if path and path.is_file() and kind.mark.search(_content(path).replace(b"\0", b"")):
+            if path and path.is_file() and kind.mark.search(_read_sidecar(path).replace(b"\0", b"")):
                 return path
     return None
 
 
 def describe_sidecar(name: Path) -> Description:
+    """Return what the file's sidecar states. Without a sidecar, every field is None."""
     if (path := find_sidecar(name)) is None:
         return Description("sidecar")
-    if len(content := _content(path)) > limits.SIDECAR_BYTES:
-        raise InputError(path, f"is over {limits.SIDECAR_BYTES >> 20} MB, the limit for a sidecar", "Copy it again")
-    return _KINDS[suffix_of(name)].read(path, content)
+    if len(content := _read_sidecar(path)) > MAX_SIDECAR_BYTES:
+        raise InputError(path, f"is over {MAX_SIDECAR_BYTES >> 20} MB, the limit for a sidecar", "Copy it again")
+    return _SIDECARS[suffix_of(name)].read(path, content)
 
 
-def _content(path: Path) -> bytes:
+def _read_sidecar(path: Path) -> bytes:
     with explain_os_errors(path), path.open("rb") as file:
-        return file.read(limits.SIDECAR_BYTES + 1)
+        return file.read(MAX_SIDECAR_BYTES + 1)

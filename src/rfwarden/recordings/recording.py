@@ -1,7 +1,4 @@
-"""A labelled box in time and frequency."""
-# MERGED recordings.description: What one source, such as a flag, a header or a file name, says about a recording.
-# MERGED recordings.recording: An opened recording, read in blocks.
-# MERGED recordings.header: What a file says about the samples inside it.
+"""A recording that is read in blocks, and the data types that describe it."""
 
 import hashlib
 from bisect import bisect_right
@@ -20,12 +17,24 @@ from rfwarden.recordings.sample_types import MAX_MAGNITUDE, SampleType
 from rfwarden.recordings.storage import open_decompressed
 
 GENERATOR = "rfwarden"
-"""The generator of annotations that we wrote and nobody has edited since."""
+"""The `generator` of annotations that rfwarden wrote and nobody has edited since."""
+
+
+Origin = Literal["flag", "header", "metadata", "sidecar", "name", "extension", "size"]
+"""The kinds of source that can state a recording's sample type, rate, centre or length."""
+RATE_RANGE = "between 1 kS/s and 10 GS/s"
+MIN_CENTER_HZ = 1e3
+"""Anything lower, except 0 for baseband, is megahertz or gigahertz typed without the unit."""
+MAX_FREQUENCY_HZ = 1e12
+"""The limit in SigMF's schema."""
 
 
 @dataclass(frozen=True)
 class Annotation:
-    """Samples count from the file's first; offsets are from the recording's centre at `start_sample`."""
+    """A labelled box in time and frequency.
+
+    Samples count from the file's first. Offsets are from the recording's centre frequency at `start_sample`.
+    """
 
     start_sample: int
     sample_count: int
@@ -36,28 +45,20 @@ class Annotation:
     comment: str | None = None
 
 
-Origin = Literal["flag", "header", "metadata", "sidecar", "name", "extension", "size"]
-
-RATE_RANGE = "between 1 kS/s and 10 GS/s"
-MIN_CENTER_HZ = 1e3
-"""Anything lower, except 0 for baseband, is megahertz or gigahertz typed without the unit."""
-MAX_FREQUENCY_HZ = 1e12
-"""The limit in SigMF's schema."""
-
-
 @dataclass(frozen=True)
 class Description:
-    """None means that this source does not say."""
+    """What one source, such as the flags, a header or the file name, states. A field is None if it does not say."""
 
     origin: Origin
     sample_type: SampleType | None = None
     sample_rate_hz: float | None = None
     center_frequency_hz: float | None = None
     center_may_be_width: bool = False
+    """Whether the centre may really be a bandwidth, as in the name wifi_20MHz."""
 
 
 def is_plausible_rate(sample_rate_hz: float) -> bool:
-    """False for NaN too."""
+    """Whether a rate is within `RATE_RANGE`. NaN is not."""
     return 1e3 <= sample_rate_hz <= 1e10
 
 
@@ -76,7 +77,7 @@ class Conflict:
     """A value that was not used, as a source of higher rank states another."""
 
     field: str
-    """As in `Origins`."""
+    """The name of a field of `Origins`."""
     origin: Origin
     value: str | float
 
@@ -89,6 +90,20 @@ class Flaw:
     message: str
 
 
+@dataclass(frozen=True)
+class Header:
+    """What a container's header states about its samples. Each container's reader returns one."""
+
+    description: Description
+    chunks: list[tuple[int, int]]
+    """The start and the length, in bytes, of each run of samples that is in the file."""
+    lanes: int = 1
+    """Numbers stored for each instant: a WAV file's channels."""
+    center_frequency_hz: float | None = None
+    """Kept apart from `description`, as it ranks below SigMF metadata and the rest of a header ranks above."""
+    flaws: tuple[Flaw, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Segment:
     """A run of samples that are adjacent in the file and share one tuning."""
@@ -99,15 +114,15 @@ class Segment:
     """Counted after decompression."""
     center_frequency_hz: float | None
     lost_samples: int = 0
-    """How many are missing in all the gaps before it."""
+    """The total number of samples missing in the gaps before it."""
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Holds no open file: each call of `blocks` reads from the start."""
+    """An opened recording. It holds no open file, and each call of `blocks` reads from the start."""
 
     path: Path
-    """As it was given."""
+    """The path as the caller gave it."""
     data_path: Path
     sample_type: SampleType
     sample_rate_hz: float
@@ -117,14 +132,14 @@ class Recording:
     metadata_path: Path | None = None
     channels: int = field(default=1, kw_only=True)
     channel: int = field(default=0, kw_only=True)
-    """The one that `blocks` reads."""
+    """The channel that `blocks` reads, from 0."""
     zip_member: str | None = field(default=None, kw_only=True)
     conflicts: tuple[Conflict, ...] = field(default=(), kw_only=True)
     flaws: tuple[Flaw, ...] = field(default=(), kw_only=True)
 
     @property
     def frame_bytes(self) -> int:
-        """One sample of every channel."""
+        """The bytes of one sample of every channel."""
         return self.channels * self.sample_type.sample_bytes
 
     @property
@@ -155,7 +170,7 @@ class Recording:
         return [b.start_sample for a, b in pairwise(self.segments) if b.lost_samples != a.lost_samples]
 
     def lost_before_s(self, sample: int) -> float:
-        """The length of all the gaps before a stored sample."""
+        """Return the total length, in seconds, of the gaps before a stored sample."""
         return self.segment_at(sample).lost_samples / self.sample_rate_hz
 
     def time_at(self, sample: int) -> float:
@@ -171,7 +186,7 @@ class Recording:
 
     @property
     def center_frequency_hz(self) -> float | None:
-        """At the first sample; None if unknown."""
+        """The centre frequency at the first sample, or None if it is unknown."""
         return self.center_at(0)
 
     def center_at(self, sample: int) -> float | None:
@@ -181,7 +196,7 @@ class Recording:
         return self.segments[max(bisect_right(self.segments, sample, key=lambda each: each.start_sample) - 1, 0)]
 
     def part(self, start: int, stop: int) -> "Recording":
-        """These samples as a recording of their own, without annotations."""
+        """Return samples `start` to `stop` as a recording of their own, without annotations."""
         segments, lost_before = [], self.segment_at(start).lost_samples
         for each in self.segments:
             first, end = max(each.start_sample, start), min(each.start_sample + each.sample_count, stop)
@@ -192,7 +207,7 @@ class Recording:
         return replace(self, segments=tuple(segments), annotations=())
 
     def content_hash(self) -> str:
-        """SHA-256 of the samples as float32, so the same under any name or container. Privacy ledgers store it."""
+        """Return the SHA-256 of the samples as float32, which ignores name and container. Privacy ledgers store it."""
         content = hashlib.sha256()
         for block in self.blocks():
             content.update(block.data)
@@ -253,15 +268,3 @@ class Recording:
             f"sample {sample} (at {sample / self.sample_rate_hz:.6f} s) is {what}",
             f"If the samples are not {self.format}, give their type with --format; otherwise the file is damaged",
         )
-
-
-@dataclass(frozen=True)
-class Header:
-    description: Description
-    chunks: list[tuple[int, int]]
-    """The start and the length, in bytes, of each run of samples that is in the file."""
-    lanes: int = 1
-    """Numbers stored for each instant: a WAV file's channels."""
-    center_frequency_hz: float | None = None
-    """Apart from `description`, as SigMF metadata may correct it."""
-    flaws: tuple[Flaw, ...] = ()

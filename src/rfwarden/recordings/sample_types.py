@@ -1,13 +1,18 @@
-"""How samples are stored, and their conversion to floats of full scale 1."""
-# MERGED recordings.plausibility: Noticing samples that cannot be of their stated type.
-# MERGED recordings.plausibility: Read rightly, samples are small numbers about zero, so a Gaussian code packs them into well under 8 bits a byte. Read
-# MERGED recordings.plausibility: wrongly, they look like random bytes or worse. A type is refused only when another one packs them far better.
+"""Sample types: their conversion to floats of full scale 1, and a check that bytes fit their stated type.
+
+The check is a minimum description length test. Read as the right type, samples are small numbers about zero, and a
+Gaussian code of variance P stores each in log2(sqrt(2 pi e P)) bits: well under 8 bits per byte. Read as a wrong type,
+they cost as much as random bytes or more. A type is refused only when another one costs far less.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+# Far above any converter's counts, and low enough that powers fit in float32.
+MAX_MAGNITUDE = 1e12
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class SampleType:
         return self.values_per_sample * self.bits // 8
 
     def values(self, raw: NDArray[np.uint8]) -> NDArray[Any]:
-        """The stored numbers, I and Q interleaved. 24-bit ones fill the top of an int32."""
+        """Return the numbers stored in `raw`, with I and Q interleaved. 24-bit ones fill the top of an int32."""
         if self.bits == 24:
             wide = np.zeros((raw.size // 3, 4), np.uint8)
             wide[:, 1:] = raw.reshape(-1, 3)
@@ -76,66 +81,69 @@ TYPE_CHOICES = (
 )
 
 
-# Far above any converter's counts, and low enough that powers fit in float32.
-MAX_MAGNITUDE = 1e12
-
-
-_RIVALS = ("u8", "i8", "i16", "u16", "i32", "f32", "f64", "i16_be", "f32_be")
-_PIECES, _PIECE_BYTES, _RUN_BYTES = 8, 2048, 128
-_PACKED_REACH_BYTES = 4 << 20  # seeking in a compressed file means decoding it
-_GAUSSIAN = 2 * np.pi * np.e  # its entropy is log2(sqrt(this * power))
-# Bits a byte. Random bytes cost 8.25, and Gaussian floats 6.6.
-_MARGIN, _CONVINCING, _IMPOSSIBLE = 0.9, 7.9, 9.0
+_CANDIDATES = ("u8", "i8", "i16", "u16", "i32", "f32", "f64", "i16_be", "f32_be")
+_MIN_BYTES = 2048  # fewer are too few to judge
+_RUN_BYTES = 128  # each run of this length has a power of its own
+_TWO_PI_E = 2 * np.pi * np.e
+# Costs in bits per byte, tuned. For comparison, random bytes cost 8.25 and Gaussian floats 6.6.
+_MARGIN = 0.9  # by which a candidate must beat the stated type
+_CONVINCING = 7.9  # a cost below this is not that of random bytes
+_IMPOSSIBLE = 9.0  # of a float that is not finite or is far too large
 
 
 def likely_type(raw: NDArray[np.uint8], stated: SampleType) -> SampleType | None:
-    """A type that explains `raw`, a multiple of 8 bytes, far better than `stated` does."""
+    """Return a type that fits the bytes far better than `stated`, or None. `raw` is a multiple of 8 bytes long."""
     words = raw.view(np.uint64)
     raw = words[words != 0].view(np.uint8)  # silence suits every type
     raw = raw[: len(raw) // _RUN_BYTES * _RUN_BYTES]
-    if len(raw) < _PIECE_BYTES or stated.bits == 24:
+    if len(raw) < _MIN_BYTES or stated.bits == 24:
         return None
     with np.errstate(all="ignore"):
         numbers = _numbers(raw, stated)
         if stated.kind != "f" and _is_clipped(numbers, stated):
             return None
-        sound_floats = stated.kind == "f" and np.mean(np.abs(numbers) <= MAX_MAGNITUDE) > 0.99
-        own_cost = _kindest_cost(numbers, stated)
-        best, bar = None, min(own_cost - _MARGIN, _CONVINCING)
-        # A narrow converter's counts, scaled up and corrected, have a small low byte too. The wrong order is random.
-        in_order = stated.kind != "f" and stated.bits > 8 and own_cost < _CONVINCING
-        for rival in (SIGMF_TYPES[stated.name[0] + name] for name in _RIVALS):
-            if sound_floats and (rival.kind != "f" or rival.bits > stated.bits):
+        valid_floats = stated.kind == "f" and np.mean(np.abs(numbers) <= MAX_MAGNITUDE) > 0.99
+        own_cost = _stated_cost(numbers, stated)
+        best, best_cost = None, min(own_cost - _MARGIN, _CONVINCING)
+        # The wrong byte order looks random. A narrow ADC's counts, scaled up and corrected, may fit both orders.
+        is_right_byte_order = stated.kind != "f" and stated.bits > 8 and own_cost < _CONVINCING
+        for candidate in (SIGMF_TYPES[stated.name[0] + name] for name in _CANDIDATES):
+            if valid_floats and (candidate.kind != "f" or candidate.bits > stated.bits):
                 continue
-            if in_order and (rival.kind, rival.bits) == (stated.kind, stated.bits):
+            if is_right_byte_order and (candidate.kind, candidate.bits) == (stated.kind, stated.bits):
                 continue
-            other = _numbers(raw, rival)
-            if (cost := _cost(other, rival)) < bar and _is_lifelike(other):
-                is_excused = stated.kind != "f" and _is_coarse(numbers, stated, rival)
-                best, bar = (best, bar) if is_excused else (rival, cost)
+            other = _numbers(raw, candidate)
+            if (cost := _cost(other, candidate)) < best_cost and _looks_like_iq(other):
+                is_false_match = stated.kind != "f" and _is_coarse(numbers, stated, candidate)
+                if not is_false_match:
+                    best, best_cost = candidate, cost
     return best
 
 
 def _numbers(raw: NDArray[np.uint8], stored: SampleType) -> NDArray[Any]:
+    """Return the stored numbers as float64, with unsigned ones centred on zero."""
     return stored.values(raw).astype(np.float64) - (2 ** (stored.bits - 1) if stored.kind == "u" else 0)
 
 
 def _cost(numbers: NDArray[Any], stored: SampleType) -> float:
-    """Bits a byte, with a power of its own for each short run."""
+    """Return the description length in bits per byte, under a Gaussian code fitted to each short run."""
     size = stored.bits // 8
     runs = numbers.reshape(-1, _RUN_BYTES // size)
     if stored.kind != "f":
         pairs = numbers.reshape(-1, 2)
         power = np.mean((pairs - pairs.mean(axis=0)).reshape(runs.shape) ** 2, axis=1)  # a DC offset costs nothing
-        return float(np.mean(np.log2(np.sqrt(_GAUSSIAN * power) + 1))) / size
-    spread = np.sqrt(_GAUSSIAN * np.mean(runs**2, axis=1, keepdims=True))
+        return float(np.mean(np.log2(np.sqrt(_TWO_PI_E * power) + 1))) / size
+    spread = np.sqrt(_TWO_PI_E * np.mean(runs**2, axis=1, keepdims=True))
     bits = np.log2(spread / np.abs(runs)) + np.finfo(f"f{size}").nmant + 0.5
     costs = np.where(np.abs(runs) <= MAX_MAGNITUDE, np.fmin(bits / size, _IMPOSSIBLE), _IMPOSSIBLE)[runs != 0]
     return float(costs.mean()) if costs.size else _IMPOSSIBLE
 
 
-def _kindest_cost(numbers: NDArray[Any], stored: SampleType) -> float:
-    """For the stated type, which gets the benefit of the doubt: a slow signal, or a quiet Q, is not random either."""
+def _stated_cost(numbers: NDArray[Any], stored: SampleType) -> float:
+    """Return a cost that favours the stated type: I and Q are coded apart, as values or as first differences.
+
+    So a narrowband signal, or one with a quiet Q, is not taken for random bytes.
+    """
     if stored.kind == "f":
         return _cost(numbers, stored)
     pairs, size = numbers.reshape(-1, 2), stored.bits // 8
@@ -144,13 +152,13 @@ def _kindest_cost(numbers: NDArray[Any], stored: SampleType) -> float:
         np.mean(each.reshape(-1, _RUN_BYTES // size // 2, 2) ** 2, axis=1)
         for each in (pairs - pairs.mean(axis=0), steps)
     )
-    lanes = np.min([np.log2(np.sqrt(_GAUSSIAN * power) + 1).mean(axis=0) / size for power in powers], axis=0)
-    # But the high bytes of wider samples pass for a quiet Q, beside an I that is random.
+    lanes = np.min([np.log2(np.sqrt(_TWO_PI_E * power) + 1).mean(axis=0) / size for power in powers], axis=0)
+    # The high bytes of wider samples look like a quiet Q beside a random I, so both must be convincing.
     return float(lanes.mean()) if lanes.max() < _CONVINCING else _cost(numbers, stored)
 
 
-def _is_lifelike(numbers: NDArray[Any]) -> bool:
-    """Finite, of several levels, and with I and Q alike in size and each on both sides of zero."""
+def _looks_like_iq(numbers: NDArray[Any]) -> bool:
+    """Whether the numbers are finite and of several levels, with I and Q alike in size and each of both signs."""
     negative = np.mean(numbers.reshape(-1, 2) < 0, axis=0)
     balanced = negative.min() > 0.02 and negative.max() < 0.98
     sizes = numbers.reshape(-1, 2).std(axis=0)
@@ -159,7 +167,10 @@ def _is_lifelike(numbers: NDArray[Any]) -> bool:
 
 
 def _is_clipped(numbers: NDArray[Any], stored: SampleType) -> bool:
-    """I and Q pile up on both rails. So does noise of the other sign convention, but that has shoulders."""
+    """Whether I and Q pile up at both ends of the range, as in an overloaded ADC.
+
+    Noise read with the wrong signedness piles up there too, but it also fills the levels just inside the ends.
+    """
     pairs = (numbers.reshape(-1, 2) + 0.5) / 2 ** (stored.bits - 8)
     from_rail = 128 - np.abs(pairs)
     on_rail, on_shoulder = from_rail < 1, (from_rail >= 1) & (from_rail < 4)
@@ -167,13 +178,13 @@ def _is_clipped(numbers: NDArray[Any], stored: SampleType) -> bool:
     return bool(np.min(shares) > 0.05 and on_shoulder.sum() < 0.1 * on_rail.sum() and np.mean(from_rail > 8) > 0.01)
 
 
-def _is_coarse(numbers: NDArray[Any], stated: SampleType, rival: SampleType) -> bool:
-    """Whether true integers would look like the rival's, as they have few levels."""
+def _is_coarse(numbers: NDArray[Any], stated: SampleType, candidate: SampleType) -> bool:
+    """Whether integers of the stated type have so few levels that they would fit the candidate by accident."""
     levels = len(np.unique(numbers))
-    if rival.kind == "f":  # a noiseless simulation
+    if candidate.kind == "f":  # a noiseless simulation
         return levels < 16
-    if rival.bits < stated.bits or (rival.bits == stated.bits and rival.big_endian != stated.big_endian):
+    if candidate.bits < stated.bits or (candidate.bits == stated.bits and candidate.big_endian != stated.big_endian):
         # A narrow converter's counts, scaled up.
-        kept_bits = min(rival.bits, stated.bits // 2)
+        kept_bits = min(candidate.bits, stated.bits // 2)
         return levels <= 2 * len(np.unique(numbers // 2 ** (stated.bits - kept_bits)))
     return False

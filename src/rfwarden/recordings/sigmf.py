@@ -1,6 +1,7 @@
-"""The parts of a .sigmf-meta file that we use."""
-# MERGED recordings.mistakes: Saying what is wrong in SigMF metadata that someone typed, and what would be right.
-# MERGED recordings.pairing: Which metadata file belongs to which file of samples.
+"""SigMF: parsing and validating metadata, pairing it with its samples, and reading an archive.
+
+The format is specified at https://sigmf.org. Only the keys that rfwarden uses are validated, and others are kept.
+"""
 
 import json
 import os
@@ -19,25 +20,28 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.text import parse_hertz
-from rfwarden.recordings import storage as limits
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ
 from rfwarden.recordings.sample_types import SIGMF_TYPES, TYPE_CHOICES
 from rfwarden.recordings.storage import (
-    _UNPACK,
     DECODERS,
-    ZIP,
+    UNPACK_REMEDY,
     StoredFile,
-    _measured,
-    _tar_members,
-    _zip_members,
-    explain_decoder_errors,
+    archive_members,
     in_either_case,
     open_decompressed,
     open_file,
     size_of,
     suffix_of,
     unpacked_name,
+    verify_member,
 )
+
+SIGMF_META = ".sigmf-meta"
+SIGMF_DATA = ".sigmf-data"
+SIGMF_VERSION = "1.2.0"
+MAX_METADATA_BYTES = 128 << 20
+MAX_ANNOTATIONS = 250_000
+"""The limit on annotations, and also on captures. One of rfwarden's takes about 350 bytes."""
 
 Document = dict[str, Any]
 """JSON as it was written, with the keys that we do not know."""
@@ -61,6 +65,8 @@ class _Section(BaseModel):
 
 
 class Global(_Section):
+    """The `global` object."""
+
     datatype: str
     sample_rate: float | None = None
     frequency: Frequency | None = None
@@ -89,6 +95,8 @@ class Global(_Section):
 
 
 class Capture(_Section):
+    """An item of `captures`: a run of samples with one tuning."""
+
     model_config = ConfigDict(extra="allow")
 
     sample_start: Count = 0
@@ -106,7 +114,7 @@ class Capture(_Section):
 
     @property
     def rates_hz(self) -> dict[str, float]:
-        """By key, each number that may be a sample rate."""
+        """Each value that may be a sample rate, by its key."""
         rates_hz = {}
         for key, value in (self.model_extra or {}).items():
             with suppress(ValueError):
@@ -116,7 +124,7 @@ class Capture(_Section):
 
 
 class Entry(_Section):
-    """An annotation in SigMF's terms."""
+    """An item of `annotations`, in SigMF's own terms."""
 
     sample_start: Count
     sample_count: Count | None = None
@@ -128,6 +136,8 @@ class Entry(_Section):
 
 
 class Metadata(BaseModel):
+    """A validated .sigmf-meta file."""
+
     model_config = ConfigDict(frozen=True)
 
     global_: Global = Field(alias="global")
@@ -165,11 +175,11 @@ class Metadata(BaseModel):
         return list(distinct_hz)
 
     def frequency_at(self, sample: int) -> float | None:
-        """The stated centre at a sample that is counted from the file's first."""
+        """Return the stated centre frequency at a sample, counted from the file's first."""
         return self.captures[max(self._next_capture(sample) - 1, 0)].frequency
 
     def capture_end(self, sample: int) -> int | None:
-        """The first sample of the capture after this sample's, both counted from the file's first; None in the last."""
+        """Return the sample at which the next capture starts, or None in the last. Both count from the file's first."""
         index = self._next_capture(max(sample, 0))
         return self.captures[index].sample_start - self.global_.offset if index < len(self.captures) else None
 
@@ -178,20 +188,21 @@ class Metadata(BaseModel):
 
 
 def check_metadata_size(path: Path, size: int) -> None:
-    if size > limits.METADATA_BYTES:
-        raise InputError(path, f"has over {limits.METADATA_BYTES >> 20} MB of metadata, which is the limit", _SPLIT)
+    if size > MAX_METADATA_BYTES:
+        raise InputError(path, f"has over {MAX_METADATA_BYTES >> 20} MB of metadata, which is the limit", _SPLIT)
 
 
 def read_document(path: Path) -> Document:
+    """Read a .sigmf-meta file as JSON that has a `global` object, without validating its keys."""
     check_metadata_size(path, size_of(path))
     with open_file(path) as file:
-        return decode_document(path, file.read())
+        return _decode_document(path, file.read())
 
 
-def decode_document(path: Path, content: bytes) -> Document:
+def _decode_document(path: Path, content: bytes) -> Document:
     # Before parsing, which takes 25 times the file's size for a list of empty objects.
-    if content.count(b"{") + content.count(b"[") > 8 * limits.ANNOTATIONS:
-        raise InputError(path, f"has more entries than the limit of {limits.ANNOTATIONS:,} annotations allows", _SPLIT)
+    if content.count(b"{") + content.count(b"[") > 8 * MAX_ANNOTATIONS:
+        raise InputError(path, f"has more entries than the limit of {MAX_ANNOTATIONS:,} annotations allows", _SPLIT)
     try:
         document = json.loads(content)
     except UnicodeDecodeError as error:
@@ -204,14 +215,15 @@ def decode_document(path: Path, content: bytes) -> Document:
 
 
 def parse_metadata(path: Path, document: Document) -> Metadata:
+    """Validate a document. An InputError names the file, the wrong key and what that key takes."""
     for key in ("captures", "annotations"):
-        if isinstance(entries := document.get(key), list) and len(entries) > limits.ANNOTATIONS:
-            raise InputError(path, f"has {len(entries):,} {key}, and the limit is {limits.ANNOTATIONS:,}", _SPLIT)
-    refuse_misspelling(path, document)
+        if isinstance(entries := document.get(key), list) and len(entries) > MAX_ANNOTATIONS:
+            raise InputError(path, f"has {len(entries):,} {key}, and the limit is {MAX_ANNOTATIONS:,}", _SPLIT)
+    _refuse_misspelled_keys(path, document)
     try:
         return Metadata.model_validate(document)
     except ValidationError as error:
-        raise explain(path, error) from error
+        raise _validation_error(path, error) from error
 
 
 _COUNT = "a whole number, 0 or more"
@@ -247,7 +259,8 @@ _ALLOWED = {f"core:{key}": allowed for section in _KEYS.values() for key, allowe
 _EVERYDAY_WORDS = ("dataset", "offset")
 
 
-def explain(path: Path, error: ValidationError) -> InputError:
+def _validation_error(path: Path, error: ValidationError) -> InputError:
+    """Return the first validation error as an InputError that names the key and what it takes."""
     mistake = first_mistake(error, depth=2 if first_mistake(error).place[0] == "global" else 3)
     key, allowed = mistake.key, _ALLOWED.get(str(mistake.place[-1]), "an object")
     if mistake.kind == "missing":
@@ -259,15 +272,16 @@ def explain(path: Path, error: ValidationError) -> InputError:
     return InputError(path, f"has a wrong {key}: {problem}", remedy)
 
 
-def refuse_misspelling(path: Path, document: dict[str, Any]) -> None:
-    """Unknown keys are allowed, but not one that looks like a missing key of ours: its value would be lost."""
-    for section, place, entry in _entries(document):
+def _refuse_misspelled_keys(path: Path, document: dict[str, Any]) -> None:
+    """Refuse an unknown key that resembles a missing known one, as its value would be lost. Allow any other."""
+    for section, place, entry in _objects(document):
         for key in entry:
-            if (meant := _meant(section, key)) and meant not in entry:
-                raise InputError(path, f"has an unknown key, {place}{key:.60}", f"If it means {meant}, write that")
+            if (intended := _intended_key(section, key)) and intended not in entry:
+                raise InputError(path, f"has an unknown key, {place}{key:.60}", f"If it means {intended}, write that")
 
 
-def _entries(document: dict[str, Any]) -> Iterator[tuple[str | None, str, dict[str, Any]]]:
+def _objects(document: dict[str, Any]) -> Iterator[tuple[str | None, str, dict[str, Any]]]:
+    """Yield each JSON object with its section, and its place as an error message shows it."""
     yield None, "", document
     yield "global", "global.", document["global"]
     for section in ("captures", "annotations"):
@@ -276,7 +290,8 @@ def _entries(document: dict[str, Any]) -> Iterator[tuple[str | None, str, dict[s
 
 
 @lru_cache(maxsize=1024)
-def _meant(section: str | None, key: str) -> str | None:
+def _intended_key(section: str | None, key: str) -> str | None:
+    """Return the known key of which `key` looks like a misspelling, if any."""
     prefix, _, word = key[:60].lower().strip().rpartition(":")
     if key in _ALLOWED or prefix not in ("", "core") or (not prefix and word in _EVERYDAY_WORDS):
         return None
@@ -285,33 +300,34 @@ def _meant(section: str | None, key: str) -> str | None:
 
 
 def complete_stem(path: Path) -> Path:
-    """The file that a bare SigMF stem stands for. Any other path is returned as it is."""
+    """Return the file that a bare SigMF stem stands for. Any other path is returned as it is."""
     suffixes = (SIGMF_META, SIGMF_DATA, SIGMF_META.upper(), SIGMF_DATA.upper())
     candidates = (path, *(Path(f"{path}{suffix}") for suffix in suffixes))
     return next((candidate for candidate in candidates if os.path.lexists(candidate)), path)
 
 
 def other_half(path: Path) -> Path:
-    """The .sigmf-data for a .sigmf-meta, and the reverse."""
+    """Return the .sigmf-data path for a .sigmf-meta, and the reverse."""
     suffix = SIGMF_DATA if suffix_of(path) == SIGMF_META else SIGMF_META
     expected = path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
     return in_either_case(expected) or expected
 
 
 def data_beside(metadata_path: Path) -> Path:
-    """The .sigmf-data of the same stem, or else a compressed one."""
+    """Return the .sigmf-data of the same stem, or else a compressed one."""
     plain = other_half(metadata_path)
     candidates = (plain, *(Path(f"{plain}{suffix}") for suffix in DECODERS))
     return next((candidate for candidate in candidates if os.path.lexists(candidate)), plain)
 
 
 def data_named_by(metadata_path: Path) -> Path:
+    """Return the file of samples that the metadata describes: its core:dataset, or else the one beside it."""
     dataset = read_document(metadata_path)["global"].get("core:dataset")
     return metadata_path.parent / dataset if dataset and isinstance(dataset, str) else data_beside(metadata_path)
 
 
 def find_metadata(data_path: Path) -> Path | None:
-    """The metadata beside a file of samples, if it describes that file and not a namesake."""
+    """Return the metadata beside a file of samples, if it describes that file and not another of the same stem."""
     for candidate in _metadata_names(data_path):
         if os.path.lexists(candidate) and data_named_by(candidate) == data_path:
             return candidate
@@ -319,7 +335,7 @@ def find_metadata(data_path: Path) -> Path | None:
 
 
 def free_metadata_name(data_path: Path) -> Path:
-    """A name that `find_metadata` will try, and that no other recording has or expects."""
+    """Return a name that `find_metadata` will try, and that no other recording has or expects."""
     for candidate in _metadata_names(data_path):
         partner = other_half(candidate)
         if not os.path.lexists(candidate) and (partner == data_path or not os.path.lexists(partner)):
@@ -335,16 +351,9 @@ def _metadata_names(data_path: Path) -> tuple[Path, ...]:
     return tuple(in_either_case(name) or name for name in names)
 
 
-SIGMF_META = ".sigmf-meta"
-
-
-SIGMF_DATA = ".sigmf-data"
-
-
 def read_archive(path: Path) -> tuple[Document | None, StoredFile]:
-    """The metadata and the samples of its one recording. An archive that is cut off may have lost the metadata."""
-    with explain_decoder_errors(path):
-        found, is_cut_off = _zip_members(path) if suffix_of(path) == ZIP else _tar_members(path)
+    """Return the metadata and the samples of an archive's one recording. The metadata is None if a cut lost it."""
+    found, is_cut_off = archive_members(path)
     # macOS adds a hidden twin of each file.
     members = {str(PurePosixPath(name)).lower(): each for name, each in found if not each.name.name.startswith(".")}
     names = [name for name, each in members.items() if name.endswith(SIGMF_META) and not each.is_cut_off]
@@ -352,14 +361,14 @@ def read_archive(path: Path) -> tuple[Document | None, StoredFile]:
         samples = [each for name, each in members.items() if name.endswith(SIGMF_DATA)]
         if len(samples) != 1:
             raise InputError(path, "is cut off before its samples", "Copy it again")
-        return None, replace(_measured(samples[0]), is_cut_off=True)
+        return None, replace(verify_member(samples[0]), is_cut_off=True)
     if len(names) != 1:
-        raise InputError(path, f"is an archive of {len(names)} SigMF recordings, not of one", _UNPACK)
+        raise InputError(path, f"is an archive of {len(names)} SigMF recordings, not of one", UNPACK_REMEDY)
     described = members[names[0]]
     check_metadata_size(path, described.size)
     with open_decompressed(path, described.zip_member) as file:
         file.seek(described.start_byte)
-        document = decode_document(path, file.read(described.size))
+        document = _decode_document(path, file.read(described.size))
     dataset = document["global"].get("core:dataset")
     wanted = PurePosixPath(names[0]).with_suffix(SIGMF_DATA)
     # Writers rename the samples as they archive them, and some leave core:dataset as it was.
@@ -367,4 +376,4 @@ def read_archive(path: Path) -> tuple[Document | None, StoredFile]:
     if data is None:
         cause = f"{'is cut off' if is_cut_off else 'has no samples'}: {dataset or wanted.name} is not in the archive"
         raise InputError(path, cause, "Archive it again")
-    return document, replace(_measured(data), is_cut_off=is_cut_off)
+    return document, replace(verify_member(data), is_cut_off=is_cut_off)

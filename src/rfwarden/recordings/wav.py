@@ -1,6 +1,7 @@
-"""Where a WAV file keeps its samples, and of what type.
+"""WAV and RF64: the sample type, rate and centre frequency, and where the samples lie.
 
-Audio libraries shorten a cut-off file in silence and hide the position of the samples, which a SigMF sidecar needs.
+The chunks are parsed here because audio libraries shorten a cut-off file in silence, and hide the byte offsets that a
+SigMF sidecar needs.
 """
 
 import re
@@ -14,10 +15,13 @@ from typing import Literal
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_seconds
-from rfwarden.recordings import storage as limits
+from rfwarden.recordings.raw import is_audio
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, Flaw, Header
 from rfwarden.recordings.sample_types import SampleType
 from rfwarden.recordings.storage import StoredFile, open_decompressed
+
+MAX_WAV_CHUNKS = 1_000_000
+"""A KiwiSDR writes two for each 512 samples, so this is about six hours at 12 kS/s."""
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _KINDS: dict[tuple[int, int], Literal["f", "i", "u"]] = {
@@ -57,25 +61,26 @@ class _Contents:
     data: list[tuple[int, int]] = field(default_factory=list)
     data_bytes: int = 0
     stamps: list[tuple[int, float]] = field(default_factory=list)
-    """A KiwiSDR's: the bytes of samples so far, and the time."""
+    """A KiwiSDR's time stamps: the bytes of samples so far, and the time of the week in seconds."""
     flaws: list[Flaw] = field(default_factory=list)
 
 
-def read_wav_header(stored: StoredFile, is_audio: bool) -> Header:
+def read_wav_header(stored: StoredFile, type_is_stated: bool) -> Header:
+    """Read every chunk's header. A WAV file always states its type, so `type_is_stated` is not used."""
     path = stored.path
     with open_decompressed(path) as file:
         _check_signature(path, file.read(12))
         found = _walk(stored, file)
     if not found.data:
         raise InputError(path, "is cut off or damaged: no samples follow its WAV header", _AGAIN)
-    description, lanes, frame_bytes = _describe(path, found.headers[b"fmt "], is_audio)
+    description, lanes, frame_bytes = _parse_format(path, found.headers[b"fmt "], is_audio(stored.name))
     flaws = (*found.flaws, *_missing_samples(found, frame_bytes * (description.sample_rate_hz or 1)))
     return Header(description, found.data, lanes, _auxi_center(found.headers.get(b"auxi", b"")), flaws)
 
 
 def _walk(stored: StoredFile, file: BufferedReader) -> _Contents:
     found = _Contents()
-    for _ in range(limits.WAV_CHUNKS):
+    for _ in range(MAX_WAV_CHUNKS):
         chunk, start = file.read(_CHUNK.size), file.tell()
         name, length, room = chunk[:4], int.from_bytes(chunk[4:], "little"), stored.size - start
         if name == b"data" and len(chunk) == _CHUNK.size and b"fmt " in found.headers:
@@ -93,28 +98,28 @@ def _walk(stored: StoredFile, file: BufferedReader) -> _Contents:
             length = len(b"WAVE")
         elif not _is_chunk(chunk, room):
             if found.data and not found.flaws:
-                found.flaws += _after_chunks(stored.path, chunk + file.read(_READ_BYTES), len(chunk) + room)
+                found.flaws += _check_trailing_bytes(stored.path, chunk + file.read(_READ_BYTES), len(chunk) + room)
             return found
         elif name == b"kiwi" and length == _KIWI_STAMP.size:
             seconds, nanoseconds = _KIWI_STAMP.unpack(file.read(length))
             found.stamps.append((found.data_bytes, seconds + nanoseconds / 1e9))
         elif name in (b"fmt ", b"ds64", b"auxi"):
             content = file.read(min(length, _READ_BYTES))
-            if found.data and _setting(name, found.headers.get(name, content)) != _setting(name, content):
+            if found.data and _fixed_part(name, found.headers.get(name, content)) != _fixed_part(name, content):
                 cause = "changes its sample rate, type or centre between data chunks"
                 raise InputError(stored.path, cause, "If it is several files joined together, scan them apart")
             found.headers[name] = content
         file.seek(min(start + length + length % 2, stored.size))
-    raise InputError(stored.path, f"has over {limits.WAV_CHUNKS:,} chunks, which is the limit", "Record shorter files")
+    raise InputError(stored.path, f"has over {MAX_WAV_CHUNKS:,} chunks, which is the limit", "Record shorter files")
 
 
-def _setting(name: bytes, content: bytes) -> object:
-    """The part of a chunk that must hold for the whole file."""
+def _fixed_part(name: bytes, content: bytes) -> object:
+    """Return the part of a chunk that must stay the same throughout the file."""
     return {b"fmt ": content[: _FORMAT.size], b"auxi": _auxi_center(content)}.get(name)
 
 
-def _after_chunks(path: Path, start: bytes, size: int) -> Iterator[Flaw]:
-    """Judge the last `size` bytes, which begin with `start` and are not a chunk."""
+def _check_trailing_bytes(path: Path, start: bytes, size: int) -> Iterator[Flaw]:
+    """Yield a flaw if the last `size` bytes, which begin with `start` and are not a chunk, may be samples."""
     if not any(start) or start.startswith((b"ID3", b"TAG")):  # padding, or a music player's tag
         return
     if any(name.startswith(start[:4]) for name in _USUAL_CHUNKS):
@@ -149,7 +154,7 @@ def _check_signature(path: Path, signature: bytes) -> None:
 
 
 def _data_bytes(file: BufferedReader, stated: int, room: int) -> int:
-    """The true length of a data chunk, at whose content `file` stands with `room` bytes left."""
+    """Return the true length of a data chunk. `file` is at its content, with `room` bytes left."""
     if stated in _UNCOUNTED:
         # The recorder never closed the file, unless another chunk follows and there really are no samples.
         return 0 if _usual_chunk_follows(file, room) else room
@@ -172,7 +177,7 @@ def _is_chunk(header: bytes, room: int) -> bool:
 
 
 def _auxi_length_s(chunk: bytes) -> float:
-    """The time from the start to the stop that a binary chunk states, as two Windows SYSTEMTIMEs; else 0."""
+    """Return the seconds between the two Windows SYSTEMTIMEs, start and stop, of a binary auxi chunk; else 0."""
     try:
         words = _AUXI_TIMES.unpack_from(chunk)
         start, stop = (
@@ -185,6 +190,7 @@ def _auxi_length_s(chunk: bytes) -> float:
 
 
 def _auxi_center(chunk: bytes) -> float | None:
+    """Return the centre frequency in Hz that a binary or XML auxi chunk states, if any."""
     text = chunk.replace(b"\0", b"")  # SDR Console's XML is UTF-16, and others' is UTF-8
     if re.match(rb"[\x80-\xff]{0,3}<(\?xml|SDR)", text):
         center_hz = float(match[1]) if (match := _XML_CENTER.search(text)) else 0
@@ -193,8 +199,8 @@ def _auxi_center(chunk: bytes) -> float | None:
     return float(center_hz) if 0 < center_hz <= MAX_FREQUENCY_HZ else None
 
 
-def _describe(path: Path, chunk: bytes, is_audio: bool) -> tuple[Description, int, int]:
-    """With the number of channels, and the bytes of one sample of them all."""
+def _parse_format(path: Path, chunk: bytes, is_real: bool) -> tuple[Description, int, int]:
+    """Return what a format chunk states, its number of channels, and the bytes of one sample of every channel."""
     if len(chunk) < _FORMAT.size:
         raise InputError(path, "is cut off or damaged inside its WAV header", _AGAIN)
     encoding, channels, rate_hz, _, frame_bytes, bits = _FORMAT.unpack_from(chunk)
@@ -207,5 +213,5 @@ def _describe(path: Path, chunk: bytes, is_audio: bool) -> tuple[Description, in
     kind = _KINDS.get((encoding, stored_bits))
     if kind is None or frame_bytes * 8 != channels * stored_bits:
         raise InputError(path, f"holds neither plain PCM nor floats (WAV encoding {encoding}, {bits} bits)", _CONVERT)
-    sample_type = SampleType(is_audio or channels % 2 == 1, kind, stored_bits)
+    sample_type = SampleType(is_real or channels % 2 == 1, kind, stored_bits)
     return Description("header", sample_type, float(rate_hz)), channels, frame_bytes

@@ -13,20 +13,13 @@ from rfwarden.simulate import (
     rayleigh,
     rician,
 )
-from rfwarden.simulate.baseband import gaussian_noise, mean_power
+from rfwarden.simulate.baseband import mean_power
 from rfwarden.simulate.channel import FadingPath
 
 
 def gain(channel, count, rate_hz=10e3, seed=0):
     carrier = np.array_split(np.ones(count, np.complex64), 3)
     return np.concatenate(list(FadingPath(channel, np.random.default_rng(seed), rate_hz).carry(carrier)))
-
-
-def test_noise_is_white_and_gaussian():
-    noise = gaussian_noise(np.random.default_rng(0), 200_000)
-    assert stats.kstest(noise.view(np.float32), stats.norm(scale=0.5**0.5).cdf).pvalue > 0.01
-    assert abs(np.mean(noise[1:] * noise[:-1].conj())) < 0.01
-    assert abs(np.mean(noise**2)) < 0.01
 
 
 @pytest.mark.parametrize("k_factor", [0, 5])

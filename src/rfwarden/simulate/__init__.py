@@ -1,4 +1,14 @@
-"""Generated signals: emitters, channels, receivers and scenes."""
+"""Simulate labelled IQ. The same seed gives the same samples.
+
+    waveform -> packet (transmitter, resampling) -> channel -> scene (sum, plus noise) -> receiver
+
+- `links`: the drone links and networks known by name, and how to add one; `generic`: modulations and unknown emitters
+- `waveforms`: the modulators that those share; `emitter`: packets, transmitters and schedules
+- `channel`: fading and interference; `receiver`: an SDR's impairments
+- `scene`: emitters in noise, with ground truth; `busy`: a random crowded band; `export`: a scene as SigMF
+- `windows`: stand-ins for two papers' data sets
+- `baseband`, `resample`, `choices`: carriers, noise and power; rate conversion; drawing and checking parameters
+"""
 
 from rfwarden.simulate.busy import KINDS, busy_scene
 from rfwarden.simulate.channel import (

@@ -1,5 +1,7 @@
-"""Carriers, steady or frequency-modulated."""
-# MERGED simulate.power: Making and measuring power.
+"""Complex baseband building blocks: carriers, noise, and measures of power and occupied bandwidth.
+
+Samples are complex64 of shape (n,), and frequencies are in cycles per sample.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -9,10 +11,13 @@ from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
 
+# The share of power that defines occupied bandwidth in the ITU Radio Regulations, No. 1.153.
+OCCUPIED_SHARE = 0.99
+
 
 def phasor(cycles: Floats) -> Samples:
-    """exp(2 pi j cycles) as complex64, several times faster than `np.exp`."""
-    # Whole turns go first, while the precision is still there.
+    """Return exp(2 pi j cycles) as complex64, several times faster than `np.exp`."""
+    # Remove whole turns before the cast to float32, which would lose the fraction.
     angle = (cycles - np.rint(cycles)).astype(np.float32, copy=False)
     angle *= np.float32(2 * np.pi)
     samples = np.empty(angle.shape, np.complex64)
@@ -22,7 +27,7 @@ def phasor(cycles: Floats) -> Samples:
 
 
 def tone(cycles_per_sample: float, count: int, first: int = 0) -> Samples:
-    """Samples `first` to `first + count` of a unit carrier."""
+    """Return `count` samples of a unit carrier, starting at sample `first`."""
     width = math.isqrt(count) + 1
     steps = np.arange(width, dtype=np.float64)
     coarse = phasor((first + steps * width) * cycles_per_sample)
@@ -30,7 +35,7 @@ def tone(cycles_per_sample: float, count: int, first: int = 0) -> Samples:
 
 
 def frequency_modulate(cycles_per_sample: Iterable[Floats]) -> Iterator[Samples]:
-    """A unit carrier whose phase is continuous from chunk to chunk."""
+    """Integrate chunks of instantaneous frequency into a unit carrier, with continuous phase between chunks."""
     phase = 0.0
     for chunk in cycles_per_sample:
         cycles = np.cumsum(chunk, dtype=np.float64)
@@ -39,12 +44,8 @@ def frequency_modulate(cycles_per_sample: Iterable[Floats]) -> Iterator[Samples]
         yield phasor(cycles)
 
 
-# The share of power that defines occupied bandwidth in the ITU Radio Regulations, No. 1.153.
-OCCUPIED_SHARE = 0.99
-
-
 def gaussian_noise(rng: np.random.Generator, count: int) -> Samples:
-    """Circular white noise of unit power, complex64."""
+    """Return `count` samples of circular white Gaussian noise of unit power."""
     # Box and Muller's method in single precision takes a third of the time of `rng.standard_normal`.
     words = rng.integers(1 << 64, size=count, dtype=np.uint64).view(np.uint32)
     radius, angle = words.astype(np.float32).reshape(2, count)
@@ -56,17 +57,29 @@ def gaussian_noise(rng: np.random.Generator, count: int) -> Samples:
     return samples
 
 
+def band_noise(rng: np.random.Generator, count: int, width: float, offset: float) -> Samples:
+    """Return `count` samples of unit-power noise in a band `width` wide and centred on `offset`."""
+    spectrum = fft.fft(gaussian_noise(rng, count)) * (np.abs(fft.fftfreq(count)) <= width / 2)
+    return unit_power((fft.ifft(spectrum) * np.exp(2j * np.pi * offset * np.arange(count))).astype(np.complex64))
+
+
+def tilted(samples: Samples, slope_db: float) -> Samples:
+    """Return the samples with a gain that rises by `slope_db` from the band's lower edge to its upper one."""
+    return fft.ifft(fft.fft(samples) * (10 ** (fft.fftfreq(len(samples)) * slope_db / 20)).astype(np.float32))
+
+
 def mean_power(samples: Samples) -> float:
+    """Return the mean of |x|^2, or 0 for no samples."""
     return float(np.vdot(samples, samples).real) / max(len(samples), 1)
 
 
 def unit_power(samples: Samples) -> Samples:
-    """Silence stays silent."""
+    """Return the samples scaled to a mean power of 1. All zeros stay zeros."""
     return samples * (mean_power(samples) or 1.0) ** -0.5
 
 
 def band_edges(spectrum: Floats) -> tuple[float, float]:
-    """Edges of the occupied band, in cycles per sample, of a power spectrum in FFT order."""
+    """Return the edges of the band that holds 99% of a power spectrum, which is given in FFT order."""
     size = len(spectrum)
     below = np.concatenate([[0.0], np.cumsum(fft.fftshift(spectrum), dtype=np.float64)])
     tail = (1 - OCCUPIED_SHARE) / 2
@@ -75,18 +88,7 @@ def band_edges(spectrum: Floats) -> tuple[float, float]:
 
 
 def occupied_band(samples: Samples, size: int = 1024) -> tuple[float, float]:
-    """Edges of the band that holds 99% of the power, in cycles per sample, from half-overlapping segments."""
+    """Return the edges of the band that holds 99% of the power, by Welch's method with Hann segments of `size`."""
     size = min(size, len(samples))
     segments = np.lib.stride_tricks.sliding_window_view(samples, size)[:: size // 2]
     return band_edges((np.abs(fft.fft(segments * np.hanning(size).astype(np.float32))) ** 2).sum(axis=0))
-
-
-def tilted(samples: Samples, slope_db: float) -> Samples:
-    """With a gain that rises by `slope_db` from the band's lower edge to its upper one."""
-    return fft.ifft(fft.fft(samples) * (10 ** (fft.fftfreq(len(samples)) * slope_db / 20)).astype(np.float32))
-
-
-def band_noise(rng: np.random.Generator, count: int, width: float, offset: float) -> Samples:
-    """Unit-power noise in a band. `width` and `offset` are in cycles per sample."""
-    spectrum = fft.fft(gaussian_noise(rng, count)) * (np.abs(fft.fftfreq(count)) <= width / 2)
-    return unit_power((fft.ifft(spectrum) * np.exp(2j * np.pi * offset * np.arange(count))).astype(np.complex64))

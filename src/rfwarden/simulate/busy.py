@@ -1,4 +1,4 @@
-"""A crowded band, drawn at random."""
+"""Draw a crowded band: a scene in which every emitter that is asked for is received."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from rfwarden.simulate.resample import FLAT_SHARE
 from rfwarden.simulate.scene import Scene, Source, draw_offset_hz
 
 KINDS: dict[str, EmitterKind | Modulation] = {**LINKS, **MODULATIONS, **STRANGERS}
-"""Everything that can be asked for by label."""
+"""Every link, modulation and stranger, by label."""
 
 # Video and DroneID are left to be asked for: one fills much of the band, and the other hardly ever sends.
 _HOPPERS = [label for label, kind in LINKS.items() if kind.is_drone and label not in ("fpv-analog", "dji-droneid")]
@@ -37,10 +37,14 @@ def busy_scene(
     fading: bool = False,
     receiver: Receiver = IDEAL,
 ) -> Scene:
-    """One emitter for each label, by default three drone links, Wi-Fi and Bluetooth, and `strangers` others.
+    """Draw a scene with one emitter for each label, and `strangers` unknown ones.
 
-    Each is heard at least once, and nothing keeps them from colliding. Strangers are at most a quarter of the band
-    wide, if so narrow a one is drawn in a few tries, so that they do not bury the rest.
+    The default is three drone links, Wi-Fi and Bluetooth. Each is received at least once, and packets may collide.
+    Strangers are at most a quarter of the band wide, if one is drawn in a few tries, so that they do not mask the rest.
+
+    >>> scene = busy_scene(seed=1, duration_s=0.05, labels=["wifi", "expresslrs"])
+    >>> sorted({burst.label for burst in scene.truth()})
+    ['expresslrs', 'wifi']
     """
     empty = Scene(sample_rate_hz, center_frequency_hz, duration_s, seed=seed)
     require_finite(snr_db=sum(snr_db))
@@ -51,8 +55,8 @@ def busy_scene(
         labels = [*rng.choice(_HOPPERS, 3, replace=False).tolist(), "wifi", "bluetooth"]
     for label in labels:
         require_choice("label", label, KINDS)
-    emitters = [draw_audible(KINDS[label], rng, empty) for label in labels]
-    emitters += [_move_in(_draw_narrow_stranger(rng, sample_rate_hz / 4), rng, empty) for _ in range(strangers)]
+    emitters = [_draw_in_band(KINDS[label], rng, empty) for label in labels]
+    emitters += [_move_into_band(_draw_narrow_stranger(rng, sample_rate_hz / 4), rng, empty) for _ in range(strangers)]
     sources = tuple(
         Source(emitter, rng.uniform(min(snr_db), max(snr_db)), draw_channel(rng) if fading else AWGN)
         for emitter in emitters
@@ -60,18 +64,18 @@ def busy_scene(
     return Scene(sample_rate_hz, center_frequency_hz, duration_s, sources, receiver, seed)
 
 
-def draw_audible(kind: EmitterKind | Modulation, rng: np.random.Generator, scene: Scene) -> Emitter:
-    """A device that the scene hears: on its real channels if some lie in the band, and otherwise moved there."""
+def _draw_in_band(kind: EmitterKind | Modulation, rng: np.random.Generator, scene: Scene) -> Emitter:
+    """Draw a device that the scene receives: on its real channels if some lie in the band, or else moved there."""
     span_hz = FLAT_SHARE * scene.sample_rate_hz
     for _ in range(_DEVICES_TO_TRY):
         emitter = kind.draw(rng)
         for packet in itertools.islice(emitter.packets(), _PACKETS_TO_TRY):
             if 2 * abs(packet.frequency_hz - scene.center_frequency_hz) + packet.bandwidth_hz <= span_hz:
                 return Shifted(emitter, 0.0, _advance_s(packet.start_s, packet.duration_s, rng, scene))
-    return _move_in(emitter, rng, scene)
+    return _move_into_band(emitter, rng, scene)
 
 
-def _move_in(emitter: Emitter, rng: np.random.Generator, scene: Scene) -> Emitter:
+def _move_into_band(emitter: Emitter, rng: np.random.Generator, scene: Scene) -> Emitter:
     packet = next(emitter.packets())
     frequency_hz = scene.center_frequency_hz + draw_offset_hz(packet, rng, FLAT_SHARE * scene.sample_rate_hz)
     advance_s = _advance_s(packet.start_s, packet.duration_s, rng, scene)
@@ -79,7 +83,7 @@ def _move_in(emitter: Emitter, rng: np.random.Generator, scene: Scene) -> Emitte
 
 
 def _advance_s(start_s: float, duration_s: float, rng: np.random.Generator, scene: Scene) -> float:
-    """How far to skip into a schedule for a packet to fall within the scene."""
+    """Return how many seconds of a schedule to skip so that a packet falls within the scene."""
     latest_s = max(scene.duration_s - duration_s, 0)
     return 0.0 if start_s <= latest_s else start_s - rng.uniform(0, latest_s)
 

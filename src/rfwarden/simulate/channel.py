@@ -1,5 +1,12 @@
-"""Energy that is added to a scene but is not in its truth. Powers are over the noise of the whole band."""
-# MERGED simulate.channel: The path from an emitter to the antenna.
+"""The channel from an emitter to the antenna: multipath fading, drift, dropouts and interference.
+
+Fading is a tapped delay line. Each tap follows Clarke's model (Bell System Technical Journal, 1968), as a sum of N
+sinusoids with Doppler shift f_d, angles of arrival a_n and random phases p_n:
+
+    g(t) = sum_n exp(j (2 pi f_d cos(a_n) t + p_n)) / sqrt(N)
+
+Its envelope is Rayleigh, and its autocorrelation is J0(2 pi f_d tau). A direct ray makes the first tap Rician.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,14 +22,40 @@ from rfwarden.simulate.choices import draw_seed, log_uniform, require_finite, re
 from rfwarden.simulate.emitter import CHUNK, Packet
 from rfwarden.simulate.resample import FLAT_SHARE, filter_stream
 
+# With 32 scatterers the envelope is within 1% of Rayleigh's distribution.
+_SCATTERERS = 32
+# Gains are computed this many times in a cycle of the fastest change, and interpolated linearly.
+_KNOTS_PER_CYCLE = 64
+
 
 class Interference(Protocol):
+    """Energy that is added to a scene and is not in its ground truth."""
+
     @property
     def power_db(self) -> float:
-        """While it is on."""
+        """Its power while it is on, over the noise power of the whole band."""
 
     def chunks(self, rng: np.random.Generator, count: int, sample_rate_hz: float) -> Iterator[Samples]:
-        """At least `count` samples, with unit power while it is on."""
+        """Yield at least `count` samples, with unit power while it is on."""
+
+
+@dataclass(frozen=True)
+class BandNoise:
+    """A `Waveform` of band-limited Gaussian noise."""
+
+    bandwidth_hz: float
+    steepness: int = 16
+    """The order of its Butterworth edges; 8 or more."""
+
+    @property
+    def rate_hz(self) -> float:
+        return 1.5 * self.bandwidth_hz
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        # This puts the 99% points, not the 3 dB points, at the band's edges.
+        cutoff = self.bandwidth_hz / self.rate_hz / 2 / (1 + 0.55 / self.steepness)
+        white = (gaussian_noise(rng, min(count, CHUNK)) for _ in range(0, count, CHUNK))
+        return filter_stream(white, count, lambda cycles: (1 + (cycles / cutoff) ** (2 * self.steepness)) ** -0.5)
 
 
 @dataclass(frozen=True)
@@ -93,29 +126,6 @@ def _silence(count: int) -> Iterator[Samples]:
 
 
 @dataclass(frozen=True)
-class BandNoise:
-    bandwidth_hz: float
-    steepness: int = 16
-    """The order of its Butterworth edges; 8 or more."""
-
-    @property
-    def rate_hz(self) -> float:
-        return 1.5 * self.bandwidth_hz
-
-    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
-        # This puts the 99% points, not the 3 dB points, at the band's edges.
-        cutoff = self.bandwidth_hz / self.rate_hz / 2 / (1 + 0.55 / self.steepness)
-        white = (gaussian_noise(rng, min(count, CHUNK)) for _ in range(0, count, CHUNK))
-        return filter_stream(white, count, lambda cycles: (1 + (cycles / cutoff) ** (2 * self.steepness)) ** -0.5)
-
-
-# Clarke's model. With 32 scatterers the envelope is within 1% of Rayleigh's distribution.
-_SCATTERERS = 32
-# Gains are computed this many times a cycle of the fastest change, and joined by lines.
-_KNOTS_PER_CYCLE = 64
-
-
-@dataclass(frozen=True)
 class Dropouts:
     """The signal, but not the noise, vanishes once in each period, at a random time."""
 
@@ -128,10 +138,10 @@ class Dropouts:
 
 @dataclass(frozen=True)
 class Channel:
-    """The default leaves the signal as it is, which with the receiver's noise is AWGN. Mean power gain is 1."""
+    """A channel's statistics, with a mean power gain of 1. The default, with the receiver's noise, is AWGN."""
 
     delays_s: tuple[float, ...] = (0.0,)
-    """Rounded to whole samples."""
+    """Each tap's delay, which is rounded to whole samples."""
     powers_db: tuple[float, ...] = (0.0,)
     k_factor: float = math.inf
     """The first tap's direct over its scattered power: 0 is Rayleigh. Later taps are always Rayleigh."""
@@ -155,17 +165,17 @@ AWGN = Channel()
 
 
 def rayleigh(doppler_hz: float, delays_s: tuple[float, ...] = (0.0,)) -> Channel:
-    """Each tap is 3 dB weaker than the one before."""
+    """Return a Rayleigh channel in which each tap is 3 dB weaker than the one before."""
     return rician(0.0, doppler_hz, delays_s)
 
 
 def rician(k_factor: float, doppler_hz: float, delays_s: tuple[float, ...] = (0.0,)) -> Channel:
-    """Each tap is 3 dB weaker than the one before."""
+    """Return a channel whose first tap is Rician, and in which each tap is 3 dB weaker than the one before."""
     return Channel(delays_s, tuple(-3.0 * tap for tap in range(len(delays_s))), k_factor, doppler_hz)
 
 
 def draw_channel(rng: np.random.Generator) -> Channel:
-    """A cable, a clear line of sight or a cluttered room, at up to 30 m/s at 2.4 GHz."""
+    """Draw a cable, a clear line of sight or a cluttered room, with the Doppler of up to 30 m/s at 2.4 GHz."""
     if rng.random() < 0.25:
         return AWGN
     delays_s = np.sort(rng.uniform(0.1, 1, rng.integers(1, 5))) * log_uniform(rng, 50e-9, 800e-9)
@@ -196,19 +206,19 @@ class FadingPath:
         self._dropout_seed = draw_seed(rng)
 
     def gains(self, times_s: Floats) -> Samples:
-        """(taps, times), with the drift but without dropouts."""
+        """Return the complex gains, of shape (taps, times), with drift and without dropouts."""
         scattered = phasor(self._shifts_hz[:, :, None] * times_s)
         swing = np.sin(2 * np.pi * (times_s / self._channel.drift_period_s + self._drift_phase))
         gains = (self._weights[:, None] @ scattered)[:, 0] * 10 ** (self._channel.drift_db * swing / 20)
         return gains.astype(np.complex64)
 
     def power_gain(self, start_s: float, end_s: float, low_hz: float, high_hz: float) -> float:
-        """The mean over a box of time and of offset from the centre, without dropouts."""
+        """Return the mean power gain over a box of time and of offset from the centre, without dropouts."""
         delays = phasor(-np.outer(np.linspace(low_hz, high_hz, 32), self._delays / self._rate_hz))
         return float(np.mean(np.abs(delays @ self.gains(np.linspace(start_s, end_s, 32))) ** 2))
 
     def carry(self, chunks: Iterable[Samples], first: int = 0) -> Iterator[Samples]:
-        """Pass a transmission that starts at sample `first`. Echoes that outlast it are left out."""
+        """Yield what is received of a transmission that starts at sample `first`. Echoes past its end are dropped."""
         if self._channel == AWGN:
             yield from chunks
             return

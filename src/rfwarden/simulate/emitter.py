@@ -1,6 +1,8 @@
-"""What a transmitter's amplifier and synthesiser do to a packet."""
-# MERGED simulate.emitter: An emitter is a label and a schedule of packets. A packet is a waveform at a time and a frequency.
-# MERGED simulate.schedules: When, and on which channel, an emitter sends.
+"""Emitters: a label and a schedule of packets, each of which is a waveform at a time and a frequency.
+
+`Hopper`, `Sporadic` and `Continuous` are the common schedules. An `EmitterKind` draws devices of one family, and a
+`Transmitter` adds a device's amplifier and synthesiser impairments.
+"""
 
 import itertools
 import math
@@ -16,20 +18,44 @@ from rfwarden.simulate.baseband import mean_power, phasor
 from rfwarden.simulate.choices import draw_seed, log_uniform, pick, require_choice
 from rfwarden.simulate.resample import resample
 
+CHUNK = 1 << 15
+"""About how many samples a waveform that may be endless makes at a time."""
+
+# Crystals of consumer radios are good to about 20 ppm, which is 50 kHz at 2.4 GHz.
+_CRYSTAL_ERROR = 20e-6
+
+
+class Waveform(Protocol):
+    """A baseband modulation with a random payload."""
+
+    @property
+    def rate_hz(self) -> float:
+        """The sample rate at which it is made."""
+
+    @property
+    def bandwidth_hz(self) -> float:
+        """The band that holds 99% of its power, centred on zero."""
+
+    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
+        """Yield at least `count` samples of one transmission, at any power. `rng` gives the payload."""
+
 
 @dataclass(frozen=True)
 class Transmitter:
-    """The default is ideal."""
+    """Power ramps, amplifier compression and frequency pulling. The default is ideal.
+
+    Compression follows Rapp's model with smoothness 2: y = x / (1 + |x / x_sat|^4)^(1/4).
+    """
 
     ramp_s: float = 0.0
     """The time that the amplifier takes to rise, and to fall. Both lie within the packet."""
     backoff_db: float | None = None
-    """Saturation over mean power, in Rapp's model with smoothness 2. None is linear."""
+    """The saturation power over the mean input power. None is a linear amplifier."""
     pulling_hz: float = 0.0
     """How far switching on pulls the carrier. It settles with a time constant of four ramps."""
 
     def send(self, chunks: Iterable[Samples], count: int, rate_hz: float) -> Iterator[Samples]:
-        """The first `count` samples, scaled so that the first chunk has unit power before the ramps."""
+        """Yield the first `count` samples, scaled so that the first chunk has unit power before the ramps."""
         ramp = min(round(self.ramp_s * rate_hz), count // 4)
         first, drive, gain = 0, 0.0, 0.0
         for chunk in chunks:
@@ -41,13 +67,13 @@ class Transmitter:
             gain = gain or (mean_power(chunk) or 1.0) ** -0.5
             chunk = (chunk * gain).astype(np.complex64, copy=False)
             if ramp:
-                self._switch(chunk, first, count, ramp, rate_hz)
+                self._apply_ramps(chunk, first, count, ramp, rate_hz)
             yield chunk
             first += len(chunk)
             if first >= count:
                 return
 
-    def _switch(self, chunk: Samples, first: int, count: int, ramp: int, rate_hz: float) -> None:
+    def _apply_ramps(self, chunk: Samples, first: int, count: int, ramp: int, rate_hz: float) -> None:
         stop = first + len(chunk)
         # After 8 time constants the pull is gone.
         since = np.arange(first, min(stop, 32 * ramp)) + 0.5
@@ -58,34 +84,19 @@ class Transmitter:
 
 
 def draw_keyed_transmitter(rng: np.random.Generator) -> Transmitter:
-    """A single-chip radio for constant-envelope packets. The ranges are our assumption."""
+    """Draw a single-chip radio for constant-envelope packets. The ranges are our assumption."""
     return Transmitter(ramp_s=rng.uniform(1e-6, 6e-6), pulling_hz=rng.normal(0, 20e3))
 
 
 def draw_linear_transmitter(rng: np.random.Generator, longest_ramp_s: float = 2e-6) -> Transmitter:
-    """An amplifier for OFDM or shaped pulses, from barely within a spectral mask to clean."""
+    """Draw an amplifier for OFDM or shaped pulses, from barely within a spectral mask to clean."""
     return Transmitter(ramp_s=rng.uniform(0.1, 1) * longest_ramp_s, backoff_db=rng.uniform(7, 18))
-
-
-CHUNK = 1 << 15
-"""About how many samples a waveform that may be endless makes at a time."""
-
-
-class Waveform(Protocol):
-    @property
-    def rate_hz(self) -> float:
-        """The sample rate at which it is made."""
-
-    @property
-    def bandwidth_hz(self) -> float:
-        """The band that holds 99% of its power, centred on zero."""
-
-    def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
-        """At least `count` samples of one transmission, at any power. `rng` gives the payload."""
 
 
 @dataclass(frozen=True)
 class Packet:
+    """One transmission, at an absolute frequency. `seed` fixes its payload and carrier phase."""
+
     start_s: float
     duration_s: float
     """Infinite for a continuous signal."""
@@ -104,6 +115,7 @@ class Packet:
         return self.start_s + self.duration_s
 
     def cut(self, longest_s: float) -> "Packet":
+        """Return the packet shortened to at most `longest_s`."""
         return replace(self, duration_s=min(self.duration_s, longest_s))
 
     def sample_count(self, sample_rate_hz: float) -> int:
@@ -112,7 +124,7 @@ class Packet:
         return max(round(self.duration_s * sample_rate_hz), 1)
 
     def chunks(self, sample_rate_hz: float, offset_hz: float = 0.0) -> Iterator[Samples]:
-        """The packet at `offset_hz` from a receiver's centre: unit power, less what falls outside the band."""
+        """Yield the packet at `offset_hz` from a receiver's centre, at unit power less what falls outside the band."""
         rng = np.random.default_rng(self.seed)
         rate_hz = self.waveform.rate_hz
         count = self.sample_count(rate_hz)
@@ -121,21 +133,23 @@ class Packet:
         return resample(sent, self.sample_count(sample_rate_hz), rate_hz, sample_rate_hz, offset_hz)
 
     def samples(self, sample_rate_hz: float, offset_hz: float = 0.0) -> Samples:
-        """`chunks` as one complex64 array."""
+        """Return all of `chunks` as one complex64 array."""
         return np.concatenate(list(self.chunks(sample_rate_hz, offset_hz)))
 
 
 class Emitter(Protocol):
+    """One device, or one network."""
+
     @property
     def label(self) -> str: ...
 
     def packets(self) -> Iterator[Packet]:
-        """In order of start, from time zero, and the same on every call. It ends only after a continuous packet."""
+        """Yield packets in order of start, the same on every call. Only a continuous packet ends the schedule."""
 
 
 @dataclass(frozen=True)
 class Shifted:
-    """Another emitter, moved in frequency, and joined `advance_s` into its schedule."""
+    """Another emitter, moved by `shift_hz`, with the first `advance_s` of its schedule skipped."""
 
     emitter: Emitter
     shift_hz: float = 0.0
@@ -154,7 +168,7 @@ class Shifted:
 
 
 def tuned(emitter: Emitter, frequency_hz: float) -> Emitter:
-    """The emitter, moved so that its first packet is at `frequency_hz`."""
+    """Return the emitter, moved so that its first packet is at `frequency_hz`."""
     return Shifted(emitter, frequency_hz - next(emitter.packets()).frequency_hz)
 
 
@@ -177,26 +191,28 @@ class EmitterKind:
 
     label: str
     modes: tuple[str, ...]
-    """Its clearly different kinds of burst."""
+    """The names of its clearly different kinds of burst."""
     build: Callable[[np.random.Generator, str, str], Emitter]
     """Takes a generator, the label and a mode, and returns an emitter that uses that mode, perhaps among others."""
     is_drone: bool = False
 
     def draw(self, rng: np.random.Generator, mode: str | None = None) -> Emitter:
-        """One device. If `mode` is given, only its packets of that mode are kept."""
+        """Draw one device. If `mode` is given, only its packets of that mode are kept.
+
+        >>> from rfwarden.simulate import LINKS
+        >>> packet = next(LINKS["futaba-fasst"].draw(np.random.default_rng(0)).packets())
+        >>> packet.duration_s, packet.samples(10e6).shape
+        (0.0017, (17000,))
+        """
         if mode is None:
             return self.build(rng, self.label, pick(rng, self.modes))
         require_choice("mode", mode, self.modes)
         return _OneMode(self.build(rng, self.label, mode), mode)
 
 
-# Crystals of consumer radios are good to about 20 ppm, which is 50 kHz at 2.4 GHz.
-_CRYSTAL_ERROR = 20e-6
-
-
 @dataclass(frozen=True)
 class Slot:
-    """One packet of a hopper's period."""
+    """One packet in each of a hopper's periods, sent `delay_s` after the period starts."""
 
     mode: str
     waveform: Waveform
@@ -206,7 +222,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Hopper:
-    """Sends its slots once a period, and steps through its channels in order."""
+    """A frequency hopper. It sends its slots once in each `period_s` (the PRI), and cycles through its hop set."""
 
     label: str
     slots: tuple[Slot, ...]
@@ -256,6 +272,8 @@ class Sporadic:
 
 @dataclass(frozen=True)
 class Continuous:
+    """One endless packet on one frequency."""
+
     label: str
     mode: str
     waveform: Waveform
@@ -268,18 +286,18 @@ class Continuous:
 
 
 def crystal_error(rng: np.random.Generator) -> float:
-    """A factor close to 1 by which all of one device's frequencies are off."""
+    """Draw the factor, close to 1, by which all of one device's frequencies are off."""
     return 1 + rng.uniform(-_CRYSTAL_ERROR, _CRYSTAL_ERROR)
 
 
 def hop_sequence(
     rng: np.random.Generator, first_hz: float, spacing_hz: float, channels: int, used: int | None = None
 ) -> tuple[float, ...]:
-    """`used` of a grid's channels, or all, in a random order and with one device's crystal error."""
+    """Draw a hop set in Hz: `used` of a grid's channels, or all, in random order and with one crystal error."""
     grid_hz = first_hz * crystal_error(rng) + spacing_hz * rng.permutation(channels)[:used]
     return tuple(grid_hz.tolist())
 
 
 def draw_ism_frequency_hz(rng: np.random.Generator) -> float:
-    """Somewhere in the 2.4 GHz band, for an emitter that has no channel plan."""
+    """Draw a frequency in the 2.4 GHz band, for an emitter that has no channel plan."""
     return rng.uniform(2405e6, 2478e6)

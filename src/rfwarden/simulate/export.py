@@ -1,4 +1,4 @@
-"""Writing a scene as annotated SigMF."""
+"""Write a scene as SigMF, with its ground truth as annotations."""
 
 import json
 import math
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
+from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, SIGMF_VERSION
 from rfwarden.simulate.choices import require_choice
 from rfwarden.simulate.scene import Scene, Truth
 
 DATATYPES = {"cf32": "<f4", "ci16": "<i2", "ci8": "i1", "cu8": "u1"}
 
-# Differs from the scanner's, so that annotating a scan keeps the truth.
+# The annotations' generator. It differs from the scanner's, so that `scan --annotate` keeps the ground truth.
 RECORDER = "rfwarden simulate"
 # Gaussian I or Q passes four times the complex rms once in 60 million samples.
 _CREST_FACTOR = 4
@@ -34,7 +35,7 @@ def write_scene(scene: Scene, stem: Path, datatype: str = "cf32") -> Path:
         "global": {
             "core:datatype": datatype + ("_le" if stored.itemsize > 1 else ""),
             "core:sample_rate": float(scene.sample_rate_hz),
-            "core:version": "1.2.0",
+            "core:version": SIGMF_VERSION,
             "core:recorder": RECORDER,
             "core:description": f"Simulated with seed {scene.seed}",
         },
@@ -42,10 +43,10 @@ def write_scene(scene: Scene, stem: Path, datatype: str = "cf32") -> Path:
         "annotations": [_annotation(burst, scene) for burst in truth],
     }
     full_scale = _full_scale(scene, truth, stored)
-    base = str(stem).removesuffix(".sigmf-meta").removesuffix(".sigmf-data")
-    path = Path(f"{base}.sigmf-meta")
+    base = str(stem).removesuffix(SIGMF_META).removesuffix(SIGMF_DATA)
+    path = Path(base + SIGMF_META)
     # The data are put in place first, so metadata never describe a file that is missing.
-    with replacing(path) as metadata, replacing(Path(f"{base}.sigmf-data")) as data:
+    with replacing(path) as metadata, replacing(Path(base + SIGMF_DATA)) as data:
         metadata.write(f"{json.dumps(document, indent=2)}\n".encode())
         for block in scene.blocks():
             data.write(_encode(block * (1 / full_scale), stored).data)
@@ -66,6 +67,7 @@ def _annotation(burst: Truth, scene: Scene) -> dict[str, Any]:
 
 
 def _full_scale(scene: Scene, truth: list[Truth], stored: np.dtype[Any]) -> float:
+    """Return the amplitude, over the noise's rms, that is stored as full scale."""
     if scene.receiver.full_scale_db is not None:
         return 10 ** (scene.receiver.full_scale_db / 20)
     strongest = max((10 ** (burst.snr_db / 10) * burst.bandwidth_hz for burst in truth), default=0.0)

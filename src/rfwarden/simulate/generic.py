@@ -1,5 +1,7 @@
-"""Emitters that are defined only by their modulation."""
-# MERGED simulate.strangers: Emitters that are none of the known links. `tuned` moves one to any frequency.
+"""Emitters that are none of the named links: plain modulations, and strangers for open-set tests.
+
+Each is drawn somewhere in the 2.4 GHz band, and `tuned` moves it to any frequency.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,10 +27,14 @@ from rfwarden.simulate.waveforms.linear import Linear, OnOff, Shape
 from rfwarden.simulate.waveforms.ofdm import SUBFRAME_S, LteDownlink, LteUplink, Ofdm
 
 _ORDERS = {"bpsk": 2, "qpsk": 4, "16-qam": 16, "64-qam": 64}
+# Manchester, and pulse-width codes of three and four chips.
+_OOK_WORDS = (((0, 1), (1, 0)), ((1, 0, 0), (1, 1, 0)), ((1, 0, 0, 0), (1, 1, 1, 0)))
 
 
 @dataclass(frozen=True)
 class Modulation:
+    """A family of emitters that is defined only by its modulation."""
+
     label: str
     modes: tuple[str, ...]
     build: Callable[[np.random.Generator, str, float, bool], Waveform]
@@ -42,7 +48,7 @@ class Modulation:
         symbol_rate_hz: float | None = None,
         continuous: bool | None = None,
     ) -> Emitter:
-        """What is left as None is drawn. OFDM's symbol rate is its carriers times their spacing."""
+        """Draw one emitter, and any argument that is None. OFDM's symbol rate is its carriers times their spacing."""
         mode = pick(rng, self.modes) if mode is None else mode
         rate_hz = log_uniform(rng, 50e3, 5e6) if symbol_rate_hz is None else symbol_rate_hz
         continuous = rng.random() < 0.4 if continuous is None else continuous
@@ -113,17 +119,14 @@ MODULATIONS = {
         Modulation("fsk", ("2-fsk", "4-fsk"), _fsk),
     )
 }
+"""The plain modulations, by label."""
 
 
-# Manchester, and pulse-width codes of three and four chips.
-_OOK_WORDS = (((0, 1), (1, 0)), ((1, 0, 0), (1, 1, 0)), ((1, 0, 0, 0), (1, 1, 1, 0)))
-
-
-def _steady(rng: np.random.Generator, label: str, mode: str, waveform: Waveform) -> Emitter:
+def _continuous(rng: np.random.Generator, label: str, mode: str, waveform: Waveform) -> Emitter:
     return Continuous(label, mode, waveform, draw_ism_frequency_hz(rng), draw_seed(rng))
 
 
-def _bursty(rng: np.random.Generator, label: str, mode: str, waveform: Waveform, duration_s: float) -> Emitter:
+def _sporadic(rng: np.random.Generator, label: str, mode: str, waveform: Waveform, duration_s: float) -> Emitter:
     transmitter = Transmitter(ramp_s=rng.uniform(1, 5) / waveform.bandwidth_hz)
     durations_s, gap_s = (duration_s, 1.2 * duration_s), duration_s * rng.uniform(2, 8)
     return Sporadic(label, mode, waveform, draw_ism_frequency_hz(rng), durations_s, gap_s, draw_seed(rng), transmitter)
@@ -132,7 +135,7 @@ def _bursty(rng: np.random.Generator, label: str, mode: str, waveform: Waveform,
 def _lte_downlink(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     load = 0.0 if mode == "idle" else min(rng.uniform(0.1, 1.3), 1.0)
     blocks = pick(rng, (6, 15, 25, 50, 50, 75, 100))
-    return _steady(rng, label, mode, LteDownlink(blocks, load, int(rng.integers(504)), pick(rng, (1, 2))))
+    return _continuous(rng, label, mode, LteDownlink(blocks, load, int(rng.integers(504)), pick(rng, (1, 2))))
 
 
 def _lte_uplink(rng: np.random.Generator, label: str, mode: str) -> Emitter:
@@ -155,30 +158,32 @@ def _dvb_t(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     waveform = Ofdm(
         spacing_hz, fft_size, carriers, prefix, order, pilot_step=12, pilot_stagger=3, pilot_gain=4 / 3, null_dc=False
     )
-    return _steady(rng, label, mode, waveform)
+    return _continuous(rng, label, mode, waveform)
 
 
-def _packet(rng: np.random.Generator, label: str, mode: str) -> Emitter:
+def _generic_packet(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     rate_hz = log_uniform(rng, 10e3, 8e6 if mode in ("psk", "qam", "ofdm") else 2e6)
     waveform: Waveform
     if mode == "ook":
         waveform = OnOff(rate_hz / 4, pick(rng, _OOK_WORDS), round(rng.uniform(0.8, 2.5), 1))
-        return _bursty(rng, label, mode, waveform, log_uniform(rng, 50, 500) * 4 / rate_hz)
+        return _sporadic(rng, label, mode, waveform, log_uniform(rng, 50, 500) * 4 / rate_hz)
     modulation = MODULATIONS[pick(rng, ("bpsk", "qpsk")) if mode == "psk" else mode]
     waveform = modulation.build(rng, pick(rng, modulation.modes), rate_hz, False)
     fewest = 3 * waveform.carriers if isinstance(waveform, Ofdm) else 80
-    return _bursty(rng, label, mode, waveform, log_uniform(rng, fewest, max(4000, 2 * fewest)) / rate_hz)
+    return _sporadic(rng, label, mode, waveform, log_uniform(rng, fewest, max(4000, 2 * fewest)) / rate_hz)
 
 
 def _narrowband_fm(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     deviation_hz, highest_hz = (pick(rng, (2.5e3, 5e3)), 3e3) if mode == "voice" else (75e3, 15e3)
-    return _steady(rng, label, mode, ToneFm(deviation_hz, tuple(log_uniform(rng, 200, highest_hz) for _ in range(5))))
+    return _continuous(
+        rng, label, mode, ToneFm(deviation_hz, tuple(log_uniform(rng, 200, highest_hz) for _ in range(5)))
+    )
 
 
 def _radar(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     sweep_hz = log_uniform(rng, 1e6, 15e6) * pick(rng, (1, -1))
     if mode == "fmcw":
-        return _steady(rng, label, mode, Sweep(sweep_hz, log_uniform(rng, 20e-6, 500e-6)))
+        return _continuous(rng, label, mode, Sweep(sweep_hz, log_uniform(rng, 20e-6, 500e-6)))
     pulse_s = log_uniform(rng, 20e-6, 300e-6)
     slot, period_s = Slot(mode, Sweep(sweep_hz, pulse_s), pulse_s), pulse_s * rng.uniform(8, 40)
     return Hopper(label, (slot,), period_s, (draw_ism_frequency_hz(rng),), draw_seed(rng), Transmitter(ramp_s=0.5e-6))
@@ -186,19 +191,19 @@ def _radar(rng: np.random.Generator, label: str, mode: str) -> Emitter:
 
 def _lora(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     waveform = Lora(pick(rng, (125e3, 250e3, 500e3)), int(rng.integers(7, 11)))
-    return _bursty(rng, label, mode, waveform, waveform.symbol_s * rng.uniform(25, 70))
+    return _sporadic(rng, label, mode, waveform, waveform.symbol_s * rng.uniform(25, 70))
 
 
 def _noise(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     waveform = BandNoise(log_uniform(rng, 50e3, 16e6), pick(rng, (8, 16, 32)))
     if mode == "continuous":
-        return _steady(rng, label, mode, waveform)
-    return _bursty(rng, label, mode, waveform, max(log_uniform(rng, 50e-6, 5e-3), 100 / waveform.bandwidth_hz))
+        return _continuous(rng, label, mode, waveform)
+    return _sporadic(rng, label, mode, waveform, max(log_uniform(rng, 50e-6, 5e-3), 100 / waveform.bandwidth_hz))
 
 
 def _carrier(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     wander_hz = (log_uniform(rng, 10, 100), log_uniform(rng, 50, 400))
-    return _steady(rng, label, mode, ToneFm(log_uniform(rng, 2e3, 100e3), wander_hz))
+    return _continuous(rng, label, mode, ToneFm(log_uniform(rng, 2e3, 100e3), wander_hz))
 
 
 STRANGERS = {
@@ -207,7 +212,7 @@ STRANGERS = {
         EmitterKind("lte-downlink", ("loaded", "idle"), _lte_downlink),
         EmitterKind("lte-uplink", ("lte", "nb-iot"), _lte_uplink),
         EmitterKind("dvb-t", ("2k", "8k"), _dvb_t),
-        EmitterKind("generic-packet", ("fsk", "psk", "qam", "ofdm", "ook"), _packet),
+        EmitterKind("generic-packet", ("fsk", "psk", "qam", "ofdm", "ook"), _generic_packet),
         EmitterKind("narrowband-fm", ("voice", "broadcast"), _narrowband_fm),
         EmitterKind("chirp-radar", ("pulsed", "fmcw"), _radar),
         EmitterKind("lora", ("lora",), _lora),
@@ -215,3 +220,4 @@ STRANGERS = {
         EmitterKind("drifting-carrier", ("carrier",), _carrier),
     )
 }
+"""Emitters that are unlike any link, by label."""

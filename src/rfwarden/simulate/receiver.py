@@ -1,4 +1,8 @@
-"""What a software-defined radio does to the signal at its antenna."""
+"""The impairments of a software-defined radio.
+
+In order: Wiener phase noise, the anti-alias filter's roll-off, IQ imbalance, DC offset, spurs, clipping and
+quantisation.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +21,8 @@ _PHASE_HOLD = 16
 
 @dataclass(frozen=True)
 class Spur:
+    """A steady tone that the receiver itself makes."""
+
     offset_share: float
     """Its offset from the centre over the sample rate, from -0.5 to 0.5."""
     power_db: float
@@ -24,7 +30,7 @@ class Spur:
 
 @dataclass(frozen=True)
 class Receiver:
-    """The default is ideal. Its noise has unit power over the whole band, and levels in dB are relative to that."""
+    """A receiver, by default ideal. Its noise has unit power over the whole band, and levels in dB are over that."""
 
     frequency_offset_hz: float = 0.0
     """Signals appear this much higher than they are."""
@@ -62,23 +68,28 @@ class Receiver:
     def digitize(
         self, chunks: Iterable[Samples], count: int, sample_rate_hz: float, rng: np.random.Generator
     ) -> Iterator[Samples]:
-        """Apply, in place where it can, all but the two offsets, which act when a packet is placed in the band."""
+        """Yield `count` impaired samples, changing the chunks in place where possible.
+
+        The frequency and clock offsets are not applied here, but where a packet is placed in the band.
+        """
         if self.linewidth_hz:
-            chunks = self._jitter(chunks, sample_rate_hz, rng)
+            chunks = self._add_phase_noise(chunks, sample_rate_hz, rng)
         if self.edge_loss_db or self.droop_db:
             chunks = filter_stream(chunks, count, self._roll_off)
         first = 0
         for chunk in chunks:
-            self._unbalance(chunk)
+            self._add_iq_imbalance(chunk)
             if self.dc_db is not None:
                 chunk += 10 ** (self.dc_db / 20) * (0.6 + 0.8j)
             for spur in self.spurs:
                 chunk += 10 ** (spur.power_db / 20) * tone(spur.offset_share, len(chunk), first)
-            self._convert(chunk.view(np.float32))
+            self._clip_and_quantize(chunk.view(np.float32))
             first += len(chunk)
             yield chunk
 
-    def _jitter(self, chunks: Iterable[Samples], sample_rate_hz: float, rng: np.random.Generator) -> Iterator[Samples]:
+    def _add_phase_noise(
+        self, chunks: Iterable[Samples], sample_rate_hz: float, rng: np.random.Generator
+    ) -> Iterator[Samples]:
         # A Wiener phase gains a variance of 2 pi linewidth, in square radians, each second.
         step_cycles = np.sqrt(self.linewidth_hz * _PHASE_HOLD / sample_rate_hz / (2 * np.pi))
         phase = 0.0
@@ -93,12 +104,12 @@ class Receiver:
         loss_db = self.edge_loss_db * np.sin(np.pi / 2 * beyond**1.5) ** 2 + self.droop_db * (2 * cycles) ** 2
         return 10 ** (-loss_db / 20)
 
-    def _unbalance(self, chunk: Samples) -> None:
+    def _add_iq_imbalance(self, chunk: Samples) -> None:
         if self.gain_imbalance_db or self.phase_imbalance_deg:
             skew = complex(10 ** (self.gain_imbalance_db / 20) * np.exp(1j * np.radians(self.phase_imbalance_deg)))
             chunk.imag = skew.real * chunk.imag + skew.imag * chunk.real
 
-    def _convert(self, parts: Floats) -> None:
+    def _clip_and_quantize(self, parts: Floats) -> None:
         if self.full_scale_db is None:
             return
         full_scale = 10 ** (self.full_scale_db / 20)
@@ -114,7 +125,7 @@ IDEAL = Receiver()
 
 
 def draw_receiver(rng: np.random.Generator, sample_rate_hz: float = 20e6) -> Receiver:
-    """From a cheap 8-bit radio to a good 14-bit one. The ranges are our assumption.
+    """Draw a receiver, from a cheap 8-bit radio to a good 14-bit one. The ranges are our assumption.
 
     Offset and phase noise shrink with the rate below 20 MS/s, as a narrow recording is usually tuned with more care.
     """

@@ -1,5 +1,9 @@
-"""Reading a stream of chunks by sample number."""
-# MERGED simulate.resample: Changing a stream's rate and centre by any amount, without aliasing.
+"""Resample a stream by any ratio, and shift its frequency, without aliasing.
+
+The method is overlap-save in the frequency domain: an FFT of N_in samples, a raised-cosine band limit, and an inverse
+FFT of N_out, where N_in / N_out is close to the ratio of the rates. A phase ramp delays each block to its exact time,
+so the small error in that ratio does not accumulate.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -12,48 +16,48 @@ from rfwarden.core.arrays import Floats, Integers, Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.simulate.baseband import phasor, tone
 
-
-class ChunkReader:
-    """Forgets what lies before the latest `start`, so memory is bounded. Silent before the stream and after it."""
-
-    def __init__(self, chunks: Iterable[Samples]) -> None:
-        self._chunks = iter(chunks)
-        self._held = SampleBuffer()
-
-    def read(self, start: int, stop: int) -> Samples:
-        """A new complex64 array of the samples from `start` to `stop`. `start` must never decrease."""
-        held = self._held
-        while held.end < stop and (chunk := next(self._chunks, None)) is not None:
-            held.append(chunk)
-        held.drop(start - held.first)
-        lead, wanted = max(held.first - start, 0), held[: max(stop - held.first, 0)]
-        samples = np.zeros(stop - start, np.complex64)
-        samples[lead : lead + len(wanted)] = wanted
-        return samples
-
-
 FLAT_SHARE = 0.9
-"""The share of a sample rate that passes untouched. The gain falls to nothing over the rest."""
+"""The share of the sample rate that passes with unit gain. The gain falls to zero over the rest."""
 USABLE_SHARE = (1 + FLAT_SHARE) / 2
 """The share between the half-amplitude points."""
 
 # In samples at the lower rate. The guard outlasts the ringing of the band edge, to about -55 dB.
 _GUARD = 48
-_SHORTEST, _LONGEST = 512, 1536
+_MIN_FFT, _MAX_FFT = 512, 1536
 # Beyond this ratio one FFT would be too long, and two stages take its place.
-_STEEPEST = 256
+_MAX_RATIO = 256
 _BATCH = 1 << 16
+
+
+class ChunkReader:
+    """Reads a stream of chunks by sample number, in bounded memory. Samples before and after the stream are zero."""
+
+    def __init__(self, chunks: Iterable[Samples]) -> None:
+        self._chunks = iter(chunks)
+        self._buffer = SampleBuffer()
+
+    def read(self, start: int, stop: int) -> Samples:
+        """Return a new complex64 array of the samples from `start` to `stop`. `start` must never decrease."""
+        buffer = self._buffer
+        while buffer.end < stop and (chunk := next(self._chunks, None)) is not None:
+            buffer.append(chunk)
+        buffer.drop(start - buffer.first)
+        lead = max(buffer.first - start, 0)
+        wanted = buffer[: max(stop - buffer.first, 0)]
+        samples = np.zeros(stop - start, np.complex64)
+        samples[lead : lead + len(wanted)] = wanted
+        return samples
 
 
 def resample(
     chunks: Iterable[Samples], count: int, from_hz: float, to_hz: float, shift_hz: float = 0.0
 ) -> Iterator[Samples]:
-    """Yield `count` samples of the stream, moved up by `shift_hz`, at `to_hz`, with no delay."""
-    if to_hz > _STEEPEST * from_hz:
+    """Yield `count` samples at `to_hz` of a stream at `from_hz`, shifted up by `shift_hz`, with no delay."""
+    if to_hz > _MAX_RATIO * from_hz:
         between_hz = from_hz * 64
         coarse = resample(chunks, math.ceil(count * between_hz / to_hz), from_hz, between_hz)
         return resample(coarse, count, between_hz, to_hz, shift_hz)
-    if from_hz > _STEEPEST * to_hz:
+    if from_hz > _MAX_RATIO * to_hz:
         between_hz = from_hz / 64
         fine = resample(chunks, math.ceil(count * between_hz / to_hz), from_hz, between_hz, shift_hz)
         return resample(fine, count, between_hz, to_hz)
@@ -76,7 +80,7 @@ def _band_limit(cycles: Floats) -> Floats:
 def _overlap_save(
     reader: ChunkReader, count: int, step: float, shift: float, response: Callable[[Floats], Floats]
 ) -> Iterator[Samples]:
-    """Each block is delayed to its exact time, so the small error in the ratio of FFT sizes never adds up."""
+    """Yield `count` samples. `step` is input samples per output sample, and `shift` is in cycles per output sample."""
     size_in, size_out = _fft_sizes(step) if step >= 1 else _fft_sizes(1 / step)[::-1]
     guard = math.ceil(_GUARD * max(1, 1 / step))
     hop = size_out - 2 * guard
@@ -107,9 +111,9 @@ def _overlap_save(
 
 @lru_cache(maxsize=256)
 def _fft_sizes(ratio: float) -> tuple[int, int]:
-    """A long and a short size whose ratio is close to `ratio`, which is at least 1."""
+    """Return a long and a short FFT size whose ratio is close to `ratio`, which is at least 1."""
     fast = _fast_sizes()
-    long = fast[np.searchsorted(fast, _SHORTEST * ratio) : np.searchsorted(fast, _LONGEST * ratio)]
+    long = fast[np.searchsorted(fast, _MIN_FFT * ratio) : np.searchsorted(fast, _MAX_FFT * ratio)]
     short = np.rint(long / ratio).astype(np.int64)
     slow = fast[np.searchsorted(fast, short)] != short
     # A slip of 0.02 samples between blocks is an error near -40 dB, which is worth a slow FFT to avoid.
@@ -119,7 +123,7 @@ def _fft_sizes(ratio: float) -> tuple[int, int]:
 
 @cache
 def _fast_sizes() -> Integers:
-    sizes = [_SHORTEST]
-    while sizes[-1] < _LONGEST * _STEEPEST:
+    sizes = [_MIN_FFT]
+    while sizes[-1] < _MAX_FFT * _MAX_RATIO:
         sizes.append(fft.next_fast_len(sizes[-1] + 1))
     return np.array(sizes)

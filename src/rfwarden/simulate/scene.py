@@ -1,5 +1,8 @@
-"""Several emitters, heard by one receiver."""
-# MERGED simulate.single: One burst in noise, as a training example.
+"""Emitters in noise at one receiver, with ground truth: a scene of any length, or a single burst.
+
+The noise has unit power over the sample rate fs. A unit-power packet of bandwidth B is scaled by sqrt(SNR B / fs), so
+its SNR holds within its own band.
+"""
 
 import heapq
 import itertools
@@ -21,23 +24,27 @@ from rfwarden.simulate.resample import FLAT_SHARE, USABLE_SHARE, ChunkReader
 
 # A scene is always mixed in frames of this size, so the caller's block size cannot change a sample.
 _FRAME = 1 << 16
+# Enough to reach every slot of a period, and a frame's acknowledgement.
+_PACKETS_TO_CHOOSE_FROM = 6
 
 
 @dataclass(frozen=True)
 class Truth(Burst):
-    """The part of a packet that lies within a recording's time and band."""
+    """The ground truth of a packet: the part of its box that lies within a recording's time and band."""
 
     label: str
     mode: str
     share: float = 1.0
-    """How much of the packet's box that is. Only the band counts for a continuous signal."""
+    """The fraction of the packet's box that was recorded. For a continuous signal, only the band counts."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """An emitter in a scene, with its level and its channel."""
+
     emitter: Emitter
     snr_db: float
-    """Of each packet within its own band, before fading."""
+    """The SNR of each packet within its own band, before fading."""
     channel: Channel = AWGN
 
     def __post_init__(self) -> None:
@@ -46,7 +53,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Layer:
-    """A stream to be added to the noise."""
+    """A stream of `count` samples, to be scaled by `amplitude` and added to the noise from sample `first`."""
 
     first: int
     count: int
@@ -58,40 +65,48 @@ def mix(layers: Iterable[Layer], count: int, rng: np.random.Generator) -> Iterat
     """Add layers, which come in order of their first samples, to unit-power noise."""
     waiting = iter(layers)
     upcoming = next(waiting, None)
-    playing: list[tuple[Layer, ChunkReader]] = []
+    active: list[tuple[Layer, ChunkReader]] = []
     for start in range(0, count, _FRAME):
         stop = min(start + _FRAME, count)
         while upcoming is not None and upcoming.first < stop:
-            playing.append((upcoming, ChunkReader(upcoming.chunks)))
+            active.append((upcoming, ChunkReader(upcoming.chunks)))
             upcoming = next(waiting, None)
         frame = gaussian_noise(rng, stop - start)
-        for layer, reader in playing:
+        for layer, reader in active:
             low, high = max(start, layer.first), min(stop, layer.first + layer.count)
             part = reader.read(low - layer.first, high - layer.first)
             part *= layer.amplitude
             frame[low - start : high - start] += part
-        playing = [(layer, reader) for layer, reader in playing if layer.first + layer.count > stop]
+        active = [(layer, reader) for layer, reader in active if layer.first + layer.count > stop]
         yield frame
 
 
 def interference_layers(
     interference: Iterable[Interference], count: int, sample_rate_hz: float, rng: np.random.Generator
 ) -> list[Layer]:
+    """Return a layer of `count` samples for each interferer, with a generator of its own."""
     return [
         Layer(0, count, 10 ** (each.power_db / 20), each.chunks(rng.spawn(1)[0], count, sample_rate_hz))
         for each in interference
     ]
 
 
-def heard_band(offset_hz: float, bandwidth_hz: float, sample_rate_hz: float) -> tuple[float, float]:
-    """The edges of the part of a signal that a receiver passes. They cross if it passes none."""
+def received_band(offset_hz: float, bandwidth_hz: float, sample_rate_hz: float) -> tuple[float, float]:
+    """Return the edges, in Hz from the centre, of the part of a signal that is received. They cross if none is."""
     edge_hz = USABLE_SHARE * sample_rate_hz / 2
     return max(offset_hz - bandwidth_hz / 2, -edge_hz), min(offset_hz + bandwidth_hz / 2, edge_hz)
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Samples are complex64, and the receiver's noise has unit power."""
+    """Emitters heard by one receiver. Samples are complex64, and the receiver's noise has unit power.
+
+    >>> from rfwarden.simulate import LINKS, tuned
+    >>> source = Source(tuned(LINKS["fpv-analog"].draw(np.random.default_rng(0)), 5800e6), snr_db=20)
+    >>> scene = Scene(20e6, 5800e6, duration_s=1e-3, sources=(source,))
+    >>> scene.samples().shape, [burst.label for burst in scene.truth()]
+    ((20000,), ['fpv-analog'])
+    """
 
     sample_rate_hz: float
     center_frequency_hz: float
@@ -100,7 +115,7 @@ class Scene:
     receiver: Receiver = IDEAL
     seed: int = 0
     interference: tuple[Interference, ...] = ()
-    """Added to that of the sources' channels."""
+    """Interferers besides those of the sources' channels."""
 
     def __post_init__(self) -> None:
         require_positive(sample_rate_hz=self.sample_rate_hz, duration_s=self.duration_s)
@@ -117,7 +132,7 @@ class Scene:
         return [*self.interference, *(each for source in self.sources for each in source.channel.interference)]
 
     def blocks(self, block_size: int = 1 << 18) -> Iterator[Samples]:
-        """The samples in order, in memory that does not grow with the duration."""
+        """Yield the samples in blocks of `block_size`, in memory that does not grow with the duration."""
         require_positive(block_size=block_size)
         count, rate_hz = self.sample_count, self.sample_rate_hz
         noise_rng, jamming_rng, receiver_rng = np.random.default_rng(self.seed).spawn(3)
@@ -130,10 +145,11 @@ class Scene:
         return (reader.read(start, min(start + block_size, count)) for start in range(0, count, block_size))
 
     def samples(self) -> Samples:
+        """Return all the samples as one array of shape (sample_count,)."""
         return next(self.blocks(self.sample_count))
 
     def truth(self) -> list[Truth]:
-        """Every packet that reaches into the band, in order of start, with its SNR after fading."""
+        """Return every packet that reaches into the band, in order of start, with its SNR after fading."""
         bursts = itertools.chain.from_iterable(self._truths(number) for number in range(len(self.sources)))
         return sorted(bursts, key=lambda burst: burst.start_s)
 
@@ -142,7 +158,7 @@ class Scene:
         return FadingPath(self.sources[number].channel, rng, self.sample_rate_hz)
 
     def _packets(self, number: int) -> Iterator[tuple[Packet, int, float]]:
-        """Each packet with its first sample, and its offset from where the receiver is really tuned."""
+        """Yield a source's packets, each with its first sample and its offset from the receiver's true tuning."""
         for packet in self.sources[number].emitter.packets():
             first = round(packet.start_s * self.sample_rate_hz * self.receiver.clock_ratio)
             if first >= self.sample_count:
@@ -163,7 +179,7 @@ class Scene:
     def _truths(self, number: int) -> Iterator[Truth]:
         source, path, clock = self.sources[number], self._path(number), self.receiver.clock_ratio
         for packet, first, offset_hz in self._packets(number):
-            low_hz, high_hz = heard_band(offset_hz / clock, packet.bandwidth_hz, self.sample_rate_hz)
+            low_hz, high_hz = received_band(offset_hz / clock, packet.bandwidth_hz, self.sample_rate_hz)
             if high_hz <= low_hz:
                 continue
             start_s, whole_s = first / self.sample_rate_hz, packet.duration_s * clock
@@ -176,17 +192,13 @@ class Scene:
             yield Truth(*box, snr_db, source.emitter.label, packet.mode, round(share, 6))
 
 
-# Enough to reach every slot of a period, and a frame's acknowledgement.
-_PACKETS_TO_CHOOSE_FROM = 6
-
-
 def draw_packet(emitter: Emitter, rng: np.random.Generator) -> Packet:
-    """One of the emitter's first few packets."""
+    """Draw one of the emitter's first few packets."""
     return list(itertools.islice(emitter.packets(), int(rng.integers(_PACKETS_TO_CHOOSE_FROM)) + 1))[-1]
 
 
 def draw_offset_hz(packet: Packet, rng: np.random.Generator, span_hz: float) -> float:
-    """An offset at which the packet fits in a band of `span_hz`; zero if none does."""
+    """Draw an offset at which the packet fits in a band of `span_hz`, or return zero if it is too wide."""
     return rng.uniform(-0.5, 0.5) * max(span_hz - packet.bandwidth_hz, 0)
 
 
@@ -202,10 +214,16 @@ def single_burst(
     offset_hz: float | None = None,
     margin_s: float | None = None,
 ) -> tuple[Samples, Truth]:
-    """One packet, or its first `longest_s`, in unit-power noise. `snr_db` holds in band, after the channel.
+    """Return one packet, or its first `longest_s`, in unit-power noise, with its ground truth.
 
-    By default the packet lies at a random offset in the flat part of the band, and the noise before and after it
-    each lasts 5 to 20% as long, plus 256 samples.
+    `snr_db` holds in band, after the channel. By default the packet lies at a random offset in the flat part of the
+    band, and the noise before and after it each lasts 5 to 20% as long, plus 256 samples.
+
+    >>> from rfwarden.simulate import LINKS
+    >>> rng = np.random.default_rng(0)
+    >>> samples, truth = single_burst(LINKS["futaba-fasst"].draw(rng), rng, 10e6, snr_db=12, margin_s=0)
+    >>> samples.shape, truth.label, truth.duration_s
+    ((17000,), 'futaba-fasst', 0.0017)
     """
     require_positive(sample_rate_hz=sample_rate_hz, longest_s=longest_s)
     require_finite(snr_db=snr_db, offset_hz=offset_hz or 0, margin_s=margin_s or 0)
@@ -213,7 +231,7 @@ def single_burst(
     if offset_hz is None:
         offset_hz = draw_offset_hz(packet, rng, min(FLAT_SHARE, receiver.passband_share) * sample_rate_hz)
     offset_hz += receiver.frequency_offset_hz
-    low_hz, high_hz = heard_band(offset_hz / receiver.clock_ratio, packet.bandwidth_hz, sample_rate_hz)
+    low_hz, high_hz = received_band(offset_hz / receiver.clock_ratio, packet.bandwidth_hz, sample_rate_hz)
     if high_hz <= low_hz:
         raise InputError("offset_hz", "puts the burst outside the band", "Lower it, or the receiver's frequency offset")
 

@@ -12,7 +12,7 @@ from rfwarden.simulate.emitter import Packet
 from rfwarden.simulate.generic import MODULATIONS
 from rfwarden.simulate.links import LINKS
 from rfwarden.simulate.resample import FLAT_SHARE, ChunkReader
-from rfwarden.simulate.scene import Layer, Truth, draw_offset_hz, draw_packet, heard_band, interference_layers, mix
+from rfwarden.simulate.scene import Layer, Truth, draw_offset_hz, draw_packet, interference_layers, mix, received_band
 
 WINDOW = 16384
 
@@ -44,7 +44,9 @@ FDL_FADING = Channel(
 
 
 def noisy_drone_window(label: str, snr_db: float, rng: np.random.Generator) -> Samples:
-    """y = (sqrt(k) x + n) / sqrt(k + 1) with k = 10^(snr_db / 10), the rule of Noisy Drone RF (Gluege et al. 2023).
+    """Return a window of shape (16384,) at 14 MS/s, mixed by the rule of Noisy Drone RF (Gluege et al. 2023).
+
+        y = (sqrt(k) x + n) / sqrt(k + 1),  k = 10^(snr_db / 10)
 
     x has unit power over its burst, which covers at least a quarter of the window. n has unit power over the whole
     window, and is Gaussian or, as often, Wi-Fi and Bluetooth. The class `noise` is n alone.
@@ -53,7 +55,7 @@ def noisy_drone_window(label: str, snr_db: float, rng: np.random.Generator) -> S
 
 
 def noisy_drone_scene(label: str, snr_db: float, rng: np.random.Generator) -> tuple[Samples, list[Truth]]:
-    """The same window, and the packets in it. Their SNR is over the window's Gaussian noise, in their own band."""
+    """Return `noisy_drone_window` and its packets, whose SNR is in their own band, over the Gaussian noise."""
     require_choice("label", label, NOISY_DRONE_CLASSES)
     require_finite(snr_db=snr_db)
     samples, truth = gaussian_noise(rng, WINDOW), []
@@ -63,20 +65,21 @@ def noisy_drone_scene(label: str, snr_db: float, rng: np.random.Generator) -> tu
         for _ in range(rng.integers(1, 4)):
             packet = draw_packet(LINKS[name := pick(rng, ("wifi", "bluetooth"))].draw(rng), rng).cut(2e-3)
             power = 10 ** rng.uniform(0.5, 3) * min(packet.bandwidth_hz / NOISY_DRONE_RATE_HZ, 1)
-            truth.append(_add(samples, name, packet, rng, rng.uniform(-0.45, 0.45) * NOISY_DRONE_RATE_HZ, power))
+            truth.append(_add_packet(samples, name, packet, rng, rng.uniform(-0.45, 0.45) * NOISY_DRONE_RATE_HZ, power))
         noise_power = float(np.mean(np.abs(samples) ** 2))
     k = 0.0 if label == "noise" else 10 ** (float(snr_db) / 10)
     if k:
         packet = draw_packet(LINKS[label].draw(rng), rng)
         offset_hz = draw_offset_hz(packet, rng, FLAT_SHARE * NOISY_DRONE_RATE_HZ)
-        truth.append(_add(samples, label, packet, rng, offset_hz, k * noise_power))
+        truth.append(_add_packet(samples, label, packet, rng, offset_hz, k * noise_power))
     return samples / math.sqrt((k + 1) * noise_power), truth
 
 
 def fdl_window(label: str, snr_db: float, rng: np.random.Generator, fading: bool = False) -> Samples:
-    """A continuous signal at the centre, 8 samples a symbol, in unit-power noise.
+    """Return a window of shape (16384,) after Abbas and Al-Rayif (2025), in unit-power noise.
 
-    `snr_db` is over the whole band, and with `fading` it is the mean before `FDL_FADING` acts.
+    The signal is continuous and centred, with 8 samples a symbol. `snr_db` is over the whole band, and with `fading`
+    it is the mean before `FDL_FADING` acts.
     """
     require_choice("label", label, FDL_CLASSES)
     require_finite(snr_db=snr_db)
@@ -93,7 +96,7 @@ def fdl_window(label: str, snr_db: float, rng: np.random.Generator, fading: bool
 
 
 def _in_window(packet: Packet, rng: np.random.Generator, offset_hz: float) -> tuple[slice, Samples]:
-    """Where a packet falls, and that part of it at unit power: a quarter of the window or more, or all of it."""
+    """Place a packet to cover a quarter of the window, or lie in it. Return where, and that part at unit power."""
     length = packet.sample_count(NOISY_DRONE_RATE_HZ)
     least = min(WINDOW // 4, length)
     first = int(rng.integers(least - length, WINDOW - least + 1))
@@ -102,12 +105,12 @@ def _in_window(packet: Packet, rng: np.random.Generator, offset_hz: float) -> tu
     return slice(low, high), unit_power(burst)
 
 
-def _add(
+def _add_packet(
     samples: Samples, label: str, packet: Packet, rng: np.random.Generator, offset_hz: float, power: float
 ) -> Truth:
     where, burst = _in_window(packet, rng, offset_hz)
     samples[where] += math.sqrt(power) * burst
-    low_hz, high_hz = heard_band(offset_hz, packet.bandwidth_hz, NOISY_DRONE_RATE_HZ)
+    low_hz, high_hz = received_band(offset_hz, packet.bandwidth_hz, NOISY_DRONE_RATE_HZ)
     start_s, duration_s = where.start / NOISY_DRONE_RATE_HZ, len(burst) / NOISY_DRONE_RATE_HZ
     snr_db = 10 * math.log10(power * NOISY_DRONE_RATE_HZ / (high_hz - low_hz))
     share = duration_s * (high_hz - low_hz) / (packet.duration_s * packet.bandwidth_hz)

@@ -1,5 +1,4 @@
-"""Bluetooth's Enhanced Data Rate packet (Core Specification, volume 2, part A)."""
-# MERGED simulate.links.bluetooth: Bluetooth Low Energy and Classic, after the Core Specification (volume 6, parts A and B; volume 2, parts A and B).
+"""Bluetooth Low Energy and Classic, after the Core Specification (volumes 6 and 2, parts A and B)."""
 
 import itertools
 from collections.abc import Iterator
@@ -22,8 +21,16 @@ from rfwarden.simulate.emitter import (
 from rfwarden.simulate.waveforms.fm import Fsk
 from rfwarden.simulate.waveforms.linear import bipolar, pulse, pulse_train, random_chips, relative_bandwidth
 
-_GUARD_SYMBOLS = 5
-_ROLL_OFF = 0.4
+_EDR_GUARD_SYMBOLS = 5
+_EDR_ROLL_OFF = 0.4
+_ADVERTISING_HZ = (2402e6, 2426e6, 2480e6)
+_DATA_HZ = tuple(hz for hz in (2402e6 + 2e6 * n for n in range(40)) if hz not in _ADVERTISING_HZ)
+_ADVERTISING_ADDRESS = 0x8E89BED6
+_FRAME_GAP_S = 150e-6
+_SLOT_S = 625e-6
+# A Classic packet's access code and header, and the longest packets of one, three and five slots, in symbols.
+_HEADER_SYMBOLS = 126
+_LONGEST_SYMBOLS = {1: 366, 3: 1622, 5: 2870}
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class EnhancedDataRate:
 
     @property
     def bandwidth_hz(self) -> float:
-        return 1e6 * relative_bandwidth("root-raised-cosine", _ROLL_OFF, 8)
+        return 1e6 * relative_bandwidth("root-raised-cosine", _EDR_ROLL_OFF, 8)
 
     def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
         per_symbol = self.header.samples_per_symbol
@@ -48,20 +55,10 @@ class EnhancedDataRate:
         steps = (rng.integers(self.order, size=count // per_symbol + 16) + (0.5 if self.order == 4 else 0)) / self.order
         # The carrier holds through the guard time, and for long enough before it to fill the filter.
         filling = 8
-        steps[: filling + _GUARD_SYMBOLS] = 0
-        taps = pulse("root-raised-cosine", _ROLL_OFF, per_symbol)
+        steps[: filling + _EDR_GUARD_SYMBOLS] = 0
+        taps = pulse("root-raised-cosine", _EDR_ROLL_OFF, per_symbol)
         body = next(pulse_train([phasor(np.cumsum(steps))], taps, per_symbol))[filling * per_symbol :]
         yield np.concatenate([head, body * head[-1]])
-
-
-_ADVERTISING_HZ = (2402e6, 2426e6, 2480e6)
-_DATA_HZ = tuple(hz for hz in (2402e6 + 2e6 * n for n in range(40)) if hz not in _ADVERTISING_HZ)
-_ADVERTISING_ADDRESS = 0x8E89BED6
-_FRAME_GAP_S = 150e-6
-_SLOT_S = 625e-6
-# A Classic packet's access code and header, and the longest packets of one, three and five slots, in symbols.
-_HEADER_SYMBOLS = 126
-_LONGEST_SYMBOLS = {1: 366, 3: 1622, 5: 2870}
 
 
 @dataclass(frozen=True)

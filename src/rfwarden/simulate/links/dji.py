@@ -1,9 +1,9 @@
-"""The OFDM frames of DJI's DroneID and OcuSync.
+"""DJI's links: Lightbridge, OcuSync and DroneID.
 
-Carriers, prefixes and the places of the reference symbols are those of RUB-SysSec/DroneSecurity. DroneID's two
-roots and their mapping are those of proto17/dji_droneid.
+Lightbridge's timing is from Gluege et al. (NCTA 2023). Carriers, prefixes and the places of the reference symbols are
+those of RUB-SysSec/DroneSecurity. DroneID's two roots and their mapping are those of proto17/dji_droneid. What is
+marked unverified is drawn for each device.
 """
-# MERGED simulate.links.dji: DJI's links. Lightbridge's timing is from Gluege et al. (NCTA 2023); what is marked unverified is drawn.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,13 +23,16 @@ from rfwarden.simulate.emitter import (
     hop_sequence,
 )
 from rfwarden.simulate.waveforms.linear import random_symbols, zadoff_chu
-from rfwarden.simulate.waveforms.ofdm import Ofdm, modulate
+from rfwarden.simulate.waveforms.ofdm import LTE_SPACING_HZ, Ofdm, modulate
 
-SPACING_HZ = 15e3
+# Carriers and the FFT size that we make them with.
+_OCUSYNC = {"uplink-1.1": (73, 256), "uplink-2.2": (145, 512), "downlink-9": (601, 1024), "downlink-18": (1201, 2048)}
 
 
 @dataclass(frozen=True)
 class DjiFrame:
+    """An LTE-like OFDM frame with Zadoff-Chu reference symbols, as OcuSync and DroneID send."""
+
     carriers: int
     """Including the empty one at DC."""
     fft_size: int
@@ -41,16 +44,16 @@ class DjiFrame:
 
     @property
     def prefixes(self) -> list[int]:
-        """80 in 1024 for the first and last symbols, 72 for the rest."""
+        """Each symbol's cyclic prefix in samples: 80 in 1024 for the first and last, and 72 for the rest."""
         return [length * self.fft_size // 1024 for length in (80, *[72] * (self.symbols - 2), 80)]
 
     @property
     def rate_hz(self) -> float:
-        return SPACING_HZ * self.fft_size
+        return LTE_SPACING_HZ * self.fft_size
 
     @property
     def bandwidth_hz(self) -> float:
-        return SPACING_HZ * (self.carriers * OCCUPIED_SHARE + 1)
+        return LTE_SPACING_HZ * (self.carriers * OCCUPIED_SHARE + 1)
 
     @property
     def duration_s(self) -> float:
@@ -64,13 +67,9 @@ class DjiFrame:
         yield modulate(grid, self.fft_size, self.prefixes, self.taper)
 
 
-def drone_id_frame(symbols: int = 9, taper: int = 0) -> DjiFrame:
-    """Older aircraft leave out the first of the nine symbols."""
+def _drone_id_frame(symbols: int = 9, taper: int = 0) -> DjiFrame:
+    """Return DroneID's frame of nine symbols, or of eight for older aircraft, which leave out the first."""
     return DjiFrame(601, 1024, symbols, ((symbols - 6, 600), (symbols - 4, 147)), taper=taper)
-
-
-# Carriers and the FFT size that we make them with.
-_OCUSYNC = {"uplink-1.1": (73, 256), "uplink-2.2": (145, 512), "downlink-9": (601, 1024), "downlink-18": (1201, 2048)}
 
 
 def _lightbridge(rng: np.random.Generator, label: str, mode: str) -> Emitter:
@@ -110,7 +109,7 @@ def _ocusync(rng: np.random.Generator, label: str, mode: str) -> Emitter:
 
 
 def _drone_id(rng: np.random.Generator, label: str, mode: str) -> Emitter:
-    frame = drone_id_frame(9 if mode == "9-symbol" else 8, taper=pick(rng, (0, 0, 4, 16)))
+    frame = _drone_id_frame(9 if mode == "9-symbol" else 8, taper=pick(rng, (0, 0, 4, 16)))
     # The ends of both ranges are known. The 5.8 GHz channels between them are unverified.
     grid_hz = pick(rng, (np.linspace(2414.5e6, 2474.5e6, 5), np.linspace(5721.5e6, 5831.5e6, 6)))
     hops = tuple((rng.permutation(grid_hz) * crystal_error(rng)).tolist())

@@ -1,6 +1,7 @@
-"""What a drone's camera might see."""
-# MERGED simulate.waveforms.video: Frequency-modulated composite video. Timings and levels follow ITU-R BT.470.
-# MERGED simulate.links.fpv: Analogue first-person-view video.
+"""Analogue first-person-view video: a camera's picture, as NTSC or PAL composite video, frequency-modulated.
+
+Timings and levels follow ITU-R BT.470.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -16,80 +17,84 @@ from rfwarden.simulate.choices import draw_seed, log_uniform, pick
 from rfwarden.simulate.emitter import Continuous, Emitter, EmitterKind, crystal_error
 from rfwarden.simulate.waveforms.linear import pulse, pulse_train
 
-ROWS, COLUMNS = 48, 384
+_ROWS, _COLUMNS = 48, 384
 """A row stands for several video lines. A column is about one cycle of the luminance bandwidth."""
 
 # Luminance and U + jV of the standard 75% bars, white to black.
 _BAR_LUMA = np.array([0.75, 0.66, 0.53, 0.44, 0.31, 0.22, 0.09, 0.0])
 _BAR_CHROMA = np.array([0, -0.33 + 0.08j, 0.11 - 0.46j, -0.22 - 0.39j, 0.22 + 0.39j, -0.11 + 0.46j, 0.33 - 0.08j, 0])
+_SAMPLES_PER_PIXEL = 4
+_LINES_PER_CHUNK = 16
+# The two sound subcarriers of 5.8 GHz video transmitters.
+_AUDIO_HZ = (6.0e6, 6.5e6)
+# The lowest channel and the spacing, in MHz, of bands A, B, F and Raceband. Each has eight channels.
+_BANDS = ((5725, 20), (5733, 19), (5740, 20), (5658, 37))
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
+    """A still image that a drone's camera might see."""
+
     luma: Floats
-    """(ROWS, COLUMNS), from 0 for black to 1 for white."""
+    """(_ROWS, _COLUMNS), from 0 for black to 1 for white."""
     chroma: Samples
     """U + jV, in the same units."""
 
 
-def draw_picture(rng: np.random.Generator) -> Picture:
-    """A landscape, a room, a nearly blank view or colour bars, often under an on-screen display."""
+def _draw_picture(rng: np.random.Generator) -> Picture:
+    """Draw a landscape, a room, a nearly blank view or colour bars, often under an on-screen display."""
     style = rng.choice(["landscape", "room", "blank", "bars"], p=[0.35, 0.35, 0.25, 0.05])
     shade, tint = _texture(rng, rng.uniform(0.9, 1.6)), _texture(rng, 2.0)
     contrast = rng.uniform(0, 0.06) if style == "blank" else rng.uniform(0.08, 0.35)
     luma = rng.uniform(0 if style == "blank" else 0.2, 0.7) + contrast * shade.real
     chroma = rng.uniform(0, 0.1) * (tint * min(1, 5 * contrast) + gaussian_noise(rng, 1))
     if style == "landscape":
-        horizon = rng.uniform(0.1, 0.7) * ROWS + rng.normal(0, 0.03) * (np.arange(COLUMNS) - COLUMNS / 2)
-        luma = np.where(np.arange(ROWS)[:, None] < horizon, rng.uniform(0.6, 1.0) + 0.04 * shade.imag, 0.7 * luma)
+        horizon = rng.uniform(0.1, 0.7) * _ROWS + rng.normal(0, 0.03) * (np.arange(_COLUMNS) - _COLUMNS / 2)
+        luma = np.where(np.arange(_ROWS)[:, None] < horizon, rng.uniform(0.6, 1.0) + 0.04 * shade.imag, 0.7 * luma)
     elif style == "room":
-        for top, left, height, width in (rng.random((8, 4)) * [ROWS, COLUMNS, ROWS / 2, COLUMNS / 3]).astype(int):
+        for top, left, height, width in (rng.random((8, 4)) * [_ROWS, _COLUMNS, _ROWS / 2, _COLUMNS / 3]).astype(int):
             luma[top : top + height, left : left + width] += rng.normal(0, 0.25)
     elif style == "bars":
-        luma, chroma = (np.tile(np.repeat(bars, COLUMNS // 8), (ROWS, 1)) for bars in (_BAR_LUMA, _BAR_CHROMA))
+        luma, chroma = (np.tile(np.repeat(bars, _COLUMNS // 8), (_ROWS, 1)) for bars in (_BAR_LUMA, _BAR_CHROMA))
     if rng.random() < 0.5:
-        for row, left, width in rng.integers([1, 0, 10], [ROWS - 2, COLUMNS - 120, 60], (rng.integers(2, 9), 3)):
+        for row, left, width in rng.integers([1, 0, 10], [_ROWS - 2, _COLUMNS - 120, 60], (rng.integers(2, 9), 3)):
             luma[row : row + 2, left : left + 2 * width] = np.repeat(rng.random((2, width)) < 0.4, 2, axis=1)
     return Picture(np.clip(luma, 0, 1).astype(np.float32), chroma.astype(np.complex64))
 
 
 def _texture(rng: np.random.Generator, slope: float) -> Samples:
-    """Two independent fields, as real and imaginary parts, whose amplitude spectrum falls as natural images' do."""
-    across = 64 if slope >= 2 else COLUMNS
-    radius = np.hypot(fft.fftfreq(ROWS, 1 / ROWS)[:, None], fft.fftfreq(across, 1 / across)).astype(np.float32)
+    """Draw two independent random fields, as real and imaginary parts, with an amplitude spectrum of 1 / f^slope."""
+    across = 64 if slope >= 2 else _COLUMNS
+    radius = np.hypot(fft.fftfreq(_ROWS, 1 / _ROWS)[:, None], fft.fftfreq(across, 1 / across)).astype(np.float32)
     radius[0, 0] = np.inf
-    field = fft.ifft2(gaussian_noise(rng, ROWS * across).reshape(ROWS, across) * radius**-slope)
-    return np.repeat(unit_power(field.ravel()).reshape(ROWS, across), COLUMNS // across, axis=1)
-
-
-_SAMPLES_PER_PIXEL = 4
-_LINES_PER_CHUNK = 16
-# The two sound subcarriers of 5.8 GHz video transmitters.
-_AUDIO_HZ = (6.0e6, 6.5e6)
+    field = fft.ifft2(gaussian_noise(rng, _ROWS * across).reshape(_ROWS, across) * radius**-slope)
+    return np.repeat(unit_power(field.ravel()).reshape(_ROWS, across), _COLUMNS // across, axis=1)
 
 
 @dataclass(frozen=True)
-class Standard:
+class VideoStandard:
+    """The timing and levels of NTSC or PAL."""
+
     lines: int
     line_rate_hz: float
     pixels: int
     """A whole line, in steps of about 140 ns."""
     color_hz: float
     broad_pulses: int
-    """As many equalising pulses come before and after them."""
+    """The number of vertical sync pulses. As many equalising pulses come before and after them."""
     blank_lines: int
     sync_volts: float
     black_volts: float
     alternating_phase: bool
 
 
-NTSC = Standard(525, 4.5e6 / 286, 455, 315e6 / 88, 6, 20, 0.286, 0.054, alternating_phase=False)
-PAL = Standard(625, 15625.0, 454, 4433618.75, 5, 25, 0.3, 0.0, alternating_phase=True)
+NTSC = VideoStandard(525, 4.5e6 / 286, 455, 315e6 / 88, 6, 20, 0.286, 0.054, alternating_phase=False)
+PAL = VideoStandard(625, 15625.0, 454, 4433618.75, 5, 25, 0.3, 0.0, alternating_phase=True)
 
 
 @cache
-def _sync_frame(standard: Standard) -> Floats:
-    """(lines, pixels) in volts from blanking, both interlaced fields."""
+def _sync_frame(standard: VideoStandard) -> Floats:
+    """Return the sync pulses of both interlaced fields, of shape (lines, pixels), in volts from blanking."""
     halves = np.arange(2 * standard.lines)
     group = halves % standard.lines // standard.broad_pulses
     half_line_s = 0.5 / standard.line_rate_hz
@@ -101,10 +106,12 @@ def _sync_frame(standard: Standard) -> Floats:
 
 @dataclass(frozen=True)
 class FmVideo:
-    standard: Standard
+    """A `Waveform` of composite video and optional sound subcarriers on an FM carrier."""
+
+    standard: VideoStandard
     picture: Picture
     deviation_hz: float
-    """For the one volt from sync tip to white. Negative if white is the lower frequency."""
+    """The swing for the one volt from sync tip to white. It is negative if white is the lower frequency."""
     color: bool = True
     emphasis: float = 0.0
     """Extra gain above about 1 MHz: 1 doubles it."""
@@ -119,7 +126,7 @@ class FmVideo:
 
     @property
     def bandwidth_hz(self) -> float:
-        """Of the picture, without the sound sidebands."""
+        """The occupied bandwidth of the picture, without the sound sidebands."""
         low, high = self._band
         return (high - low) * self.rate_hz
 
@@ -146,7 +153,7 @@ class FmVideo:
             yield chunk
 
     def _frequencies(self, rng: np.random.Generator, blocks: Iterable[Integers]) -> Iterator[Floats]:
-        """Instantaneous frequency in cycles per sample, for each block of line numbers."""
+        """Yield the instantaneous frequency, in cycles per sample, for each block of line numbers."""
         sharp = np.pad(pulse("raised-cosine", 0.4, _SAMPLES_PER_PIXEL), _SAMPLES_PER_PIXEL)
         smooth = np.convolve(sharp, np.hanning(25) / np.hanning(25).sum(), "same")
         luma_taps = (sharp + self.emphasis * (sharp - smooth)).astype(np.float32)
@@ -162,17 +169,17 @@ class FmVideo:
             yield (volts - 0.2) * (self.deviation_hz / self.rate_hz)
 
     def _lines(self, rng: np.random.Generator, numbers: Integers) -> tuple[Floats, Samples]:
+        """Return the luminance and the complex chrominance of these lines in volts, one value for each pixel."""
         standard = self.standard
         luma = _sync_frame(standard)[numbers % standard.lines]
         chroma = np.zeros(luma.shape, np.complex64)
         in_field = numbers % (standard.lines / 2)
         shown = in_field >= standard.blank_lines
-        rows = (ROWS * (in_field[shown] - standard.blank_lines) / (standard.lines / 2 - standard.blank_lines)).astype(
-            int
-        )
+        picture_lines = standard.lines / 2 - standard.blank_lines
+        rows = (_ROWS * (in_field[shown] - standard.blank_lines) / picture_lines).astype(int)
         # The picture starts after about 9.8 us of sync and back porch, and stops before a 1.5 us front porch.
         active = slice(70, standard.pixels - 11)
-        width = min(active.stop - active.start, COLUMNS)
+        width = min(active.stop - active.start, _COLUMNS)
         gain = 1 - standard.sync_volts - standard.black_volts
         grain = self.grain * rng.standard_normal((len(rows), width), np.float32)
         luma[shown, active] = standard.black_volts + gain * self.picture.luma[rows, :width] + grain
@@ -185,15 +192,11 @@ class FmVideo:
         return luma.ravel(), chroma.ravel()
 
 
-# The lowest channel and the spacing, in MHz, of bands A, B, F and Raceband. Each has eight channels.
-_BANDS = ((5725, 20), (5733, 19), (5740, 20), (5658, 37))
-
-
 def _fpv(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     # No standard fixes the deviation, its sense, the emphasis or the sound level, so all are drawn widely.
     waveform = FmVideo(
         NTSC if mode == "ntsc" else PAL,
-        draw_picture(rng),
+        _draw_picture(rng),
         deviation_hz=log_uniform(rng, 3e6, 9e6) * pick(rng, (1, -1)),
         color=rng.random() < 0.85,
         emphasis=pick(rng, (0.0, rng.uniform(0, 1.5))),

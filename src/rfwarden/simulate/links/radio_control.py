@@ -26,6 +26,7 @@ _EXPRESSLRS_LORA = {
 def _hopper(
     rng: np.random.Generator, label: str, slots: list[Slot], period_s: float, hops: tuple[float, ...], dwell: int = 1
 ) -> Emitter:
+    """Return a hopper with a single-chip transmitter, which sends `dwell` packets on each channel."""
     return Hopper(label, tuple(slots), period_s, hops, draw_seed(rng), draw_keyed_transmitter(rng), dwell)
 
 
@@ -78,9 +79,8 @@ def _expresslrs(rng: np.random.Generator, label: str, mode: str) -> Emitter:
         waveform = Fsk(650e3, 0.5, pick(rng, (0.5, 1.0)), preamble=(1, -1) * 16 + random_chips(rng, 52))
         return _hopper(rng, label, [Slot(mode, waveform, 0.39e-3)], pick(rng, (1e-3, 2e-3)), hops, dwell=2)
     spreading_factor, preamble, duration_s, period_s, dwell = _EXPRESSLRS_LORA[mode]
-    return _hopper(
-        rng, label, [Slot(mode, Lora(812.5e3, spreading_factor, preamble), duration_s)], period_s, hops, dwell
-    )
+    slot = Slot(mode, Lora(812.5e3, spreading_factor, preamble), duration_s)
+    return _hopper(rng, label, [slot], period_s, hops, dwell)
 
 
 def _spektrum(rng: np.random.Generator, label: str, mode: str) -> Emitter:

@@ -1,8 +1,7 @@
-"""IEEE 802.11 frames in a 20 MHz channel: a/g (clause 17), n mixed format (clause 19) and b (clauses 15 and 16).
+"""Wi-Fi in a 20 MHz channel: IEEE 802.11a/g (clause 17), n mixed format (clause 19) and b (clauses 15 and 16).
 
 Training fields, pilots and spreading are the standard's. Header and data bits are random.
 """
-# MERGED simulate.links.wifi: A Wi-Fi network on one 20 MHz channel: frames of every length, each followed by its acknowledgement.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -37,13 +36,20 @@ _CCK_PHASES = np.array([[1, 0, 1, 0, 1, 0, 1, 0], [1, 1, 0, 0, 1, 1, 0, 0], [1, 
 _CCK_SIGNS = np.array([1, 1, 1, -1, 1, 1, -1, 1], np.float32)
 
 
+# From IEEE 802.11: the gap before an acknowledgement (with the signal extension for OFDM), and its size.
+_OFDM_GAP_S, _DSSS_GAP_S, _ACK_BYTES = 16e-6, 10e-6, 14
+_SHORTEST_IDLE_S = 50e-6
+
+_Frame = tuple[str, Waveform, float]
+
+
 def _signs(text: str) -> Floats:
     return np.array(["-0+".index(sign) - 1 for sign in text], np.float32)
 
 
 @cache
 def _pilot_polarity() -> Floats:
-    """The scrambler x^7 + x^4 + 1, started from all ones."""
+    """Return the 127 pilot polarities: the output of the scrambler x^7 + x^4 + 1, started from all ones."""
     bits = [1] * 7
     for _ in range(127):
         bits.append(bits[-7] ^ bits[-4])
@@ -52,6 +58,8 @@ def _pilot_polarity() -> Floats:
 
 @dataclass(frozen=True)
 class WifiOfdm:
+    """An 802.11a/g frame, or with `high_throughput` an 802.11n one."""
+
     order: int = 4
     high_throughput: bool = False
     short_guard: bool = False
@@ -95,6 +103,8 @@ class WifiOfdm:
 
 @dataclass(frozen=True)
 class WifiDsss:
+    """An 802.11b frame."""
+
     megabits_per_s: float = 1
     """1 and 2 use the Barker code; 5.5 and 11 use CCK after a Barker header."""
     short_preamble: bool = False
@@ -127,15 +137,10 @@ class WifiDsss:
         return (_QUARTER_TURNS[(phases[:, :1] + phases[:, 1:] @ _CCK_PHASES) % 4] * _CCK_SIGNS).ravel()
 
 
-# From IEEE 802.11: the gap before an acknowledgement (with the signal extension for OFDM), and its size.
-_OFDM_GAP_S, _DSSS_GAP_S, _ACK_BYTES = 16e-6, 10e-6, 14
-_SHORTEST_IDLE_S = 50e-6
-
-_Frame = tuple[str, Waveform, float]
-
-
 @dataclass(frozen=True)
 class WifiNetwork:
+    """A network on one channel: frames of every length, half of them followed by an acknowledgement."""
+
     label: str
     mode: str
     frequency_hz: float

@@ -1,6 +1,4 @@
-"""Continuous-phase FSK, plain or spread."""
-# MERGED simulate.waveforms.chirps: LoRa frames and radar sweeps.
-# MERGED simulate.waveforms.analog: Signals that carry no symbols: noise, voice FM and a wandering carrier.
+"""Constant-envelope waveforms, s(t) = exp(2 pi j integral of f(t)): FSK, LoRa, radar sweeps and analogue FM."""
 
 import math
 from collections.abc import Iterator
@@ -14,13 +12,17 @@ from rfwarden.simulate.baseband import frequency_modulate, occupied_band, phasor
 from rfwarden.simulate.emitter import CHUNK
 from rfwarden.simulate.waveforms.linear import plain_bytes, pulse, pulse_train
 
+_LORA_OVERSAMPLING = 4
+
 
 @dataclass(frozen=True)
 class Fsk:
+    """Continuous-phase FSK, with an optional Gaussian filter (GFSK) and direct-sequence spreading."""
+
     symbol_rate_hz: float
     """The chip rate, if it is spread."""
     index: float
-    """h: the distance between neighbouring tones over the symbol rate. MSK has 0.5."""
+    """The modulation index h: the distance between neighbouring tones over the symbol rate. MSK has 0.5."""
     gaussian_bt: float | None = None
     levels: int = 2
     preamble: tuple[int, ...] = ()
@@ -71,18 +73,15 @@ class Fsk:
 
 @lru_cache(maxsize=8192)
 def _fsk_bandwidth(index: float, gaussian_bt: float | None, levels: int) -> float:
-    """Measured, since the closed forms cover only rectangular pulses."""
+    """Measure the occupied bandwidth over the symbol rate, as the closed forms cover only rectangular pulses."""
     probe = Fsk(1.0, index, gaussian_bt, levels)
     low, high = occupied_band(next(probe.chunks(np.random.default_rng(0), CHUNK // 2)))
     return (high - low) * probe.rate_hz
 
 
-_OVERSAMPLING = 4
-
-
 @dataclass(frozen=True)
 class Lora:
-    """Plain up-chirps, two sync symbols, 2.25 down-chirps, then chirps rotated by the data."""
+    """A LoRa frame: plain up-chirps, two sync symbols, 2.25 down-chirps, then chirps rotated by the data."""
 
     sweep_hz: float
     spreading_factor: int
@@ -90,7 +89,7 @@ class Lora:
 
     @property
     def rate_hz(self) -> float:
-        return self.sweep_hz * _OVERSAMPLING
+        return self.sweep_hz * _LORA_OVERSAMPLING
 
     @property
     def bandwidth_hz(self) -> float:
@@ -105,9 +104,9 @@ class Lora:
         return frequency_modulate(self._frequencies(rng, count))
 
     def _frequencies(self, rng: np.random.Generator, count: int) -> Iterator[Floats]:
-        size = _OVERSAMPLING << self.spreading_factor
-        up = ((np.arange(size) + 0.5) / size - 0.5) / _OVERSAMPLING
-        rotations = np.lib.stride_tricks.sliding_window_view(np.tile(up, 2), size)[:size:_OVERSAMPLING]
+        size = _LORA_OVERSAMPLING << self.spreading_factor
+        up = ((np.arange(size) + 0.5) / size - 0.5) / _LORA_OVERSAMPLING
+        rotations = np.lib.stride_tricks.sliding_window_view(np.tile(up, 2), size)[:size:_LORA_OVERSAMPLING]
         # The default private sync word, 0x12, is sent as eight times each of its digits.
         yield np.concatenate([*rotations[[0] * self.preamble_symbols + [8, 16]], -up, -up, -up[: size // 4]])
         while True:
@@ -148,7 +147,7 @@ class ToneFm:
 
     @property
     def bandwidth_hz(self) -> float:
-        """After Carson's rule, narrowed because the tones seldom peak together."""
+        """Carson's rule, narrowed because the tones seldom peak together."""
         reach = min(1.0, 1.65 / len(self.tones_hz) ** 0.5)
         return 2 * (self.deviation_hz * reach + float(np.mean(self.tones_hz)) / 2)
 

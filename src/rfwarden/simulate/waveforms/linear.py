@@ -1,6 +1,4 @@
-"""Payloads and constellations."""
-# MERGED simulate.waveforms.pulses: Pulse shapes, and trains of them. A pulse is an odd number of symbols long, and centred.
-# MERGED simulate.waveforms.linear: Single-carrier PSK, QAM and on-off keying.
+"""Linear modulation, s(t) = sum_k a_k p(t - k T): symbols a_k, pulses p, and PSK, QAM and on-off keying."""
 
 import itertools
 import math
@@ -17,10 +15,15 @@ from rfwarden.core.arrays import Floats, Samples
 from rfwarden.simulate.baseband import band_edges
 from rfwarden.simulate.emitter import CHUNK
 
+Shape = Literal["root-raised-cosine", "raised-cosine", "rectangular", "gaussian"]
+
+# Pulse lengths in symbols. Each is odd, so that the pulse is centred on its symbol.
+_SPANS = {"root-raised-cosine": 21, "raised-cosine": 15, "rectangular": 7, "gaussian": 5}
+
 
 @cache
 def constellation(order: int) -> Samples:
-    """Unit-power BPSK (2), QPSK (4), 8-PSK (8) or square QAM (16, 64, 256)."""
+    """Return the unit-power points of BPSK (2), QPSK (4), 8-PSK (8) or square QAM (16, 64, 256)."""
     if order in (2, 8):
         return np.exp(2j * np.pi * np.arange(order) / order).astype(np.complex64)
     side = math.isqrt(order)
@@ -33,13 +36,13 @@ def random_symbols(rng: np.random.Generator, order: int, shape: int | tuple[int,
 
 
 def zadoff_chu(root: int, length: int) -> Samples:
-    """exp(-j pi root n (n + 1) / length), for an odd length."""
+    """Return the Zadoff-Chu sequence exp(-j pi root n (n + 1) / length), for an odd length."""
     n = np.arange(length)
     return np.exp(-1j * np.pi * (root * n * (n + 1) % (2 * length)) / length).astype(np.complex64)
 
 
 def plain_bytes(rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
-    """A payload that nothing has whitened: encrypted, text, a counter, or fields of which many are empty."""
+    """Draw a payload that is not whitened: encrypted, text, a counter, or fields of which many are empty."""
     noise = rng.integers(256, size=count)
     styles = (
         noise,
@@ -52,23 +55,18 @@ def plain_bytes(rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
 
 
 def bipolar(word: int, bits: int) -> tuple[int, ...]:
-    """The word as +1 and -1, least significant bit first."""
+    """Return the word's bits as +1 and -1, least significant first."""
     return tuple(2 * (word >> bit & 1) - 1 for bit in range(bits))
 
 
 def random_chips(rng: np.random.Generator, count: int) -> tuple[int, ...]:
-    """A sync word or spreading code with as many ones as zeros, or one more."""
+    """Draw a sync word or spreading code with as many +1 as -1, or one more."""
     return tuple(rng.permutation(np.resize([1, -1], count)).tolist())
-
-
-Shape = Literal["root-raised-cosine", "raised-cosine", "rectangular", "gaussian"]
-
-_SPANS = {"root-raised-cosine": 21, "raised-cosine": 15, "rectangular": 7, "gaussian": 5}
 
 
 @lru_cache(maxsize=256)
 def pulse(shape: Shape, parameter: float, samples_per_symbol: int) -> Floats:
-    """Taps that sum to `samples_per_symbol`.
+    """Return a pulse's taps, which sum to `samples_per_symbol`.
 
     `parameter` is the roll-off of the two cosines. For the others it is the 3 dB cut-off, over the symbol rate, of
     a filter that follows a rectangle: fourth-order Butterworth in magnitude for `rectangular`.
@@ -88,7 +86,7 @@ def pulse(shape: Shape, parameter: float, samples_per_symbol: int) -> Floats:
 
 
 def pulse_train(symbols: Iterable[NDArray[Any]], taps: Floats, samples_per_symbol: int) -> Iterator[NDArray[Any]]:
-    """One pulse a symbol, the first centred half a symbol in. Symbols are float32 or complex64."""
+    """Shape blocks of float32 or complex64 symbols with a polyphase filter. The first pulse peaks half a symbol in."""
     phases = taps.reshape(-1, samples_per_symbol)[::-1]
     span = len(phases)
     silence = np.zeros(span // 2, np.float32)
@@ -103,19 +101,21 @@ def pulse_train(symbols: Iterable[NDArray[Any]], taps: Floats, samples_per_symbo
 
 @lru_cache(maxsize=256)
 def relative_bandwidth(shape: Shape, parameter: float, samples_per_symbol: int) -> float:
-    """Occupied bandwidth over symbol rate, for independent symbols."""
+    """Return the occupied bandwidth over the symbol rate, for independent symbols."""
     low, high = band_edges(np.abs(fft.fft(pulse(shape, parameter, samples_per_symbol), 1024)) ** 2)
     return (high - low) * samples_per_symbol
 
 
 @dataclass(frozen=True)
 class Linear:
+    """Single-carrier PSK or QAM with `order` points."""
+
     symbol_rate_hz: float
     order: int
     shape: Shape = "root-raised-cosine"
     shape_parameter: float = 0.35
     preamble_symbols: int = 0
-    """Opposite corners of the constellation in turn."""
+    """The length of a preamble that alternates between opposite corners of the constellation."""
 
     @property
     def samples_per_symbol(self) -> int:
@@ -144,7 +144,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class OnOff:
-    """Each bit is one of two words of chips, as in Manchester or pulse-width codes."""
+    """On-off keying. Each bit is one of two words of chips, as in Manchester or pulse-width codes."""
 
     chip_rate_hz: float
     words: tuple[tuple[int, ...], tuple[int, ...]] = ((0, 1), (1, 0))

@@ -1,5 +1,7 @@
-"""OFDM: the modulator, and a waveform with any numerology."""
-# MERGED simulate.waveforms.lte: LTE with the normal prefix (3GPP TS 36.211). Signals sit where the standard puts them; their bits are random.
+"""OFDM: the modulator, a waveform with any numerology, and LTE.
+
+LTE follows 3GPP TS 36.211 with the normal cyclic prefix. Its signals are in their standard places, with random bits.
+"""
 
 import itertools
 import math
@@ -14,6 +16,11 @@ from rfwarden.core.arrays import Integers, Samples
 from rfwarden.simulate.baseband import OCCUPIED_SHARE, occupied_band, phasor, tone
 from rfwarden.simulate.emitter import CHUNK
 from rfwarden.simulate.waveforms.linear import random_symbols, zadoff_chu
+
+LTE_SPACING_HZ = 15e3
+"""LTE's subcarrier spacing, which DJI's frames also use."""
+SUBFRAME_S = 1e-3
+_PRIMARY_SYNC_ROOTS = (25, 29, 34)
 
 
 def modulate(grid: Samples, fft_size: int, prefixes: Sequence[int] | Integers, taper: int = 0) -> Samples:
@@ -41,14 +48,16 @@ def modulate(grid: Samples, fft_size: int, prefixes: Sequence[int] | Integers, t
 
 @dataclass(frozen=True)
 class Ofdm:
+    """Cyclic-prefix OFDM with any numerology, and optional pilots and training symbols."""
+
     spacing_hz: float
     fft_size: int
     carriers: int
     prefix: int
-    """In samples at `fft_size` times the spacing."""
+    """The cyclic prefix, in samples at `fft_size` times the spacing."""
     order: int = 4
     pilot_step: int = 0
-    """Every so many carriers is a BPSK pilot; 0 for none."""
+    """The distance in carriers between BPSK pilots, or 0 for none."""
     pilot_stagger: int = 0
     """How many carriers the pilots move from one symbol to the next."""
     pilot_gain: float = 1.0
@@ -87,13 +96,8 @@ class Ofdm:
             yield modulate(grid, size, [prefix] * symbols, self.taper * self.oversampling)
 
 
-SPACING_HZ = 15e3
-SUBFRAME_S = 1e-3
-_PRIMARY_SYNC_ROOTS = (25, 29, 34)
-
-
 def _fft_size(carriers: int) -> int:
-    """The smallest multiple of 128, which keeps the prefixes whole, that is fast and leaves room for skirts."""
+    """Return the smallest fast FFT size with room for the skirts. A multiple of 128 keeps LTE's prefixes whole."""
     return 128 * fft.next_fast_len(math.ceil(1.5 * carriers / 128))
 
 
@@ -103,6 +107,8 @@ def _prefixes(fft_size: int) -> list[int]:
 
 @dataclass(frozen=True)
 class LteDownlink:
+    """An LTE cell's downlink, with cell-specific references, sync signals and the broadcast channel."""
+
     resource_blocks: int
     load: float
     """The share of resource blocks with data. An idle cell sends only reference, sync and broadcast signals."""
@@ -111,11 +117,11 @@ class LteDownlink:
 
     @property
     def rate_hz(self) -> float:
-        return SPACING_HZ * _fft_size(12 * self.resource_blocks)
+        return LTE_SPACING_HZ * _fft_size(12 * self.resource_blocks)
 
     @property
     def bandwidth_hz(self) -> float:
-        return SPACING_HZ * (12 * self.resource_blocks * OCCUPIED_SHARE + 2)
+        return LTE_SPACING_HZ * (12 * self.resource_blocks * OCCUPIED_SHARE + 2)
 
     def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
         carriers = 12 * self.resource_blocks
@@ -158,7 +164,7 @@ class LteUplink:
 
     @property
     def rate_hz(self) -> float:
-        return SPACING_HZ * _fft_size(self.carriers)
+        return LTE_SPACING_HZ * _fft_size(self.carriers)
 
     @property
     def bandwidth_hz(self) -> float:
@@ -186,7 +192,7 @@ class LteUplink:
 
 @cache
 def _uplink_bandwidth_hz(carriers: int) -> float:
-    """Measured, since side lobes make up much of a narrow grant's width."""
+    """Measure the occupied bandwidth, as side lobes make up much of a narrow grant's width."""
     probe = LteUplink(carriers)
     subframes = itertools.islice(probe.chunks(np.random.default_rng(0), 1), 1 + 100 // carriers)
     low, high = occupied_band(np.concatenate(list(subframes)))

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from definitions import run_definition
 
-from rfwarden.bench.definition import Definition, Plot, Setting, Table, bundled, read_definition
+from rfwarden.bench.definition import Context, Definition, Plot, Table, bundled, read_definition
 from rfwarden.bench.fdl.jamming import Jamming
 from rfwarden.bench.fdl.trials import Trial
 from rfwarden.bench.lsnet.protocols import Protocol
-from rfwarden.bench.report import filled, markdown, write_plots
+from rfwarden.bench.report import filled_page, markdown, write_plots
 from rfwarden.bench.runs import Run, mean_of, read_runs, run_each
 from rfwarden.bench.sensing.emitters import Training
 from rfwarden.core.errors import InputError
@@ -21,8 +21,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 KINDS = {"trials": Trial, "protocols": Protocol, "jamming": Jamming, "emitters": Training}
 
 
-def setting_of(folder, **values):
-    return Setting(Definition(summary="", **values), "default", None, folder / "own", silent)
+def context_of(folder, **values):
+    return Context(Definition(summary="", **values), "default", None, folder / "own", silent)
 
 
 @pytest.mark.parametrize("name", bundled())
@@ -33,7 +33,7 @@ def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path):
         module, _, function = definition.measure.rpartition(".")
         assert callable(getattr(importlib.import_module(f"rfwarden.bench.{module}"), function))
         for scale in ("smoke", "default", "paper") if definition.runs else ():
-            runs = read_runs(Setting(definition, scale, None, tmp_path, silent), KINDS[function])
+            runs = read_runs(Context(definition, scale, None, tmp_path, silent), KINDS[function])
             for run in runs.values():
                 run.check()
             assert all({*view.only, *getattr(view, "paper", ())} <= runs.keys() for view in definition.plots)
@@ -41,7 +41,7 @@ def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path):
 
 def test_the_results_page_is_made_from_its_json_and_shows_every_experiment():
     page = PAGE.read_text("utf-8")
-    assert filled(PAGE) == page
+    assert filled_page(PAGE) == page
     recorded = {path.stem for path in PAGE.with_suffix("").glob("*.json")}
     assert set(re.findall(r"<!-- bench (\S+) -->", page)) == recorded
     measured = {name for name, path in bundled().items() if read_definition(path).measure}
@@ -49,24 +49,24 @@ def test_the_results_page_is_made_from_its_json_and_shows_every_experiment():
 
 
 def test_paper_scale_is_the_papers_own_settings(tmp_path):
-    setting = Setting(read_definition(bundled()["lsnet-federated"]), "paper", None, tmp_path, silent)
-    run = read_runs(setting, Protocol)["paper"]
+    context = Context(read_definition(bundled()["lsnet-federated"]), "paper", None, tmp_path, silent)
+    run = read_runs(context, Protocol)["paper"]
     training = run.resolved().training
     assert (run.share, run.seen, training.rounds, training.learning_rate, training.batch_size) == (1, 0, 200, 0.05, 64)
 
 
 def test_an_interrupted_experiment_resumes_and_gives_the_mean_and_deviation(tmp_path):
-    setting, calls = setting_of(tmp_path, runs={"one": {"seeds": 3}}), []
+    context, calls = context_of(tmp_path, runs={"one": {"seeds": 3}}), []
 
-    def measure(setting, run, seed):
+    def measure(context, run, seed):
         calls.append(seed)
         if calls == [0, 1]:
             raise KeyboardInterrupt
         return {"figure": [1.0, 2.0, 6.0][seed], "curve": [seed, 1]}
 
     with pytest.raises(KeyboardInterrupt):
-        run_each(setting, Run, measure)
-    run = run_each(setting, Run, measure)["runs"]["one"]
+        run_each(context, Run, measure)
+    run = run_each(context, Run, measure)["runs"]["one"]
     assert calls == [0, 1, 1, 2]
     assert (run["figure"], run["curve"], run["spread"]["figure"]) == (3, [1, 1], pytest.approx(7**0.5, abs=1e-4))
 
@@ -76,8 +76,8 @@ def test_a_run_is_shared_only_with_the_same_settings_and_data(tmp_path):
     data.mkdir()
 
     def figure(data=None, **run):
-        setting = replace(setting_of(tmp_path, runs={f"name {len(calls)}": run}), data=data)
-        (result,) = run_each(setting, Run, lambda *_: calls.append(0) or {"call": len(calls)})["runs"].values()
+        context = replace(context_of(tmp_path, runs={f"name {len(calls)}": run}), data=data)
+        (result,) = run_each(context, Run, lambda *_: calls.append(0) or {"call": len(calls)})["runs"].values()
         return result["call"]
 
     assert figure() == figure(settings={"training": {"rounds": 20}}) == 1

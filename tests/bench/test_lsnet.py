@@ -8,7 +8,7 @@ from noisy_drone_files import simulated, write_v1
 from sklearn.metrics import roc_auc_score
 
 from rfwarden.bench.lsnet import networks
-from rfwarden.bench.lsnet.windows import CLASSES, Shown, Verdicts, score
+from rfwarden.bench.lsnet.windows import CLASSES, HeldOutWindows, Verdicts, score
 from rfwarden.core.architecture import Architecture
 from rfwarden.dsp.features.front_end import ExampleSet
 
@@ -20,7 +20,7 @@ def scored(windows, unknown=(), threshold=np.inf):
     """Each window is its class, and the nearest class and novelty of each of its bursts."""
     units, nearest, novelty = np.array([(n, *burst) for n, (_, *bursts) in enumerate(windows) for burst in bursts]).T
     examples = ExampleSet(None, None, units.astype(int), None, units.astype(int))
-    shown = Shown(examples, np.array([each[0] for each in windows]), np.zeros(len(windows)))
+    shown = HeldOutWindows(examples, np.array([each[0] for each in windows]), np.zeros(len(windows)))
     return score(shown, Verdicts(nearest.astype(int), novelty), unknown, threshold)
 
 

@@ -4,6 +4,7 @@ import importlib
 import re
 import shutil
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from remotes import record, record_labels
 
 from rfwarden import simulate as sim
+from rfwarden.learn import training
 from rfwarden.model.file import load_model
 from rfwarden.recordings import Overrides, open_recording
 
@@ -69,7 +71,9 @@ def test_recordings():
     assert annotation.label == "wifi"
 
 
-def test_training_enrolling_and_evaluating(train_folder, fresh_folder, capsys):
+def test_training_enrolling_and_evaluating(train_folder, fresh_folder, tiny_config, monkeypatch, capsys):
+    # The default settings train for minutes, however few the recordings are.
+    monkeypatch.setattr(training, "TrainOptions", partial(training.TrainOptions, config=tiny_config))
     shutil.copytree(train_folder, "recordings")
     shutil.copytree(fresh_folder, "held-back")
     record_labels(Path("strangers"), ["meter"])

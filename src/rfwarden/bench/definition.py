@@ -1,7 +1,6 @@
-"""The TOML file that says what an experiment measures, and how its figures are shown."""
-# MERGED bench.experiment: What every benchmark is given, and what it returns.
+"""A benchmark's definition: the TOML file that says what it measures and how its figures are shown."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -14,6 +13,8 @@ from rfwarden.federated.settings_validation import read_toml
 
 Scale = Literal["smoke", "default", "paper"]
 Values = dict[str, Any]
+Result = dict[str, Any]
+"""Figures by name, ready for JSON."""
 
 _FOLDER = Path(__file__).with_name("definitions")
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -24,13 +25,13 @@ class Strict(BaseModel):
 
 
 class _View(Strict):
-    """A path leads into the figures, with a slash between keys. The empty path stays where it is."""
+    """What tables and plots share. A path leads into the result, with a slash between keys."""
 
     title: str = ""
     rows: str = "runs"
     """The path to the named results. With a dot, the whole result is the one row."""
     only: tuple[str, ...] = ()
-    """Which of them, if not all."""
+    """The names of the rows to show. Empty shows all."""
 
 
 class Table(_View):
@@ -42,7 +43,7 @@ class Table(_View):
 
 
 class Plot(_View):
-    """Bars for numbers, lines for lists and mappings of numbers, and a heat map for a mapping of mappings."""
+    """A plot: bars for numbers, lines for lists and mappings of numbers, a heat map for a mapping of mappings."""
 
     y: str
     x: str | None = None
@@ -52,7 +53,7 @@ class Plot(_View):
 class Definition(Strict):
     summary: str
     measure: str = ""
-    """A function of this package."""
+    """The dotted path of a function in this package."""
     parts: tuple[str, ...] = ()
     """Other experiments to run, in place of a measure."""
     data: Literal["never", "optional", "needed"] = "never"
@@ -67,6 +68,7 @@ class Definition(Strict):
 
 
 def bundled() -> dict[str, Path]:
+    """Return the path of each definition that comes with the package, by name."""
     return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
 
 
@@ -79,6 +81,11 @@ def find_definition(name: str) -> Path:
 
 
 def read_definition(path: Path) -> Definition:
+    """Read and check a definition. A user's file may name only a measure that a bundled one names.
+
+    >>> read_definition(find_definition("compression")).measure
+    'fdl.trials.trials'
+    """
     definition = validated(Definition, read_toml(path), path)
     if path in bundled().values():
         return definition
@@ -86,16 +93,17 @@ def read_definition(path: Path) -> Definition:
         if strangers := set(definition.parts) - bundled().keys():
             raise InputError(path, f"has the part {min(strangers)!r}", f"Use those of {', '.join(bundled())}")
         return definition
-    ours = {each.measure: each for each in map(read_definition, bundled().values()) if each.measure}
-    if (like := ours.get(definition.measure)) is None:
-        raise InputError(path, "needs a measure", f"Set measure to one of {', '.join(sorted(ours))}")
-    if (definition.runs or definition.common) and not like.runs:
-        raise InputError(path, f"has runs, and {like.measure} takes none", "Leave them out")
+    ours = [each for each in map(read_definition, bundled().values()) if each.measure]
+    # A function's name is enough, so that a definition saved with --show outlives a move of its module.
+    alike = [each for each in ours if each.measure.split(".")[-1] == definition.measure.split(".")[-1]]
+    if not alike:
+        measures = ", ".join(sorted({each.measure for each in ours}))
+        raise InputError(path, "needs a measure", f"Set measure to one of {measures}")
+    if (definition.runs or definition.common) and not alike[0].runs:
+        raise InputError(path, f"has runs, and {definition.measure} takes none", "Leave them out")
     # Only the measure knows whether it reads real data.
-    takes = any(
-        each.data == "optional" for each in map(read_definition, bundled().values()) if each.measure == like.measure
-    )
-    return definition.model_copy(update={"data": "optional" if takes else like.data})
+    data = "optional" if any(each.data == "optional" for each in alike) else alike[0].data
+    return definition.model_copy(update={"measure": alike[0].measure, "data": data})
 
 
 def validated(model: type[_Model], values: Mapping[str, Any], subject: str | Path) -> _Model:
@@ -110,7 +118,11 @@ def validated(model: type[_Model], values: Mapping[str, Any], subject: str | Pat
 
 
 def merged(first: Values, *others: Values) -> Values:
-    """Later values win, at any depth."""
+    """Merge nested mappings. Later values win, at any depth.
+
+    >>> merged({"a": {"x": 1, "y": 2}}, {"a": {"y": 3}})
+    {'a': {'x': 1, 'y': 3}}
+    """
     result = dict(first)
     for other in others:
         for key, value in other.items():
@@ -119,12 +131,10 @@ def merged(first: Values, *others: Values) -> Values:
     return result
 
 
-Result = dict[str, Any]
-"""Figures by name, ready for JSON."""
-
-
 @dataclass(frozen=True)
-class Setting:
+class Context:
+    """What a measure is given."""
+
     definition: Definition
     scale: Scale
     data: Path | None
@@ -133,7 +143,5 @@ class Setting:
     progress: Progress
 
     def size(self, smoke: int, default: int) -> int:
+        """Return `smoke` at the smoke scale, and `default` at the others."""
         return smoke if self.scale == "smoke" else default
-
-
-Experiment = Callable[[Setting], Result]

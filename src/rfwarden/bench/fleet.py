@@ -1,5 +1,4 @@
-"""Three networked sensors against the same three in one process, on DATA/train, DATA/test and DATA/unknown."""
-# MERGED bench.fleet.cost: What a fleet's transport costs, in time, memory and bytes. The network is the default one, and the data are tiny.
+"""A fleet's accuracy and cost, with real processes and real TLS on loopback."""
 
 import re
 import shutil
@@ -12,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.sensing.emitters import evaluation_figures
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.messages import Task
 from rfwarden.fleet.loopback import SERVER, Site, peak_mb
@@ -20,31 +20,34 @@ from rfwarden.fleet.server.approvals import approve
 from rfwarden.fleet.server.releases import MODEL_FILE, write_model_file
 from rfwarden.fleet.server.state import verified_entries
 from rfwarden.learn.training import TrainOptions, train
-from rfwarden.model.file import load_model
 from rfwarden.recordings import Overrides, write_sigmf
-from rfwarden.workflows.evaluation import evaluate
 
 _SENSORS = ("east", "north", "west")
-_FIGURES = ("accuracy", "auroc", "known_named", "unknown_rejected")
 _SMOKE = "[training]\nrounds = 1\nexamples = 96\n"
 _LONGEST_TRAINING_S = 7200
+_LONGEST_S = 3600
+_LABELS = ("bluetooth", "wifi")
+_RECORDINGS = 4  # of each label, at each sensor
+_RATE_HZ = 40e6
+_ANSWERED = re.compile(r"Answered the train plan of round (\d+) in ([\d.]+) s")
 
 
-def fleet(setting: Setting) -> Result:
-    assert setting.data
-    with tempfile.TemporaryDirectory(dir=setting.out) as scratch:
+def fleet(context: Context) -> Result:
+    """Compare three networked sensors with the same three in one process, on DATA/train, test and unknown."""
+    assert context.data
+    with tempfile.TemporaryDirectory(dir=context.out) as scratch:
         folder = Path(scratch)
-        _deal(setting.data / "train", folder / "shares")
-        result = {"networked": _networked(setting, setting.data, folder)}
+        _partition(context.data / "train", folder / "shares")
+        result = {"networked": _networked(context, context.data, folder)}
         options = TrainOptions(sites=True, config=folder / "settings.toml", home=folder / "home")
         began = time.perf_counter()
-        train(folder / "shares", setting.out / "in-process.rfw", options, setting.progress)
+        train(folder / "shares", context.out / "in-process.rfw", options, context.progress)
         took = {"training_s": round(time.perf_counter() - began)}
-    return result | {"in_process": took | _figures(setting.out / "in-process.rfw", setting.data)}
+    return result | {"in_process": took | evaluation_figures(context.out / "in-process.rfw", context.data)}
 
 
-def _deal(train: Path, shares: Path) -> None:
-    """Each label's recordings go to the sensors in turn."""
+def _partition(train: Path, shares: Path) -> None:
+    """Copy each label's recordings to the sensors in turn."""
     for index, item in enumerate(sorted(read_labelled(train, Overrides()), key=lambda item: item.labels)):
         path = item.recording.path
         target = shares / _SENSORS[index % len(_SENSORS)] / path.parent.relative_to(train)
@@ -54,9 +57,9 @@ def _deal(train: Path, shares: Path) -> None:
                 shutil.copyfile(file, target / file.name)
 
 
-def _networked(setting: Setting, data: Path, folder: Path) -> Result:
+def _networked(context: Context, data: Path, folder: Path) -> Result:
     with Site(folder) as site:
-        site.init(_SMOKE if setting.scale == "smoke" else "")
+        site.init(_SMOKE if context.scale == "smoke" else "")
         site.serve()
         for name in _SENSORS:
             site.join(name, folder / "shares" / name)
@@ -67,7 +70,7 @@ def _networked(setting: Setting, data: Path, folder: Path) -> Result:
 
         def outcome() -> str | None:
             found = site.status()
-            setting.progress("Training across the network", found.rounds_finished, rounds)
+            context.progress("Training across the network", found.rounds_finished, rounds)
             return found.outcome
 
         result: Result = {"outcome": site.wait(outcome, _LONGEST_TRAINING_S, 1)}
@@ -78,19 +81,9 @@ def _networked(setting: Setting, data: Path, folder: Path) -> Result:
     if not site.status().version:
         return result
     write_model_file(site.fleet)
-    return result | _figures(Path(shutil.copy(folder / SERVER / MODEL_FILE, setting.out / "networked.rfw")), data)
-
-
-def _figures(model: Path, data: Path) -> Result:
-    figures = evaluate(load_model(model), data / "test", data / "unknown", Overrides()).figures
-    return {kind.value: {name: getattr(each, name) for name in _FIGURES} for kind, each in figures.items()}
-
-
-_LABELS = ("bluetooth", "wifi")
-_RECORDINGS = 4  # of each label, at each sensor
-_RATE_HZ = 40e6
-_LONGEST_S = 3600
-_ANSWERED = re.compile(r"Answered the train plan of round (\d+) in ([\d.]+) s")
+    return result | evaluation_figures(
+        Path(shutil.copy(folder / SERVER / MODEL_FILE, context.out / "networked.rfw")), data
+    )
 
 
 @dataclass(frozen=True)
@@ -101,19 +94,20 @@ class _Reading:
     bytes: Counter[str]
 
 
-def fleet_cost(setting: Setting) -> Result:
-    counts = (2,) if setting.scale == "smoke" else (3, 25)
-    return {"fleets": {f"{count} sensors": _measure(setting, count) for count in counts}}
+def fleet_cost(context: Context) -> Result:
+    """Measure the transport's time, memory and bytes, with the default network and very little data."""
+    counts = (2,) if context.scale == "smoke" else (3, 25)
+    return {"fleets": {f"{count} sensors": _measure(context, count) for count in counts}}
 
 
-def _measure(setting: Setting, count: int) -> Result:
-    rounds, names = setting.size(4, 10 if count < 10 else 5), [f"sensor-{index}" for index in range(count)]
-    with tempfile.TemporaryDirectory(dir=setting.out) as scratch, Site(Path(scratch), relayed=True) as site:
+def _measure(context: Context, count: int) -> Result:
+    rounds, names = context.size(4, 10 if count < 10 else 5), [f"sensor-{index}" for index in range(count)]
+    with tempfile.TemporaryDirectory(dir=context.out) as scratch, Site(Path(scratch), relayed=True) as site:
         site.init(f"[training]\nrounds = {rounds}\nexamples = {count * len(_LABELS) * _RECORDINGS}\n")
         site.serve()
         superlink_socket = Path(site.processes(SERVER)["superlink"].cmdline()[-2])
         site.wait(lambda: site.status().activity and superlink_socket.exists())  # all parts have started
-        idle_s = setting.size(1, 20)
+        idle_s = context.size(1, 20)
         alone = _idle(site, idle_s)
         for seed, name in enumerate(names):
             site.join(name, _record(site.folder / "data" / name, np.random.default_rng(seed)))
@@ -124,7 +118,7 @@ def _measure(setting: Setting, count: int) -> Result:
         readings = []
         for number in range(1, rounds + 1):  # from the end of the first, in which torch warms up
             readings.append(_after_round(site, number))
-            setting.progress(f"Training with {count} sensors", number, rounds)
+            context.progress(f"Training with {count} sensors", number, rounds)
         outcome = site.wait(lambda: site.status().outcome, _LONGEST_S, 1)
         peaks = {name: {part: peak_mb(each) for part, each in site.processes(name).items()} for name in site.commands}
         server_mb, first, last = peaks.pop(SERVER), readings[0], readings[-1]
@@ -135,17 +129,17 @@ def _measure(setting: Setting, count: int) -> Result:
             **_times(site, names),
             "idle": {"no_sensors": alone, "all_sensors": idle},
             "idle_per_node": {
-                "cpu_ms_per_s": _added(idle["cpu_ms_per_s"], alone["cpu_ms_per_s"], count),
-                "memory_mb": _added(idle["memory_mb"], alone["memory_mb"], count),
-                "bytes_per_s": _added(idle["bytes_per_s"], {}, count),
+                "cpu_ms_per_s": _increase(idle["cpu_ms_per_s"], alone["cpu_ms_per_s"], count),
+                "memory_mb": _increase(idle["memory_mb"], alone["memory_mb"], count),
+                "bytes_per_s": _increase(idle["bytes_per_s"], {}, count),
             },
             "per_node_and_round": {
-                "cpu_s": _added(last.cpu_s, first.cpu_s, count * max(last.rounds - first.rounds, 1)),
-                "bytes": _added(dict(last.bytes), dict(first.bytes), count * max(last.rounds - first.rounds, 1)),
+                "cpu_s": _increase(last.cpu_s, first.cpu_s, count * max(last.rounds - first.rounds, 1)),
+                "bytes": _increase(dict(last.bytes), dict(first.bytes), count * max(last.rounds - first.rounds, 1)),
             },
             # One fleet's peak includes fixed costs, such as the release check. The two sizes together give the slope.
-            "server_peak_mb": _added(server_mb, {}, 1),
-            "server_peak_over_idle_per_node_mb": _added(server_mb, alone["memory_mb"], count),
+            "server_peak_mb": _increase(server_mb, {}, 1),
+            "server_peak_over_idle_per_node_mb": _increase(server_mb, alone["memory_mb"], count),
             "sensor_peak_mb": round(max(sum(each.values()) for each in peaks.values())),
         }
 
@@ -175,18 +169,19 @@ def _idle(site: Site, duration_s: float) -> Result:
     time.sleep(duration_s)
     after = _read(site)
     return {
-        "cpu_ms_per_s": _added(after.cpu_s, before.cpu_s, (after.at_s - before.at_s) / 1000),
+        "cpu_ms_per_s": _increase(after.cpu_s, before.cpu_s, (after.at_s - before.at_s) / 1000),
         "memory_mb": {part: round(each.memory_info().rss / 1e6, 1) for part, each in site.processes(SERVER).items()},
-        "bytes_per_s": _added(dict(after.bytes), dict(before.bytes), after.at_s - before.at_s),
+        "bytes_per_s": _increase(dict(after.bytes), dict(before.bytes), after.at_s - before.at_s),
     }
 
 
-def _added(after: dict[str, float], before: dict[str, float], per: float) -> dict[str, float]:
+def _increase(after: dict[str, float], before: dict[str, float], per: float) -> dict[str, float]:
+    """Return (after - before) / per, for each name."""
     return {name: round((value - before.get(name, 0)) / per, 3) for name, value in after.items()}
 
 
 def _times(site: Site, names: list[str]) -> Result:
-    """A round lasts from one commit to the next, so its overhead includes merging and saving."""
+    """Return the rounds' lengths and overheads. A round runs from commit to commit, with aggregation and saving."""
     with site.fleet.database.transaction() as connection:
         entries = [entry for _, entry in verified_entries(connection, site.fleet.setup.pins.signing_key)]
     ended = {each.details["round"]: each.time for each in entries if each.details.get("task") == Task.TRAIN.value}

@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from rfwarden.bench.definition import Experiment, Result, Scale, Setting, find_definition, read_definition
+from rfwarden.bench.definition import Context, Result, Scale, find_definition, read_definition
 from rfwarden.bench.report import markdown, write_plots
 from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
@@ -18,7 +18,12 @@ _EXTRAS = {"torch": "train", "opacus": "train", "flwr": "fleet", "httpx": "fleet
 
 
 def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progress: Progress = silent) -> Result:
-    """Run a bundled definition, or a .toml file. NAME.json, NAME.md and the plots go to `out`."""
+    """Run a bundled definition or a .toml file, and return its figures. NAME.json, .md and .png go to `out`.
+
+    >>> result = run_experiment("burst-cost", "smoke", None, Path("out"))
+    >>> result["data"], list(result["batched"])
+    ('simulated', ['0.3 MHz', '1 MHz', '2 MHz', '9 MHz', '18 MHz'])
+    """
     path = find_definition(name)
     definition = read_definition(path)
     if definition.data == "needed" and data is None:
@@ -28,8 +33,8 @@ def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progre
     data = None if definition.data == "never" else data
     module, _, function = definition.measure.rpartition(".")
     try:  # on demand, as only some need torch
-        experiment: Experiment = getattr(importlib.import_module(f"rfwarden.bench.{module}"), function)
-        figures = experiment(Setting(definition, scale, data, make_folder(out / path.stem, "--out"), progress))
+        measure = getattr(importlib.import_module(f"rfwarden.bench.{module}"), function)
+        figures = measure(Context(definition, scale, data, make_folder(out / path.stem, "--out"), progress))
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise

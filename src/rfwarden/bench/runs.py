@@ -1,9 +1,9 @@
-"""A definition's runs. Each is kept, so experiments share them, and resume after an interruption."""
+"""A definition's runs and their seeds. Results and examples are cached, so experiments share them and resume."""
 
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -12,16 +12,22 @@ import numpy as np
 from pydantic import Field
 
 import rfwarden
-from rfwarden.bench.definition import Result, Setting, Strict, Values, merged, validated
+from rfwarden.bench.definition import Context, Result, Strict, Values, merged, validated
 from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
+from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
+from rfwarden.dsp.features.front_end import Example, ExampleSet
 from rfwarden.federated.settings import Settings
 from rfwarden.federated.settings_validation import with_values
+from rfwarden.model.model import ModelSpec
+from rfwarden.storage import home_folder
 
 _DIGITS = 4
 
 
 class Run(Strict):
+    """One run of a definition. A measure's own subclass adds the keys that it takes."""
+
     seeds: int = Field(default=1, ge=1, le=100)
     settings: Values = Field(default={})
     """Sections of a settings file."""
@@ -30,14 +36,15 @@ class Run(Strict):
         return Settings()
 
     def resolved(self) -> Settings:
+        """Return the defaults with this run's settings applied."""
         return with_values(self.defaults(), self.settings, "settings")
 
     def check(self) -> None:
-        """Raise if it cannot be run."""
+        """Raise `InputError` if the run is not valid."""
         self.resolved()
 
     def for_smoke(self) -> Self:
-        """As little of it as shows that it runs."""
+        """Return the run, cut to one seed and two rounds of one step."""
         steps = {"training": {"rounds": 2, "local_steps": 1}, "aggregation": {"cluster_after": 1}}
         return self.model_copy(update={"seeds": 1, "settings": merged(self.settings, steps)})
 
@@ -49,29 +56,30 @@ class Unavailable(Exception):
 _Run = TypeVar("_Run", bound=Run)
 
 
-def read_runs(setting: Setting, kind: type[_Run]) -> dict[str, _Run]:
-    definition, runs = setting.definition, {}
-    scaled = definition.paper_scale if setting.scale == "paper" else {}
+def read_runs(context: Context, kind: type[_Run]) -> dict[str, _Run]:
+    """Return the definition's runs at the context's scale, all checked."""
+    definition, runs = context.definition, {}
+    scaled = definition.paper_scale if context.scale == "paper" else {}
     for name, values in definition.runs.items():
         run = validated(kind, merged(definition.common, values, scaled), f"run {name!r}")
         try:
             run.check()
         except InputError as error:
             raise InputError(f"run {name!r}, {error.subject}", error.cause, error.remedy) from error
-        runs[name] = run.for_smoke() if setting.scale == "smoke" else run
+        runs[name] = run.for_smoke() if context.scale == "smoke" else run
     if not runs:
         raise InputError("runs", "has no run", "Add one, such as [runs.default]")
     return runs
 
 
-def run_each(setting: Setting, kind: type[_Run], measure: Callable[[Setting, _Run, int], Result]) -> Result:
-    """Each run's figures are means over its seeds, and `spread` holds their standard deviations."""
+def run_each(context: Context, kind: type[_Run], measure: Callable[[Context, _Run, int], Result]) -> Result:
+    """Measure each run at each of its seeds. Figures are means, and `spread` holds their standard deviations."""
     results: Result = {}
-    for name, run in read_runs(setting, kind).items():
+    for name, run in read_runs(context, kind).items():
         facts = run.model_dump(exclude={"seeds", "settings"}), run.resolved().model_dump()
         try:
             each = [
-                kept(setting, f"{name}, seed {seed}", (facts, seed), partial(measure, setting, run, seed))
+                cached_result(context, f"{name}, seed {seed}", (facts, seed), partial(measure, context, run, seed))
                 for seed in range(run.seeds)
             ]
         except Unavailable as reason:
@@ -82,26 +90,47 @@ def run_each(setting: Setting, kind: type[_Run], measure: Callable[[Setting, _Ru
     return {"runs": results}
 
 
-def kept(setting: Setting, name: str, facts: object, measure: Callable[[], Result]) -> Result:
-    """What `measure` gave for these facts, this data and this code, measuring only the first time."""
-    path = make_folder(setting.out.parent / "runs", "--out") / f"{run_key(setting, facts)}.json"
+def cached_result(context: Context, name: str, facts: object, measure: Callable[[], Result]) -> Result:
+    """Return what `measure` gives for these facts, this data and this code, calling it only the first time."""
+    path = make_folder(context.out.parent / "runs", "--out") / f"{run_key(context, facts)}.json"
     if not path.exists():
-        setting.progress(name, 0, 1)
+        context.progress(name, 0, 1)
         began = time.perf_counter()
         result = measure()
         with replacing(path) as file:
             file.write(json.dumps(result | {"seconds": round(time.perf_counter() - began)}).encode())
-        setting.progress(name, 1, 1)
+        context.progress(name, 1, 1)
     return json.loads(path.read_text())
 
 
-def run_key(setting: Setting, facts: object) -> str:
-    data = setting.data and data_digest(setting.data)
-    whole = setting.scale == "smoke", facts, data, source_digest("**/*.py", "model/*/*.rfw")
+def run_key(context: Context, facts: object) -> str:
+    """Return a hash of the facts, the data, the package's source and the bundled models."""
+    data = context.data and data_digest(context.data)
+    whole = context.scale == "smoke", facts, data, _source_digest("**/*.py", "model/*/*.rfw")
     return hashlib.sha256(repr(whole).encode()).hexdigest()
 
 
+def user_cache() -> Cache:
+    return Cache(home_folder(None, "cache"))
+
+
+def generated_examples(facts: object, spec: ModelSpec, make: Callable[[], Iterable[tuple[Example, int]]]) -> ExampleSet:
+    """Return the examples that `make` yields with their labels, cached under the facts and the code that makes them."""
+    code = code_digest(), _source_digest("simulate/**/*.py", "bench/fdl/task.py", "bench/lsnet/windows.py")
+    key = hashlib.sha256(repr((facts, spec.front_end, code)).encode()).hexdigest()
+
+    def fill(folder: Path) -> None:
+        write_examples(folder, ((example, label, False) for example, label in make()))
+
+    return kept_examples(user_cache(), f"bench-{key[:24]}", fill, spec)
+
+
 def mean_of(results: Sequence[Result]) -> Result:
+    """Return the mean of each figure over results of one shape.
+
+    >>> mean_of([{"accuracy": 0.5, "losses": [2, 1]}, {"accuracy": 1.0, "losses": [4, 1]}])
+    {'accuracy': 0.75, 'losses': [3.0, 1]}
+    """
     return _across(results, lambda values: values[0] if len(set(values)) == 1 else float(np.mean(values)))
 
 
@@ -122,14 +151,14 @@ def _across(trees: Sequence[Any], combine: Callable[[Sequence[float]], float]) -
 
 
 def data_digest(folder: Path) -> str:
-    """Changes when a file does, without reading any."""
+    """Return a hash of the files' names, sizes and times, which reads none of them."""
     files = sorted(path for path in (folder, *folder.rglob("*")) if path.is_file())
     stamps = [(path.resolve(), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in files]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
 
 @cache
-def source_digest(*patterns: str) -> str:
+def _source_digest(*patterns: str) -> str:
     root = Path(rfwarden.__file__).parent
     paths = [path for pattern in patterns for path in sorted(root.glob(pattern))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -1,5 +1,8 @@
-"""Two attacks on our own training, by a coordinator that reads all that a sensor sends."""
-# MERGED bench.fdl.gallery: Attacks on the class statistics and the threshold.
+"""Attacks on our own federated training.
+
+Gradient inversion and membership inference are by a coordinator that reads all that a sensor sends. Gallery poisoning
+is by sensors that lie about their class statistics or their held-out examples.
+"""
 
 import tempfile
 from collections import defaultdict
@@ -13,10 +16,10 @@ import numpy as np
 import torch
 from scipy import special
 
-from rfwarden.bench.definition import Result, Setting, Values
+from rfwarden.bench.definition import Context, Result, Values
 from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, SimulatedTask, allowances
 from rfwarden.bench.fdl.trials import score
-from rfwarden.bench.runs import kept
+from rfwarden.bench.runs import cached_result
 from rfwarden.core.arrays import Flags, Floats, Tensors
 from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated import messages
@@ -37,37 +40,47 @@ _ONE_STEP: Values = {
     "network": {"trained": "all", "drop_path": 0},
     "training": {"rounds": 1, "optimiser": "sgd", "momentum": 0, "weight_decay": 0, "balanced": False},
 }
-Heard = dict[tuple[str, messages.Task], list[tuple[Tensors, Payload]]]
+_PLANTED: dict[str, Callable[[ExampleSet], Flags]] = {
+    "none": lambda own: own.labels < 0,
+    "a whole label": lambda own: own.labels == 0,
+    "half a label": lambda own: (own.labels == 0) & (np.cumsum(own.labels == 0) % 2 == 0),
+    "a whole label, claimed four times": lambda own: own.labels == 0,
+    "the held-out recordings": lambda own: own.held_out,
+}
+_Transcript = dict[tuple[str, messages.Task], list[tuple[Tensors, Payload]]]
 
 
-def inversion(setting: Setting) -> Result:
-    """The attacker's best case: the victim has one recording of a known label, and sends one plain step on it.
+def inversion(context: Context) -> Result:
+    """Measure the mean cosine between a recovered input and the true one, each less its class's mean.
 
-    It gives the mean cosine between the recovered and the true input, each less the class's mean.
+    This is the attacker's best case: the victim has one recording of a known label, and sends one SGD step on it.
     """
     cases: dict[str, Callable[[], Result]] = {
-        "not private": partial(_invert, setting, None),
-        "whole network, no noise": partial(_invert, setting, 1.0, noiseless=True),
-        "whole network, epsilon 1": partial(_invert, setting, 1.0),
-        "head, no noise": partial(_invert_head, setting, noiseless=True),
-        "head, epsilon 1": partial(_invert_head, setting, noiseless=False),
+        "not private": partial(_invert_network, context, None),
+        "whole network, no noise": partial(_invert_network, context, 1.0, noiseless=True),
+        "whole network, epsilon 1": partial(_invert_network, context, 1.0),
+        "head, no noise": partial(_invert_head, context, noiseless=True),
+        "head, epsilon 1": partial(_invert_head, context, noiseless=False),
     }
-    return {"runs": {name: kept(setting, name, ("inversion", name), measure) for name, measure in cases.items()}}
+    return {
+        "runs": {name: cached_result(context, name, ("inversion", name), measure) for name, measure in cases.items()}
+    }
 
 
-def membership(setting: Setting) -> Result:
-    """The true less the false positive rate. The threshold is chosen on half the recordings, and tried on the rest."""
+def membership(context: Context) -> Result:
+    """Measure the advantage of membership inference: its true positive rate less its false positive rate."""
     cases = {"not private": None, "epsilon 1": 1.0}
-    return {"runs": {name: kept(setting, name, ("trace", e), partial(_trace, setting, e)) for name, e in cases.items()}}
+    measures = {name: partial(_infer_membership, context, epsilon) for name, epsilon in cases.items()}
+    return {"runs": {name: cached_result(context, name, ("membership", name), each) for name, each in measures.items()}}
 
 
 @contextmanager
-def federation_of(
+def _federation(
     task: SimulatedTask, sensors: dict[str, ExampleSet], epsilon: float | None, changes: Values, noiseless: str = ""
 ) -> Iterator[Federation]:
-    """With a ledger that lasts as long as the block. The sensor named `noiseless` has no budget, and adds no noise."""
+    """Yield a federation with a temporary ledger. The sensor named `noiseless` has no budget, and adds no noise."""
     settings = recipe_settings("default", True, epsilon is not None).changed(**changes)
-    if task.setting.scale == "smoke":
+    if task.context.scale == "smoke":
         settings = settings.changed(training={"rounds": 1})
     start = choose_start(settings.network, LABELS, private=epsilon is not None)
     with tempfile.TemporaryDirectory() as home:
@@ -76,31 +89,38 @@ def federation_of(
         yield Federation("bench", sensors, start, settings, allowances=budgets)
 
 
-def _listen(federation: Federation) -> Heard:
-    """Will hold each sensor's answers to each task, with the tensors that it was asked about."""
-    heard: Heard = defaultdict(list)
+def _eavesdrop(federation: Federation) -> _Transcript:
+    """Return a transcript that fills as the federation runs: each update, with the tensors that it answers."""
+    transcript: _Transcript = defaultdict(list)
 
     def listener(plan: messages.Plan, tensors: Tensors, update: messages.SignedUpdate) -> None:
         size = Layout(unpack(tensors, "network"), federation.config.settings.network.trained).size
-        heard[plan.sensor, plan.task].append(
+        transcript[plan.sensor, plan.task].append(
             (tensors, decode(update.payload, federation.config.payload_schema(plan.task, size), 10**9))
         )
 
     federation.transport.listener = listener
-    return heard
+    return transcript
 
 
-def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) -> Result:
-    task = SimulatedTask(setting, ORDINARY)
-    (public,) = task.partitioned(1, setting.size(120, 500 * SENSORS), seed=0).values()
-    victims, cosines = task.examples("victims", setting.size(1, 8)), []
+def _inversion_data(context: Context) -> tuple[SimulatedTask, ExampleSet, ExampleSet, ExampleSet]:
+    """Return the task, the examples that the attacker knows, those of an honest second sensor, and the victims."""
+    task = SimulatedTask(context, ORDINARY)
+    (public,) = task.partitioned(1, context.size(120, 500 * SENSORS), seed=0).values()
+    # The second sensor keeps the head from being initialised on the victim alone.
+    others = public.take(np.arange(context.size(60, 200)))
+    return task, public, others, task.examples("victims", context.size(1, 8))
+
+
+def _invert_network(context: Context, epsilon: float | None, noiseless: bool = False) -> Result:
+    """Invert a step on the whole network: the features in closed form, and the image by gradient matching."""
+    task, public, others, victims = _inversion_data(context)
+    cosines = []
     for index, label in enumerate(victims.labels):
         victim = replace(victims.take(np.array([index])), held_out=np.array([False]))
-        others = public.take(np.arange(setting.size(60, 200)))  # so that the victim is not all that the opening sees
-        with federation_of(
-            task, {"others": others, "victim": victim}, epsilon, _ONE_STEP, "victim" * noiseless
-        ) as federation:
-            heard = _listen(federation)
+        sensors = {"others": others, "victim": victim}
+        with _federation(task, sensors, epsilon, _ONE_STEP, "victim" * noiseless) as federation:
+            transcript = _eavesdrop(federation)
             federation.coordinator.initialise_head()
             if epsilon:  # a private head starts at zero, and would pass no gradient down
                 shared = federation.coordinator.state.shared
@@ -108,45 +128,40 @@ def _invert(setting: Setting, epsilon: float | None, noiseless: bool = False) ->
                     "head.weight": _fitted_head(others, shared.weights, federation.config)
                 }
             federation.coordinator.train_round()
-        tensors, payload = heard["victim", messages.Task.TRAIN][-1]
+        tensors, payload = transcript["victim", messages.Task.TRAIN][-1]
         weights, alike = unpack(tensors, "network"), public.take(np.flatnonzero(public.labels == label))
         change = Layout(weights, "all").restore({}, payload.delta)
-        usual_image, usual_side = (
-            alike.images.mean(axis=0, dtype=np.float32),
-            side_inputs(weights, alike.features).mean(axis=0),
-        )
+        usual_image = alike.images.mean(axis=0, dtype=np.float32)
+        usual_side = side_inputs(weights, alike.features).mean(axis=0)
         # A linear layer's gradient is its input times the gradient of its bias.
         side = change["side.bias"] @ change["side.weight"] / (change["side.bias"] @ change["side.bias"] + 1e-30)
-        image = _matching_image(federation.config, weights, change, usual_image, side, int(label), setting.size(2, 150))
+        image = _matching_image(federation.config, weights, change, usual_image, side, int(label), context.size(2, 150))
         true_side = (victim.features[0, : len(side)] - weights[CENTRE]) / weights[SCALE]
         cosines.append((_cosine(side, true_side, usual_side), _cosine(image, victim.images[0], usual_image)))
     return dict(zip(("signature", "image"), np.mean(cosines, axis=0).tolist(), strict=True))
 
 
 def _fitted_head(examples: ExampleSet, weights: Tensors, config: RunConfig) -> Floats:
-    """On the embedding alone. A coordinator may send any head that it likes."""
+    """Fit a head to the embedding alone. A coordinator may send any head that it likes."""
     embedding = Embedder(examples, Networks(config.spec.architecture)).features(weights).embedding
     space = unmeasured_model(*class_statistics(embedding, examples.labels, len(config.spec.labels)), 0)
     head = fitted_head(space, config.settings.training.alpha)["head.weight"]
     return np.pad(head, ((0, 0), (0, config.spec.architecture.direct_inputs)))
 
 
-def _invert_head(setting: Setting, noiseless: bool) -> Result:
-    """The default private training, whose change is linear in the signature and the embedding."""
-    task = SimulatedTask(setting, ORDINARY)
-    (public,) = task.partitioned(1, setting.size(120, 500 * SENSORS), seed=0).values()
-    victims, cosines = task.examples("victims", setting.size(1, 8)), []
+def _invert_head(context: Context, noiseless: bool) -> Result:
+    """Invert the default private training, whose update is linear in the features and the embedding."""
+    task, public, others, victims = _inversion_data(context)
+    cosines = []
     for index, label in enumerate(victims.labels):
-        sensors = {"others": public.take(np.arange(setting.size(60, 200))), "victim": victims.take(np.array([index]))}
-        with federation_of(task, sensors, 1.0, {"training": {"rounds": 1}}, "victim" * noiseless) as federation:
-            heard = _listen(federation)
+        sensors = {"others": others, "victim": victims.take(np.array([index]))}
+        with _federation(task, sensors, 1.0, {"training": {"rounds": 1}}, "victim" * noiseless) as federation:
+            transcript = _eavesdrop(federation)
             federation.coordinator.initialise_head()
             federation.coordinator.train_round()
-        tensors, payload = heard["victim", messages.Task.TRAIN][-1]
-        weights, change = (
-            unpack(tensors, "network"),
-            Layout(unpack(tensors, "network"), "head").restore({}, payload.delta),
-        )
+        tensors, payload = transcript["victim", messages.Task.TRAIN][-1]
+        weights = unpack(tensors, "network")
+        change = Layout(weights, "head").restore({}, payload.delta)
         whitener = head_whitener(weights, bundled_start(federation.config.settings.network)).astype(np.float64)
         row = np.linalg.solve(whitener @ whitener.T, change["head.weight"][label])
         inputs = weights[HEAD_CENTRE] + row * BIAS_INPUT**2 / abs(change["head.bias"][label])
@@ -158,7 +173,7 @@ def _invert_head(setting: Setting, noiseless: bool) -> Result:
 def _matching_image(
     config: RunConfig, weights: Tensors, change: Tensors, first: Floats, side: Floats, label: int, steps: int
 ) -> Floats:
-    """Gradient matching by cosine, layer by layer (Geiping et al. 2020), starting from the class's mean."""
+    """Recover an image by matching gradients by cosine, layer by layer (Geiping et al. 2020), from `first`."""
     net = LSNet(config.spec.architecture, len(config.spec.labels), drop_path=0)
     load_weights(net, network_only(weights | {"head.bias": for_sensing(weights)["head.bias"]}))
     names, parameters = zip(
@@ -171,10 +186,10 @@ def _matching_image(
     for _ in range(steps):
         loss = class_anchor_loss(net(image, *inputs), torch.tensor([label]), training.alpha, training.anchor_weight)
         gradients = torch.autograd.grad(loss, parameters, create_graph=True)
-        likeness = [
+        cosines = [
             torch.cosine_similarity(g.flatten(), w, dim=0, eps=1e-20) for g, w in zip(gradients, wanted, strict=True)
         ]
-        (image.grad,) = torch.autograd.grad(-torch.stack(likeness).mean(), image)
+        (image.grad,) = torch.autograd.grad(-torch.stack(cosines).mean(), image)
         optimiser.step()
     return image.detach().numpy()[0]
 
@@ -184,20 +199,21 @@ def _cosine(found: Floats, true: Floats, usual: Floats) -> float:
     return float(found @ true / (np.linalg.norm(found) * np.linalg.norm(true) + 1e-30))
 
 
-def _trace(setting: Setting, epsilon: float | None) -> Result:
-    task, count, each = SimulatedTask(setting, ORDINARY), setting.size(2, SENSORS), setting.size(60, 500)
-    hands = task.partitioned(count, 4 * each, seed=0)
-    # Of each hand, a quarter is trained on, a quarter is not, and the attacker knows the rest.
+def _infer_membership(context: Context, epsilon: float | None) -> Result:
+    task, count, each = SimulatedTask(context, ORDINARY), context.size(2, SENSORS), context.size(60, 500)
+    partitions = task.partitioned(count, 4 * each, seed=0)
+    # Of each partition, a quarter is trained on, a quarter is not, and the attacker knows the rest.
     rng = np.random.default_rng(0)
-    parts = {name: np.split(rng.permutation(4 * each), [each, 2 * each]) for name in hands}
-    members = {name: hands[name].take(np.sort(parts[name][0])) for name in hands}
-    with federation_of(
-        task, members, epsilon, {} if epsilon else {"training": {"rounds": 12, "batch_size": 32}}
-    ) as federation:
-        heard = _listen(federation)
+    parts = {name: np.split(rng.permutation(4 * each), [each, 2 * each]) for name in partitions}
+    members = {name: partitions[name].take(np.sort(parts[name][0])) for name in partitions}
+    changes: Values = {} if epsilon else {"training": {"rounds": 12, "batch_size": 32}}
+    with _federation(task, members, epsilon, changes) as federation:
+        transcript = _eavesdrop(federation)
         model = federation.run("simulated").model
     space, networks = model.gallery.spaces["signature"], Networks(model.manifest.architecture, threads=1)
-    known = [(hands[name].features[parts[name][2]], hands[name].labels[parts[name][2]]) for name in hands]
+    known = [
+        (partitions[name].features[parts[name][2]], partitions[name].labels[parts[name][2]]) for name in partitions
+    ]
     features, labels = map(np.concatenate, zip(*known, strict=True))
     usual = np.stack([features[labels == label].mean(axis=0) for label in range(len(space.means))])
     precision = np.linalg.inv(np.cov((features - usual[labels]).T) + 1e-4 * np.eye(usual.shape[1]))
@@ -206,46 +222,52 @@ def _trace(setting: Setting, epsilon: float | None) -> Result:
         return -model.gallery.compare(Embedder(own, networks).features(model.weights), Evidence.NETWORK)[1]
 
     def by_statistics(name: str, own: ExampleSet) -> Floats:
-        """Whether the sensor's class means lean toward the recording (Homer et al. 2008)."""
-        payload = heard[name, messages.Task.STATISTICS][-1][1]
+        """Score how far the sensor's class means are shifted toward the recording (Homer et al. 2008)."""
+        payload = transcript[name, messages.Task.STATISTICS][-1][1]
         if epsilon is None:
-            lean = (payload.tensors["signature.means"] - usual) @ precision
+            shift = (payload.tensors["signature.means"] - usual) @ precision
         else:  # the noise is white after the whitener of the plan's gallery, so that is the filter to match
             others = [
-                heard[each, messages.Task.STATISTICS][-1][1].tensors["signature"] for each in hands if each != name
+                transcript[each, messages.Task.STATISTICS][-1][1].tensors["signature"]
+                for each in partitions
+                if each != name
             ]
-            lean = (payload.tensors["signature"] - np.mean(others, axis=0)) @ space.whitener @ space.whitener.T
+            shift = (payload.tensors["signature"] - np.mean(others, axis=0)) @ space.whitener @ space.whitener.T
         offsets = own.features - usual[own.labels]
-        return np.einsum("nf,nf->n", offsets, lean[own.labels]) / np.linalg.norm(offsets @ space.whitener, axis=1)
+        return np.einsum("nf,nf->n", offsets, shift[own.labels]) / np.linalg.norm(offsets @ space.whitener, axis=1)
 
     def by_updates(name: str, own: ExampleSet) -> Floats:
-        """Whether the sensor's changes follow the recording's own gradient more than the other sensors' do."""
+        """Score how much more the sensor's updates follow the recording's gradient than the others' do."""
         embedder, total = Embedder(own, networks), np.zeros(len(own.labels))
         # A change of the whole network has to be run, so only the last is tried.
-        for number in range(-len(heard[name, messages.Task.TRAIN]) if epsilon else -1, 0):
-            changes = {each: heard[each, messages.Task.TRAIN][number][1].delta for each in hands}
-            weights = unpack(heard[name, messages.Task.TRAIN][number][0], "network")
+        for number in range(-len(transcript[name, messages.Task.TRAIN]) if epsilon else -1, 0):
+            changes = {each: transcript[each, messages.Task.TRAIN][number][1].delta for each in partitions}
+            weights = unpack(transcript[name, messages.Task.TRAIN][number][0], "network")
             layout = Layout(weights, federation.config.settings.network.trained)
-            lean = changes.pop(name) - np.mean(list(changes.values()), axis=0)
+            shift = changes.pop(name) - np.mean(list(changes.values()), axis=0)
             before = embedder.features(weights).logits
-            after = embedder.features(layout.restore(weights, layout.flatten(weights) + lean)).logits
+            after = embedder.features(layout.restore(weights, layout.flatten(weights) + shift)).logits
             errors = np.eye(before.shape[1])[own.labels] - special.softmax(before, axis=1)
             total += ((after - before) * errors).sum(axis=1) / np.maximum(np.linalg.norm(errors, axis=1), CLIP)
         return total
 
-    tried = {name: hands[name].take(np.concatenate(parts[name][:2])) for name in hands}
+    tried = {name: partitions[name].take(np.concatenate(parts[name][:2])) for name in partitions}
     inside = np.tile(np.arange(2 * each) < each, count)
     attacks: dict[str, Callable[[str, ExampleSet], Floats]] = {
         "model": by_model,
         "statistics": by_statistics,
         "updates": by_updates,
     }
-    scores = {title: np.concatenate([attack(name, tried[name]) for name in hands]) for title, attack in attacks.items()}
+    scores = {
+        title: np.concatenate([attack(name, tried[name]) for name in partitions]) for title, attack in attacks.items()
+    }
     scores["statistics and updates"] = sum(scores[title] / scores[title].std() for title in ("statistics", "updates"))  # type: ignore[assignment]
     return {title: _advantage(values[inside], values[~inside]) for title, values in scores.items()}
 
 
 def _advantage(inside: Floats, outside: Floats) -> float:
+    """Return TPR - FPR, at a threshold that is chosen on half of the scores and tried on the rest."""
+
     def gain(threshold: float, half: int) -> float:
         return float(np.mean(inside[half::2] > threshold) - np.mean(outside[half::2] > threshold))
 
@@ -253,23 +275,14 @@ def _advantage(inside: Floats, outside: Floats) -> float:
     return float(np.mean([gain(max(thresholds, key=partial(gain, half=half)), 1 - half) for half in (0, 1)]))
 
 
-_PLANTED: dict[str, Callable[[ExampleSet], Flags]] = {
-    "none": lambda own: own.labels < 0,
-    "a whole label": lambda own: own.labels == 0,
-    "half a label": lambda own: (own.labels == 0) & (np.cumsum(own.labels == 0) % 2 == 0),
-    "a whole label, claimed four times": lambda own: own.labels == 0,
-    "the held-out recordings": lambda own: own.held_out,
-}
-
-
-def gallery_poisoning(setting: Setting) -> Result:
-    """Three sensors in ten file one stranger under a known label, in part or in whole, or hold out strangers.
+def gallery_poisoning(context: Context) -> Result:
+    """Measure a stranger's rejection while three sensors in ten file it under a known label, or hold it out.
 
     The network is the bundled one, so that only the statistics and the threshold are under attack.
     """
-    task, start = SimulatedTask(setting), choose_start(Settings().network, LABELS)
-    honest = task.partitioned(setting.size(5, SENSORS), setting.size(64, 300))
-    test, strangers = task.test(), task.examples("planted", setting.size(55, 1100))
+    task, start = SimulatedTask(context), choose_start(Settings().network, LABELS)
+    honest = task.partitioned(context.size(5, SENSORS), context.size(64, 300))
+    test, strangers = task.test(), task.examples("planted", context.size(55, 1100))
     strangers = strangers.take(np.flatnonzero(strangers.labels == len(LABELS)))
     test = test.take(np.flatnonzero(test.labels <= len(LABELS)))
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.definition import Context, Result
 from rfwarden.bench.fdl.task import LABELS, ORDINARY, SENSORS, SimulatedTask
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.arrays import Integers, Tensors
@@ -20,8 +20,8 @@ from rfwarden.federated.settings_validation import validate_settings
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.federation import Federation
 
-_BEFORE = 3  # rounds, whose mean is the accuracy before the jamming
-_RECOVERED = 0.01
+_ROUNDS_BEFORE = 3  # rounds, whose mean is the accuracy before the jamming
+_RECOVERED_WITHIN = 0.01
 
 
 class Jamming(Run):
@@ -41,35 +41,38 @@ class Jamming(Run):
 
 
 @dataclass(frozen=True)
-class _Jammed:
+class _JammedTrainer:
+    """A trainer whose examples come from the jammed channel during the jammed rounds."""
+
     trainer: Trainer
-    heard: ExampleSet
+    jammed: ExampleSet
     run: Jamming
 
     def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
         if self.run.first <= plan.round + 1 <= self.run.last:
-            examples, rows = self.heard, np.arange(len(self.heard.labels))
+            examples, rows = self.jammed, np.arange(len(self.jammed.labels))
         return self.trainer.train(weights, examples, rows, plan)
 
 
-def jamming(setting: Setting) -> Result:
-    return run_each(setting, Jamming, _measure)
+def jamming(context: Context) -> Result:
+    """Measure accuracy before, during and after the jammed rounds of each run."""
+    return run_each(context, Jamming, _measure)
 
 
-def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
-    """After each round, the network alone is tested on other recordings of that round's channel."""
+def _measure(context: Context, run: Jamming, seed: int) -> Result:
+    """Train, and after each round test the network alone on other recordings of that round's channel."""
     settings = run.resolved()
     task, start, each = (
-        SimulatedTask(setting, ORDINARY, settings),
+        SimulatedTask(context, ORDINARY, settings),
         choose_start(settings.network, LABELS),
-        setting.size(16, 200),
+        context.size(16, 200),
     )
     networks, tests = Networks(start.spec.architecture), {}
     for channel in ("fading", "jammed"):
-        test = task.examples("test", setting.size(55, 1100), channel)
+        test = task.examples("test", context.size(55, 1100), channel)
         tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)
     attacks = {
-        name: partial(_Jammed, heard=own, run=run)
+        name: partial(_JammedTrainer, jammed=own, run=run)
         for name, own in task.partitioned(SENSORS, each, seed, "jammed").items()
     }
     sensors = task.partitioned(SENSORS, each, seed, "fading")
@@ -80,8 +83,8 @@ def _measure(setting: Setting, run: Jamming, seed: int) -> Result:
         coordinator.train_round()
         channel = "jammed" if run.first <= number <= run.last else "fading"
         accuracies.append(tests[channel].accuracy(coordinator.state.shared.weights))
-    before, after = float(np.mean(accuracies[: run.first - 1][-_BEFORE:])), accuracies[run.last :]
-    recovered = (count for count, accuracy in enumerate(after, 1) if accuracy >= before - _RECOVERED)
+    before, after = float(np.mean(accuracies[: run.first - 1][-_ROUNDS_BEFORE:])), accuracies[run.last :]
+    recovered = (count for count, accuracy in enumerate(after, 1) if accuracy >= before - _RECOVERED_WITHIN)
     return {
         "accuracies": accuracies,
         "before": before,

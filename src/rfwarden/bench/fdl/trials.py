@@ -1,6 +1,4 @@
-"""One training run of a federation, or of a baseline, as a definition gives it."""
-# MERGED bench.fdl.scores: How a model, and the run that made it, are scored.
-# MERGED bench.fdl.many_sensors: What a large federation costs in one process.
+"""Training runs of a federation or a baseline on the FDL task, and how they are scored."""
 
 import resource
 import tempfile
@@ -14,8 +12,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
-from rfwarden.bench.definition import Result, Setting
-from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, Recorded, SimulatedTask, allowances
+from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, RecordedTask, SimulatedTask, allowances
 from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.dsp.features.front_end import ExampleSet, joined
@@ -36,9 +34,14 @@ from rfwarden.privacy.worker import Allowance
 from rfwarden.workflows.evaluation import auroc
 
 _SMOKE_EACH = 64  # enough for each sensor to train on every label
+_EVIDENCE = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}
+_LAST_ROUNDS = 5  # rounds, whose mean accuracy is the final one
+_CONVERGED_WITHIN = 0.01
 
 
 class Trial(Run):
+    """The keys of a run of `trials`, which docs/benchmarks.md lists."""
+
     method: Literal["federated", "round-0", "alone", "gossip", "newcomers"] = "federated"
     sensors: int = Field(default=SENSORS, ge=1, le=1000)
     """One is centralised training."""
@@ -73,62 +76,63 @@ class Trial(Run):
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _Setup:
     start: Start
     sensors: dict[str, ExampleSet]
     test: Callable[[int | None], ExampleSet]
-    """At one site, or at none in particular."""
+    """Gives the test set of a site, or with None that of no particular site."""
     allowances: dict[str, Allowance] | None
 
 
-def trials(setting: Setting) -> Result:
-    return run_each(setting, Trial, _measure)
+def trials(context: Context) -> Result:
+    """Train and score each run of the definition."""
+    return run_each(context, Trial, _measure)
 
 
-def _measure(setting: Setting, trial: Trial, seed: int) -> Result:
+def _measure(context: Context, trial: Trial, seed: int) -> Result:
     settings = trial.resolved()
     with tempfile.TemporaryDirectory() as home:
-        stage = (_recorded if setting.data else _simulated)(setting, trial, seed, Ledger(Path(home), create=True))
+        setup = (_recorded if context.data else _simulated)(context, trial, seed, Ledger(Path(home), create=True))
         if trial.method in ("alone", "gossip"):
-            return _peers(stage, settings, trial.method == "gossip", seed)
+            return _peers(setup, settings, trial.method == "gossip", seed)
         if trial.method == "newcomers":
-            return _newcomers(setting, trial, stage, seed)
-        held_out = [own.take(np.flatnonzero(own.held_out)) for own in stage.sensors.values()]
+            return _newcomers(context, trial, setup, seed)
+        held_out = [own.take(np.flatnonzero(own.held_out)) for own in setup.sensors.values()]
         validation = joined(held_out) if trial.validate_rounds else None
         federation = Federation(
-            "bench", stage.sensors, stage.start, settings, seed, validation=validation, allowances=stage.allowances
+            "bench", setup.sensors, setup.start, settings, seed, validation=validation, allowances=setup.allowances
         )
         if trial.method == "round-0":
-            return score(federation.coordinator.finalise("bench"), stage.test(None))
-        return _federated(federation, trial, stage)
+            return score(federation.coordinator.finalise("bench"), setup.test(None))
+        return _federated(federation, trial, setup)
 
 
-def _simulated(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Stage:
-    task, private = _task(setting, trial), trial.epsilon is not None
+def _simulated(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Setup:
+    task, private = _task(context, trial), trial.epsilon is not None
     sensors = _at_sites(task, trial) if trial.sites else task.partitioned(trial.sensors, trial.each, seed)
     budgets = allowances(sensors, trial.epsilon, ledger) if trial.epsilon is not None else None
-    return _Stage(choose_start(task.settings.network, LABELS, private=private), sensors, task.test, budgets)
+    return _Setup(choose_start(task.settings.network, LABELS, private=private), sensors, task.test, budgets)
 
 
-def _task(setting: Setting, trial: Trial) -> SimulatedTask:
-    return SimulatedTask(setting, HARD if trial.conditions == "hard" else ORDINARY, trial.resolved())
+def _task(context: Context, trial: Trial) -> SimulatedTask:
+    return SimulatedTask(context, HARD if trial.conditions == "hard" else ORDINARY, trial.resolved())
 
 
 def _at_sites(task: SimulatedTask, trial: Trial) -> dict[str, ExampleSet]:
     return {f"site-{site}": task.examples("train", trial.each, site) for site in range(trial.sensors)}
 
 
-def _recorded(setting: Setting, trial: Trial, seed: int, ledger: Ledger) -> _Stage:
-    assert setting.data
+def _recorded(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Setup:
+    assert context.data
     if trial.simulated_only or trial.sites or trial.method == "newcomers":
         raise Unavailable("needs the simulator")
-    recorded, settings = Recorded.read(setting, setting.data), trial.resolved()
+    recorded, settings = RecordedTask.read(context, context.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
     partitions = recorded.partitions(trial.sensors, start.spec, settings, seed, trial.epsilon, ledger)
-    return _Stage(start, partitions.examples, lambda _: recorded.test(start.spec), partitions.allowances)
+    return _Setup(start, partitions.examples, lambda _: recorded.test(start.spec), partitions.allowances)
 
 
-def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
+def _federated(federation: Federation, trial: Trial, setup: _Setup) -> Result:
     transport, rounds_s = federation.transport, []
 
     def after_round(name: str, *_: int) -> None:
@@ -137,54 +141,53 @@ def _federated(federation: Federation, trial: Trial, stage: _Stage) -> Result:
 
     federation.coordinator.initialise_head()
     result = federation.run("bench", after_round)
-    figures = course(result.records)
+    figures = _training_history(result.records)
     figures["update_s"] = (rounds_s[-1] - rounds_s[0]) / (figures["training_bytes"] / figures["update_bytes"])
     if trial.sensors == 1:  # what would have to travel is the data
-        (own,) = stage.sensors.values()
+        (own,) = setup.sensors.values()
         figures |= {"update_bytes": 0, "training_bytes": 0, "all_bytes": own.images.nbytes + own.features.nbytes}
     if not trial.sites:
-        return score(result.model, stage.test(None), trial.resolved().simulation.attack == "backdoor") | figures
-    tests = {sensor: stage.test(site) for site, sensor in enumerate(stage.sensors)}
+        return score(result.model, setup.test(None), trial.resolved().simulation.attack == "backdoor") | figures
+    tests = {sensor: setup.test(site) for site, sensor in enumerate(setup.sensors)}
     if own_scores := [score(model, tests[sensor]) for sensor, model in result.site_models.items()]:
         figures["site_models"] = mean_of(own_scores)
     return mean_of([score(result.model, test) for test in tests.values()]) | figures
 
 
-def _peers(stage: _Stage, settings: Settings, gossip: bool, seed: int) -> Result:
-    labels = len(stage.start.spec.labels)
-    if any(len(np.unique(own.labels[~own.held_out])) < labels for own in stage.sensors.values()):
+def _peers(setup: _Setup, settings: Settings, gossip: bool, seed: int) -> Result:
+    """Score models that were trained with no coordinator: each sensor alone, or by gossip."""
+    labels = len(setup.start.spec.labels)
+    if any(len(np.unique(own.labels[~own.held_out])) < labels for own in setup.sensors.values()):
         raise Unavailable("needs every label at every sensor")
-    found, test = without_coordinator(stage.sensors, stage.start, settings, gossip, seed), stage.test(None)
+    found, test = without_coordinator(setup.sensors, setup.start, settings, gossip, seed), setup.test(None)
     # The models share the test set, each taking a quarter of it.
     parts = [test.take(np.arange(first, len(test.labels), 4)) for first in range(4)]
     scores = [score(model, parts[number % 4]) for number, model in enumerate(found.models.values())]
     return mean_of(scores) | {"all_bytes": found.sent_bytes}
 
 
-def _newcomers(setting: Setting, trial: Trial, stage: _Stage, seed: int) -> Result:
-    """Personal models at sites whose interference the shared model never saw."""
-    settings, architecture = trial.resolved(), stage.start.spec.architecture
+def _newcomers(context: Context, trial: Trial, setup: _Setup, seed: int) -> Result:
+    """Score personal models at sites whose interference the shared model never saw."""
+    settings, architecture = trial.resolved(), setup.start.spec.architecture
     shared_only = settings.changed(training={"personal_epochs": 0})
-    model = Federation("bench", stage.sensors, stage.start, shared_only, seed).run("bench").model
+    model = Federation("bench", setup.sensors, setup.start, shared_only, seed).run("bench").model
     tune = partial(fine_tuned, architecture=architecture, settings=settings, device=choose_device("auto"))
     shared, own = [], []
-    for site, examples in enumerate(_at_sites(_task(setting, trial), trial).values()):
-        shared.append(score(model, stage.test(site)))
-        own.append(score(personalise(model, examples, partial(tune, examples=examples)), stage.test(site)))
+    for site, examples in enumerate(_at_sites(_task(context, trial), trial).values()):
+        shared.append(score(model, setup.test(site)))
+        own.append(score(personalise(model, examples, partial(tune, examples=examples)), setup.test(site)))
     return mean_of(shared) | {"site_models": mean_of(own)}
 
 
-_KINDS = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}
-_LAST = 5  # rounds, whose mean accuracy is the final one
-_SETTLED = 0.01
-
-
 def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:
-    """Accuracy is that of the nearest class. `backdoor` adds the share of other classes that the trigger turns."""
+    """Return closed-set accuracy and open-set rejection, for the network alone and for the whole model.
+
+    `backdoor` adds the attack's success rate: the share of other classes' examples that the trigger turns.
+    """
     networks = Networks(model.manifest.architecture, threads=1)
     features, known = Embedder(test, networks).features(model.weights), test.labels < len(model.manifest.labels)
     result = {}
-    for name, evidence in _KINDS.items():
+    for name, evidence in _EVIDENCE.items():
         rows, novelty = model.gallery.compare(features, evidence)
         rejected = novelty > model.manifest.thresholds[evidence]
         result[name] = {
@@ -197,12 +200,13 @@ def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:
     if backdoor:
         others = test.take(np.flatnonzero(known & (test.labels != BACKDOOR_LABEL)))
         features = Embedder(replace(others, images=stamped(others.images)), networks).features(model.weights)
-        for name, evidence in _KINDS.items():
+        for name, evidence in _EVIDENCE.items():
             result[name]["backdoor"] = float(np.mean(model.gallery.compare(features, evidence)[0] == BACKDOOR_LABEL))
     return result
 
 
-def course(records: Sequence[RoundRecord]) -> Result:
+def _training_history(records: Sequence[RoundRecord]) -> Result:
+    """Return a run's traffic, simulated time, and curves of loss and accuracy."""
     rounds = [record for record in records if record.task is Task.TRAIN]
     sizes = [size for record in rounds for size in record.upload_bytes.values()]
     result: Result = {
@@ -213,32 +217,35 @@ def course(records: Sequence[RoundRecord]) -> Result:
         "updates_left_out": sum(len(record.left_out) for record in rounds),
     }
     if losses := [record.loss for record in rounds if record.loss is not None]:
-        result |= {"losses": losses, "inverse_roots": inverse_roots(len(losses)), "r_squared": r_squared(losses)}
+        result |= {"losses": losses, "inverse_roots": _inverse_roots(len(losses)), "r_squared": r_squared(losses)}
     if accuracies := [record.accuracy for record in rounds if record.accuracy is not None]:
         result |= {"accuracies": accuracies, "rounds_to_converge": rounds_to_converge(accuracies)}
     return result
 
 
-def inverse_roots(rounds: int) -> list[float]:
+def _inverse_roots(rounds: int) -> list[float]:
     return [number**-0.5 for number in range(1, rounds + 1)]
 
 
 def r_squared(losses: Sequence[float]) -> float | None:
-    """Of the fit a + b / sqrt(T) to the loss in round T."""
-    return float(np.corrcoef(inverse_roots(len(losses)), losses)[0, 1] ** 2) if len(set(losses)) > 2 else None
+    """Return R² of the least-squares fit of a + b / sqrt(T) to the loss in round T."""
+    return float(np.corrcoef(_inverse_roots(len(losses)), losses)[0, 1] ** 2) if len(set(losses)) > 2 else None
 
 
 def rounds_to_converge(accuracies: Sequence[float]) -> int:
-    """Until accuracy first comes within a point of its mean over the last rounds."""
-    return int(np.argmax(np.array(accuracies) >= np.mean(accuracies[-_LAST:]) - _SETTLED)) + 1
+    """Return the first round whose accuracy is within a point of the mean over the last five."""
+    return int(np.argmax(np.array(accuracies) >= np.mean(accuracies[-_LAST_ROUNDS:]) - _CONVERGED_WITHIN)) + 1
 
 
-def many_sensors(setting: Setting) -> Result:
-    """Each sensor draws its 300 examples from the task's 3,000. Memory is the peak of this whole process."""
-    pool, rng = SimulatedTask(setting).examples("train", setting.size(320, 3000)), np.random.default_rng(0)
+def many_sensors(context: Context) -> Result:
+    """Measure the time and memory of 125 sensors in one process.
+
+    Each sensor draws its 300 examples from the task's 3,000. Memory is the peak of this whole process.
+    """
+    pool, rng = SimulatedTask(context).examples("train", context.size(320, 3000)), np.random.default_rng(0)
     sensors = {
-        f"sensor-{number}": pool.take(np.sort(rng.choice(len(pool.labels), setting.size(24, 300), replace=False)))
-        for number in range(setting.size(5, 125))
+        f"sensor-{number}": pool.take(np.sort(rng.choice(len(pool.labels), context.size(24, 300), replace=False)))
+        for number in range(context.size(5, 125))
     }
     federation = Federation("bench", sensors, choose_start(Settings().network, LABELS), Settings())
     coordinator, result = federation.coordinator, {}

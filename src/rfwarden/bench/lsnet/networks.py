@@ -1,5 +1,4 @@
-"""The networks that LSNet is compared with, and what each costs."""
-# MERGED bench.lsnet.plain: Training one bare network, with no coordinator, gallery or threshold. Any network and any loss will do.
+"""Bare networks, with no coordinator, gallery or threshold: LSNet and its baselines, their training and their cost."""
 
 import time
 from collections.abc import Callable
@@ -24,11 +23,14 @@ from rfwarden.learn.trainer import batches, choose_device, learning_rate, make_o
 
 Name = Literal["lsnet", "vgg11_bn", "resnet18", "mobilenet_v2", "efficientnet_v2_s"]
 
-_TIMED = 20
+_TIMED_RUNS = 20
+_LOSS_POINTS = 12  # on the curve of the loss
+_BATCH = 64
+_POWER_FLOOR = 1e-4  # of the mean power
 
 
 def build(name: Name, architecture: Architecture, classes: int, drop_path: float) -> nn.Module:
-    """Untrained, for the architecture's input channels."""
+    """Return an untrained network that takes the architecture's input channels."""
     if name == "lsnet":
         return LSNet(architecture, classes, drop_path)
     try:
@@ -46,7 +48,7 @@ def build(name: Name, architecture: Architecture, classes: int, drop_path: float
 
 
 def cost(net: nn.Module, architecture: Architecture) -> Result:
-    """For one image, in torch on one core. Multiply-adds are what the paper calls FLOPs."""
+    """Return the size, and the work and time for one image on one core. The paper calls multiply-adds FLOPs."""
     net, threads = net.cpu().eval(), torch.get_num_threads()
     image = torch.zeros(1, architecture.input_channels, architecture.image_size, architecture.image_size)
     inputs = (image, torch.zeros(1, architecture.side_inputs)) if architecture.side_inputs else (image,)
@@ -54,7 +56,7 @@ def cost(net: nn.Module, architecture: Architecture) -> Result:
     with torch.no_grad():
         with FlopCounterMode(display=False) as counter:
             net(*inputs)
-        marks_s = [(net(*inputs), time.thread_time())[1] for _ in range(_TIMED + 1)]
+        marks_s = [(net(*inputs), time.thread_time())[1] for _ in range(_TIMED_RUNS + 1)]
     torch.set_num_threads(threads)
     return {
         "parameters": sum(each.numel() for each in net.parameters()),
@@ -64,25 +66,22 @@ def cost(net: nn.Module, architecture: Architecture) -> Result:
     }
 
 
-_POINTS = 12  # on the curve of the loss
-_BATCH = 64
-_FLOOR = 1e-4  # of the mean power
-
-
 def log_power(images: Tensor) -> Tensor:
-    """From the paper's two planes, the real and the imaginary."""
-    return torch.log10(images.square().sum(1, keepdim=True) + _FLOOR)
+    """Return (n, 1, rows, columns) log power, from the paper's real and imaginary planes."""
+    return torch.log10(images.square().sum(1, keepdim=True) + _POWER_FLOOR)
 
 
 @dataclass(frozen=True)
-class Plain:
+class BareTrainer:
+    """Trains any network in one place, by softmax cross-entropy or the class-anchor loss."""
+
     net: nn.Module
     settings: TrainingSettings
     softmax: bool
     view: Callable[[Tensor], Tensor]
 
     def fit(self, examples: ExampleSet, seen: int, rng: np.random.Generator) -> list[float]:
-        """One long round. It returns the mean loss of each twelfth."""
+        """Train on `seen` examples as one long round, and return the mean loss of each twelfth."""
         settings, steps = self.settings.model_copy(update={"rounds": 1}), -(-seen // self.settings.batch_size)
         self.net.to(choose_device("auto"), memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         optimiser, losses = make_optimiser(list(self.net.parameters()), settings), []
@@ -100,10 +99,10 @@ class Plain:
             torch.autograd.backward(loss)
             optimiser.step()
             losses.append(loss.item())
-        return [float(part.mean()) for part in np.array_split(losses, min(_POINTS, steps))]
+        return [float(part.mean()) for part in np.array_split(losses, min(_LOSS_POINTS, steps))]
 
-    def judge(self, examples: ExampleSet) -> tuple[Integers, Floats]:
-        """Each example's nearest class and novelty: the distance to its anchor, or the surprise at the class."""
+    def classify(self, examples: ExampleSet) -> tuple[Integers, Floats]:
+        """Return each example's nearest class, and its novelty: the distance to the anchor, or -log softmax."""
         self.net.eval()
         with torch.no_grad():
             firsts = range(0, len(examples.labels), _BATCH)

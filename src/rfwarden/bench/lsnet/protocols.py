@@ -1,4 +1,4 @@
-"""One run of the LSNet paper's protocols, as a definition gives it."""
+"""Training runs by the LSNet paper's protocols: a whole model, or a bare network as a baseline."""
 
 import math
 from dataclasses import replace
@@ -9,9 +9,9 @@ import torch
 from pydantic import Field
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import Result, Setting, merged
+from rfwarden.bench.definition import Context, Result, merged
 from rfwarden.bench.lsnet import networks
-from rfwarden.bench.lsnet.networks import Plain, log_power
+from rfwarden.bench.lsnet.networks import BareTrainer, log_power
 from rfwarden.bench.lsnet.windows import CLASSES, Verdicts, Windows, score
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.errors import InputError
@@ -31,9 +31,11 @@ _MOST_VALIDATED = 256  # examples, after each round
 
 
 class Protocol(Run):
+    """The keys of a run of `protocols`, which docs/benchmarks.md lists."""
+
     recipe: Recipe = "default"
     share: float = Field(default=1.0, gt=0, le=10)
-    """Of the paper's number of windows."""
+    """The share of the paper's number of windows that is used."""
     balanced: bool = False
     """Whether each class has 2,000 windows, and not those of Table III."""
     unknown: tuple[str, ...] = ()
@@ -73,12 +75,13 @@ class Protocol(Run):
         return choose_start(self.resolved().network, labels, front_end)
 
 
-def protocols(setting: Setting) -> Result:
-    return run_each(setting, Protocol, _measure)
+def protocols(context: Context) -> Result:
+    """Train and score each run of the definition."""
+    return run_each(context, Protocol, _measure)
 
 
-def _measure(setting: Setting, run: Protocol, seed: int) -> Result:
-    return (_bare if run.bare else _model)(Windows(setting, run.share, run.balanced), run, seed)
+def _measure(context: Context, run: Protocol, seed: int) -> Result:
+    return (_bare if run.bare else _model)(Windows(context, run.share, run.balanced), run, seed)
 
 
 def _model(windows: Windows, run: Protocol, seed: int) -> Result:
@@ -93,21 +96,21 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
     if run.seen:
         epochs = run.seen / np.count_nonzero(~held_out)
         settings = settings.changed(training={"rounds": math.ceil(epochs), "local_epochs": epochs / math.ceil(epochs)})
-    hands = partition_rows(pool.labels, run.sensors, rng, settings.simulation.label_skew)
+    partitions = partition_rows(pool.labels, run.sensors, rng, settings.simulation.label_skew)
     validated = np.sort(rng.permutation(np.flatnonzero(held_out))[:_MOST_VALIDATED])
     validation = pool.take(validated) if len(validated) else None
-    sensors = {name: pool.take(rows) for name, rows in hands.items()}
+    sensors = {name: pool.take(rows) for name, rows in partitions.items()}
     trained = Federation("bench", sensors, start, settings, seed, validation=validation).run("bench")
 
-    model, shown = trained.model, windows.test(spec)
-    features = Embedder(shown.examples, Networks(spec.architecture, threads=1)).features(model.weights)
+    model, test = trained.model, windows.test(spec)
+    features = Embedder(test.examples, Networks(spec.architecture, threads=1)).features(model.weights)
     classes, result = np.array([CLASSES.index(label) for label in spec.labels]), {}
     for name, evidence in (("whole", model.gallery.evidence[0]), ("network", Evidence.NETWORK)):
         rows, novelty = model.gallery.compare(features, evidence)
         verdicts = Verdicts(classes[rows], novelty)
-        result[name] = score(shown, verdicts, run.unknown)
+        result[name] = score(test, verdicts, run.unknown)
         if run.recipe == "default" and NOISE not in run.unknown:
-            rejecting = score(shown, verdicts, run.unknown, model.manifest.thresholds[evidence])
+            rejecting = score(test, verdicts, run.unknown, model.manifest.thresholds[evidence])
             result[name]["accuracy_with_rejection"] = rejecting["accuracy"]
     rounds = [record for record in trained.records if record.task is Task.TRAIN]
     curves = {"losses": [each.loss for each in rounds], "accuracies": [each.accuracy for each in rounds]}
@@ -117,19 +120,17 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
 def _bare(windows: Windows, run: Protocol, seed: int) -> Result:
     assert run.bare
     spec, settings = run.start().spec, run.resolved()
-    changes = {"norm": "batch" if run.recipe == "paper" else "group"} | (
-        {"input_channels": 1} if run.image == "log-power" else {}
-    )
-    architecture = spec.architecture.model_copy(update=changes)
+    channels = 1 if run.image == "log-power" else spec.architecture.input_channels
+    norm = "batch" if run.recipe == "paper" else "group"
+    architecture = spec.architecture.model_copy(update={"norm": norm, "input_channels": channels})
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         net = networks.build(run.bare, architecture, len(spec.labels), settings.network.drop_path)
-        plain = Plain(
-            net, settings.training, run.loss == "softmax", log_power if run.image == "log-power" else torch.as_tensor
-        )
+        view = log_power if run.image == "log-power" else torch.as_tensor
+        trainer = BareTrainer(net, settings.training, run.loss == "softmax", view)
         pool = windows.training(spec)
-        losses = plain.fit(pool, run.seen or settings.training.rounds * len(pool.labels), np.random.default_rng(seed))
-    shown, classes = windows.test(spec), np.array([CLASSES.index(label) for label in spec.labels])
-    nearest, novelty = plain.judge(shown.examples)
-    figures = score(shown, Verdicts(classes[nearest], novelty), run.unknown)
+        losses = trainer.fit(pool, run.seen or settings.training.rounds * len(pool.labels), np.random.default_rng(seed))
+    test, classes = windows.test(spec), np.array([CLASSES.index(label) for label in spec.labels])
+    nearest, novelty = trainer.classify(test.examples)
+    figures = score(test, Verdicts(classes[nearest], novelty), run.unknown)
     return {"whole": figures, "network": figures, "losses": losses} | networks.cost(net, architecture)

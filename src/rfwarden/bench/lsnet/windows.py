@@ -1,7 +1,5 @@
-"""The windows of Noisy Drone RF, or of its simulated stand-in, and their cached examples."""
-# MERGED bench.lsnet.scores: From verdicts on examples to the LSNet paper's figures, which are about windows.
+"""The windows of Noisy Drone RF or of its simulated stand-in, their examples, and the paper's scores on them."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -10,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import Result, Setting
-from rfwarden.bench.runs import data_digest, source_digest
+from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.runs import data_digest, generated_examples
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
-from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.noisy_drone import NOISE, TESTED_EVERY, Part, Window, read_set, window_of
@@ -23,18 +20,19 @@ from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Examp
 from rfwarden.model.model import ModelSpec
 from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import Stream
-from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import auroc, openness, roc
 
 CLASSES = tuple(sim.NOISY_DRONE_CLASSES)
 SNRS_DB = range(-20, 31, 2)
 _SIZES = dict(zip(CLASSES, (2194, 6938, 3661, 6481, 52552, 16546, 10333), strict=True))  # Table III
 _BALANCED_SIZE = 2000
+_NOISE = CLASSES.index(NOISE)
+_ROC_POINTS = np.linspace(0, 1, 21)  # shares of known windows rejected
 
 
 @dataclass(frozen=True)
-class Shown:
-    """The test windows, and all that a front end makes of them. An example's unit is its window."""
+class HeldOutWindows:
+    """The test windows, and all examples that a front end makes of them. An example's unit is its window."""
 
     examples: ExampleSet
     truths: Integers
@@ -44,58 +42,59 @@ class Shown:
 
 @dataclass(frozen=True)
 class Windows:
-    setting: Setting
+    """A data set of windows, of which four in five are for training."""
+
+    context: Context
     share: float
-    """Of each class's size in the paper."""
+    """The share of each class's size in the paper that is used."""
     balanced: bool
 
     def training(self, spec: ModelSpec) -> ExampleSet:
-        """As `train` makes them, from the windows of the blueprint's labels."""
-        items = [Labelled.whole(window, label) for label in spec.labels for window in self._of(label, "train")]
-        found = self._kept(spec, spec.labels, partial(_chosen, items, spec))
+        """Return the training examples of the spec's labels, as `train` makes them."""
+        items = [Labelled.whole(window, label) for label in spec.labels for window in self._windows(label, "train")]
+        found = self._cached(spec, spec.labels, partial(_training_examples, items, spec))
         if missing := set(range(len(spec.labels))) - set(found.labels):
             raise InputError("share", f"leaves no example of {spec.labels[min(missing)]!r}", "Raise it")
         return found
 
-    def test(self, spec: ModelSpec) -> Shown:
+    def test(self, spec: ModelSpec) -> HeldOutWindows:
         parts, truths, snrs_db = [], list[int](), []
         for index, label in enumerate(CLASSES):
-            own = self._of(label, "test")
-            found = self._kept(spec, (label, "test"), partial(_everything, own, spec))
+            own = self._windows(label, "test")
+            found = self._cached(spec, (label, "test"), partial(_all_examples, own, spec))
             parts.append(replace(found, labels=found.labels + len(truths)))
             truths += [index] * len(own)
             snrs_db += [window.snr_db for window in own]
         examples = joined(parts)
-        return Shown(replace(examples, units=examples.labels), np.array(truths), np.array(snrs_db))
+        return HeldOutWindows(replace(examples, units=examples.labels), np.array(truths), np.array(snrs_db))
 
-    def _of(self, label: str, part: Part) -> list[Window]:
-        """Four in five are for training. From a real set they are taken at even steps, up to as many as it has."""
+    def _windows(self, label: str, part: Part) -> list[Window]:
+        """Return a class's windows. A real set is sampled evenly over SNR, up to as many as it has."""
         size = max(round(self.share * (_BALANCED_SIZE if self.balanced else _SIZES[label])), TESTED_EVERY)
         numbers = [n for n in range(size) if (n % TESTED_EVERY == TESTED_EVERY - 1) == (part == "test")]
-        if not self.setting.data:
+        if not self.context.data:
             return [window_of(Path(label), n, _snr_db(n), WINDOW_SAMPLES, partial(_simulated, label)) for n in numbers]
-        if not (own := [window for name, window in _real(self.setting.data, part) if name == label]):
-            raise InputError(self.setting.data, f"has no window of {label!r} to {part} on", "Give the whole set")
+        if not (own := [window for name, window in _real(self.context.data, part) if name == label]):
+            raise InputError(self.context.data, f"has no window of {label!r} to {part} on", "Give the whole set")
         own.sort(key=lambda window: window.snr_db)
         return [own[int(n)] for n in np.linspace(0, len(own) - 1, min(len(numbers), len(own)))]
 
-    def _kept(self, spec: ModelSpec, facts: object, make: Callable[[], Iterable[tuple[Example, int]]]) -> ExampleSet:
-        data = self.setting.data and data_digest(self.setting.data)
-        code = code_digest(), source_digest("simulate/**/*.py", "bench/lsnet/windows.py")
-        key = hashlib.sha256(repr((facts, self.share, self.balanced, spec.front_end, data, code)).encode())
+    def _cached(self, spec: ModelSpec, facts: object, make: Callable[[], Iterable[tuple[Example, int]]]) -> ExampleSet:
+        def announced() -> Iterable[tuple[Example, int]]:
+            self.context.progress("Making examples", 0, 1)
+            return make()
 
-        def fill(folder: Path) -> None:
-            self.setting.progress("Making examples", 0, 1)
-            write_examples(folder, ((example, number, False) for example, number in make()))
-
-        return kept_examples(Cache(home_folder(None, "cache")), f"windows-{key.hexdigest()[:24]}", fill, spec)
+        data = self.context.data and data_digest(self.context.data)
+        return generated_examples((facts, self.share, self.balanced, data), spec, announced)
 
 
-@cache
-def _real(folder: Path, part: Part) -> list[tuple[str, Window]]:
+def read_windows(folder: Path, part: Part) -> list[tuple[str, Window]]:
     if (found := read_set(folder, Overrides(), part)) is None:
         raise InputError(folder, "is not a Noisy Drone RF set", "Give the folder of dataset.pt or of the IQdata files")
     return found
+
+
+_real = cache(read_windows)
 
 
 def _snr_db(number: int) -> float:
@@ -107,13 +106,13 @@ def _simulated(label: str, number: int) -> Floats:
     return np.stack((samples.real, samples.imag))
 
 
-def _chosen(items: Sequence[Labelled], spec: ModelSpec) -> Iterator[tuple[Example, int]]:
+def _training_examples(items: Sequence[Labelled], spec: ModelSpec) -> Iterator[tuple[Example, int]]:
     made = window_examples(items, spec.front_end, 1, np.random.default_rng(0), silent)
     return ((example, spec.labels.index(label)) for _, label, example in made)
 
 
-def _everything(own: Sequence[Window], spec: ModelSpec) -> Iterator[tuple[Example, int]]:
-    """Each example, with the number of its window."""
+def _all_examples(own: Sequence[Window], spec: ModelSpec) -> Iterator[tuple[Example, int]]:
+    """Yield each example with the number of its window."""
     for number, window in enumerate(own):
         stream = Stream.of(window)
         if isinstance(front_end := spec.front_end, BurstFrontEnd):
@@ -123,26 +122,22 @@ def _everything(own: Sequence[Window], spec: ModelSpec) -> Iterator[tuple[Exampl
             yield from ((example, number) for _, example in windows(stream.blocks, stream.sample_rate_hz))
 
 
-REJECTED_SHARES = np.linspace(0, 1, 21)
-"""Of known windows: where the ROC curve is given."""
-_NOISE = CLASSES.index(NOISE)
-
-
 @dataclass(frozen=True)
 class Verdicts:
-    """Of each example."""
+    """Each example's nearest class and novelty."""
 
     nearest: Integers
     """Indices into `CLASSES`."""
     novelty: Floats
 
 
-def score(shown: Shown, verdicts: Verdicts, unknown: Sequence[str], threshold: float = np.inf) -> Result:
-    """A window holds the drone of its least novel example. With no such example it is noise, and infinitely novel.
+def score(test: HeldOutWindows, verdicts: Verdicts, unknown: Sequence[str], threshold: float = np.inf) -> Result:
+    """Return accuracy, confusion and, with unknown classes, the ROC, all counted in windows.
 
-    A drone more novel than `threshold` is noise too. Windows of known noise take no part in the ROC.
+    A window takes the drone of its least novel example. With no such example it is noise, and infinitely novel. A
+    drone more novel than `threshold` is noise too. Windows of known noise take no part in the ROC.
     """
-    truths, windows = shown.truths, shown.examples.unit_of_each
+    truths, windows = test.truths, test.examples.unit_of_each
     answers, novelty = np.full(len(truths), _NOISE), np.full(len(truths), np.inf)
     for row in np.argsort(-verdicts.novelty):
         if verdicts.nearest[row] != _NOISE:
@@ -157,7 +152,7 @@ def score(shown: Shown, verdicts: Verdicts, unknown: Sequence[str], threshold: f
     result: Result = {
         "accuracy": float(right[known].mean()),
         "balanced_accuracy": balanced(known),
-        "by_snr_db": {f"{db:g}": balanced(known & (shown.snrs_db == db)) for db in np.unique(shown.snrs_db[known])},
+        "by_snr_db": {f"{db:g}": balanced(known & (test.snrs_db == db)) for db in np.unique(test.snrs_db[known])},
         "confusion": {
             CLASSES[truth]: {
                 CLASSES[a]: float(np.mean(answers[truths == truth] == a)) for a in sorted({*classes, _NOISE})
@@ -174,5 +169,5 @@ def score(shown: Shown, verdicts: Verdicts, unknown: Sequence[str], threshold: f
         **{name: auroc(drones, novelty[rows].tolist()) for name, rows in kinds.items() if rows.any()},
         "openness": openness(len(CLASSES) - len(unknown), len(CLASSES)),
         "caught_at_a_tenth": float(np.interp(0.1, *curve)),
-        "roc": {f"{share:.2f}": float(np.interp(share, *curve)) for share in REJECTED_SHARES},
+        "roc": {f"{share:.2f}": float(np.interp(share, *curve)) for share in _ROC_POINTS},
     }

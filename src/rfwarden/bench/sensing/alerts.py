@@ -1,5 +1,6 @@
-"""Alerts of a live sensor: how soon, how many, and whether any is false. Simulated."""
+"""A live sensor's alerts: their latency, their number and their false alarms. The data is simulated."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,11 +9,10 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
-import psutil
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import Result, Setting
-from rfwarden.bench.sensing.memory import family_mb
+from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.sensing.memory import process_tree_mb
 from rfwarden.core.arrays import Samples
 from rfwarden.live.alerts import Alerter, Policy
 from rfwarden.live.events import Alert
@@ -32,7 +32,7 @@ _BACKGROUND_RATE_HZ = 10e6
 
 @dataclass(kw_only=True)
 class _Generated(Source):
-    """As fast as it is read, so that nothing is dropped."""
+    """A source that makes its samples as fast as they are read, so that none is dropped."""
 
     blocks: Iterator[Samples]
 
@@ -41,19 +41,19 @@ class _Generated(Source):
             yield Chunk.of(block / 256, self.center_frequency_hz)
 
 
-def alert_latency(setting: Setting) -> Result:
-    """Wall-clock time from an emitter's first burst to its alert, in a replay at the real rate. Needs a quiet machine.
+def alert_latency(context: Context) -> Result:
+    """Measure the time from an emitter's first burst to its alert, in a replay at the real rate on a quiet machine.
 
     The link sends every 10 ms, on one channel. It starts at another point of the detector's stride each time.
     """
     backgrounds = {"alone": [], "among Bluetooth": ["bluetooth"], "among Wi-Fi and Bluetooth": ["wifi", "bluetooth"]}
-    return {"scenes": {name: _delays(setting, labels) for name, labels in backgrounds.items()}}
+    return {"scenes": {name: _delays(context, labels) for name, labels in backgrounds.items()}}
 
 
-def _delays(setting: Setting, background: list[str]) -> Result:
+def _delays(context: Context, background: list[str]) -> Result:
     delays_s = []
-    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
-        for trial, start_s in enumerate(np.linspace(0.42, 0.515, setting.size(1, 8))):
+    with tempfile.TemporaryDirectory(dir=context.out) as folder:
+        for trial, start_s in enumerate(np.linspace(0.42, 0.515, context.size(1, 8))):
             hopper = sim.LINKS["graupner-hott"].draw(np.random.default_rng(trial))
             assert isinstance(hopper, Hopper)
             link = sim.Shifted(replace(hopper, slots=hopper.slots[:1], channels_hz=(_CENTRE_HZ + 2e6,)), 0, -start_s)
@@ -69,28 +69,26 @@ def _delays(setting: Setting, background: list[str]) -> Result:
     return {"alerts": len(delays_s)} | times
 
 
-def hoppers(setting: Setting) -> Result:
-    """Scenes with three drone links among Wi-Fi and Bluetooth, of whose hop sets the receiver sees a quarter."""
+def hoppers(context: Context) -> Result:
+    """Count the alerts for three hoppers among Wi-Fi and Bluetooth, with a quarter of their hop sets in view."""
     recogniser, scenes = Recogniser(open_model("drones")), list[Result]()
-    count = setting.size(1, 24)
+    count = context.size(1, 24)
     for seed in range(100, 100 + count):
-        scene = sim.busy_scene(seed, _RATE_HZ, _CENTRE_HZ, setting.size(3, 20) / 10)
+        scene = sim.busy_scene(seed, _RATE_HZ, _CENTRE_HZ, context.size(3, 20) / 10)
         alerter = Alerter(Policy(), None)
         found = scan_stream(Stream(scene.blocks(), _RATE_HZ), recogniser)
         alerts = [change.track.label for each in found for change in alerter.add(each)[1]]
         sent = sorted(source.emitter.label for source in scene.sources[:3])
         scenes.append({"sent": sent, "alerts": sorted(alerts, key=str)})
-        setting.progress("Scenes", len(scenes), count)
-    three, right = (
-        sum(len(each["alerts"]) == 3 for each in scenes),
-        sum(each["sent"] == each["alerts"] for each in scenes),
-    )
+        context.progress("Scenes", len(scenes), count)
+    three = sum(len(each["alerts"]) == 3 for each in scenes)
+    right = sum(each["sent"] == each["alerts"] for each in scenes)
     return {"scenes": count, "with_three_alerts": three, "right": right, "each": scenes}
 
 
-def quiet_night(setting: Setting) -> Result:
-    """`calibrate` on a site's first minute, then `watch` on its next ten: Wi-Fi, Bluetooth, Zigbee and a stranger."""
-    learned_s, watched_s = setting.size(2, 60), setting.size(2, 600)
+def quiet_night(context: Context) -> Result:
+    """Count false alerts in ten minutes of Wi-Fi, Bluetooth, Zigbee and a stranger, after calibrating on one more."""
+    learned_s, watched_s = context.size(2, 60), context.size(2, 600)
     labels = ["wifi", "bluetooth", "zigbee"]
     scene = sim.busy_scene(7, _BACKGROUND_RATE_HZ, _CENTRE_HZ, learned_s + watched_s, labels, strangers=1)
     blocks, model = scene.blocks(round(_BACKGROUND_RATE_HZ / 50)), open_model("drones")
@@ -102,7 +100,7 @@ def quiet_night(setting: Setting) -> Result:
     memory_mb: list[int] = []
     alerts, uncalibrated = [], Alerter(Policy(), None)
     without = []
-    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+    with tempfile.TemporaryDirectory(dir=context.out) as folder:
         path = Path(folder, "site.rfw")
         save_model(replace(model, manifest=model.manifest.model_copy(update={"calibration": calibration})), path)
         source = _Generated(
@@ -120,8 +118,8 @@ def quiet_night(setting: Setting) -> Result:
                 without += [change.track.label or "unknown" for change in uncalibrated.add(event)[1]]
                 list(uncalibrated.advance(event.burst.start_s - 1))
                 if event.burst.start_s > len(memory_mb) * watched_s / 10:
-                    memory_mb.append(family_mb(psutil.Process()))  # the simulator's is in it
-                    setting.progress("Watching", len(memory_mb), 10)
+                    memory_mb.append(process_tree_mb(os.getpid()))  # with the simulator's
+                    context.progress("Watching", len(memory_mb), 10)
     health = watch.health
     return {
         "watched_s": health.stream_s,

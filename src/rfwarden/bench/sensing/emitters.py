@@ -10,13 +10,12 @@ import numpy as np
 from pydantic import Field
 from scipy import signal
 
-from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.definition import Context, Result
 from rfwarden.bench.runs import Run, read_runs, run_each, run_key
 from rfwarden.core.arrays import Samples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.file import load_model
-from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
@@ -40,38 +39,42 @@ class Training(Run):
     sensors: int = Field(default=1, ge=1, le=1000)
 
 
-def emitters(setting: Setting) -> Result:
-    """Invariance and enrolment are tried on the model of the first run."""
-    assert setting.data
-    runs, first = run_each(setting, Training, _measure), next(iter(read_runs(setting, Training).values()))
-    if not (path := _model_path(setting, first, 0)).exists():
-        _measure(setting, first, 0)
+def emitters(context: Context) -> Result:
+    """Train and evaluate each run, and then try invariance and enrolment on the first run's model."""
+    assert context.data
+    runs, first = run_each(context, Training, _measure), next(iter(read_runs(context, Training).values()))
+    if not (path := _model_path(context, first, 0)).exists():
+        _measure(context, first, 0)
     model = load_model(path)
-    test, unknown = (read_labelled(setting.data / part, Overrides(), "stranger") for part in ("test", "unknown"))
+    test, unknown = (read_labelled(context.data / part, Overrides(), "stranger") for part in ("test", "unknown"))
     return runs | {"same_label": _invariance(model, test + unknown), "enrolment": _enrolment(model, test, unknown)}
 
 
-def _model_path(setting: Setting, run: Training, seed: int) -> Path:
-    return setting.out / f"{run_key(setting, (run.sensors, run.settings, seed))[:16]}.rfw"
+def _model_path(context: Context, run: Training, seed: int) -> Path:
+    return context.out / f"{run_key(context, (run.sensors, run.settings, seed))[:16]}.rfw"
 
 
-def _measure(setting: Setting, run: Training, seed: int) -> Result:
-    data, path, began = setting.data, _model_path(setting, run, seed), time.perf_counter()
+def _measure(context: Context, run: Training, seed: int) -> Result:
+    data, path, began = context.data, _model_path(context, run, seed), time.perf_counter()
     assert data
-    with tempfile.TemporaryDirectory(dir=setting.out) as home:
+    with tempfile.TemporaryDirectory(dir=context.out) as home:
         config = Path(home, "settings.toml")
         sections = ((name, key, value) for name, section in run.settings.items() for key, value in section.items())
         config.write_text("".join(f"{name}.{key} = {json.dumps(value)}\n" for name, key, value in sections))
         options = TrainOptions(run.sensors, config=config, seed=seed, home=Path(home))
-        train(data / "train", path, options, setting.progress)
+        train(data / "train", path, options, context.progress)
     training_s = round(time.perf_counter() - began)
-    figures = evaluate(load_model(path), data / "test", data / "unknown", Overrides()).figures
-    scores = {kind.value: {name: getattr(figures[kind], name) for name in _FIGURES} for kind in Evidence}
-    return {"training_s": training_s, **scores}
+    return {"training_s": training_s} | evaluation_figures(path, data)
+
+
+def evaluation_figures(model: Path, data: Path) -> Result:
+    """Return accuracy and rejection on DATA/test and DATA/unknown, for each kind of evidence."""
+    figures = evaluate(load_model(model), data / "test", data / "unknown", Overrides()).figures
+    return {kind.value: {name: getattr(each, name) for name in _FIGURES} for kind, each in figures.items()}
 
 
 def _label(recogniser: Recogniser, stream: Stream) -> str | None:
-    """The label, or None for unknown, that holds the most energy."""
+    """Return the label that holds the most energy, or None for unknown."""
     energy: dict[str | None, float] = {None: 0}
     for detection in scan_stream(stream, recogniser):
         energy[detection.verdict.label] = energy.get(detection.verdict.label, 0) + detection.burst.energy
@@ -79,6 +82,7 @@ def _label(recogniser: Recogniser, stream: Stream) -> str | None:
 
 
 def _invariance(model: Model, items: list[Labelled]) -> Result:
+    """Count the recordings whose label survives each change of gain, tuning and rate."""
     recogniser = Recogniser(model)
     same = dict.fromkeys(_CHANGES, 0)
     for item in items:
@@ -92,7 +96,7 @@ def _invariance(model: Model, items: list[Labelled]) -> Result:
 
 
 def _enrolment(model: Model, test: list[Labelled], unknown: list[Labelled]) -> Result:
-    """Each unknown type in turn, from its first two recordings."""
+    """Enrol each unknown type in turn from its first two recordings, and score the rest and the known types."""
 
     def named(model: Model, items: list[Labelled]) -> int:
         recogniser = Recogniser(model)

@@ -1,75 +1,69 @@
-"""The bundled drone model on simulated signals, from seeds that its training never used."""
-# MERGED bench.sensing.modulations: The bundled modulation model on the FDL paper's task. Simulated, from seeds that its training never used.
-# MERGED bench.sensing.held_out: Rejection of a transmitter that training never saw. Simulated.
+"""Recognition and rejection by the bundled models, on signals simulated from seeds that their training never used."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import Result, Setting
-from rfwarden.bench.runs import run_key
-from rfwarden.core.arrays import Samples
-from rfwarden.core.errors import InputError
-from rfwarden.datasets.cache import Cache
+from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.lsnet.windows import SNRS_DB, read_windows
+from rfwarden.bench.runs import run_key, user_cache
+from rfwarden.core.arrays import Floats, Samples
 from rfwarden.datasets.labelled import Labelled
-from rfwarden.datasets.noisy_drone import read_set
-from rfwarden.learn.pretrain.build import build
-from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import Detection, Stream, scan_stream
-from rfwarden.storage import home_folder
 from rfwarden.workflows.evaluation import auroc, score
 
-STAND_IN_SNRS_DB = range(-20, 31, 2)
 _CLEAR_DB = 10
+_FDL_SNRS_DB = range(-10, 21, 5)
 
 
-def scan_window(samples: Samples, recogniser: Recogniser) -> list[Detection]:
+def _scan_window(samples: Samples, recogniser: Recogniser) -> list[Detection]:
     return list(scan_stream(Stream([samples], sim.NOISY_DRONE_RATE_HZ), recogniser))
 
 
-def most_confident(detections: list[Detection], labels: Collection[str]) -> str:
-    """The least novel of the detections with one of these labels, or else noise."""
+def _most_confident(detections: list[Detection], labels: Collection[str]) -> str:
+    """Return the label of the least novel detection that has one of `labels`, or else noise."""
     named = [(each.verdict.novelty, each.verdict.label) for each in detections if each.verdict.label in labels]
     return str(min(named)[1]) if named else "noise"
 
 
-def stand_in(setting: Setting) -> Result:
-    """Balanced accuracy over the seven classes. Any other drone label, and any missed burst, is an error."""
-    if setting.data:
-        return _on_the_set(setting, setting.data)
-    recogniser = Recogniser(open_model("drones"))
-    trials, labels = setting.size(1, 40), list(sim.NOISY_DRONE_CLASSES)
-    snrs_db = STAND_IN_SNRS_DB[:: setting.size(4, 1)]
-    right = np.zeros((len(snrs_db), len(labels)))
-    for done, ((row, snr_db), (column, label)) in enumerate(product(enumerate(snrs_db), enumerate(labels))):
-        rng = np.random.default_rng([5, row, column])
-        count = trials * (4 if snr_db == -12 else 1)  # that figure is reported on its own
-        for _ in range(count):
-            detections = scan_window(sim.noisy_drone_window(label, snr_db, rng), recogniser)
-            right[row, column] += (most_confident(detections, recogniser.model.manifest.drones) == label) / count
-        setting.progress("Windows", done + 1, right.size)
+def _margins(right: Floats, snrs_db: Sequence[int], labels: Sequence[str]) -> Result:
+    """Return the means by SNR and by class of (SNRs, classes) accuracies."""
     return {
-        "windows_each": trials,
-        "balanced_accuracy": right.mean().round(4),
         "by_snr_db": dict(zip(snrs_db, right.mean(axis=1).round(3), strict=True)),
         "by_class": dict(zip(labels, right.mean(axis=0).round(3), strict=True)),
     }
 
 
-def _on_the_set(setting: Setting, data: Path) -> Result:
-    """The same figures for the test part of Noisy Drone RF itself."""
-    if not (windows := read_set(data, Overrides(), "test")):
-        raise InputError(data, "is not a Noisy Drone RF set", "Give the folder of dataset.pt or of the IQdata files")
-    windows = windows[:: setting.size(-(-len(windows) // 50), 1)]
+def stand_in(context: Context) -> Result:
+    """Measure balanced accuracy over seven classes. Any other drone label, and any missed burst, is an error."""
+    if context.data:
+        return _on_the_real_set(context, context.data)
+    recogniser = Recogniser(open_model("drones"))
+    trials, labels = context.size(1, 40), list(sim.NOISY_DRONE_CLASSES)
+    snrs_db = SNRS_DB[:: context.size(4, 1)]
+    right = np.zeros((len(snrs_db), len(labels)))
+    for done, ((row, snr_db), (column, label)) in enumerate(product(enumerate(snrs_db), enumerate(labels))):
+        rng = np.random.default_rng([5, row, column])
+        count = trials * (4 if snr_db == -12 else 1)  # that figure is reported on its own
+        for _ in range(count):
+            detections = _scan_window(sim.noisy_drone_window(label, snr_db, rng), recogniser)
+            right[row, column] += (_most_confident(detections, recogniser.model.manifest.drones) == label) / count
+        context.progress("Windows", done + 1, right.size)
+    return {"windows_each": trials, "balanced_accuracy": right.mean().round(4)} | _margins(right, snrs_db, labels)
+
+
+def _on_the_real_set(context: Context, data: Path) -> Result:
+    """Measure the same figures on the test part of Noisy Drone RF itself."""
+    windows = read_windows(data, "test")
+    windows = windows[:: context.size(-(-len(windows) // 50), 1)]
     items = [Labelled.whole(window, label) for label, window in windows]
-    figures = next(iter(score(open_model("drones"), items, [], setting.progress).figures.values()))
+    figures = next(iter(score(open_model("drones"), items, [], context.progress).figures.values()))
     return {
         "windows": len(items),
         "balanced_accuracy": round(figures.balanced_accuracy or 0, 4),
@@ -78,17 +72,17 @@ def _on_the_set(setting: Setting, data: Path) -> Result:
     }
 
 
-def busy_scenes(setting: Setting) -> Result:
-    """Three drone links, Wi-Fi and Bluetooth at 20 MS/s, each 10 to 30 dB in band, colliding as they may.
+def busy_scenes(context: Context) -> Result:
+    """Measure recall and precision among three drone links, Wi-Fi and Bluetooth, at 20 MS/s and 10 to 30 dB in band.
 
     A match has the right label and an IoU of 0.5 or more, one to one. Recall is over packets wholly in the recording.
     Precision is over bursts reported at 10 dB or more, unknown ones included, less those that are a cut-off packet.
     """
     recogniser = Recogniser(open_model("drones"))
-    scenes = setting.size(1, 40)
+    scenes = context.size(1, 40)
     counts: Counter[str] = Counter()
     for seed in range(scenes):
-        scene = sim.busy_scene(seed, duration_s=setting.size(2, 10) / 100)
+        scene = sim.busy_scene(seed, duration_s=context.size(2, 10) / 100)
         truth = list(scene.truth())
         detections = list(scan_stream(Stream(scene.blocks(), scene.sample_rate_hz), recogniser))
         unmatched = set(range(len(detections)))
@@ -104,7 +98,7 @@ def busy_scenes(setting: Setting) -> Result:
         for burst in (detections[i].burst for i in unmatched):
             cut_off = any(p.share <= 0.9 and burst.overlap(p) > 0.5 * burst.overlap(burst) for p in truth)
             counts.update(wrong=burst.snr_db >= _CLEAR_DB and not cut_off)
-        setting.progress("Scenes", seed + 1, scenes)
+        context.progress("Scenes", seed + 1, scenes)
     return {
         "packets": counts["packets"],
         "recall": round(counts["found"] / counts["packets"], 3),
@@ -115,19 +109,14 @@ def busy_scenes(setting: Setting) -> Result:
     }
 
 
-_SNRS_DB = range(-10, 21, 5)
-
-
-def modulations(setting: Setting) -> Result:
-    """A window takes the label with the most energy among its named bursts, or else noise."""
+def modulations(context: Context) -> Result:
+    """Measure accuracy on the FDL paper's task. A window takes the label with the most energy, or else noise."""
     recogniser = Recogniser(open_model("modulations"))
-    trials = setting.size(1, 60)
+    trials, labels = context.size(1, 60), list(sim.FDL_CLASSES)
     result: Result = {"windows_each": trials}
     for channel, fading in (("awgn", False), ("rayleigh", True)):
-        right = np.zeros((len(_SNRS_DB), len(sim.FDL_CLASSES)))
-        for done, ((row, snr_db), (column, label)) in enumerate(
-            product(enumerate(_SNRS_DB), enumerate(sim.FDL_CLASSES))
-        ):
+        right = np.zeros((len(_FDL_SNRS_DB), len(labels)))
+        for done, ((row, snr_db), (column, label)) in enumerate(product(enumerate(_FDL_SNRS_DB), enumerate(labels))):
             rng = np.random.default_rng([6, fading, row, column])
             for _ in range(trials):
                 energy: Counter[str] = Counter(noise=0)
@@ -136,30 +125,29 @@ def modulations(setting: Setting) -> Result:
                     if detection.verdict.label:
                         energy[detection.verdict.label] += round(detection.burst.energy)
                 right[row, column] += (energy.most_common(1)[0][0] == label) / trials
-            setting.progress(channel, done + 1, right.size)
-        result[channel] = {
-            "accuracy": right.mean().round(4),
-            "by_snr_db": dict(zip(_SNRS_DB, right.mean(axis=1).round(3), strict=True)),
-            "by_class": dict(zip(sim.FDL_CLASSES, right.mean(axis=0).round(3), strict=True)),
-        }
+            context.progress(channel, done + 1, right.size)
+        result[channel] = {"accuracy": right.mean().round(4)} | _margins(right, _FDL_SNRS_DB, labels)
     return result
 
 
-def held_out(setting: Setting) -> Result:
-    """For each stand-in transmitter, a smaller drone model is trained without it and then shown all six.
+def held_out(context: Context) -> Result:
+    """Measure how well each stand-in transmitter is rejected by a smaller drone model that is trained without it.
 
     A window's novelty is that of the burst with the most energy on its packet. Where no burst is found nothing is
     named, so the novelty is infinite, for known and unknown transmitters alike.
     """
+    from rfwarden.learn.pretrain.build import build  # only this measure needs torch
+    from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus
+
     transmitters = [label for label in sim.NOISY_DRONE_CLASSES if label != "noise"]
     recipe = PRETRAIN_RECIPES["drones"]
-    examples = corpus(recipe, setting.size(200, 30_000), Cache(home_folder(None, "cache")), setting.progress)
-    snrs_db, trials = STAND_IN_SNRS_DB[:: setting.size(10, 1)], setting.size(1, 4)
+    examples = corpus(recipe, context.size(200, 30_000), user_cache(), context.progress)
+    snrs_db, trials = SNRS_DB[:: context.size(10, 1)], context.size(1, 4)
     figures = {}
-    for stranger in transmitters[: setting.size(1, 6)]:
-        path = setting.out / f"without-{stranger}-{run_key(setting, stranger)[:16]}.rfw"
+    for stranger in transmitters[: context.size(1, 6)]:
+        path = context.out / f"without-{stranger}-{run_key(context, stranger)[:16]}.rfw"
         if not path.exists():
-            save_model(build(recipe, examples, setting.size(1, 2), [stranger], "auto", setting.progress), path)
+            save_model(build(recipe, examples, context.size(1, 2), [stranger], "auto", context.progress), path)
         recogniser, rng = Recogniser(load_model(path)), np.random.default_rng(7)
         cases = list(product([*transmitters, *[stranger] * 3], snrs_db, range(trials)))
         novelty = np.array([_novelty(recogniser, label, snr_db, rng) for label, snr_db, _ in cases])
@@ -175,5 +163,5 @@ def held_out(setting: Setting) -> Result:
 
 def _novelty(recogniser: Recogniser, label: str, snr_db: float, rng: np.random.Generator) -> float:
     samples, truth = sim.noisy_drone_scene(label, snr_db, rng)
-    on_packet = [each for each in scan_window(samples, recogniser) if each.burst.iou(truth[-1]) > 0.1]
+    on_packet = [each for each in _scan_window(samples, recogniser) if each.burst.iou(truth[-1]) > 0.1]
     return max(on_packet, key=lambda each: each.burst.energy).verdict.novelty if on_packet else np.inf

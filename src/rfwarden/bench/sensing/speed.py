@@ -1,5 +1,7 @@
-"""How fast a scan is, beside a bare FFT and beside the LSNet paper's way. Simulated; run it on a quiet machine."""
-# MERGED bench.sensing.cost: The time that one burst takes. Simulated; run it on a quiet machine.
+"""The speed of a scan, beside a bare FFT and the LSNet paper's method, and the cost of one burst.
+
+The data is simulated. Run these on a quiet machine.
+"""
 
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import numpy as np
 from scipy import fft
 
 from rfwarden import simulate as sim
-from rfwarden.bench.definition import Result, Setting
+from rfwarden.bench.definition import Context, Result
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Samples
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, window_example
@@ -37,28 +39,26 @@ _SCENES = {
 _TRIALS = 3
 
 
-def speed(setting: Setting) -> Result:
-    """Millions of samples a second, each from a ci16 file: the median of three runs, without start-up."""
-    recogniser, passes, result = Recogniser(open_model("drones")), setting.size(1, 4), {}
-    with tempfile.TemporaryDirectory(dir=setting.out) as folder:
+def speed(context: Context) -> Result:
+    """Measure millions of samples a second from ci16 files: the median of three runs, without start-up."""
+    recogniser, passes, result = Recogniser(open_model("drones")), context.size(1, 4), {}
+    trials = range(context.size(1, _TRIALS))
+    with tempfile.TemporaryDirectory(dir=context.out) as folder:
         for name, labels in _SCENES.items():
-            setting.progress(name, 0, 1)
-            scene = sim.busy_scene(1, _RATE_HZ, 2440e6, setting.size(5, 500) / 1000, labels, (12, 28))
+            context.progress(name, 0, 1)
+            scene = sim.busy_scene(1, _RATE_HZ, 2440e6, context.size(5, 500) / 1000, labels, (12, 28))
             recording = open_recording(sim.write_scene(scene, Path(folder, name), "ci16"), Overrides())
-            runs = [
-                _ours(recording, recogniser, 1 if name == "crowded" else passes)
-                for _ in range(setting.size(1, _TRIALS))
-            ]
+            runs = [_scan_rate(recording, recogniser, 1 if name == "crowded" else passes) for _ in trials]
             result[name] = {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
-            for key, way in (("bare_fft", _bare_fft), ("paper", partial(_papers_way, _paper_network()))):
-                result[name][key] = float(np.median([_rate(recording, way) for _ in range(setting.size(1, _TRIALS))]))
+            for key, method in (("bare_fft", _bare_fft), ("paper", partial(_classify_every_window, _paper_network()))):
+                result[name][key] = float(np.median([_rate(recording, method) for _ in trials]))
         short = sim.write_scene(sim.busy_scene(1, duration_s=0.02), Path(folder, "short"), "ci16")
-        cold_s = [_cold_scan_s(short) for _ in range(setting.size(1, 5))]
+        cold_s = [_cold_scan_s(short) for _ in range(context.size(1, 5))]
     return result | {"cold_scan_s": float(np.median(cold_s))}
 
 
-def _ours(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str, float]:
-    """With verdicts and tracks. With no bursts, it uses one core."""
+def _scan_rate(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str, float]:
+    """Time a scan with verdicts and tracks. With no bursts, it uses one core."""
     with Engine(_RATE_HZ, 0.0, recogniser) as engine:
         engine.start_worker().result()
         tracker, bursts, began = Tracker(), 0, time.perf_counter()
@@ -71,14 +71,14 @@ def _ours(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str
     return {"ours": samples / took_s / 1e6, "bursts_per_s": bursts * _RATE_HZ / samples}
 
 
-def _rate(recording: Recording, way: Callable[[Iterable[Samples]], None]) -> float:
+def _rate(recording: Recording, method: Callable[[Iterable[Samples]], None]) -> float:
     began = time.perf_counter()
-    way(recording.blocks())
+    method(recording.blocks())
     return recording.samples / (time.perf_counter() - began) / 1e6
 
 
 def _bare_fft(blocks: Iterable[Samples]) -> None:
-    """One core, in pieces that stay in the cache, with no window."""
+    """Compute power spectra with no window, on one core, in pieces that stay in the cache."""
     for block in blocks:
         for piece in block[: len(block) >> 15 << 15].reshape(-1, 32, 1024):
             power = np.abs(fft.fft(piece, overwrite_x=True))
@@ -86,7 +86,7 @@ def _bare_fft(blocks: Iterable[Samples]) -> None:
 
 
 def _paper_network() -> Network:
-    """Its speed does not depend on its weights."""
+    """Return the paper's network with random weights, on which its speed does not depend."""
     rng = np.random.default_rng(0)
     weights = {
         name: rng.uniform(0.01, 0.1, shape).astype(np.float32)
@@ -95,8 +95,8 @@ def _paper_network() -> Network:
     return Network(Architecture(), weights)
 
 
-def _papers_way(network: Network, blocks: Iterable[Samples]) -> None:
-    """Every window, with each core taking whole blocks."""
+def _classify_every_window(network: Network, blocks: Iterable[Samples]) -> None:
+    """Run the network on every window, as the paper does. Each of two cores takes whole blocks."""
 
     def classify(block: Samples) -> None:
         windows = block[: len(block) // WINDOW_SAMPLES * WINDOW_SAMPLES].reshape(-1, WINDOW_SAMPLES)
@@ -113,11 +113,8 @@ def _cold_scan_s(path: Path) -> float:
     return time.perf_counter() - began
 
 
-_COST_RATE_HZ = 56e6
-
-
-def burst_cost(setting: Setting) -> Result:
-    """Median milliseconds of one core for the cut, views, signature, network and verdict of one 1 ms burst.
+def burst_cost(context: Context) -> Result:
+    """Measure the median milliseconds of one core to down-convert, extract features of and classify a 1 ms burst.
 
     `batched` is its share of a batch of the size that a scan uses, and `alone` is a burst with no others.
     """
@@ -127,15 +124,13 @@ def burst_cost(setting: Setting) -> Result:
     assert isinstance(front_end, BurstFrontEnd)
     costs: Result = {"batched": {}, "alone": {}}
     for width_hz in (0.3e6, 1e6, 2e6, 9e6, 18e6):
-        samples, width = gaussian_noise(rng, 1 << 19), width_hz / _COST_RATE_HZ
+        samples, width = gaussian_noise(rng, 1 << 19), width_hz / _RATE_HZ
         samples[200_000:256_000] += band_noise(rng, 56_000, width, 0.2) * (100 * width) ** 0.5
-        stream = Stream([samples], _COST_RATE_HZ)
-        segment = max(
-            (segment for detected in stream.segments() for segment in detected), key=lambda each: each.burst.energy
-        )
+        stream = Stream([samples], _RATE_HZ)
+        segment = max(chain.from_iterable(stream.segments()), key=lambda each: each.burst.energy)
         for name, count in (("batched", BATCH), ("alone", 1)):
             times_s = []
-            for _ in range(setting.size(2, 60)):
+            for _ in range(context.size(2, 60)):
                 began = time.thread_time()
                 examples = [front_end.example(stream.measure(segment)[1]) for _ in range(count)]
                 recogniser.verdicts(recogniser.features(examples))

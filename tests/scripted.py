@@ -14,7 +14,7 @@ from rfwarden.federated.credentials import new_key
 from rfwarden.federated.messages import Refusal, Task, sign_update
 from rfwarden.federated.payload import Layout, Payload, encode
 from rfwarden.fleet.flower import Node
-from rfwarden.fleet.protocol import HELLO, Announcement, Application, Hello, Offer, Order, Welcome
+from rfwarden.fleet.protocol import HELLO, Announcement, Application, Hello, Offer, SignedPlan, Welcome
 from rfwarden.fleet.sensor.membership import connect
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.gateway import RateLimit
@@ -52,7 +52,7 @@ class Question:
     """A plan as it reached a sensor."""
 
     def __init__(self, sensor, order, packed):
-        self.plan, self._key = Order.unseal(order, sensor.pins.signing_key).plan, sensor.key
+        self.plan, self._key = SignedPlan.unseal(order, sensor.pins.signing_key).plan, sensor.key
         size = Layout(unpack(safetensors.numpy.load(packed), "network"), "top").size
         self._schema = sensor.announcement.charter.payload_schema(self.plan.task, size)
 

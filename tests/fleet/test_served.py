@@ -26,6 +26,7 @@ from rfwarden.fleet.sensor.membership import connect, join
 from rfwarden.fleet.sensor.sensor import Sensor
 from rfwarden.fleet.server import registry, service
 from rfwarden.fleet.server.approvals import approve
+from rfwarden.fleet.server.gateway import RateLimit
 from rfwarden.privacy.accountant import fewest_units
 from rfwarden.privacy.ledger import Ledger
 
@@ -186,6 +187,12 @@ def sealed(sensor, signed_path, content=b"", **changes):
     fields = {"sensor": sensor.name, "fleet": sensor.pins.signing_key, "path": signed_path, "sent_at": time.time()}
     request = Request(**fields | {"sha256": sha256(content)} | changes)
     return {SEAL_HEADER: base64.b64encode(request.seal(sensor.key)).decode()}
+
+
+def test_each_sender_has_a_burst_and_then_a_rate():
+    limit = RateLimit(2)
+    assert [sum(limit.allows("a", now) for _ in range(100)) for now in (0, 0, 3, 1000)] == [20, 0, 6, 20]
+    assert limit.allows("b", 1000)
 
 
 def test_a_flood_is_refused_and_holds_up_nobody_else(site, unmoved):

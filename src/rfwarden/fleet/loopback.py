@@ -1,5 +1,4 @@
-"""A link between sensors and their server on loopback, which counts its bytes and can be cut."""
-# MERGED bench.fleet.site: A whole fleet on loopback, as the processes that `fleet serve` and `fleet run` start.
+"""A whole fleet on the loopback interface, as real processes, for experiments and tests."""
 
 import socket
 import subprocess
@@ -24,16 +23,20 @@ from rfwarden.fleet.server.service import Status, status
 from rfwarden.fleet.server.state import Fleet, create_fleet
 
 LOOPBACK = "127.0.0.1"
+SERVER = "server"
+Found = TypeVar("Found")
 
 
 class Relay:
+    """A TCP proxy between the sensors and their server, which counts bytes and can delay or drop them."""
+
     def __init__(self, server_port: int) -> None:
         self._server_port = server_port
         self._listener = socket.create_server((LOOPBACK, 0))
         self._lock = threading.Lock()
         self.port: int = self._listener.getsockname()[1]
         self.bytes = Counter[str]()
-        """Those that went `up` to the server, and `down`."""
+        """The bytes that went `up` to the server, and `down`."""
         self.is_cut = False
         """While set, bytes vanish, and neither side is told."""
         self.upward_delay_s = 0.0
@@ -71,12 +74,11 @@ class Relay:
             target.shutdown(socket.SHUT_RDWR)
 
 
-SERVER = "server"
-Found = TypeVar("Found")
-
-
 class Site:
-    """Each command has a name, `SERVER` or its sensor's, and a log. All are stopped when the block ends."""
+    """A server and its sensors in one folder, as a context manager that stops them all.
+
+    Each command has a name, `SERVER` or its sensor's, and a log. With `relayed`, the traffic passes through `relay`.
+    """
 
     def __init__(self, folder: Path, relayed: bool = False) -> None:
         self.folder = folder
@@ -106,7 +108,7 @@ class Site:
         create_fleet(self.folder / SERVER, self.address, config=self.folder / "settings.toml")
 
     def serve(self) -> None:
-        """Returns once the gateway listens."""
+        """Start `fleet serve`, and return once the gateway listens."""
         before, listen = self.log(SERVER).count("Listening"), ("--listen", f"{LOOPBACK}:{self.port}")
         self._start(SERVER, "serve", str(self.folder / SERVER), *(listen if self.relay else ()))
         self.wait(lambda: self.log(SERVER).count("Listening") > before)
@@ -135,7 +137,7 @@ class Site:
         return path.read_text(errors="replace") if path.exists() else ""
 
     def processes(self, name: str) -> dict[str, psutil.Process]:
-        """The command as `supervisor`, and each of its children by the name of its module."""
+        """Return the command as `supervisor`, and each of its children under the name of its module."""
         found = {"supervisor": psutil.Process(self.commands[name].pid)}
         for child in found["supervisor"].children():
             with suppress(psutil.Error, ValueError):  # it is just starting, or has ended
@@ -144,7 +146,7 @@ class Site:
         return found
 
     def wait(self, condition: Callable[[], Found | None], longest_s: float = 300, step_s: float = 0.2) -> Found:
-        """Raises, with the ends of the logs, if that takes too long or a command ends."""
+        """Return the condition's first true value. Raise `TimeoutError` after `longest_s`, or if a command ends."""
         deadline = time.monotonic() + longest_s
         while not (found := condition()):
             if time.monotonic() > deadline or any(each.poll() is not None for each in self.commands.values()):
@@ -160,7 +162,7 @@ class Site:
 
 
 def peak_mb(process: psutil.Process) -> float:
-    """Its peak resident memory where Linux tells that, and elsewhere the present."""
+    """Return a process's peak resident memory on Linux, and its present one elsewhere."""
     with suppress(OSError, IndexError):
         return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     return process.memory_info().rss / 1e6

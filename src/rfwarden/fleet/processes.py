@@ -1,4 +1,4 @@
-"""Starting, watching and stopping the processes of a server or a sensor."""
+"""Supervision of a server's or a sensor's processes, with exponential backoff, and their log."""
 
 import fcntl
 import logging
@@ -20,8 +20,8 @@ from rfwarden.core.text import printable
 _log = logging.getLogger("rfwarden.fleet")
 _REFUSED = 2  # a child's status for a fault that starting it again would not cure
 _LONGEST_PAUSE_S = 30.0
-_SETTLED_S = 60.0
-_GLANCE_S = 1.0  # longer than `is_running` holds the lock
+_SETTLED_S = 60.0  # a child that ran this long starts its backoff afresh
+_LOCK_WAIT_S = 1.0  # longer than `is_running` holds the lock
 
 
 @dataclass
@@ -33,10 +33,10 @@ class _Child:
 
 
 @contextmanager
-def alone(folder: Path, command: str) -> Iterator[None]:
+def exclusive_lock(folder: Path, command: str) -> Iterator[None]:
     """Hold the folder's lock, which the system frees however the process ends."""
     with (folder / "lock").open("w") as file:
-        deadline = time.monotonic() + _GLANCE_S
+        deadline = time.monotonic() + _LOCK_WAIT_S
         while not _locks(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 raise InputError(folder, f"is in use by a running `{command}`", "Stop that one first")
@@ -45,6 +45,7 @@ def alone(folder: Path, command: str) -> Iterator[None]:
 
 
 def is_running(folder: Path) -> bool:
+    """Return whether a process holds the folder's `exclusive_lock`."""
     with (folder / "lock").open("w") as file:
         return not _locks(file, fcntl.LOCK_SH)
 
@@ -58,7 +59,10 @@ def _locks(file: TextIO, kind: int) -> bool:
 
 
 def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:
-    """Keep a process of each module running until SIGINT or SIGTERM. False if one gave up, and said why."""
+    """Keep a process of each module running until SIGINT or SIGTERM.
+
+    Return False if one ended through `give_up`, which has then logged the cause.
+    """
     stop, children = threading.Event(), [_Child(module) for module in modules]
     previous = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
     # Flower's default home names a hosted service.
@@ -88,7 +92,10 @@ def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:
 
 
 def run_as_child(work: Callable[..., None]) -> None:
-    """Call `work` with the folder and arguments of `supervise`. End with the parent, however that ends."""
+    """Call `work` with the folder and arguments of `supervise`. This is each child's entry point.
+
+    The child ends when its standard input closes, and so with its parent, even after `kill -9`.
+    """
 
     def watch_parent() -> None:
         os.read(0, 1)
@@ -103,7 +110,7 @@ def run_as_child(work: Callable[..., None]) -> None:
 
 
 def give_up(error: InputError) -> None:
-    """End this child, from any of its threads, and its parent with it."""
+    """Log an error that a restart would not cure, and end this child and its parent. Any thread may call it."""
     _log.error("error: %s", error)
     os._exit(_REFUSED)
 

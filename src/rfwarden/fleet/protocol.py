@@ -1,4 +1,9 @@
-"""What a fleet's server and its sensors say to each other, besides the content of rounds."""
+"""The messages between a fleet's server and its sensors, other than the content of rounds.
+
+A sensor enrols once, with a `Token` and an `Application`. It then sends a `Hello` every few seconds, and the `Welcome`
+brings the present run's `Announcement` and the latest `Release`. A `Statement` is signed with Ed25519: each `Request`
+by its sensor, and the others by the fleet. Signatures cover the field names, so those cannot change within a format.
+"""
 
 import base64
 import hashlib
@@ -34,15 +39,23 @@ Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
 class Pins(Document):
-    """How a sensor finds its fleet, and knows it."""
+    """The fleet's address, and the certificate and public key by which a sensor authenticates it."""
 
     address: str
     authority: bytes
-    """The certificate, in DER."""
+    """The certificate of the fleet's own authority, in DER."""
     signing_key: Key
 
 
 class Token(Document):
+    """An invitation for one sensor, as text that survives being pasted.
+
+    >>> pins = Pins(address="192.0.2.7:8443", authority=b"", signing_key=bytes(32))
+    >>> token = Token(pins=pins, role="receive", secret=b"secret")
+    >>> Token.parse(f"  {str(token).upper()} ") == token
+    True
+    """
+
     pins: Pins
     role: Role
     secret: bytes
@@ -74,6 +87,8 @@ class Offer(Document):
 
 
 class Application(Document):
+    """A sensor's request to enrol: the token's secret, its public keys and its offer."""
+
     secret: bytes
     key: Key
     node_key: Annotated[bytes, Field(max_length=400)]
@@ -82,33 +97,40 @@ class Application(Document):
 
 
 class Admission(Document):
+    """The answer to an `Application`."""
+
     sensor: str
     role: Role
 
 
 class Hello(Document):
+    """A sensor's heartbeat."""
+
     offer: Offer
     epsilon_spent: Annotated[float, Field(ge=0, le=1e3)] = 0.0
     condition: Condition = Condition()
     prepared: Identifier | None = None
-    """The run whose examples it has made."""
+    """The run for which the sensor has made its examples."""
     busy_s: Annotated[float, Field(ge=0)] | None = None
-    """How long it has been at its present plan."""
+    """How long the sensor has been working on its present plan."""
 
 
 class Welcome(Document):
+    """The answer to a `Hello`."""
+
     node_id: int
+    """The sensor's Flower node, or 0 if it may not contribute."""
     announcement: bytes | None
     release: bytes | None
-    """Both sealed."""
+    """The signed `Announcement` and `Release`, where there is one."""
 
 
 class Request(Statement):
-    """A sensor's seal on one HTTP request."""
+    """The signed header of one HTTP request, which binds it to a fleet, a path, a time and a body."""
 
     kind = "request 1"
     sensor: str
-    """Empty while it applies."""
+    """The sender's name. It is empty in a request to enrol."""
     fleet: Key
     path: str
     sent_at: float
@@ -116,18 +138,25 @@ class Request(Statement):
 
 
 class Announcement(Statement):
+    """A run's configuration, from which each sensor makes its examples."""
+
     kind = "announcement 1"
     run: Identifier
     charter: RunConfig
+    """The run config, under its signed name."""
     sensors: Annotated[int, Field(ge=1)]
 
 
-class Order(Statement):
+class SignedPlan(Statement):
+    """The work that one sensor is asked to do in one round."""
+
     kind = "plan 1"
     plan: Plan
 
 
 class Release(Statement):
+    """The model that sensors should install."""
+
     kind = "release 1"
     sequence: int
     """Rises with every release, rollback and change of kinds."""
@@ -135,9 +164,9 @@ class Release(Statement):
     """Stays when only the labels' kinds change."""
     rollback: bool
     sha256: str
-    """Of the shared model's file."""
+    """The hash of the shared model's file."""
     clusters: dict[str, str] = Field(default_factory=dict)
-    """The same, for each sensor whose cluster has a model."""
+    """The hash of its cluster's model, for each sensor that has one."""
     audit_head: str
     """The log's last hash, so that sensors hold evidence of how long it was."""
 

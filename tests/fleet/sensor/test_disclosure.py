@@ -19,10 +19,10 @@ from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.credentials import new_key, save_key
 from rfwarden.federated.messages import Condition, Plan, SignedUpdate, Task
 from rfwarden.federated.run_config import RunConfig, choose_start
-from rfwarden.fleet.protocol import Admission, Announcement, Application, Hello, Offer, Order, Request
+from rfwarden.fleet.protocol import Admission, Announcement, Application, Hello, Offer, Request, SignedPlan
 from rfwarden.fleet.sensor import membership, sensor
 from rfwarden.fleet.sensor.contributor import Contributor
-from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet, Terms
+from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet, Snapshot, Terms
 from rfwarden.fleet.sensor.sensor import Sensor, padded_s
 from rfwarden.fleet.server.registry import invite
 from rfwarden.model.file import pack
@@ -51,14 +51,14 @@ def record_takes(data, count, prefix="take"):
 
 
 def hello_of(running):
-    running._take_stock()
+    running._refresh_offer()
     return running._hello(running._contributor, None).model_dump_json()
 
 
-def spend(stock):
+def spend(data_set):
     """As a whole run does."""
-    units = stock.allowance([unit for unit, _ in pieces_of(stock.items(), None)]).units
-    stock.ledger.release((RUN, "north", "all"), units, budget(EPSILON), budget(EPSILON), lambda _: b"")
+    units = data_set.allowance([unit for unit, _ in pieces_of(data_set.items(), None)]).units
+    data_set.ledger.release((RUN, "north", "all"), units, budget(EPSILON), budget(EPSILON), lambda _: b"")
 
 
 def announcement(fleet, private=True, **architecture):
@@ -115,7 +115,9 @@ def test_sensors_that_differ_by_one_recording_send_the_same_but_for_their_sums(f
     start = choose_start(announced.charter.settings.network, ["bell"], private=True)
     gallery = first_gallery(start.bundled, 1, announced.charter.settings.training.alpha)
     tensors = {name: value.copy() for name, value in pack(start.weights(), gallery).items()}
-    order = Order(plan=Plan(RUN, 0, "north", Task.STATISTICS, digest(tensors), time.time() + 600, "n")).seal(fleet.key)
+    order = SignedPlan(plan=Plan(RUN, 0, "north", Task.STATISTICS, digest(tensors), time.time() + 600, "n")).seal(
+        fleet.key
+    )
     said = transcript("fewer", ENOUGH)
     assert said == transcript("more", ENOUGH + 1)
     assert 0 < json.loads(said[-1])["epsilon_spent"] < EPSILON
@@ -124,22 +126,39 @@ def test_sensors_that_differ_by_one_recording_send_the_same_but_for_their_sums(f
 
 def test_a_change_in_the_folder_or_other_spending_changes_no_hello(joined, tmp_path):
     running, data = joined("home", ENOUGH)[0], tmp_path / "home/data"
-    first, offered = hello_of(running), running._stock.items()
+    first, offered = hello_of(running), running._data.items()
     record_takes(data, 1, "later")
     record(data / "new-label/take", ["gate"])
     (data / "bell/half-copied.sigmf-meta").write_text("{")
-    assert (hello_of(running), running._stock.items()) == (first, offered)
+    assert (hello_of(running), running._data.items()) == (first, offered)
     units = [unit for unit, _ in pieces_of(offered, None)]
-    running._stock.ledger.release(("train", "", ""), units, 1, 1, lambda _: b"")
+    running._data.ledger.release(("train", "", ""), units, 1, 1, lambda _: b"")
     (data / "bell/take0.sigmf-data").unlink()
-    assert (hello_of(running), len(running._stock.items())) == (first, ENOUGH - 1)
+    assert (hello_of(running), len(running._data.items())) == (first, ENOUGH - 1)
     shutil.rmtree(data)
     assert hello_of(Sensor(tmp_path / "home/fleet")) == first
 
 
+def test_a_recording_whose_samples_are_damaged_after_the_offer_does_not_stop_a_sensor(fleet, joined, waits, tmp_path):
+    running, path = joined("home", ENOUGH)[0], tmp_path / "home/data/bell/take0.sigmf-meta"
+    meta, samples = json.loads(path.read_text()), path.with_suffix(".sigmf-data")
+    meta["global"]["core:datatype"] = "cf32_le"
+    path.write_text(json.dumps(meta))
+    samples.write_bytes(samples.read_bytes()[:-8] + b"\xff" * 8)  # NaN
+    assert running._prepare(announcement(fleet))
+    assert len(running._data.items()) == ENOUGH - 1
+
+
+def test_the_list_of_recordings_is_not_parsed_again_where_the_server_could_time_that(joined, monkeypatch):
+    running = joined("home", ENOUGH)[0]
+    first = hello_of(running)
+    monkeypatch.setattr(Snapshot, "model_validate_json", lambda _: pytest.fail("it was parsed again"))
+    assert hello_of(running) == first
+
+
 def test_after_a_run_only_the_owner_makes_the_next_offer(joined, tmp_path):
     running, applied = joined("home", ENOUGH)
-    spend(running._stock)
+    spend(running._data)
     used = hello_of(running)
     assert (json.loads(used)["offer"]["ready"], json.loads(used)["epsilon_spent"]) == (False, pytest.approx(EPSILON))
     with pytest.raises(InputError, match="budget is spent"):
@@ -149,7 +168,7 @@ def test_after_a_run_only_the_owner_makes_the_next_offer(joined, tmp_path):
     membership.renew_offer(tmp_path / "home")
     renewed = Hello.model_validate_json(hello_of(running))
     assert (renewed.offer.ready, renewed.offer.edition != applied.edition) == (True, True)
-    assert (renewed.epsilon_spent, len(running._stock.items())) == (pytest.approx(EPSILON), 2 * ENOUGH)
+    assert (renewed.epsilon_spent, len(running._data.items())) == (pytest.approx(EPSILON), 2 * ENOUGH)
 
 
 def test_durations_are_rounded_up_to_powers_of_two():
@@ -165,7 +184,7 @@ def test_a_run_that_would_void_the_guarantee_is_refused_before_a_recording_is_op
     assert not running._prepare(announced)
     assert "takes no part" in logged()
     with pytest.raises(InputError):
-        Contributor(announced, running._membership, running._stock, running._key, running._folder)
+        Contributor(announced, running._membership, running._data, running._key, running._folder)
 
 
 def test_only_a_sensor_without_a_budget_says_which_labels_are_drones(joined, tmp_path, monkeypatch):

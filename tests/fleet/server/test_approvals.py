@@ -33,7 +33,7 @@ def shape(fleet, run):
 @pytest.fixture
 def finish(fleet, model, monkeypatch):
     """Take a run from its start to its outcome, with a model that passes the release checks."""
-    monkeypatch.setattr(coordinator, "objection", lambda *_: None)
+    monkeypatch.setattr(coordinator, "reason_to_withhold", lambda *_: None)
     monkeypatch.setattr(coordinator, "write_round_report", lambda *_: None)
 
     def finish(data, made=model):

@@ -9,10 +9,9 @@ from rfwarden.core.errors import InputError
 from rfwarden.federated.admission import Gate
 from rfwarden.federated.credentials import new_key
 from rfwarden.federated.messages import Reason, Refusal
-from rfwarden.fleet.protocol import Hello, Offer, Token
+from rfwarden.fleet.protocol import Hello
 from rfwarden.fleet.server import registry
 from rfwarden.fleet.server.approvals import approve, permitted, withdraw
-from rfwarden.fleet.server.gateway import RateLimit
 from rfwarden.fleet.server.registry import DAY_S, enrol, invite, revoke
 from rfwarden.fleet.server.runs import Roster
 from rfwarden.fleet.server.service import status
@@ -64,31 +63,6 @@ def test_neither_a_name_nor_a_node_key_can_be_taken_over(fleet):
 def test_a_bad_name_is_refused(fleet, name):
     with pytest.raises(InputError, match="cannot be a sensor's name"):
         invite(fleet, name)
-
-
-@pytest.mark.parametrize(
-    "paste",
-    [
-        str,
-        lambda text: f"  {text}\r\n",
-        lambda text: "\n".join(text[start : start + 72] for start in range(0, len(text), 72)),
-        str.lower,
-        str.upper,
-        lambda text: f"\ufeff{text}",
-    ],
-    ids=["as printed", "padded", "wrapped", "lower case", "upper case", "from a file with a byte order mark"],
-)
-def test_a_token_survives_pasting(fleet, paste):
-    token = invite(fleet, "north")
-    assert str(token).isalnum()
-    assert Token.parse(paste(str(token))) == token
-
-
-def test_a_cut_or_mistyped_token_is_refused(fleet):
-    text = str(invite(fleet, "north"))
-    for bad in ("", "north", "é", text[:-8], text[10:], text[:99] + "AB"[text[99] == "A"] + text[100:]):
-        with pytest.raises(InputError, match="cut off or mistyped"):
-            Token.parse(bad)
 
 
 @pytest.mark.parametrize(("days_left", "days_after"), [(29.5, 29.5), (28, 30), (0.1, 30)])
@@ -143,15 +117,3 @@ def test_the_gate_sees_approvals_and_a_revocation_at_once(fleet):
     for name, reason in (("north", Reason.REVOKED), ("listener", Reason.WRONG_ROLE), ("x", Reason.UNKNOWN_SENSOR)):
         with pytest.raises(Refusal, match=reason):
             gate.member(name)
-
-
-@pytest.mark.parametrize("labels", [("a\x1b[2J",), ("",), ("Unknown",), ("x" * 201,), tuple(map(str, range(257)))])
-def test_an_offer_of_bad_labels_is_refused(labels):
-    with pytest.raises(ValueError, match="labels"):
-        Offer(labels=labels)
-
-
-def test_each_sender_has_a_burst_and_then_a_rate():
-    limit = RateLimit(2)
-    assert [sum(limit.allows("a", now) for _ in range(100)) for now in (0, 0, 3, 1000)] == [20, 0, 6, 20]
-    assert limit.allows("b", 1000)

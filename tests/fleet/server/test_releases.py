@@ -10,7 +10,7 @@ from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Release, sha256
 from rfwarden.fleet.sensor.sensor import Inbox
 from rfwarden.fleet.server import coordinator
-from rfwarden.fleet.server.coordinator import objection
+from rfwarden.fleet.server.coordinator import reason_to_withhold
 from rfwarden.fleet.server.releases import model_content, publish, rollback
 from rfwarden.model.file import load_model
 
@@ -113,17 +113,19 @@ def few_strangers(monkeypatch):
 
 def test_a_model_that_is_broken_or_rejects_all_or_nothing_is_withheld(fleet, model, few_strangers):
     broken = replace(model, weights={name: value * np.nan for name, value in model.weights.items()})
-    assert objection(model, None, fleet.setup) is None
-    assert "not those of a working model" in objection(broken, None, fleet.setup)
-    assert "rejects 60% of the sensors' own" in objection(changed(model, wrong_rejections=0.6), None, fleet.setup)
-    assert "only 0% of simulated strangers" in objection(with_thresholds(model, 1e30), None, fleet.setup)
+    assert reason_to_withhold(model, None, fleet.setup) is None
+    assert "not those of a working model" in reason_to_withhold(broken, None, fleet.setup)
+    assert "rejects 60% of the sensors' own" in reason_to_withhold(
+        changed(model, wrong_rejections=0.6), None, fleet.setup
+    )
+    assert "only 0% of simulated strangers" in reason_to_withhold(with_thresholds(model, 1e30), None, fleet.setup)
 
 
 def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_folder, few_strangers):
     setup = fleet.setup.model_copy(update={"validation": fresh_folder})
     forgetful = replace(model, gallery=replace(model.gallery, prototype_labels=np.array([0, 1, 1])))
-    assert objection(model, model, setup) is None
-    assert "right on only 0%" in objection(with_thresholds(model, 1e-6), None, setup)
+    assert reason_to_withhold(model, model, setup) is None
+    assert "right on only 0%" in reason_to_withhold(with_thresholds(model, 1e-6), None, setup)
     assert "right on 67% of the validation recordings, and the present model on 100%" in coordinator._on_validation(
         forgetful, model, setup
     )
@@ -131,7 +133,7 @@ def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_f
 
 def test_a_present_model_of_other_labels_does_not_hold_up_a_release(fleet, model, fresh_folder, few_strangers):
     setup = fleet.setup.model_copy(update={"validation": fresh_folder})
-    assert objection(model, changed(model, labels=("a", "b", "c")), setup) is None
+    assert reason_to_withhold(model, changed(model, labels=("a", "b", "c")), setup) is None
 
 
 def test_a_rollback_never_returns_to_a_model_that_was_rolled_back(post):

@@ -16,7 +16,7 @@ from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.federated.participant import Participant, personalise
 from rfwarden.federated.state import StoredMemory
 from rfwarden.federated.statistics import Networks
-from rfwarden.fleet.protocol import Announcement, Order
+from rfwarden.fleet.protocol import Announcement, SignedPlan
 from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet
 from rfwarden.fleet.sensor.membership import Membership
 from rfwarden.learn.federation import make_worker
@@ -33,22 +33,22 @@ class Contributor:
         self,
         announcement: Announcement,
         membership: Membership,
-        stock: LocalDataSet | PrivateDataSet,
+        data_set: LocalDataSet | PrivateDataSet,
         key: Ed25519PrivateKey,
         folder: Path,
     ) -> None:
         """Make the examples. A private sensor checks the run before it opens any recording."""
-        if isinstance(stock, PrivateDataSet):
+        if isinstance(data_set, PrivateDataSet):
             validate_private_config(announcement.charter)
-        self.announcement = announcement
+        self.announcement, self.config = announcement, announcement.charter
         self._membership = membership
         self._last: tuple[str, bytes] | None = None
-        config, terms, store = announcement.charter, stock.terms, Cache(home_folder(folder.parent, "cache"))
+        config, terms, store = self.config, data_set.terms, Cache(home_folder(folder.parent, "cache"))
         spec, settings, allowance = config.spec, config.settings, None
-        items = [item for item in stock.items() if set(item.labels) & set(spec.labels)]
+        items = [item for item in data_set.items() if set(item.labels) & set(spec.labels)]
         if config.private:
             self.examples, units = private_examples(pieces_of(items, terms.unit_s), spec, store, silent)
-            allowance = stock.allowance(units) if isinstance(stock, PrivateDataSet) else None
+            allowance = data_set.allowance(units) if isinstance(data_set, PrivateDataSet) else None
         else:
             wanted = -(-settings.training.examples // announcement.sensors)
             self.examples = sensor_examples({"": identified(items)}, spec, settings, wanted, store, silent)[1][""]
@@ -58,9 +58,9 @@ class Contributor:
             key, config, worker, StoredMemory(home_folder(folder, "memory"), announcement.run)
         )
 
-    def answer(self, order: bytes, packed: bytes) -> bytes:
-        """The update's bytes. Raises `Refusal` unless the fleet signed this plan, for this sensor and these tensors."""
-        plan = Order.unseal(order, self._membership.pins.signing_key).plan
+    def answer(self, signed_plan: bytes, packed: bytes) -> bytes:
+        """Return the signed update. Raise `Refusal` unless the fleet signed this plan for this sensor and tensors."""
+        plan = SignedPlan.unseal(signed_plan, self._membership.pins.signing_key).plan
         if (plan.run, plan.sensor) != (self.announcement.run, self._membership.sensor):
             raise Refusal(Reason.NO_OPEN_PLAN)
         if time.time() > plan.expires_at:
@@ -71,13 +71,14 @@ class Contributor:
             raise Refusal(Reason.MALFORMED) from None
         if digest(tensors) != plan.base_model:
             raise Refusal(Reason.WRONG_BASE)
+        # A plan whose answer was lost comes again.
         if self._last is None or self._last[0] != plan.nonce:
             self._last = plan.nonce, self._participant.answer(plan, tensors).to_bytes()
         return self._last[1]
 
     def personal(self, model: Model) -> Model:
-        """Fine-tuned on its examples."""
-        settings, architecture = self.announcement.charter.settings, model.manifest.architecture
+        """Return the model fine-tuned on this sensor's examples."""
+        settings, architecture = self.config.settings, model.manifest.architecture
         tune = partial(
             fine_tuned,
             examples=self.examples,

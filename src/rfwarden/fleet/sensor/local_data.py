@@ -1,8 +1,9 @@
-"""The recordings that a sensor's owner has given it, on what terms, and what the server is told of them."""
+"""A sensor's local data set, its owner's terms, and the offer that the server is told of."""
 
 import logging
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -27,7 +28,7 @@ _EDITION, _SNAPSHOT = "edition", "offer.json"
 
 
 class Terms(Document):
-    """Nothing that a server sends changes these."""
+    """What the owner chose at `fleet join`. Nothing that a server sends changes it."""
 
     data: Path
     epsilon: Annotated[float, Field(gt=0)] | None
@@ -57,6 +58,7 @@ class LocalDataSet:
         return self._offer
 
     def _edition(self, items: Sequence[Labelled]) -> str:
+        """Return a random name for this listing. A hash would let the server confirm a guess of it."""
         facts = [self.terms, *((item.recording.path, item.recording.samples, item.regions) for item in items)]
         listing = sha256(repr(facts).encode())
         known, edition = self._edition_path.read_text().split() if self._edition_path.exists() else ("", "")
@@ -101,6 +103,7 @@ class PrivateDataSet:
         self.ledger = Ledger(home_folder(folder.parent, "ledger"), create=new_ledger)
         self._epsilon = terms.epsilon
         self._path = folder / _SNAPSHOT
+        self._parsed: dict[tuple[int, int, int], Snapshot] = {}
 
     def draft(self) -> Snapshot:
         """Return a snapshot of the folder, or raise `InputError` if too few recordings have budget left."""
@@ -130,14 +133,17 @@ class PrivateDataSet:
         items = []
         for path, label in self._snapshot().recordings.items():
             try:
-                items += read_labelled(path, overrides, label)
+                # Hashing reads every sample. A fault found later would stop the sensor, which the server would see.
+                found = read_labelled(path, overrides, label)
+                items += [replace(item, content=item.recording.content_hash()) for item in found]
             except InputError as error:
-                _log.warning(f"Left out {error}")
+                _log.warning("Left out %s", error)
         if not items:
             raise InputError(data, "has none of the offered recordings", "Put them back, or run `rfwarden fleet offer`")
         return items
 
     def allowance(self, units: Sequence[Unit]) -> Allowance:
+        """Return the budget and ledger for a run on these units, with the offer's tally among them."""
         return Allowance(self._epsilon, self.ledger, [*units, self._snapshot().tally])
 
     def _require_enough(self, items: Sequence[Labelled]) -> None:
@@ -158,15 +164,21 @@ class PrivateDataSet:
         )
 
     def _is_unused(self, snapshot: Snapshot) -> bool:
+        """Return whether the offer has enough budget left for a run."""
         return bool(snapshot.labels and self.ledger.spent([snapshot.tally])[0] <= MOST_SPENT * budget(self._epsilon))
 
     def _cost(self, snapshot: Snapshot) -> float:
+        """Return the privacy cost of all offers so far, in the ledger's units."""
         total = snapshot.earlier_cost + float(self.ledger.spent([snapshot.tally])[0])
         return max(snapshot.earlier_cost, min(total, budget(snapshot.epsilon)))
 
     def _stored(self) -> Snapshot | None:
+        """Return the saved snapshot. It is parsed only when it changes, as the time would count the recordings."""
         try:
-            return Snapshot.model_validate_json(self._path.read_bytes())
+            stat = self._path.stat()
+            if (version := (stat.st_ino, stat.st_mtime_ns, stat.st_size)) not in self._parsed:
+                self._parsed = {version: Snapshot.model_validate_json(self._path.read_bytes())}
+            return self._parsed[version]
         except FileNotFoundError:
             return None
         except (OSError, ValueError) as error:

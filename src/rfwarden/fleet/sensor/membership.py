@@ -1,6 +1,4 @@
-"""A sensor's requests to its gateway: over TLS under the fleet's own authority, and each one signed."""
-# MERGED fleet.sensor.membership: Joining a fleet, and what a sensor keeps of that.
-# MERGED fleet.sensor.running: Running a sensor.
+"""A sensor's membership of a fleet: enrolling, the stored credentials, and the connection that they give."""
 
 import base64
 import ssl
@@ -20,7 +18,7 @@ from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.federated.credentials import Document, load_key, new_key, save_key
 from rfwarden.federated.messages import Reason, Refusal
-from rfwarden.fleet.processes import alone, supervise
+from rfwarden.fleet.processes import exclusive_lock, supervise
 from rfwarden.fleet.protocol import (
     ENROL,
     SEAL_HEADER,
@@ -38,9 +36,16 @@ from rfwarden.storage import home_folder
 
 _LARGEST_ANSWER_BYTES = 64 << 20
 _WAIT_S = 20  # for any one read or write
+_MEMBERSHIP, _KEY, _NODE_KEY = "membership.json", "sensor.key", "node.key"
+_REMEDIES = {
+    Reason.WRONG_CLOCK: "Set the clock, and run this again",
+    Reason.TOO_MANY: "Wait a moment, and run this again",
+}
 
 
 class WrongClock(Refusal):
+    """A refusal that says how far this machine's clock is from the server's."""
+
     def __init__(self, ahead_s: float) -> None:
         super().__init__(Reason.WRONG_CLOCK)
         self.args = (
@@ -48,7 +53,9 @@ class WrongClock(Refusal):
         )
 
 
-class _Seal(httpx.Auth):
+class _Signer(httpx.Auth):
+    """Signs each request with the sensor's key."""
+
     def __init__(self, pins: Pins, sensor: str, key: Ed25519PrivateKey) -> None:
         self._pins, self._sensor, self._key = pins, sensor, key
 
@@ -65,9 +72,10 @@ class _Seal(httpx.Auth):
 
 
 def connect(pins: Pins, sensor: str, key: Ed25519PrivateKey) -> httpx.Client:
-    """Its calls raise `Refusal` with the gateway's reason, or `httpx.HTTPError`.
+    """Return a client for the gateway, over TLS 1.3 under the fleet's own authority, that signs each request.
 
-    It follows no redirect and uses no proxy, so it reaches no address but the fleet's.
+    Its calls raise `Refusal` with the gateway's reason, or `httpx.HTTPError`. It follows no redirect and uses no proxy,
+    so it reaches no address but the fleet's.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
@@ -75,14 +83,15 @@ def connect(pins: Pins, sensor: str, key: Ed25519PrivateKey) -> httpx.Client:
     return httpx.Client(
         base_url=f"https://{pins.address}",
         verify=context,
-        auth=_Seal(pins, sensor, key),
+        auth=_Signer(pins, sensor, key),
         timeout=_WAIT_S,
         trust_env=False,
-        event_hooks={"response": [_check]},
+        event_hooks={"response": [_check_response]},
     )
 
 
 def explain(error: Exception) -> str:
+    """Return the cause of a failed request, as a clause for a message."""
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return "it does not have this fleet's certificate"
     if isinstance(error, httpx.HTTPStatusError):
@@ -90,7 +99,7 @@ def explain(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def _check(response: httpx.Response) -> None:
+def _check_response(response: httpx.Response) -> None:
     length, coded = (
         response.headers.get("content-length", ""),
         {"content-encoding", "transfer-encoding"} & set(response.headers),
@@ -108,14 +117,9 @@ def _check(response: httpx.Response) -> None:
     response.raise_for_status()
 
 
-_MEMBERSHIP, _KEY, _NODE_KEY = "membership.json", "sensor.key", "node.key"
-_REMEDIES = {
-    Reason.WRONG_CLOCK: "Set the clock, and run this again",
-    Reason.TOO_MANY: "Wait a moment, and run this again",
-}
-
-
 class Membership(Document):
+    """The content of membership.json."""
+
     format_version: Literal[1] = 1
     pins: Pins
     sensor: str
@@ -136,7 +140,7 @@ def join(
     Terms with a budget need a privacy ledger in `home`, and `new_ledger` starts one where there is none.
     """
     folder = fleet_folder(home)
-    with alone(folder, "fleet run"):
+    with exclusive_lock(folder, "fleet run"):
         if (folder / _MEMBERSHIP).exists() and (
             earlier := load_membership(folder)
         ).pins.signing_key != token.pins.signing_key:
@@ -183,9 +187,9 @@ def renew_offer(home: Path | None = None, new_ledger: bool = False) -> Offer:
     if not (terms and terms.epsilon):
         cause = "is a sensor without a budget, which offers any new recordings by itself"
         raise InputError(folder.parent, cause, "Keep `rfwarden fleet run` running")
-    stock = PrivateDataSet(terms, folder, new_ledger)
-    stock.save(stock.draft())
-    return stock.offer()
+    data_set = PrivateDataSet(terms, folder, new_ledger)
+    data_set.save(data_set.draft())
+    return data_set.offer()
 
 
 def load_membership(folder: Path) -> Membership:
@@ -202,6 +206,7 @@ def load_membership(folder: Path) -> Membership:
 
 
 def load_keys(folder: Path) -> tuple[Ed25519PrivateKey, ec.EllipticCurvePrivateKey]:
+    """Return the key that signs requests and updates, and the key of the Flower node."""
     return load_key(folder / _KEY, Ed25519PrivateKey), load_key(folder / _NODE_KEY, ec.EllipticCurvePrivateKey)
 
 
@@ -217,9 +222,9 @@ def _check_role(role: Role, terms: Terms | None) -> None:
 
 
 def run(home: Path | None = None, new_ledger: bool = False) -> bool:
-    """Until SIGINT or SIGTERM. False if it cannot go on, as when it is revoked, which it has then said."""
+    """Run the sensor until SIGINT or SIGTERM. Return False if it cannot go on, as when it is revoked."""
     folder = fleet_folder(home)
     if terms := load_membership(folder).terms:
         open_data_set(terms, folder, new_ledger)  # refuses a budget whose ledger is missing
-    with alone(folder, "fleet run"):
+    with exclusive_lock(folder, "fleet run"):
         return supervise(["rfwarden.fleet.sensor.sensor"], folder)

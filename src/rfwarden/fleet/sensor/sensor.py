@@ -1,6 +1,7 @@
-"""The models that a sensor has been sent."""
-# MERGED fleet.sensor.resources: What a sensor without a budget tells the scheduler of itself.
-# MERGED fleet.sensor.sensor: A sensor's process: it stays in touch, answers plans and takes in models.
+"""A sensor's process, which answers plans and installs releases while a second thread sends hellos.
+
+All that a private sensor reveals outside its noisy updates is decided in `Sensor._hello` and `Sensor._padded`.
+"""
 
 import logging
 import math
@@ -29,8 +30,8 @@ from rfwarden.fleet.protocol import (
     Announcement,
     Hello,
     Offer,
-    Order,
     Release,
+    SignedPlan,
     Welcome,
     sha256,
 )
@@ -39,11 +40,22 @@ from rfwarden.fleet.sensor.membership import connect, explain, load_keys, load_m
 from rfwarden.model.file import load_model, model_bytes, model_from_bytes, save_model
 from rfwarden.privacy.worker import validate_private_config
 
+if TYPE_CHECKING:
+    from rfwarden.fleet.sensor.contributor import Contributor
+
 _log = logging.getLogger(__package__)  # `__name__` is "__main__" in this module's own process
 SHARED, CLUSTER, PERSONAL = "model.rfw", "cluster.rfw", "personal.rfw"
+_FINAL = (Reason.REVOKED, Reason.EXPIRED_CREDENTIAL, Reason.UNKNOWN_SENSOR)
+_POLL_RANGE_S = (0.1, 2.0)
+_REFRESH_OFFER_S = 60
+_STUCK = 2  # plan lifetimes
+_SHORTEST_STEP_S = 2.0
+_USED = "The offered recordings have spent their budget. Once there are enough new ones, run `rfwarden fleet offer`."
 
 
 class Inbox:
+    """The installed models. It refuses a release that is not newer, which stops rollback attacks."""
+
     def __init__(self, folder: Path, sensor: str, signing_key: bytes) -> None:
         self._folder = folder
         self._sensor = sensor
@@ -51,7 +63,10 @@ class Inbox:
         self._path = folder / "release"
 
     def accept(self, sealed: bytes, fetch: Callable[[str], bytes]) -> Release | None:
-        """Install a release, unless it is installed. Raises `Refusal` if it is unsigned, altered or old."""
+        """Install a release and return it, or None if it is installed. `fetch` downloads a model by its hash.
+
+        Raise `Refusal` if the release is unsigned, altered or old.
+        """
         release = Release.unseal(sealed, self._signing_key)
         only_kinds = False
         if self._path.exists():
@@ -67,7 +82,7 @@ class Inbox:
         contents = {name: self._checked(fetch(hashed), hashed) for name, hashed in wanted.items() if hashed}
         if only_kinds and (self._folder / PERSONAL).exists():
             contents[PERSONAL] = self._personal_like(contents[SHARED])
-        # Those of an earlier release must not outlive a rollback.
+        # An earlier release's cluster and personal models must not outlive a rollback.
         for name in {CLUSTER, PERSONAL} - contents.keys():
             (self._folder / name).unlink(missing_ok=True)
         for name, content in (contents | {self._path.name: sealed}).items():
@@ -91,13 +106,15 @@ class Inbox:
         return content
 
 
-class Resources:
+class _Resources:
+    """Measures what a sensor without a budget tells the scheduler about its machine."""
+
     def __init__(self) -> None:
         self._process = psutil.Process()
         self.link_bytes_per_s = Condition.link_bytes_per_s
 
     def condition(self) -> Condition:
-        """The load is that of other processes, since the last call."""
+        """Return the machine's condition. The load is that of other processes, since the last call."""
         load = (psutil.cpu_percent() - self._process.cpu_percent() / (psutil.cpu_count() or 1)) / 100
         battery = psutil.sensors_battery()
         charge = battery.percent / 100 if battery and not battery.power_plugged else 1.0
@@ -106,23 +123,18 @@ class Resources:
         return Condition(round(min(max(load, 0), 1), 1), free_bytes, charge, self.link_bytes_per_s)
 
 
-if TYPE_CHECKING:
-    from rfwarden.fleet.sensor.contributor import Contributor
-
-_FINAL = (Reason.REVOKED, Reason.EXPIRED_CREDENTIAL, Reason.UNKNOWN_SENSOR)
-_POLL_RANGE_S = (0.1, 2.0)
-_TAKE_STOCK_S = 60
-_STUCK = 2  # plan lifetimes
-_SHORTEST_STEP_S = 2.0
-_USED = "The offered recordings have spent their budget. Once there are enough new ones, run `rfwarden fleet offer`."
-
-
 def padded_s(took_s: float) -> float:
-    """Return how long a private sensor's work appears to take: 2, 4, 8, ... seconds, whichever first covers it."""
+    """Return how long a private sensor's work appears to take: 2, 4, 8, ... seconds, whichever first covers it.
+
+    >>> padded_s(0.3), padded_s(5)
+    (2.0, 8.0)
+    """
     return float(2.0 ** math.ceil(math.log2(max(took_s, _SHORTEST_STEP_S))))
 
 
 class Sensor:
+    """The enrolled sensor whose membership lies in `folder`. `run` never returns."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._membership = membership = load_membership(folder)
@@ -130,11 +142,11 @@ class Sensor:
         self._http = connect(membership.pins, membership.sensor, self._key)
         self._node = Node(self._http, node_key)
         self._inbox = Inbox(folder, membership.sensor, membership.pins.signing_key)
-        self._stock = membership.terms and open_data_set(membership.terms, folder)
-        self._private = self._stock if isinstance(self._stock, PrivateDataSet) else None
-        self._resources = Resources()
+        self._data = membership.terms and open_data_set(membership.terms, folder)
+        self._private = self._data if isinstance(self._data, PrivateDataSet) else None
+        self._resources = _Resources()
         self._offer = Offer(epsilon=membership.terms.epsilon if membership.terms else None)
-        self._spent, self._stock_due = 0.0, 0.0
+        self._spent, self._offer_due = 0.0, 0.0
         self._welcome: Welcome | None = None
         self._contributor: Contributor | None = None
         self._busy_since: float | None = None
@@ -144,25 +156,23 @@ class Sensor:
         self._news = threading.Event()
 
     def run(self) -> None:
-        self._take_stock()
-        threading.Thread(target=self._stay_in_touch, daemon=True).start()
+        self._refresh_offer()
+        threading.Thread(target=self._send_hellos, daemon=True).start()
         while True:
             if welcome := self._welcome:
                 with self._reporting("model"):
-                    self._take_in(welcome)
+                    self._install_release(welcome)
                 with self._reporting("plan"):
                     self._contribute(welcome)
             # Rounds follow each other closely, and an idle fleet should cost little.
             time.sleep(min(max((time.monotonic() - self._worked_at) / 20, _POLL_RANGE_S[0]), _POLL_RANGE_S[1]))
 
-    def _stay_in_touch(self) -> None:
+    def _send_hellos(self) -> None:
+        """Send hellos for ever. If a plan hangs, end the process, so that the supervisor starts it again."""
         while True:
             contributor, since = self._contributor, self._busy_since
             busy_s = None if since is None else time.monotonic() - since
-            if (
-                contributor
-                and (busy_s or 0) > _STUCK * contributor.announcement.charter.settings.federation.plan_lifetime_s
-            ):
+            if contributor and (busy_s or 0) > _STUCK * contributor.config.settings.federation.plan_lifetime_s:
                 _log.warning("A plan has taken twice as long as it may.")
                 os._exit(1)
             hello = self._hello(contributor, busy_s)
@@ -184,36 +194,36 @@ class Sensor:
             busy_s=busy_s,
         )
 
-    def _take_in(self, welcome: Welcome) -> None:
+    def _install_release(self, welcome: Welcome) -> None:
         def fetch(hashed: str) -> bytes:
             return self._http.post(MODEL, content=hashed).content
 
         if welcome.release and (release := self._inbox.accept(welcome.release, fetch)):
-            _log.info(f"{'Back to' if release.rollback else 'Got'} version {release.version}: {self._folder / SHARED}")
-            if (
-                contributor := self._contributor
-            ) and contributor.announcement.charter.settings.training.personal_epochs:
-                model = load_model(self._folder / (CLUSTER if self._membership.sensor in release.clusters else SHARED))
-                spec = contributor.announcement.charter.spec
-                fixed = ("labels", "front_end", "architecture")
-                if all(getattr(model.manifest, name) == getattr(spec, name) for name in fixed):
-                    with self._padded():
-                        save_model(contributor.personal(model), self._folder / PERSONAL)
-                    _log.info(f"Made a personal model: {self._folder / PERSONAL}")
+            verb = "Back to" if release.rollback else "Got"
+            _log.info("%s version %s: %s", verb, release.version, self._folder / SHARED)
+            if self._contributor and self._contributor.config.settings.training.personal_epochs:
+                self._personalise(self._contributor, CLUSTER if self._membership.sensor in release.clusters else SHARED)
+
+    def _personalise(self, contributor: "Contributor", name: str) -> None:
+        """Fine-tune the installed model of this name, if the contributor's examples fit it."""
+        model, fixed = load_model(self._folder / name), ("labels", "front_end", "architecture")
+        if all(getattr(model.manifest, each) == getattr(contributor.config.spec, each) for each in fixed):
+            with self._padded():
+                save_model(contributor.personal(model), self._folder / PERSONAL)
+            _log.info("Made a personal model: %s", self._folder / PERSONAL)
 
     def _contribute(self, welcome: Welcome) -> None:
-        if self._stock is None:
+        if self._data is None:
             return
         if welcome.announcement is None:
             if not welcome.node_id:
                 self._say("plan", "This sensor is in quarantine, until the operator reinstates it.")
-            if time.monotonic() > self._stock_due:
-                self._take_stock()
+            if time.monotonic() > self._offer_due:
+                self._refresh_offer()
             return
         announcement = Announcement.unseal(welcome.announcement, self._membership.pins.signing_key)
-        if (self._contributor is None or self._contributor.announcement != announcement) and not self._prepare(
-            announcement
-        ):
+        prepared = self._contributor and self._contributor.announcement == announcement
+        if not (prepared or self._prepare(announcement)):
             return
         try:
             self._node.serve_one(welcome.node_id, self._began, self._answer)
@@ -222,12 +232,13 @@ class Sensor:
                 self._busy_since, self._worked_at = None, time.monotonic()
 
     def _prepare(self, announcement: Announcement) -> bool:
-        assert self._stock
+        """Make the examples for a run, and return whether the sensor takes part."""
+        assert self._data
         ledger = self._private and self._private.ledger
-        if self._declined == announcement.run and time.monotonic() < self._stock_due:
+        if self._declined == announcement.run and time.monotonic() < self._offer_due:
             return False
         self._declined = announcement.run  # until its examples are made
-        self._take_stock()
+        self._refresh_offer()
         if not (self._offer.ready or (ledger and ledger.has_begun(announcement.run))):
             return False
         try:
@@ -238,42 +249,42 @@ class Sensor:
             return False
         if ledger and self._contributor and self._contributor.announcement.run != announcement.run:
             ledger.end(self._contributor.announcement.run)
-        from rfwarden.fleet.sensor.contributor import Contributor  # one that only receives has no torch
+        from rfwarden.fleet.sensor.contributor import Contributor  # a sensor that only receives has no torch
 
         self._contributor = None  # frees its memory first
         self._say("run", f"Making examples for run {announcement.run[:8]}.")
         with self._padded():
-            contributor = Contributor(announcement, self._membership, self._stock, self._key, self._folder)
+            contributor = Contributor(announcement, self._membership, self._data, self._key, self._folder)
         self._contributor = contributor
-        self._worked_at, self._stock_due = time.monotonic(), 0.0
+        self._worked_at, self._offer_due = time.monotonic(), 0.0
         self._news.set()
         return True
 
     def _began(self) -> None:
         self._busy_since = time.monotonic()
 
-    def _answer(self, order: bytes, tensors: bytes) -> bytes:
-        assert self._contributor and self._stock and self._busy_since
+    def _answer(self, signed_plan: bytes, tensors: bytes) -> bytes:
+        assert self._contributor and self._data and self._busy_since
         self._resources.link_bytes_per_s = len(tensors) / (time.monotonic() - self._busy_since)
         began = time.monotonic()
         with self._padded():
-            update, plan = self._contributor.answer(order, tensors), Order.unverified(order).plan
+            update, plan = self._contributor.answer(signed_plan, tensors), SignedPlan.unverified(signed_plan).plan
         which = f"the train plan of round {plan.round + 1}" if plan.task is Task.TRAIN else f"a plan for {plan.task}"
-        _log.info(f"Answered {which} in {time.monotonic() - began:.2f} s.")
+        _log.info("Answered %s in %.2f s.", which, time.monotonic() - began)
         self._spent = self._private.epsilon_spent() if self._private else 0.0
         return update
 
-    def _take_stock(self) -> None:
-        if not self._stock:
+    def _refresh_offer(self) -> None:
+        if not self._data:
             return
-        self._stock_due = time.monotonic() + _TAKE_STOCK_S
+        self._offer_due = time.monotonic() + _REFRESH_OFFER_S
         try:
-            self._offer = self._stock.offer()
+            self._offer = self._data.offer()
             self._spent = self._private.epsilon_spent() if self._private else 0.0
             line = f"Offering {', '.join(self._offer.labels)}." if self._offer.ready else _USED
         except InputError as error:  # such as a recording that is still being copied
             self._offer, line = self._offer.model_copy(update={"ready": False}), f"Not ready. {error}"
-        self._say("stock", line)
+        self._say("offer", line)
         self._news.set()
 
     @contextmanager
@@ -289,7 +300,7 @@ class Sensor:
 
     @contextmanager
     def _reporting(self, topic: str) -> Iterator[None]:
-        """Says what went wrong, once, and lets the loop try again."""
+        """Log a failure once, and let the loop try again. Give up if the server refuses the sensor for good."""
         address = self._membership.pins.address
         try:
             yield

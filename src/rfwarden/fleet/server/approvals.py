@@ -1,7 +1,8 @@
-"""Which sensor may teach which label, and what kind of label it is."""
-# MERGED fleet.server.consent: Which sensors take part in a run, given the privacy budgets that the operator accepts.
-# MERGED fleet.server.consent: One sensor with a budget makes the whole run private, and the smallest budget adds the most noise. So until the operator
-# MERGED fleet.server.consent: decides, runs take only the sensors with the largest budget, where having none counts as the largest.
+"""The operator's decisions: which sensor may teach which label, and which privacy budgets runs accept.
+
+One sensor with a budget makes the whole run private, and the smallest budget adds the most noise. So until the operator
+decides, runs take only the sensors with the largest budget, where having none counts as the largest.
+"""
 
 import math
 import sqlite3
@@ -16,17 +17,20 @@ from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY
 from rfwarden.fleet.server.registry import Sensor, known, sensors
 from rfwarden.fleet.server.releases import kinds, present_model, reissue, set_kinds, write_model_file
-from rfwarden.fleet.server.state import Fleet, Setup, fact, log, set_fact
+from rfwarden.fleet.server.state import Fleet, Setup, fact, log_event, set_fact
 from rfwarden.privacy.accountant import budget
 from rfwarden.workflows.enrolment import judged_kinds
 
+_LEAST_EPSILON = "least epsilon"
+
 
 def contributors(connection: sqlite3.Connection) -> dict[str, Sensor]:
+    """Return the sensors whose role and standing let them contribute."""
     return {name: each for name, each in sensors(connection).items() if not each.barred(time.time(), contributing=True)}
 
 
 def permitted(connection: sqlite3.Connection) -> dict[str, set[str]]:
-    """For each contributor, its approved labels, and those that enough approved holders can check it on."""
+    """Return the labels that each contributor may teach: approved ones, and those on which it can be outvoted."""
     offers = {name: set(each.offer.labels) for name, each in contributors(connection).items()}
     approved = {
         pair for pair in connection.execute("SELECT label, sensor FROM approvals") if pair[0] in offers.get(pair[1], ())
@@ -77,13 +81,20 @@ def approve(
         new = []
         for label, name in sorted(pair for pair in offered if wanted is None or pair[0] in needed):
             if connection.execute("INSERT OR IGNORE INTO approvals VALUES (?, ?)", (label, name)).rowcount:
-                log(connection, fleet.key, "approved", label=label, sensor=name)
+                log_event(connection, fleet.key, "approved", label=label, sensor=name)
                 new.append((label, name))
         drones |= hinted_drones(connection).union(present.manifest.drones if present else ())
         set_kinds(connection, fleet, drones, stated)
         reissue(connection, fleet)
     write_model_file(fleet)
     return new
+
+
+def validation_drones(setup: Setup, labels: Collection[str]) -> set[str]:
+    """Return those of `labels` whose validation recordings the bundled model calls a drone link."""
+    if not (setup.validation and labels):
+        return set()
+    return set(judged_kinds(read_labelled(setup.validation, setup.overrides), labels))
 
 
 def withdraw(fleet: Fleet, label: str, sensor: str | None = None) -> None:
@@ -95,22 +106,12 @@ def withdraw(fleet: Fleet, label: str, sensor: str | None = None) -> None:
             "DELETE FROM approvals WHERE label = ? AND sensor = coalesce(?, sensor)", (label, only)
         ).rowcount:
             raise InputError(label, f"is not approved for {only or 'any sensor'}", "See `rfwarden fleet status`")
-        log(connection, fleet.key, "withdrew", label=label, sensor=only)
+        log_event(connection, fleet.key, "withdrew", label=label, sensor=only)
 
 
 def _offered(connection: sqlite3.Connection, sensor: str | None) -> list[tuple[str, str]]:
     offers = contributors(connection).items()
     return [(label, name) for name, each in offers if sensor in (None, name) for label in each.offer.labels]
-
-
-def validation_drones(setup: Setup, labels: Collection[str]) -> set[str]:
-    """Return those of `labels` whose validation recordings the bundled model calls a drone link."""
-    if not (setup.validation and labels):
-        return set()
-    return set(judged_kinds(read_labelled(setup.validation, setup.overrides), labels))
-
-
-_LEAST_EPSILON = "least epsilon"
 
 
 def allow_private(fleet: Fleet, least_epsilon: float | None) -> None:
@@ -119,7 +120,7 @@ def allow_private(fleet: Fleet, least_epsilon: float | None) -> None:
         budget(least_epsilon)  # refuses one that no sensor can have
     with fleet.database.transaction() as connection:
         set_fact(connection, _LEAST_EPSILON, str(least_epsilon or math.inf))
-        log(connection, fleet.key, "set least epsilon", epsilon=least_epsilon)
+        log_event(connection, fleet.key, "set least epsilon", epsilon=least_epsilon)
 
 
 def left_out(connection: sqlite3.Connection) -> dict[str, float]:
@@ -130,7 +131,7 @@ def left_out(connection: sqlite3.Connection) -> dict[str, float]:
     return {name: epsilon for name, epsilon in budgets.items() if epsilon < least}
 
 
-def question(connection: sqlite3.Connection) -> str | None:
+def pending_consent(connection: sqlite3.Connection) -> str | None:
     """Return what the operator has yet to decide, if anything, and the commands that decide it."""
     budgets = left_out(connection)
     if fact(connection, _LEAST_EPSILON) or not budgets:

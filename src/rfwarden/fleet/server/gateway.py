@@ -1,5 +1,4 @@
-"""How often one sender may ask."""
-# MERGED fleet.server.gateway: The one process that listens beyond this machine. It checks who asks, and passes on only what a node needs.
+"""The only process that listens on the network. It authenticates requests, and passes on a node's calls."""
 
 import asyncio
 import base64
@@ -40,9 +39,24 @@ from rfwarden.fleet.server.superlink import PRESENT, Presence
 _log = logging.getLogger(__package__)  # `__name__` is "__main__" in this module's own process
 _BURST_S = 10  # a sender may use this many seconds' worth at once
 _MOST_SENDERS = 50_000
+_PATHS = {*NODE_PATHS, protocol.ENROL, protocol.HELLO, protocol.MODEL}
+_SMALL_BODY_BYTES = 256 << 10
+_FASTEST_CLOCK_S, _SLOWEST_CLOCK_S = 5, 300  # Flower's own limits
+_BODY_WAIT_S = 600
+_STRANGERS_PER_S = 2.0
+_LOGGED_EVERY_S = 10  # like refusals are counted in between, so that a flood cannot fill the disk
+_NEW_CERTIFICATE_S = 7 * DAY_S
+_STATUS = {Reason.TOO_LARGE: 413, Reason.TOO_MANY: 429, Reason.NO_SUCH_CALL: 404, Reason.MALFORMED: 400}
 
 
 class RateLimit:
+    """A token bucket for each sender, kept as the time until which it has paid (generic cell rate algorithm).
+
+    >>> limit = RateLimit(per_s=2)
+    >>> sum(limit.allows("north", now=0) for _ in range(100))
+    20
+    """
+
     def __init__(self, per_s: float) -> None:
         self._step_s = 1 / per_s
         self._paid_until: dict[str, float] = {}
@@ -56,18 +70,8 @@ class RateLimit:
         return allowed
 
 
-_PATHS = {*NODE_PATHS, protocol.ENROL, protocol.HELLO, protocol.MODEL}
-_SMALL_BODY_BYTES = 256 << 10
-_FASTEST_CLOCK_S, _SLOWEST_CLOCK_S = 5, 300  # Flower's own limits
-_BODY_WAIT_S = 600
-_STRANGERS_PER_S = 2.0
-_LOGGED_EVERY_S = 10  # like refusals are counted in between, so that a flood cannot fill the disk
-_NEW_CERTIFICATE_S = 7 * DAY_S
-_STATUS = {Reason.TOO_LARGE: 413, Reason.TOO_MANY: 429, Reason.NO_SUCH_CALL: 404, Reason.MALFORMED: 400}
-
-
 class Gateway:
-    """An ASGI application."""
+    """An ASGI application that checks each request's path, signature, rate, standing, time and size."""
 
     def __init__(self, fleet: Fleet, superlink: httpx.AsyncClient) -> None:
         self._fleet = fleet
@@ -97,6 +101,8 @@ class Gateway:
         await response(scope, receive, send)
 
     async def log_refusals(self, afresh: bool = False) -> None:
+        """Store the counted refusals. With `afresh`, a kind that was absent this time is next stored at once."""
+
         def write() -> None:
             with self._fleet.database.transaction() as connection:
                 for (name, reason), count in refused.items():
@@ -107,7 +113,10 @@ class Gateway:
         await run_in_threadpool(write)
 
     async def _identify(self, request: HttpRequest) -> tuple[Request, Sensor | None]:
-        """From the headers alone, so that a stranger cannot make it read a long body. No sensor for an application."""
+        """Return the request's signed header, and its sensor unless it asks to enrol.
+
+        Only headers are read, so that an unknown sender cannot make the gateway read a long body.
+        """
         try:
             # Not `request.url.path`, which ends at an escaped ? or #, while all of the path would be passed on.
             if request.method != "POST" or request.scope["path"] not in _PATHS:
@@ -164,7 +173,7 @@ class Gateway:
         admission = await run_in_threadpool(
             registry.enrol, self._fleet, application, self._limits.credential_days * DAY_S
         )
-        _log.info(f"Enrolled {admission.sensor}, which offers {', '.join(application.offer.labels) or 'no labels'}.")
+        _log.info("Enrolled %s, which offers %s.", admission.sensor, ", ".join(application.offer.labels) or "no labels")
         return Response(admission.model_dump_json())
 
     async def _welcome(self, sensor: Sensor, hello: Hello) -> Response:
@@ -208,6 +217,7 @@ async def _read(request: HttpRequest, largest: float) -> bytes:
 
 
 async def _serve(fleet: Fleet, listener: socket.socket, superlink_socket: str) -> None:
+    """Serve over TLS 1.3, and replace the key and certificate every week."""
     path, host = fleet.folder / "gateway.key", split_address(fleet.setup.pins.address, "--address")[0]
 
     def certify() -> None:
@@ -241,7 +251,7 @@ async def _serve(fleet: Fleet, listener: socket.socket, superlink_socket: str) -
             certified_at = time.time()
 
 
-def main(folder: Path, superlink_socket: str, listen: str) -> None:
+def _main(folder: Path, superlink_socket: str, listen: str) -> None:
     host, port = split_address(listen, "--listen")
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -250,9 +260,9 @@ def main(folder: Path, superlink_socket: str, listen: str) -> None:
         raise InputError(listen, f"cannot be listened on ({error.strerror})", remedy) from error
     # asyncio does not set this on a socket that it is handed, and each answer would wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    _log.info(f"Listening on {listen}.")
+    _log.info("Listening on %s.", listen)
     asyncio.run(_serve(Fleet(folder), listener, superlink_socket))
 
 
 if __name__ == "__main__":
-    run_as_child(main)
+    run_as_child(_main)

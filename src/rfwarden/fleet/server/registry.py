@@ -11,17 +11,19 @@ from typing import Literal
 from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.protocol import Admission, Application, Hello, Offer, Role, Token, sha256
-from rfwarden.fleet.server.state import Fleet, log
+from rfwarden.fleet.server.state import Fleet, log_event
 
 DAY_S = 86_400
 UNKNOWN = "(unknown)"
 """Stands for every sender that proved no identity. It cannot be a sensor's name."""
 _NAME = re.compile(r"\w[\w .-]{0,63}")
-_SEEN_STEP_S = 60
+_SEEN_STEP_S = 60  # a hello without news is stored only this often
 
 
 @dataclass(frozen=True)
 class Sensor:
+    """An enrolled sensor, as the state holds it."""
+
     name: str
     key: bytes
     node_key: bytes
@@ -35,6 +37,7 @@ class Sensor:
     """Its refused updates since the last that was admitted."""
 
     def barred(self, now: float, contributing: bool) -> Reason | None:
+        """Return why the sensor is refused, if it is. Contributing needs more standing than receiving does."""
         if self.standing == "revoked":
             return Reason.REVOKED
         if now > self.expires_at:
@@ -45,7 +48,7 @@ class Sensor:
 
 
 def sensors(connection: sqlite3.Connection, name: str | None = None) -> dict[str, Sensor]:
-    """All of them, or only the one with this name."""
+    """Return every sensor by name, or only the one with this name."""
     where, values = ("", ()) if name is None else ("WHERE name = ?", (name,))
     cursor = connection.execute(f"SELECT * FROM sensors {where} ORDER BY name", values)
     rows = (dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor)
@@ -53,13 +56,14 @@ def sensors(connection: sqlite3.Connection, name: str | None = None) -> dict[str
 
 
 def known(connection: sqlite3.Connection, name: str) -> Sensor:
+    """Return the sensor with this name, or raise `InputError`."""
     for sensor in sensors(connection, unicodedata.normalize("NFC", name)).values():
         return sensor
     raise InputError(name, "is not a sensor of this fleet", "See the names with `rfwarden fleet status`")
 
 
 def invite(fleet: Fleet, name: str, role: Role = "contribute", lifetime_s: float = DAY_S) -> Token:
-    """An earlier, unused token for the name stops working."""
+    """Return a token for one sensor. An earlier, unused token for the name stops working."""
     name, secret = unicodedata.normalize("NFC", name.strip()), secrets.token_bytes(32)
     if not _NAME.fullmatch(name):
         raise InputError(name, "cannot be a sensor's name", "Use up to 64 letters, digits, spaces, dots and hyphens")
@@ -69,12 +73,12 @@ def invite(fleet: Fleet, name: str, role: Role = "contribute", lifetime_s: float
         _cancel_tokens(connection, name)
         row = sha256(secret), name, role, time.time() + lifetime_s
         connection.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, NULL)", row)
-        log(connection, fleet.key, "invited", sensor=name, role=role)
+        log_event(connection, fleet.key, "invited", sensor=name, role=role)
     return Token(pins=fleet.setup.pins, role=role, secret=secret)
 
 
 def enrol(fleet: Fleet, application: Application, credential_s: float) -> Admission:
-    """Raises `Refusal`. The key that used a token may ask again, in case the answer was lost."""
+    """Enrol a sensor, or raise `Refusal`. The key that used a token may ask again, as answers can be lost."""
     now, hashed = time.time(), sha256(application.secret)
     with fleet.database.transaction() as connection:
         row = connection.execute(
@@ -101,7 +105,7 @@ def enrol(fleet: Fleet, application: Application, credential_s: float) -> Admiss
                 application.offer.model_dump_json(),
             )
             connection.execute("INSERT OR REPLACE INTO sensors VALUES (?, ?, ?, ?, 'good', ?, ?, 0, NULL, 0)", values)
-            log(connection, fleet.key, "enrolled", sensor=name, role=role, public_key=application.key.hex())
+            log_event(connection, fleet.key, "enrolled", sensor=name, role=role, public_key=application.key.hex())
         elif (sensor := known(connection, name)).key != application.key:
             raise Refusal(Reason.USED_TOKEN)
         elif reason := sensor.barred(now, contributing=False):
@@ -130,40 +134,42 @@ def greet(fleet: Fleet, sensor: Sensor, hello: Hello, credential_s: float) -> No
         )
         connection.execute(query, (*values, sensor.name, sensor.key))
         if renewed:
-            log(connection, fleet.key, "renewed", sensor=sensor.name)
+            log_event(connection, fleet.key, "renewed", sensor=sensor.name)
 
 
 def revoke(fleet: Fleet, name: str) -> None:
-    """Its approvals and any open invitation go too."""
+    """Shut a sensor out, and delete its approvals and any open invitation."""
     name = unicodedata.normalize("NFC", name)
     with fleet.database.transaction() as connection:
         if not _cancel_tokens(connection, name):
             known(connection, name)
         connection.execute("UPDATE sensors SET standing = 'revoked' WHERE name = ?", (name,))
         connection.execute("DELETE FROM approvals WHERE sensor = ?", (name,))
-        log(connection, fleet.key, "revoked", sensor=name)
+        log_event(connection, fleet.key, "revoked", sensor=name)
 
 
 def reinstate(fleet: Fleet, name: str) -> None:
+    """End a sensor's quarantine."""
     with fleet.database.transaction() as connection:
         sensor = known(connection, name)
         if sensor.standing != "quarantined":
             raise InputError(name, "is not in quarantine", "A revoked sensor needs a new invitation")
         connection.execute("UPDATE sensors SET standing = 'good', strikes = 0 WHERE name = ?", (sensor.name,))
-        log(connection, fleet.key, "reinstated", sensor=sensor.name)
+        log_event(connection, fleet.key, "reinstated", sensor=sensor.name)
 
 
 def note_refusal(connection: sqlite3.Connection, fleet: Fleet, name: str, reason: Reason, count: int = 1) -> None:
     query = "INSERT INTO refusals VALUES (?, ?, ?3, ?4) ON CONFLICT DO UPDATE SET count = count + ?3, last_at = ?4"
     connection.execute(query, (name, reason.value, count, time.time()))
-    log(connection, fleet.key, "refused", sensor=name, reason=reason.value, count=count)
+    log_event(connection, fleet.key, "refused", sensor=name, reason=reason.value, count=count)
 
 
 def strike(connection: sqlite3.Connection, fleet: Fleet, name: str, most_strikes: int) -> None:
+    """Count a refused update, and put the sensor in quarantine at `most_strikes` in a row."""
     connection.execute("UPDATE sensors SET strikes = strikes + 1 WHERE name = ?", (name,))
     query = "UPDATE sensors SET standing = 'quarantined' WHERE name = ? AND standing = 'good' AND strikes >= ?"
     if connection.execute(query, (name, most_strikes)).rowcount:
-        log(connection, fleet.key, "quarantined", sensor=name)
+        log_event(connection, fleet.key, "quarantined", sensor=name)
 
 
 def _cancel_tokens(connection: sqlite3.Connection, name: str) -> int:

@@ -1,5 +1,7 @@
-"""Publishing models, holding one for the operator's consent, and going back to an earlier one."""
-# MERGED fleet.server.kinds: Which of a fleet's labels are drones, and which are harmless. Only the operator can make a label harmless.
+"""Signed releases of models: publishing, holding for consent, and rolling back.
+
+Models are stored by their SHA-256. Each goes out with the present kinds of its labels: drone, harmless or unstated.
+"""
 
 import json
 import sqlite3
@@ -11,13 +13,14 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.federated.credentials import Document
 from rfwarden.fleet.protocol import Release, sha256
-from rfwarden.fleet.server.state import Fleet, fact, log, set_fact
+from rfwarden.fleet.server.state import Fleet, fact, log_event, set_fact
 from rfwarden.model.file import model_bytes, model_from_bytes
 from rfwarden.model.model import Model
 
 MODEL_FILE = "model.rfw"
 HELD_FILE = "held.rfw"
 _HELD = "held"
+_KINDS = "kinds"
 
 
 class Held(Document):
@@ -36,7 +39,24 @@ class Held(Document):
         )
 
 
+def kinds(connection: sqlite3.Connection) -> dict[str, Kind]:
+    """Return the kind of each label that has one. All others are unstated."""
+    return {label: Kind(kind) for label, kind in json.loads(fact(connection, _KINDS) or "{}").items()}
+
+
+def set_kinds(
+    connection: sqlite3.Connection, fleet: Fleet, drones: Collection[str], stated: Mapping[str, Kind]
+) -> None:
+    """Record the operator's `stated` kinds. Those of `drones` that have no kind yet become drones."""
+    before = kinds(connection)
+    after = dict.fromkeys(drones, Kind.DRONE) | before | dict(stated)
+    set_fact(connection, _KINDS, json.dumps(after))
+    for label, kind in sorted(after.items() - before.items()):
+        log_event(connection, fleet.key, "marked", label=label, kind=kind.value, stated=label in stated)
+
+
 def releases(connection: sqlite3.Connection) -> list[Release]:
+    """Return every release, oldest first."""
     return [
         Release.unverified(sealed)
         for (sealed,) in connection.execute("SELECT statement FROM releases ORDER BY sequence")
@@ -49,6 +69,7 @@ def model_content(connection: sqlite3.Connection, hashed: str) -> bytes | None:
 
 
 def present_model(connection: sqlite3.Connection) -> Model | None:
+    """Return the model of the latest release."""
     history = releases(connection)
     return _model(connection, history[-1].sha256) if history else None
 
@@ -107,7 +128,7 @@ def reissue(connection: sqlite3.Connection, fleet: Fleet) -> Release | None:
 
 
 def rollback(fleet: Fleet, version: int | None = None) -> Release:
-    """To that version, or to the one that the present one replaced."""
+    """Release this version again or, by default, the one that the present version replaced."""
     with fleet.database.transaction() as connection:
         history = releases(connection)
         by_version = {each.version: each for each in history}
@@ -146,7 +167,7 @@ def _take_held(connection: sqlite3.Connection, fleet: Fleet, event: str) -> Held
     if (waiting := held(connection)) is None:
         raise InputError(fleet.folder, "holds no model for consent", "See `rfwarden fleet status`")
     set_fact(connection, _HELD, "")
-    log(connection, fleet.key, event, run=waiting.run, sha256=waiting.sha256)
+    log_event(connection, fleet.key, event, run=waiting.run, sha256=waiting.sha256)
     return waiting
 
 
@@ -164,12 +185,18 @@ def _store(connection: sqlite3.Connection, model: Model) -> str:
     return sha256(content)
 
 
+def _marked(model: Model, kinds: Mapping[str, Kind]) -> Model:
+    """Return the model with those of these kinds that concern its labels."""
+    manifest = model.manifest
+    return replace(model, manifest=manifest.with_kinds({k: v for k, v in kinds.items() if k in manifest.labels}))
+
+
 def _store_all(
     connection: sqlite3.Connection, model: Model, clusters: Mapping[str, Model]
 ) -> tuple[str, dict[str, str]]:
     wanted = kinds(connection)
-    own = {name: _store(connection, marked(each, wanted)) for name, each in clusters.items()}
-    return _store(connection, marked(model, wanted)), own
+    own = {name: _store(connection, _marked(each, wanted)) for name, each in clusters.items()}
+    return _store(connection, _marked(model, wanted)), own
 
 
 def _with_kinds(connection: sqlite3.Connection, hashed: str) -> str:
@@ -177,7 +204,7 @@ def _with_kinds(connection: sqlite3.Connection, hashed: str) -> str:
     if not (wanted := kinds(connection)):
         return hashed
     model = _model(connection, hashed)
-    changed = marked(model, wanted)
+    changed = _marked(model, wanted)
     return hashed if changed.manifest == model.manifest else _store(connection, changed)
 
 
@@ -198,7 +225,7 @@ def _issue(
     """Sign a release. Whichever model it is, it goes out with the present kinds."""
     hashed = _with_kinds(connection, hashed)
     clusters = {name: _with_kinds(connection, each) for name, each in clusters.items()}
-    head = log(connection, fleet.key, event, version=version, sha256=hashed)
+    head = log_event(connection, fleet.key, event, version=version, sha256=hashed)
     sequence = len(releases(connection)) + 1
     release = Release(
         sequence=sequence,
@@ -210,28 +237,3 @@ def _issue(
     )
     connection.execute("INSERT INTO releases VALUES (?, ?)", (sequence, release.seal(fleet.key)))
     return release
-
-
-_KINDS = "kinds"
-
-
-def kinds(connection: sqlite3.Connection) -> dict[str, Kind]:
-    """Return the kind of each label that has one. All others are unstated."""
-    return {label: Kind(kind) for label, kind in json.loads(fact(connection, _KINDS) or "{}").items()}
-
-
-def set_kinds(
-    connection: sqlite3.Connection, fleet: Fleet, drones: Collection[str], stated: Mapping[str, Kind]
-) -> None:
-    """Record the operator's `stated` kinds. Those of `drones` that have no kind yet become drones."""
-    before = kinds(connection)
-    after = dict.fromkeys(drones, Kind.DRONE) | before | dict(stated)
-    set_fact(connection, _KINDS, json.dumps(after))
-    for label, kind in sorted(after.items() - before.items()):
-        log(connection, fleet.key, "marked", label=label, kind=kind.value, stated=label in stated)
-
-
-def marked(model: Model, kinds: Mapping[str, Kind]) -> Model:
-    """Return the model with those of these kinds that concern its labels."""
-    manifest = model.manifest
-    return replace(model, manifest=manifest.with_kinds({k: v for k, v in kinds.items() if k in manifest.labels}))

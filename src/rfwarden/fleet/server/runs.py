@@ -1,5 +1,4 @@
-"""A fleet's training runs, as its state holds them."""
-# MERGED fleet.server.planning: When a fleet has reason to train, and enough sensors to go on.
+"""A fleet's training runs: when one starts, who takes part, when it may go on, and its checkpoints."""
 
 import json
 import secrets
@@ -18,25 +17,31 @@ from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.federated.settings_validation import validate_settings
 from rfwarden.federated.state import RunState
 from rfwarden.fleet.protocol import Announcement, sha256
-from rfwarden.fleet.server.approvals import contributors, left_out, permitted, question
+from rfwarden.fleet.server.approvals import contributors, left_out, pending_consent, permitted
 from rfwarden.fleet.server.registry import note_refusal, sensors, strike
-from rfwarden.fleet.server.state import Fleet, log
+from rfwarden.fleet.server.state import Fleet, log_event
 from rfwarden.privacy.worker import validate_private_config
 
-# What slowness, a restart or the operator brings on an honest sensor.
+# An honest sensor meets these through slowness, a restart or the operator, so they count as no strike.
 _BLAMELESS = (Reason.EXPIRED, Reason.STALE, Reason.REVOKED, Reason.QUARANTINED, Reason.EXPIRED_CREDENTIAL)
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run, as the state holds it."""
+
     number: int
     announcement: Announcement
     seed: int
     contributors: dict[str, str]
-    """The edition of each one's offer."""
+    """The edition of each contributor's offer."""
     rounds_finished: int
     outcome: str | None
     """None while it lasts."""
+
+    @property
+    def config(self) -> RunConfig:
+        return self.announcement.charter
 
 
 def latest_run(connection: sqlite3.Connection) -> Run | None:
@@ -50,20 +55,21 @@ def begin_run(fleet: Fleet, announcement: Announcement, contributors: Mapping[st
         # The seed is secret, as it hides which changes the filter's sketches would miss.
         values = announcement.seal(fleet.key), secrets.randbits(62), json.dumps(contributors)
         connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, NULL, 0, NULL)", values)
-        labels = list(announcement.charter.spec.labels)
-        log(
-            connection, fleet.key, "began", run=announcement.run, labels=[*labels], private=announcement.charter.private
+        config = announcement.charter
+        log_event(
+            connection, fleet.key, "began", run=announcement.run, labels=[*config.spec.labels], private=config.private
         )
 
 
 def load_state(fleet: Fleet, run: Run) -> RunState | None:
+    """Return the run's last checkpoint."""
     with fleet.database.transaction() as connection:
         (state,) = connection.execute("SELECT state FROM runs WHERE number = ?", (run.number,)).fetchone()
     return state and RunState.from_tensors(safetensors.numpy.load(state))
 
 
 def commit(fleet: Fleet, run: Run, state: RunState, records: Sequence[RoundRecord]) -> None:
-    """The state with the rounds that led to it, all or nothing: no finished round is lost, or counts twice."""
+    """Store a checkpoint with the rounds that led to it, in one transaction, so no round is lost or counts twice."""
     content = safetensors.numpy.save({name: value.copy("C") for name, value in state.to_tensors().items()})
     with fleet.database.transaction() as connection:
         values = content, state.progression.rounds_finished, run.number
@@ -77,11 +83,11 @@ def commit(fleet: Fleet, run: Run, state: RunState, records: Sequence[RoundRecor
                     "task": record.task.value,
                     "left_out": record.left_out.get(name),
                 }
-                log(connection, fleet.key, "admitted", sensor=name, round=record.round, **details)
+                log_event(connection, fleet.key, "admitted", sensor=name, round=record.round, **details)
             for name, reason in record.refused:
                 note_refusal(connection, fleet, name, reason)
                 if reason not in _BLAMELESS:
-                    strike(connection, fleet, name, run.announcement.charter.settings.fleet.most_strikes)
+                    strike(connection, fleet, name, run.config.settings.fleet.most_strikes)
 
 
 def end_run(
@@ -89,18 +95,18 @@ def end_run(
 ) -> None:
     values = outcome, json.dumps(contributors), run.number
     connection.execute("UPDATE runs SET outcome = ?, contributors = ?, state = NULL WHERE number = ?", values)
-    log(connection, fleet.key, "ended", run=run.announcement.run, outcome=outcome)
+    log_event(connection, fleet.key, "ended", run=run.announcement.run, outcome=outcome)
 
 
 def claimed_epsilon(connection: sqlite3.Connection, records: Sequence[RoundRecord]) -> float | None:
-    """The largest budget among the sensors that were admitted; None if any of them has none."""
+    """Return the largest budget among the admitted sensors, or None if any of them has none."""
     admitted = {name for record in records for name in record.admitted}
     budgets = [each.offer.epsilon for name, each in sensors(connection).items() if name in admitted]
     return None if None in budgets else max(filter(None, budgets), default=None)
 
 
-def has_rounds(connection: sqlite3.Connection, run: Run) -> bool:
-    """Its opening counts."""
+def _has_rounds(connection: sqlite3.Connection, run: Run) -> bool:
+    """Return whether the run has stored a round. The head initialisation counts as one."""
     return connection.execute("SELECT 1 FROM rounds WHERE run = ?", (run.number,)).fetchone() is not None
 
 
@@ -109,10 +115,10 @@ def run_records(connection: sqlite3.Connection, run: Run) -> list[RoundRecord]:
     return [RECORD.validate_json(record) for (record,) in rows]
 
 
-def participants(connection: sqlite3.Connection, run: Run | None = None) -> dict[str, set[str]]:
+def _participants(connection: sqlite3.Connection, run: Run | None = None) -> dict[str, set[str]]:
     """Return the labels that each sensor may teach in this run, or in a new one. A private run keeps its sensors."""
     excluded: Collection[str] = left_out(connection)
-    if run and run.announcement.charter.private:
+    if run and run.config.private:
         excluded = set(excluded) - run.contributors.keys()
     elif run:
         excluded = {name for name, each in contributors(connection).items() if each.offer.epsilon}
@@ -120,12 +126,12 @@ def participants(connection: sqlite3.Connection, run: Run | None = None) -> dict
 
 
 class Roster(Mapping[str, Member]):
-    """The gate's view of a run. Standing is read afresh each time, so that a revocation holds at once."""
+    """A run's members, for admission. Standing is read afresh each time, so that a revocation holds at once."""
 
     def __init__(self, fleet: Fleet, run: Run) -> None:
         self._fleet = fleet
         self._run = run
-        self._labels = run.announcement.charter.spec.labels
+        self._labels = run.config.spec.labels
         self._permitted: dict[str, set[str]] = {}
 
     def __getitem__(self, name: str) -> Member:
@@ -135,9 +141,9 @@ class Roster(Mapping[str, Member]):
         return Member(Ed25519PublicKey.from_public_bytes(sensor.key), sensor.barred(time.time(), True), labels)
 
     def __iter__(self) -> Iterator[str]:
-        """The sensors that have something to contribute."""
+        """Yield the sensors that may teach one of the run's labels."""
         with self._fleet.database.transaction() as connection:
-            self._permitted = participants(connection, self._run)
+            self._permitted = _participants(connection, self._run)
         return (name for name, labels in self._permitted.items() if labels.intersection(self._labels))
 
     def __len__(self) -> int:
@@ -145,16 +151,19 @@ class Roster(Mapping[str, Member]):
 
 
 class Waiting(Exception):
-    """Nothing can be done for now. The text says why."""
+    """Nothing can be done for now. The message says why."""
 
 
 def next_run(
     fleet: Fleet, last: Run | None, present: Collection[str], name: str
 ) -> tuple[Announcement, dict[str, str], set[str]]:
-    """The run, the edition of each contributor's offer, and those of them that are absent."""
+    """Return the next run, the edition of each contributor's offer, and the contributors that are absent.
+
+    Raise `Waiting` if nothing has changed since `last`, or if a run lacks approval, consent or a holder of a label.
+    """
     with fleet.database.transaction() as connection:
         offers = {name: each.offer for name, each in contributors(connection).items()}
-        allowed, stakes, undecided = participants(connection), editions(connection), question(connection)
+        allowed, offered, undecided = _participants(connection), editions(connection), pending_consent(connection)
         if not _labels(allowed) and left_out(connection):
             raise Waiting("Every sensor's budget is smaller than `fleet allow-private` allows.")
     labels = _labels(allowed)
@@ -167,7 +176,7 @@ def next_run(
     ready = {name: offer for name, offer in offers.items() if offer.ready and allowed.get(name)}
     private = any(offer.epsilon is not None for offer in ready.values())
     if last and last.outcome != "superseded" and not _differs(fleet, last, labels):
-        fresh = any(last.contributors.get(name) != stakes[name] for name in ready if name in present)
+        fresh = any(last.contributors.get(name) != offered[name] for name in ready if name in present)
         if not fresh and last.contributors.keys() <= offers.keys():
             raise Waiting(
                 f"Run {last.number} {last.outcome}. New data, sensors, labels or settings will start the next."
@@ -183,11 +192,11 @@ def next_run(
     if private:
         validate_private_config(config)  # tells the operator what the sensors would refuse
     announcement = Announcement(run=name, charter=config, sensors=len(ready))
-    return announcement, {name: stakes[name] for name in ready}, ready.keys() - set(present)
+    return announcement, {name: offered[name] for name in ready}, ready.keys() - set(present)
 
 
 def editions(connection: sqlite3.Connection) -> dict[str, str]:
-    """For each contributor, a name that changes with its recordings and with the labels that it may teach."""
+    """Return a name for each contributor that changes with its recordings and the labels that it may teach."""
     allowed = permitted(connection)
     names = {}
     for name, each in contributors(connection).items():
@@ -198,26 +207,32 @@ def editions(connection: sqlite3.Connection) -> dict[str, str]:
 
 
 def is_superseded(fleet: Fleet, run: Run) -> bool:
-    """By other labels or settings, or by sensors that have nothing to give. Not once it has spent privacy."""
+    """Return whether a run should end early, as the labels or settings changed or a sensor is no longer ready.
+
+    A run that has spent privacy goes on for as long as any label is approved.
+    """
     with fleet.database.transaction() as connection:
-        answered, allowed = has_rounds(connection, run), participants(connection)
-        if answered and run.announcement.charter.private:
+        answered, allowed = _has_rounds(connection, run), _participants(connection)
+        if answered and run.config.private:
             return not _labels(permitted(connection))
         labels, ready = _labels(allowed), _ready(connection) & allowed.keys()
     return _differs(fleet, run, labels) or not (answered or run.contributors.keys() <= ready)
 
 
 def require_quorum(fleet: Fleet, run: Run, reachable: Collection[str], every_label: bool) -> None:
-    """Half of the run's sensors, so that whoever can cut the others off does not get to train alone."""
+    """Raise `Waiting` unless half of the run's sensors are reachable and, with `every_label`, hold all labels.
+
+    Otherwise, whoever can cut the other sensors off would train alone.
+    """
     with fleet.database.transaction() as connection:
-        allowed = {name: labels for name, labels in participants(connection, run).items() if labels}
+        allowed = {name: labels for name, labels in _participants(connection, run).items() if labels}
         ready = _ready(connection)
     there = allowed.keys() & set(reachable)
     expected = run.contributors.keys() & allowed.keys() & (ready | there)
     if not there or 2 * len(there) < len(expected):
         raise Waiting(f"Waiting for half of the run's sensors. Out of reach: {', '.join(sorted(expected - there))}.")
     if every_label:
-        _require_holders(set(run.announcement.charter.spec.labels) & set(_labels(allowed)), allowed, there)
+        _require_holders(set(run.config.spec.labels) & set(_labels(allowed)), allowed, there)
 
 
 def _ready(connection: sqlite3.Connection) -> set[str]:
@@ -229,7 +244,7 @@ def _labels(allowed: Mapping[str, set[str]]) -> tuple[str, ...]:
 
 
 def _differs(fleet: Fleet, run: Run, labels: tuple[str, ...]) -> bool:
-    config = run.announcement.charter
+    config = run.config
     settings = fleet.settings(config.private).model_copy(update={"fleet": config.settings.fleet})
     return (labels, settings) != (config.spec.labels, config.settings)
 

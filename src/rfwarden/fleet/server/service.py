@@ -1,5 +1,4 @@
-"""Running a fleet's server."""
-# MERGED fleet.server.status: A fleet at a glance.
+"""Running a fleet's server, and reporting its status."""
 
 import tempfile
 import time
@@ -8,8 +7,8 @@ from pathlib import Path
 
 from rfwarden.core.labels import Kind
 from rfwarden.federated.messages import Reason, RoundRecord
-from rfwarden.fleet.processes import alone, is_running, supervise
-from rfwarden.fleet.server.approvals import label_kinds, left_out, permitted, question
+from rfwarden.fleet.processes import exclusive_lock, is_running, supervise
+from rfwarden.fleet.server.approvals import label_kinds, left_out, pending_consent, permitted
 from rfwarden.fleet.server.registry import sensors
 from rfwarden.fleet.server.releases import held, releases
 from rfwarden.fleet.server.runs import latest_run, run_records
@@ -19,12 +18,12 @@ _PARTS = tuple(f"rfwarden.fleet.server.{name}" for name in ("superlink", "gatewa
 
 
 def serve(fleet: Fleet, listen: str | None = None) -> bool:
-    """Until SIGINT or SIGTERM. False if a part could not start, which it has then said."""
+    """Run the server's processes until SIGINT or SIGTERM. Return False if one could not start."""
     listen = listen or fleet.setup.pins.address
     split_address(listen, "--listen")
     limits = fleet.settings().fleet
     # A socket's path may be only about 100 bytes long, so it cannot lie in the fleet's folder.
-    with alone(fleet.folder, "fleet serve"), tempfile.TemporaryDirectory(prefix="rfwarden-") as private:
+    with exclusive_lock(fleet.folder, "fleet serve"), tempfile.TemporaryDirectory(prefix="rfwarden-") as private:
         with fleet.database.transaction() as connection:  # for a gateway that restarts while the file has a mistake
             set_fact(connection, "limits", limits.model_dump_json())
         return supervise(_PARTS, fleet.folder, str(Path(private, "superlink")), listen)
@@ -58,6 +57,8 @@ class Refusals:
 
 @dataclass(frozen=True)
 class Status:
+    """What `fleet status --json` prints."""
+
     address: str
     serving: bool
     activity: str | None
@@ -66,12 +67,12 @@ class Status:
     run: int | None
     outcome: str | None
     version: int | None
-    """Of the model that is out."""
+    """The version of the model that is out."""
     versions: list[int]
     sensors: list[SensorStatus]
     refusals: list[Refusals]
     rounds: list[RoundRecord]
-    """Of the latest run."""
+    """The rounds of the latest run."""
     kinds: dict[str, Kind]
     awaiting_consent: list[str]
     """What waits for the operator, each with the commands that settle it."""
@@ -111,5 +112,5 @@ def status(fleet: Fleet) -> Status:
             [Refusals(*row) for row in connection.execute("SELECT * FROM refusals ORDER BY sensor, reason")],
             run_records(connection, run) if run else [],
             label_kinds(connection),
-            [each for each in (question(connection), waiting and waiting.question) if each],
+            [each for each in (pending_consent(connection), waiting and waiting.question) if each],
         )

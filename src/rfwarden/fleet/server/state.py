@@ -1,5 +1,7 @@
-"""A fleet's folder: its keys, its settings and its state."""
-# MERGED fleet.server.audit: The fleet's log. Each entry is signed, and names the hash of the one before.
+"""A fleet's folder: its keys, its settings, and a SQLite database with an audit log of every change.
+
+The log is a hash chain. Each entry is signed and holds the SHA-256 of the one before, and a signed head names the last.
+"""
 
 import ipaddress
 import re
@@ -55,15 +57,20 @@ CREATE TABLE audit (number INTEGER PRIMARY KEY, entry BLOB NOT NULL)
 _TEMPLATE = "# Any key of docs/settings.md. A change starts a new run. Those under [fleet] need a restart.\n"
 _PLAN_LIFETIME_S = 600
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
+_LOST = "lost"  # in place of a head that is missing or forged; no entry has this hash
 
 
 class Setup(Document):
+    """What the operator chose at `fleet init`."""
+
     pins: Pins
     validation: Path | None
     overrides: Overrides
 
 
 class Fleet:
+    """An existing fleet's folder. Opening it migrates a state of format 1."""
+
     def __init__(self, folder: Path) -> None:
         if not (folder / _STATE).is_file():
             raise InputError(folder, "is not a fleet's folder, or not yours", "Make one with `rfwarden fleet init`")
@@ -80,6 +87,7 @@ class Fleet:
         return load_key(self.folder / _SIGNING_KEY, Ed25519PrivateKey)
 
     def settings(self, private: bool = False) -> Settings:
+        """Return the settings of the next run, read afresh from settings.toml."""
         return _checked_settings(self.folder / _SETTINGS, self.setup.validation is not None, private)
 
 
@@ -90,7 +98,12 @@ def create_fleet(
     config: Path | None = None,
     overrides: Overrides | None = None,
 ) -> Fleet:
-    """Only its owner can open the folder."""
+    """Make a fleet in a new or empty folder, which only its owner can open.
+
+    >>> with tempfile.TemporaryDirectory() as scratch:
+    ...     create_fleet(Path(scratch, "site"), "192.0.2.7:8443").setup.pins.address
+    '192.0.2.7:8443'
+    """
     host, port = split_address(address, "--address")
     if host in ("0.0.0.0", "::"):
         raise InputError(
@@ -118,15 +131,15 @@ def create_fleet(
         (draft / _SETTINGS).write_bytes(config.read_bytes() if config else _TEMPLATE.encode())
         with Database(draft / _STATE, FORMAT_VERSION, _SCHEMA).transaction() as connection:
             set_fact(connection, "setup", setup.model_dump_json())
-            begin_log(connection, key)
-            log(connection, key, "created", address=pins.address)
+            _set_head(connection, key, "")
+            log_event(connection, key, "created", address=pins.address)
         for name in (_SIGNING_KEY, AUTHORITY_KEY, _SETTINGS, _STATE):
             (draft / name).rename(folder / name)
     return Fleet(folder)
 
 
 def split_address(address: str, option: str) -> tuple[str, int]:
-    """The host is one that a certificate can name."""
+    """Return the host and port of HOST:PORT. Raise `InputError` unless a certificate can name the host."""
     try:
         host, port = host_and_port(address.strip())
         if ":" in host:
@@ -141,6 +154,7 @@ def split_address(address: str, option: str) -> tuple[str, int]:
 
 
 def fact(connection: sqlite3.Connection, name: str) -> str | None:
+    """Return a value from the state's key-value table."""
     row = connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
     return row and row[0]
 
@@ -162,10 +176,9 @@ def _checked_settings(path: Path, validated: bool, private: bool) -> Settings:
     return settings
 
 
-_LOST = "lost"  # in place of a head that is missing or forged; no entry has this hash
-
-
 class Entry(Statement):
+    """One event in the audit log."""
+
     kind = "audit entry 1"
     previous: str
     time: float
@@ -174,18 +187,14 @@ class Entry(Statement):
 
 
 class Head(Statement):
-    """Without it, the last entries could be deleted unseen."""
+    """The hash of the log's last entry. Without it, the last entries could be deleted unseen."""
 
     kind = "audit head 1"
     sha256: str
 
 
-def begin_log(connection: sqlite3.Connection, key: Ed25519PrivateKey) -> None:
-    _set_head(connection, key, "")
-
-
-def log(connection: sqlite3.Connection, key: Ed25519PrivateKey, event: str, **details: JsonValue) -> str:
-    """In the transaction of the change that it records. Gives the entry's hash."""
+def log_event(connection: sqlite3.Connection, key: Ed25519PrivateKey, event: str, **details: JsonValue) -> str:
+    """Append an entry to the audit log, in the transaction of the change that it records. Return its hash."""
     # From the signed head and not the last row, so that a new entry cannot heal a log that was cut short.
     previous = _head(connection, key.public_key().public_bytes_raw())
     sealed = Entry(previous=previous, time=time.time(), event=event, details=details).seal(key)
@@ -195,7 +204,7 @@ def log(connection: sqlite3.Connection, key: Ed25519PrivateKey, event: str, **de
 
 
 def verified_entries(connection: sqlite3.Connection, signing_key: bytes) -> Iterator[tuple[str, Entry]]:
-    """Each entry with its hash. Raises at the first that was changed, or that follows a gap."""
+    """Yield each entry with its hash. Raise `InputError` at the first that was changed or follows a gap."""
     previous, remedy = "", "Someone has edited the fleet's state. Compare it with a backup"
     for number, sealed in connection.execute("SELECT number, CAST(entry AS BLOB) FROM audit ORDER BY number"):
         try:
@@ -211,12 +220,11 @@ def verified_entries(connection: sqlite3.Connection, signing_key: bytes) -> Iter
 
 
 def _head(connection: sqlite3.Connection, signing_key: bytes) -> str:
-    row = connection.execute("SELECT value FROM facts WHERE name = 'head'").fetchone()
     try:
-        return Head.unseal(bytes.fromhex(row[0]), signing_key).sha256
+        return Head.unseal(bytes.fromhex(fact(connection, "head") or ""), signing_key).sha256
     except (Refusal, ValueError, TypeError):
         return _LOST
 
 
 def _set_head(connection: sqlite3.Connection, key: Ed25519PrivateKey, hashed: str) -> None:
-    connection.execute("INSERT OR REPLACE INTO facts VALUES ('head', ?)", (Head(sha256=hashed).seal(key).hex(),))
+    set_fact(connection, "head", Head(sha256=hashed).seal(key).hex())

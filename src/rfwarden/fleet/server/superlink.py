@@ -1,8 +1,8 @@
-"""The calls by which the gateway and the coordinator use the SuperLink."""
-# MERGED fleet.server.transport: The coordinator's way to its sensors, through the SuperLink.
-# MERGED fleet.server.superlink: Flower's SuperLink, on a socket that only the fleet's owner can open.
-# MERGED fleet.server.superlink: Its Control and Runtime APIs ask for no credentials, so it has no port. It keeps its messages in memory: the coordinator
-# MERGED fleet.server.superlink: sends again whatever a restart loses. In place of a ServerApp, a few calls of our own work on its state.
+"""The process that hosts Flower's SuperLink, its local routes, and the coordinator's client for them.
+
+Flower's Control and Runtime APIs ask for no credentials, so it listens on a Unix socket that only the fleet's owner can
+open. It keeps messages in memory, and `FlowerTransport` sends again whatever a restart loses.
+"""
 
 import asyncio
 import threading
@@ -24,7 +24,7 @@ from rfwarden.federated.credentials import Document
 from rfwarden.federated.messages import Condition, Plan, SignedUpdate
 from rfwarden.federated.settings import Settings
 from rfwarden.fleet.processes import run_as_child
-from rfwarden.fleet.protocol import HELLO_EVERY_S, Hello, Order
+from rfwarden.fleet.protocol import HELLO_EVERY_S, Hello, SignedPlan
 
 if TYPE_CHECKING:
     from rfwarden.fleet.flower import SuperLink
@@ -39,6 +39,8 @@ _HEARTBEAT_EVERY_S = 5
 
 
 class Presence(Document):
+    """A sensor's last hello, as the gateway passes it on."""
+
     sensor: str
     node_key: bytes
     hello: Hello
@@ -53,7 +55,7 @@ class _Sent:
 
 
 class FlowerTransport:
-    """Whatever goes missing is sent again, whether the sensor, the link or the SuperLink lost it."""
+    """The coordinator's transport. It sends a plan again if the sensor, the link or the SuperLink lost it."""
 
     def __init__(self, superlink_socket: str, key: Ed25519PrivateKey, settings: Settings) -> None:
         transport = httpx.HTTPTransport(uds=superlink_socket)
@@ -75,7 +77,7 @@ class FlowerTransport:
         return time.time()
 
     def present(self) -> dict[str, Presence]:
-        """The sensors that were heard from lately, and are not stuck."""
+        """Return the sensors that were heard from lately, and are not stuck on a plan."""
         if time.time() - self._asked_at > _FRESH_S:
             heard = map(Presence.model_validate_json, self._call(_PRESENCES).splitlines())
             self._presences, self._asked_at = self._presences | {each.sensor: each for each in heard}, time.time()
@@ -113,11 +115,11 @@ class FlowerTransport:
         return None
 
     def _post(self, sent: _Sent) -> None:
-        order, sent.at = Order(plan=sent.plan).seal(self._key), time.time()
-        self._call(_SEND, order + sent.tensors, sensor=sent.plan.sensor, split=len(order))
+        signed_plan, sent.at = SignedPlan(plan=sent.plan).seal(self._key), time.time()
+        self._call(_SEND, signed_plan + sent.tensors, sensor=sent.plan.sensor, split=len(signed_plan))
 
     def _call(self, path: str, content: bytes = b"", **query: str | int) -> bytes:
-        """Empty while the SuperLink is down."""
+        """Return a route's answer, which is empty while the SuperLink is down."""
         with suppress(httpx.HTTPError):
             return self._client.post(path, content=content, params=query).raise_for_status().content
         time.sleep(0.1)

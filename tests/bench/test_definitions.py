@@ -2,6 +2,7 @@ import importlib
 import json
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,10 @@ from rfwarden.bench.runs import Run, mean_of, read_runs, run_each
 from rfwarden.bench.sensing.emitters import Training
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
+from rfwarden.federated import run_config
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
+open_once = cache(run_config.open_model)  # or else each check of each run loads the bundled model
 KINDS = {"trials": Trial, "protocols": Protocol, "jamming": Jamming, "emitters": Training}
 
 
@@ -26,7 +29,8 @@ def context_of(folder, **values):
 
 
 @pytest.mark.parametrize("name", bundled())
-def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path):
+def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_config, "open_model", open_once)
     definition = read_definition(bundled()[name])
     assert set(definition.parts) <= bundled().keys()
     if not definition.parts:
@@ -92,7 +96,7 @@ def test_a_run_is_shared_only_with_the_same_settings_and_data(tmp_path):
         ('measure = "os.system"', "Set measure to one of"),
         ('measure = "fdl.trials.trials"\nrun.a = {}', "run is not a key"),
         ('measure = "fdl.trials.trials"', "has no run"),
-        ('measure = "sensing.modulations.modulations"\nruns.a = {}', "takes none"),
+        ('measure = "sensing.recognition.modulations"\nruns.a = {}', "takes none"),
         ('measure = "sensing.emitters.emitters"\nruns.a = {}', "--data: is needed"),
         ('parts = ["nothing"]', "has the part 'nothing'"),
         (
@@ -112,11 +116,18 @@ def test_a_mistake_in_a_definition_is_named_before_anything_runs(text, words, tm
 
 
 @pytest.mark.parametrize(
-    ("measure", "data"), [("sensing.links.busy_scenes", "never"), ("fdl.trials.trials", "optional")]
+    ("measure", "data"), [("sensing.recognition.busy_scenes", "never"), ("fdl.trials.trials", "optional")]
 )
 def test_the_measure_decides_whether_data_is_read(measure, data, tmp_path):
     (tmp_path / "mine.toml").write_text(f'summary = ""\nmeasure = "{measure}"\ndata = "needed"')
     assert read_definition(tmp_path / "mine.toml").data == data
+
+
+@pytest.mark.parametrize("saved", ["sensing.links.stand_in", "fdl.audits.inversion", "fleet.cost.fleet_cost"])
+def test_a_definition_that_release_0_2_0_showed_finds_its_measure(saved, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'summary = ""\nmeasure = "{saved}"')
+    module, _, function = read_definition(tmp_path / "mine.toml").measure.rpartition(".")
+    assert getattr(importlib.import_module(f"rfwarden.bench.{module}"), function).__name__ == saved.split(".")[-1]
 
 
 def test_a_figure_that_a_seed_lacks_or_that_diverged_has_no_mean():

@@ -62,7 +62,7 @@ def test_a_real_set_gives_its_own_windows_and_snrs(tmp_path):
     assert run["whole"]["accuracy"] > 2 / 7
 
 
-def test_a_run_may_start_from_the_bundled_network_which_also_reads_the_signature(tmp_path):
+def test_a_run_may_start_from_the_bundled_network_which_also_reads_the_features(tmp_path):
     (run,) = run_definition(tmp_path, PROTOCOLS + 'runs.ours.settings.network.start = "drones"').values()
     assert run["parameters"] == 351_511 + 484 * 64 + 64 + 64 * 128  # the side layer, and its part of the embedding
     assert run["whole"]["accuracy_with_rejection"] > 2 / 7

@@ -1,9 +1,11 @@
 import json
 
 import pytest
+from waves import add_burst
 
 from rfwarden.bench.definition import bundled, read_definition
 from rfwarden.bench.runner import run_experiment
+from rfwarden.bench.sensing import detection
 from rfwarden.core.errors import InputError
 
 FIGURES = {
@@ -28,6 +30,14 @@ def test_a_benchmark_runs_at_smoke_scale_and_writes_its_figures(name, tmp_path):
     rows = [line for line in (tmp_path / f"{name}.md").read_text().splitlines() if line.startswith("| ")]
     assert any(character.isdigit() for character in rows[-1].split("|")[-2])
     assert (tmp_path / f"{name}.png").exists() == bool(read_definition(bundled()[name]).plots)
+
+
+def test_false_alarms_are_counted_where_there_are_some(tmp_path, monkeypatch):
+    def with_a_burst(samples, slope_db):
+        return add_burst(samples, len(samples) // 2, len(samples) // 50, 0.2, 0.1, 20)
+
+    monkeypatch.setattr(detection, "tilted", with_a_burst)
+    assert run_experiment("false-alarms", "smoke", None, tmp_path)["streams"]["bursts"] >= 6  # one for each case
 
 
 @pytest.mark.parametrize(("name", "subject"), [("emitters", "--data"), ("fleet", "--data"), ("nothing", "nothing")])

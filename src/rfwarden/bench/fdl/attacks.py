@@ -106,7 +106,7 @@ def _eavesdrop(federation: Federation) -> _Transcript:
 def _inversion_data(context: Context) -> tuple[SimulatedTask, ExampleSet, ExampleSet, ExampleSet]:
     """Return the task, the examples that the attacker knows, those of an honest second sensor, and the victims."""
     task = SimulatedTask(context, ORDINARY)
-    (public,) = task.partitioned(1, context.size(120, 500 * SENSORS), seed=0).values()
+    (public,) = task.partitioned(1, context.size(128, 500 * SENSORS), seed=0).values()
     # The second sensor keeps the head from being initialised on the victim alone.
     others = public.take(np.arange(context.size(60, 200)))
     return task, public, others, task.examples("victims", context.size(1, 8))

@@ -47,7 +47,7 @@ class FakeSink:
         self.moving.set()
 
     def deliver(self, alert, inherited):
-        self.tend()
+        self.keep_alive()
         if alert.id == "poison":
             raise ValueError(alert.id)
         if (alert.id, alert.event) in self.refusing:
@@ -56,7 +56,7 @@ class FakeSink:
         if inherited:
             self.inherited.append(alert)
 
-    def tend(self):
+    def keep_alive(self):
         self.tries += 1
         self.moving.wait()
         if not self.up:

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 from console.browser import CHROMIUM, DRIVER, ENTER, TAB, chromium
-from console.fake_board import DRONE, HEALTH, STRANGER, FakeBoard, alert, noise_row
+from console.fake_state import DRONE, HEALTH, STRANGER, FakeState, alert, noise_row
 
 from rfwarden.console.server import serving
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.dsp.bursts import Burst
-from rfwarden.live.console_state import Mark
+from rfwarden.live.console_state import BurstBox
 
 pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH")
 
@@ -24,13 +24,13 @@ def browser():
 
 
 @pytest.fixture
-def board():
-    return FakeBoard()
+def state():
+    return FakeState()
 
 
 @pytest.fixture
-def url(board):
-    with serving(board, "127.0.0.1:0") as url:
+def url(state):
+    with serving(state, "127.0.0.1:0") as url:
         yield url
 
 
@@ -44,10 +44,10 @@ def pixels(offset_hz, time_s):
     }})()"""
 
 
-def test_the_banner_follows_alerts_and_troubles(browser, board, url):
+def test_the_banner_follows_alerts_and_troubles(browser, state, url):
     browser.open(url)
     assert browser.texts("#headline, #blind") == ["No alert", "500 ms (10%)"]
-    board.tracks, board.alerts = [DRONE], [alert(DRONE)]
+    state.tracks, state.alerts = [DRONE], [alert(DRONE)]
     browser.wait(f"{STATE} == 'alert'")
     assert browser.value("document.title") == "Alert: 1 emitter here · rfwarden"
     assert browser.texts("#present b") == ["FrSky X9D"]
@@ -61,22 +61,22 @@ def test_the_banner_follows_alerts_and_troubles(browser, board, url):
         "4 s",
         "now",
     ]
-    board.alerts.append(replace(alert(DRONE, "left"), reason="silent"))
-    board.health = replace(HEALTH, troubles=("The input is clipping",))
+    state.alerts.append(replace(alert(DRONE, "left"), reason="silent"))
+    state.health = replace(HEALTH, troubles=("The input is clipping",))
     browser.wait(f"{STATE} == 'trouble'")
     assert browser.texts("#present b, #troubles li") == ["The input is clipping"]
     assert [text.split("X9D ")[-1].strip() for text in browser.texts("#history li")] == ["left (silent)", "appeared"]
 
 
-def test_late_short_marks_and_gaps_are_drawn_in_place(browser, board, url):
-    board.rows = [noise_row(index * 0.02) for index in range(250) if not 50 <= index < 75]
+def test_late_short_marks_and_gaps_are_drawn_in_place(browser, state, url):
+    state.rows = [noise_row(index * 0.02) for index in range(250) if not 50 <= index < 75]
     browser.open(url)
     assert browser.value(pixels(5e6, 4.2)) == ["22,26,34"]
     assert "57,66,78" in browser.value(pixels(5e6, 1.25))
-    board.marks = [
-        Mark(Burst(4.2, 1e-5, 5e6, 1e4, 20.0), 1, Kind.DRONE),
-        Mark(Burst(3.0, 1e-5, -5e6, 1e4, 20.0), 2, None),
-        Mark(Burst(2.0, 1e-5, 0.0, 1e4, 20.0), 3, Kind.HARMLESS),
+    state.marks = [
+        BurstBox(Burst(4.2, 1e-5, 5e6, 1e4, 20.0), 1, Kind.DRONE),
+        BurstBox(Burst(3.0, 1e-5, -5e6, 1e4, 20.0), 2, None),
+        BurstBox(Burst(2.0, 1e-5, 0.0, 1e4, 20.0), 3, Kind.HARMLESS),
     ]
     browser.wait(pixels(5e6, 4.2) + ".includes('255,98,87')")
     assert "247,217,59" in browser.value(pixels(-5e6, 3.0))
@@ -85,36 +85,36 @@ def test_late_short_marks_and_gaps_are_drawn_in_place(browser, board, url):
     assert browser.value(pixels(-5e6, 4.2)) == ["22,26,34"]
 
 
-def test_a_track_is_named_by_keyboard_after_a_refusal(browser, board, url):
+def test_a_track_is_named_by_keyboard_after_a_refusal(browser, state, url):
     def refuse():
         raise InputError("track 2", "too few <b>bursts</b>", "Wait")
 
-    board.tracks, board.before_naming = [DRONE, STRANGER], refuse
+    state.tracks, state.before_naming = [DRONE, STRANGER], refuse
     browser.open(url)
     browser.press(TAB * 4 + ENTER + "Kite" + TAB + DOWN + ENTER)
     browser.wait("document.querySelector('#outcome.failed') != null")
     assert browser.texts("#outcome") == ["track 2: too few <b>bursts</b>. Wait."]
-    board.before_naming = lambda: None
+    state.before_naming = lambda: None
     browser.press(ENTER)
     browser.wait("!document.querySelector('dialog[open], #tracks .unknown')")
-    assert board.named == [(2, "Kite", Kind.DRONE)]
+    assert state.named == [(2, "Kite", Kind.DRONE)]
 
 
-def test_the_page_asks_before_it_changes_the_kind_of_a_label(browser, board, url):
-    board.tracks = [DRONE, STRANGER]
+def test_the_page_asks_before_it_changes_the_kind_of_a_label(browser, state, url):
+    state.tracks = [DRONE, STRANGER]
     browser.open(url)
     browser.press(TAB * 4 + ENTER + DRONE.label + ENTER)
     browser.wait("document.getElementById('confirmation').checkVisibility()")
-    assert (browser.texts("#outcome"), board.named) == (["FrSky X9D is marked otherwise."], [])
+    assert (browser.texts("#outcome"), state.named) == (["FrSky X9D is marked otherwise."], [])
     browser.press(TAB * 2 + " " + ENTER)
     browser.wait("document.querySelector('#tracks .unstated') != null")
-    assert board.named == [(2, DRONE.label, Kind.UNSTATED)]
+    assert state.named == [(2, DRONE.label, Kind.UNSTATED)]
 
 
-def test_markup_stays_text_and_a_narrow_window_does_not_overflow(browser, board, url):
+def test_markup_stays_text_and_a_narrow_window_does_not_overflow(browser, state, url):
     track = replace(DRONE, label=MARKUP + "w" * 150)
-    board.tracks, board.alerts = [track], [alert(track, clip=MARKUP)]
-    board.health = replace(HEALTH, source=MARKUP, troubles=(MARKUP,), center_frequency_hz=None)
+    state.tracks, state.alerts = [track], [alert(track, clip=MARKUP)]
+    state.health = replace(HEALTH, source=MARKUP, troubles=(MARKUP,), center_frequency_hz=None)
     browser.open(url, 360, 700)
     assert browser.texts("#present b, #tracks .name span:first-child, #history b") == [track.label] * 3
     assert browser.texts("#troubles li, #source, #history .faint") == [MARKUP] * 3
@@ -123,8 +123,8 @@ def test_markup_stays_text_and_a_narrow_window_does_not_overflow(browser, board,
     assert [text for text in browser.complaints() if url.split("#")[0] in text] == []
 
 
-def test_a_wrong_token_and_a_lost_sensor_are_shown(browser, board):
-    with serving(board, "127.0.0.1:0") as url:
+def test_a_wrong_token_and_a_lost_sensor_are_shown(browser, state):
+    with serving(state, "127.0.0.1:0") as url:
         browser.open(url + "x")
         assert browser.texts("#headline") == ["Token refused"]
         browser.open(url)

@@ -18,35 +18,35 @@ from rfwarden.workflows.site import Site
 def test_a_damaged_new_model_is_not_taken(kept_share, tmp_path):
     save_model(open_model("drones"), path := tmp_path / "site.rfw")
     notices, whole = [], path.read_bytes()
-    keeper = ModelReloader(str(path), tmp_path, notices.append)
-    old = keeper.recogniser
+    reloader = ModelReloader(str(path), tmp_path, notices.append)
+    old = reloader.recogniser
     path.unlink() if kept_share is None else path.write_bytes(whole[: int(kept_share * len(whole))])
-    keeper.look()
-    keeper.look()
-    assert keeper.recogniser is old
+    reloader.reload_if_changed()
+    reloader.reload_if_changed()
+    assert reloader.recogniser is old
     path.write_bytes(whole)
-    keeper.look()
-    assert keeper.recogniser is not old and [each.trouble for each in notices] == [True, False]
+    reloader.reload_if_changed()
+    assert reloader.recogniser is not old and [each.trouble for each in notices] == [True, False]
 
 
 def test_additions_are_followed_as_they_come_and_go(tmp_path):
-    keeper, site = ModelReloader("drones", tmp_path, [].append), Site("drones", tmp_path)
+    reloader, site = ModelReloader("drones", tmp_path, [].append), Site("drones", tmp_path)
     with site.editing() as draft:
         draft.mark({"wifi": Kind.UNSTATED})
-    keeper.look()
-    assert keeper.recogniser.kind("wifi") is Kind.UNSTATED
+    reloader.reload_if_changed()
+    assert reloader.recogniser.kind("wifi") is Kind.UNSTATED
     site.path.unlink()
-    keeper.look()
-    assert keeper.recogniser.kind("wifi") is Kind.HARMLESS
+    reloader.reload_if_changed()
+    assert reloader.recogniser.kind("wifi") is Kind.HARMLESS
 
 
 def test_a_lost_enrolment_is_trouble_until_it_is_removed(tmp_path):
     (tmp_path / "site").mkdir()
     shutil.copy(Path(__file__).parents[1] / "model/format_1/site/fa21ad3dbacf1833.json", tmp_path / "site")
-    keeper = ModelReloader("drones", tmp_path, (notices := []).append)
+    reloader = ModelReloader("drones", tmp_path, (notices := []).append)
     with Site("drones", tmp_path).editing() as draft:
         draft.remove("meter")
-    keeper.look()
+    reloader.reload_if_changed()
     lost, over = (each for each in notices if each.topic == "site")
     assert (lost.trouble, lost.message.split()[0], over.trouble) == (True, "meter", False)
 

@@ -29,9 +29,9 @@ def pipe(monkeypatch):
 
 def read_all(source):
     items = []
-    with SampleReader(source) as intake, pytest.raises((EOFError, InputError)) as end:
+    with SampleReader(source) as samples_in, pytest.raises((EOFError, InputError)) as end:
         while True:
-            items.append(intake.get(60))
+            items.append(samples_in.get(60))
     samples = np.concatenate([each.samples for each in items if isinstance(each, Block)])
     return samples, [(each.topic, each.trouble) for each in items if isinstance(each, Notice)], end.value
 

@@ -142,10 +142,10 @@ def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_pat
         if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
             watch.console_state.name_track(event.track.id, "meter", Kind.DRONE)
     notices = []
-    keeper = ModelReloader(str(path), tmp_path, notices.append)
+    reloader = ModelReloader(str(path), tmp_path, notices.append)
     save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
-    keeper.look()
-    manifest = keeper.recogniser.model.manifest
+    reloader.reload_if_changed()
+    manifest = reloader.recogniser.model.manifest
     assert (manifest.data, manifest.calibration) == ("the next round; meter enrolled", calibration)
     assert [each.trouble for each in notices] == [False]
     restarted = watching(tmp_path, on_air(["meter"] * 8, 1)[0], model=str(path))

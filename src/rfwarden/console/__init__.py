@@ -1,1 +1,1 @@
-"""A page that shows what a live sensor hears."""
+"""The web console of a live sensor: `server` answers HTTP, `encoding` makes its JSON, and static/ is the page."""

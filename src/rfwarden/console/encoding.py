@@ -8,7 +8,7 @@ from dataclasses import asdict
 import numpy as np
 
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.live.console_state import WATERFALL_BINS, Mark, Row, Snapshot
+from rfwarden.live.console_state import WATERFALL_BINS, BurstBox, Snapshot, WaterfallRow
 from rfwarden.live.events import Alert, TrackView
 
 LOWEST_DB = -200
@@ -16,7 +16,7 @@ LOWEST_DB = -200
 
 
 def encode(snapshot: Snapshot, rows_seen: int, marks_seen: int, known_alerts: str | None) -> dict[str, object]:
-    """`alerts` is null while `known_alerts` is still the `seen.alerts` of this answer."""
+    """Return the answer to a poll. Its `alerts` is null if `known_alerts` equals its `seen.alerts`."""
     alerts = snapshot.alerts
     version = f"{len(alerts)}:{alerts[-1].id}:{alerts[-1].event}" if alerts else "0"
     return {
@@ -29,7 +29,7 @@ def encode(snapshot: Snapshot, rows_seen: int, marks_seen: int, known_alerts: st
     }
 
 
-def _rows(rows: Sequence[Row]) -> dict[str, object]:
+def _rows(rows: Sequence[WaterfallRow]) -> dict[str, object]:
     power_db = np.array([row.power_db for row in rows], dtype=np.float32)
     # fmax, unlike clip, also replaces NaN.
     levels = np.fmin(np.fmax(np.rint(power_db - LOWEST_DB), 0), 255).astype(np.uint8)
@@ -40,7 +40,7 @@ def _rows(rows: Sequence[Row]) -> dict[str, object]:
     }
 
 
-def _mark(mark: Mark) -> tuple[object, ...]:
+def _mark(mark: BurstBox) -> tuple[object, ...]:
     burst = mark.burst
     place = _number(burst.start_s, 6), _number(burst.duration_s, 6), round(burst.low_hz), round(burst.high_hz)
     return *place, int(mark.track), mark.kind or UNKNOWN
@@ -76,5 +76,5 @@ def _alert(alert: Alert) -> dict[str, object]:
 
 
 def _number(value: float | None, digits: int) -> float | None:
-    """JSON has no NaN or infinity."""
+    """Round a number, or return None for NaN and infinity, which JSON lacks."""
     return round(float(value), digits) if value is not None and math.isfinite(value) else None

@@ -1,1 +1,8 @@
-"""Sensing as it happens: sources, alerts and sinks."""
+"""The live sensor. `watching.Watch` is the entry point.
+
+    sources/ -> scan's engine -> alerts -> journal, sinks/
+                health ---------------------^
+
+`events` has what a sensor reports, `clips` the IQ kept with an alert, `model_reload` the model in use, and
+`console_state` what the console shows. This file imports nothing, so that `stdin` can start before NumPy has loaded.
+"""

@@ -1,5 +1,10 @@
-"""Which emitters raise an alert."""
-# MERGED live.alerting: One alert when an emitter appears, and one when it leaves.
+"""The alert policy, and the state machine that gives one alert when an emitter appears and one when it leaves.
+
+A track appears once `scan.verdicts` confirms it, unless the policy allows it or another track already stands for its
+emitter. It leaves when its verdict changes, or when its silence, less the blind time in it, exceeds
+
+    max(leave_after_s, 4 x PRI)
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -17,8 +22,15 @@ from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.tracking import NEARLY_KNOWN, Track, place_hz
 from rfwarden.scan.verdicts import ScoredTracker, is_alarming
 
+_PERIODS_OF_SILENCE = 4
+_UNCONFIRMED_TIMEOUT_S = 15.0  # so that a beacon that is heard every few seconds can be confirmed
+_CONTINUOUS_S = 0.03  # a longer burst is taken for a continuous signal, such as video
+_MAX_SIZE_DISTANCE, _MIN_SHARED_CHANNELS = 1.5, 0.3  # tuned: within these, two tracks are alike
+
 
 class Policy(BaseModel):
+    """Which emitters raise an alert, and when they have left."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     allowed: tuple[StrictStr, ...] = Field(default=(), description='a list of labels, such as ["dji-ocusync"]')
@@ -27,7 +39,7 @@ class Policy(BaseModel):
 
 
 def read_policy(path: Path, labels: Collection[str]) -> Policy:
-    """`labels` are the model's. A mistyped one would otherwise allow nothing, in silence."""
+    """Read a TOML policy. An allowed label must be among the model's `labels`, or a typo would go unnoticed."""
     try:
         policy = Policy.model_validate(read_toml(path))
     except ValidationError as error:
@@ -44,13 +56,10 @@ def read_policy(path: Path, labels: Collection[str]) -> Policy:
     return policy.model_copy(update={"allowed": allowed})
 
 
-_PERIODS_OF_SILENCE = 4
-_BEACON_PATIENCE_S = 15.0
-_CONTINUOUS_S = 0.03
-
-
 @dataclass(frozen=True)
 class Change:
+    """A track has appeared or left. `clips.AlertRecorder` makes an `Alert` of it."""
+
     event: Literal["appeared", "left"]
     track: TrackView
     allowed: bool = False
@@ -60,7 +69,7 @@ class Change:
 
 
 class Alerter:
-    """Decides who appears and who leaves, in the stream's own time."""
+    """Tracks bursts, and decides which emitters appear and leave. All times are stream times."""
 
     def __init__(self, policy: Policy, calibration: Calibration | None) -> None:
         self.calibration = calibration or Calibration()
@@ -72,7 +81,7 @@ class Alerter:
         self._blind: list[tuple[float, float]] = []
 
     def add(self, detection: Detection) -> tuple[Detection, list[Change]]:
-        """The detection with its track's number, and what follows from it."""
+        """Return the detection with its track's number, and the changes that it causes."""
         detection = self.tracker.add(detection)
         track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
         if track.label and track.label == track.known_as:
@@ -80,13 +89,13 @@ class Alerter:
         announced = self._present.get(track.number)
         if announced and self._is_renamed(track, announced):
             changes.append(self._leave(track, "renamed"))
-        if track.number not in self._present and self._is_due(track):
-            self._present[track.number] = Change("appeared", view(track), self._is_allowed(track))
+        if track.number not in self._present and self._should_appear(track):
+            self._present[track.number] = Change("appeared", track_view(track), self._is_allowed(track))
             changes.append(self._present[track.number])
         return detection, changes
 
     def blind(self, start_s: float, end_s: float) -> None:
-        """Nothing was heard in this time, so it is no sign that an emitter has left."""
+        """Record a span of blind time, which does not count as an emitter's silence."""
         if self._blind and self._blind[-1][1] >= start_s:
             start_s = self._blind.pop()[0]
         self._blind.append((start_s, end_s))
@@ -101,39 +110,39 @@ class Alerter:
         self._blind = [span for span in self._blind if span[1] > oldest_s]
 
     def close(self, reason: str) -> list[Change]:
-        """Close the alerts of all who are still there, as the sensor ends."""
+        """Close every open alert, as the sensor ends."""
         return [self._leave(self.tracker.tracks[number], reason) for number in list(self._present)]
 
     def _is_over(self, track: Track, settled_s: float) -> bool:
         unheard_s = sum(max(min(end_s, settled_s) - max(start_s, track.last_s), 0) for start_s, end_s in self._blind)
         gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.suspect
-        patience_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
+        timeout_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
         if track.suspect and track.number not in self._present:
-            patience_s = max(patience_s, _BEACON_PATIENCE_S)
-        return settled_s - track.last_s - unheard_s > patience_s
+            timeout_s = max(timeout_s, _UNCONFIRMED_TIMEOUT_S)
+        return settled_s - track.last_s - unheard_s > timeout_s
 
     def _leave(self, track: Track, reason: str) -> Change:
-        """An emitter leaves under the name that it appeared with, so whoever follows that name hears of it."""
+        """Close an alert under the name that it appeared with, so that a subscriber to that name gets it."""
         announced = self._present.pop(track.number)
         name = announced.track
-        last = replace(view(track), label=name.label, kind=name.kind, drone=name.drone)
+        last = replace(track_view(track), label=name.label, kind=name.kind, drone=name.drone)
         return Change("left", last, announced.allowed, reason)
 
     def _is_renamed(self, track: Track, announced: Change) -> bool:
-        """A graver verdict replaces the announced one as soon as it is due, and a milder name only once it is firm."""
+        """Say whether to replace the announced verdict: by a graver one when confirmed, a milder one when firm."""
         before = announced.track
         if (track.label, track.kind) == (before.label, before.kind):
             return False
         if not track.label:
-            return announced.allowed and self._is_due(track)
+            return announced.allowed and self._should_appear(track)
         is_firm = track.known_as == track.label
         if not self._alerts(track):
             return is_firm or not before.label
         is_graver = announced.allowed or not before.label or (track.drone and not before.drone)
-        return (is_graver or is_firm) and self._is_due(track)
+        return (is_graver or is_firm) and self._should_appear(track)
 
-    def _is_due(self, track: Track) -> bool:
-        if not (self._alerts(track) or self._is_allowed(track)) or self._is_announced_otherwise(track):
+    def _should_appear(self, track: Track) -> bool:
+        if not (self._alerts(track) or self._is_allowed(track)) or self._is_duplicate(track):
             return False
         return is_alarming(track, self.tracker.score(track), self.calibration)
 
@@ -146,29 +155,33 @@ class Alerter:
         faded = self._excused.get(track.number) == track.recent[-1].verdict.nearest and track.novelty < NEARLY_KNOWN
         return self._policy.alert_on_unknown and not faded
 
-    def _is_announced_otherwise(self, track: Track) -> bool:
-        """Bursts of one emitter can start two tracks, before its verdict or its size settles."""
+    def _is_duplicate(self, track: Track) -> bool:
+        """Say whether another track stands for this emitter, as its first bursts can start two tracks."""
         if track.split_from:
             return False
         others = {number: each for number, each in self._present.items() if number != track.number}
         if track.label:
             return any((each.track.label, each.track.kind) == (track.label, track.kind) for each in others.values())
         # An allowed emitter raised no alert, so it cannot stand in for one.
-        return any(_is_part(track, self.tracker.tracks[number]) for number, each in others.items() if not each.allowed)
+        return any(
+            _is_fragment(track, self.tracker.tracks[number]) for number, each in others.items() if not each.allowed
+        )
 
 
-def _is_part(track: Track, other: Track) -> bool:
+def _is_fragment(track: Track, other: Track) -> bool:
+    """Say whether an unknown track is made of fragments or side lobes of the `other`, announced track."""
     main = other.strongest
-    if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector shreds the edges of video
+    if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector fragments the edges of video
         return all(abs(each - place_hz(main)) < main.burst.bandwidth_hz for each in track.channels_hz)
     in_step = sum(other.is_on_slot(each.burst.start_s) for each in track.recent) > len(track.recent) / 2
-    if other.drone and in_step and track.bandwidth_hz < other.bandwidth_hz:  # the lobes of a spread signal
+    if other.drone and in_step and track.bandwidth_hz < other.bandwidth_hz:  # the side lobes of a spread signal
         return True
-    alike = other.size_distance(track.recent[-1]) < 1.5 and track.share_on(other.channels_hz) > 0.3
+    same_size = other.size_distance(track.recent[-1]) < _MAX_SIZE_DISTANCE
+    alike = same_size and track.share_on(other.channels_hz) > _MIN_SHARED_CHANNELS
     return alike and not (track.slots and other.slots)
 
 
-def view(track: Track) -> TrackView:
+def track_view(track: Track) -> TrackView:
     return TrackView(
         track.number,
         track.label,

@@ -1,5 +1,8 @@
-"""Short recordings of a track's bursts, cut from the stream before it has passed."""
-# MERGED live.reporting: From a change among the tracks to an alert with its clip.
+"""Clips: the SigMF recording of a few bursts that is kept with each alert.
+
+`ClipCollector` down-converts bursts while their samples are still buffered. `AlertRecorder` gives each alert its id
+and writes its clip, within a disk quota.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -21,37 +24,42 @@ from rfwarden.live.events import Alert, Notice, new_id, sensor_tag
 from rfwarden.recordings import GENERATOR, Annotation, write_sigmf
 from rfwarden.scan.pipeline import Detection
 
-BURSTS_IN_A_CLIP = 6
-_WIDTHS = 8  # of the burst, in a clip's band: the middle half is clean, and the detector needs noise to compare with
+_BURSTS_IN_A_CLIP = 6
+_OVERSAMPLING = 8  # clip rate over burst bandwidth: the middle half is alias-free, and the detector needs noise
 _MARGIN_SAMPLES = 2048
-_MOST_SAMPLES = 1 << 17  # for one burst
-_MOST_HELD = 1 << 22
+_MAX_BURST_SAMPLES = 1 << 17  # with its margins, after decimation
+_MAX_HELD_SAMPLES = 1 << 22  # of all tracks' clips: 32 MB
+_LOOKBACK_SAMPLES = 1 << 18  # kept for the noise before a burst
 _METADATA_BYTES = 4096
 _TIME_AND_TOKEN = f"{'[0-9]' * 8}T{'[0-9]' * 6}Z-{'[0-9a-f]' * 8}"  # how an event's id begins
 
 
 @dataclass
 class Clip:
-    """Its bursts are moved to the centre and joined, each with noise before and after."""
+    """Bursts of one track, down-converted to 0 Hz and joined, each with noise before and after."""
 
-    factor: int
+    decimation: int
     sample_rate_hz: float
     center_frequency_hz: float | None
-    """Of the first burst."""
+    """The first burst's absolute frequency."""
     pieces: list[Samples] = field(default_factory=list)
-    notes: list[Annotation] = field(default_factory=list)
+    annotations: list[Annotation] = field(default_factory=list)
 
     def copy(self) -> "Clip":
-        """For another thread, as this one may grow."""
-        return replace(self, pieces=list(self.pieces), notes=list(self.notes))
+        """Return a copy that another thread can write while this one grows."""
+        return replace(self, pieces=list(self.pieces), annotations=list(self.annotations))
 
     def write(self, stem: Path, label: str | None) -> Path:
-        """Its annotations are marked as guesses, so training takes its label from its folder."""
-        notes = [replace(note, label=label) for note in self.notes]
-        return write_sigmf(stem, np.concatenate(self.pieces), self.sample_rate_hz, self.center_frequency_hz, notes)
+        """Write the clip as SigMF. Its annotations are marked as guesses, so training takes its folder's label."""
+        annotations = [replace(note, label=label) for note in self.annotations]
+        return write_sigmf(
+            stem, np.concatenate(self.pieces), self.sample_rate_hz, self.center_frequency_hz, annotations
+        )
 
 
 class ClipCollector:
+    """Buffers the stream, and holds a clip for each track."""
+
     def __init__(self, sample_rate_hz: float, offset_hz: float) -> None:
         self._rate_hz = sample_rate_hz
         self._offset_hz = offset_hz
@@ -59,42 +67,39 @@ class ClipCollector:
         self.clips: OrderedDict[int, Clip] = OrderedDict()
 
     def hear(self, first_sample: int, block: Samples, settled_s: float) -> None:
-        """Keep the block, and drop what no burst that is still to come can need."""
+        """Buffer a block, and drop the samples well before `settled_s`, up to which all bursts are known."""
         if first_sample != self._samples.end:
             self._samples = SampleBuffer(first=first_sample)
         self._samples.append(block)
-        self._samples.drop(int(settled_s * self._rate_hz) - (1 << 18) - self._samples.first)
+        self._samples.drop(int(settled_s * self._rate_hz) - _LOOKBACK_SAMPLES - self._samples.first)
 
     def cut(self, detection: Detection) -> bool:
         """Add the burst to its track's clip, if that has room. A partial burst is taken only for want of any."""
         burst, number = detection.burst, detection.track or 0
         if (clip := self.clips.get(number)) is None:
-            factor = max(int(self._rate_hz / (_WIDTHS * burst.bandwidth_hz)), 1)
-            clip = Clip(factor, self._rate_hz / factor, detection.frequency_hz)
-        if len(clip.pieces) >= BURSTS_IN_A_CLIP or (detection.partial and clip.pieces) or not self._add(clip, burst):
+            decimation = max(int(self._rate_hz / (_OVERSAMPLING * burst.bandwidth_hz)), 1)
+            clip = Clip(decimation, self._rate_hz / decimation, detection.frequency_hz)
+        if len(clip.pieces) >= _BURSTS_IN_A_CLIP or (detection.partial and clip.pieces) or not self._add(clip, burst):
             return False
         self.clips[number] = clip
         self.clips.move_to_end(number)
-        while sum(len(piece) for each in self.clips.values() for piece in each.pieces) > _MOST_HELD:
+        while sum(len(piece) for each in self.clips.values() for piece in each.pieces) > _MAX_HELD_SAMPLES:
             self.clips.popitem(last=False)
         return True
 
     def _add(self, clip: Clip, burst: Burst) -> bool:
-        start, count = (
-            round(burst.start_s * self._rate_hz) - self._samples.first,
-            round(burst.duration_s * self._rate_hz),
-        )
-        count = min(count, _MOST_SAMPLES // 3 * clip.factor)
-        margin = max(count, _MARGIN_SAMPLES * clip.factor)
+        start = round(burst.start_s * self._rate_hz) - self._samples.first
+        count = min(round(burst.duration_s * self._rate_hz), _MAX_BURST_SAMPLES // 3 * clip.decimation)
+        margin = max(count, _MARGIN_SAMPLES * clip.decimation)
         first, last = max(start - margin, 0), min(start + count + margin, len(self._samples))
-        if start < 0 or last - start < max(count // 2, 16 * clip.factor):
+        if start < 0 or last - start < max(count // 2, 16 * clip.decimation):
             return False
         centre_hz, samples = burst.offset_hz - self._offset_hz, self._samples[first:last]
-        piece = decimated(samples, complex(samples[:4096].mean()), centre_hz / self._rate_hz, clip.factor)
-        place = sum(map(len, clip.pieces)) + (start - first) // clip.factor
+        piece = decimated(samples, complex(samples[:4096].mean()), centre_hz / self._rate_hz, clip.decimation)
+        place = sum(map(len, clip.pieces)) + (start - first) // clip.decimation
         comment = f"at {burst.start_s:.6f} s and {burst.offset_hz:+.0f} Hz in the stream"
-        length = min(count, last - start) // clip.factor
-        clip.notes.append(
+        length = min(count, last - start) // clip.decimation
+        clip.annotations.append(
             Annotation(place, length, -burst.bandwidth_hz / 2, burst.bandwidth_hz / 2, None, GENERATOR, comment)
         )
         clip.pieces.append(piece.astype(np.complex64))
@@ -115,7 +120,9 @@ def make_room(folder: Path, sensor: str, needed_bytes: int, quota_bytes: float) 
     return True
 
 
-class Reporter:
+class AlertRecorder:
+    """Turns each `Change` into an `Alert`, and writes its clip in a thread."""
+
     def __init__(self, sensor: str, folder: Path, quota_bytes: float, notify: Callable[[Notice], None]) -> None:
         self._sensor = sensor
         self._folder = folder.absolute()
@@ -126,6 +133,7 @@ class Reporter:
         self._failing = False
 
     def alert(self, change: Change, now: float, clip: Clip | None) -> Alert:
+        """Return the alert for a change. A departure shares the id and the clip of its arrival."""
         track = change.track
         if change.event == "left":
             alert = replace(self._open.pop(track.id), event="left", time=now, track=track, reason=change.reason)
@@ -138,15 +146,15 @@ class Reporter:
         return alert
 
     def grown(self, track: int, clip: Clip) -> None:
-        """A clip is written with the alert, and again when it is full."""
-        if track in self._open and len(clip.pieces) == BURSTS_IN_A_CLIP:
+        """Take note that a track's clip has gained a burst."""
+        if track in self._open and len(clip.pieces) == _BURSTS_IN_A_CLIP:
             self._save(self._open[track], clip)
 
     def close(self) -> None:
         self._writer.shutdown()
 
     def _save(self, alert: Alert, clip: Clip | None) -> None:
-        if clip and alert.clip and (alert.event == "appeared" or len(clip.pieces) < BURSTS_IN_A_CLIP):
+        if clip and alert.clip and (alert.event == "appeared" or len(clip.pieces) < _BURSTS_IN_A_CLIP):
             self._writer.submit(self._write, alert, clip.copy())
 
     def _write(self, alert: Alert, clip: Clip) -> None:

@@ -1,13 +1,14 @@
-"""What a console may see of a live sensor, and ask of it. Any thread may call these."""
-# MERGED live.waterfall: A coarse picture of the stream, for people.
-# MERGED live.display: The board of a running sensor.
+"""What the console shows of a running sensor: the waterfall, burst boxes, tracks, alerts and health.
+
+The sensor's thread writes to `ConsoleState`, and the console's threads read it.
+"""
 
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from scipy import fft
@@ -23,23 +24,33 @@ from rfwarden.workflows.enrolment import FEWEST_BURSTS, TrackBursts
 
 WATERFALL_BINS = 512
 
+_ROW_S = 0.02
+_FRAMES_A_ROW = 96  # spread over the row, so that its cost does not grow with the rate
+_WINDOW = (np.hanning(WATERFALL_BINS) * 2 / WATERFALL_BINS).astype(np.float32)
+_Item = TypeVar("_Item")
+_BURSTS_KEPT = 16  # of each track
+_MIN_OVERLAPPING_BURSTS = 8  # fewer, if all overlap other bursts, are likely to be fragments of those
+_MAX_HELD_SAMPLES = 1 << 22  # of all tracks' bursts: 32 MB
+
 
 @dataclass(frozen=True)
-class Row:
+class WaterfallRow:
     """One line of the waterfall."""
 
     start_s: float
     duration_s: float
     power_db: Floats
-    """(WATERFALL_BINS,) the highest power in that time, lowest frequency first, over full scale."""
+    """(WATERFALL_BINS,) peak power in dBFS, lowest frequency first."""
 
 
 @dataclass(frozen=True)
-class Mark:
+class BurstBox:
+    """A burst as it is drawn on the waterfall."""
+
     burst: Burst
     track: int
     kind: Kind | None
-    """The track's; None for an unknown emitter."""
+    """The track's kind, or None for an unknown emitter."""
 
 
 @dataclass(frozen=True)
@@ -48,36 +59,21 @@ class Snapshot:
     tracks: tuple[TrackView, ...]
     alerts: tuple[Alert, ...]
     """The latest hundred, and any earlier arrival that has not left. Oldest first."""
-    rows: tuple[Row, ...]
-    marks: tuple[Mark, ...]
-
-
-class Board(Protocol):
-    def snapshot(self, rows_seen: int, marks_seen: int) -> tuple[Snapshot, int, int]:
-        """With only the rows and marks that came after those counts, as far as they are kept; and the new counts."""
-
-    def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
-        """Enrol a track's emitter, so that it is known from then on. It takes seconds.
-
-        It raises `KindChangeError` for another kind of an existing label without `change_kind`, and `InputError` for
-        any other refusal.
-        """
-
-
-_ROW_S = 0.02
-_FRAMES_A_ROW = 96  # spread over the row, so that its cost does not grow with the rate
-_WINDOW = (np.hanning(WATERFALL_BINS) * 2 / WATERFALL_BINS).astype(np.float32)
+    rows: tuple[WaterfallRow, ...]
+    marks: tuple[BurstBox, ...]
 
 
 class Waterfall:
+    """A peak-hold spectrogram with a Hann window."""
+
     def __init__(self, sample_rate_hz: float) -> None:
         self._rate_hz = sample_rate_hz
         self._step = max(int(_ROW_S * sample_rate_hz / WATERFALL_BINS / _FRAMES_A_ROW), 1)
         self._first = self._next = 0
         self._peak = np.zeros(WATERFALL_BINS, np.float32)
 
-    def row(self, first_sample: int, block: Samples) -> Row | None:
-        """Take in a block, and give a row if that completes one."""
+    def row(self, first_sample: int, block: Samples) -> WaterfallRow | None:
+        """Add a block of samples, and return a row if that completes one."""
         if first_sample != self._next:
             self._first, self._peak = first_sample, np.zeros_like(self._peak)
         self._next = first_sample + len(block)
@@ -85,34 +81,31 @@ class Waterfall:
         self._peak = np.maximum(self._peak, np.abs(fft.fft(frames * _WINDOW)).max(axis=0, initial=0))
         if (duration_s := (self._next - self._first) / self._rate_hz) < 0.95 * _ROW_S:
             return None
-        row = Row(self._first / self._rate_hz, duration_s, 20 * np.log10(fft.fftshift(self._peak) + np.float32(1e-9)))
+        row = WaterfallRow(
+            self._first / self._rate_hz, duration_s, 20 * np.log10(fft.fftshift(self._peak) + np.float32(1e-9))
+        )
         self._first, self._peak = self._next, np.zeros_like(self._peak)
         return row
 
 
-Item = TypeVar("Item")
-_BURSTS_KEPT = 16  # of each track
-_MANY = 8  # bursts; fewer that all touch others are fragments of those
-_MOST_SAMPLES = 1 << 22  # of all tracks' bursts: 32 MB
+class _Ring(Generic[_Item]):
+    """A ring buffer that counts its items, so that a reader can ask for the new ones."""
 
-
-class _Latest(Generic[Item]):
     def __init__(self, most: int) -> None:
-        self.items: deque[Item] = deque(maxlen=most)
+        self.items: deque[_Item] = deque(maxlen=most)
         self.count = 0
 
-    def append(self, item: Item) -> None:
+    def append(self, item: _Item) -> None:
         self.items.append(item)
         self.count += 1
 
-    def since(self, seen: int) -> tuple[Item, ...]:
-        return tuple(
-            islice(self.items, max(len(self.items) - (self.count - seen), 0) if seen <= self.count else 0, None)
-        )
+    def since(self, seen: int) -> tuple[_Item, ...]:
+        new = self.count - seen if seen <= self.count else self.count  # a higher count is of an earlier run
+        return tuple(islice(self.items, max(len(self.items) - new, 0), None))
 
 
 class _RecentBursts:
-    """The samples of each track's last bursts. Past the limit, the track that has been silent longest loses its own."""
+    """The samples of each track's last bursts. Past the limit, the least recently heard track is evicted."""
 
     def __init__(self) -> None:
         self.tracks: OrderedDict[int, deque[tuple[Subband, bool]]] = OrderedDict()
@@ -125,7 +118,7 @@ class _RecentBursts:
         self._samples += len(subband.samples)
         if len(kept) > _BURSTS_KEPT:
             self._samples -= len(kept.popleft()[0].samples)
-        while self._samples > _MOST_SAMPLES:
+        while self._samples > _MAX_HELD_SAMPLES:
             self.drop(next(iter(self.tracks)))
 
     def drop(self, track: int) -> None:
@@ -135,20 +128,26 @@ class _RecentBursts:
         """Return the track's clear bursts. Bursts that touch others count only if there are many, and few are clear."""
         kept = self.tracks[track]
         clear = [subband for subband, is_whole in kept if is_whole]
-        return [subband for subband, _ in kept] if len(clear) < FEWEST_BURSTS and len(kept) >= _MANY else clear
+        return (
+            [subband for subband, _ in kept]
+            if len(clear) < FEWEST_BURSTS and len(kept) >= _MIN_OVERLAPPING_BURSTS
+            else clear
+        )
 
 
 class ConsoleState:
+    """The sensor as the console sees it. Any thread may call its methods."""
+
     def __init__(self, health: Health, enrol: Callable[[TrackBursts, str, Kind, bool], None]) -> None:
         self._enrol, self._bursts = enrol, _RecentBursts()
         self._lock = threading.Lock()
         self._health, self._tracks = health, tuple[TrackView, ...]()
-        self._rows, self._marks, self._alerts = _Latest[Row](1000), _Latest[Mark](6000), _Latest[Alert](100)
+        self._rows, self._marks, self._alerts = _Ring[WaterfallRow](1000), _Ring[BurstBox](6000), _Ring[Alert](100)
         self._open: dict[str, Alert] = {}
 
-    def show(self, item: Row | Alert) -> None:
+    def show(self, item: WaterfallRow | Alert) -> None:
         with self._lock:
-            if isinstance(item, Row):
+            if isinstance(item, WaterfallRow):
                 self._rows.append(item)
             else:
                 self._alerts.append(item)
@@ -158,10 +157,10 @@ class ConsoleState:
                     self._open[item.id] = item
 
     def show_burst(self, detection: Detection, subband: Subband, kind: Kind | None) -> None:
-        """Mark a burst of a track of this kind, and keep its samples to name the track by."""
+        """Draw a burst of a track of this kind, and keep its samples to name the track by."""
         track = detection.track or 0
         with self._lock:
-            self._marks.append(Mark(detection.burst, track, kind))
+            self._marks.append(BurstBox(detection.burst, track, kind))
             self._bursts.add(track, subband, is_clear(detection))
 
     def keep_only(self, tracks: Collection[int]) -> None:
@@ -171,6 +170,11 @@ class ConsoleState:
                 self._bursts.drop(track)
 
     def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
+        """Enrol a track's emitter under `label`, which takes seconds.
+
+        Raises `KindChangeError` for another kind of an existing label without `change_kind`, and `InputError` for any
+        other refusal.
+        """
         with self._lock:
             others = {number: self._bursts.best(number) for number in self._bursts.tracks}
         self._enrol(TrackBursts(track, others.pop(track, ()), others), label, kind, change_kind)
@@ -180,6 +184,7 @@ class ConsoleState:
             self._health, self._tracks = health, tracks
 
     def snapshot(self, rows_seen: int, marks_seen: int) -> tuple[Snapshot, int, int]:
+        """Return the state, with only the rows and boxes that came after these counts, and the new counts."""
         with self._lock:
             rows, marks = self._rows.since(rows_seen), self._marks.since(marks_seen)
             alerts = *(each for each in self._open.values() if each not in self._alerts.items), *self._alerts.items

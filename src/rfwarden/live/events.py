@@ -1,5 +1,8 @@
-"""What a live sensor reports."""
-# MERGED live.fields: Events as JSON, for the sinks and the journal.
+"""The events of a live sensor, and their JSON form.
+
+An `Alert` concerns an emitter and a `Status` the sensor; both are a `Report`, which goes to the journal and the sinks.
+A `Notice` is a message from a part of the sensor, from which `health.Troubles` makes a `Status`.
+"""
 
 import hashlib
 import json
@@ -42,6 +45,8 @@ class TrackView:
 
 @dataclass(frozen=True)
 class Alert:
+    """An emitter has appeared or left."""
+
     id: str
     """The same for an emitter's arrival and its leaving, and never used again."""
     event: Literal["appeared", "left"]
@@ -69,7 +74,7 @@ class Status:
     sensor: str
     state: State
     troubles: tuple[str, ...] = ()
-    """The kinds that last after this event."""
+    """The kinds of trouble that are open after this event."""
     kind: str | None = None
     message: str | None = None
     sink: str | None = None
@@ -89,7 +94,7 @@ Report = Alert | Status
 
 @dataclass(frozen=True)
 class Notice:
-    """Something about the sensor itself, such as a dead input or a lost connection."""
+    """A message about the sensor itself, such as a dead input or a lost connection."""
 
     topic: str
     """The trouble's kind."""
@@ -104,6 +109,8 @@ class Notice:
 
 @dataclass(frozen=True)
 class Health:
+    """The sensor's tuning and its totals since the start."""
+
     source: str
     sample_rate_hz: float
     center_frequency_hz: float | None
@@ -113,20 +120,21 @@ class Health:
     """The part of `stream_s` that was dropped, never arrived, or was jammed or dead."""
     bursts: int
     troubles: tuple[str, ...]
-    """Those that last."""
+    """The message of each open trouble."""
 
 
 def new_id(sensor: str, now: float) -> str:
-    """Return an id for an event. A clip is named after its alert's, so the name says whose clip it is."""
+    """Return an event id, TIME-TOKEN-SENSOR. A clip is named after its alert's id, which shows whose clip it is."""
     return f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}-{sensor_tag(sensor)}"
 
 
 def sensor_tag(sensor: str) -> str:
+    """Return eight hex digits that stand for a sensor's name in ids and file names."""
     return hashlib.sha256(os.fsencode(sensor)).hexdigest()[:8]
 
 
 def report_fields(report: Report) -> dict[str, object]:
-    """Return one flat object. A number that is not finite becomes null."""
+    """Return the event as one flat JSON object. A number that is not finite becomes null."""
     if isinstance(report, Alert):
         return _alert_fields(report)
     return asdict(report) | {"time": iso_time(report.time), "troubles": list(report.troubles)}
@@ -180,6 +188,11 @@ def _alert_fields(alert: Alert) -> dict[str, object]:
 
 
 def iso_time(unix_time: float) -> str:
+    """Return the time in ISO 8601, in UTC and to the millisecond.
+
+    >>> iso_time(1_800_000_000.25)
+    '2027-01-15T08:00:00.250Z'
+    """
     return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -1,5 +1,8 @@
-"""Notices of a dead, starved, clipping or jammed input."""
-# MERGED live.troubles: From a sensor's notices to its `trouble`, `recovered` and `heartbeat` events.
+"""The sensor's own health.
+
+`InputHealth` applies hysteresis to the measures of `dsp.levels`, and gives notice of a dead, starved, clipping or
+jammed input. `Troubles` turns the notices of all parts of the sensor into `trouble`, `recovered` and `heartbeat`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -8,7 +11,9 @@ from rfwarden.core.arrays import Samples
 from rfwarden.dsp.levels import Fault, FloorMeter, LevelMeter
 from rfwarden.live.events import Health, Notice, State, Status, new_id
 
-_MOST_TUNINGS = 1024
+_MAX_TUNINGS = 1024
+
+_BLINDING_TROUBLES = {"jamming", "dead input", "source lost"}
 
 
 @dataclass
@@ -23,7 +28,7 @@ class _Hysteresis:
     _contrary_s: float = 0.0
 
     def update(self, message: str | None, window_s: float) -> list[Notice]:
-        """`message` says what is wrong in this window, and is None if nothing is."""
+        """Add a window. `message` says what is wrong in it, and is None if nothing is."""
         self._contrary_s = 0.0 if bool(message) == self.active else self._contrary_s + window_s
         if not self._contrary_s or self._contrary_s < (self.calm_s if self.active else self.onset_s):
             return []
@@ -32,11 +37,11 @@ class _Hysteresis:
 
 
 class InputHealth:
-    """Judges the input four times a second of its own time."""
+    """Judges the input four times in each second of stream time. Each tuning has its own usual noise floor."""
 
     def __init__(self, sample_rate_hz: float) -> None:
         self._levels = LevelMeter(sample_rate_hz)
-        self._floor_at = lru_cache(_MOST_TUNINGS)(lambda _: FloorMeter(sample_rate_hz))
+        self._floor_at = lru_cache(_MAX_TUNINGS)(lambda _: FloorMeter(sample_rate_hz))
         self._faults = {
             Fault.DEAD: _Hysteresis(Fault.DEAD.value, "The input is alive again", 0.0, 1.0),
             Fault.STARVED: _Hysteresis(Fault.STARVED.value, "The input has enough gain again", 0.7, 5.0),
@@ -47,6 +52,7 @@ class InputHealth:
         """Whether the latest window was dead or jammed, so that an emitter could have sent unheard."""
 
     def check(self, samples: Samples, center_frequency_hz: float | None = None) -> list[Notice]:
+        """Add a block of samples of full scale 1, and return a notice for each trouble that begins or ends."""
         floor, notices = self._floor_at(center_frequency_hz), []
         floor.add(samples)
         for fault, window_s in self._levels.add(samples):
@@ -61,11 +67,8 @@ class InputHealth:
         return notices
 
 
-_BLINDING = {"jamming", "dead input", "source lost"}
-
-
 @dataclass(frozen=True)
-class _Open:
+class _OpenTrouble:
     id: str
     message: str
     began_at: float
@@ -73,11 +76,11 @@ class _Open:
 
 
 class Troubles:
-    """The troubles that last. Times are Unix times, and blind times are totals since the start."""
+    """The open troubles. `now` is a Unix time, and `blind_s` the total blind time since the start."""
 
     def __init__(self, sensor: str) -> None:
         self._sensor = sensor
-        self._open: dict[tuple[str, str | None], _Open] = {}
+        self._open: dict[tuple[str, str | None], _OpenTrouble] = {}
         self.stopped = False
 
     @property
@@ -94,11 +97,12 @@ class Troubles:
     def begin(self, notice: Notice, now: float, blind_s: float) -> Status:
         """Return a `trouble` event. One that is open already keeps its id and its start."""
         key = notice.topic, notice.sink
-        opened = self._open.get(key) or _Open(new_id(self._sensor, now), notice.message, now, blind_s)
+        opened = self._open.get(key) or _OpenTrouble(new_id(self._sensor, now), notice.message, now, blind_s)
         self._open[key] = replace(opened, message=notice.message)
         return self._status(opened.id, notice, now)
 
     def end(self, notice: Notice, now: float, blind_s: float) -> Status:
+        """Return the `recovered` event of an open trouble."""
         opened = self._open.pop((notice.topic, notice.sink))
         own_blind_s = 0.0 if notice.sink else max(blind_s - opened.blind_before_s, 0)
         # Blindness begins before it is noticed, and a file is read faster than the clock runs.
@@ -107,7 +111,7 @@ class Troubles:
         return replace(status, duration_s=round(duration_s, 3), blind_s=round(own_blind_s, 3))
 
     def heartbeat(self, health: Health, now: float, message: str | None = None, down_s: float | None = None) -> Status:
-        """Only a run's first and last have a `message`."""
+        """Return a heartbeat. Only a run's first and last have a `message`."""
         status = Status(new_id(self._sensor, now), "heartbeat", now, self._sensor, self._state(), self.kinds)
         times_s = round(health.stream_s, 3), round(health.blind_s, 3)
         return replace(status, message=message, duration_s=times_s[0], blind_s=times_s[1], down_s=down_s)
@@ -128,4 +132,4 @@ class Troubles:
     def _state(self) -> State:
         if self.stopped:
             return "stopped"
-        return "blind" if _BLINDING.intersection(self.kinds) else "watching"
+        return "blind" if _BLINDING_TROUBLES.intersection(self.kinds) else "watching"

@@ -1,9 +1,9 @@
-"""The journal: every event of a home's sensors, and the outbox of what their sinks have yet to take, in SQLite.
+"""The journal: every event of a home's sensors in SQLite, with a transactional outbox for the sinks.
 
-An event and its outbox rows are written in one transaction. Each run holds a lock on a file of its own, which ends
-with its process: a run that has no lock and was not ended has crashed.
+An event and its outbox rows are written in one transaction, and a row is deleted once its sink has taken the event,
+so delivery is at least once. Each run holds a lock on a file of its own, which ends with its process: a run that has
+no lock and was not ended has crashed.
 """
-# MERGED live.sinks.migration: Moving the alert spool of format 1, with a file for each alert at spool/SINK/SLOT/N.json, into the outbox.
 
 import fcntl
 import hashlib
@@ -53,7 +53,7 @@ CREATE TABLE outbox (
 
 
 def sink_key(name: str) -> str:
-    """Return what stands for a sink in the outbox. The spool of format 1 named its folders alike."""
+    """Return the hash that stands for a sink in the outbox. The spool of format 1 used it as a folder name."""
     return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
@@ -67,7 +67,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A sink is no longer owed an event, or has refused it."""
+    """What became of an outbox row: it was delivered or dropped, or else the sink refused it."""
 
     sink: str
     report: Report
@@ -153,7 +153,7 @@ class Journal:
                 _lock_path(self._folder, self._run).unlink()
 
     def _close_crashed_runs(self, connection: Connection) -> set[str]:
-        """Return the runs that go on. A crash is dated at its run's last event."""
+        """Record each crash, dated at its run's last event, and return the runs that are still going."""
         running = set()
         rows = connection.execute("SELECT id, sensor, sinks, last_time FROM runs WHERE NOT ended").fetchall()
         for run, sensor, sinks, last_time in rows:
@@ -173,7 +173,7 @@ class Journal:
         return running
 
     def _close_earlier_troubles(self, connection: Connection, running: set[str], now: float) -> None:
-        """A trouble that lasts when its sensor stops has not been seen to end, so it stays open until now."""
+        """Close the troubles that were open when this sensor last stopped, as nobody saw them end."""
         for (run, _), opened in _open_entries(connection, "sensor", printable(self._sensor)).items():
             if run not in running:
                 closed = _closed(opened.report, now, "sensor restarted")
@@ -265,7 +265,7 @@ def _closed(opened: Report, time: float, reason: str) -> Report:
 
 
 def _prune(connection: Connection, quota_bytes: int) -> None:
-    """The sensor with the most events gives way: first its oldest routine heartbeats, then its oldest events."""
+    """Delete from the sensor with the most events: first its oldest routine heartbeats, then its oldest events."""
     used = "SELECT (page_count - freelist_count) * page_size "
     used += "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
     while connection.execute(used).fetchone()[0] > quota_bytes:
@@ -295,7 +295,10 @@ def _is_running(folder: Path, run: str) -> bool:
 
 
 def migrate_spool(spool: Path, journal: Journal) -> list[Path]:
-    """Move the alerts of every sink, and return the files that cannot be read, which stay where they are."""
+    """Move the alerts of a format 1 spool, kept as spool/SINK/SLOT/N.json, into the outbox.
+
+    Return the files that cannot be read, which stay where they are.
+    """
     unreadable: list[Path] = []
     for slot in sorted(spool.glob("*/*/")):
         descriptor = os.open(slot, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""The model that a live sensor uses, as its file changes and as the site adds to it."""
+"""Hot reload of a live sensor's model, when its file or the site's additions change."""
 
 import threading
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.workflows.enrolment import TrackBursts, prepare_track_enrolment
 from rfwarden.workflows.site import Site
 
-_LOOK_EVERY_S = 1.0
+_POLL_S = 1.0
 
 
 class ModelReloader:
-    """Loads in a thread of its own, so that sensing has no gap."""
+    """Holds the `recogniser` in use. `follow` runs in a thread of its own, so that a reload leaves no gap."""
 
     def __init__(self, name: str, home: Path | None, notify: Callable[[Notice], None]) -> None:
         self.name = name
@@ -28,10 +28,11 @@ class ModelReloader:
         self.recogniser = self._load()
 
     def follow(self, stop: threading.Event) -> None:
-        while not stop.wait(_LOOK_EVERY_S):
-            self.look()
+        """Poll the model's files until `stop` is set."""
+        while not stop.wait(_POLL_S):
+            self.reload_if_changed()
 
-    def look(self) -> None:
+    def reload_if_changed(self) -> None:
         """Change to the model on disk if it or its additions have changed, and can be loaded."""
         with self._lock:
             if (stamps := self._stamps()) != self._seen:

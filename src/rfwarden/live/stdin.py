@@ -15,7 +15,7 @@ import time
 from collections import deque
 
 PIPE_BYTES = 1 << 20
-"""The most that Linux grants without privileges."""
+"""The largest pipe buffer that Linux grants without privileges."""
 SWITCH_INTERVAL_S = 0.0003
 """A reader needs the GIL twice for each pipeful, which lasts 4.7 ms at 56 MS/s. By default it waits 5 ms each time."""
 _KEPT_BYTES = 32_000_000  # with the sample queue's half second, this fits in its 64 MB
@@ -24,11 +24,11 @@ _POLL_S = 0.02
 _RADIO_SPEED, _RADIO_BACKLOG_BYTES = 1.5, 4e6
 
 early_readers: dict[int, "EarlyReader"] = {}
-"""By file descriptor, until a source takes one over."""
+"""The running readers by file descriptor, until a source takes one over."""
 
 
 class EarlyReader:
-    """Keeps what arrives, up to a limit. A file must then wait, and a radio loses its oldest samples."""
+    """Buffers a pipe up to a limit. Past that a file is made to wait, and a radio loses its oldest samples."""
 
     def __init__(self, descriptor: int) -> None:
         self.bytes_per_s: float | None = None
@@ -36,7 +36,7 @@ class EarlyReader:
         self.pieces: deque[bytes] = deque()
         self.total_bytes = self.dropped_bytes = 0
         self.waited_s = 0.0
-        """For the sender, since its first byte."""
+        """The time spent waiting for the sender since its first byte."""
         self._descriptor = descriptor
         self._stop = threading.Event()
         sys.setswitchinterval(SWITCH_INTERVAL_S)

@@ -1,4 +1,8 @@
-"""A live sensor: from a source to bursts, alerts and notices, with every event in the journal and the sinks."""
+"""The live sensor's main loop, which joins its parts.
+
+Blocks go from the reader thread to the input's health check and to the scan engine. Each burst that comes back goes
+to the alerter, the clip collector and the console. Alerts and troubles go to the journal and the sinks.
+"""
 
 import errno
 import queue
@@ -11,8 +15,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.alerts import Alerter, Change, Policy, read_policy, view
-from rfwarden.live.clips import ClipCollector, Reporter
+from rfwarden.live.alerts import Alerter, Change, Policy, read_policy, track_view
+from rfwarden.live.clips import AlertRecorder, ClipCollector
 from rfwarden.live.console_state import ConsoleState, Waterfall
 from rfwarden.live.events import CRASHED, HEARTBEAT_S, Alert, Health, Notice
 from rfwarden.live.health import InputHealth, Troubles
@@ -27,28 +31,40 @@ from rfwarden.storage import home_folder, home_path
 
 Event = Detection | Alert | Notice
 _POLL_S = 0.01
-_UPKEEP_S = 0.2
+_HOUSEKEEPING_S = 0.2
 _STALLED_S = 1.5  # without a sample; what the detector still holds is then searched, so that it raises its alerts
-_FEWEST_SHOWN = 3  # bursts
+_MIN_SHOWN_BURSTS = 3  # of a track, for the console
 _STOPPED, _SOURCE_LOST = "sensor stopped", "source lost"
 
 
 @dataclass(frozen=True)
 class WatchOptions:
+    """The options of `rfwarden watch`."""
+
     model: str = "drones"
     policy: Path | None = None
     sinks: tuple[str, ...] = ()
     position: tuple[float, float] | None = None
     name: str | None = None
-    """The sensor's, if not this machine's."""
+    """The sensor's name in events. The default is the host name."""
     clip_quota_mb: float = 500
     home: Path | None = None
     waterfall: bool = False
 
 
 class Watch:
+    """A live sensor. Making one checks all that can be checked before the first sample, and `events` runs it.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from rfwarden.live.sources import open_source
+    >>> from rfwarden.recordings import Overrides
+    >>> with TemporaryDirectory() as home:
+    ...     watch = Watch(open_source("simulate", Overrides()), WatchOptions(home=Path(home)))
+    >>> watch.health.sample_rate_hz, watch.health.bursts
+    (4000000.0, 0)
+    """
+
     def __init__(self, source: Source, options: WatchOptions = WatchOptions()) -> None:
-        """Checks all that can be checked before the first sample."""
         self._source, self._options = source, options
         self._notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
         sensor = options.name or socket.gethostname()
@@ -59,8 +75,10 @@ class Watch:
             read_policy(options.policy, recogniser.labels) if options.policy else Policy(),
             recogniser.model.manifest.calibration,
         )
-        self._clipper = ClipCollector(source.sample_rate_hz, source.offset_hz)
-        self._reporter = Reporter(sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put)
+        self._clips = ClipCollector(source.sample_rate_hz, source.offset_hz)
+        self._recorder = AlertRecorder(
+            sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put
+        )
         self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put)
         self._troubles = Troubles(sensor)
         self._tunings: list[tuple[float, float | None]] = []
@@ -88,14 +106,14 @@ class Watch:
         )
 
     def stop(self) -> None:
-        """`events` ends soon, once it has given what is left. Safe in a signal handler."""
+        """Make `events` end soon, once it has yielded what is left. This is safe in a signal handler."""
         self._stop.set()
 
     def events(self) -> Iterator[Event]:
-        """Yield until the source ends or `stop` is called. Whoever is still there then leaves, as `sensor stopped`."""
+        """Yield bursts, alerts and notices until the source ends or `stop` is called. Open alerts then close."""
         failure, reason = None, _STOPPED
         with self._dispatcher:
-            self._beat(f"Started watching {self._source.name}.", self._dispatcher.down_s)
+            self._send_heartbeat(f"Started watching {self._source.name}.", self._dispatcher.down_s)
             try:
                 yield from self._run()
             except InputError as error:
@@ -117,10 +135,10 @@ class Watch:
         if failure and _SOURCE_LOST not in self._troubles.kinds:
             self._record(Notice(_SOURCE_LOST, str(failure), True))
         last += self._announce(self._alerter.close(reason))
-        self._reporter.close()
+        self._recorder.close()
         last += self._waiting_notices()
         self._troubles.stopped = True
-        self._beat("Stopped.")
+        self._send_heartbeat("Stopped.")
         self._dispatcher.finish_deliveries()
         return [*last, *self._waiting_notices()]
 
@@ -131,47 +149,47 @@ class Watch:
             engine.start_worker().result()
             self.began_at = time.time()
             try:
-                with suppress(EOFError), SampleReader(source) as intake:
-                    yield from self._listen(intake, engine)
+                with suppress(EOFError), SampleReader(source) as reader:
+                    yield from self._listen(reader, engine)
             except InputError as error:
                 failure = error
-            yield from self._digest(engine.finish())
+            yield from self._track_bursts(engine.finish())
             yield from self._announce(self._alerter.advance(self._next_sample / source.sample_rate_hz))
         if failure:
             raise failure
 
-    def _listen(self, intake: SampleReader, engine: Engine) -> Iterator[Event]:
+    def _listen(self, reader: SampleReader, engine: Engine) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
         input_health, waterfall = InputHealth(rate_hz), Waterfall(rate_hz)
-        heard_at, kept_up_at = None, 0.0
+        heard_at, housekept_at = None, 0.0
         while not self._stop.is_set():
             try:
-                item = intake.get(_POLL_S)
+                item = reader.get(_POLL_S)
             finally:
-                self._lost_s, self._stream_s = intake.blind_s, intake.stream_s
+                self._lost_s, self._stream_s = reader.blind_s, reader.stream_s
             if isinstance(item, Notice):
                 self._notices.put(item)
             elif item:
-                yield from self._take(item, engine, input_health)
+                yield from self._process_block(item, engine, input_health)
                 if self._options.waterfall and (row := waterfall.row(item.first_sample, item.samples)):
                     self.console_state.show(row)
                 heard_at = time.monotonic()
             elif heard_at and time.monotonic() - heard_at > _STALLED_S and _SOURCE_LOST in self._troubles.kinds:
                 heard_at = None
-                yield from self._digest(engine.finish(self._next_sample / rate_hz))
-            yield from self._digest(engine.poll())
+                yield from self._track_bursts(engine.finish(self._next_sample / rate_hz))
+            yield from self._track_bursts(engine.poll())
             yield from self._waiting_notices()
-            if time.monotonic() - kept_up_at > _UPKEEP_S:
-                kept_up_at = time.monotonic()
-                self._keep_up(engine)
+            if time.monotonic() - housekept_at > _HOUSEKEEPING_S:
+                housekept_at = time.monotonic()
+                self._housekeep(engine)
 
-    def _take(self, block: Block, engine: Engine, input_health: InputHealth) -> Iterator[Event]:
+    def _process_block(self, block: Block, engine: Engine, input_health: InputHealth) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
         start_s, end_s = block.first_sample / rate_hz, (block.first_sample + len(block.samples)) / rate_hz
         if block.first_sample != self._next_sample:
             self._gaps_s += start_s - self._next_sample / rate_hz
             self._alerter.blind(self._next_sample / rate_hz, start_s)
-            yield from self._digest(engine.finish(start_s))
+            yield from self._track_bursts(engine.finish(start_s))
         if not self._tunings or self._tunings[-1][1] != block.center_frequency_hz:
             self._tunings = [*self._tunings[-1000:], (start_s, block.center_frequency_hz)]
         for notice in input_health.check(block.samples, block.center_frequency_hz):
@@ -181,51 +199,49 @@ class Watch:
             self._masked_s += end_s - start_s
             self._alerter.blind(start_s, end_s)
         self._next_sample = block.first_sample + len(block.samples)
-        self._clipper.hear(block.first_sample, block.samples, engine.settled_s)
-        yield from self._digest(engine.feed(block.samples))
+        self._clips.hear(block.first_sample, block.samples, engine.settled_s)
+        yield from self._track_bursts(engine.feed(block.samples))
         yield from self._announce(self._alerter.advance(engine.settled_s))
 
-    def _digest(self, batches: Iterable[FeatureBatch]) -> Iterator[Event]:
-        for found, subband in (
-            pair for batch in batches for pair in zip(detections(batch), batch.subbands, strict=True)
-        ):
-            centre_hz = next(
-                (hz for from_s, hz in reversed(self._tunings) if from_s <= found.burst.start_s + 1e-9), None
-            )
+    def _track_bursts(self, batches: Iterable[FeatureBatch]) -> Iterator[Event]:
+        bursts = (pair for batch in batches for pair in zip(detections(batch), batch.subbands, strict=True))
+        for found, subband in bursts:
+            start_s = found.burst.start_s + 1e-9
+            centre_hz = next((hz for from_s, hz in reversed(self._tunings) if from_s <= start_s), None)
             detection, changes = self._alerter.add(
                 found if centre_hz is None else replace(found, frequency_hz=centre_hz + found.burst.offset_hz)
             )
             track = self._alerter.tracker.tracks[detection.track or 0]
-            # A lone unknown burst is seldom worth the cutting.
-            if (track.suspect or (not track.label and track.bursts > 1)) and self._clipper.cut(detection):
-                self._reporter.grown(track.number, self._clipper.clips[track.number])
+            # A lone unknown burst is seldom worth a down-conversion.
+            if (track.suspect or (not track.label and track.bursts > 1)) and self._clips.cut(detection):
+                self._recorder.grown(track.number, self._clips.clips[track.number])
             self._bursts += 1
             self.console_state.show_burst(detection, subband, track.kind)
             yield from self._announce(changes)
             yield detection
 
     def _announce(self, changes: Iterable[Change]) -> list[Alert]:
-        """Send all of them before any is yielded, as the caller may drop the iterator at any one."""
-        alerts = [self._reporter.alert(each, time.time(), self._clipper.clips.get(each.track.id)) for each in changes]
+        """Send all the alerts before any is yielded, as the caller may drop the iterator at any one."""
+        alerts = [self._recorder.alert(each, time.time(), self._clips.clips.get(each.track.id)) for each in changes]
         for alert in alerts:
             self._dispatcher.send(alert)
             if not alert.allowed:
                 self.console_state.show(alert)
         return [alert for alert in alerts if not alert.allowed]
 
-    def _keep_up(self, engine: Engine) -> None:
+    def _housekeep(self, engine: Engine) -> None:
         engine.recogniser, tracks = self._models.recogniser, self._alerter.tracker.tracks
         self._alerter.calibration = engine.recogniser.model.manifest.calibration or Calibration()
-        for number in self._clipper.clips.keys() - tracks.keys():
-            del self._clipper.clips[number]
+        for number in self._clips.clips.keys() - tracks.keys():
+            del self._clips.clips[number]
         self.console_state.keep_only(tracks.keys())
         self.console_state.update(
-            self.health, tuple(view(each) for each in tracks.values() if each.bursts >= _FEWEST_SHOWN)
+            self.health, tuple(track_view(each) for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS)
         )
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
-            self._beat()
+            self._send_heartbeat()
 
-    def _beat(self, message: str | None = None, down_s: float | None = None) -> None:
+    def _send_heartbeat(self, message: str | None = None, down_s: float | None = None) -> None:
         self._heartbeat_at = time.monotonic()
         self._dispatcher.send(self._troubles.heartbeat(self.health, time.time(), message, down_s))
 
@@ -239,7 +255,7 @@ class Watch:
             yield notice
 
     def _record(self, notice: Notice) -> None:
-        """A trouble's start and end go to the sinks, each with a heartbeat. More news of it goes to the journal."""
+        """Send a trouble's start and end to the sinks, each with a heartbeat, and its updates to the journal."""
         was_open = self._troubles.is_open(notice)
         if notice.trouble:
             # The reader may have counted this trouble's first gap already, but no block after that gap has been taken.
@@ -248,11 +264,11 @@ class Watch:
         elif was_open:
             self._dispatcher.send(self._troubles.end(notice, time.time(), self.health.blind_s))
         if notice.trouble != was_open and not self._troubles.stopped:
-            self._beat()
+            self._send_heartbeat()
 
 
 def _clip_folder(home: Path | None) -> Path:
-    """A home that cannot be used is refused, but a full disk does not keep the sensor from starting."""
+    """Return the clips' folder. An unusable home is refused, but a full disk does not stop the sensor."""
     try:
         return home_folder(home, "clips")
     except InputError as error:

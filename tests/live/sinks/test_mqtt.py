@@ -88,7 +88,7 @@ def test_a_lost_connection_leaves_the_will_and_the_next_restores_the_status(brok
         sink.deliver(status("a"), False)
         sink.close()
         until(lambda: broker.states() == ["offline"])
-        sink.tend()
+        sink.keep_alive()
         assert broker.states() == ["watching"]
 
 

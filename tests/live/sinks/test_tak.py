@@ -64,11 +64,11 @@ def test_a_marker_is_refreshed_until_its_emitter_leaves(udp):
     sink.deliver(alert("a"), False)
     for _ in range(30):
         now[0] += 1
-        sink.tend()
+        sink.keep_alive()
     assert [event.get("stale")[14:19] for event in events()] == ["01:00", "01:15", "01:30"]
     sink.deliver(alert("a", "left"), False)
     now[0] += 100
-    sink.tend()
+    sink.keep_alive()
     (event,) = events()
     assert (event.get("type"), event.find("detail/link").get("uid")) == ("t-x-d-d", "rfwarden-a")
     assert event.find("detail/__forcedelete") is not None
@@ -78,7 +78,7 @@ def test_a_marker_from_an_earlier_run_keeps_its_time_and_is_not_refreshed(udp):
     sink, now, events = udp
     sink.deliver(alert("a", label=None, drone=False), True)
     now[0] += 100
-    sink.tend()
+    sink.keep_alive()
     assert [(event.get("type"), event.get("time")) for event in events()] == [("a-u-G", "2023-11-14T22:13:20.250Z")]
 
 
@@ -88,7 +88,7 @@ def test_the_sensors_marker_shows_its_trouble_and_goes_stale_without_heartbeats(
     sink.deliver(status("a", time=now[0]), False)
     sink.deliver(status("b", "trouble", "blind", now[0] + 1, troubles=("jamming",)), False)
     now[0] += 1000
-    sink.tend()
+    sink.keep_alive()
     shown = [(each.get("uid"), each.find("detail/contact").get("callsign"), each.get("stale")) for each in events()]
     assert shown == [
         ("rfwarden-sensor-roof", "roof", "2027-01-15T08:01:30.000Z"),
@@ -104,7 +104,7 @@ def test_a_closed_connection_takes_no_alert_and_the_next_gets_the_markers(server
         with pytest.raises(ConnectionError):
             sink.deliver(alert("b"), False)
         sink.close()
-        sink.tend()
+        sink.keep_alive()
         with server.accept()[0] as connection:
             assert read_event(connection).get("uid") == "rfwarden-a"
 

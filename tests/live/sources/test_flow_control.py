@@ -1,43 +1,19 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
+from live.sources.streams import scripted
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.events import Notice
-from rfwarden.live.sources import Source
-from rfwarden.live.sources import reader as intake_module
 from rfwarden.live.sources.flow_control import MAX_QUEUE_BYTES, Admitted, FlowControl
-from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.live.sources.source import Chunk, Missing, Outage, StartupBacklog
-from rfwarden.recordings.sample_types import SIGMF_TYPES
-
-
-@dataclass(kw_only=True)
-class Scripted(Source):
-    script: object = ()
-
-    def read(self, stop):
-        yield from self.script
-
-
-def scripted(script=(), rate_hz=819_200.0, stored="ci16", **more):
-    return Scripted(
-        name="fake",
-        sample_rate_hz=rate_hz,
-        center_frequency_hz=1e9,
-        sample_type=SIGMF_TYPES[stored],
-        script=script,
-        **more,
-    )
 
 
 class Bench:
-    """A gate on a made-up clock, and a consumer that works at `speed` times real time."""
+    """A flow on a made-up clock, and a consumer that works at `speed` times real time."""
 
     def __init__(self, rate_hz=819_200.0, speed=10.0, **more):
         source = scripted(rate_hz=rate_hz, **more)
-        self.gate, self.count = FlowControl(source), source.block_samples
+        self.flow, self.count = FlowControl(source), source.block_samples
         self.chunk = Chunk(np.zeros(4 * self.count, np.uint8), None)
         self.block_s, self.drain = self.count / rate_hz, 4 * rate_hz * speed
         self.now = self.queued = self.held_s = self.most = 0.0
@@ -48,14 +24,14 @@ class Bench:
         self.queued = max(self.queued - self.drain * seconds, 0)
 
     def give(self, item):
-        for taken in self.gate.take(item, self.now, round(self.queued)):
+        for taken in self.flow.take(item, self.now, round(self.queued)):
             if isinstance(taken, Notice):
                 self.notices.append(taken)
                 continue
             if (excess := self.queued + len(taken.chunk.raw) - MAX_QUEUE_BYTES) > 0:
                 self.held_s += excess / self.drain
                 self.wait(excess / self.drain)
-                self.gate.held_until(self.now)
+                self.flow.held_until(self.now)
             self.queued += len(taken.chunk.raw)
             self.most = max(self.most, self.queued)
             self.firsts.append(taken.first_sample)
@@ -76,7 +52,7 @@ def test_a_piped_file_loses_nothing_to_a_consumer_slower_than_real_time(rate_hz,
     blocks += bench.send(1, speed)
     assert bench.firsts == [bench.count * index for index in range(blocks)]
     assert bench.held_s > 0
-    assert (bench.notices, bench.gate.blind_s(bench.now)) == ([], 0)
+    assert (bench.notices, bench.flow.blind_s(bench.now)) == ([], 0)
 
 
 @pytest.mark.parametrize("rate_hz", [2.4e6, 20e6, 56e6])
@@ -84,7 +60,7 @@ def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
     bench = Bench(rate_hz, speed=0.5)
     sent = bench.send(5e6 / 4 / rate_hz, 1000) + bench.send(30)
     assert bench.held_s == 0
-    assert bench.gate.blind_s(bench.now) == pytest.approx((sent - len(bench.firsts)) * bench.block_s)
+    assert bench.flow.blind_s(bench.now) == pytest.approx((sent - len(bench.firsts)) * bench.block_s)
     gaps = np.flatnonzero(np.diff(bench.firsts) > bench.count)
     assert len(gaps) > 3
     assert np.diff(gaps).min() * bench.count > min(rate_hz, 1 << 21)
@@ -93,7 +69,7 @@ def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
     sent += bench.send(7)
     assert bench.firsts[-1] == (sent - 1) * bench.count
     assert bench.notices[1:] == [
-        Notice("overload", f"Keeping up again; {bench.gate.blind_s(bench.now):.3g} s was lost", False)
+        Notice("overload", f"Keeping up again; {bench.flow.blind_s(bench.now):.3g} s was lost", False)
     ]
 
 
@@ -112,7 +88,7 @@ def test_an_outage_advances_the_clock_from_the_last_arrival():
     for _ in range(5):
         bench.give(Outage("gone"))
         bench.wait(1)
-    assert bench.gate.blind_s(bench.now) == pytest.approx(7, abs=1e-3)
+    assert bench.flow.blind_s(bench.now) == pytest.approx(7, abs=1e-3)
     bench.send(bench.block_s)
     assert bench.firsts[-2:] == [blocks * bench.count, 8 * 819_200]
     assert bench.notices == [
@@ -126,7 +102,7 @@ def test_waiting_for_the_first_sample_loses_nothing():
     bench.give(Outage("not up"))
     bench.wait(9)
     bench.send(bench.block_s)
-    assert (bench.firsts, bench.gate.blind_s(bench.now)) == ([0], 0)
+    assert (bench.firsts, bench.flow.blind_s(bench.now)) == ([0], 0)
 
 
 @pytest.mark.parametrize("reported", [True, False])
@@ -138,7 +114,7 @@ def test_a_stall_loses_time_only_if_the_sender_is_live(speed, blind_s, reported)
     if reported:
         bench.give(Outage("quiet", certain=False))
     bench.send(1, speed)
-    assert bench.gate.blind_s(bench.now) == pytest.approx(blind_s)
+    assert bench.flow.blind_s(bench.now) == pytest.approx(blind_s)
 
 
 def test_a_flapping_connection_is_not_reported_each_time():
@@ -155,8 +131,8 @@ def test_a_radio_that_sends_too_little_is_one_trouble_and_its_clock_stays_true(s
     bench = Bench()
     bench.send(50 * share, share)
     assert [(each.topic, each.trouble) for each in bench.notices] == [("missing samples", True)]
-    assert bench.gate.stream_s(bench.now) == pytest.approx(50, abs=1.1)
-    assert bench.gate.blind_s(bench.now) == pytest.approx(50 * (1 - share), abs=1.1)
+    assert bench.flow.stream_s(bench.now) == pytest.approx(50, abs=1.1)
+    assert bench.flow.blind_s(bench.now) == pytest.approx(50 * (1 - share), abs=1.1)
     bench.send(30)
     assert [each.trouble for each in bench.notices] == [True, False]
 
@@ -167,7 +143,7 @@ def test_late_transfers_and_a_slow_crystal_lose_nothing(pause_s):
     for _ in range(100):
         bench.wait(pause_s * 1.0002)
         bench.send(pause_s, 1e6)
-    assert (bench.notices, bench.gate.blind_s(bench.now)) == ([], 0)
+    assert (bench.notices, bench.flow.blind_s(bench.now)) == ([], 0)
 
 
 def test_a_radio_is_still_a_radio_after_its_start_up_backlog_and_loses_none_of_it():
@@ -176,7 +152,7 @@ def test_a_radio_is_still_a_radio_after_its_start_up_backlog_and_loses_none_of_i
     bench.give(StartupBacklog(size, 3 * size, 3.0))
     blocks = bench.send(1, 1000) + bench.send(3)
     assert bench.firsts == [bench.count * index for index in range(blocks)]
-    assert bench.gate.is_radio
+    assert bench.flow.is_radio
     assert bench.notices == []
 
 
@@ -185,7 +161,7 @@ def test_blind_time_never_exceeds_the_time_watched():
     bench.send(1)
     bench.give(Outage("gone"))
     bench.wait(20)
-    assert (bench.gate.stream_s(bench.now), bench.gate.blind_s(bench.now)) == pytest.approx((21, 20))
+    assert (bench.flow.stream_s(bench.now), bench.flow.blind_s(bench.now)) == pytest.approx((21, 20))
 
 
 @pytest.mark.parametrize(("stated", "sent"), [("ci8", "cu8"), ("cu8", "ci8"), ("cf32", "ci16_le")])
@@ -193,21 +169,21 @@ def test_a_stream_of_another_type_is_refused(stated, sent):
     counts = np.random.default_rng(0).normal(0, 5, 1 << 17).round()
     raw = {"cu8": (counts + 127).astype("u1"), "ci8": counts.astype("i1"), "ci16_le": counts.astype("<i2")}[sent]
     chunks = [Chunk(each, None) for each in np.split(raw.view(np.uint8), 8)]
-    gate = FlowControl(scripted(stored=sent))
-    assert all(isinstance(item, Admitted) for each in chunks for item in gate.take(each, 0, 0))
-    gate = FlowControl(scripted(stored=stated))
+    flow = FlowControl(scripted(stored=sent))
+    assert all(isinstance(item, Admitted) for each in chunks for item in flow.take(each, 0, 0))
+    flow = FlowControl(scripted(stored=stated))
     with pytest.raises(InputError, match=f"look like {sent}"):
         for each in chunks:
-            gate.take(Chunk(each.raw.copy(), None), 0, 0)
+            flow.take(Chunk(each.raw.copy(), None), 0, 0)
 
 
 @pytest.mark.parametrize("first", [0, 127])
 def test_a_wrong_sign_is_refused_after_a_silent_start(first):
-    gate = FlowControl(scripted(stored="cu8"))
-    gate.take(Chunk(np.full(1 << 16, first, "u1"), None), 0, 0)
+    flow = FlowControl(scripted(stored="cu8"))
+    flow.take(Chunk(np.full(1 << 16, first, "u1"), None), 0, 0)
     signed = np.random.default_rng(0).normal(0, 5, 1 << 16).round().astype("i1")
     with pytest.raises(InputError, match="look like ci8"):
-        gate.take(Chunk(signed.view("u1"), None), 0, 0)
+        flow.take(Chunk(signed.view("u1"), None), 0, 0)
 
 
 def test_skipped_samples_are_counted_exactly():
@@ -220,45 +196,12 @@ def test_skipped_samples_are_counted_exactly():
 
 @pytest.mark.parametrize("stored", ["cf32", "cf64_be"])
 def test_non_finite_samples_never_pass(stored):
-    gate, kind = FlowControl(scripted(stored=stored)), {"cf32": "<c8", "cf64_be": ">c16"}[stored]
+    flow, kind = FlowControl(scripted(stored=stored)), {"cf32": "<c8", "cf64_be": ">c16"}[stored]
     few, many, good = np.ones((3, 4096), kind)
     few[[1, 2, 3]] = np.nan, np.inf, 1e30j
     many[:100] = np.nan
-    items = [item for each in (few, many, good) for item in gate.take(Chunk(each.view(np.uint8), None), 0, 0)]
+    items = [item for each in (few, many, good) for item in flow.take(Chunk(each.view(np.uint8), None), 0, 0)]
     assert [item.first_sample for item in items if isinstance(item, Admitted)] == [0, 8192]
     assert few[:5].tolist() == [1, 0, 0, 0, 1]
-    assert gate.blind_s(0) == (3 + 4096) / 819_200
+    assert flow.blind_s(0) == (3 + 4096) / 819_200
     assert sum(isinstance(item, Notice) for item in items) == 1
-
-
-def test_blocks_come_converted_and_then_the_error():
-    def script():
-        yield Chunk(np.array([16384, -32768], "<i2").view(np.uint8), 1e9)
-        raise InputError("fake", "broke", "Mend it")
-
-    with SampleReader(scripted(script())) as intake:
-        block = intake.get(5)
-        assert isinstance(block, Block)
-        assert (block.first_sample, block.samples.tolist(), block.center_frequency_hz) == (0, [0.5 - 1j], 1e9)
-        assert block.samples.dtype == np.complex64
-        assert intake.get(5) == Notice("source lost", "fake: broke. Mend it.", True, fatal=True)
-        with pytest.raises(InputError, match="broke"):
-            intake.get(5)
-
-
-def test_a_held_reader_goes_on_when_there_is_room_and_stops_on_leaving(monkeypatch):
-    monkeypatch.setattr(intake_module, "_READ_AHEAD_BYTES", 8)
-    script = (Chunk(np.zeros(4, np.uint8), None) for _ in range(1000))
-    with SampleReader(scripted(script, pace="reader")) as intake:
-        assert [intake.get(5).first_sample for _ in range(20)] == list(range(20))
-    assert len(list(script)) == 0  # closed by the reader as it ended
-
-
-@pytest.mark.parametrize(("size", "most_ahead"), [(1_000_000, 9), (9_000_000, 2)])
-def test_a_file_is_read_only_a_little_ahead(size, most_ahead):
-    read = []
-    script = (read.append(number) or Chunk(np.zeros(size, np.uint8), None) for number in range(30))
-    with SampleReader(scripted(script, pace="reader")) as intake:
-        for taken in range(1, 31):
-            assert intake.get(5).first_sample == (taken - 1) * size // 4
-            assert len(read) - taken <= most_ahead

@@ -1,5 +1,8 @@
-"""Where events go: a file, an MQTT broker or a TAK map."""
-# MERGED live.sinks.opening: From a URL to its sink.
+"""Where events go. `open_sink` turns a URL into a sink: `jsonl`, `mqtt` or `tak`.
+
+`sink` has the interface that they share. `dispatcher` writes each event to the journal and hands it to a `delivery`
+worker for each sink. To add a sink, implement `Sink`, and add its scheme to `_SCHEMES` and `open_sink`.
+"""
 
 import re
 from importlib.util import find_spec
@@ -24,9 +27,12 @@ _SCHEMES: dict[str, tuple[int, tuple[str, ...]]] = {
 
 
 def open_sink(url: str, position: tuple[float, float] | None, sensor: str | None = None) -> Sink:
-    """Check `url`, without connecting or writing.
+    """Check `url` and return its sink, without connecting or writing.
 
     `position` is the sensor's latitude and longitude in degrees. An MQTT sink needs the `sensor`'s name for its will.
+
+    >>> open_sink("cot+udp://127.0.0.1", (51.47, -0.45)).name
+    'cot+udp://127.0.0.1:6969'
     """
     scheme, colon, rest = url.partition(":")
     scheme = scheme.lower() if colon else ""

@@ -1,4 +1,7 @@
-"""The thread that delivers one sink's events in order, from memory, so that a full disk does not hold them up."""
+"""The delivery worker: a thread that sends one sink its events in order, and retries with exponential back-off.
+
+It works from memory, so that a full disk does not hold up an alert. The journal's outbox is the durable copy.
+"""
 
 import threading
 import time
@@ -12,14 +15,14 @@ from rfwarden.live.events import Notice, Report
 from rfwarden.live.journal import Outcome, sink_key
 from rfwarden.live.sinks.sink import RefusedError, Sink
 
-_TEND_S = 1.0
+_KEEP_ALIVE_S = 1.0
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 10.0
 OFFER_AGAIN_S = 300.0
 """How long a refused event is set aside. A broker's rate limit or access list may have changed by then."""
 
 
 @dataclass(eq=False)
-class _Item:
+class _Pending:
     report: Report
     inherited: bool = False
     due_at: float = 0.0
@@ -35,24 +38,24 @@ class DeliveryWorker(threading.Thread):
         self.sink, self.key = sink, sink_key(sink.name)
         self.lost = 0
         self._limit, self._settle, self._notify = limit, settle, notify
-        self._queue, self._aside = deque[_Item](), deque[_Item]()
-        self._heartbeat: _Item | None = None
+        self._queue, self._refused = deque[_Pending](), deque[_Pending]()
+        self._heartbeat: _Pending | None = None
         self._lock = threading.RLock()
-        self._wake, self._leaving, self._abandoned = threading.Event(), threading.Event(), threading.Event()
+        self._wake, self._draining, self._abandoned = threading.Event(), threading.Event(), threading.Event()
         self._troubles: set[str] = set()
         self._heartbeat_refused = False
 
     @property
     def waiting(self) -> int:
-        return len(self._queue) + len(self._aside)
+        return len(self._queue) + len(self._refused)
 
     def add(self, report: Report) -> None:
         """Queue an event. Only the latest heartbeat waits, behind all other events."""
         with self._lock:
             if report.event == "heartbeat":
-                self._heartbeat = _Item(report)
+                self._heartbeat = _Pending(report)
             else:
-                self._queue.append(_Item(report))
+                self._queue.append(_Pending(report))
                 self._trim()
         self._wake.set()
 
@@ -60,23 +63,24 @@ class DeliveryWorker(threading.Thread):
         """Put what earlier runs left for this sink before all else."""
         with self._lock:
             for each in reversed([each for each in owed if each.sink == self.key]):
-                (self._aside if each.refused else self._queue).appendleft(_Item(each.report, inherited=True))
+                (self._refused if each.refused else self._queue).appendleft(_Pending(each.report, inherited=True))
             self._trim()
         self._wake.set()
 
-    def leave(self) -> None:
+    def drain(self) -> None:
         """Deliver what waits, and end at the first failure."""
-        self._leaving.set()
+        self._draining.set()
         self._wake.set()
 
     def abandon(self) -> None:
+        """End without another attempt."""
         self._abandoned.set()
 
     def run(self) -> None:
         retry_s = _FIRST_RETRY_S
         while not self._abandoned.is_set():
             self._wake.clear()
-            last_try = self._leaving.is_set()
+            last_try = self._draining.is_set()
             item = self._next()
             if last_try and not item:
                 break
@@ -85,31 +89,31 @@ class DeliveryWorker(threading.Thread):
                     self._deliver(item)
                 else:
                     with suppress(RefusedError):  # the next heartbeat reports it
-                        self.sink.tend()
+                        self.sink.keep_alive()
             except Exception as error:
                 self._close()
                 cause = (error.strerror or error) if isinstance(error, OSError) else type(error).__name__
-                self._say("sink down", True, f"is down ({cause}). Its events are kept until it is back")
+                self._set_trouble("sink down", True, f"is down ({cause}). Its events are kept until it is back")
                 if last_try:
                     break
-                self._leaving.wait(retry_s)
+                self._draining.wait(retry_s)
                 retry_s = min(2 * retry_s, _LAST_RETRY_S)
             else:
                 retry_s = _FIRST_RETRY_S
-                self._say("sink down", False, "is back")
+                self._set_trouble("sink down", False, "is back")
                 if not item:
-                    self._say("events lost", False, f"has caught up. Events lost since the start: {self.lost}")
-                    self._wake.wait(_TEND_S)
+                    self._set_trouble("events lost", False, f"has caught up. Events lost since the start: {self.lost}")
+                    self._wake.wait(_KEEP_ALIVE_S)
         self._close()
 
-    def _next(self) -> _Item | None:
+    def _next(self) -> _Pending | None:
         with self._lock:
             if self._queue:
                 return self._queue[0]
-            due = self._aside and self._aside[0].due_at <= time.monotonic()
-            return self._heartbeat or (self._aside[0] if due else None)
+            due = self._refused and self._refused[0].due_at <= time.monotonic()
+            return self._heartbeat or (self._refused[0] if due else None)
 
-    def _deliver(self, item: _Item) -> None:
+    def _deliver(self, item: _Pending) -> None:
         refusal = None
         try:
             self.sink.deliver(item.report, item.inherited)
@@ -127,32 +131,32 @@ class DeliveryWorker(threading.Thread):
             elif refusal is None:
                 self._remove(item)
                 # An arrival that came after its own leaving would stay open for ever.
-                for outdated in [each for each in self._aside if each.report.id == item.report.id]:
+                for outdated in [each for each in self._refused if each.report.id == item.report.id]:
                     if outdated.report.event in ("appeared", "trouble"):
                         self._remove(outdated)
             elif self._take_out(item):
                 item.due_at = time.monotonic() + OFFER_AGAIN_S
-                self._aside.append(item)
+                self._refused.append(item)
                 self._settle(Outcome(self.key, item.report, refused=True))
             if refusal is not None:
                 text = f"refused the {item.report.event} event {item.report.id} ({refusal})"
-                self._say("event refused", True, f"{text}. Such events are set aside, and later ones go on")
-            elif not (self._aside or self._heartbeat_refused):
-                self._say("event refused", False, "no longer refuses any event")
+                self._set_trouble("event refused", True, f"{text}. Such events are set aside, and later ones go on")
+            elif not (self._refused or self._heartbeat_refused):
+                self._set_trouble("event refused", False, "no longer refuses any event")
 
     def _trim(self) -> None:
         while self.waiting > self._limit:
-            self._remove((self._aside or self._queue)[0])
+            self._remove((self._refused or self._queue)[0])
             self.lost += 1
-            self._say("events lost", True, f"has {self._limit} events waiting. The oldest are being lost")
+            self._set_trouble("events lost", True, f"has {self._limit} events waiting. The oldest are being lost")
 
-    def _remove(self, item: _Item) -> None:
+    def _remove(self, item: _Pending) -> None:
         if self._take_out(item):
             self._settle(Outcome(self.key, item.report))
 
-    def _take_out(self, item: _Item) -> bool:
+    def _take_out(self, item: _Pending) -> bool:
         """Return False if it was dropped while it was on its way."""
-        for items in (self._queue, self._aside):
+        for items in (self._queue, self._refused):
             with suppress(ValueError):
                 items.remove(item)
                 return True
@@ -162,7 +166,7 @@ class DeliveryWorker(threading.Thread):
         with suppress(Exception):
             self.sink.close()
 
-    def _say(self, kind: str, trouble: bool, text: str) -> None:
+    def _set_trouble(self, kind: str, trouble: bool, text: str) -> None:
         """Give notice when a trouble begins or ends."""
         with self._lock:
             if trouble != (kind in self._troubles):

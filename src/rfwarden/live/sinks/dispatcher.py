@@ -1,4 +1,7 @@
-"""Sending each event to the journal and to every sink, so that neither a disk nor a sink can stop the sensing."""
+"""The dispatcher, which sends each event to the journal and to every sink's delivery worker.
+
+One thread writes the journal, so that neither a disk nor a sink can stop the sensing.
+"""
 
 import threading
 import time
@@ -17,15 +20,15 @@ from rfwarden.storage import home_path
 
 OUTBOX_LIMIT = 10_000
 """Events for one sink: a week at one a minute."""
-_MOST_UNWRITTEN = 50_000  # changes that wait in memory for the disk: two weeks of heartbeats
+_MAX_UNWRITTEN = 50_000  # changes that wait in memory for the disk: two weeks of heartbeats
 _BATCH = 1000
 _COMMIT_S = 0.05  # the longest that an event waits for its commit before it goes to the sinks
-_DISK_PATIENCE_S = 5.0  # at the start and at the end
+_DISK_TIMEOUT_S = 5.0  # at the start and at the end
 _RETRY_S = 1.0
 
 
 class Dispatcher:
-    """One run of a sensor. `notify` is called from other threads, and not after the block has ended."""
+    """A context manager for one run. `notify` is called from other threads, and not after the run has ended."""
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Dispatcher:
 
     def __enter__(self) -> Self:
         self._writer.start()
-        self._tried.wait(_DISK_PATIENCE_S)  # so that the events of earlier runs go first
+        self._tried.wait(_DISK_TIMEOUT_S)  # so that the events of earlier runs go first
         for worker in self._workers:
             worker.start()
         return self
@@ -74,7 +77,7 @@ class Dispatcher:
         """Give the sinks a last chance. What is sent afterwards waits in the outbox."""
         deadline, self._patience_s = time.monotonic() + self._patience_s, 0
         for worker in self._workers:
-            worker.leave()
+            worker.drain()
         for worker in self._workers:
             worker.join(max(0.0, deadline - time.monotonic()))
 
@@ -87,19 +90,20 @@ class Dispatcher:
             with self._changed:
                 self._closing = True
                 self._changed.notify_all()
-            self._writer.join(_DISK_PATIENCE_S)
-            self._account()
+            self._writer.join(_DISK_TIMEOUT_S)
+            self._report_losses()
             self._ended = True
 
     def _queue(self, change: Entry | Outcome) -> None:
         with self._changed:
-            if len(self._unwritten) < _MOST_UNWRITTEN:
+            if len(self._unwritten) < _MAX_UNWRITTEN:
                 self._unwritten.append(change)
             else:
                 self._lost += isinstance(change, Entry)
             self._changed.notify_all()
 
     def _write(self) -> None:
+        """Run the journal's thread: write what is queued, and retry while the disk fails."""
         while True:
             last_try = self._closing
             try:
@@ -154,7 +158,7 @@ class Dispatcher:
                 self._behind &= bool(self._unwritten)
                 self._changed.notify_all()
 
-    def _account(self) -> None:
+    def _report_losses(self) -> None:
         with self._changed:
             unwritten = [each for each in self._unwritten if isinstance(each, Entry)]
             settled = [each for each in self._unwritten if isinstance(each, Outcome) and not each.refused]

@@ -12,7 +12,7 @@ from rfwarden.live.events import Report, report_json
 
 
 class FileSink:
-    """Opens the file for each line, so that it follows a log's rotation."""
+    """Opens the file for each line, so that it follows log rotation."""
 
     def __init__(self, path: str) -> None:
         if path == "-":
@@ -40,14 +40,14 @@ class FileSink:
         finally:
             os.close(descriptor)
 
-    def tend(self) -> None:
+    def keep_alive(self) -> None:
         pass
 
     def close(self) -> None:
         pass
 
     def _append_whole(self, descriptor: int, line: bytes) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)  # or taking back half a line could cut another sensor's
+        fcntl.flock(descriptor, fcntl.LOCK_EX)  # so that a truncation cannot cut another sensor's line
         size = os.fstat(descriptor).st_size
         try:
             _write(descriptor, b"\n" + line if self._ends_mid_line() else line)

@@ -26,13 +26,17 @@ _LEVEL_CHARACTERS = 256  # keeps a topic far below MQTT's 65,535 bytes
 
 
 def topic_level(text: str) -> str:
-    """Percent-encodes what MQTT reserves or forbids, and the percent sign itself."""
+    """Return `text` as one topic level: what MQTT reserves or forbids is percent-encoded, as is the percent sign.
+
+    >>> topic_level("roof/north #2")
+    'roof%2Fnorth %232'
+    """
     kept = text[:_LEVEL_CHARACTERS]
     return "".join(c if c.isprintable() and c not in "/+#$%" else quote(c, "", errors="surrogatepass") for c in kept)
 
 
 class MqttSink:
-    """Each connection gets a new client, so that paho never resends behind the outbox's back."""
+    """Publishes at QoS 1. Each connection gets a new client, so that only the outbox resends, and never paho."""
 
     def __init__(self, address: Address, sensor: str | None) -> None:
         self._sensor = sensor
@@ -66,7 +70,7 @@ class MqttSink:
         else:
             self._publish(client, self._topic(report.sensor, _TROUBLE), report)
 
-    def tend(self) -> None:
+    def keep_alive(self) -> None:
         if (self._client or self._connect()).loop(0):
             raise ConnectionError("the connection to the broker was lost")
         if self._heartbeat and not self._status_is_current:  # the will has taken its place
@@ -128,7 +132,7 @@ class MqttSink:
 
 
 def _will(sensor: str) -> str:
-    """The broker publishes it at a time that cannot be known in advance."""
+    """Return the last will. Its `time` is null, as the broker publishes it at a time that is not known."""
     kind, message = "sensor offline", "The broker lost its connection to the sensor."
     will = Status(secrets.token_hex(8), "trouble", 0, sensor, "offline", (kind,), kind, message)
     return json.dumps(report_fields(will) | {"time": None})

@@ -1,6 +1,4 @@
-"""What every sink does."""
-# MERGED live.sinks.address: The URL of a sink on the network. No error quotes it, since any part of a mistyped one may be the password.
-# MERGED live.sinks.tls: TLS settings from a sink's URL.
+"""The interface of a sink, and the address and TLS settings that the network sinks share."""
 
 import os
 import re
@@ -18,24 +16,27 @@ from rfwarden.live.events import Report
 NETWORK_TIMEOUT_S = 10.0
 """Room for a TLS handshake over a slow mobile link."""
 
+TLS_PARAMETERS = ("ca", "cert", "key")
+
 
 class RefusedError(Exception):
     """The sink is up, but will not take this event."""
 
 
 class Sink(Protocol):
-    """Used by one thread. OSError means that it is down, and that the same call may work after `close`."""
+    """A destination for events, used by one thread. OSError means that it is down: `close` and a retry follow."""
 
     name: str
-    """Tells it from other sinks, also across restarts. Holds no password."""
+    """Identifies the sink in the outbox, also across restarts. It must hold no password."""
 
     def deliver(self, report: Report, inherited: bool) -> None:
         """Send one event, or raise `RefusedError`. An `inherited` one is of an earlier run, so it is not current."""
 
-    def tend(self) -> None:
-        """Called about once a second while no event waits."""
+    def keep_alive(self) -> None:
+        """Keep the connection alive. It is called about once a second while no event waits."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Drop the connection. The next call must connect again."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,10 @@ class Address:
 
 
 def parse_address(url: str, default_port: int, allowed: Collection[str]) -> Address:
-    """`allowed` names the query parameters."""
+    """Parse a network sink's URL, whose query may have the `allowed` parameters.
+
+    No error quotes the URL, since any part of a mistyped one may be the password.
+    """
     scheme, _, rest = url.partition(":")
     scheme = scheme.lower()
     subject = f"the {scheme}:// sink"
@@ -77,11 +81,8 @@ def parse_address(url: str, default_port: int, allowed: Collection[str]) -> Addr
     return Address(scheme, host, port, user, password, unquote(parts.path).strip("/"), parameters)
 
 
-TLS_PARAMETERS = ("ca", "cert", "key")
-
-
 def tls_context(address: Address) -> ssl.SSLContext:
-    """Always checks the server: against `ca` alone if it is given, and otherwise against the system's authorities."""
+    """Return a context that verifies the server against `ca`, or else against the system's authorities."""
     ca, cert, key = (address.parameters.get(name) for name in TLS_PARAMETERS)
     if key and not cert:
         raise InputError(str(address), "has a key but no certificate", "Add cert=FILE")

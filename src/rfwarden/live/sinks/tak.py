@@ -1,6 +1,4 @@
-"""Cursor on Target 2.0 events."""
-# MERGED live.sinks.links: One-way messages over UDP, TCP or TLS.
-# MERGED live.sinks.tak: Alerts and the sensor as markers on a TAK map.
+"""Alerts and the sensor as markers on a TAK map, in Cursor on Target (CoT) 2.0 over UDP, TCP or TLS."""
 
 import socket
 import ssl
@@ -16,15 +14,70 @@ from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, Address, tls_context
 
 STALE_S = 60.0
 _SENSOR_STALE_S = 3 * HEARTBEAT_S
-_SENSOR = "a-f-G-E-S"  # friendly ground equipment: a sensor
+_SENSOR_TYPE = "a-f-G-E-S"  # friendly ground equipment: a sensor
 _UNKNOWN = "9999999.0"  # CoT's value for a height or an error that is not known
 _NAME_CHARACTERS = 80  # keeps an event within a datagram
 
+_SETTLE_S = 0.25
+_READS = 256  # so that a server that never stops talking cannot hold up an alert
+_REFRESH_S = STALE_S / 4  # a marker outlives two lost datagrams
 
-def marker_event(alert: Alert, position: tuple[float, float], now: float) -> bytes:
+
+class TakSink:
+    """Keeps a marker for the sensor and for each open alert, and refreshes them before they go stale."""
+
+    def __init__(
+        self, address: Address, position: tuple[float, float] | None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.name = str(address)
+        if address.user or address.password or address.path:
+            raise InputError(self.name, "takes no user, password or path", "Give only the host and the port")
+        if position is None:
+            raise InputError(self.name, "needs the sensor's position for its markers", "Add --position LAT,LON")
+        if not (abs(position[0]) <= 90 and abs(position[1]) <= 180):
+            remedy = "Give LAT,LON in degrees, from -90 to 90 and from -180 to 180"
+            raise InputError("--position", f"{position[0]},{position[1]} is not on the Earth", remedy)
+        tls = tls_context(address) if address.scheme == "cot+tls" else None
+        self._link = _DatagramLink(address) if address.scheme == "cot+udp" else _StreamLink(address, tls)
+        self._position = position
+        self._clock = clock
+        self._present: dict[str, Alert] = {}
+        self._status: Status | None = None
+        self._refreshed: float | None = clock()
+
+    def deliver(self, report: Report, inherited: bool) -> None:
+        if isinstance(report, Status):
+            if not inherited:  # the map shows the present
+                self._link.send(_sensor_event(report, self._position))
+                self._status = report
+        elif report.event == "left":
+            self._present.pop(report.id, None)
+            self._link.send(_removal_event(report, self._position, self._clock()))
+        elif inherited:
+            self._link.send(_marker_event(report, self._position, report.time))
+        else:
+            self._link.send(_marker_event(report, self._position, self._clock()))
+            self._present[report.id] = report
+
+    def keep_alive(self) -> None:
+        self._link.check()
+        now = self._clock()
+        if self._refreshed is None or abs(now - self._refreshed) >= _REFRESH_S:
+            for alert in self._present.values():
+                self._link.send(_marker_event(alert, self._position, now))
+            if self._status:
+                self._link.send(_sensor_event(self._status, self._position))
+            self._refreshed = now
+
+    def close(self) -> None:
+        self._refreshed = None  # a server that restarts has forgotten the markers
+        self._link.close()
+
+
+def _marker_event(alert: Alert, position: tuple[float, float], now: float) -> bytes:
     track = alert.track
     label, sensor = (printable(name)[:_NAME_CHARACTERS] for name in (track.label or "unknown emitter", alert.sensor))
-    event, detail = _event(_uid(alert), _kind(alert), position, now)
+    event, detail = _event(_uid(alert), _cot_type(alert), position, now)
     SubElement(detail, "contact", callsign=f"{label} near {sensor}")
     SubElement(detail, "remarks").text = (
         f"{label} heard by {sensor} at {iso_time(alert.time)}, SNR {track.snr_db:.0f} dB. "
@@ -33,19 +86,19 @@ def marker_event(alert: Alert, position: tuple[float, float], now: float) -> byt
     return _serialised(event)
 
 
-def removal_event(alert: Alert, position: tuple[float, float], now: float) -> bytes:
+def _removal_event(alert: Alert, position: tuple[float, float], now: float) -> bytes:
     event, detail = _event(f"{_uid(alert)}-left", "t-x-d-d", position, now)
-    SubElement(detail, "link", uid=_uid(alert), relation="none", type=_kind(alert))
+    SubElement(detail, "link", uid=_uid(alert), relation="none", type=_cot_type(alert))
     SubElement(detail, "__forcedelete")
     SubElement(detail, "remarks").text = alert.reason
     return _serialised(event)
 
 
-def sensor_event(status: Status, position: tuple[float, float]) -> bytes:
+def _sensor_event(status: Status, position: tuple[float, float]) -> bytes:
     """Return the sensor's own marker. It has the status's time, so it goes stale when the heartbeats stop."""
     sensor = printable(status.sensor)[:_NAME_CHARACTERS]
     concerns = ", ".join(status.troubles if status.state == "watching" else (status.state, *status.troubles))
-    event, detail = _event(f"rfwarden-sensor-{sensor}", _SENSOR, position, status.time, _SENSOR_STALE_S)
+    event, detail = _event(f"rfwarden-sensor-{sensor}", _SENSOR_TYPE, position, status.time, _SENSOR_STALE_S)
     SubElement(detail, "contact", callsign=f"{sensor}: {concerns}" if concerns else sensor)
     remarks = f"RF sensor {sensor} is {status.state}. Trouble: {', '.join(status.troubles) or 'none'}."
     SubElement(detail, "remarks").text = remarks
@@ -56,8 +109,8 @@ def _uid(alert: Alert) -> str:
     return f"rfwarden-{printable(alert.id)}"
 
 
-def _kind(alert: Alert) -> str:
-    """Of unknown affiliation: an unmanned aircraft, or something on the ground."""
+def _cot_type(alert: Alert) -> str:
+    """Return the CoT type, of unknown affiliation: an unmanned aircraft, or something on the ground."""
     return "a-u-A-M-F-Q" if alert.track.drone else "a-u-G"
 
 
@@ -75,11 +128,7 @@ def _serialised(event: Element) -> bytes:
     return tostring(event, encoding="UTF-8", xml_declaration=True)
 
 
-_SETTLE_S = 0.25
-_READS = 256  # so that a server that never stops talking cannot hold up an alert
-
-
-class DatagramLink:
+class _DatagramLink:
     def __init__(self, address: Address) -> None:
         self._address = address
 
@@ -98,7 +147,7 @@ class DatagramLink:
         pass
 
 
-class StreamLink:
+class _StreamLink:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self._address = address
         self._tls = tls
@@ -137,55 +186,3 @@ def _discard(connection: socket.socket, reads: int) -> None:
         for _ in range(reads):
             if not connection.recv(1 << 16):
                 raise ConnectionError("the server closed the connection")
-
-
-_REFRESH_S = STALE_S / 4  # a marker outlives two lost datagrams
-
-
-class TakSink:
-    def __init__(
-        self, address: Address, position: tuple[float, float] | None, clock: Callable[[], float] = time.time
-    ) -> None:
-        self.name = str(address)
-        if address.user or address.password or address.path:
-            raise InputError(self.name, "takes no user, password or path", "Give only the host and the port")
-        if position is None:
-            raise InputError(self.name, "needs the sensor's position for its markers", "Add --position LAT,LON")
-        if not (abs(position[0]) <= 90 and abs(position[1]) <= 180):
-            remedy = "Give LAT,LON in degrees, from -90 to 90 and from -180 to 180"
-            raise InputError("--position", f"{position[0]},{position[1]} is not on the Earth", remedy)
-        tls = tls_context(address) if address.scheme == "cot+tls" else None
-        self._link = DatagramLink(address) if address.scheme == "cot+udp" else StreamLink(address, tls)
-        self._position = position
-        self._clock = clock
-        self._present: dict[str, Alert] = {}
-        self._status: Status | None = None
-        self._refreshed: float | None = clock()
-
-    def deliver(self, report: Report, inherited: bool) -> None:
-        if isinstance(report, Status):
-            if not inherited:  # the map shows the present
-                self._link.send(sensor_event(report, self._position))
-                self._status = report
-        elif report.event == "left":
-            self._present.pop(report.id, None)
-            self._link.send(removal_event(report, self._position, self._clock()))
-        elif inherited:
-            self._link.send(marker_event(report, self._position, report.time))
-        else:
-            self._link.send(marker_event(report, self._position, self._clock()))
-            self._present[report.id] = report
-
-    def tend(self) -> None:
-        self._link.check()
-        now = self._clock()
-        if self._refreshed is None or abs(now - self._refreshed) >= _REFRESH_S:
-            for alert in self._present.values():
-                self._link.send(marker_event(alert, self._position, now))
-            if self._status:
-                self._link.send(sensor_event(self._status, self._position))
-            self._refreshed = now
-
-    def close(self) -> None:
-        self._refreshed = None  # a server that restarts has forgotten the markers
-        self._link.close()

@@ -1,6 +1,8 @@
-"""Where a live sensor's samples come from."""
-# MERGED live.sources.opening: From what the user typed to a source.
-# MERGED live.sources.real_valued: A source of real samples as one of IQ, as `Stream.of` does for a recording.
+"""Where a live sensor's samples come from. `open_source` gives a `pipe`, `rtl_tcp`, `zeromq` or `playback` source.
+
+`source` has the interface that they share. `reader` runs a source in a thread, and `flow_control` decides what it
+queues and keeps the stream's clock. To add a source, subclass `Source`, and add its scheme to `open_source`.
+"""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +13,7 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.dsp.features.downconversion import RealToComplex
 from rfwarden.live.sources.pipe import open_pipe
-from rfwarden.live.sources.playback import open_replay
+from rfwarden.live.sources.playback import open_replay, open_simulated
 from rfwarden.live.sources.rtl_tcp import open_rtl_tcp
 from rfwarden.live.sources.source import Chunk, Framer, Missing, Reading, Source, StartupBacklog
 from rfwarden.live.sources.zeromq import open_zeromq
@@ -21,10 +23,15 @@ __all__ = ["Source", "open_source"]
 
 
 def open_source(text: str, overrides: Overrides, gain_db: float | None = None) -> Source:
-    """Checks the settings. Nothing is connected or read until an intake starts."""
+    """Check the settings and return the source that `text` names. Nothing is connected or read yet.
+
+    >>> source = open_source("rtl_tcp://127.0.0.1", Overrides(center_frequency_hz=868e6))
+    >>> source.sample_rate_hz, source.sample_type.name
+    (2048000.0, 'cu8')
+    """
     scheme = text.partition("://")[0].lower() if "://" in text else None
     if scheme == "rtl_tcp":
-        return _arranged(open_rtl_tcp(text, overrides, gain_db), overrides)
+        return _as_iq(open_rtl_tcp(text, overrides, gain_db), overrides)
     if scheme not in (None, "zmq", "zmq+pull"):
         raise InputError(
             text,
@@ -34,26 +41,25 @@ def open_source(text: str, overrides: Overrides, gain_db: float | None = None) -
     if gain_db is not None:
         raise InputError("--gain", "only applies to rtl_tcp", "Set the gain in the program that runs the radio")
     if scheme is not None:
-        return _arranged(open_zeromq(text, overrides, pull=scheme == "zmq+pull"), overrides)
+        return _as_iq(open_zeromq(text, overrides, pull=scheme == "zmq+pull"), overrides)
     if text == "-":
-        return _arranged(open_pipe(overrides), overrides)
+        return _as_iq(open_pipe(overrides), overrides)
     if text.partition(":")[0] == "simulate":
-        # The simulator is slow to import.
-        from rfwarden.live.sources.playback import open_simulated
-
-        return _arranged(open_simulated(text, overrides), overrides)
+        return _as_iq(open_simulated(text, overrides), overrides)
     return open_replay(text, overrides)
 
 
-def _arranged(source: Source, overrides: Overrides) -> Source:
-    """A stream has one channel, whose I and Q may be swapped."""
+def _as_iq(source: Source, overrides: Overrides) -> Source:
+    """Apply --channel and --swap-iq to a stream, which has one channel, and convert real samples to IQ."""
     overrides.channel_of(source.name, 1, source.sample_type)
     source.sample_type = overrides.oriented(source.name, source.sample_type)
     return as_complex(source)
 
 
 @dataclass(kw_only=True)
-class RealValued(Source):
+class _RealToComplexSource(Source):
+    """A source of real samples as one of IQ at half the rate, as `Stream.of` does for a recording."""
+
     inner: Source
 
     def read(self, stop: Event) -> Reading:
@@ -61,7 +67,7 @@ class RealValued(Source):
         with closing(self.inner.read(stop)) as items:
             for item in items:
                 if isinstance(item, Chunk):
-                    # The intake deals with what is not finite.
+                    # Flow control deals with samples that are not finite.
                     with np.errstate(invalid="ignore", over="ignore"):
                         samples = converter.feed(stored.samples(stored.values(item.raw)))
                     for chunk in framer.copy(samples.view(np.uint8).data):
@@ -79,7 +85,7 @@ class RealValued(Source):
 def as_complex(source: Source) -> Source:
     if not source.sample_type.is_real:
         return source
-    return RealValued(
+    return _RealToComplexSource(
         name=source.name,
         sample_rate_hz=source.sample_rate_hz / 2,
         center_frequency_hz=source.center_frequency_hz,

@@ -1,6 +1,14 @@
-"""Telling a radio, which cannot wait, from a file, which can; and noticing a radio that sends too little."""
-# MERGED live.sources.trouble: Notices about a trouble that may come and go many times a second.
-# MERGED live.sources.gate: Which samples go into the queue, and when they were taken. It has no thread and reads no clock.
+"""Flow control for a sample stream: which blocks are queued or dropped, and the stream's clock across the gaps.
+
+A file can wait, so it gets back-pressure. A radio cannot, so it loses samples, which count as blind time. On a pipe
+only timing tells them apart. With s the stream time of a block and w the time spent waiting for it, `Pacing` keeps
+two one-sided cumulative sums (CUSUM):
+
+    lead = max(lead + s - 1.1 w, 0)      grows for a file
+    lag  = max(lag + 0.998 w - s, 0)     grows for a radio that sends too little
+
+Nothing here has a thread or reads a clock.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,11 +30,20 @@ _FILE_LEAD_BYTES = 24e6
 _STEADY_AFTER_S, _STEADY_LEAD_S = 0.25, 1.0
 
 # A crystal errs by 0.01%. The lag is judged by its lowest value in each window, which a late transfer does not raise.
-_CLOCK_TOLERANCE, _LAG_WINDOW_S, _MOST_LAG_S = 0.002, 1.0, 0.2
+_CLOCK_TOLERANCE, _LAG_WINDOW_S, _MAX_LAG_S = 0.002, 1.0, 0.2
+
+_REMINDER_S, _BETWEEN_ENDS_S = 60.0, 10.0
+MAX_QUEUE_BYTES = 64_000_000
+_QUEUE_S = 0.5
+_CALM_S = 5.0
+_LONGEST_CALM_S = 120.0
+_PROBE_BYTES = 16_384  # to check the sample type by
+# Up to this share of a block is set to zero, which spares the detector a restart.
+_MAX_REPAIR_SHARE = 0.01
 
 
 class Pacing:
-    """How far a stream is ahead of the time that was spent waiting for it.
+    """Compares a stream's own time with the time spent waiting for it.
 
     Time in which the sender was held back does not count, so a file stays ahead however slowly it is used.
     """
@@ -50,7 +67,7 @@ class Pacing:
         """Return the time for which a radio has sent no samples and will send none, and forget it."""
         if self._window_s < _LAG_WINDOW_S:
             return 0.0
-        shortfall_s = self._least_lag_s if self._least_lag_s > _MOST_LAG_S and self.is_steady else 0.0
+        shortfall_s = self._least_lag_s if self._least_lag_s > _MAX_LAG_S and self.is_steady else 0.0
         self._lag_s, self._least_lag_s, self._window_s = self._lag_s - shortfall_s, math.inf, 0.0
         return shortfall_s
 
@@ -59,24 +76,25 @@ class Pacing:
 
     @property
     def is_steady(self) -> bool:
+        """Whether the stream keeps to the clock, as a radio's does."""
         return self._waited_s >= _STEADY_AFTER_S and not self.is_ahead(_STEADY_LEAD_S)
 
 
-_REMINDER_S, _BETWEEN_ENDS_S = 60.0, 10.0
-
-
 class _ThrottledTrouble:
-    """Said when it starts, once a minute while it lasts, and when it ends, but not ended twice in 10 s."""
+    """Rate-limits the notices of a trouble that may come and go many times a second."""
 
     def __init__(self, topic: str, over: str) -> None:
         self.lost_s = 0.0
-        """Since the last notice of an end."""
+        """The stream time lost since the trouble last ended."""
         self._topic, self._over = topic, over
         self._said_at: float | None = None
         self._may_end_at = -math.inf
 
     def seen(self, now: float, message: str, calm_s: float = 0.0, pending_s: float = 0.0) -> list[Notice]:
-        """It ends no sooner than `calm_s` from now. `pending_s` is lost, but not yet in `lost_s`."""
+        """Give notice if the trouble is new or a reminder is due.
+
+        It ends no sooner than `calm_s` from now. `pending_s` is lost time that is not yet in `lost_s`.
+        """
         self._may_end_at = max(self._may_end_at, now + calm_s)
         if self._said_at is not None:
             if now - self._said_at < _REMINDER_S:
@@ -87,6 +105,7 @@ class _ThrottledTrouble:
         return [Notice(self._topic, message, True)]
 
     def absent(self, now: float) -> list[Notice]:
+        """End the trouble, if it has been calm for long enough."""
         if now < self._may_end_at or self._said_at is None:
             return []
         self._may_end_at = now + _BETWEEN_ENDS_S
@@ -100,22 +119,17 @@ class _ThrottledTrouble:
         return [Notice(self._topic, f"{message}; {lost} was lost", False)]
 
 
-MAX_QUEUE_BYTES = 64_000_000
-_QUEUE_S = 0.5
-_CALM_S = 5.0
-_LONGEST_CALM_S = 120.0
-_PROBE_BYTES = 16_384  # to check the sample type by
-# Up to this share of a block is set to zero, which spares the detector a restart.
-_MAX_REPAIR_SHARE = 0.01
-
-
 @dataclass(frozen=True)
 class Admitted:
+    """A chunk for the queue, with the number of its first sample in the stream."""
+
     first_sample: int
     chunk: Chunk
 
 
 class FlowControl:
+    """Decides on each item of a source, and counts the samples that are lost."""
+
     def __init__(self, source: Source) -> None:
         self._source, self._rate_hz = source, source.sample_rate_hz
         bytes_per_s = self._rate_hz * source.sample_type.sample_bytes
@@ -124,53 +138,54 @@ class FlowControl:
         block_bytes = source.block_samples * source.sample_type.sample_bytes
         self.full_bytes = min(max(round(wanted_s * bytes_per_s), 4 * block_bytes), MAX_QUEUE_BYTES)
         self._full_s = self.full_bytes / bytes_per_s
-        self._pace = Pacing(bytes_per_s)
+        self._pacing = Pacing(bytes_per_s)
         self._bytes_per_s = bytes_per_s
         self._input = _ThrottledTrouble("source lost", f"{source.name}: samples are arriving")
         self._missing = _ThrottledTrouble("missing samples", f"{source.name}: all samples are arriving")
         self._overload = _ThrottledTrouble("overload", "Keeping up again")
-        self._next = self._blind = self._skipped = 0
+        self._next_sample = self._blind_samples = self._skipped = 0
         self._backlog_bytes = self._extra_queue_bytes = 0
         self._probe = b""
         self._heard_at: float | None = None
         self._whole_since = 0
-        self._out = self._dropping = False
+        self._in_outage = self._dropping = False
 
     def blind_s(self, now: float) -> float:
-        """With the outage that is going on."""
-        return self._blind / self._rate_hz + self._outage_s(now)
+        """Return the time whose samples were lost, including an outage that is going on."""
+        return self._blind_samples / self._rate_hz + self._outage_s(now)
 
     def stream_s(self, now: float) -> float:
-        """The time since the first sample, heard or blind."""
-        return self._next / self._rate_hz + self._outage_s(now)
+        """Return the time since the first sample, heard or blind."""
+        return self._next_sample / self._rate_hz + self._outage_s(now)
 
     @property
     def is_radio(self) -> bool:
         """Whether the sender has kept to the clock, and so should never end."""
-        return self._source.pace == "sender" and self._pace.is_steady
+        return self._source.pace == "sender" and self._pacing.is_steady
 
     def held_until(self, now: float) -> None:
-        """The reader waited for room in the queue, which is no fault of the source."""
+        """Take note that the reader waited for room in the queue, which is no fault of the source."""
         self._heard_at = now
 
     def take(self, item: Item, now: float, queued_bytes: int) -> list[Admitted | Notice]:
+        """Return what to queue for an item that arrived at `now`: notices, and its chunk unless that is dropped."""
         name = self._source.name
         if isinstance(item, Chunk):
             return self._take_chunk(item, now, queued_bytes)
         if isinstance(item, StartupBacklog):
-            self._pace.add(item.sent_bytes / self._bytes_per_s, item.waited_s)
+            self._pacing.add(item.sent_bytes / self._bytes_per_s, item.waited_s)
             self._backlog_bytes = self._extra_queue_bytes = item.kept_bytes
             return []
         if isinstance(item, Missing):
             self._skipped += item.samples
-            return [] if self._out else [*self._missing.seen(now, f"{name}: the sender skipped samples", _CALM_S)]
-        self._out |= item.certain or self._pace.is_steady
+            return [] if self._in_outage else [*self._missing.seen(now, f"{name}: the sender skipped samples", _CALM_S)]
+        self._in_outage |= item.certain or self._pacing.is_steady
         return [*self._input.seen(now, f"{name}: {item.cause}", pending_s=self._outage_s(now))]
 
     def finish(self, now: float, failure: str | None = None) -> list[Notice]:
-        """`failure` says why the source ended, if it should not have. That trouble has no end."""
+        """End the open troubles. `failure` says why the source ended, if it should not have; that stays open."""
         self._lose(round(self._outage_s(now) * self._rate_hz), self._input)
-        self._out = False
+        self._in_outage = False
         ended = f"{self._source.name} ended"
         if failure:
             last = [replace(notice, fatal=True) for notice in self._input.seen(now, failure)]
@@ -189,48 +204,46 @@ class FlowControl:
         items += self._input.absent(now) + self._missing.absent(now)
         if self._must_drop(len(chunk.raw), queued_bytes):
             self._lose(count, self._overload)
-            return [
-                *items,
-                *self._overload.seen(now, "Cannot keep up, so samples are dropped; lower the rate", _CALM_S),
-            ]
+            items += self._overload.seen(now, "Cannot keep up, so samples are dropped; lower the rate", _CALM_S)
+            return items
         items += self._overload.absent(now)
         if bad > _MAX_REPAIR_SHARE * count:
             self._lose(count, self._missing)
             return items
-        items.append(Admitted(self._next, chunk))
+        items.append(Admitted(self._next_sample, chunk))
         self._lose(bad, self._missing)
-        self._next += count - bad
+        self._next_sample += count - bad
         return items
 
     def _keep_time(self, count: int, now: float, leftover: bool) -> list[Notice]:
-        """Step over whatever never arrived before these samples."""
+        """Advance the stream's clock over the samples that never arrived before these."""
         if leftover and self._heard_at is not None:
             now = min(now, self._heard_at + count / self._rate_hz)
         waited_s = 0.0 if self._heard_at is None else now - self._heard_at
         notices, lost = [], self._skipped
         # No outage is reported if this process was the one that stood still.
         stalled = waited_s > SILENCE_S + count / self._rate_hz and self._source.pace == "sender"
-        if stalled and not self._out and self._pace.is_steady:
-            self._out = True
+        if stalled and not self._in_outage and self._pacing.is_steady:
+            self._in_outage = True
             notices = self._input.seen(now, f"{self._source.name}: no samples arrived for a while")
-        if self._out:
+        if self._in_outage:
             lost = max(lost, round(waited_s * self._rate_hz) - count)
         if self._backlog_bytes > 0:
             self._backlog_bytes -= count * self._source.sample_type.sample_bytes
-        elif self._out or stalled:
-            self._pace.add(count / self._rate_hz, 0.0)
+        elif self._in_outage or stalled:
+            self._pacing.add(count / self._rate_hz, 0.0)
         else:
-            self._pace.add((count + lost) / self._rate_hz, waited_s)
-        self._lose(lost, self._input if self._out else self._missing)
-        self._heard_at, self._out, self._skipped = now, False, 0
+            self._pacing.add((count + lost) / self._rate_hz, waited_s)
+        self._lose(lost, self._input if self._in_outage else self._missing)
+        self._heard_at, self._in_outage, self._skipped = now, False, 0
         return notices + self._count_shortfall(now)
 
     def _count_shortfall(self, now: float) -> list[Notice]:
-        """Step over the samples that the clock says a radio owes."""
-        if self._source.pace != "sender" or not (shortfall_s := self._pace.take_shortfall_s()):
+        """Advance the stream's clock over the samples by which a radio lags the wall clock."""
+        if self._source.pace != "sender" or not (shortfall_s := self._pacing.take_shortfall_s()):
             return []
         self._lose(round(shortfall_s * self._rate_hz), self._missing)
-        span_s, self._whole_since = (self._next - self._whole_since) / self._rate_hz, self._next
+        span_s, self._whole_since = (self._next_sample - self._whole_since) / self._rate_hz, self._next_sample
         message = f"{self._source.name}: fewer samples arrive than the clock says; check --rate, --format and the link"
         # A slow leak takes a while to show again, and is not over in the meantime.
         return self._missing.seen(now, message, min(max(2 * span_s, _CALM_S), _LONGEST_CALM_S))
@@ -250,7 +263,7 @@ class FlowControl:
 
     def _must_drop(self, size: int, queued_bytes: int) -> bool:
         pace = self._source.pace
-        if pace == "reader" or (pace == "sender" and self._pace.is_ahead(self._full_s / 4) and not self._dropping):
+        if pace == "reader" or (pace == "sender" and self._pacing.is_ahead(self._full_s / 4) and not self._dropping):
             return False
         if self._backlog_bytes > 0:
             return False
@@ -277,9 +290,9 @@ class FlowControl:
         return int(bad.sum())
 
     def _lose(self, samples: int, trouble: _ThrottledTrouble) -> None:
-        self._next += samples
-        self._blind += samples
+        self._next_sample += samples
+        self._blind_samples += samples
         trouble.lost_s += samples / self._rate_hz
 
     def _outage_s(self, now: float) -> float:
-        return now - self._heard_at if self._out and self._heard_at is not None else 0.0
+        return now - self._heard_at if self._in_outage and self._heard_at is not None else 0.0

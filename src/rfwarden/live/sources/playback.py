@@ -1,5 +1,4 @@
-"""A recording, played at its real rate."""
-# MERGED live.sources.simulated: An endless busy scene.
+"""Sources that play in real time: a recording, or an endless simulated scene."""
 
 import itertools
 import time
@@ -8,15 +7,24 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from threading import Event
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from rfwarden.core.arrays import Samples
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.live.sources.source import Chunk, Missing, Reading, Source
 from rfwarden.recordings import Overrides, Recording, open_recording
 from rfwarden.scan.pipeline import Stream
-from rfwarden.simulate.busy import busy_scene
-from rfwarden.simulate.scene import Scene
+
+if TYPE_CHECKING:
+    from rfwarden.simulate.scene import Scene
+
+_DEFAULT_RATE_HZ, _DEFAULT_CENTER_HZ = 4e6, 2437e6
+_SEED = 0
+_LAP_S = 86_400.0
+# A scene's noise has unit power. This leaves 48 dB for bursts of up to 30 dB, their peaks and their collisions.
+_SCALE = 1 / 256
+# Time lost to a slow stretch is made up only this far, so that the stream never rushes.
+_CATCH_UP_S = 0.1
 
 
 @dataclass(kw_only=True)
@@ -25,7 +33,7 @@ class Replay(Source):
     clock: Callable[[], float] = time.monotonic
 
     def read(self, stop: Event) -> Reading:
-        """A gap in the recording counts as missing samples, and is not waited for."""
+        """Yield the recording's blocks. A gap in it counts as missing samples, and is not waited for."""
         due, recording, step = self.clock(), self.recording, 2 if self.recording.is_real else 1
         for start, end in pairwise((0, *recording.gaps, recording.samples)):
             if start:
@@ -39,7 +47,7 @@ class Replay(Source):
                 yield Chunk.of(samples, run.center_at(step * first))
 
     def _blocks(self, run: Recording, step: int) -> Iterator[tuple[int, Samples]]:
-        """With their first samples. None spans a change of tuning."""
+        """Yield each block with the number of its first sample. No block spans a change of tuning."""
         segments = run.segments
         retunes = (
             -(-later.start_sample // step)
@@ -47,19 +55,19 @@ class Replay(Source):
             if later.center_frequency_hz != earlier.center_frequency_hz
         )
         retune = next(retunes, None)
-        first, held = 0, np.empty(0, np.complex64)
+        held = SampleBuffer()
         for block in Stream.of(run).blocks:
-            held = np.concatenate((held, block)) if len(held) else block
+            held.append(block)
             while True:
-                while retune is not None and retune <= first:
+                while retune is not None and retune <= held.first:
                     retune = next(retunes, None)
-                count = self.block_samples if retune is None else min(self.block_samples, retune - first)
+                count = self.block_samples if retune is None else min(self.block_samples, retune - held.first)
                 if len(held) < count:
                     break
-                yield first, held[:count]
-                first, held = first + count, held[count:]
+                yield held.first, held[:count]
+                held.drop(count)
         if len(held):
-            yield first, held
+            yield held.first, held[:]
 
 
 def open_replay(text: str, overrides: Overrides) -> Replay:
@@ -75,26 +83,16 @@ def open_replay(text: str, overrides: Overrides) -> Replay:
     )
 
 
-_DEFAULT_RATE_HZ, _DEFAULT_CENTER_HZ = 4e6, 2437e6
-_SEED = 0
-_LAP_S = 86_400.0
-# A scene's noise has unit power. This leaves 48 dB for bursts of up to 30 dB, their peaks and their collisions.
-_SCALE = 1 / 256
-# Time lost to a slow stretch is made up only this far, so that the stream never rushes.
-_CATCH_UP_S = 0.1
-
-
 @dataclass(kw_only=True)
 class Simulated(Source):
-    scene: Scene
+    scene: "Scene"
     clock: Callable[[], float] = time.monotonic
 
     def read(self, stop: Event) -> Reading:
         due = self.clock()
         for lap in itertools.count():
-            for samples in replace(self.scene, duration_s=_LAP_S, seed=self.scene.seed + lap).blocks(
-                self.block_samples
-            ):
+            scene = replace(self.scene, duration_s=_LAP_S, seed=self.scene.seed + lap)
+            for samples in scene.blocks(self.block_samples):
                 now = self.clock()
                 due = max(due + len(samples) / self.sample_rate_hz, now - _CATCH_UP_S)
                 if stop.wait(due - now) if due > now else stop.is_set():
@@ -103,6 +101,8 @@ class Simulated(Source):
 
 
 def open_simulated(text: str, overrides: Overrides) -> Simulated:
+    from rfwarden.simulate.busy import busy_scene  # the simulator is slow to import
+
     labels = [label.strip() for label in text.partition(":")[2].split(",") if label.strip()]
     rate_hz = overrides.sample_rate_hz or _DEFAULT_RATE_HZ
     center_hz = _DEFAULT_CENTER_HZ if overrides.center_frequency_hz is None else overrides.center_frequency_hz

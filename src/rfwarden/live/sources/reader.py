@@ -1,4 +1,4 @@
-"""A source, read by a thread of its own into a bounded queue."""
+"""The reader thread, which moves a source's samples into a bounded queue."""
 
 import sys
 import threading
@@ -23,26 +23,26 @@ _READ_AHEAD_BYTES = 8_000_000  # for a file, which loses nothing by waiting
 @dataclass(frozen=True)
 class Block:
     first_sample: int
-    """Counts lost samples too."""
+    """Its number in the stream, in which lost samples count too."""
     samples: Samples
     """complex64 of full scale 1."""
     center_frequency_hz: float | None
 
 
 class SampleReader:
-    """A live source loses samples when the queue is full. One that runs ahead of the clock is made to wait."""
+    """Runs a source. When the queue is full, a radio loses samples and a file is made to wait."""
 
     def __init__(self, source: Source, clock: Callable[[], float] = time.monotonic) -> None:
         self._source, self._clock = source, clock
-        self._gate = FlowControl(source)
+        self._flow = FlowControl(source)
         self._queue: deque[Admitted | Notice] = deque()
         self._queued_bytes = 0
-        # Not the gate's own limit: a radio's start-up backlog looks like a piped file, and must not be held back.
-        self._most_bytes = _READ_AHEAD_BYTES if source.pace == "reader" else MAX_QUEUE_BYTES
+        # Above flow control's limit: a radio's start-up backlog looks like a piped file, and must not be held back.
+        self._max_bytes = _READ_AHEAD_BYTES if source.pace == "reader" else MAX_QUEUE_BYTES
         self._end: Exception | None = None
         self._changed = threading.Condition()
         self._stop = threading.Event()
-        self._reader = threading.Thread(target=self._read, name="intake", daemon=True)
+        self._reader = threading.Thread(target=self._read, name="reader", daemon=True)
 
     def __enter__(self) -> Self:
         self._usual_interval_s = sys.getswitchinterval()
@@ -60,16 +60,19 @@ class SampleReader:
 
     @property
     def blind_s(self) -> float:
-        """Dropped or never received, since the first sample."""
-        return self._gate.blind_s(self._clock())
+        """The time whose samples were dropped or never received, since the first sample."""
+        return self._flow.blind_s(self._clock())
 
     @property
     def stream_s(self) -> float:
         """The time since the first sample, which is never less than `blind_s`."""
-        return self._gate.stream_s(self._clock())
+        return self._flow.stream_s(self._clock())
 
     def get(self, timeout_s: float | None) -> Block | Notice | None:
-        """None on timeout. After the last item it raises EOFError, or the error that ended the source."""
+        """Return the next item, or None on timeout.
+
+        After the last item it raises EOFError, or the error that ended the source.
+        """
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._end is not None, timeout_s)
             if not self._queue:
@@ -89,26 +92,26 @@ class SampleReader:
         try:
             with closing(self._source.read(self._stop)) as items:
                 for item in items:
-                    for taken in self._gate.take(item, self._clock(), self._queued_bytes):
+                    for taken in self._flow.take(item, self._clock(), self._queued_bytes):
                         self._put(taken)
                     if self._stop.is_set():
                         break
-            if self._gate.is_radio and not self._stop.wait(_INTERRUPT_GRACE_S):
+            if self._flow.is_radio and not self._stop.wait(_INTERRUPT_GRACE_S):
                 raise InputError(self._source.name, "ended, though a radio fed it", "Check the radio and its program")
         except Exception as error:
             end = error
         failed = not isinstance(end, EOFError) and self.stream_s > 0
         with self._changed:
-            self._queue.extend(self._gate.finish(self._clock(), str(end) if failed else None))
+            self._queue.extend(self._flow.finish(self._clock(), str(end) if failed else None))
             self._end = end
             self._changed.notify_all()
 
     def _put(self, item: Admitted | Notice) -> None:
         size = len(item.chunk.raw) if isinstance(item, Admitted) else 0
         with self._changed:
-            while self._queued_bytes and self._queued_bytes + size > self._most_bytes and not self._stop.is_set():
+            while self._queued_bytes and self._queued_bytes + size > self._max_bytes and not self._stop.is_set():
                 self._changed.wait()
-                self._gate.held_until(self._clock())
+                self._flow.held_until(self._clock())
             self._queue.append(item)
             self._queued_bytes += size
             self._changed.notify_all()

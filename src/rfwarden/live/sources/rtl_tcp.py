@@ -26,7 +26,7 @@ class RtlTcp(Source):
     def read(self, stop: Event) -> Reading:
         retry_s, ever_greeted = _FIRST_RETRY_S, False
         while not stop.is_set():
-            # A new one for each connection, or half a sample would swap I and Q.
+            # Each connection gets a new framer, as half a sample left over would swap I and Q.
             framer = Framer(self)
             try:
                 with socket.create_connection(self.address, self.silence_s) as connection:

@@ -1,6 +1,4 @@
-"""What every source gives to the intake."""
-# MERGED live.sources.cutter: Cutting a stream of bytes into blocks of whole samples.
-# MERGED live.sources.address: The host and port of a network source.
+"""The interface of a source, the items that it yields, and the framing of a byte stream into blocks of samples."""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,9 +17,12 @@ from rfwarden.recordings.sample_types import SIGMF_TYPES, SampleType
 
 CF32 = SIGMF_TYPES["cf32"]
 POLL_S = 0.1
-"""How long a source waits before it looks whether it should stop."""
+"""The longest that a source blocks before it checks `stop`."""
 SILENCE_S = 2.0
-"""Well above the longest pause of a working radio: an RTL-SDR at its lowest rate sends every 0.6 s."""
+"""A pause that counts as an outage. A working RTL-SDR at its lowest rate sends every 0.6 s."""
+
+# Each read may cost a wait for the GIL, so one read can fetch many blocks.
+_SLAB_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Chunk:
     raw: NDArray[np.uint8]
     center_frequency_hz: float | None
     leftover: bool = False
-    """It arrived earlier, and waited in vain for the rest of its block."""
+    """Whether it is a partial block, flushed some time after its samples arrived."""
 
     @classmethod
     def of(cls, samples: Samples, center_frequency_hz: float | None) -> "Chunk":
@@ -47,7 +48,7 @@ class Missing:
 
 @dataclass(frozen=True)
 class Outage:
-    """Nothing arrives until the next chunk. It may be said again and again."""
+    """No samples arrive until the next chunk. A source may yield it repeatedly."""
 
     cause: str
     certain: bool = True
@@ -69,31 +70,32 @@ Reading = Generator[Item, None, None]
 
 @dataclass(kw_only=True)
 class Source(ABC):
+    """A stream of samples, with its rate, tuning and sample type."""
+
     name: str
     sample_rate_hz: float
     center_frequency_hz: float | None
     sample_type: SampleType = CF32
     offset_hz: float = 0.0
-    """Where the middle of the stream's band lies, from the centre."""
+    """The offset of the stream's 0 Hz from the centre frequency."""
     pace: Literal["sender", "real time", "reader"] = "sender"
     """What sets the speed. A sender may be a radio or a file, and only its timing tells which."""
 
     @property
     def block_samples(self) -> int:
-        """The power of two nearest to 5 ms."""
+        """The samples in a full chunk: the power of two nearest to 5 ms."""
         return 1 << min(max(round(math.log2(0.005 * self.sample_rate_hz)), 12), 18)
 
     @abstractmethod
     def read(self, stop: Event) -> Reading:
-        """Ends with the stream, or soon after `stop` is set."""
-
-
-# Each read may cost a wait for the interpreter's lock, so one read can fetch many blocks.
-_SLAB_BYTES = 1 << 20
+        """Yield items until the stream ends, or until soon after `stop` is set."""
 
 
 class Framer:
-    """Read into `space`, then call `filled`. Chunks are views of what was read, and are never written again."""
+    """Frames a byte stream into chunks of `block_samples`, without copying.
+
+    Read into `space`, then call `filled`. Chunks are views of what was read, and are never written again.
+    """
 
     def __init__(self, source: Source) -> None:
         self._center_hz = source.center_frequency_hz
@@ -122,7 +124,7 @@ class Framer:
             yield from self.filled(count)
 
     def flush(self) -> Iterator[Chunk]:
-        """The whole samples that are held. A part of one stays, for the next read to complete."""
+        """Yield the whole samples that are held. A part of one stays, for the next read to complete."""
         held = self._slab[self._start : self._end]
         whole = len(held) - len(held) % self._sample_bytes
         if whole:
@@ -138,6 +140,7 @@ class Framer:
 
 
 def parse_address(text: str, default_port: int | None = None) -> tuple[str, int]:
+    """Return the host and port of a network source's URL."""
     scheme, _, rest = text.partition("://")
     try:
         return host_and_port(rest.strip().rstrip("/"), default_port)

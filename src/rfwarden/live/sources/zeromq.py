@@ -1,5 +1,7 @@
-"""A client of GNU Radio's ZeroMQ PUB and PUSH sinks."""
-# MERGED live.sources.gnuradio_tags: The header that GNU Radio's ZeroMQ sinks add with pass_tags, after its tag_headers.cc and pmt_serialize.cc.
+"""A client of GNU Radio's ZeroMQ PUB and PUSH sinks.
+
+The header that `pass_tags` adds is parsed after GNU Radio's tag_headers.cc and pmt_serialize.cc.
+"""
 
 import importlib.util
 import struct
@@ -29,6 +31,14 @@ _LAST_RETRY_MS = 2000
 _SILENCES_TO_REOPEN = 5
 # A larger step in the sample numbers is another stream, not a loss.
 _MAX_SKIP_S = 3600
+
+_MAGIC = b"\xf0\x5f\x01"
+_HEADER = struct.Struct("<3sQQ")
+_SYMBOL, _PAIR, _VECTOR, _DICT, _UNIFORM_VECTOR, _TUPLE = 2, 7, 8, 9, 10, 12
+# True, false, int32, double, complex, null, uint64 and int64.
+_FIXED_BYTES = {0: 0, 1: 0, 3: 4, 4: 8, 5: 16, 6: 0, 11: 8, 13: 8}
+# By element type. Single-precision floats are sent as they are stored.
+_ELEMENT_BYTES = (1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16)
 
 
 @dataclass(kw_only=True)
@@ -66,7 +76,7 @@ class ZeroMq(Source):
                     yield from framer.copy(samples)
 
     def _messages(self, stop: Event) -> Generator[memoryview | Outage, None, None]:
-        """From one socket, which reconnects by itself. Ends after a long silence."""
+        """Yield the messages of one socket, which reconnects by itself, until a long silence."""
         import zmq
 
         context = zmq.Context()
@@ -121,17 +131,11 @@ def open_zeromq(text: str, overrides: Overrides, *, pull: bool) -> ZeroMq:
     )
 
 
-_MAGIC = b"\xf0\x5f\x01"
-_HEADER = struct.Struct("<3sQQ")
-_SYMBOL, _PAIR, _VECTOR, _DICT, _UNIFORM_VECTOR, _TUPLE = 2, 7, 8, 9, 10, 12
-# True, false, int32, double, complex, null, uint64 and int64.
-_FIXED_BYTES = {0: 0, 1: 0, 3: 4, 4: 8, 5: 16, 6: 0, 11: 8, 13: 8}
-# By element type. Single-precision floats are sent as they are stored.
-_ELEMENT_BYTES = (1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16)
-
-
 def split_message(message: memoryview, sample_bytes: int) -> tuple[int | None, memoryview]:
-    """The number of the first sample, if there is a header, and the samples. ValueError if they are not whole."""
+    """Return the number of the first sample, or None without a header, and the samples' bytes.
+
+    Raises ValueError if they are not whole samples.
+    """
     if message[: len(_MAGIC)] == _MAGIC:
         # Samples can start with the same three bytes, but the rest then fails to parse.
         try:
@@ -150,6 +154,7 @@ def split_message(message: memoryview, sample_bytes: int) -> tuple[int | None, m
 
 
 def _skip_values(message: memoryview, position: int, count: int) -> int:
+    """Return the position after `count` serialised PMT values."""
     while count:
         kind = message[position]
         position, count = position + 1, count - 1

@@ -1,11 +1,11 @@
-"""A board that tests fill by hand."""
+"""A console state that tests fill by hand."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from rfwarden.core.labels import Kind
-from rfwarden.live.console_state import WATERFALL_BINS, Row, Snapshot
+from rfwarden.live.console_state import WATERFALL_BINS, Snapshot, WaterfallRow
 from rfwarden.live.events import Alert, Health, TrackView
 from rfwarden.workflows.enrolment import KindChangeError
 
@@ -19,10 +19,10 @@ def alert(track, event="appeared", clip=None):
 
 
 def noise_row(start_s, level_db=-80.0):
-    return Row(start_s, 0.02, np.full(WATERFALL_BINS, level_db, dtype=np.float32))
+    return WaterfallRow(start_s, 0.02, np.full(WATERFALL_BINS, level_db, dtype=np.float32))
 
 
-class FakeBoard:
+class FakeState:
     def __init__(self):
         self.health = HEALTH
         self.tracks, self.alerts, self.rows, self.marks = [], [], [], []

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
+from rfwarden.dsp.features.front_end import FRONT_END_VERSION, BurstFrontEnd
 from rfwarden.model import file
 from rfwarden.model.file import check_model_target, is_model, load_model, pack, save_model
 
@@ -52,6 +53,20 @@ def test_a_flipped_bit_is_refused_wherever_it_lies(tmp_path, model_path):
     for place in (0, version, content.index(b"bell"), *in_header, *in_arrays):
         (tmp_path / "m").write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
         assert refusal(tmp_path / "m").remedy
+
+
+def test_a_newer_front_end_is_refused_by_name(tmp_path, model):
+    newer = model.manifest.front_end.model_copy(update={"version": FRONT_END_VERSION + 1})
+    save_model(with_manifest(model, front_end=newer), tmp_path / "m")
+    error = refusal(tmp_path / "m")
+    assert f"front end version {FRONT_END_VERSION + 1}," in error.cause
+    assert error.remedy == "Upgrade rfwarden"
+
+
+def test_a_front_end_of_version_1_is_written_as_it_was_released():
+    released = '{"kind":"bursts","views":["powers"],"signature":["size"]}'
+    front_end = BurstFrontEnd.model_validate_json(released)
+    assert (front_end.version, front_end.model_dump_json()) == (1, released)
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path, model, monkeypatch):

@@ -3,10 +3,12 @@
 The signals use neither the simulator nor the detector, so both are free to change. Release 0.2.0 recorded
 golden/front_end_1.npz, except for the verdicts of format_2/enrolled.rfw, which it cannot read.
 
-If a test of features or images fails, stored models no longer get the inputs that they were trained on. Undo the
-change, or raise the front end's version and run this file as a script to record the new version's vectors.
+If a test of features or images fails, stored models no longer get the inputs that they were trained on. New numbers
+need a new FRONT_END_VERSION, while the old versions keep theirs. Run this file as a script to record the new version,
+and add the file's digest to RECORDED.
 """
 
+import hashlib
 from functools import cache
 from pathlib import Path
 
@@ -15,14 +17,14 @@ import pytest
 
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context, Notch
 from rfwarden.dsp.features.downconversion import down_convert, to_baseband
-from rfwarden.dsp.features.front_end import BurstFrontEnd, window_example
+from rfwarden.dsp.features.front_end import FRONT_END_VERSION, BurstFrontEnd, window_example
 from rfwarden.dsp.features.parts import PARTS
 from rfwarden.dsp.features.views import VIEWS
 from rfwarden.model.file import BUNDLED_FOLDER, load_model
 from rfwarden.model.recogniser import Recogniser
 
 HERE = Path(__file__).parent
-GOLDEN = HERE / "golden" / "front_end_1.npz"
+RECORDED = {1: "ced13002256995069d3920cc96cb0e813f97ecf39999f80e6e103d7a4f57c79a"}
 MODELS = {
     "drones": BUNDLED_FOLDER / "drones.rfw",
     "modulations": BUNDLED_FOLDER / "modulations.rfw",
@@ -104,13 +106,13 @@ def digest_of(image):
     return np.concatenate((blocks.ravel(), image.ravel()[::13]))
 
 
-def measured(key):
+def measured(key, version):
     """Return (signals, values) for a key of the stored file."""
     group, _, name = key.partition("/")
     if group == "part":
-        return [BurstFrontEnd(parts=(name,)).example(each).features for each in basebands()]
+        return [BurstFrontEnd(version=version, parts=(name,)).example(each).features for each in basebands()]
     if group == "view":
-        return [digest_of(BurstFrontEnd(views=(name,)).example(each).image) for each in basebands()]
+        return [digest_of(BurstFrontEnd(version=version, views=(name,)).example(each).image) for each in basebands()]
     if group == "window":
         example = window_example(segments()[4].samples[:16384])
         return [np.append(digest_of(example.image), example.snr_db)]
@@ -134,36 +136,49 @@ KEYS = [
 ]
 
 
+def golden_path(version):
+    return HERE / "golden" / f"front_end_{version}.npz"
+
+
 def rms(values):
     return np.sqrt(np.mean(np.square(values, dtype=float), axis=1))
 
 
-@pytest.mark.parametrize("key", KEYS)
-def test_features_and_images_are_those_that_stored_models_were_trained_on(key):
-    expected = np.load(GOLDEN)[key]
+def test_each_version_has_its_vectors_and_none_was_recorded_again():
+    versions = range(1, FRONT_END_VERSION + 1)
+    assert {each: hashlib.sha256(golden_path(each).read_bytes()).hexdigest() for each in versions} == RECORDED
+
+
+def test_the_newest_vectors_cover_every_part_and_view():
+    assert set(KEYS) <= set(np.load(golden_path(FRONT_END_VERSION)))
+
+
+@pytest.mark.parametrize(
+    ("version", "key"),
+    [
+        (version, key)
+        for version in RECORDED
+        for key in np.load(golden_path(version))
+        if not key.startswith(("verdicts/", "novelties/"))
+    ],
+)
+def test_features_and_images_are_those_that_stored_models_were_trained_on(version, key):
+    expected = np.load(golden_path(version))[key]
     assert expected.any()
-    np.testing.assert_array_less(rms(measured(key) - expected), TOLERANCE * rms(expected) + 1e-5)
-
-
-def test_no_released_part_or_view_is_gone():
-    assert {key for key in np.load(GOLDEN) if not key.startswith(("verdicts/", "novelties/"))} == set(KEYS)
+    np.testing.assert_array_less(rms(measured(key, version) - expected), TOLERANCE * rms(expected) + 1e-5)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_stored_models_give_the_verdicts_that_they_gave(name):
-    golden = np.load(GOLDEN)
+    golden = np.load(golden_path(load_model(MODELS[name]).manifest.front_end.version))
     names, novelties = verdicts(MODELS[name])
     assert names == golden[f"verdicts/{name}"].tolist()
     assert novelties == pytest.approx(golden[f"novelties/{name}"], rel=0.005)
 
 
-def recorded(models):
-    arrays = {key: np.array(measured(key), np.float32) for key in KEYS}
-    for name in models:
-        arrays[f"verdicts/{name}"], arrays[f"novelties/{name}"] = verdicts(MODELS[name])
-    return arrays
-
-
 if __name__ == "__main__":
-    with GOLDEN.open("xb") as new:
-        np.savez_compressed(new, **recorded(MODELS))
+    arrays = {key: np.array(measured(key, FRONT_END_VERSION), np.float32) for key in KEYS}
+    for name, path in MODELS.items():
+        arrays[f"verdicts/{name}"], arrays[f"novelties/{name}"] = verdicts(path)
+    with golden_path(FRONT_END_VERSION).open("xb") as new:
+        np.savez_compressed(new, **arrays)

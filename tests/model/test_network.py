@@ -9,8 +9,7 @@ import torch
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.learn.lsnet import LSNet, export_weights, load_weights
-from rfwarden.model.graph import build_graph
-from rfwarden.model.network import Network, weight_shapes
+from rfwarden.model.network import Network, build_graph, weight_shapes
 
 DEFAULT = Architecture(input_channels=3, image_size=64, norm="group")
 ARCHITECTURES = {

@@ -1,4 +1,4 @@
-"""What a model knows of one site."""
+"""What a model knows of one site: its resident emitters, its thresholds for track scores, and its enrolments."""
 
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from rfwarden.core.labels import Kind
 Amount = Annotated[float, Field(gt=0)]
 MOST_RESIDENTS = 256
 DRONE_SCORE = 3.1
-"""What a track needs for an alert, in recent bursts."""
+"""The score that a labelled track needs for an alert: a little over three recent bursts."""
 
 
 class _Part(BaseModel):
@@ -27,9 +27,12 @@ class Resident(_Part):
 
 
 class Calibration(_Part):
+    """The thresholds and residents that `calibrate` found in a site's background."""
+
     drone_evidence: dict[str, Amount] = {}
-    """For the labels that need more than `DRONE_SCORE` here."""
+    """The scores of the labels that need more than `DRONE_SCORE` here."""
     unknown_evidence: Amount = 12.0
+    """The score that an unknown track needs for an alert."""
     residents: tuple[Resident, ...] = Field(default=(), max_length=MOST_RESIDENTS)
     background_s: float = Field(default=0, ge=0)
     false_alerts_per_hour: Amount | None = None
@@ -73,6 +76,8 @@ class Calibration(_Part):
 
 
 class Enrolled(_Part):
+    """The record of one enrolment."""
+
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
     """A digest of its examples."""
     label: str

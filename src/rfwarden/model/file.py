@@ -18,6 +18,7 @@ from rfwarden.core.arrays import Tensors, digest
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.labels import Kind
+from rfwarden.dsp.features.front_end import FRONT_END_VERSION
 from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
 from rfwarden.model.model import Manifest, Model, ModelSpec
 from rfwarden.model.network import weight_shapes
@@ -46,18 +47,18 @@ class DamagedModelError(InputError):
 
 
 def pack(weights: Tensors, gallery: Gallery | None) -> Tensors:
-    """One flat set of arrays, as in the file and in a plan."""
+    """Return the weights and the gallery as one flat set of arrays, as a file and a round's plan hold them."""
     tensors = {f"network/{name}": value for name, value in weights.items()}
     return tensors | {f"gallery/{name}": value for name, value in (gallery.to_tensors() if gallery else {}).items()}
 
 
 def unpack(tensors: Tensors, group: str) -> Tensors:
-    """The arrays whose names begin with `group/`, such as the `network` or the `gallery` part of `pack`."""
+    """Return the arrays whose names begin with `group/`, such as the `network` or the `gallery` part of `pack`."""
     return {name.removeprefix(f"{group}/"): value for name, value in tensors.items() if name.startswith(f"{group}/")}
 
 
 def is_model(path: Path) -> bool:
-    """Whether the path is meant as a model, by its name or its first bytes. It may still be damaged."""
+    """Return whether the path is meant as a model, by its name or its first bytes. It may still be damaged."""
     if path.suffix.casefold() == SUFFIX:
         return True
     try:
@@ -140,6 +141,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def save_model(model: Model, path: Path) -> None:
+    """Write the model atomically, in the current format."""
     with replacing(path) as file:
         file.write(model_bytes(model))
 
@@ -158,7 +160,11 @@ def model_from_bytes(content: bytes) -> Model:
 
 
 def open_model(name: str) -> Model:
-    """Return a bundled model as it was shipped, or else the model at that path."""
+    """Return a bundled model as it was shipped, or else the model at that path.
+
+    >>> open_model("modulations").manifest.labels
+    ('bpsk', 'fsk', 'ofdm', 'qam', 'qpsk')
+    """
     return load_model(model_path(name))
 
 
@@ -167,6 +173,7 @@ def model_path(name: str) -> Path:
 
 
 def load_model(path: Path) -> Model:
+    """Read and check a model file of any released format. A bad or a newer one raises `InputError`."""
     remedy = f"Give a file that `rfwarden train` wrote, or a bundled model ({', '.join(BUNDLED)})"
     try:
         size = path.stat().st_size
@@ -186,6 +193,9 @@ def load_model(path: Path) -> Model:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         if header["format_version"] < 1 or header["sha256"] != _checksum(header["manifest"], tensors):
             raise ValueError("its checksum does not match")
+        if (version := header["manifest"]["front_end"].get("version", 1)) > FRONT_END_VERSION:
+            cause = f"has front end version {version}, and this rfwarden has up to {FRONT_END_VERSION}"
+            raise InputError(path, cause, "Upgrade rfwarden")
         model = _checked(Manifest.model_validate(header["manifest"]), tensors)
         return _from_version_1(model) if header["format_version"] == 1 else model
     except OSError as error:
@@ -220,20 +230,20 @@ def _checksum(manifest: object, tensors: Tensors) -> str:
 
 def _checked(manifest: Manifest, tensors: Tensors) -> Model:
     """Raise ValueError unless the arrays are the ones that the manifest describes, and can be used."""
-    weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
+    weights, stored = unpack(tensors, "network"), unpack(tensors, "gallery")
     architecture, outputs = manifest.architecture, len(weights["head.bias"])
     expected = (
         weight_shapes(architecture, outputs),
-        stored_gallery_shapes(rows, outputs, manifest.space_sizes),
+        stored_gallery_shapes(stored, outputs, manifest.space_sizes),
     )
-    if tuple({name: value.shape for name, value in part.items()} for part in (weights, rows)) != expected:
+    if tuple({name: value.shape for name, value in part.items()} for part in (weights, stored)) != expected:
         raise ValueError("its arrays have the wrong shapes")
     for name, value in tensors.items():
         positive = name.endswith((".spreads", ".running_var", "/caution"))
         wanted = np.int64 if name.endswith(("/row_labels", ".leading")) else np.float32
         if value.dtype != wanted or not np.isfinite(value).all() or (positive and value.min() < 0):
             raise ValueError(f"{name} has impossible values")
-    gallery = Gallery.from_tensors(rows)
+    gallery = Gallery.from_tensors(stored)
     if (
         set(gallery.prototype_labels.tolist()) != set(range(len(manifest.labels)))
         or max(architecture.side_inputs, architecture.direct_inputs) > manifest.front_end.feature_count

@@ -1,29 +1,48 @@
-"""The known classes, and how a burst is compared with them."""
+"""The gallery of known classes, and open-set recognition against it.
+
+A burst is compared with each prototype k in two spaces, the network's embedding and the measured features:
+
+    distance    d_k = d_embedding^s * d_features^(1 - s)                  `blended_log`
+    background  o_k = c_k * exp(|z - a_k| - |z - a_background|)           `background_odds`
+    novelty     n_k = sqrt((d_k / spread_k)^2 + w * log2(1 + o_k))        `novelty`
+
+The burst takes the label of its nearest prototype, and is rejected as unknown if n_k exceeds the model's threshold.
+`Evidence.NETWORK` uses the anchors a_k alone, as in Zhang et al. (arXiv 2507.05111).
+"""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
 
-from rfwarden.core.arrays import Floats, Integers, Tensors
+from rfwarden.core.arrays import Flags, Floats, Integers, Tensors
 from rfwarden.model.mahalanobis import OWN_DIRECTIONS, EnrolledPrototype, MahalanobisModel
 
 SPACES = ("embedding", "signature")
+"""The feature spaces, by their stored names. `signature` is that of the measured features."""
 EMBEDDING_SHARE = 0.25
 """For a class that the network saw in few recordings, or in none: it is surer of those than it should be."""
-_HANDICAP = 2.0  # on the distance to an enrolled row, for a burst outside its core that another row would name
+# A factor on the distance to an enrolled prototype, for a burst outside its core that another prototype would name.
+_HANDICAP = 2.0
+_SPREAD_EXPONENT = 0.5  # dividing by the whole spread would let a loose class take the bursts of a tight one beside it
+_HALF_TRUST_ODDS = 100  # the odds of background at which the embedding keeps half of its share
+_LARGEST_LOG_ODDS = 30  # keeps exp() finite
+_CERTAIN_ODDS = 1e9
 
 
 class Evidence(StrEnum):
+    """What a verdict rests on."""
+
     BOTH = "both"
     NETWORK = "network"
     """The distance from the network's output to the class anchors, as in the LSNet paper."""
     SIGNATURE = "signature"
+    """The measured features alone."""
 
 
 @dataclass(frozen=True)
 class Features:
-    """Of a batch of bursts: each is (n, size)."""
+    """What is known of a batch of bursts. Each array is (n, size)."""
 
     logits: Floats
     embedding: Floats
@@ -37,62 +56,98 @@ class Features:
         return Features(self.logits[prototypes], self.embedding[prototypes], self.measured[prototypes])
 
 
+def blended_log(embedding: Floats, measured: Floats, embedding_share: Floats) -> Floats:
+    """Return the logarithm of the weighted geometric mean of a distance in each space: s log e + (1 - s) log m."""
+    return embedding_share * np.log(embedding) + (1 - embedding_share) * np.log(measured)
+
+
+def background_odds(to_anchors: Floats, to_background: Floats, cost_ratios: Floats) -> Floats:
+    """Return the odds (n, prototypes) that a burst is background and not a prototype's class, times the cost ratio.
+
+    The class-anchor loss makes a class's probability proportional to exp(-distance to its anchor), so the odds are
+    exp(`to_anchors` - `to_background`). Odds o are a probability of o / (1 + o).
+    """
+    return np.exp(np.minimum(to_anchors - to_background[:, None], _LARGEST_LOG_ODDS)) * cost_ratios
+
+
+def novelty(log_distance: Floats, log_spread: Floats, odds: Floats, background_weight: float) -> Floats:
+    """Return the score for rejection: sqrt((distance / spread)^2 + background_weight * log2(1 + odds)).
+
+    A typical burst of a class scores about one. `Recogniser.verdicts` rejects a burst that scores over the threshold.
+
+    >>> float(novelty(np.log(6), np.log(3), odds=1, background_weight=5))
+    3.0
+    """
+    return np.sqrt(np.exp(2 * (log_distance - log_spread)) + background_weight * np.log2(1 + odds))
+
+
 @dataclass(frozen=True)
 class Gallery:
-    """One row for each class, or several where a class has several modes or was enrolled more than once."""
+    """The known classes. Each has a prototype, or several if it has several modes or enrolments."""
 
     prototype_labels: Integers
-    """(rows,) indices into the model's labels."""
+    """(prototypes,) indices into the model's labels."""
     anchors: Floats
-    """(rows, network outputs)"""
+    """(prototypes, network outputs)"""
     spaces: dict[str, MahalanobisModel]
     """One for each name in `SPACES`; none in a model of the paper's recipe."""
     cost_ratios: Floats
-    """(rows,) a factor on the odds that a burst is background. Zero unless the network's last output is that."""
+    """(prototypes,) a factor on the odds that a burst is background. Zero unless the network's last output is that."""
     embedding_shares: Floats
-    """(rows,) of a burst's log distance. The rest is the signature's."""
+    """(prototypes,) of a burst's log distance. The measured features have the rest."""
     anchor_vote: float = 0.0
-    """How much the distance to a row's anchor counts in choosing the nearest row."""
+    """How much the distance to a prototype's anchor counts in choosing the nearest prototype."""
     background_weight: float = 0.0
     """What even odds of background add to the square of a burst's novelty."""
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:
-        """What it can judge by. Verdicts use the first."""
+        """The kinds of evidence that it can judge by. Verdicts use the first."""
         return tuple(Evidence) if self.spaces else (Evidence.NETWORK,)
 
     def compare(self, features: Features, evidence: Evidence, threshold: float = np.inf) -> tuple[Integers, Floats]:
-        """Return the nearest row of each burst, and the burst's novelty: about one for a typical member of the class.
+        """Return the nearest prototype (n,) of each burst, and the burst's novelty (n,) against it.
 
-        An enrolled row leaves a burst outside its core to a row under whose `threshold` it falls, unless it is much
-        nearer. So one device that is enrolled does not take the whole of a class that it resembles.
+        An enrolled prototype leaves a burst outside its core to one under whose `threshold` it falls, unless it is
+        much nearer. So one device that is enrolled does not take the whole of a class that it resembles.
         """
         alpha = np.abs(self.anchors[0]).max()
         to_anchors = np.linalg.norm(features.logits[:, None].astype(np.float64) - self.anchors, axis=2)
         if evidence is Evidence.NETWORK:
             return to_anchors.argmin(axis=1), to_anchors.min(axis=1) / alpha
-        both = evidence is Evidence.BOTH
-        to_background = np.linalg.norm(features.logits - alpha * np.eye(self.anchors.shape[1])[-1], axis=1)
-        odds = np.exp(np.minimum(to_anchors - to_background[:, None], 30)) * self.cost_ratios * both
-        # What the network takes for background, it has not learned to place. The signature alone speaks then.
-        trust = both / (
-            1 + odds.min(axis=1, where=self.cost_ratios > 0, initial=1e9 * self.cost_ratios.any(), keepdims=True) / 100
-        )
+        odds, trust = np.zeros_like(to_anchors), np.zeros((len(to_anchors), 1))
+        if evidence is Evidence.BOTH:
+            background_anchor = alpha * np.eye(self.anchors.shape[1])[-1]
+            to_background = np.linalg.norm(features.logits - background_anchor, axis=1)
+            odds = background_odds(to_anchors, to_background, self.cost_ratios)
+            trust = self._trust_in_network(odds)
         share = trust * self.embedding_shares
-        distances, spreads = np.zeros_like(to_anchors), np.zeros_like(to_anchors)
-        first_enrolled = len(self.anchors) - len(self.spaces[SPACES[0]].enrolled)
-        cores = np.zeros_like(to_anchors)
-        cores[:, :first_enrolled] = np.inf
-        for name, weight in zip(SPACES, (share, 1 - share), strict=True):
-            distances += weight * np.log(self.spaces[name].distances(features.vectors(name)))
-            spreads += weight * np.log(self.spaces[name].spreads)
-            cores[:, first_enrolled:] += weight[:, first_enrolled:] * np.log(self.spaces[name].cores)
-        novelty = np.sqrt(np.exp(2 * (distances - spreads)) + self.background_weight * np.log2(1 + odds))
-        # Dividing by the whole spread would let a loose class take the bursts of a tight one beside it.
-        scores, bursts = distances - 0.5 * spreads + trust * self.anchor_vote * to_anchors, np.arange(len(novelty))
-        preferred = np.argmin(scores + np.log(_HANDICAP) * (distances > cores), axis=1)
-        prototypes = np.where(novelty[bursts, preferred] <= threshold, preferred, scores.argmin(axis=1))
-        return prototypes, novelty[bursts, prototypes]
+        embedding, measured = (self.spaces[name] for name in SPACES)
+        log_distance = blended_log(
+            embedding.distances(features.embedding), measured.distances(features.measured), share
+        )
+        log_spread = blended_log(embedding.spreads, measured.spreads, share)
+        novelties = novelty(log_distance, log_spread, odds, self.background_weight)
+
+        costs = log_distance - _SPREAD_EXPONENT * log_spread + trust * self.anchor_vote * to_anchors
+        preferred = np.argmin(costs + np.log(_HANDICAP) * self._is_outside_core(log_distance, share), axis=1)
+        bursts = np.arange(len(costs))
+        nearest = np.where(novelties[bursts, preferred] <= threshold, preferred, costs.argmin(axis=1))
+        return nearest, novelties[bursts, nearest]
+
+    def _trust_in_network(self, odds: Floats) -> Floats:
+        """Return a weight (n, 1) from 0 to 1. The network has not learned to place what it takes for background."""
+        if not self.cost_ratios.any():
+            return np.ones((len(odds), 1))
+        least = odds.min(axis=1, where=self.cost_ratios > 0, initial=_CERTAIN_ODDS, keepdims=True)
+        return 1 / (1 + least / _HALF_TRUST_ODDS)
+
+    def _is_outside_core(self, log_distance: Floats, share: Floats) -> Flags:
+        """Return whether (n, prototypes) a burst lies outside an enrolled prototype's core. Others have no core."""
+        embedding, measured = (self.spaces[name].cores for name in SPACES)
+        first = len(self.anchors) - len(embedding)
+        outside = log_distance[:, first:] > blended_log(embedding, measured, share[:, first:])
+        return np.pad(outside, ((0, 0), (first, 0)))
 
     def log_spreads(self, features: Features, prototypes: Integers) -> Tensors:
         """Return, for each space, the mean log distance (prototypes,) of each prototype's own examples."""
@@ -108,14 +163,14 @@ class Gallery:
         return replace(self, spaces={name: space.with_spreads(spreads[name]) for name, space in self.spaces.items()})
 
     def draw(self, prototype: int, rng: np.random.Generator, count: int = 64) -> Features:
-        """Return the features of `count` bursts as a row's statistics describe them."""
+        """Return the features of `count` bursts as a prototype's statistics describe them."""
         vectors = (
             self.spaces[name].draw(prototype, count, rng) if self.spaces else np.zeros((count, 0)) for name in SPACES
         )
         return Features(np.tile(self.anchors[prototype], (count, 1)), *vectors)
 
     def with_prototype(self, label: int, features: Features, anchor: Floats | None = None) -> "Gallery":
-        """Its anchor is the mean of the network's outputs, unless one is given."""
+        """Return a copy with a prototype for these bursts. Its anchor is their mean output, unless one is given."""
         return replace(
             self,
             prototype_labels=np.append(self.prototype_labels, label),
@@ -126,7 +181,7 @@ class Gallery:
         )
 
     def without_label(self, label: int) -> "Gallery":
-        """Return a gallery without that label's rows. Later labels move down by one, and no distance changes."""
+        """Return a copy without that label. Later labels move down by one, and no distance changes."""
         prototypes = np.flatnonzero(self.prototype_labels != label)
         return replace(
             self,
@@ -138,6 +193,7 @@ class Gallery:
         )
 
     def to_tensors(self) -> Tensors:
+        """Return the arrays that a model file stores, under their released names."""
         tensors: Tensors = {
             "row_labels": self.prototype_labels.astype(np.int64),
             "anchors": self.anchors.astype(np.float32),
@@ -200,7 +256,7 @@ def new_gallery(
 
 
 def gallery_shapes(prototypes: int, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
-    """The shapes of `Gallery.to_tensors`, for a gallery as training leaves it, with spaces of these sizes."""
+    """Return the shapes of `Gallery.to_tensors` after training, for spaces of these sizes."""
     shapes: dict[str, tuple[int, ...]] = {
         "row_labels": (prototypes,),
         "anchors": (prototypes, outputs),
@@ -219,7 +275,7 @@ def gallery_shapes(prototypes: int, outputs: int, sizes: dict[str, int]) -> dict
 
 
 def stored_gallery_shapes(tensors: Tensors, outputs: int, sizes: dict[str, int]) -> dict[str, tuple[int, ...]]:
-    """Return the shapes that a stored gallery's `tensors` must have. Rows may have been added or removed."""
+    """Return the shapes that a stored gallery must have. Prototypes may have been added or removed."""
     shapes = gallery_shapes(len(tensors["row_labels"]), outputs, sizes)
     enrolled = min(len(tensors.get(f"{SPACES[0]}.cores", ())), len(tensors["row_labels"]) - 1)
     for name, size in sizes.items():

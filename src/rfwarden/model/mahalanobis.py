@@ -1,7 +1,11 @@
-"""Class statistics in one feature space: a mean and a spread for each row, and one shared covariance.
+"""Mahalanobis distances in one feature space: a mean and a spread for each prototype, and one shared covariance.
 
-Training fixes the metric. An enrolled row adds its own principal components to the covariance, for itself alone. With
-a whitened offset z, components u and their weighted variances v, Woodbury's identity gives
+    d^2 = (x - mean)' (C + ridge I)^-1 (x - mean)
+
+This is the open-set score of Lee et al. (NeurIPS 2018), with shrinkage and with extra weight on a few directions.
+
+Training fixes the metric. An enrolled prototype adds its own principal components to the covariance, for itself alone.
+With a whitened offset z, components u and their weighted variances v, Woodbury's identity gives
 
     d^2 = |z|^2 - sum(v / (1 + v) * (u . z)^2)
 """
@@ -22,12 +26,14 @@ _BETWEEN_DIRECTIONS = 16
 _SPREAD_RANGE = 2.0  # around the median spread, so that no class claims everything or nothing
 # Tuned by enrolling real remotes and simulated links, on a trained model and on the bundled one.
 OWN_DIRECTIONS = 16
-_OWN_WEIGHT = 30  # of an enrolled row's variances, in units of the median spread squared
-_CORE_SHARE = 0.4  # of an enrolled row's examples. The rest are mostly copies that augmentation took far.
+_OWN_WEIGHT = 30  # of an enrolled prototype's variances, in units of the median spread squared
+_CORE_SHARE = 0.4  # of an enrolled prototype's examples; the rest are mostly far-flung augmented copies
 
 
 @dataclass(frozen=True)
 class EnrolledPrototype:
+    """What an enrolled prototype has besides a mean and a spread."""
+
     discount: Floats
     """(size, OWN_DIRECTIONS): the squared length of an offset times this is taken off its squared distance."""
     core: float
@@ -36,18 +42,20 @@ class EnrolledPrototype:
 
 @dataclass(frozen=True)
 class MahalanobisModel:
+    """The class statistics of one feature space."""
+
     means: Floats
-    """(rows, size)"""
+    """(prototypes, size)"""
     covariance: Floats
     """(size, size) within a class."""
     spreads: Floats
-    """(rows,) the typical distance of a row's own examples."""
+    """(prototypes,) the typical distance of a prototype's own examples."""
     leading: int = 0
     """How many of the first features are a burst's widths and duration."""
     basis: Floats | None = None
-    """(trained rows, size) the means that fix the metric, once rows have been added or removed. None until then."""
+    """(trained prototypes, size) the means that fix the metric. None until a prototype is added or removed."""
     enrolled: tuple[EnrolledPrototype, ...] = ()
-    """One for each of the last rows."""
+    """One for each of the last prototypes."""
 
     @cached_property
     def _whitened(self) -> tuple[Floats, Floats, Floats]:
@@ -69,7 +77,7 @@ class MahalanobisModel:
 
     @property
     def cores(self) -> Floats:
-        """(enrolled rows,)"""
+        """(enrolled prototypes,)"""
         return np.array([each.core for each in self.enrolled], np.float32)
 
     @property
@@ -78,13 +86,13 @@ class MahalanobisModel:
         return self._whitened[0]
 
     def plain_whitener(self, shrinkage: float = _SHRINKAGE) -> Floats:
-        """(size, size), without the extra weights. Triangular, so its first columns whiten the leading features."""
+        """Return the whitener (size, size) without extra weights. Its first columns whiten the leading features."""
         covariance = self.covariance.astype(np.float64)
         ridge = shrinkage * np.trace(covariance) / len(covariance) + 1e-10
         return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))).T
 
     def distances(self, vectors: Floats) -> Floats:
-        """(n, rows) distances of `vectors` (n, size): Mahalanobis, with the extra weights above."""
+        """Return the distances (n, prototypes) of `vectors` (n, size)."""
         whitener, origin, means = self._whitened
         points = ((vectors - origin).astype(np.float32) @ whitener).astype(np.float64)
         squares = (points**2).sum(axis=1)[:, None] - 2 * points @ means.T + (means**2).sum(axis=1)
@@ -93,13 +101,14 @@ class MahalanobisModel:
         return np.sqrt(np.maximum(squares, 1e-6))
 
     def with_spreads(self, spreads: Floats) -> "MahalanobisModel":
+        """Return a copy with these spreads (prototypes,), clipped to a range around their median."""
         middle = np.median(spreads)
         return replace(
             self, spreads=np.clip(spreads, middle / _SPREAD_RANGE, middle * _SPREAD_RANGE).astype(np.float32)
         )
 
     def with_prototype(self, vectors: Floats) -> "MahalanobisModel":
-        """Return a space with one more row, for `vectors` (n, size). Distances to the other rows do not change."""
+        """Return a copy with a prototype for `vectors` (n, size). Distances to the others do not change."""
         mean, middle = vectors.mean(axis=0), np.median(self.spreads[: self._first_enrolled])
         offsets = ((vectors - mean) @ self.whitener).astype(np.float64)
         _, lengths, directions = np.linalg.svd(offsets, full_matrices=False)
@@ -120,7 +129,7 @@ class MahalanobisModel:
         )
 
     def draw(self, prototype: int, count: int, rng: np.random.Generator) -> Floats:
-        """Return (count, size) Gaussian vectors around a row's mean, as far from it as the row's examples were."""
+        """Return (count, size) Gaussian vectors that lie as far from a prototype as its examples did."""
         offsets = rng.standard_normal((count, len(self.covariance))) @ self._root
         typical = np.median(self.distances(self.means[prototype] + offsets)[:, prototype])
         enrolled = prototype - self._first_enrolled
@@ -135,7 +144,7 @@ class MahalanobisModel:
         return (vectors * np.sqrt(np.maximum(values, 0))).T
 
     def take(self, prototypes: Integers) -> "MahalanobisModel":
-        """Return a space with only these rows, which must be in order. Distances to them do not change."""
+        """Return a copy with only these prototypes, which must be in order. Distances to them do not change."""
         enrolled = tuple(
             each for prototype, each in enumerate(self.enrolled, self._first_enrolled) if prototype in prototypes
         )
@@ -144,13 +153,13 @@ class MahalanobisModel:
         )
 
 
-def class_statistics(vectors: Floats, prototypes: Integers, row_count: int) -> tuple[Floats, Floats]:
-    """The mean (rows, size) of each row's vectors, zero where it has none, and the covariance around those means."""
-    sums = np.zeros((row_count, vectors.shape[1]))
+def class_statistics(vectors: Floats, prototypes: Integers, count: int) -> tuple[Floats, Floats]:
+    """Return each prototype's mean (count, size), zero if it has no vectors, and the pooled covariance."""
+    sums = np.zeros((count, vectors.shape[1]))
     pieces = [slice(first, first + 4096) for first in range(0, len(prototypes), 4096)]  # `vectors` may be memory-mapped
     for piece in pieces:
         np.add.at(sums, prototypes[piece], vectors[piece])
-    means = sums / np.maximum(np.bincount(prototypes, minlength=row_count), 1)[:, None]
+    means = sums / np.maximum(np.bincount(prototypes, minlength=count), 1)[:, None]
     scatter = np.zeros((vectors.shape[1],) * 2)
     for piece in pieces:
         residuals = vectors[piece] - means[prototypes[piece]]
@@ -159,7 +168,7 @@ def class_statistics(vectors: Floats, prototypes: Integers, row_count: int) -> t
 
 
 def unmeasured_model(means: Floats, covariance: Floats, leading: int) -> MahalanobisModel:
-    """A space whose spreads are still to be measured."""
+    """Return a model whose spreads are still to be measured."""
     return MahalanobisModel(
         means.astype(np.float32), covariance.astype(np.float32), np.ones(len(means), np.float32), leading
     )

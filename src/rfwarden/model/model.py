@@ -1,7 +1,8 @@
-"""Everything that passes from learning to sensing."""
-# MERGED model.working: A network's weights as training holds them.
-# MERGED model.working: A model's side layer takes the signature as it is measured. Training needs inputs of about unit variance, so its weights
-# MERGED model.working: belong to standardised inputs, and come with the centre and the scale.
+"""A model, which is all that passes from learning to sensing: a manifest, the network's weights and a gallery.
+
+Its side layer takes the features as they are measured. Training needs inputs of about unit variance, so it holds
+weights for standardised features, with their centre and scale. `for_training` and `for_sensing` convert them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,6 +22,11 @@ from rfwarden.model.gallery import SPACES, Evidence, Gallery
 
 Label = Annotated[str, Field(min_length=1, max_length=LONGEST_LABEL)]
 Origin = Literal["bundled", "trained", "enrolled"]
+
+CENTRE, SCALE = "input.centre", "input.scale"
+HEAD_CENTRE = "input.head_centre"
+"""Where present, the head takes its inputs less this."""
+LEAST_SCALE = 0.05  # so that a feature that hardly varied is not blown up
 
 
 class ModelSpec(BaseModel):
@@ -72,7 +78,7 @@ class ModelSpec(BaseModel):
             raise InputError(subject, cause, "Use a model of the default recipe")
 
     def leading(self, space: str) -> int:
-        """How many of the space's first features are a burst's widths and duration."""
+        """Return how many of the space's first features are a burst's widths and duration."""
         sized = isinstance(self.front_end, BurstFrontEnd) and self.front_end.parts[0] == "size"
         return PARTS["size"].size if sized and space == "signature" else 0
 
@@ -103,7 +109,7 @@ class LabelFacts:
     origin: Origin
     enrolments: int
     prototypes: int
-    """Its rows in the gallery."""
+    """How many it has in the gallery."""
     bandwidth_hz: float | None
     """The median over its prototypes of the 90% power bandwidth.
 
@@ -132,21 +138,22 @@ class Model:
         return bool(self.gallery.cost_ratios.any())
 
     def describe(self, label: str) -> LabelFacts:
+        """Return what `info` shows of a label."""
         manifest = self.manifest
-        rows = self.gallery.prototype_labels == manifest.index(label)
+        own = self.gallery.prototype_labels == manifest.index(label)
         bandwidth_hz = duration_s = None
         learned: Literal["bundled", "trained"] = "bundled" if self.has_background_class else "trained"
         origin: Origin = learned if label in self.trained_labels else "enrolled"
         if origin != "bundled" and manifest.leading("signature"):
             # The first and the fourth feature are half the logarithms of the width and of the duration.
-            halves = np.median(self.gallery.spaces["signature"].means[rows][:, [0, 3]], axis=0)
+            halves = np.median(self.gallery.spaces["signature"].means[own][:, [0, 3]], axis=0)
             bandwidth_hz, duration_s = np.exp(2 * halves).tolist()
         return LabelFacts(
             label,
             manifest.kind(label),
             origin,
             sum(each.label == label for each in manifest.enrolments),
-            int(rows.sum()),
+            int(own.sum()),
             bandwidth_hz,
             duration_s,
         )
@@ -190,14 +197,8 @@ def _relabelled(manifest: Manifest, label: str, new: str | None) -> Manifest:
     return manifest.model_copy(update=changes)
 
 
-CENTRE, SCALE = "input.centre", "input.scale"
-HEAD_CENTRE = "input.head_centre"
-"""Where present, the head takes its inputs less this."""
-LEAST_SCALE = 0.05  # so that a feature that hardly varied is not blown up
-
-
 def for_training(model: Model) -> Tensors:
-    """The same function of the inputs, standardised as the model's own classes were."""
+    """Return weights that compute the same function from features standardised over the model's classes."""
     count = model.manifest.architecture.side_inputs
     if not count:
         return dict(model.weights)
@@ -209,7 +210,7 @@ def for_training(model: Model) -> Tensors:
 
 
 def for_sensing(weights: Tensors) -> Tensors:
-    """The side layer takes over the standardising, so that the model needs nothing more."""
+    """Return a model's weights, with the standardisation folded into the side layer and the head."""
     if HEAD_CENTRE in weights:
         weights = weights | {"head.bias": weights["head.bias"] - weights["head.weight"] @ weights[HEAD_CENTRE]}
     if CENTRE not in weights:
@@ -219,11 +220,12 @@ def for_sensing(weights: Tensors) -> Tensors:
 
 
 def network_only(weights: Tensors) -> Tensors:
+    """Return the weights without the `input.` constants that training carries along."""
     return {name: value for name, value in weights.items() if not name.startswith("input.")}
 
 
 def side_inputs(weights: Tensors, features: Floats) -> Floats:
-    """(n, side inputs) from (n, features)."""
+    """Return the standardised side inputs (n, side_inputs) for `features` (n, features)."""
     if CENTRE not in weights:
         return features[:, :0]
     return (features[:, : len(weights[CENTRE])] - weights[CENTRE]) / weights[SCALE]

@@ -1,6 +1,14 @@
-"""Runs a trained LSNet with ONNX Runtime, without torch."""
+"""LSNet for inference: an ONNX graph that is built from the weights and run by ONNX Runtime, without torch.
+
+A model file thus never holds a program. The graph computes what `rfwarden.learn.lsnet.LSNet` does in evaluation mode.
+At these sizes most operators cost more to dispatch than to compute, so scales and shifts are folded into weights.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Floats, Tensors
@@ -8,6 +16,11 @@ from rfwarden.core.arrays import Floats, Tensors
 EXPANSION = 4  # Table II of the LSNet paper
 # Sixteen images of 64 x 64. Larger batches are no faster, and ONNX Runtime keeps the memory of its largest.
 BATCH_PIXELS = 16 * 64 * 64
+_OPSET = 20  # the first with Gelu
+_IR_VERSION = 9  # the format of that opset; onnx's own default can be newer than ONNX Runtime reads
+_EPSILON = 1e-5  # torch's default in every norm
+
+Shape = tuple[int, ...]
 
 
 class Network:
@@ -19,8 +32,6 @@ class Network:
     def __init__(self, architecture: Architecture, weights: Tensors, threads: int = 1) -> None:
         # Imported here so that reading and checking a model file does not pay for loading ONNX.
         import onnxruntime
-
-        from rfwarden.model.graph import build_graph
 
         if threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
@@ -35,14 +46,14 @@ class Network:
         options.log_severity_level = 3  # errors only
         # A spinning worker takes a core from the detector between bursts.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        head, self._direct = np.split(weights["head.weight"], [architecture.widths[3]], axis=1)
-        graph = build_graph(architecture, weights | {"head.weight": head})
+        self._direct = weights["head.weight"][:, architecture.widths[3] :]
+        graph = build_graph(architecture, weights)
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def run(self, images: Floats, side: Floats | None = None) -> tuple[Floats, Floats]:
-        """Logits (n, classes) and embeddings (n, widths[3]), float32, of images (n, input_channels, size, size).
+        """Return float32 logits (n, classes) and embeddings (n, widths[3]) of images (n, input_channels, size, size).
 
-        Of `side`, the first `side_inputs` columns are used, and by the head the first `direct_inputs`.
+        The side layer takes the first `side_inputs` columns of `side`, and the head the first `direct_inputs`.
         """
         size = self.architecture.image_size
         channels = self.architecture.input_channels
@@ -63,7 +74,7 @@ class Network:
         return logits, embeddings
 
 
-def require_shapes(weights: Tensors, expected: dict[str, tuple[int, ...]]) -> None:
+def require_shapes(weights: Tensors, expected: dict[str, Shape]) -> None:
     """Raise ValueError unless `weights` have exactly these names and shapes."""
     given = {name: array.shape for name, array in weights.items()}
     if misfits := expected.items() ^ given.items():
@@ -71,45 +82,171 @@ def require_shapes(weights: Tensors, expected: dict[str, tuple[int, ...]]) -> No
         raise ValueError(f"weight {name} has shape {given.get(name)}, and the network needs {expected.get(name)}")
 
 
-def weight_shapes(architecture: Architecture, classes: int) -> dict[str, tuple[int, ...]]:
-    """The name and shape of every array that the network needs, as `rfwarden.learn.lsnet.export_weights` gives them."""
-    shapes: dict[str, tuple[int, ...]] = {}
-    widths = architecture.widths
-    statistics = ("running_mean", "running_var") if architecture.norm == "batch" else ()
+def weight_shapes(architecture: Architecture, classes: int) -> dict[str, Shape]:
+    """Return the name and shape of each array that the graph needs, as `learn.lsnet.export_weights` gives them.
 
-    def conv(name: str, inputs: int, outputs: int) -> None:
-        shapes[f"{name}.weight"] = (outputs, inputs, 3, 3)
+    >>> weight_shapes(Architecture(), classes=7)["head.weight"]
+    (7, 128)
+    """
+    shapes = {}
 
-    def linear(name: str, inputs: int, outputs: int) -> None:
-        shapes[f"{name}.weight"] = (outputs, inputs)
-        shapes[f"{name}.bias"] = (outputs,)
+    def record(name: str, shape: Shape) -> Floats:
+        shapes[name] = shape
+        return np.ones((1,) * len(shape))  # one element, so that the cost does not grow with the widths
 
-    def norm(name: str, width: int, statistics: tuple[str, ...] = statistics) -> None:
-        for term in ("weight", "bias", *statistics):
-            shapes[f"{name}.{term}"] = (width,)
-
-    for stem, inputs in enumerate((architecture.input_channels, widths[0])):
-        conv(f"stems.{stem}.conv", inputs, widths[0])
-        for layer in (1, 2):
-            conv(f"stems.{stem}.depthwise{layer}", 1, widths[0])
-            norm(f"stems.{stem}.norm{layer}", widths[0], statistics=())
-    for stage, depth in enumerate(architecture.depths):
-        width, side = widths[stage], architecture.image_size // (4 << stage)
-        for block in (f"stages.{stage}.{index}" for index in range(depth)):
-            conv(f"{block}.depthwise", 1, width)
-            norm(f"{block}.attention.channel_norm", width)
-            for gate in (f"{block}.attention.rows", f"{block}.attention.columns"):
-                linear(f"{gate}.lift", side, width)
-                norm(f"{gate}.norm", width)
-                linear(f"{gate}.mix", width, width)
-            norm(f"{block}.norm", width)
-            linear(f"{block}.expand", width, EXPANSION * width)
-            linear(f"{block}.project", EXPANSION * width, width)
-    for stage in (0, 1):
-        conv(f"downsamples.{stage}.conv", widths[stage], widths[stage + 1])
-        norm(f"downsamples.{stage}.norm", widths[stage + 1])
-    if architecture.side_inputs:
-        linear("side", architecture.side_inputs, widths[2])
-    linear("embedding", widths[2] * (2 if architecture.side_inputs else 1), widths[3])
-    linear("head", widths[3] + architecture.direct_inputs, classes)
+    _Builder(architecture, record).network(classes)
     return shapes
+
+
+def build_graph(architecture: Architecture, weights: Tensors) -> bytes:
+    """Return a serialised ONNX model from `images` (n, C, S, S) to `logits` (n, classes) and `embeddings`."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    def ports(**shapes: Shape) -> list[Any]:
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ("n", *shape)) for name, shape in shapes.items()]
+
+    classes, size = len(weights["head.bias"]), architecture.image_size
+    builder = _Builder(architecture, lambda name, _: weights[name].astype(np.float64))
+    builder.network(classes)
+    side = ports(side=(architecture.side_inputs,)) if architecture.side_inputs else []
+    graph = helper.make_graph(
+        [helper.make_node(operator, inputs, [output], **more) for operator, inputs, output, more in builder.nodes],
+        "lsnet",
+        ports(images=(architecture.input_channels, size, size)) + side,
+        ports(logits=(classes,), embeddings=(architecture.widths[3],)),
+        [numpy_helper.from_array(array, name) for name, array in builder.constants.items()],
+    )
+    model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", _OPSET)])
+    return model.SerializeToString()
+
+
+class _Builder:
+    """Lists LSNet's operators, and asks `weight` for each array by name and shape.
+
+    Each method appends operators and returns the name of their result. `name` is a prefix of weights' names, `width`
+    a number of channels, and `side` the side of the feature maps.
+    """
+
+    def __init__(self, architecture: Architecture, weight: Callable[[str, Shape], Floats]) -> None:
+        self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
+        self.constants: dict[str, NDArray[Any]] = {}
+        self._architecture = architecture
+        self._weight = weight
+        self._batch_norm = architecture.norm == "batch"
+
+    def network(self, classes: int) -> None:
+        architecture, maps = self._architecture, "images"
+        widths, size = architecture.widths, architecture.image_size
+        for stem, inputs in enumerate((architecture.input_channels, widths[0])):
+            maps = self.stem(maps, f"stems.{stem}", inputs, widths[0], size // (2 << stem))
+        for stage, depth in enumerate(architecture.depths):
+            side = size // (4 << stage)
+            if stage:
+                maps = self.downsample(maps, f"downsamples.{stage - 1}", widths[stage - 1], widths[stage], side)
+            for block in range(depth):
+                maps = self.block(maps, f"stages.{stage}.{block}", widths[stage], side)
+        pooled, width = self.reduce("ReduceMean", maps, 2, 3), widths[2]
+        if architecture.side_inputs:
+            lifted = self.node("Gelu", self.linear("side", *self.layer("side", width, architecture.side_inputs)))
+            pooled, width = self.node("Concat", pooled, lifted, axis=1), 2 * width
+        self.node("Gelu", self.linear(pooled, *self.layer("embedding", widths[3], width)), output="embeddings")
+        weight, bias = self.layer("head", classes, widths[3] + architecture.direct_inputs)
+        self.linear("embeddings", weight[:, : widths[3]], bias, output="logits")  # `Network.run` adds the direct inputs
+
+    def stem(self, maps: str, name: str, inputs: int, width: int, side: int) -> str:
+        maps = self.conv(maps, self.kernel(f"{name}.conv", width, inputs), stride=2)
+        for layer in (1, 2):
+            maps = self.depthwise(maps, f"{name}.depthwise{layer}", width)
+            maps = self.node("Gelu", self.group_norm(maps, *self.layer(f"{name}.norm{layer}", width), side))
+        return maps
+
+    def downsample(self, maps: str, name: str, inputs: int, width: int, side: int) -> str:
+        kernel = self.kernel(f"{name}.conv", width, inputs)
+        scale, shift = self.affine(f"{name}.norm", width)
+        if self._batch_norm:
+            return self.conv(maps, kernel * scale[:, None, None, None], shift, stride=2)
+        return self.group_norm(self.conv(maps, kernel, stride=2), scale, shift, side)
+
+    def block(self, maps: str, name: str, width: int, side: int) -> str:
+        branch = self.attention(self.depthwise(maps, f"{name}.depthwise", width), f"{name}.attention", width, side)
+        scale, shift = self.affine(f"{name}.norm", width)
+        if not self._batch_norm:
+            branch = self.group_norm(branch, np.ones_like(scale), np.zeros_like(shift), side)
+        weight, bias = self.layer(f"{name}.expand", EXPANSION * width, width)
+        branch = self.node("Gelu", self.conv(branch, (weight * scale)[:, :, None, None], bias + weight @ shift))
+        weight, bias = self.layer(f"{name}.project", width, EXPANSION * width)
+        return self.node("Add", maps, self.conv(branch, weight[:, :, None, None], bias))
+
+    def attention(self, maps: str, name: str, width: int, side: int) -> str:
+        channels = self.node("Add", self.reduce("ReduceMax", maps, 2, 3), self.reduce("ReduceMean", maps, 2, 3))
+        scale, shift = self.affine(f"{name}.channel_norm", width)
+        if self._batch_norm:
+            channels = self.node("Add", self.node("Mul", channels, scale), shift)
+        else:
+            channels = self.layer_norm(channels, scale, shift)
+        gates = [self.node("Sigmoid", channels)]
+        peak, mean = self.reduce("ReduceMax", maps, 1), self.reduce("ReduceMean", maps, 1)
+        for gate, axis in (("rows", 2), ("columns", 1)):
+            profile = self.node("Add", self.reduce("ReduceMax", peak, axis), self.reduce("ReduceMean", mean, axis))
+            gates.append(self.axis_gate(profile, f"{name}.{gate}", width, side))
+        return self.node("Mul", maps, self.node("Unsqueeze", self.node("Sum", *gates), self.integers(2, 3)))
+
+    def axis_gate(self, profile: str, name: str, width: int, side: int) -> str:
+        hidden = self.node("Gelu", self.linear(profile, *self.layer(f"{name}.lift", width, side)))
+        scale, shift = self.affine(f"{name}.norm", width)
+        weight, bias = self.layer(f"{name}.mix", width, width)
+        if self._batch_norm:
+            weight, bias = weight * scale, bias + weight @ shift
+        else:
+            hidden = self.layer_norm(hidden, scale, shift)
+        return self.node("Sigmoid", self.linear(hidden, weight, bias))
+
+    def layer(self, name: str, *shape: int) -> tuple[Floats, Floats]:
+        return self._weight(f"{name}.weight", shape), self._weight(f"{name}.bias", shape[:1])
+
+    def kernel(self, name: str, outputs: int, inputs: int) -> Floats:
+        return self._weight(f"{name}.weight", (outputs, inputs, 3, 3))
+
+    def affine(self, name: str, width: int) -> tuple[Floats, Floats]:
+        """Return a norm's scale and shift for each channel. In evaluation, BatchNorm is no more than these."""
+        scale, shift = self.layer(name, width)
+        if not self._batch_norm:
+            return scale, shift
+        scale = scale / np.sqrt(self._weight(f"{name}.running_var", (width,)) + _EPSILON)
+        return scale, shift - scale * self._weight(f"{name}.running_mean", (width,))
+
+    def group_norm(self, maps: str, scale: Floats, shift: Floats, side: int) -> str:
+        # With one group this is a layer norm, which is a single kernel where GroupNormalization expands to many.
+        shape = (len(scale), side, side)
+        return self.layer_norm(maps, *(np.broadcast_to(term[:, None, None], shape) for term in (scale, shift)))
+
+    def layer_norm(self, values: str, scale: Floats, shift: Floats) -> str:
+        return self.node("LayerNormalization", values, scale, shift, axis=1, epsilon=_EPSILON)
+
+    def depthwise(self, maps: str, name: str, width: int) -> str:
+        return self.conv(maps, self.kernel(name, width, 1), groups=width)
+
+    def conv(self, maps: str, kernel: Floats, *bias: Floats, stride: int = 1, groups: int = 1) -> str:
+        pads = [kernel.shape[2] // 2] * 4
+        return self.node("Conv", maps, kernel, *bias, pads=pads, strides=[stride, stride], group=groups)
+
+    def linear(self, vectors: str, weight: Floats, bias: Floats, output: str = "") -> str:
+        return self.node("Gemm", vectors, weight, bias, transB=1, output=output)
+
+    def reduce(self, operator: str, values: str, *axes: int) -> str:
+        return self.node(operator, values, self.integers(*axes), keepdims=0)
+
+    def integers(self, *values: int) -> str:
+        self.constants[str(values)] = np.array(values, dtype=np.int64)
+        return str(values)
+
+    def node(self, operator: str, *inputs: str | Floats, output: str = "", **attributes: Any) -> str:
+        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
+        output = output or f"v{len(self.nodes)}"
+        self.nodes.append((operator, names, output, attributes))
+        return output
+
+    def _constant(self, array: Floats) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = array.astype(np.float32)
+        return name

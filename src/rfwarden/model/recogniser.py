@@ -1,4 +1,4 @@
-"""A model, ready to give verdicts."""
+"""Open-set recognition: a burst gets the label of its nearest prototype, or none if its novelty is too high."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,11 +26,15 @@ class Verdict:
     novelty: float
     """Higher is stranger. The model's threshold lies at one."""
     prototype: int
-    """The gallery's row that the burst is nearest to. A fallback's rows are numbered after the model's."""
+    """The nearest prototype. A fallback's prototypes are numbered after the model's."""
 
 
 class Recogniser:
-    """A model, and perhaps a fallback for the emitters that it lacks. Several threads may use it at once."""
+    """A model, and perhaps a fallback for the emitters that it lacks. Several threads may use it at once.
+
+    >>> Recogniser(open_model("drones")).kind("wifi").value
+    'harmless'
+    """
 
     def __init__(self, model: Model, fallback: "Recogniser | None" = None) -> None:
         self.model = model
@@ -39,7 +43,7 @@ class Recogniser:
 
     @property
     def members(self) -> tuple["Recogniser", ...]:
-        """Itself, then any fallback. Each makes features of its own."""
+        """This recogniser, then any fallback. Each extracts features of its own."""
         return (self, self.fallback) if self.fallback else (self,)
 
     @property
@@ -56,11 +60,15 @@ class Recogniser:
         return kind
 
     def features(self, examples: Sequence[Example]) -> Features:
+        """Run the network on the examples, and return its outputs with their measured features."""
         measured = np.stack([example.features for example in examples])
         return Features(*self._network.run(np.stack([example.image for example in examples]), measured), measured)
 
     def verdicts(self, features: Features, evidence: Evidence | None = None) -> list[Verdict]:
-        """Return the verdicts of the model alone, by all the evidence that it has unless one kind is named."""
+        """Return the verdicts of the model alone, by all the evidence that it has unless one kind is named.
+
+        A burst is rejected, and so has no label, if its novelty exceeds the manifest's threshold for that evidence.
+        """
         gallery, manifest = self.model.gallery, self.model.manifest
         evidence = evidence or gallery.evidence[0]
         prototypes, novelty = gallery.compare(features, evidence, manifest.thresholds[evidence])

@@ -1,6 +1,4 @@
-"""From a burst to what a model sees of it."""
-# MERGED dsp.windows: The LSNet paper's front end: fixed windows of the whole band.
-# MERGED core.examples: The labelled examples that one sensor holds.
+"""Front ends, which make a model's inputs from a signal, and the examples that they make."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,15 +9,24 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from scipy import fft
 
 from rfwarden.core.arrays import Flags, Floats, Integers, Samples
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.downconversion import Baseband
 from rfwarden.dsp.features.parts import PARTS
 from rfwarden.dsp.features.traces import Traces
 from rfwarden.dsp.features.views import SIZE, VIEWS
 
+FRONT_END_VERSION = 1
+"""The newest definition of the features and images. tests/model/test_golden.py holds each version to its numbers."""
+WINDOW_SAMPLES = 128 * 128
+# Written out, as importing scipy.signal would slow the start of every command.
+_TUKEY = np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(128), np.arange(128, 0, -1)) / 16, 1)) ** 2
+
 
 @dataclass(frozen=True)
 class Example:
+    """What a model sees of one burst."""
+
     image: Floats
     """(channels, size, size) float32."""
     features: Floats
@@ -27,10 +34,51 @@ class Example:
     snr_db: float
 
 
-class BurstFrontEnd(BaseModel):
-    """Detect, cut out, then make the named views and signature parts."""
+@dataclass(frozen=True)
+class ExampleSet:
+    """The labelled examples that one sensor holds. The arrays may be memory-mapped."""
 
+    images: Floats
+    """(n, channels, size, size) float16."""
+    features: Floats
+    """(n, features)"""
+    labels: Integers
+    """(n,) indices into the run's labels."""
+    held_out: Flags
+    """(n,) whether the example's recording is kept out of training, to set the threshold."""
+    units: Integers | None = None
+    """(n,) the protected unit that each example came from. None if each has one of its own."""
+
+    @property
+    def unit_of_each(self) -> Integers:
+        return np.arange(len(self.labels)) if self.units is None else self.units
+
+    def take(self, rows: Integers) -> "ExampleSet":
+        units = None if self.units is None else self.units[rows]
+        return ExampleSet(self.images[rows], self.features[rows], self.labels[rows], self.held_out[rows], units)
+
+
+def joined(parts: Sequence[ExampleSet]) -> ExampleSet:
+    """Return the sets as one, in memory and without their units."""
+    names = ("images", "features", "labels", "held_out")
+    return ExampleSet(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+class _Versioned(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
+
+    # Version 1 is not written, so the signatures and hashes of what was stored without one stay valid.
+    version: int = Field(default=1, ge=1, le=FRONT_END_VERSION, exclude_if=lambda version: version == 1)
+    """The definition of the features and images that the model was trained on."""
+
+
+class BurstFrontEnd(_Versioned):
+    """The default front end: the named views and parts of the features, of each detected and down-converted burst.
+
+    >>> front_end = BurstFrontEnd(views=("spectrogram",), parts=("size", "shape"))
+    >>> front_end.image_shape, front_end.feature_count
+    ((1, 64, 64), 20)
+    """
 
     kind: Literal["bursts"] = "bursts"
     views: tuple[str, ...] = Field(default=("spectrogram", "envelope", "frequency"), min_length=1, max_length=16)
@@ -66,7 +114,7 @@ class BurstFrontEnd(BaseModel):
     @classmethod
     def _known_parts(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if not set(names) <= PARTS.keys():
-            raise ValueError(f"the parts of a signature are {', '.join(PARTS)}")
+            raise ValueError(f"the parts of the features are {', '.join(PARTS)}")
         return names
 
     @property
@@ -86,10 +134,8 @@ class BurstFrontEnd(BaseModel):
         )
 
 
-class WindowFrontEnd(BaseModel):
-    """The LSNet paper's: every 16,384 samples of the whole band, with no detector and no signature."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class WindowFrontEnd(_Versioned):
+    """The LSNet paper's front end: an STFT of each window of the whole band, with no detector and no features."""
 
     kind: Literal["windows"] = "windows"
     sample_rate_hz: float = Field(gt=0, allow_inf_nan=False)
@@ -107,58 +153,23 @@ class WindowFrontEnd(BaseModel):
 FrontEnd = Annotated[BurstFrontEnd | WindowFrontEnd, Field(discriminator="kind")]
 
 
-WINDOW_SAMPLES = 128 * 128
-_TUKEY = np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(128), np.arange(128, 0, -1)) / 16, 1)) ** 2
-
-
 def windows(blocks: Iterable[Samples], sample_rate_hz: float) -> Iterator[tuple[Burst, Example]]:
-    """Each whole window of the stream, as a burst that fills the band."""
-    held: Samples = np.empty(0, np.complex64)
+    """Yield each whole window of the stream, as a burst that fills the band."""
+    held = SampleBuffer()
     duration_s = WINDOW_SAMPLES / sample_rate_hz
-    count = 0
     for block in blocks:
-        held = np.concatenate((held, block))
+        held.append(block)
         while len(held) >= WINDOW_SAMPLES:
-            example = window_example(held[:WINDOW_SAMPLES])
-            yield Burst(count * duration_s, duration_s, 0.0, sample_rate_hz, example.snr_db), example
-            held, count = held[WINDOW_SAMPLES:], count + 1
+            example, start_s = window_example(held[:WINDOW_SAMPLES]), held.first // WINDOW_SAMPLES * duration_s
+            yield Burst(start_s, duration_s, 0.0, sample_rate_hz, example.snr_db), example
+            held.drop(WINDOW_SAMPLES)
 
 
 def window_example(window: Samples) -> Example:
-    """Real and imaginary parts of a 128-point Tukey STFT without overlap, rows in FFT order, at unit power."""
+    """Return the real and imaginary parts of a 128-point Tukey STFT, rows in FFT order, at unit power."""
     spectra = fft.fft(window.reshape(128, 128) * _TUKEY).T
     spectra /= np.sqrt(np.mean(np.abs(spectra) ** 2)) + 1e-30
     noise = np.median(np.abs(spectra) ** 2) / np.log(2)
     snr = np.clip((1 - noise) / (noise + 1e-10), 1e-3, None) if spectra.any() else 1e-3
     image = np.stack((spectra.real, spectra.imag), dtype=np.float32)
     return Example(image, np.empty(0, np.float32), float(10 * np.log10(snr)))
-
-
-@dataclass(frozen=True)
-class ExampleSet:
-    """The arrays may be memory-mapped."""
-
-    images: Floats
-    """(n, channels, size, size) float16."""
-    features: Floats
-    """(n, features)"""
-    labels: Integers
-    """(n,) indices into the run's labels."""
-    held_out: Flags
-    """(n,) whether the example's recording is kept out of training, to set the threshold."""
-    units: Integers | None = None
-    """(n,) the protected unit that each example came from. None if each has one of its own."""
-
-    @property
-    def unit_of_each(self) -> Integers:
-        return np.arange(len(self.labels)) if self.units is None else self.units
-
-    def take(self, rows: Integers) -> "ExampleSet":
-        units = None if self.units is None else self.units[rows]
-        return ExampleSet(self.images[rows], self.features[rows], self.labels[rows], self.held_out[rows], units)
-
-
-def joined(parts: Sequence[ExampleSet]) -> ExampleSet:
-    """In memory, and without units."""
-    names = ("images", "features", "labels", "held_out")
-    return ExampleSet(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

@@ -73,6 +73,26 @@ def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
     ]
 
 
+@pytest.mark.parametrize("transfer_s", [0.005, 0.055])
+@pytest.mark.parametrize(("speed", "is_radio"), [(2, True), (4, True), (2.5, False), (9, False)])
+def test_a_sender_that_runs_steadily_too_fast_is_named_and_loses_nothing(speed, is_radio, transfer_s):
+    bench = Bench(speed=100)
+    blocks = bench.send(1, 1e6)  # what the driver held back
+    for _ in range(round(8 * speed / transfer_s)):
+        bench.wait(transfer_s / speed)
+        blocks += bench.send(transfer_s, 1e6)
+    (notice,) = bench.notices
+    assert f"arrive {speed:.1f} times as fast" in notice.message and not notice.trouble
+    assert bench.flow.is_radio == is_radio
+    assert bench.firsts == [bench.count * index for index in range(blocks)]
+
+
+def test_a_file_that_the_sensor_works_off_at_twice_real_time_is_no_radio():
+    bench = Bench(6_553_600.0, speed=2)
+    bench.send(30, 1000)
+    assert (bench.notices, bench.flow.is_radio) == ([], False)
+
+
 def test_a_replay_is_never_held_even_when_it_rushes():
     bench = Bench(20e6, speed=0.5, pace="real time")
     bench.send(5, speed=10)

@@ -33,6 +33,9 @@ _STEADY_AFTER_S, _STEADY_LEAD_S = 0.25, 1.0
 _CLOCK_TOLERANCE, _LAG_WINDOW_S, _MAX_LAG_S = 0.002, 1.0, 0.2
 
 _REMINDER_S, _BETWEEN_ENDS_S = 60.0, 10.0
+# A speed is measured once the driver's backlog has passed, and over many transfers.
+_SPEED_SETTLE_S, _SPEED_WINDOW_S, _SPEED_TOLERANCE = 1.0, 4.0, 0.02
+
 MAX_QUEUE_BYTES = 64_000_000
 _QUEUE_S = 0.5
 _CALM_S = 5.0
@@ -78,6 +81,32 @@ class Pacing:
     def is_steady(self) -> bool:
         """Whether the stream keeps to the clock, as a radio's does."""
         return self._waited_s >= _STEADY_AFTER_S and not self.is_ahead(_STEADY_LEAD_S)
+
+
+class _SpeedMeter:
+    """Measures a sender's speed, as stream time over wall time, while the sensor keeps up with it.
+
+    A file that keeps the pipe full soon fills the queue too, which restarts the measurement, so it has no speed.
+    """
+
+    def __init__(self) -> None:
+        self.speed: float | None = None
+        self._stream_s = self._waited_s = 0.0
+
+    def restart(self) -> None:
+        self._stream_s = self._waited_s = 0.0
+
+    def add(self, stream_s: float, waited_s: float) -> None:
+        if self._waited_s >= _SPEED_SETTLE_S:
+            self._stream_s += stream_s
+        self._waited_s += waited_s
+        if self._waited_s >= _SPEED_SETTLE_S + _SPEED_WINDOW_S:
+            self.speed = self._stream_s / (self._waited_s - _SPEED_SETTLE_S)
+
+    @property
+    def is_wrong_width(self) -> bool:
+        """Whether the speed is a ratio of sample widths, which a download or a decompressor hits only by chance."""
+        return any(math.isclose(self.speed or 0, ratio, rel_tol=_SPEED_TOLERANCE) for ratio in (2, 4))
 
 
 class _ThrottledTrouble:
@@ -138,7 +167,7 @@ class FlowControl:
         block_bytes = source.block_samples * source.sample_type.sample_bytes
         self.full_bytes = min(max(round(wanted_s * bytes_per_s), 4 * block_bytes), MAX_QUEUE_BYTES)
         self._full_s = self.full_bytes / bytes_per_s
-        self._pacing = Pacing(bytes_per_s)
+        self._pacing, self._meter = Pacing(bytes_per_s), _SpeedMeter()
         self._bytes_per_s = bytes_per_s
         self._input = _ThrottledTrouble("source lost", f"{source.name}: samples are arriving")
         self._missing = _ThrottledTrouble("missing samples", f"{source.name}: all samples are arriving")
@@ -160,8 +189,8 @@ class FlowControl:
 
     @property
     def is_radio(self) -> bool:
-        """Whether the sender has kept to the clock, and so should never end."""
-        return self._source.pace == "sender" and self._pacing.is_steady
+        """Whether the sender has kept to the clock, or to two or four times its speed, and so should never end."""
+        return self._source.pace == "sender" and (self._pacing.is_steady or self._meter.is_wrong_width)
 
     def held_until(self, now: float) -> None:
         """Take note that the reader waited for room in the queue, which is no fault of the source."""
@@ -196,7 +225,8 @@ class FlowControl:
     def _take_chunk(self, chunk: Chunk, now: float, queued_bytes: int) -> list[Admitted | Notice]:
         count = len(chunk.raw) // self._source.sample_type.sample_bytes
         self._check_type(chunk)
-        items: list[Admitted | Notice] = [*self._keep_time(count, now, chunk.leftover)]
+        items: list[Admitted | Notice] = [*self._check_speed(count, now, queued_bytes)]
+        items += self._keep_time(count, now, chunk.leftover)
         bad = self._repair(chunk)
         if bad:
             message = f"{self._source.name}: some samples are not finite or far too large; check --format"
@@ -247,6 +277,19 @@ class FlowControl:
         message = f"{self._source.name}: fewer samples arrive than the clock says; check --rate, --format and the link"
         # A slow leak takes a while to show again, and is not over in the meantime.
         return self._missing.seen(now, message, min(max(2 * span_s, _CALM_S), _LONGEST_CALM_S))
+
+    def _check_speed(self, count: int, now: float, queued_bytes: int) -> list[Notice]:
+        """Say once if the sender runs steadily faster than the clock. It may be a slow file, so this is no trouble."""
+        waited_s = math.inf if self._heard_at is None else now - self._heard_at
+        if self._source.pace != "sender" or waited_s > SILENCE_S or queued_bytes > self.full_bytes:
+            self._meter.restart()
+            return []
+        is_first = self._meter.speed is None
+        self._meter.add(count / self._rate_hz, waited_s)
+        if not is_first or (speed := self._meter.speed or 0) <= _LEAK:
+            return []
+        message = f"{self._source.name}: samples arrive {speed:.1f} times as fast as the clock says"
+        return [Notice("fast input", f"{message}; if a radio sends them, check --rate and --format", False)]
 
     def _check_type(self, chunk: Chunk) -> None:
         """Refuse a stream whose first live blocks are of another sample type, such as bytes of the other sign."""

@@ -1,1 +1,8 @@
-"""Labelled recordings, and the examples made from them."""
+"""Labelled recordings, and the training examples that are made from them. Nothing here needs torch.
+
+- `labelled` reads recordings with the labels of their folders or annotations.
+- `noisy_drone` reads the Noisy Drone RF sets, whose `.pt` files `torch_file` opens.
+- `splits` holds recordings out, partitions them among sensors, and guards against leakage between the sides.
+- `extraction` chooses the bursts that a label means, and makes examples of them.
+- `cache` keeps the examples on disk, and memory-maps them.
+"""

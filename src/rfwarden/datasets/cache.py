@@ -1,9 +1,12 @@
-"""Folders of derived data, kept by key within a quota. Any of them may be deleted between runs."""
-# MERGED datasets.cached: A sensor's examples, written once to its cache and then memory-mapped.
+"""The example cache: examples are written to disk once, and then memory-mapped.
 
-# MERGED datasets.paged: A memory map that does not stay resident.
+An entry's key is a hash of all that its content depends on, so an entry is never stale. Any entry may be deleted
+between runs.
+"""
+
 import hashlib
 import json
+import math
 import mmap
 import os
 import shutil
@@ -31,19 +34,22 @@ from rfwarden.recordings import Overrides
 
 _QUOTA_BYTES = 4 << 30
 _IN_USE_S = 3600  # a run may have this entry open, or still be writing it
+_MOST_EXAMPLES_EACH = 128  # for one label in one recording
 
 
 class Cache:
+    """Folders of derived data, kept by key. Above the quota, the least recently used ones are evicted."""
+
     def __init__(self, folder: Path, quota_bytes: int = _QUOTA_BYTES) -> None:
         self._folder = folder
         self._quota_bytes = quota_bytes
 
     def entry(self, key: str, fill: Callable[[Path], None]) -> Path:
-        """The folder for `key`. If there is none, `fill` writes it, and it appears whole or not at all."""
+        """Return the folder for `key`. If there is none, `fill` writes it, and it appears whole or not at all."""
         entry = self._folder / key
         try:
             if not entry.exists():
-                self._trim()
+                self._evict()
                 with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                     draft = Path(scratch, key)
                     draft.mkdir()
@@ -59,7 +65,7 @@ class Cache:
     def discard(self, key: str) -> None:
         shutil.rmtree(self._folder / key)
 
-    def _trim(self) -> None:
+    def _evict(self) -> None:
         entries = []
         for entry in self._folder.iterdir():
             with suppress(FileNotFoundError):  # another run has just moved its draft, or trimmed this entry
@@ -71,12 +77,9 @@ class Cache:
                 shutil.rmtree(entry, ignore_errors=True)
 
 
-_MOST_EXAMPLES_EACH = 128  # for one label in one recording
-
-
 def examples_each(items: Sequence[Labelled], wanted: int) -> int:
-    """For one label in one recording, so that there are about `wanted` in all."""
-    return min(-(-wanted // max(sum(len(item.labels) for item in items), 1)), _MOST_EXAMPLES_EACH)
+    """Return how many examples to make of one label in one recording, for about `wanted` in all."""
+    return min(math.ceil(wanted / max(sum(len(item.labels) for item in items), 1)), _MOST_EXAMPLES_EACH)
 
 
 def validation_examples(
@@ -87,7 +90,10 @@ def validation_examples(
     progress: Progress,
     training: Sequence[Labelled] = (),
 ) -> tuple[str, ExampleSet]:
-    """As `cached_examples`, without augmented copies, of the recordings in `folder` that have the run's labels."""
+    """Return the cache key and the unaugmented examples of the recordings in `folder` that have the run's labels.
+
+    A recording that is also among `training` raises `InputError`.
+    """
     items = identified(read_labelled(folder, overrides, None, "test"), progress)
     refuse_shared(items, training, "training data")
     refuse_two_labels(items)
@@ -101,19 +107,17 @@ def validation_examples(
 def cached_examples(
     items: Sequence[Labelled], spec: ModelSpec, each: int, seed: int, store: Cache, progress: Progress
 ) -> tuple[str, ExampleSet]:
-    """The examples of these recordings, and a key that changes whenever they would."""
-    facts = [code_digest(), spec.labels, spec.front_end.model_dump(), each, seed]
-    hashed = hashlib.sha256(json.dumps(facts).encode())
+    """Return the cache key and the examples of these recordings, about `each` for a label in a recording."""
+    fields = [code_digest(), spec.labels, spec.front_end.model_dump(), each, seed]
+    hashed = hashlib.sha256(json.dumps(fields).encode())
     for item in items:
-        hashed.update(json.dumps(_facts(item)).encode())
+        hashed.update(json.dumps(_key_fields(item)).encode())
     key = hashed.hexdigest()
 
     def fill(folder: Path) -> None:
         made = extract(items, spec.front_end, each, np.random.default_rng(seed), progress)
-        write_examples(
-            folder,
-            ((e, spec.labels.index(label), item.held_out) for item, label, e in made if label in spec.labels),
-        )
+        known = ((e, spec.labels.index(label), item.held_out) for item, label, e in made if label in spec.labels)
+        write_examples(folder, known)
 
     return key, kept_examples(store, key, fill, spec)
 
@@ -121,7 +125,7 @@ def cached_examples(
 def kept_examples(
     store: Cache, key: str, fill: Callable[[Path], None], spec: ModelSpec, with_units: bool = False
 ) -> ExampleSet:
-    """The examples that `fill` writes, from the cache if they are there."""
+    """Return the examples under `key`. If they are missing or damaged, `fill` writes them with `write_examples`."""
     entry = store.entry(key, fill)
     try:
         return _read_examples(entry, spec, with_units)
@@ -133,7 +137,7 @@ def kept_examples(
 def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) -> None:
     """Store examples, each with its label's index and whether it is held out."""
     rows = []
-    with (folder / "images").open("wb") as images, (folder / "signatures").open("wb") as features:
+    with (folder / "images").open("wb") as images, (folder / "features").open("wb") as features:
         for example, label, held_out in examples:
             images.write(example.image.astype(np.float16).tobytes())
             features.write(example.features.tobytes())
@@ -150,7 +154,7 @@ def _read_examples(folder: Path, spec: ModelSpec, with_units: bool) -> ExampleSe
 
     return ExampleSet(
         mapped("images", np.float16, *spec.front_end.image_shape),
-        mapped("signatures", np.float32, spec.front_end.feature_count),
+        mapped("features", np.float32, spec.front_end.feature_count),
         labels,
         held_out.astype(bool),
         np.load(folder / "units.npy") if with_units else None,
@@ -159,13 +163,18 @@ def _read_examples(folder: Path, spec: ModelSpec, with_units: bool) -> ExampleSe
 
 @cache
 def code_digest() -> str:
-    """Of the code that makes examples, so that an upgrade never trains on those of an older front end."""
-    root = Path(rfwarden.__file__).parent
-    sources = sorted(path for part in ("dsp", "datasets", "recordings", "scan") for path in (root / part).rglob("*.py"))
+    """Return a hash of the code that makes examples, so that an upgrade never trains on those of older code."""
+    return source_digest("dsp/**/*.py", "datasets/*.py", "recordings/*.py", "scan/*.py", "privacy/units.py")
+
+
+def source_digest(*patterns: str) -> str:
+    """Return a hash of the package's source files that match these glob patterns."""
+    sources = sorted(path for pattern in patterns for path in Path(rfwarden.__file__).parent.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _facts(item: Labelled) -> list[object]:
+def _key_fields(item: Labelled) -> list[object]:
+    """Return all that a recording's examples depend on. Its path is not among that."""
     recording = item.recording
     return [
         item.content or recording.content_hash(),
@@ -179,7 +188,7 @@ def _facts(item: Labelled) -> list[object]:
 
 
 class Paged(np.memmap[Any, np.dtype[Any]]):
-    """Each indexing hands the pages read so far back to the system's cache. Open it read-only."""
+    """A read-only memory map that does not stay resident: each indexing releases the pages read so far."""
 
     def __getitem__(self, key: Any) -> Any:
         result = super().__getitem__(key)

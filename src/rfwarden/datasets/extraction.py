@@ -1,24 +1,22 @@
-"""Choosing, among the bursts of labelled regions, the ones that the labels mean.
+"""Making training examples from labelled recordings.
 
-A region also holds clicks and neighbours' bursts. The labelled emitter is the kind of burst that recurs in the
-label's other regions and not under other labels; among several such kinds, it is the one with the most energy.
+Labels are weak: a labelled region also holds clicks and neighbours' bursts. So extraction first selects the bursts that
+the label means, by comparing their feature vectors, and then makes examples and augmented copies of those.
+
+- In a user's recordings, the labelled emitter is the kind of burst that recurs in the label's other regions and not
+  under other labels. Among several such kinds, it is the one with the most energy (`_select`).
+- In a research set, which states each window's SNR, a nearest-neighbour rule compares each burst with the drone's
+  clearest bursts and with the background (`_WindowSelector`).
 """
-# MERGED datasets.extraction: From labelled recordings to examples.
 
-# MERGED datasets.spill: Regions' candidates, with their signatures in a scratch file.
-
+import math
 import os
-
-# MERGED datasets.window_examples: Examples from the windows of a research set, in one pass.
-# MERGED datasets.window_examples: A window's label names its drone, but not which burst is the drone's. Where the set's SNR is highest, it is the
-# MERGED datasets.window_examples: strongest. Windows of noise show what else is on the air; without any, the weaker bursts of the clear windows do.
-# MERGED datasets.window_examples: A burst is kept if it is more like the first than the second. The bursts in windows of noise are a class too.
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import IO, Any
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,19 +26,81 @@ from rfwarden.datasets.labelled import BoxIndex, Labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
 from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.features.augment import augment
-from rfwarden.dsp.features.downconversion import Baseband, down_convert, to_baseband
+from rfwarden.dsp.features.downconversion import down_convert, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
-from rfwarden.recordings import Recording
 from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
 
-_ALIKE = 1.5  # distance between signatures: above most pairs from one emitter, below most from two
-_FAINTEST = 1e-3  # of the region's strongest burst; clutter that weak recurs everywhere
+_JUDGE = BurstFrontEnd()  # selection compares the same features, whatever the model's front end
+
+# Selection in a user's recordings.
+_MOST_BURSTS = 2000  # of one recording
+_ALIKE = 1.5  # distance between feature vectors: above most pairs from one emitter, below most from two
+_FAINTEST = 1e-3  # of the energy of the region's strongest burst; clutter that weak recurs everywhere
 _AS_USUAL = 0.1  # of the label's usual strongest burst; that much is not clutter, however loud a neighbour is
 _EVERYWHERE = 0.5  # of the label's own regions and of the others
-_LEAD = 0.35  # in share of regions
+_LEAD = 0.35  # by which a burst's specificity may trail the best
 _SMALLEST_SHARE = 0.2  # of the energy of the region's main kind
-_REFERENCE_REGIONS = 12
-_REFERENCE_BURSTS = 24
+_REFERENCE_REGIONS = 12  # of each label
+_REFERENCE_BURSTS = 24  # of each such region
+
+# Selection in a research set.
+_REFERENCE_WINDOWS = 128  # of each label
+_BACKGROUND_BURSTS = 512
+_CLEAR_DB = 10  # the drone then has ten times the power of all else together
+_MOST_EACH = 4  # examples of one window, before augmented copies; version 2 would otherwise fill a disk
+
+_Item = TypeVar("_Item")
+
+
+def extract(
+    items: Sequence[Labelled],
+    front_end: BurstFrontEnd | WindowFrontEnd,
+    examples_each: int,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Iterator[tuple[Labelled, str, Example]]:
+    """Yield the examples of each recording's labelled bursts, each with its recording and its label.
+
+    Augmented copies bring each label of a recording up to about `examples_each`. Windows are not augmented.
+    """
+    if items and isinstance(items[0].recording, Window):
+        yield from window_examples(items, front_end, examples_each, rng, progress)
+        return
+    for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress), strict=True)):
+        stream = checked_stream(item.recording, front_end)
+        if isinstance(front_end, WindowFrontEnd):
+            yield from ((item, label, example) for label, example in _windows_with(stream, list(choices.values())))
+        else:
+            counts = Counter(choice.label for choice in choices.values())
+            for index, segment in enumerate(_segments(stream)):
+                if choice := choices.get(index):
+                    examples = _burst_examples(segment, front_end, examples_each / counts[choice.label], rng)
+                    yield from ((item, choice.label, example) for example in examples)
+        progress("Making examples", done + 1, len(items))
+
+
+def _burst_examples(
+    segment: BurstSegment, front_end: BurstFrontEnd, wanted: float, rng: np.random.Generator
+) -> Iterator[Example]:
+    """Yield the burst's own example, then augmented copies until there are at least `wanted`."""
+    subband = down_convert(segment)
+    for copy in range(math.ceil(wanted)):
+        yield front_end.example(to_baseband(augment(subband, rng) if copy else subband))
+
+
+def _segments(stream: Stream) -> Iterator[BurstSegment]:
+    return chain.from_iterable(stream.segments())
+
+
+def _thinned(items: Sequence[_Item], most: int) -> Sequence[_Item]:
+    """Return at most `most` of the items, evenly spaced."""
+    return items[:: math.ceil(len(items) / most)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Choice:
+    label: str
+    burst: Burst
 
 
 @dataclass(frozen=True)
@@ -49,21 +109,82 @@ class _Candidates:
 
     label: str
     features: Floats
-    """(n, features)"""
+    """(bursts, features)"""
     energies: Floats
-    """(n,)"""
+    """(bursts,)"""
+
+
+class _Spill(Sequence[_Candidates]):
+    """A list of regions' candidates whose features wait in a scratch file, so that memory stays flat."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._entries: list[tuple[str, Floats, int, int]] = []
+
+    def append(self, region: _Candidates) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        size = self._file.write(region.features.astype(np.float32).tobytes())
+        self._entries.append((region.label, region.energies, start, size))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        label, energies, start, size = self._entries[index]
+        self._file.seek(start)
+        return _Candidates(label, np.frombuffer(self._file.read(size), np.float32).reshape(len(energies), -1), energies)
+
+
+def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
+    """Return, for each recording, the bursts that its labels mean, by their place in the detector's output."""
+    choices: list[dict[int, _Choice]] = [{} for _ in items]
+    with tempfile.TemporaryFile() as scratch:
+        regions, members = _Spill(scratch), []
+        for number, item in enumerate(items):
+            for region, found in _bursts_by_region(item, rng).items():
+                indices, bursts, vectors = zip(*found, strict=True)
+                label = item.regions[region].label
+                regions.append(_Candidates(label, np.stack(vectors), np.array([burst.energy for burst in bursts])))
+                members.append((number, label, indices, bursts))
+            progress("Finding bursts", number + 1, len(items))
+        for (number, label, indices, bursts), keep in zip(members, _select(regions) if regions else [], strict=True):
+            choices[number] |= {indices[i]: _Choice(label, bursts[i]) for i in np.flatnonzero(keep)}
+    return choices
+
+
+def _bursts_by_region(item: Labelled, rng: np.random.Generator) -> dict[int, list[tuple[int, Burst, Floats]]]:
+    """Return a uniform sample of the bursts in the regions: each one's place in the detector's output and features."""
+    reservoir: list[tuple[int, int, Burst, Floats]] = []
+    seen = 0
+    with checking_levels(item.recording) as meter:
+        stream = Stream.of(item.recording, meter.add)
+        for index, (burst, baseband) in enumerate(map(stream.measure, _segments(stream))):
+            if (region := item.region_of(burst)) is not None:
+                seen += 1
+                slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling
+                if slot < _MOST_BURSTS:
+                    reservoir[slot : slot + 1] = [(region, index, burst, _JUDGE.example(baseband).features)]
+    by_region = defaultdict(list)
+    for region, index, burst, features in reservoir:
+        by_region[region].append((index, burst, features))
+    return by_region
 
 
 def _select(regions: Sequence[_Candidates]) -> list[Flags]:
-    """For each region, which of its bursts belong to its label. At least half of a label's regions keep some."""
+    """Return, for each region, which of its bursts belong to its label. At least half of a label's regions keep some.
+
+    A burst's specificity is own - other: the share of the label's other regions that hold a burst like it, less that
+    share under other labels. A burst is kept if it is not faint, its specificity is near the region's best, and the
+    bursts like it hold a fair share of the energy.
+    """
     by_label = defaultdict(list)
     for index, region in enumerate(regions):
         by_label[region.label].append(index)
     usual = {label: np.median([regions[i].energies.max() for i in each]) for label, each in by_label.items()}
     plausible = [r.energies >= min(_FAINTEST * r.energies.max(), _AS_USUAL * usual[r.label]) for r in regions]
-    references = np.array([i for each in by_label.values() for i in each[:: -(-len(each) // _REFERENCE_REGIONS)]])
+    references = np.array([i for each in by_label.values() for i in _thinned(each, _REFERENCE_REGIONS)])
     samples = [regions[i].features[plausible[i]] for i in references]
-    samples = [sample[:: -(-len(sample) // _REFERENCE_BURSTS)] for sample in samples]
+    samples = [_thinned(list(sample), _REFERENCE_BURSTS) for sample in samples]
     pooled, starts = np.concatenate(samples), np.cumsum([0, *map(len, samples[:-1])])
     labels = np.array([regions[i].label for i in references])
     chosen, best, everywhere = [], [], []
@@ -89,117 +210,12 @@ def _share(found_in: Flags) -> Floats:
 
 
 def _alike(a: Floats, b: Floats) -> Flags:
+    """Return which pairs of feature vectors are within `_ALIKE` of each other, (len(a), len(b))."""
     return (a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1) < _ALIKE**2
 
 
-class _Spill(Sequence[_Candidates]):
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._entries: list[tuple[str, Floats, int, int]] = []
-
-    def append(self, region: _Candidates) -> None:
-        start = self._file.seek(0, os.SEEK_END)
-        size = self._file.write(region.features.astype(np.float32).tobytes())
-        self._entries.append((region.label, region.energies, start, size))
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __getitem__(self, index: Any) -> Any:
-        label, energies, start, size = self._entries[index]
-        self._file.seek(start)
-        return _Candidates(label, np.frombuffer(self._file.read(size), np.float32).reshape(len(energies), -1), energies)
-
-
-_MOST_BURSTS = 2000  # of one recording
-
-
-@dataclass(frozen=True, slots=True)
-class _Choice:
-    label: str
-    burst: Burst
-
-
-def extract(
-    items: Sequence[Labelled],
-    front_end: BurstFrontEnd | WindowFrontEnd,
-    examples_each: int,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> Iterator[tuple[Labelled, str, Example]]:
-    """Examples of each recording's labelled bursts, with augmented copies up to about `examples_each` a label."""
-    if items and isinstance(items[0].recording, Window):
-        yield from window_examples(items, front_end, examples_each, rng, progress)
-        return
-    for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress), strict=True)):
-        stream = checked_stream(item.recording, front_end)
-        if isinstance(front_end, WindowFrontEnd):
-            yield from ((item, label, example) for label, example in _windows_with(stream, list(choices.values())))
-        else:
-            counts = Counter(choice.label for choice in choices.values())
-            copies = {label: -(-examples_each // count) for label, count in counts.items()}
-            for index, segment in enumerate(_segments(stream)):
-                if choice := choices.get(index):
-                    subband = down_convert(segment)
-                    for copy in range(copies[choice.label]):
-                        yield (
-                            item,
-                            choice.label,
-                            front_end.example(to_baseband(augment(subband, rng) if copy else subband)),
-                        )
-        progress("Making examples", done + 1, len(items))
-
-
-def _segments(stream: Stream) -> Iterator[BurstSegment]:
-    return (segment for detected in stream.segments() for segment in detected)
-
-
-def _measured(recording: Recording) -> Iterator[tuple[Burst, Baseband]]:
-    with checking_levels(recording) as meter:
-        stream = Stream.of(recording, meter.add)
-        yield from map(stream.measure, _segments(stream))
-
-
-def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
-    """For each recording, the bursts that its labels mean, by their place in the detector's output."""
-    with tempfile.TemporaryFile() as scratch:
-        return _choose_among(items, _Spill(scratch), rng, progress)
-
-
-def _choose_among(
-    items: Sequence[Labelled], regions: _Spill, rng: np.random.Generator, progress: Progress
-) -> list[dict[int, _Choice]]:
-    judge = BurstFrontEnd()
-    members = []
-    for number, item in enumerate(items):
-        sample: list[tuple[int, int, Burst, Floats]] = []
-        seen = 0
-        for index, (burst, baseband) in enumerate(_measured(item.recording)):
-            if (region := item.region_of(burst)) is not None:
-                seen += 1
-                slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling
-                if slot < _MOST_BURSTS:
-                    sample[slot : slot + 1] = [(region, index, burst, judge.example(baseband).features)]
-        by_region = defaultdict(list)
-        for region, index, burst, features in sample:
-            by_region[region].append((index, burst, features))
-        for region, found in by_region.items():
-            indices, bursts, vectors = zip(*found, strict=True)
-            regions.append(
-                _Candidates(item.regions[region].label, np.stack(vectors), np.array([b.energy for b in bursts]))
-            )
-            members.append((number, indices, bursts))
-        progress("Finding bursts", number + 1, len(items))
-    choices: list[dict[int, _Choice]] = [{} for _ in items]
-    for candidates, (number, indices, bursts), keep in zip(
-        regions, members, _select(regions) if regions else [], strict=True
-    ):
-        choices[number] |= {i: _Choice(candidates.label, b) for i, b, k in zip(indices, bursts, keep, strict=True) if k}
-    return choices
-
-
 def _windows_with(stream: Stream, choices: Sequence[_Choice]) -> Iterator[tuple[str, Example]]:
-    """The windows that hold a good part of a burst of just one label."""
+    """Yield the label and example of each window that holds a good part of a burst, of just one label."""
     index = BoxIndex([choice.burst for choice in choices])
     for window, example in stream.windows():
         labels = {
@@ -212,13 +228,10 @@ def _windows_with(stream: Stream, choices: Sequence[_Choice]) -> Iterator[tuple[
             yield labels.pop(), example
 
 
-_GUIDE_WINDOWS = 128  # of each label
-_BACKGROUND_BURSTS = 512
-_CLEAR_DB = 10  # the drone then has ten times the power of all else together
-_MOST_EACH = 4  # examples of one window, before augmented copies; version 2 would otherwise fill a disk
-_JUDGE = BurstFrontEnd()
-
-_Found = tuple[BurstSegment, Burst, Example]
+class _Found(NamedTuple):
+    segment: BurstSegment
+    burst: Burst
+    features: Floats
 
 
 def window_examples(
@@ -228,44 +241,55 @@ def window_examples(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Iterator[tuple[Labelled, str, Example]]:
+    """Do what `extract` does for the windows of a research set, in one pass. Noise is a class of its own."""
     whole = isinstance(front_end, WindowFrontEnd) and items[0].recording.samples == WINDOW_SAMPLES
-    guide = _Guide([] if whole else items)
+    selector = _WindowSelector([] if whole else items)
     for done, item in enumerate(items):
         for label in item.labels:
             if isinstance(front_end, WindowFrontEnd):
-                bursts = None if whole or label == NOISE else [burst for _, burst, _ in guide.chosen(item)]
+                bursts = None if whole or label == NOISE else [each.burst for each in selector.chosen(item)]
                 examples = _stretches(checked_stream(item.recording, front_end), bursts)
             else:
-                examples = _copies(guide.chosen(item), front_end, examples_each, rng)
+                found = selector.chosen(item)
+                examples = chain.from_iterable(
+                    _burst_examples(each.segment, front_end, examples_each / len(found), rng) for each in found
+                )
             yield from ((item, label, example) for example in examples)
         progress("Making examples", done + 1, len(items))
 
 
-class _Guide:
+class _WindowSelector:
+    """Tells a drone's bursts from the Wi-Fi and Bluetooth in its windows, by their nearest neighbour.
+
+    Where the set's SNR is highest, the strongest burst is the drone's. Windows of noise show the background; without
+    any, the weaker bursts of the clear windows do.
+    """
+
     def __init__(self, items: Sequence[Labelled]) -> None:
         by_label = defaultdict(list)
         for item in items:
             by_label[item.labels[0]].append(item)
         quiet = by_label.pop(NOISE, [])[:_BACKGROUND_BURSTS]
-        background = list(islice((e.features for item in quiet for _, _, e in _bursts(item)), _BACKGROUND_BURSTS))
+        background = list(islice((f.features for item in quiet for f in _strongest_first(item)), _BACKGROUND_BURSTS))
         self._own: dict[str, Floats] = {}
         for label, each in by_label.items():
             least_db = min(_CLEAR_DB, max(map(_snr_db, each)))
             clear = [item for item in each if _snr_db(item) >= least_db]
-            spread = clear[:: -(-len(clear) // _GUIDE_WINDOWS)]
-            found = [[e.features for _, _, e in islice(_bursts(item), 1 if quiet else None)] for item in spread]
+            references = _thinned(clear, _REFERENCE_WINDOWS)
+            found = [[f.features for f in islice(_strongest_first(i), 1 if quiet else None)] for i in references]
             self._own[label] = np.array([bursts[0] for bursts in found if bursts])
             background += [features for bursts in found for features in bursts[1:]]
         self._background = np.array(background)
 
     def chosen(self, item: Labelled) -> list[_Found]:
-        """The strongest bursts that are the label's. With no background to compare with, only the very strongest."""
+        """Return the label's strongest bursts. With nothing to compare with, return only the very strongest."""
+        bursts = _strongest_first(item)
         if NOISE in item.labels:
-            return list(islice(_bursts(item), _MOST_EACH))
+            return list(islice(bursts, _MOST_EACH))
         own = self._own[item.labels[0]]
         if not len(own) or not len(self._background):
-            return list(islice(_bursts(item), 1))
-        alike = (each for each in _bursts(item) if _distance(each[2], own) < _distance(each[2], self._background))
+            return list(islice(bursts, 1))
+        alike = (each for each in bursts if _nearest(each, own) < _nearest(each, self._background))
         return list(islice(alike, _MOST_EACH if item.recording.samples > WINDOW_SAMPLES else 1))
 
 
@@ -274,27 +298,20 @@ def _snr_db(item: Labelled) -> float:
     return item.recording.snr_db
 
 
-def _distance(example: Example, features: Floats) -> float:
-    return float(((features - example.features) ** 2).sum(axis=1).min())
+def _nearest(found: _Found, references: Floats) -> float:
+    """Return the squared distance to the nearest of the reference feature vectors."""
+    return float(((references - found.features) ** 2).sum(axis=1).min())
 
 
-def _bursts(item: Labelled) -> Iterator[_Found]:
-    """Strongest first."""
+def _strongest_first(item: Labelled) -> Iterator[_Found]:
     stream = Stream.of(item.recording)
-    for segment in sorted((c for detected in stream.segments() for c in detected), key=lambda c: -c.burst.energy):
+    for segment in sorted(_segments(stream), key=lambda each: -each.burst.energy):
         burst, baseband = stream.measure(segment)
-        yield segment, burst, _JUDGE.example(baseband)
-
-
-def _copies(found: list[_Found], front_end: BurstFrontEnd, wanted: int, rng: np.random.Generator) -> Iterator[Example]:
-    for segment, _, judged in found:
-        yield judged if front_end == _JUDGE else front_end.example(to_baseband(down_convert(segment)))
-        for _ in range(-(-wanted // len(found)) - 1):
-            yield front_end.example(to_baseband(augment(down_convert(segment), rng)))
+        yield _Found(segment, burst, _JUDGE.example(baseband).features)
 
 
 def _stretches(stream: Stream, bursts: list[Burst] | None) -> Iterator[Example]:
-    """The paper's windows that hold the middle of one of these bursts; without a list, the first few."""
+    """Yield the paper's windows that hold the middle of one of these bursts; without a list, the first few."""
     middles_s = [burst.start_s + burst.duration_s / 2 for burst in bursts or ()]
     held = (
         example

@@ -1,9 +1,4 @@
-"""Finding the boxes that a burst overlaps, without comparing it with them all.
-
-Boxes are grouped by the power of two of their duration, and sorted by start within a group. A box that overlaps a burst
-starts less than its group's longest duration before the burst does, so two bisections a group find the candidates.
-"""
-# MERGED datasets.labelled: Recordings and the labels that their folders or annotations give them.
+"""Recordings, and the labels that their folders or SigMF annotations give them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +15,103 @@ from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
 
 
+@dataclass(frozen=True)
+class Region:
+    """A part of a recording in which an emitter transmits, perhaps among others."""
+
+    label: str
+    box: Burst
+    """Its times count the stored samples, as a `Stream`'s do."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A recording with its labelled regions."""
+
+    recording: Recording
+    regions: tuple[Region, ...]
+    held_out: bool = False
+    content: str | None = None
+    """The hash of its samples, once `splits.identified` has read them."""
+
+    @classmethod
+    def whole(cls, recording: Recording, label: str) -> "Labelled":
+        """Label the whole of a recording."""
+        # Twice the band, as a burst at the band's edge wraps around it.
+        return cls(recording, (Region(label, Burst(0, recording.duration_s, 0, 2 * recording.sample_rate_hz, 0)),))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(sorted({region.label for region in self.regions}))
+
+    @cached_property
+    def index(self) -> "BoxIndex":
+        """An index of the regions' boxes."""
+        return BoxIndex([region.box for region in self.regions])
+
+    def region_of(self, burst: Burst) -> int | None:
+        """Return the region with the highest IoU, of those that hold half of the burst or are much like it."""
+        indices, shared = self.index.overlapping(burst)
+        area = burst.duration_s * burst.bandwidth_hz
+        iou = shared / (area + self.index.areas[indices] - shared)
+        holds = (shared > 0.5 * area) | (iou > 0.3)
+        return int(indices[holds][np.argmax(iou[holds])]) if holds.any() else None
+
+
+def read_labelled(
+    folder: Path, overrides: Overrides, unlabelled: str | None = None, part: Part = "train"
+) -> list[Labelled]:
+    """Open the recordings in `folder`. Each takes the labels of its SigMF annotations, or else its subfolder's name.
+
+    `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
+    A research set gives the windows of one `part`.
+    """
+    if (windows := read_set(folder, overrides, part)) is not None:
+        if not windows:
+            raise InputError(folder, f"has too few windows to have a {part} part", "Give the whole set")
+        whole = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
+        return [Labelled(window, whole[label]) for label, window in windows]
+    found = []
+    for recording in open_recordings(require_recordings(folder, overrides).recordings, overrides):
+        path = recording.path
+        subfolders = path.relative_to(folder).parts[:-1] if folder.is_dir() else ()
+        if regions := annotated_regions(recording):
+            found.append(Labelled(recording, regions))
+        elif subfolders and not (unlabelled and subfolders[0].casefold() == UNKNOWN):
+            found.append(Labelled.whole(recording, clean_label(subfolders[0], folder / subfolders[0])))
+        elif unlabelled:
+            found.append(Labelled.whole(recording, unlabelled))
+        else:
+            raise InputError(path, "has no label", "Put it in a subfolder named for its label, or annotate it in SigMF")
+    return found
+
+
+def annotated_regions(recording: Recording) -> tuple[Region, ...]:
+    """Return the user's labelled annotations. Those that `scan --annotate` wrote are guesses, and are left out."""
+    regions = []
+    rate_hz = recording.sample_rate_hz
+    for note in recording.annotations:
+        if note.generator != GENERATOR and note.label and note.label.strip().casefold() not in ("", UNKNOWN):
+            low_hz = -rate_hz if note.low_offset_hz is None else note.low_offset_hz
+            high_hz = rate_hz if note.high_offset_hz is None else note.high_offset_hz
+            box = Burst(
+                note.start_sample / rate_hz, note.sample_count / rate_hz, (low_hz + high_hz) / 2, high_hz - low_hz, 0
+            )
+            if note.sample_count:  # a marker with no length holds no burst, and would hide the folder's label
+                regions.append(Region(clean_label(note.label, recording.path), box))
+    return tuple(regions)
+
+
 class BoxIndex:
-    """An interval index over boxes in time and frequency."""
+    """An interval index, which finds the boxes that a burst overlaps without comparing it with them all.
+
+    Boxes are grouped by the power of two of their duration, and sorted by start within a group. A box that overlaps a
+    burst starts less than its group's longest duration before it, so two bisections a group find the candidates.
+
+    >>> index = BoxIndex([Burst(start_s, 1, 0, 1e3, 0) for start_s in range(100)])
+    >>> index.overlapping(Burst(41.5, 1, 0, 1e3, 0))[0].tolist()
+    [41, 42]
+    """
 
     def __init__(self, boxes: Sequence[Burst]) -> None:
         self._edges = np.array([(b.start_s, b.end_s, b.low_hz, b.high_hz) for b in boxes], float).reshape(-1, 4).T
@@ -49,87 +139,3 @@ class BoxIndex:
         hertz = np.minimum(highs_hz, burst.high_hz) - np.maximum(lows_hz, burst.low_hz)
         overlaps = (seconds > 0) & (hertz > 0)
         return indices[overlaps], (seconds * hertz)[overlaps]
-
-
-@dataclass(frozen=True)
-class Region:
-    """A part of a recording in which an emitter transmits, perhaps among others."""
-
-    label: str
-    box: Burst
-    """Its times count the stored samples, as a `Stream`'s do."""
-
-
-@dataclass(frozen=True)
-class Labelled:
-    recording: Recording
-    regions: tuple[Region, ...]
-    held_out: bool = False
-    content: str | None = None
-    """The hash of its samples, once `copies.identified` has read them."""
-
-    @classmethod
-    def whole(cls, recording: Recording, label: str) -> "Labelled":
-        # Twice the band, as a burst at the band's edge wraps around it.
-        return cls(recording, (Region(label, Burst(0, recording.duration_s, 0, 2 * recording.sample_rate_hz, 0)),))
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(sorted({region.label for region in self.regions}))
-
-    @cached_property
-    def index(self) -> BoxIndex:
-        """The regions' boxes."""
-        return BoxIndex([region.box for region in self.regions])
-
-    def region_of(self, burst: Burst) -> int | None:
-        """The index of the region that fits the burst best, of those that hold half of it or are much like it."""
-        indices, shared = self.index.overlapping(burst)
-        area = burst.duration_s * burst.bandwidth_hz
-        iou = shared / (area + self.index.areas[indices] - shared)
-        holds = (shared > 0.5 * area) | (iou > 0.3)
-        return int(indices[holds][np.argmax(iou[holds])]) if holds.any() else None
-
-
-def read_labelled(
-    folder: Path, overrides: Overrides, unlabelled: str | None = None, part: Part = "train"
-) -> list[Labelled]:
-    """The recordings in `folder`. One with labelled SigMF annotations takes those; any other, its subfolder's name.
-
-    `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
-    A research set gives the windows of one `part`.
-    """
-    if (windows := read_set(folder, overrides, part)) is not None:
-        if not windows:
-            raise InputError(folder, f"has too few windows to have a {part} part", "Give the whole set")
-        whole = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
-        return [Labelled(window, whole[label]) for label, window in windows]
-    found = []
-    for recording in open_recordings(require_recordings(folder, overrides).recordings, overrides):
-        path = recording.path
-        subfolders = path.relative_to(folder).parts[:-1] if folder.is_dir() else ()
-        if regions := annotated_regions(recording):
-            found.append(Labelled(recording, regions))
-        elif subfolders and not (unlabelled and subfolders[0].casefold() == UNKNOWN):
-            found.append(Labelled.whole(recording, clean_label(subfolders[0], folder / subfolders[0])))
-        elif unlabelled:
-            found.append(Labelled.whole(recording, unlabelled))
-        else:
-            raise InputError(path, "has no label", "Put it in a subfolder named for its label, or annotate it in SigMF")
-    return found
-
-
-def annotated_regions(recording: Recording) -> tuple[Region, ...]:
-    """The user's labelled annotations. Those that `scan --annotate` wrote are guesses, and are not learned from."""
-    regions = []
-    rate_hz = recording.sample_rate_hz
-    for note in recording.annotations:
-        if note.generator != GENERATOR and note.label and note.label.strip().casefold() not in ("", UNKNOWN):
-            low_hz = -rate_hz if note.low_offset_hz is None else note.low_offset_hz
-            high_hz = rate_hz if note.high_offset_hz is None else note.high_offset_hz
-            box = Burst(
-                note.start_sample / rate_hz, note.sample_count / rate_hz, (low_hz + high_hz) / 2, high_hz - low_hz, 0
-            )
-            if note.sample_count:  # a marker with no length holds no burst, and would hide the folder's label
-                regions.append(Region(clean_label(note.label, recording.path), box))
-    return tuple(regions)

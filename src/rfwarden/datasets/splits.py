@@ -1,6 +1,9 @@
-"""Dividing recordings, always whole, into held-out ones and among sensors."""
-# MERGED datasets.copies: Noticing the same samples in two places, under any name and in any container.
-# MERGED datasets.provenance: Which recordings a model was trained on. It stays in the home folder, as models are shared and hashes are not.
+"""Splitting recordings, and guarding against leakage between the sides of a split.
+
+Recordings are always split whole: into training and held-out ones, and among sensors. A hash of the samples finds the
+same recording under another name or in another container. The hashes of a model's training recordings, its
+provenance, stay in the home folder, because models are shared.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -20,10 +23,13 @@ from rfwarden.recordings import Overrides, open_recording, require_recordings
 from rfwarden.storage import home_folder, home_path
 
 Sensors = dict[str, list[Labelled]]
+"""Each sensor's recordings, by its name."""
+
+PROVENANCE_FOLDER = "trained"
 
 
 def read_sites(folder: Path, overrides: Overrides) -> Sensors:
-    """One sensor for each subfolder."""
+    """Read DIR/site/label/recording, with one sensor for each site."""
     if read_set(folder, overrides, "train"):
         raise InputError(folder, "is a Noisy Drone RF set, which has no sites", "Use --sensors")
     paths = require_recordings(folder, overrides).recordings
@@ -42,18 +48,27 @@ def read_sites(folder: Path, overrides: Overrides) -> Sensors:
 def partition(
     items: Sequence[Labelled], count: int, rng: np.random.Generator, label_skew: float | None = None
 ) -> Sensors:
-    """Deal each label's recordings to `count` sensors."""
+    """Partition recordings among `count` sensors, as `partition_rows` does."""
     if count > len(items):
         raise InputError("--sensors", f"{count} sensors cannot share {len(items)} recordings", "Ask for fewer sensors")
     kinds = sorted({item.labels for item in items})
-    hands = partition_rows(np.array([kinds.index(item.labels) for item in items]), count, rng, label_skew)
-    return {name: [items[index] for index in rows] for name, rows in hands.items()}
+    partitions = partition_rows(np.array([kinds.index(item.labels) for item in items]), count, rng, label_skew)
+    return {name: [items[index] for index in rows] for name, rows in partitions.items()}
 
 
 def partition_rows(
     labels: Integers, count: int, rng: np.random.Generator, label_skew: float | None
 ) -> dict[str, Integers]:
-    """Each sensor's rows: in turn, or with each label's shares drawn from a Dirichlet distribution."""
+    """Return each sensor's indices into `labels`, (n,).
+
+    The partition is stratified, so each sensor gets a like share of each label. With `label_skew`, each label's shares
+    are drawn from a symmetric Dirichlet distribution of that concentration, which makes the sensors non-IID.
+
+    >>> labels = np.array([0, 0, 1, 1])
+    >>> partitions = partition_rows(labels, 2, np.random.default_rng(0), None)
+    >>> {name: labels[rows].tolist() for name, rows in partitions.items()}
+    {'sensor-1': [0, 1], 'sensor-2': [0, 1]}
+    """
     order = rng.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
     owners = np.arange(len(labels)) % count
@@ -64,7 +79,7 @@ def partition_rows(
 
 
 def sensor_names(count: int) -> list[str]:
-    """Padded, so that they sort in this order."""
+    """Return names whose numbers are padded, so that they sort in this order."""
     return [f"sensor-{index + 1:0{len(str(count))}}" for index in range(count)]
 
 
@@ -95,7 +110,7 @@ def hold_out(sensors: Sensors, share: float, rng: np.random.Generator) -> Sensor
 
 
 def identified(items: Sequence[Labelled], progress: Progress = silent) -> list[Labelled]:
-    """The same, each with its `content`. This reads every sample."""
+    """Return the recordings, each with the hash of its samples as `content`. This reads every sample."""
     found = []
     for item in items:
         found.append(replace(item, content=item.content or item.recording.content_hash()))
@@ -104,6 +119,7 @@ def identified(items: Sequence[Labelled], progress: Progress = silent) -> list[L
 
 
 def refuse_two_labels(items: Iterable[Labelled]) -> None:
+    """Raise `InputError` if the same samples have different labels in two places."""
     first: dict[str | None, Labelled] = {}
     for item in items:
         if (other := first.setdefault(item.content, item)).labels != item.labels:
@@ -113,6 +129,7 @@ def refuse_two_labels(items: Iterable[Labelled]) -> None:
 
 
 def refuse_shared(items: Iterable[Labelled], others: Iterable[Labelled], others_are: str) -> None:
+    """Raise `InputError` if a recording is also among `others`, which `others_are` describes."""
     by_content = {item.content: item for item in others}
     for item in items:
         if other := by_content.get(item.content):
@@ -121,6 +138,7 @@ def refuse_shared(items: Iterable[Labelled], others: Iterable[Labelled], others_
 
 
 def refuse_trained(items: Sequence[Labelled], trained_on: Container[str]) -> None:
+    """Raise `InputError` if a recording's hash is among those that a model was trained on."""
     if seen := [item for item in items if item.content in trained_on]:
         cause = "is a recording that the model was trained on"
         cause += f" (as are {len(seen) - 1} more of these {len(items)})" * (len(seen) > 1)
@@ -132,17 +150,14 @@ def _name(item: Labelled) -> str:
     return f"{recording.path} (window {recording.number})" if isinstance(recording, Window) else str(recording.path)
 
 
-PROVENANCE_FOLDER = "trained"
-
-
 def record_provenance(model: Model, items: Iterable[Labelled], home: Path | None) -> None:
-    """Keyed by the network's weights, which renaming, enrolling and calibrating leave alone."""
+    """Store the recordings' hashes under a digest of the weights, which renaming, enrolling and calibrating keep."""
     with replacing(home_folder(home, PROVENANCE_FOLDER) / digest(model.weights), secret=True) as file:
         file.writelines(f"{item.content}\n".encode() for item in items)
 
 
 def trained_on(model: Model, home: Path | None) -> set[str] | None:
-    """The hashes of its recordings; None if it was not trained with this home."""
+    """Return the hashes of the model's training recordings, or None if it was not trained with this home."""
     path = home_path(home) / PROVENANCE_FOLDER / digest(model.weights)
     try:
         return set(path.read_text("latin-1").split())

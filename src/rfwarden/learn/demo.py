@@ -37,6 +37,8 @@ _SETTINGS = "[training]\nexamples = {examples}\nrounds = {rounds}\n"
 
 @dataclass(frozen=True)
 class Demonstration:
+    """The training run, the scan's summary, and the files that were written."""
+
     trained: Federated
     summary: Summary
     model: Path
@@ -57,7 +59,7 @@ class _Faulty:
 
 
 def demonstrate(folder: Path, progress: Progress = silent, recordings_each: int = 20, rounds: int = 8) -> Demonstration:
-    """Leave a model, a scene and a report in `folder`. The sites' recordings are made in a temporary one."""
+    """Write a model, a scene and a report to `folder`. The sites' recordings are temporary."""
     make_folder(folder, "--out")
     model, report = folder / "demo.rfw", folder / "demo-report.html"
     with tempfile.TemporaryDirectory() as scratch:
@@ -90,8 +92,7 @@ def _record_sites(folder: Path, recordings_each: int, progress: Progress) -> Non
             (folder / site / link).mkdir(parents=True)
             for number in range(recordings_each):
                 emitter = sim.LINKS[link].draw(rng)
-                samples, _ = sim.single_burst(
-                    emitter, rng, _RATE_HZ, rng.uniform(12, 30), sim.draw_channel(rng), receiver
-                )
+                snr_db, channel = rng.uniform(12, 30), sim.draw_channel(rng)
+                samples, _ = sim.single_burst(emitter, rng, _RATE_HZ, snr_db, channel, receiver)
                 write_sigmf(folder / site / link / str(number), samples, _RATE_HZ, _CENTRE_HZ)
         progress("Simulating the sites", done + 1, len(SITES))

@@ -1,6 +1,8 @@
-"""Running a federation in this process, from each sensor's examples to a model."""
-# MERGED learn.workers: A sensor's worker for a run, with the trainer that the run calls for.
-# MERGED learn.baselines: Training without a coordinator, to compare with: each site alone, and peer-to-peer gossip.
+"""Running a federation in this process, from each sensor's examples to a model.
+
+The coordinator, the admission checks and the signed messages are those of a real fleet; only the transport differs.
+`without_coordinator` runs the two baselines: each site alone, and peer-to-peer gossip.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -42,17 +44,21 @@ _RECORDS = TypeAdapter(list[RoundRecord])
 
 @dataclass(frozen=True)
 class Federated:
+    """The result of a run."""
+
     model: Model
     site_models: dict[str, Model]
     """Each sensor's personal model or else its cluster's, where the settings ask for either."""
     records: list[RoundRecord]
     resumed_after: int
-    """The rounds that an interrupted run had finished."""
+    """How many rounds an interrupted run had finished."""
     unit_s: float | None = None
     """The length of the units for which the model's epsilon holds. None for whole recordings."""
 
 
 class Federation:
+    """A coordinator, and a participant for each sensor."""
+
     def __init__(
         self,
         run: str,
@@ -66,7 +72,11 @@ class Federation:
         attacks: Attacks | None = None,
         allowances: Mapping[str, Allowance] | None = None,
     ) -> None:
-        """`validation` is the coordinator's own. `attacks` add to the settings'. `allowances` make it private."""
+        """Set up a run, or resume the one in `checkpoint`.
+
+        `validation` holds the coordinator's own examples. `attacks` adds simulated attackers to those that the settings
+        ask for. `allowances`, the sensors' privacy budgets, make the run private.
+        """
         validate_settings(settings, len(sensors), validation is not None, bool(allowances))
         config = RunConfig(spec=start.spec, settings=settings, private=bool(allowances))
         self._epsilon = max((each.epsilon for each in (allowances or {}).values()), default=None)
@@ -79,11 +89,8 @@ class Federation:
         attacks = {**simulated, **(attacks or {})}
 
         saved = checkpoint and checkpoint.load()
-        state = (
-            RunState.from_tensors(saved)
-            if saved
-            else RunState.new(start.weights() or trainer.initial_weights, settings)
-        )
+        weights = start.weights() or trainer.initial_weights
+        state = RunState.from_tensors(saved) if saved else RunState.new(weights, settings)
         self.records = _RECORDS.validate_json(saved["records"].tobytes()) if saved else []
         self._memories: dict[str, dict[str, Floats]] = {
             name: unpack(saved or {}, f"memory-{index}") for index, name in enumerate(sensors)
@@ -101,7 +108,7 @@ class Federation:
         self.coordinator = Coordinator(run, config, state, gate, self.transport, self.records.append, seed, validator)
 
     def run(self, data: str, progress: Progress = silent) -> Federated:
-        """`data` describes the examples, for the model's file."""
+        """Train the remaining rounds and finalise the model. `data` describes the examples, for its manifest."""
         coordinator, rounds = self.coordinator, self._settings.training.rounds
         progression = coordinator.state.progression
         resumed_after = progression.rounds_finished
@@ -119,9 +126,8 @@ class Federation:
             architecture = self.config.spec.architecture
             tune = partial(fine_tuned, architecture=architecture, settings=self._settings, device=self._device)
             for done, (name, examples) in enumerate(self._sensors.items()):
-                site_models[name] = personalise(
-                    site_models.get(name, model), examples, partial(tune, examples=examples)
-                )
+                shared = site_models.get(name, model)
+                site_models[name] = personalise(shared, examples, partial(tune, examples=examples))
                 progress("Making personal models", done + 1, len(self._sensors))
         return Federated(model, site_models, self.records, resumed_after, self._settings.privacy.unit_s)
 
@@ -135,6 +141,7 @@ class Federation:
 
 
 def _require_updates(record: RoundRecord) -> None:
+    """Raise `InputError`, with the setting to change, if a round had too few updates to aggregate."""
     if TOO_FEW in record.left_out.values():
         cause = f"only {len(record.left_out)} sensors sent an update that could be used, too few for aggregation.rule"
         raise InputError(f"round {record.round + 1}", cause, "Use the rule 'filtered', or more sensors")
@@ -153,13 +160,16 @@ def make_worker(
     allowance: Allowance | None,
     attack: Callable[[Trainer], Trainer] | None = None,
 ) -> Worker:
-    """`plain` trains if the run is not private. With an allowance, a run that would void it raises `InputError`."""
+    """Return a sensor's worker, which trains with `plain` or, in a private run, with DP-SGD.
+
+    With an `allowance`, a run config that would void its guarantee raises `InputError`.
+    """
     attacked = attack or (lambda trainer: trainer)
     if allowance:
         validate_private_config(config)
     if not config.private:
         return PlainWorker(config.spec, examples, attacked(plain), networks)
-    from rfwarden.learn.dp_sgd import PrivateTrainer
+    from rfwarden.learn.dp_sgd import PrivateTrainer  # here, as Opacus takes two seconds to import
 
     bundled, embedder = bundled_start(config.settings.network), Embedder(examples, networks)
     return PrivateWorker(
@@ -173,15 +183,20 @@ def make_worker(
 
 @dataclass(frozen=True)
 class Peers:
+    """The result of training without a coordinator."""
+
     models: dict[str, Model]
-    """Each with a head and a gallery from its own site's examples, so a site must hold every label."""
+    """Each site's model. Its head and gallery come from its own examples, so a site must hold every label."""
     sent_bytes: int
 
 
 def without_coordinator(
     sensors: Mapping[str, ExampleSet], start: Start, settings: Settings, gossip: bool, seed: int = 0
 ) -> Peers:
-    """With `gossip`, the FDL paper's NDL: sensors stand in a ring, and average with both neighbours after a round."""
+    """Train each site alone or, with `gossip`, by decentralised averaging (the FDL paper's NDL).
+
+    In gossip the sensors stand in a ring, and after each round w_i = (w_{i-1} + w_i + w_{i+1}) / 3.
+    """
     peers = {name: Federation(name, {name: own}, start, settings, seed).coordinator for name, own in sensors.items()}
     for peer in peers.values():
         peer.initialise_head()
@@ -197,4 +212,4 @@ def without_coordinator(
             for model, vector in zip(models, mixed, strict=True):
                 model.weights = layout.restore(model.weights, vector)
             sent_bytes += (len(steps) - 1) * vectors.nbytes
-    return Peers({name: peer.close(f"the examples of {name}") for name, peer in peers.items()}, sent_bytes)
+    return Peers({name: peer.finalise(f"the examples of {name}") for name, peer in peers.items()}, sent_bytes)

@@ -1,8 +1,7 @@
-"""LSNet, the lightweight spectrogram network of Zhang et al. (arXiv 2507.05111, Table II and equation 2).
+"""LSNet and its class-anchor loss, from Zhang et al. (arXiv 2507.05111: Table II, and equations 2 to 9).
 
 `rfwarden.model.graph` computes the same function without torch, so a change here needs the same change there.
 """
-# MERGED learn.loss: The class-anchor loss of Zhang et al. (arXiv 2507.05111, equations 3 to 9).
 
 import numpy as np
 import torch
@@ -14,8 +13,9 @@ from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.model.network import EXPANSION, require_shapes
 
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
-RESIDUAL_GAIN = 0.1
-SIDE_NOISE = 0.15  # of side inputs that have unit variance
+_RESIDUAL_GAIN = 0.1
+_SIDE_NOISE = 0.15  # of side inputs that have unit variance
+_UNSEEN_COUNT = 0.5  # added to each class's count, so that an absent class has a finite prior
 
 
 class LSNet(nn.Module):
@@ -23,6 +23,10 @@ class LSNet(nn.Module):
 
     `drop_path` is the last block's probability of being skipped in training; it rises linearly from 0 in the first.
     Initial weights and DropPath draw from torch's global generator.
+
+    >>> net = LSNet(Architecture(), classes=7)
+    >>> net(torch.zeros(3, 2, 128, 128)).shape
+    torch.Size([3, 7])
     """
 
     def __init__(self, architecture: Architecture, classes: int, drop_path: float = 0.1) -> None:
@@ -49,20 +53,20 @@ class LSNet(nn.Module):
         self.head = _linear(widths[3] + architecture.direct_inputs, classes)
 
     def embed(self, images: Tensor, side: Tensor | None = None) -> Tensor:
-        """The embedding, (batch, widths[3]). `side` is (batch, side_inputs)."""
+        """Return the embeddings, (batch, widths[3]). `side` is (batch, side_inputs)."""
         # Depthwise convolutions are fastest in this layout, and the blocks' permutations become free.
         maps = self.stages[0](self.stems(images.contiguous(memory_format=torch.channels_last)))
         for downsample, stage in zip(self.downsamples, self.stages[1:], strict=True):
             maps = stage(downsample(maps))
         pooled = maps.permute(0, 2, 3, 1).mean((1, 2))
         if self.side and side is not None:
-            if self.training:  # no one measurement may be trusted to its last digit
-                side = side + SIDE_NOISE * torch.randn_like(side)
+            if self.training:  # input noise keeps the network from relying on one feature's exact value
+                side = side + _SIDE_NOISE * torch.randn_like(side)
             pooled = torch.cat((pooled, functional.gelu(self.side(side))), dim=1)
         return functional.gelu(self.embedding(pooled))
 
     def forward(self, images: Tensor, side: Tensor | None = None, direct: Tensor | None = None) -> Tensor:
-        """`direct` is (batch, direct_inputs)."""
+        """Return the logits. `direct`, (batch, direct_inputs), goes straight to the head."""
         embeddings = self.embed(images, side)
         return self.head(embeddings if direct is None else torch.cat((embeddings, direct), dim=1))
 
@@ -105,7 +109,7 @@ class Block(nn.Module):
         self.attention = Attention(width, side, batch_norm)
         self.norm = _map_norm(width, batch_norm)
         self.expand = _linear(width, EXPANSION * width, gain=2**0.5)
-        self.project = _linear(EXPANSION * width, width, gain=RESIDUAL_GAIN)
+        self.project = _linear(EXPANSION * width, width, gain=_RESIDUAL_GAIN)
 
     def forward(self, maps: Tensor) -> Tensor:
         branch = self.norm(self.attention(self.depthwise(maps))).permute(0, 2, 3, 1)
@@ -170,7 +174,7 @@ class Conv(nn.Conv2d):
 
 
 def export_weights(net: LSNet) -> Tensors:
-    """Float32 copies of the parameters and of BatchNorm's running statistics."""
+    """Return float32 copies of the parameters and of BatchNorm's running statistics."""
     return {name: np.array(tensor.float().cpu().numpy(), order="C") for name, tensor in _state(net).items()}
 
 
@@ -210,10 +214,8 @@ def _depthwise(width: int) -> Conv:
     return Conv(width, width, 3, padding=1, groups=width, bias=False)
 
 
-_UNSEEN_COUNT = 0.5
-
-
 def log_priors(labels: Integers, classes: int) -> Tensor:
+    """Return the log of each class's smoothed count, (classes,), for logit adjustment."""
     return torch.tensor(np.log(np.bincount(labels, minlength=classes) + _UNSEEN_COUNT)).float()
 
 
@@ -234,6 +236,9 @@ def class_anchor_loss(
     `logits` is (batch, classes), and `targets` holds each example's class index y, (batch,), int64.
     `priors` (classes,), from `log_priors`, account for how common each class is here, so that the network need not
     (Menon et al. 2021).
+
+    >>> round(class_anchor_loss(torch.zeros(1, 2), torch.tensor([0]), alpha=10, anchor_weight=0.1).item(), 3)
+    1.693
     """
     distances = anchor_distances(logits, alpha)
     tuplet = functional.cross_entropy(priors - distances, targets)

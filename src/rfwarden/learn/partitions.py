@@ -1,4 +1,4 @@
-"""From the recordings of a run in one process to the examples that each of its sensors holds."""
+"""Preparing each sensor's examples from recordings, with or without privacy."""
 
 import hashlib
 import json
@@ -23,11 +23,13 @@ from rfwarden.privacy.worker import Allowance
 
 @dataclass(frozen=True)
 class Partitions:
+    """The examples of each sensor of a run in one process and, if it is private, each one's privacy budget."""
+
     run: str
     """A name that changes with the recordings and the settings."""
     examples: dict[str, ExampleSet]
     description: str
-    """For the model's file."""
+    """What the examples are, for the model's manifest."""
     allowances: dict[str, Allowance] | None = None
 
 
@@ -41,16 +43,15 @@ def plain_partitions(
     store: Cache,
     progress: Progress,
 ) -> Partitions:
-    """With `sensor_count`, the one site's recordings are dealt to that many sensors."""
-    keys, examples = sensor_examples(
-        sites, spec, settings, settings.training.examples, store, progress, seed, sensor_count
-    )
+    """Prepare a run without privacy, as `sensor_examples` does. A label with no bursts raises `InputError`."""
+    wanted = settings.training.examples
+    keys, examples = sensor_examples(sites, spec, settings, wanted, store, progress, seed, sensor_count)
     for index, label in enumerate(spec.labels):
         if not any(index in own.labels for own in examples.values()):
             remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
             raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
-    description = f"{sum(map(len, sites.values()))} recordings at {_count(len(examples))}"
-    return Partitions(_name(keys, settings), examples, description)
+    description = f"{sum(map(len, sites.values()))} recordings at {_sensors_text(len(examples))}"
+    return Partitions(_run_name(keys, settings), examples, description)
 
 
 def sensor_examples(
@@ -63,7 +64,11 @@ def sensor_examples(
     seed: int = 0,
     sensor_count: int | None = None,
 ) -> tuple[dict[str, str], dict[str, ExampleSet]]:
-    """Return each sensor's cache key and examples, about `wanted` in all, for training without privacy."""
+    """Hold recordings out, and return each sensor's cache key and examples, about `wanted` in all.
+
+    Each site is a sensor, unless `sensor_count` asks to partition the recordings among that many. A fleet's sensor
+    calls this with its own recordings as the only site.
+    """
     rng = np.random.default_rng(seed)
     sensors = hold_out(sites, settings.verdict.held_out, rng)
     items = [item for held in sensors.values() for item in held]
@@ -75,9 +80,7 @@ def sensor_examples(
         keys[name], examples[name] = cached_examples(held, spec, each, seed, store, report)
     # A label whose only bursts are held out gets them back for training.
     trained = np.concatenate([own.labels[~own.held_out] for own in examples.values()])
-    return keys, {
-        name: replace(own, held_out=own.held_out & np.isin(own.labels, trained)) for name, own in examples.items()
-    }
+    return keys, {name: replace(e, held_out=e.held_out & np.isin(e.labels, trained)) for name, e in examples.items()}
 
 
 def private_partitions(
@@ -92,14 +95,17 @@ def private_partitions(
     progress: Progress,
     any_size: bool = False,
 ) -> Partitions:
-    """Refuses too little data, unless the run has begun or a benchmark asks for `any_size`."""
+    """Prepare a private run, in which each privacy unit's examples and sensor depend on that unit alone.
+
+    Too little data for `epsilon` raises `InputError`, unless the run has begun or a benchmark asks for `any_size`.
+    """
     sensors = {name: pieces_of(items, settings.privacy.unit_s) for name, items in sites.items()}
     if sensor_count:
         sensors = partition_pieces([piece for pieces in sensors.values() for piece in pieces], sensor_count)
     labels = labels_by_unit(piece for pieces in sensors.values() for piece in pieces)
-    run = _name(
-        [float(epsilon), {name: repr([(u, i.regions) for u, i in each]) for name, each in sensors.items()}], settings
-    )
+    # The ledger knows a run that has begun by this name, so the repr of units and regions is a stored format.
+    contents = {name: repr([(unit, item.regions) for unit, item in pieces]) for name, pieces in sensors.items()}
+    run = _run_name([float(epsilon), contents], settings)
 
     def check() -> None:
         if not any_size and not ledger.has_begun(run):
@@ -121,14 +127,14 @@ def private_partitions(
         for unit, label in zip(own.unit_of_each, own.labels, strict=True):
             labels.setdefault(allowances[name].units[unit], set()).add(spec.labels[label])
     check()  # again, now without the recordings in which no burst was found
-    return Partitions(run, examples, f"private recordings at {_count(len(sensors))}", allowances)
+    return Partitions(run, examples, f"private recordings at {_sensors_text(len(sensors))}", allowances)
 
 
-def _name(facts: object, settings: Settings) -> str:
+def _run_name(facts: object, settings: Settings) -> str:
     return hashlib.sha256(json.dumps([facts, settings.model_dump()]).encode()).hexdigest()[:32]
 
 
-def _count(sensors: int) -> str:
+def _sensors_text(sensors: int) -> str:
     return f"{sensors} sensor{'s' * (sensors > 1)}"
 
 

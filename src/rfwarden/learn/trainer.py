@@ -1,5 +1,7 @@
-"""Local training with torch."""
-# MERGED learn.optimising: Optimisers, learning rates and batches, as the settings ask for them.
+"""Local training at one sensor: mini-batch descent on the class-anchor loss.
+
+With `training.proximal` = mu, the loss gains FedProx's term mu / 2 ||w - w_global||^2 (Li et al. 2020).
+"""
 
 import math
 import zlib
@@ -19,22 +21,21 @@ from rfwarden.federated.settings import Settings, TrainingSettings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights, log_priors
 from rfwarden.model.model import network_only, side_inputs
 
+_WARM_UP_STEPS = 5  # Adam's first steps are all of full size, whatever the gradient
+
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is CUDA where there is one, and otherwise the CPU."""
+    """Return the torch device of this name. `auto` is CUDA where there is one, and otherwise the CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name not in (
-        "cpu",
-        *(["cuda"] if torch.cuda.is_available() else []),
-        *(f"cuda:{i}" for i in range(torch.cuda.device_count())),
-    ):
+    gpus = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))] if torch.cuda.is_available() else []
+    if name not in ("cpu", *gpus):
         raise InputError("--device", f"torch has no device {name!r} on this machine", "Use auto or cpu")
     return torch.device(name)
 
 
 class TorchTrainer:
-    """Keeps nothing from round to round, so sensors can share one, and a resumed run repeats exactly."""
+    """Trains LSNet for one round. It keeps no state between rounds, so sensors can share one and resuming is exact."""
 
     def __init__(
         self, architecture: Architecture, classes: int, settings: Settings, seed: int, device: torch.device
@@ -54,6 +55,10 @@ class TorchTrainer:
         return self.fit(weights, examples, rows, plan.round, plan.sensor)
 
     def fit(self, weights: Tensors, examples: ExampleSet, rows: Integers, round_number: int, sensor: str) -> Trained:
+        """Train from `weights` on `rows` of the examples, and return the new weights with the mean loss and accuracy.
+
+        The seed, the round and the sensor's name fix the batches and the network's random draws.
+        """
         settings = self._settings
         rng = np.random.default_rng([self._seed, round_number, zlib.crc32(sensor.encode(errors="replace"))])
         steps = settings.local_steps or math.ceil(settings.local_epochs * len(rows) / settings.batch_size)
@@ -80,7 +85,7 @@ class TorchTrainer:
         return Trained(weights | export_weights(self._net), *(totals / steps).tolist())
 
     def _forward(self, weights: Tensors, examples: ExampleSet, batch: Integers) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits, and the labels."""
+        """Return the batch's logits, (batch, classes), and its labels, (batch,)."""
         features, direct = examples.features[batch], self._net.architecture.direct_inputs
         arrays = examples.images[batch], side_inputs(weights, features), features[:, :direct]
         inputs = (torch.tensor(each, device=self.device).float() for each in arrays)
@@ -96,26 +101,15 @@ def fine_tuned(
     settings: Settings,
     device: torch.device,
 ) -> Tensors:
-    """A personal model's weights: `personal_epochs` at a rate that falls to zero."""
-    changes = {
-        "rounds": 1,
-        "local_epochs": settings.training.personal_epochs,
-        "local_steps": None,
-        "schedule": "cosine",
-    }
-    gentle = settings.changed(training=changes | {"learning_rate": settings.training.learning_rate / 4})
-    return (
-        TorchTrainer(architecture, len(weights["head.bias"]), gentle, 0, device)
-        .fit(weights, examples, rows, 0, "")
-        .weights
-    )
-
-
-_WARM_UP_STEPS = 5  # Adam's first steps are all of full size, whatever the gradient
+    """Return a personal model's weights: `personal_epochs` of cosine decay from a quarter of the learning rate."""
+    epochs, rate = settings.training.personal_epochs, settings.training.learning_rate / 4
+    changes = {"rounds": 1, "local_epochs": epochs, "local_steps": None, "schedule": "cosine", "learning_rate": rate}
+    trainer = TorchTrainer(architecture, len(weights["head.bias"]), settings.changed(training=changes), 0, device)
+    return trainer.fit(weights, examples, rows, 0, "").weights
 
 
 def make_optimiser(parameters: list[torch.nn.Parameter], settings: TrainingSettings) -> torch.optim.Optimizer:
-    """Its rate is to be set before each step."""
+    """Return SGD, Adam or AdamW. The caller sets its learning rate before each step."""
     if settings.optimiser == "sgd":
         return torch.optim.SGD(parameters, momentum=settings.momentum, weight_decay=settings.weight_decay)
     kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
@@ -123,15 +117,23 @@ def make_optimiser(parameters: list[torch.nn.Parameter], settings: TrainingSetti
 
 
 def learning_rate(settings: TrainingSettings, round_number: int, step: int, steps: int) -> float:
+    """Return the rate for `step` of the `steps` in a round, both counted from zero.
+
+    `inverse` is rate / (1 + decay * round), equation 12 of the FDL paper. `cosine` falls to zero over the whole run,
+    with a short linear warm-up in each round, because each round starts a new optimiser.
+
+    >>> learning_rate(TrainingSettings(schedule="inverse", learning_rate=0.01, decay=0.5), 2, 0, 1)
+    0.005
+    """
     if settings.schedule == "constant":
         return settings.learning_rate
-    if settings.schedule == "inverse":  # eq. 12 of the FDL paper
+    if settings.schedule == "inverse":
         return settings.learning_rate / (1 + settings.decay * round_number)
     done = (round_number + step / steps) / settings.rounds
     return settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * done)) / 2
 
 
 def batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:
-    """Epoch after epoch, without end."""
+    """Yield shuffled batches of at most `size` rows, epoch after epoch, without end."""
     while True:
         yield from (np.sort(batch) for batch in np.array_split(rng.permutation(rows), math.ceil(len(rows) / size)))

@@ -42,8 +42,10 @@ from rfwarden.workflows.site import Site
 
 @dataclass(frozen=True)
 class TrainOptions:
+    """The options of `rfwarden train`."""
+
     sensors: int = 1
-    """How many sensors the recordings are dealt to."""
+    """How many sensors the recordings are partitioned among."""
     sites: bool = False
     """Whether each subfolder is a sensor instead."""
     recipe: Recipe = "default"
@@ -76,12 +78,14 @@ def train(
 ) -> Federated:
     """Train on the recordings in `folder`, and write the model to `out`. The same call resumes an interrupted run.
 
-    `notify` is told what was done unasked.
+    `notify` gets a sentence for each side effect that the user should know of.
+
+    >>> result = train(Path("recordings"), Path("site.rfw"), TrainOptions(sensors=4))  # doctest: +SKIP
     """
     Site(str(out), options.home, notify).prepare_replacement()
     choose_device(options.device)
-    sites, settings = _read(folder, options)
-    start, stated = _start(sites, options, settings), stated_kinds(options.drones, options.harmless)
+    sites, settings = _read_inputs(folder, options)
+    start, stated = _starting_point(sites, options, settings), stated_kinds(options.drones, options.harmless)
     marked = start.spec.with_kinds(stated)  # kept out of `start` for now, so that kinds change no cache key
     private = options.epsilon is not None
     inherited_kinds(out, marked, private)  # to refuse before the work starts
@@ -95,25 +99,24 @@ def train(
     validation = None
     if options.validation:
         validation = validation_examples(options.validation, options.overrides, start.spec, store, progress, items)
+    count = None if options.sites else options.sensors
     if options.epsilon is None:
-        partitions = plain_partitions(
-            folder, sites, _sensor_count(options), start.spec, settings, options.seed, store, progress
-        )
+        partitions = plain_partitions(folder, sites, count, start.spec, settings, options.seed, store, progress)
     else:
         ledger = Ledger(home_folder(options.home, "ledger"), options.new_ledger)
         partitions = private_partitions(
-            folder, sites, _sensor_count(options), start.spec, settings, options.epsilon, ledger, store, progress
+            folder, sites, count, start.spec, settings, options.epsilon, ledger, store, progress
         )
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in partitions.examples:
             Site(str(site_model_path(out, name)), options.home, notify).prepare_replacement()
-            inherited_kinds(site_model_path(out, name), marked, private=False)  # a private run's are personal
+            inherited_kinds(site_model_path(out, name), marked, private=False)  # site models have no guarantee
 
     if options.epsilon is None:  # in a private run, the judgement would carry the data into the model without noise
         marked = marked.with_kinds(judged_kinds(items, marked.labels_of(Kind.UNSTATED), progress))
         extras = hashlib.sha256(json.dumps([options.seed, validation and validation[0]]).encode()).hexdigest()[:16]
         checkpoint = Checkpoint(home_folder(options.home, "checkpoints"), partitions.run + extras)
-    else:  # it has been paid for, so it is kept with the ledger, and no other seed starts the run again
+    else:  # its rounds have spent budget, so it is kept with the ledger, and another seed does not restart it
         checkpoint = Checkpoint(home_folder(options.home, "ledger"), partitions.run)
     federation = Federation(
         partitions.run,
@@ -130,30 +133,26 @@ def train(
     result = federation.run(f"{partitions.description}, recipe {options.recipe}", progress)
     for model in (result.model, *result.site_models.values()):
         record_provenance(model, items, options.home)
-    result = replace(
-        result,
-        model=replace_model(result.model, out, private),
-        site_models={
-            name: replace_model(model, site_model_path(out, name)) for name, model in result.site_models.items()
-        },
-    )
+    model = replace_model(result.model, out, private)
+    site_models = {name: replace_model(own, site_model_path(out, name)) for name, own in result.site_models.items()}
     if options.epsilon is not None:
         ledger.end(partitions.run)
     checkpoint.clear()
     if options.record:
         write_round_report(result.records, options.record)
-    return result
+    return replace(result, model=model, site_models=site_models)
 
 
 def site_model_path(out: Path, sensor: str) -> Path:
+    """Return where a sensor's personal or cluster model is written.
+
+    >>> site_model_path(Path("site.rfw"), "north").name
+    'site.north.rfw'
+    """
     return out.with_name(f"{out.stem}.{sensor}{out.suffix}")
 
 
-def _sensor_count(options: TrainOptions) -> int | None:
-    return None if options.sites else options.sensors
-
-
-def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
+def _read_inputs(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
     private = options.epsilon is not None
     if options.epsilon is not None:
         budget(options.epsilon)
@@ -163,7 +162,7 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
         sites = read_sites(folder, options.overrides)
     else:
         sites = {"all": read_labelled(folder, options.overrides)}
-    count = _sensor_count(options) or len(sites)
+    count = len(sites) if options.sites else options.sensors
     settings = recipe_settings(options.recipe, count > 1, private)
     if options.config:
         settings = read_settings(options.config, settings)
@@ -173,7 +172,7 @@ def _read(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings]:
     return sites, settings
 
 
-def _start(sites: Sensors, options: TrainOptions, settings: Settings) -> Start:
+def _starting_point(sites: Sensors, options: TrainOptions, settings: Settings) -> Start:
     items = [item for held in sites.values() for item in held]
     labels = sorted({label for item in items for label in item.labels})
     rate_hz = Stream.of(items[0].recording).sample_rate_hz

@@ -1,4 +1,8 @@
-"""From a corpus to a model."""
+"""Building a bundled model from its corpus.
+
+The network learns the labels and one more class, background (outlier exposure). The gallery is then fitted to the
+training examples, and each threshold is a quantile of the held-out examples' scores.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -22,15 +26,15 @@ from rfwarden.model.model import CENTRE, LEAST_SCALE, SCALE, Manifest, Model, Mo
 from rfwarden.model.network import Network
 from rfwarden.storage import home_folder
 
-_SNR_STEPS_DB = (2, 8, 18)  # each mode has a row of the gallery for each range of SNR
-_FEWEST_IN_ROW = 12
+_SNR_STEPS_DB = (2, 8, 18)  # each mode has a prototype for each range of SNR
+_FEWEST_IN_PROTOTYPE = 12
 _WRONG_REJECTIONS = 0.005  # by distance alone; the odds of background add to it
 _EMBEDDING_SHARE = 0.5
 _ANCHOR_VOTE = 0.2
 
 
 def rebuild(name: str, folder: Path, home: Path | None, device: str = "auto", progress: Progress = silent) -> Path:
-    """Simulate, train and write one bundled model."""
+    """Simulate, train and write one bundled model, and return its path."""
     recipe, path = PRETRAIN_RECIPES[name], folder / f"{name}{SUFFIX}"
     check_model_target(path)
     examples = corpus(recipe, recipe.examples, Cache(home_folder(home, "cache")), progress)
@@ -41,7 +45,7 @@ def rebuild(name: str, folder: Path, home: Path | None, device: str = "auto", pr
 def build(
     recipe: PretrainRecipe, examples: Corpus, epochs: int, without: Collection[str], device: str, progress: Progress
 ) -> Model:
-    """Nothing that came from an emitter in `without` is used, not even as background."""
+    """Train a model on the corpus. Nothing from an emitter in `without` is used, not even as background."""
     used = ~np.isin(examples.sources, list(without))
     labels = tuple(sorted(set(examples.labels[used & ~examples.held_out].tolist()) - {""}))
     # The last class is background.
@@ -60,18 +64,14 @@ def build(
         )
     )
     rows = np.flatnonzero(used & ~examples.held_out)
-    weights = _train(
-        spec,
-        settings,
-        ExampleSet(examples.images, examples.features, targets, examples.held_out),
-        rows,
-        device,
-        progress,
+    training = ExampleSet(examples.images, examples.features, targets, examples.held_out)
+    weights = _train(spec, settings, training, rows, device, progress)
+    return _fit_gallery(
+        recipe, spec, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha
     )
-    return finish(recipe, spec, weights, examples, used & (targets < len(labels)), targets, settings.training.alpha)
 
 
-def finish(
+def _fit_gallery(
     recipe: PretrainRecipe,
     spec: ModelSpec,
     weights: Tensors,
@@ -83,21 +83,22 @@ def finish(
     """Give a trained network its gallery and thresholds."""
     features = Features(*Network(spec.architecture, weights).run(examples.images, examples.features), examples.features)
     fitted = np.flatnonzero(known & ~examples.held_out)
-    rows = _rows(targets[fitted], examples.modes[fitted], np.digitize(examples.snrs_db[fitted], _SNR_STEPS_DB))
-    prototype_labels = targets[fitted][np.unique(rows, return_index=True)[1]]
+    snr_steps = np.digitize(examples.snrs_db[fitted], _SNR_STEPS_DB)
+    prototypes = _assign_prototypes(targets[fitted], examples.modes[fitted], snr_steps)
+    prototype_labels = targets[fitted][np.unique(prototypes, return_index=True)[1]]
     own = features.take(fitted)
     spaces = {}
     for name in spec.space_sizes:
-        means, covariance = class_statistics(own.vectors(name), rows, len(prototype_labels))
+        means, covariance = class_statistics(own.vectors(name), prototypes, len(prototype_labels))
         spaces[name] = unmeasured_model(means, covariance, spec.leading(name))
     gallery = new_gallery(spaces, len(spec.labels) + 1, alpha, _EMBEDDING_SHARE, _ANCHOR_VOTE, prototype_labels)
-    gallery = gallery.with_spreads({name: np.exp(logs) for name, logs in gallery.log_spreads(own, rows).items()})
+    gallery = gallery.with_spreads({name: np.exp(logs) for name, logs in gallery.log_spreads(own, prototypes).items()})
 
     held_out = features.take(np.flatnonzero(known & examples.held_out))
     thresholds = {
         kind: float(np.quantile(gallery.compare(held_out, kind)[1], 1 - _WRONG_REJECTIONS)) for kind in Evidence
     }
-    # A typical burst reaches the threshold where the odds of background, times the label's caution, are even.
+    # A typical burst reaches the threshold where the odds of background, times the label's cost ratio, are even.
     cost_ratios = np.array([recipe.cost_ratios[label] for label in spec.labels])[prototype_labels]
     gallery = replace(gallery, cost_ratios=cost_ratios, background_weight=thresholds[Evidence.BOTH] ** 2 - 1)
     manifest = Manifest(
@@ -122,9 +123,9 @@ def _train(
     return for_sensing(weights)
 
 
-def _rows(targets: Integers, modes: np.ndarray, steps: Integers) -> Integers:
-    """A row for each label, mode and range of SNR. A thin group joins the largest one of its label."""
+def _assign_prototypes(targets: Integers, modes: np.ndarray, steps: Integers) -> Integers:
+    """Return each example's prototype: one for each label, mode and SNR range. Small ones join the label's largest."""
     _, groups, sizes = np.unique(np.rec.fromarrays((targets, modes, steps)), return_inverse=True, return_counts=True)
     largest = {target: np.bincount(groups[targets == target]).argmax() for target in set(targets.tolist())}
-    merged = np.where(sizes[groups] >= _FEWEST_IN_ROW, groups, [largest[target] for target in targets.tolist()])
+    merged = np.where(sizes[groups] >= _FEWEST_IN_PROTOTYPE, groups, [largest[target] for target in targets.tolist()])
     return np.unique(merged, return_inverse=True)[1]

@@ -1,6 +1,8 @@
-"""What each bundled model is made of."""
-# MERGED learn.bundling.corpus: A bundled model's examples, made in cached shards so that an interrupted build goes on.
-# MERGED learn.bundling.label_bursts: Running lessons through the detector, and labelling what it finds from their truth.
+"""The recipe of each bundled model, and the corpus of labelled examples that it gives.
+
+Simulated scenes go through the real detector, and each burst is labelled from the scene's ground truth. The corpus is
+made in cached shards, so that an interrupted build resumes.
+"""
 
 import hashlib
 import zlib
@@ -13,27 +15,31 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-import rfwarden
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Flags, Floats
 from rfwarden.core.progress import Progress
-from rfwarden.datasets.cache import Cache
+from rfwarden.datasets.cache import Cache, source_digest
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.learn.pretrain.scenes import SceneSample, link_scene, modulation_scene
 from rfwarden.scan.pipeline import Stream
-from rfwarden.simulate import Truth
+
+_SHARD = 2000  # examples
+_HELD_OUT_EVERY = 12  # shards
+_MOST_BACKGROUND = 4  # examples from one scene
 
 
 @dataclass(frozen=True)
 class PretrainRecipe:
+    """What one bundled model is trained on, and for how long."""
+
     name: str
     draw_scene: Callable[[np.random.Generator], SceneSample]
     front_end: BurstFrontEnd
     side_parts: int
-    """How many of the signature's parts, from the first, the network also sees."""
+    """How many of the feature vector's parts, from the first, the network takes as side inputs."""
     cost_ratios: Mapping[str, float]
-    """For each label: how many times worse it is to give it to a stranger than to miss it."""
+    """For each label, the cost of giving it to an unknown emitter over the cost of missing it."""
     drones: tuple[str, ...]
     harmless: tuple[str, ...]
     examples: int
@@ -80,38 +86,33 @@ PRETRAIN_RECIPES = {
 }
 
 
-_SHARD = 2000
-_HELD_OUT_EVERY = 12  # shards
-
-
 @dataclass(frozen=True)
 class Corpus:
+    """Labelled examples. Each array has one row for each."""
+
     images: Floats
     features: Floats
     snrs_db: Floats
     labels: NDArray[np.str_]
-    """Empty for background: strangers, and scraps of signals."""
+    """Empty for background: unknown emitters, and fragments of signals."""
     modes: NDArray[np.str_]
     sources: NDArray[np.str_]
-    """The emitter that the burst came from, also where it is only a scrap."""
+    """The emitter that the burst came from, also where it is only a fragment."""
     held_out: Flags
 
 
 def corpus(recipe: PretrainRecipe, examples: int, store: Cache, progress: Progress) -> Corpus:
-    """A smaller corpus is the beginning of a larger one. Whole shards are held out, so no sample is on both sides."""
-    root = Path(rfwarden.__file__).parent
-    sources = [
-        *root.glob("dsp/**/*.py"),
-        *root.glob("simulate/**/*.py"),
-        root / "scan/stream.py",
-        *(Path(__file__).with_name(name) for name in ("scenes.py", "corpus.py")),
-    ]
-    code = b"".join(path.read_bytes() for path in sorted(sources)) + recipe.front_end.model_dump_json().encode()
+    """Return about `examples` examples, from the cache where it has them.
+
+    A smaller corpus is the beginning of a larger one. Whole shards are held out, so no scene is on both sides.
+    """
+    code = source_digest("dsp/**/*.py", "simulate/**/*.py", "scan/pipeline.py", "**/scenes.py", "**/corpus.py")
+    inputs = hashlib.sha256((code + recipe.front_end.model_dump_json()).encode()).hexdigest()[:16]
     size, shards = min(_SHARD, examples // 2), []
     total = examples // size
     for index in range(total):
         progress("Simulating", index, total)
-        key = f"{recipe.name}-{hashlib.sha256(code).hexdigest()[:16]}-{size}-{index}"
+        key = f"{recipe.name}-{inputs}-{size}-{index}"
         folder = store.entry(key, partial(_write_shard, recipe, index, size))
         shards.append([np.load(folder / f"{field.name}.npy", mmap_mode="r") for field in fields(Corpus)])
     progress("Simulating", total, total)
@@ -120,11 +121,8 @@ def corpus(recipe: PretrainRecipe, examples: int, store: Cache, progress: Progre
 
 def _write_shard(recipe: PretrainRecipe, index: int, size: int, folder: Path) -> None:
     rng = np.random.default_rng([zlib.crc32(recipe.name.encode()), index])
-    labelled = (
-        each
-        for _ in count()
-        for each in label_bursts(recipe.draw_scene(rng), recipe.front_end, recipe.cost_ratios, rng)
-    )
+    scenes = (recipe.draw_scene(rng) for _ in count())
+    labelled = (each for scene in scenes for each in label_bursts(scene, recipe.front_end, recipe.cost_ratios, rng))
     rows = [
         (e.image.astype(np.float16), e.features, e.snr_db, *names, index % _HELD_OUT_EVERY == 1)
         for e, names in islice(labelled, size)
@@ -133,36 +131,35 @@ def _write_shard(recipe: PretrainRecipe, index: int, size: int, folder: Path) ->
         np.save(folder / f"{field.name}.npy", np.array(column))
 
 
-_MOST_SCRAPS = 4
-
-
 def label_bursts(
     sample: SceneSample, front_end: BurstFrontEnd, labels: Collection[str], rng: np.random.Generator
 ) -> Iterator[tuple[Example, tuple[str, str, str]]]:
-    """Examples, each with its label, its mode and its source. Strangers and scraps of signals have no label."""
+    """Yield an example of each detected burst, with its label, mode and source. Background has no label or mode."""
     stream = Stream([sample.samples], sample.sample_rate_hz)
     segments = [segment for detected in stream.segments() for segment in detected]
-    scraps = 0
+    background = 0
     for index in rng.permutation(len(segments)):
         burst, baseband = stream.measure(segments[index])
         # The detector's box is too wide for a burst of a few bins, and the measured one can be off in a collision.
-        if (truth := _source(burst, sample) or _source(segments[index].burst, sample)) and truth.label in labels:
+        if (
+            truth := _source_packet(burst, sample) or _source_packet(segments[index].burst, sample)
+        ) and truth.label in labels:
             names = truth.label, truth.mode, truth.label
-        elif (scraps := scraps + 1) <= _MOST_SCRAPS:
+        elif (background := background + 1) <= _MOST_BACKGROUND:
             names = "", "", max(sample.truth, key=burst.iou).label if sample.truth else ""
         else:
             continue
         yield front_end.example(baseband), names
 
 
-def _source(burst: Burst, sample: SceneSample) -> Truth | None:
-    """The packet that the burst is, or is a fair part of."""
+def _source_packet(burst: Burst, sample: SceneSample) -> sim.Truth | None:
+    """Return the packet that the burst is, or is a fair part of."""
     truth = max(sample.truth, key=burst.iou, default=None)
     if truth is None or burst.iou(truth) >= 0.4:
         return truth
     inside = burst.overlap(truth) > 0.7 * burst.duration_s * burst.bandwidth_hz
     # The box of a faint or peaked spectrum holds only its top.
     fair = burst.bandwidth_hz > 0.2 * truth.bandwidth_hz and burst.iou(truth) > 0.12
-    # In noise, video breaks into strips at its commonest brightnesses. Each still beats at the line rate.
+    # In noise, video breaks into strips at its commonest brightnesses. Each still repeats at the line rate.
     fair |= truth.label == "fpv-analog" and burst.duration_s > 0.5 * truth.duration_s and burst.iou(truth) > 0.03
     return truth if inside and fair else None

@@ -1,5 +1,4 @@
-"""The simulated recordings that the bundled models learn from. Each function draws one, with its truth."""
-# MERGED learn.bundling.lookalikes: Strangers that only just miss being a link. Without them, a model names whatever is roughly as wide as one.
+"""Scene generators for pretraining. Each draws one short simulated recording, with its ground truth."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,80 +18,6 @@ from rfwarden.simulate.waveforms.ofdm import Ofdm
 # What SDRs are usually set to.
 _RATES_HZ = (1e6, 2e6, 2.4e6, 4e6, 5e6, 8e6, 10e6, 11.52e6, 14e6, 15.36e6, 20e6, 20e6, 25e6, 30.72e6, 40e6, 50e6, 56e6)
 _MOST_SAMPLES = 120_000
-
-
-@dataclass(frozen=True)
-class SceneSample:
-    samples: Samples
-    sample_rate_hz: float
-    truth: Sequence[sim.Truth]
-
-
-def link_scene(rng: np.random.Generator) -> SceneSample:
-    """A link or a stranger alone, a stand-in window, or a busy scene."""
-    links = list(sim.LINKS)
-    draw = rng.random()
-    if draw < 0.01:
-        labels = [*rng.choice(links, 4).tolist(), "wifi", "bluetooth"]
-        rate_hz = pick(rng, (10e6, 20e6, 20e6, 40e6))
-        receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.5 else sim.Receiver()
-        seed, fading = int(rng.integers(1 << 32, 1 << 62)), rng.random() < 0.3
-        scene = sim.busy_scene(seed, rate_hz, 2437e6, 6e5 / rate_hz, labels, (8, 32), fading=fading, receiver=receiver)
-        return SceneSample(scene.samples(), rate_hz, list(scene.truth()))
-    if draw < 0.3:
-        label = pick(rng, list(sim.NOISY_DRONE_CLASSES))
-        samples, truth = sim.noisy_drone_scene(label, rng.uniform(-20, pick(rng, (-5, 30))), rng)
-        return SceneSample(samples, sim.NOISY_DRONE_RATE_HZ, truth)
-    snr_db = rng.uniform(10, pick(rng, (30, 55)))
-    if draw < 0.38:  # in noise they would be the links themselves
-        emitter, snr_db = link_lookalike(rng), snr_db - 3
-    elif draw < 0.53:
-        nearest = (*("generic-packet",) * 5, *("lte-uplink", "lte-downlink", "noise-source") * 2)
-        emitter = sim.STRANGERS[pick(rng, [*sim.STRANGERS, *nearest])].draw(rng)
-        snr_db = pick(rng, (snr_db, rng.uniform(-4, 10)))
-    else:
-        label = pick(rng, [*links, "wifi", "bluetooth", "bluetooth", "expresslrs", "dji-ocusync", "fpv-analog"])
-        # Only the details tell the commonest Bluetooth from the links that use the same chips.
-        emitter = sim.LINKS[label].draw(rng, "le-1m" if label == "bluetooth" and rng.random() < 0.6 else None)
-        snr_db = rng.uniform(-4, 10) if rng.random() < 0.22 else snr_db
-    packet = next(emitter.packets())
-    wide_enough = [rate for rate in _RATES_HZ if rate > pick(rng, (1.15, 1.15, 1.15, 0.6)) * packet.bandwidth_hz]
-    short_enough = [rate for rate in wide_enough if rate * min(packet.duration_s, 11e-3) < _MOST_SAMPLES]
-    rate_hz = pick(rng, short_enough or wide_enough[:2] or _RATES_HZ[-1:])
-    return _alone(
-        emitter, rng, rate_hz, snr_db, sim.draw_channel(rng), _MOST_SAMPLES / rate_hz, 0.0 if draw < 0.38 else 0.2
-    )
-
-
-def modulation_scene(rng: np.random.Generator) -> SceneSample:
-    """A modulated signal or, now and then, something that has none of the modulations."""
-    draw = rng.random()
-    if draw < 0.25:
-        label, rate_hz = pick(rng, ("bpsk", "qpsk", "qpsk", "qam", "qam", "ofdm")), sim.FDL_RATE_HZ
-        snr_db = rng.uniform(-11, pick(rng, (0, 21)))
-        samples = sim.fdl_window(label, snr_db, rng, fading=rng.random() < 0.6)
-        return SceneSample(
-            samples, rate_hz, [sim.Truth(0, len(samples) / rate_hz, 0, rate_hz / 6, snr_db + 8, label, label)]
-        )
-    channel = sim.draw_channel(rng) if rng.random() < 0.6 else sim.AWGN
-    if draw < 0.33:
-        label, kind, mode = pick(rng, _STANDARDS)
-        emitter = sim.KINDS[kind].draw(rng, mode)
-    elif draw < 0.39:
-        label, emitter = "8-psk", eight_psk(rng)
-    elif draw < 0.47:
-        kind, mode = pick(rng, _UNMODULATED)
-        label, emitter = kind, sim.STRANGERS[kind].draw(rng, mode)
-    else:
-        label = pick(rng, (*sim.MODULATIONS, "fsk"))
-        emitter = sim.MODULATIONS[label].draw(rng, symbol_rate_hz=log_uniform(rng, 1e5, 3e6))
-    width_hz = next(emitter.packets()).bandwidth_hz
-    rate_hz = width_hz * log_uniform(rng, 1.25, 8)
-    snr_db = rng.uniform(6 * (label == "8-psk"), 12) if rng.random() < 0.4 else rng.uniform(12, 45)
-    sample = _alone(emitter, rng, rate_hz, snr_db, channel, log_uniform(rng, 800, 7000) / width_hz)
-    samples = _drifted(sample.samples, rng, width_hz / rate_hz) if rng.random() < 0.3 else sample.samples
-    return SceneSample(samples, rate_hz, [replace(sample.truth[0], label=label)])
-
 
 # Real framing is part of what a modulation looks like on the air.
 _STANDARDS = (
@@ -116,20 +41,98 @@ _UNMODULATED = (
     ("generic-packet", "ook"),
 )
 
+# The least change of symbol rate that takes a link clear of all its own modes and unverified ranges.
+_OTHER_RATE = {"frsky-accst": 1.6, "graupner-hott": 1.07, "flysky-afhds": 1.25, "spektrum-dsmx": 1.15}
+_FIXED_LENGTH = ("frsky-accst", "graupner-hott", "futaba-fasst", "dji-lightbridge")
 
-def _alone(
+
+@dataclass(frozen=True)
+class SceneSample:
+    """One simulated recording, and the packets in it."""
+
+    samples: Samples
+    sample_rate_hz: float
+    truth: Sequence[sim.Truth]
+
+
+def link_scene(rng: np.random.Generator) -> SceneSample:
+    """Draw a scene for the drone model: one link or unknown emitter, a stand-in window, or a busy band."""
+    links = list(sim.LINKS)
+    draw = rng.random()
+    if draw < 0.01:
+        labels = [*rng.choice(links, 4).tolist(), "wifi", "bluetooth"]
+        rate_hz = pick(rng, (10e6, 20e6, 20e6, 40e6))
+        receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.5 else sim.Receiver()
+        seed, fading = int(rng.integers(1 << 32, 1 << 62)), rng.random() < 0.3
+        scene = sim.busy_scene(seed, rate_hz, 2437e6, 6e5 / rate_hz, labels, (8, 32), fading=fading, receiver=receiver)
+        return SceneSample(scene.samples(), rate_hz, list(scene.truth()))
+    if draw < 0.3:
+        label = pick(rng, list(sim.NOISY_DRONE_CLASSES))
+        samples, truth = sim.noisy_drone_scene(label, rng.uniform(-20, pick(rng, (-5, 30))), rng)
+        return SceneSample(samples, sim.NOISY_DRONE_RATE_HZ, truth)
+    snr_db = rng.uniform(10, pick(rng, (30, 55)))
+    if draw < 0.38:  # never faint, since in noise a lookalike cannot be told from its link
+        emitter, snr_db = link_lookalike(rng), snr_db - 3
+    elif draw < 0.53:
+        nearest = (*("generic-packet",) * 5, *("lte-uplink", "lte-downlink", "noise-source") * 2)
+        emitter = sim.STRANGERS[pick(rng, [*sim.STRANGERS, *nearest])].draw(rng)
+        snr_db = pick(rng, (snr_db, rng.uniform(-4, 10)))
+    else:
+        label = pick(rng, [*links, "wifi", "bluetooth", "bluetooth", "expresslrs", "dji-ocusync", "fpv-analog"])
+        # Only the details tell the commonest Bluetooth from the links that use the same chips.
+        emitter = sim.LINKS[label].draw(rng, "le-1m" if label == "bluetooth" and rng.random() < 0.6 else None)
+        snr_db = rng.uniform(-4, 10) if rng.random() < 0.22 else snr_db
+    packet = next(emitter.packets())
+    wide_enough = [rate for rate in _RATES_HZ if rate > pick(rng, (1.15, 1.15, 1.15, 0.6)) * packet.bandwidth_hz]
+    short_enough = [rate for rate in wide_enough if rate * min(packet.duration_s, 11e-3) < _MOST_SAMPLES]
+    rate_hz = pick(rng, short_enough or wide_enough[:2] or _RATES_HZ[-1:])
+    crop_probability = 0.0 if draw < 0.38 else 0.2  # a cropped lookalike could be the link itself
+    channel = sim.draw_channel(rng)
+    return _single_burst_scene(emitter, rng, rate_hz, snr_db, channel, _MOST_SAMPLES / rate_hz, crop_probability)
+
+
+def modulation_scene(rng: np.random.Generator) -> SceneSample:
+    """Draw a scene for the modulation model: a modulated signal or, now and then, one of none of its classes."""
+    draw = rng.random()
+    if draw < 0.25:
+        label, rate_hz = pick(rng, ("bpsk", "qpsk", "qpsk", "qam", "qam", "ofdm")), sim.FDL_RATE_HZ
+        snr_db = rng.uniform(-11, pick(rng, (0, 21)))
+        samples = sim.fdl_window(label, snr_db, rng, fading=rng.random() < 0.6)
+        truth = sim.Truth(0, len(samples) / rate_hz, 0, rate_hz / 6, snr_db + 8, label, label)
+        return SceneSample(samples, rate_hz, [truth])
+    channel = sim.draw_channel(rng) if rng.random() < 0.6 else sim.AWGN
+    if draw < 0.33:
+        label, kind, mode = pick(rng, _STANDARDS)
+        emitter = sim.KINDS[kind].draw(rng, mode)
+    elif draw < 0.39:
+        label, emitter = "8-psk", _eight_psk(rng)
+    elif draw < 0.47:
+        kind, mode = pick(rng, _UNMODULATED)
+        label, emitter = kind, sim.STRANGERS[kind].draw(rng, mode)
+    else:
+        label = pick(rng, (*sim.MODULATIONS, "fsk"))
+        emitter = sim.MODULATIONS[label].draw(rng, symbol_rate_hz=log_uniform(rng, 1e5, 3e6))
+    width_hz = next(emitter.packets()).bandwidth_hz
+    rate_hz = width_hz * log_uniform(rng, 1.25, 8)
+    snr_db = rng.uniform(6 * (label == "8-psk"), 12) if rng.random() < 0.4 else rng.uniform(12, 45)
+    sample = _single_burst_scene(emitter, rng, rate_hz, snr_db, channel, log_uniform(rng, 800, 7000) / width_hz)
+    samples = _drifted(sample.samples, rng, width_hz / rate_hz) if rng.random() < 0.3 else sample.samples
+    return SceneSample(samples, rate_hz, [replace(sample.truth[0], label=label)])
+
+
+def _single_burst_scene(
     emitter: sim.Emitter,
     rng: np.random.Generator,
     rate_hz: float,
     snr_db: float,
     channel: sim.Channel,
     longest_s: float,
-    cropped: float = 0.2,
+    crop_probability: float = 0.2,
 ) -> SceneSample:
     receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.85 else sim.Receiver()
     offset_hz = 0.0 if rng.random() < 0.15 else None  # people tune to what they want, and so onto the DC spike
     samples, truth = sim.single_burst(emitter, rng, rate_hz, snr_db, channel, receiver, longest_s, offset_hz=offset_hz)
-    if rng.random() < cropped:  # the recording begins or ends within the burst
+    if rng.random() < crop_probability:  # the recording begins or ends within the burst
         count = max(int(len(samples) * rng.uniform(0.35, 0.9)), min(len(samples), 1024))
         first = int(rng.integers(len(samples) - count + 1))
         start_s, end_s = max(truth.start_s - first / rate_hz, 0), min(truth.end_s - first / rate_hz, count / rate_hz)
@@ -138,15 +141,10 @@ def _alone(
 
 
 def _drifted(samples: Samples, rng: np.random.Generator, width: float) -> Samples:
-    """A Doppler ramp and phase noise, in proportion to the signal's width. Slow links show both."""
+    """Add a Doppler ramp and phase noise, as slow links show. Both scale with `width`, in cycles per sample."""
     ramp = rng.normal(0, 0.01) * width * np.linspace(-1, 1, len(samples))
     walk = rng.standard_normal(len(samples)) * np.sqrt(width * log_uniform(rng, 1e-6, 1e-3) / (2 * np.pi))
     return (samples * np.exp(2j * np.pi * np.cumsum(ramp + walk))).astype(np.complex64)
-
-
-# The least change of symbol rate that takes a link clear of all its own modes and unverified ranges.
-_OTHER_RATE = {"frsky-accst": 1.6, "graupner-hott": 1.07, "flysky-afhds": 1.25, "spektrum-dsmx": 1.15}
-_FIXED_LENGTH = ("frsky-accst", "graupner-hott", "futaba-fasst", "dji-lightbridge")
 
 
 @dataclass(frozen=True)
@@ -159,6 +157,10 @@ class _Repeating:
 
 
 def link_lookalike(rng: np.random.Generator) -> sim.Emitter:
+    """Draw a hard negative: an unknown emitter that only just misses being a link.
+
+    Without these, a model names whatever is roughly as wide as a link.
+    """
     draw = rng.random()
     if draw < 0.25:
         label = pick(rng, list(_OTHER_RATE))
@@ -174,42 +176,28 @@ def link_lookalike(rng: np.random.Generator) -> sim.Emitter:
         return _Repeating(replace(packet, duration_s=packet.duration_s * factor))
     if draw < 0.68:  # sub-GHz meters and sensors
         rate_hz = pick(rng, (log_uniform(rng, 5e3, 58e3), rng.uniform(30e3, 58e3)))
-        fsk = Fsk(
-            rate_hz,
-            min(2 * rng.uniform(20e3, 110e3) / rate_hz, 12),
-            pick(rng, (None, 0.5)),
-            preamble=(1, -1) * 12,
-            whitened=rng.random() < 0.5,
-        )
-        return _sending(rng, fsk, log_uniform(rng, 2e-3, 15e-3))
+        index = min(2 * rng.uniform(20e3, 110e3) / rate_hz, 12)
+        fsk = Fsk(rate_hz, index, pick(rng, (None, 0.5)), preamble=(1, -1) * 12, whitened=rng.random() < 0.5)
+        return _emitter_of(rng, fsk, log_uniform(rng, 2e-3, 15e-3))
     if draw < 0.8:  # GSM, and the 250 kb/s radios of toys and keyboards
-        fsk, duration_s = pick(
-            rng,
-            ((Fsk(270.833e3, 0.5, 0.3), 547e-6), (Fsk(250e3, rng.uniform(0.62, 1.4), 0.5), rng.uniform(3e-4, 1.4e-3))),
-        )
-        return _sending(rng, fsk, duration_s)
+        gsm = Fsk(270.833e3, 0.5, 0.3), 547e-6
+        toy = Fsk(250e3, rng.uniform(0.62, 1.4), 0.5), rng.uniform(3e-4, 1.4e-3)
+        return _emitter_of(rng, *pick(rng, (gsm, toy)))
     if draw < 0.9:  # the resource units of 802.11ax
-        return _sending(
-            rng,
-            Ofdm(78_125, 256, pick(rng, (27, 53, 107, 243, 243)), pick(rng, (16, 32, 64)), 64),
-            log_uniform(rng, 1e-4, 4e-3),
-        )
+        ofdm = Ofdm(78_125, 256, pick(rng, (27, 53, 107, 243, 243)), pick(rng, (16, 32, 64)), 64)
+        return _emitter_of(rng, ofdm, log_uniform(rng, 1e-4, 4e-3))
     # LTE's numerology, which DJI shares, in bursts of other lengths.
     carriers = pick(rng, (73, 145, 301, 601, 1201))
     size = 1 << carriers.bit_length()
-    return _sending(
-        rng,
-        Ofdm(15e3, size, carriers, 9 * size // 128, 16),
-        pick(rng, (rng.uniform(1.5e-3, 5e-3), rng.uniform(7e-5, 3.6e-4))),
-    )
+    duration_s = pick(rng, (rng.uniform(1.5e-3, 5e-3), rng.uniform(7e-5, 3.6e-4)))
+    return _emitter_of(rng, Ofdm(15e3, size, carriers, 9 * size // 128, 16), duration_s)
 
 
-def eight_psk(rng: np.random.Generator) -> sim.Emitter:
-    """Nearest to QPSK, and none of the modulation model's classes."""
-    return _sending(
-        rng, Linear(1e6, 8, "root-raised-cosine", round(rng.uniform(0.2, 0.8), 1), 0), log_uniform(rng, 3e-4, 6e-3)
-    )
+def _eight_psk(rng: np.random.Generator) -> sim.Emitter:
+    """Draw 8-PSK, the modulation model's hard negative: it is nearest to QPSK, and none of the classes."""
+    waveform = Linear(1e6, 8, "root-raised-cosine", round(rng.uniform(0.2, 0.8), 1), 0)
+    return _emitter_of(rng, waveform, log_uniform(rng, 3e-4, 6e-3))
 
 
-def _sending(rng: np.random.Generator, waveform: Fsk | Ofdm | Linear, duration_s: float) -> sim.Emitter:
+def _emitter_of(rng: np.random.Generator, waveform: Fsk | Ofdm | Linear, duration_s: float) -> sim.Emitter:
     return _Repeating(sim.Packet(0.0, duration_s, 2.44e9, "", waveform, draw_seed(rng), draw_keyed_transmitter(rng)))

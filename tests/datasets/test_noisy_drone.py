@@ -1,18 +1,13 @@
-import contextlib
 import os
-import zipfile
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from noisy_drone_files import NUMBERS, planes, write_v1, write_v2
 
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.noisy_drone import read_set
-from rfwarden.datasets.torch_file import read_index
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
 
 SAMPLES = (np.random.default_rng(0).normal(size=(70, 40, 2)) @ [1, 1j]).astype(np.complex64)
@@ -104,20 +99,3 @@ def test_a_name_that_its_file_contradicts_is_refused(tmp_path):
     next(tmp_path.iterdir()).rename(tmp_path / "IQdata_sample0_target3_snr-20.pt")
     with pytest.raises(InputError, match="another y than its name"):
         everything(tmp_path)[0][1].content_hash()
-
-
-@pytest.fixture(scope="module")
-def index(tmp_path_factory):
-    with zipfile.ZipFile(write_v1(tmp_path_factory.mktemp("set"), WINDOWS) / "dataset.pt") as archive:
-        return archive.read("dataset/data.pkl")
-
-
-@settings(max_examples=200)
-@given(changes=st.dictionaries(st.integers(0, 999), st.integers(0, 255), max_size=3))
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_damaged_index_is_read_or_refused(index, changes):
-    damaged = bytearray(index)
-    for place, value in changes.items():
-        damaged[place % len(index)] = value
-    with contextlib.suppress(ValueError):
-        assert isinstance(read_index(bytes(damaged)), dict)

@@ -33,7 +33,7 @@ def test_a_recording_with_a_rare_label_stays_in_training(seed):
     assert [item.held_out for item in marked["all"]] == [False, True]
 
 
-def test_each_recording_is_dealt_once_and_each_label_evenly():
+def test_each_recording_goes_to_one_sensor_and_each_label_evenly():
     sensors = partition(items(*"a" * 8, *"b" * 4), 4, np.random.default_rng(0))
     assert sorted(item.recording for each in sensors.values() for item in each) == list(range(12))
     assert [[item.labels[0] for item in each] for each in sensors.values()] == [["a", "a", "b"]] * 4
@@ -42,14 +42,14 @@ def test_each_recording_is_dealt_once_and_each_label_evenly():
 @pytest.mark.parametrize("concentration", [0.3, 10])
 def test_skewed_shares_have_the_variance_of_a_dirichlet_multinomial(concentration):
     labels, each, count = np.tile(np.arange(400), 100), 100, 10
-    hands = partition_rows(labels, count, np.random.default_rng(0), concentration)
-    np.testing.assert_array_equal(np.sort(np.concatenate(list(hands.values()))), np.arange(len(labels)))
-    counts = np.array([np.bincount(labels[rows], minlength=400) for rows in hands.values()])
+    partitions = partition_rows(labels, count, np.random.default_rng(0), concentration)
+    np.testing.assert_array_equal(np.sort(np.concatenate(list(partitions.values()))), np.arange(len(labels)))
+    counts = np.array([np.bincount(labels[rows], minlength=400) for rows in partitions.values()])
     total = concentration * count
     assert counts.var() == pytest.approx(each * 0.1 * 0.9 * (each + total) / (1 + total), rel=0.08)
 
 
-def test_skewed_dealing_follows_the_seed_and_leaves_most_sensors_without_some_label():
+def test_a_skewed_partition_follows_the_seed_and_leaves_most_sensors_without_some_label():
     first, again, other = (partition(items(*"abcde" * 20), 10, np.random.default_rng(seed), 0.3) for seed in (0, 0, 1))
     assert first == again != other
     assert sorted(item.recording for each in first.values() for item in each) == list(range(100))

@@ -39,7 +39,7 @@ def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examp
     assert np.mean(np.array(model.manifest.labels)[logits[:, :4].argmax(axis=1)] == examples.labels[seen]) > 0.6
 
 
-@pytest.mark.parametrize("changed", ["dsp/detector.py", "scan/stream.py", "simulate/scene.py"])
+@pytest.mark.parametrize("changed", ["dsp/detector.py", "scan/pipeline.py", "simulate/scene.py", "pretrain/scenes.py"])
 def test_cached_shards_do_not_outlive_the_code_that_made_them(changed, monkeypatch):
     def key():
         store = Mock(**{"entry.side_effect": InterruptedError})

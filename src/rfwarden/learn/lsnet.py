@@ -14,7 +14,7 @@ from rfwarden.model.network import EXPANSION, require_shapes
 
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
 _RESIDUAL_GAIN = 0.1
-_SIDE_NOISE = 0.15  # of side inputs that have unit variance
+SIDE_NOISE = 0.15  # of side inputs that have unit variance
 _UNSEEN_COUNT = 0.5  # added to each class's count, so that an absent class has a finite prior
 
 
@@ -61,7 +61,7 @@ class LSNet(nn.Module):
         pooled = maps.permute(0, 2, 3, 1).mean((1, 2))
         if self.side and side is not None:
             if self.training:  # input noise keeps the network from relying on one feature's exact value
-                side = side + _SIDE_NOISE * torch.randn_like(side)
+                side = side + SIDE_NOISE * torch.randn_like(side)
             pooled = torch.cat((pooled, functional.gelu(self.side(side))), dim=1)
         return functional.gelu(self.embedding(pooled))
 

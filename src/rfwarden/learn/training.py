@@ -80,7 +80,20 @@ def train(
 
     `notify` gets a sentence for each side effect that the user should know of.
 
-    >>> result = train(Path("recordings"), Path("site.rfw"), TrainOptions(sensors=4))  # doctest: +SKIP
+    >>> import numpy as np, tempfile
+    >>> from rfwarden import simulate as sim
+    >>> from rfwarden.recordings import write_sigmf
+    >>> rng = np.random.default_rng(0)
+    >>> with tempfile.TemporaryDirectory() as scratch:
+    ...     data, config = Path(scratch, "data"), Path(scratch, "quick.toml")
+    ...     _ = config.write_text("training = {rounds = 1, examples = 16}")
+    ...     for label in ("bluetooth", "zigbee"):
+    ...         (data / label).mkdir(parents=True)
+    ...         samples, _ = sim.single_burst(sim.LINKS[label].draw(rng), rng, 8e6, snr_db=25)
+    ...         _ = write_sigmf(data / label / "take", samples, 8e6)
+    ...     result = train(data, Path(scratch, "site.rfw"), TrainOptions(config=config, home=Path(scratch)))
+    >>> result.model.manifest.labels
+    ('bluetooth', 'zigbee')
     """
     Site(str(out), options.home, notify).prepare_replacement()
     choose_device(options.device)
@@ -110,7 +123,7 @@ def train(
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in partitions.examples:
             Site(str(site_model_path(out, name)), options.home, notify).prepare_replacement()
-            inherited_kinds(site_model_path(out, name), marked, private=False)  # site models have no guarantee
+            inherited_kinds(site_model_path(out, name), marked, private=False)  # personal models have no DP
 
     if options.epsilon is None:  # in a private run, the judgement would carry the data into the model without noise
         marked = marked.with_kinds(judged_kinds(items, marked.labels_of(Kind.UNSTATED), progress))

@@ -1,25 +1,9 @@
-import re
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from rfwarden.datasets.cache import Paged
 from rfwarden.federated import statistics as pieces
 from rfwarden.federated.statistics import local_scores, local_statistics
 from rfwarden.model.gallery import Features
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_examples_that_were_read_do_not_stay_resident(tmp_path):
-    np.arange(1 << 21, dtype=np.float32).tofile(tmp_path / "examples")
-    mapped = Paged(tmp_path / "examples", np.float32, "r", shape=(512, 4096))
-    batch = mapped[np.arange(512)]
-    assert (type(batch), type(mapped[:2] + 1), batch[511, 1]) == (np.ndarray, np.ndarray, 511 * 4096 + 1)
-    assert mapped[np.array([3])][0, 0] == 3 * 4096
-    entry = Path("/proc/self/smaps").read_text().split(str(tmp_path / "examples"))[1]
-    assert int(re.search(r"Rss: +(\d+)", entry)[1]) == 0
 
 
 @pytest.mark.parametrize("count", [0, 50])

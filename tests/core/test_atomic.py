@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from rfwarden.core.atomic import replacing
@@ -26,4 +28,17 @@ def test_links_and_permissions_are_kept(tmp_path):
 
 def test_a_missing_folder_is_bad_input(tmp_path):
     with pytest.raises(InputError, match="cannot be written"), replacing(tmp_path / "no" / "a"):
+        pass
+
+
+def test_a_pipe_is_never_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="a pipe"), replacing(tmp_path / "pipe"):
+        pass
+    assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "x" * 300 + "/a"], ids=["file", "folder"])
+def test_a_name_that_is_too_long_is_bad_input(tmp_path, name):
+    with pytest.raises(InputError, match="too long"), replacing(tmp_path / name):
         pass

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rfwarden.core.text import format_hertz, format_seconds, parse_hertz
+from rfwarden.core.text import format_hertz, format_seconds, host_and_port, parse_hertz
 
 
 @pytest.mark.parametrize("text", ["20e6", "20M", "20MHz", "20mhz", " 20 MHz ", "20MS/s", "20Msps", ".02G", "2e4k"])
@@ -36,3 +36,34 @@ def test_formats():
 @given(st.floats(-1e12, 1e12))
 def test_what_is_printed_can_be_typed(value):
     assert parse_hertz(format_hertz(value)) == pytest.approx(value, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Sensor-1.Example:8443", ("sensor-1.example", 8443)),
+        ("192.0.2.7:65535", ("192.0.2.7", 65535)),
+        ("[2001:db8::7]:1", ("2001:db8::7", 1)),
+        ("[::1]", ("::1", 1234)),
+        ("radio", ("radio", 1234)),
+    ],
+)
+def test_an_address_gives_its_host_and_port(text, expected):
+    assert host_and_port(text, 1234) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", ":80", "host", "host:", "host:0", "host:65536", "host:-1", "host:8_0", "host:\u0668\u0660"),
+        *("::1:80", "[::1:80", "[host]:80", "x[::1]:80", "[::1]x:80"),
+        *("a b:80", "a\tb:80", "a..b:80", "me@host:80", "host:80/path", "host:80?a", "host:80#a", "\udcff:80"),
+    ],
+)
+def test_anything_else_is_refused(text):
+    with pytest.raises(ValueError):
+        host_and_port(text)
+
+
+def test_a_listener_may_ask_for_any_port():
+    assert host_and_port("localhost:0", lowest_port=0) == ("localhost", 0)

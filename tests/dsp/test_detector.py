@@ -63,8 +63,12 @@ def test_an_uneven_floor_is_no_burst_and_hides_none(floor, rate_hz, count):
 
 def test_the_false_alarm_rate_is_the_one_asked_for():
     detector, count = Detector(2.4e6, false_alarms=1e-7), 1 << 25
-    found = sum(len(detector.feed(noise(1 << 20, seed))) for seed in range(count >> 20)) + len(detector.finish())
-    assert found <= 3 * 1e-7 * count
+    found = [each for seed in range(count >> 20) for each in detector.feed(noise(1 << 20, seed))]
+    # A detector that finds nothing has no false alarms either, so the same one must then find a faint burst.
+    found += detector.feed(add_burst(noise(1 << 20, 99), 500_000, 20_000, 0.17, 0.05, 0, 100)) + detector.finish()
+    hits = sum(each.burst.iou(box(count + 500_000, 20_000, 0.17, 0.05, 2.4e6)) > 0.5 for each in found)
+    assert hits == 1
+    assert len(found) - hits <= 3 * 1e-7 * count
 
 
 def test_faint_bursts_are_found():

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
-from rfwarden.model.gallery import Evidence, Features, Gallery
+from rfwarden.model.gallery import Evidence, Features, Gallery, background_odds, blended_log
 from rfwarden.model.mahalanobis import MahalanobisModel
 
 ANCHORS = 10 * np.eye(3, dtype=np.float32)  # two labels, then background
@@ -23,12 +24,23 @@ def features(logits, point):
     return Features(np.array([logits], np.float32), *np.array([[point]] * 2, np.float32))
 
 
+def test_the_odds_of_background_are_those_of_a_softmax_over_the_distances_to_the_anchors():
+    distances = np.array([[1.0, 4.0, 2.5]])
+    chances = softmax(-distances[0])
+    odds = background_odds(distances[:, :2], distances[:, 2], cost_ratios=np.array([1, 4]))
+    assert odds[0] == pytest.approx([chances[2] / chances[0], 4 * chances[2] / chances[1]])
+
+
+def test_the_two_distances_are_blended_geometrically():
+    assert np.exp(blended_log(embedding=16.0, measured=81.0, embedding_share=0.25)) == pytest.approx(2 * 27)
+
+
 def test_even_odds_of_background_add_their_weight_to_squared_novelty(gallery):
     (sure,), (torn,) = (gallery.compare(features(z, [0, 1]), Evidence.BOTH)[1] for z in (ANCHORS[0], [5, 0, 5]))
     assert torn**2 - sure**2 == pytest.approx(3, abs=1e-3)
 
 
-def test_the_anchors_settle_a_burst_that_lies_between_two_rows(gallery):
+def test_the_anchors_settle_a_burst_that_lies_between_two_prototypes(gallery):
     assert [gallery.compare(features(z, [4.5, 0]), Evidence.BOTH)[0][0] for z in ANCHORS[:2]] == [0, 1]
 
 

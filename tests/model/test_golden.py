@@ -34,6 +34,7 @@ MODELS = {
 # RMS error of one signal's part or view, as a share of its RMS value. Rounding in float32 gives under 1e-4, and the
 # rest is room for a sample that falls into the next bin of a histogram.
 TOLERANCE = 3e-3
+WIDER_TOLERANCES = {"view/constellation": 2e-2}  # a histogram of only a few hundred symbols
 
 
 def keyed_carrier(rng):
@@ -165,7 +166,8 @@ def test_the_newest_vectors_cover_every_part_and_view():
 def test_features_and_images_are_those_that_stored_models_were_trained_on(version, key):
     expected = np.load(golden_path(version))[key]
     assert expected.any()
-    np.testing.assert_array_less(rms(measured(key, version) - expected), TOLERANCE * rms(expected) + 1e-5)
+    tolerance = WIDER_TOLERANCES.get(key, TOLERANCE)
+    np.testing.assert_array_less(rms(measured(key, version) - expected), tolerance * rms(expected) + 1e-5)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,1 +1,5 @@
-"""Types, errors and units that every layer shares."""
+"""What nearly every layer uses.
+
+`errors`, `arrays` (types), `text` (units and addresses), `atomic` (files), `labels`, `progress`, and LSNet's
+`architecture`.
+"""

@@ -20,6 +20,6 @@ class Architecture(BaseModel):
     depths: tuple[Depth, Depth, Depth] = (3, 4, 6)
     norm: Literal["batch", "group"] = "batch"
     side_inputs: int = Field(default=0, ge=0, le=4096)
-    """How many numbers join the image's features before the embedding. The bundled models give it the signature."""
+    """How many numbers join the image's features before the embedding. The bundled models give it their features."""
     direct_inputs: int = Field(default=0, ge=0, le=4096, exclude_if=lambda count: not count)
-    """How many of the signature's features join the embedding before the head. Private training uses all."""
+    """How many of the measured features join the embedding before the head. Private training uses all."""

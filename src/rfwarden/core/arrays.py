@@ -1,4 +1,4 @@
-"""Names for the array types in signatures."""
+"""The array types that annotations use, and a digest of named arrays."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ Tensors = dict[str, NDArray[Any]]
 
 
 def digest(tensors: Tensors) -> str:
-    """SHA-256 over names, types, shapes and values."""
+    """Return the SHA-256 of the arrays' names, types, shapes and values."""
     hashed = hashlib.sha256()
     for name in sorted(tensors):
         array = tensors[name]

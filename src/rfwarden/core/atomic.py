@@ -1,5 +1,4 @@
-"""Writing a file so that it is either whole or as it was."""
-# MERGED core.folders: Making a folder that an option names.
+"""Files and folders that users name: atomic writes, and errors that say what to do."""
 
 import os
 import secrets
@@ -41,7 +40,7 @@ def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
 
 
 def make_folder(folder: Path, option: str, mode: int = 0o777) -> Path:
-    """Make it and its parents. If that fails, the error points to `option`."""
+    """Make the folder and its parents. If that fails, the error points to `option`."""
     try:
         folder.mkdir(mode=mode, parents=True, exist_ok=True)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The error for anything that the user can put right."""
+"""The error for anything that the user can put right, and pydantic's findings in words for it."""
 
 from dataclasses import dataclass
 from os import PathLike

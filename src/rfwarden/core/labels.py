@@ -20,7 +20,7 @@ class Kind(StrEnum):
 
 
 def clean_label(text: str, source: object) -> str:
-    """The label as it is stored. macOS and Linux spell accents in folder names differently."""
+    """Return the label as it is stored, in NFC: macOS and Linux spell accents in folder names differently."""
     label = unicodedata.normalize("NFC", text.strip())
     if not label or len(label) > LONGEST_LABEL or any(unicodedata.category(c) in ("Cc", "Cs") for c in label):
         raise InputError(str(source), f"{text!r} cannot be a label", f"Use 1 to {LONGEST_LABEL} printable characters")

@@ -1,6 +1,4 @@
-"""Frequencies, durations and plain numbers as people type and read them."""
-# MERGED core.address: HOST:PORT, as sources, sinks, the console and a fleet all take it.
-# MERGED core.text: Users' text on its way to a terminal.
+"""Values as people type and read them: frequencies, durations, numbers, addresses, and text for a terminal."""
 
 import math
 import re
@@ -17,6 +15,9 @@ def parse_hertz(text: str) -> float:
     """Read a frequency or a sample rate such as `20e6`, `20M`, `2.4 GHz` or `250ksps`.
 
     Case is ignored, so `mhz` means megahertz: no radio is tuned in millihertz.
+
+    >>> parse_hertz("433.92M")
+    433920000.0
     """
     if "," in text:
         raise ValueError(
@@ -34,22 +35,22 @@ def parse_hertz(text: str) -> float:
 
 
 def format_hertz(value_hz: float, digits: int = 7) -> str:
-    """Such as `433.92 MHz`. Seven significant digits resolve a kilohertz at 5.8 GHz."""
+    """Return text such as `433.92 MHz`. Seven significant digits resolve a kilohertz at 5.8 GHz."""
     return _with_unit(value_hz, digits, {"GHz": 1e9, "MHz": 1e6, "kHz": 1e3, "Hz": 1.0}, "Hz")
 
 
 def format_hertz_range(low_hz: float, high_hz: float, digits: int) -> str:
-    """One frequency if both ends read alike."""
+    """Return `LOW to HIGH`, or one frequency if both ends read alike."""
     return " to ".join(dict.fromkeys(format_hertz(end_hz, digits) for end_hz in (low_hz, high_hz)))
 
 
 def format_seconds(value_s: float, digits: int = 4) -> str:
-    """Such as `643.6 us`, in ASCII so that any terminal can print it."""
+    """Return text such as `643.6 us`, in ASCII so that any terminal can print it."""
     return _with_unit(value_s, digits, {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}, "s")
 
 
 def format_number(value: float) -> str:
-    """Three significant digits, but a large number in full, such as `2,435`."""
+    """Return three significant digits, or a large number in full, such as `2,435`."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -61,7 +62,10 @@ def _with_unit(value: float, digits: int, units: dict[str, float], base: str) ->
 
 
 def host_and_port(text: str, default_port: int | None = None, lowest_port: int = 1) -> tuple[str, int]:
-    """The host is in lower case, without IPv6's brackets. Callers word the ValueError: the text may hold a password."""
+    """Parse HOST:PORT. The host comes back in lower case, without IPv6's brackets.
+
+    The ValueError does not quote the text, which may hold a password, so callers word their own.
+    """
     parts = urlsplit(f"//{text}")
     host, port = parts.hostname or "", default_port if parts.port is None else parts.port
     is_host = re.fullmatch(rb"[\w.:%-]+", host.encode("idna")) and re.fullmatch(r"(\[.+\]|[^@\[\]]+)(:\d*)?", text)
@@ -71,5 +75,5 @@ def host_and_port(text: str, default_port: int | None = None, lowest_port: int =
 
 
 def printable(value: object) -> str:
-    """With control characters spelled out."""
+    """Return the value as text, with its control characters spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))

@@ -1,1 +1,5 @@
-"""Signal processing on arrays. No I/O."""
+"""Signal processing, without I/O.
+
+`detector` finds `bursts` by CFAR, with the steps in `detect`. `features` turns each into a model's inputs. `levels`
+checks the receiver's gain and noise floor, and `buffer` holds a stream's latest samples.
+"""

@@ -1,5 +1,4 @@
-"""A transmission's place in time and frequency."""
-# MERGED dsp.catch: What the detector hands on for each burst.
+"""A burst's box in time and frequency, and the segment of samples that the detector hands on with it."""
 
 from dataclasses import dataclass
 
@@ -8,6 +7,8 @@ from rfwarden.core.arrays import Samples
 
 @dataclass(frozen=True)
 class Burst:
+    """One transmission's box in time and frequency."""
+
     start_s: float
     """From the first sample."""
     duration_s: float
@@ -35,13 +36,13 @@ class Burst:
         return self.duration_s * self.bandwidth_hz * 10 ** (self.snr_db / 10)
 
     def overlap(self, other: "Burst") -> float:
-        """The area that both cover, in seconds times hertz."""
+        """Return the area that both cover, in seconds times hertz."""
         seconds = min(self.end_s, other.end_s) - max(self.start_s, other.start_s)
         hertz = min(self.high_hz, other.high_hz) - max(self.low_hz, other.low_hz)
         return max(seconds, 0.0) * max(hertz, 0.0)
 
     def iou(self, other: "Burst") -> float:
-        """Intersection over union of the two boxes."""
+        """Return the intersection over union of the two boxes."""
         both = self.overlap(other)
         return both / (self.duration_s * self.bandwidth_hz + other.duration_s * other.bandwidth_hz - both)
 
@@ -64,6 +65,7 @@ class Context:
     cut_short: bool = False
     """Whether the signal may have lasted longer than the burst."""
     neighbours: int = 0
+    """How many other bursts touch it."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class BurstSegment:
     samples: Samples
     sample_rate_hz: float
     noise_power: float
-    """Of white noise over the whole band, with the density that the floor has at the burst."""
+    """The power of white noise over the whole band, at the density that the floor has at the burst."""
     notches: tuple[Notch, ...] = ()
     dc: complex = 0
     context: Context = Context()

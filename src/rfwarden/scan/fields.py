@@ -4,7 +4,7 @@ from rfwarden.scan.pipeline import Detection
 
 
 def json_fields(name: str, detection: Detection) -> dict[str, object]:
-    """`name` is the recording's path as it was given."""
+    """Return the object that `scan --json` prints. `name` is the recording's path as it was given."""
     burst, verdict = detection.burst, detection.verdict
     return {
         "file": name,

@@ -1,6 +1,7 @@
-"""A scan's tracks, as the rows of its summary."""
-# MERGED scan.files: Scanning files and folders as a stream of events, so that one bad file does not stop the rest.
-# MERGED scan.annotations: Detections as SigMF annotations.
+"""Scanning files and folders as a stream of events, so that one bad file does not stop the rest.
+
+Each recording ends with a summary, which has a row for each emitter.
+"""
 
 import math
 import os
@@ -24,6 +25,8 @@ _FEWEST_FOR_A_ROW = 6  # bursts; unknown tracks with fewer share a row with thos
 
 @dataclass(frozen=True)
 class EmitterSummary:
+    """One row of a summary: a track, or several small ones that are alike."""
+
     label: str | None
     kind: Kind | None
     strongest: Detection
@@ -60,11 +63,13 @@ class EmitterSummary:
 
 
 class Summary:
+    """Tracks a recording's detections, and sums them up by emitter."""
+
     def __init__(self) -> None:
         self._tracker = Tracker()
 
     def add(self, detection: Detection) -> Detection:
-        """The detection, with its track's number."""
+        """Return the detection with its track's number."""
         return self._tracker.add(detection)
 
     @property
@@ -73,7 +78,7 @@ class Summary:
 
     @property
     def emitters(self) -> list[EmitterSummary]:
-        """The one with the most energy first."""
+        """The rows, the one with the most energy first."""
         rows: defaultdict[tuple[str, object], list[Track]] = defaultdict(list)
         for track in self._tracker.tracks.values():
             if track.split_from or (not track.label and track.bursts >= _FEWEST_FOR_A_ROW):
@@ -159,7 +164,7 @@ def scan_files(
     overrides: Overrides = NO_OVERRIDES,
     write_annotations: bool = False,
 ) -> Iterator[Event]:
-    """Each recording gives `Opened`, a `Found` for each burst, `Scanned` and perhaps `Annotated`.
+    """Yield, for each recording, `Opened`, a `Found` for each burst, `Scanned` and perhaps `Annotated`.
 
     A `Warned` for each flaw of the file follows `Opened`, and one for each fault of its levels precedes `Scanned`.
     `Failed` may end that sequence at any point.
@@ -180,7 +185,7 @@ def scan_files(
 
 
 def _names(given: str, overrides: Overrides) -> tuple[list[str], Skipped]:
-    """The recordings at a path, each spelled as the user spelled the path, and the other files."""
+    """Return the recordings at a path, each spelled as the user spelled the path, and the other files."""
     path = Path(given)
     listing = require_recordings(path, overrides)
     if not path.is_dir():
@@ -196,7 +201,7 @@ def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_an
     summary, annotations, meter = Summary(), [], LevelMeter(recording.sample_rate_hz)
     for detection in map(summary.add, scan_recording(recording, recogniser, meter.add)):
         if write_annotations:
-            annotations.append(to_annotation(detection, recording))
+            annotations.append(_to_annotation(detection, recording))
         yield Found(name, detection)
     yield from (Warned(name, fault.value, message) for fault, message in meter.warnings().items())
     yield Scanned(name, summary)
@@ -204,7 +209,7 @@ def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_an
         yield Annotated(name, annotate(recording, annotations))
 
 
-def to_annotation(detection: Detection, recording: Recording) -> Annotation:
+def _to_annotation(detection: Detection, recording: Recording) -> Annotation:
     burst, verdict = detection.burst, detection.verdict
     start = min(recording.sample_at(burst.start_s), recording.samples - 1)
     return Annotation(

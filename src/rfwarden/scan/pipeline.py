@@ -1,5 +1,4 @@
-"""A recording as a stream of IQ, and the bursts in it."""
-# MERGED scan.pipeline: From samples to detections.
+"""From a recording to detections: its samples as a stream of IQ, then each burst with its verdict."""
 
 import logging
 from bisect import bisect_right
@@ -32,7 +31,7 @@ OnBlock = Callable[[NDArray[Any]], object]
 
 @dataclass(frozen=True)
 class Stream:
-    """Its times count the stored samples, and so leave out any gaps."""
+    """A recording's samples as IQ. Its times count the stored samples, and so leave out any gaps."""
 
     blocks: Iterable[Samples]
     sample_rate_hz: float
@@ -64,18 +63,19 @@ class Stream:
                 block, position = block[count:], position + count
 
     def segments(self) -> Iterator[list[BurstSegment]]:
-        """The bursts of each stretch of the stream, as soon as they are complete. None spans a gap."""
+        """Yield the bursts of each stretch of the stream, as soon as they are complete. None spans a gap."""
         for start_s, blocks in self.runs():
             for detected in _detected(blocks, Detector(self.sample_rate_hz)):
                 yield [replace(segment, burst=_delayed(segment.burst, start_s)) for segment in detected]
 
     def windows(self) -> Iterator[tuple[Burst, Example]]:
-        """Each whole window of the paper's front end. None spans a gap."""
+        """Yield each whole window of the paper's front end. None spans a gap."""
         for start_s, blocks in self.runs():
             for window, example in windows(blocks, self.sample_rate_hz):
                 yield _delayed(window, start_s), example
 
     def measure(self, segment: BurstSegment) -> tuple[Burst, Baseband]:
+        """Down-convert a segment, and return its refined burst and its baseband."""
         baseband = to_baseband(down_convert(segment))
         burst = refined(segment.burst, baseband, self.sample_rate_hz)
         return replace(burst, offset_hz=burst.offset_hz + self.offset_hz), baseband
@@ -117,6 +117,8 @@ def _as_complex(blocks: Iterable[NDArray[Any]]) -> Iterator[Samples]:
 
 @dataclass(frozen=True)
 class Detection:
+    """A burst and its verdict."""
+
     burst: Burst
     verdict: Verdict
     frequency_hz: float | None = None
@@ -140,7 +142,7 @@ class Detection:
 def scan_recording(
     recording: Recording, recogniser: Recogniser, on_block: OnBlock | None = None
 ) -> Iterator[Detection]:
-    """Every burst in the recording, with its verdict, in constant memory. Times include the recording's gaps."""
+    """Yield every burst in the recording with its verdict, in constant memory. Times include the recording's gaps."""
     stream = checked_stream(recording, recogniser.model.manifest.front_end, on_block)
     for detection in scan_stream(stream, recogniser):
         burst = detection.burst
@@ -154,10 +156,21 @@ def scan_recording(
 
 
 def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
+    """Yield every burst in the stream with its verdict.
+
+    >>> import numpy as np
+    >>> from rfwarden.model.recogniser import bundled_recogniser
+    >>> samples = np.random.default_rng(0).normal(0, 0.01, 200_000).astype(np.float32).view(np.complex64)
+    >>> samples[40_000:50_000] += np.exp(2j * np.pi * 0.1 * np.arange(10_000))
+    >>> [found] = scan_stream(Stream([samples], 1e6), bundled_recogniser())
+    >>> round(found.burst.start_s, 2), round(found.burst.offset_hz, -3), found.verdict.label
+    (0.04, 100000.0, None)
+    """
     return (detection for batch in feature_batches(stream, recogniser) for detection in detections(batch))
 
 
 def detections(batch: FeatureBatch) -> Iterator[Detection]:
+    """Yield each burst of a batch with its verdict."""
     verdicts = batch.recogniser.joint_verdicts(batch.member_features)
     for burst, verdict, measured, partial, sliced in zip(
         batch.bursts, verdicts, batch.features.measured, batch.partial, batch.sliced, strict=True
@@ -169,7 +182,7 @@ def detections(batch: FeatureBatch) -> Iterator[Detection]:
 def checked_stream(
     recording: Recording, front_end: BurstFrontEnd | WindowFrontEnd, on_block: OnBlock | None = None
 ) -> Stream:
-    """The recording's stream, if the front end can read it."""
+    """Return the recording's stream, or raise `InputError` if the front end cannot read it."""
     stream = Stream.of(recording, on_block)
     if isinstance(front_end, WindowFrontEnd):
         if stream.sample_rate_hz != front_end.sample_rate_hz:
@@ -181,7 +194,7 @@ def checked_stream(
 
 
 def feature_batches(stream: Stream, recogniser: Recogniser) -> Iterator[FeatureBatch]:
-    """The stream's bursts and their features, in order."""
+    """Yield the stream's bursts and their features, in order."""
     if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
         each = stream.windows()
         while batch := list(islice(each, BATCH)):

@@ -1,4 +1,9 @@
-"""The period of a series of bursts, of which many may be missing, as where a receiver sees part of a hop set."""
+"""Estimating the pulse repetition interval (PRI) of bursts, of which many may be missing.
+
+A receiver may see only a part of a hop set. So candidates come from a histogram of the differences between arrival
+times, and from their fractions. Each is refined by least squares, PRI = sum(k gap) / sum(k^2), k = round(gap / PRI).
+Folding the times at a candidate gives its slots, and the candidate that covers most bursts with fewest slots wins.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,19 +21,26 @@ _LAGS = (1, 2, 3, 4, 8, 16, 32, 64)
 
 @dataclass(frozen=True)
 class PriSlot:
-    """A slot that comes once a period."""
+    """A place in the PRI at which bursts recur."""
 
     period_s: float
     anchor_s: float
     """One of its times."""
     members: Integers
+    """The indices of its bursts."""
 
     def error_s(self, time_s: float) -> float:
+        """Return how far a time lies from the nearest of the slot's."""
         return abs((time_s - self.anchor_s + self.period_s / 2) % self.period_s - self.period_s / 2)
 
 
 def find_slots(starts_s: Floats, tolerance_s: float, shortest_s: float) -> list[PriSlot]:
-    """The slots of the period that explains the sorted `starts_s` with the fewest places; none if no period does."""
+    """Return the slots of the PRI that best explains the sorted `starts_s`, or none if no PRI does.
+
+    >>> [slot] = find_slots(0.007 * np.array([0, 1, 3, 4, 7, 8, 9, 12]), tolerance_s=1e-4, shortest_s=1e-3)
+    >>> round(slot.period_s, 6)
+    0.007
+    """
     if len(starts_s) < _FEWEST + 1:
         return []
     gaps = [starts_s[lag:] - starts_s[:-lag] for lag in _LAGS if lag < len(starts_s)]
@@ -44,7 +56,7 @@ def find_slots(starts_s: Floats, tolerance_s: float, shortest_s: float) -> list[
 
 
 def _guesses(gaps_s: Floats, tolerance_s: float, shortest_s: float) -> list[float]:
-    """The commonest gaps and their fractions, shortest first, as far as many gaps are multiples of them."""
+    """Return the commonest gaps and their fractions, shortest first, if many gaps are multiples of them."""
     gaps_s = np.sort(gaps_s)
     groups = np.split(gaps_s, np.flatnonzero(np.diff(gaps_s) > tolerance_s / 2) + 1)
     common = np.array([each[len(each) // 2] for each in sorted(groups, key=len, reverse=True)[:6]])
@@ -56,7 +68,7 @@ def _guesses(gaps_s: Floats, tolerance_s: float, shortest_s: float) -> list[floa
 
 
 def _refined(period_s: float, gaps: Sequence[Floats], tolerance_s: float) -> float:
-    """By least squares over ever longer gaps, so that none is taken for the wrong multiple."""
+    """Refine the period over ever longer gaps, so that none is taken for the wrong multiple."""
     moment = weight = 0.0
     for gaps_s in gaps:
         counts = np.rint(gaps_s / period_s)
@@ -67,6 +79,7 @@ def _refined(period_s: float, gaps: Sequence[Floats], tolerance_s: float) -> flo
 
 
 def _slots_of(starts_s: Floats, period_s: float, tolerance_s: float) -> list[PriSlot]:
+    """Fold the times at the period, and return the phases that hold more bursts than chance would put there."""
     apart = np.abs((starts_s[:, None] - starts_s + period_s / 2) % period_s - period_s / 2)
     near, free, found = apart < tolerance_s, np.ones(len(starts_s), bool), []
     by_chance = len(starts_s) * 2 * tolerance_s / period_s

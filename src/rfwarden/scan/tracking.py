@@ -1,5 +1,9 @@
-"""One emitter's bursts, gathered in constant memory."""
-# MERGED scan.tracker: Grouping bursts into emitters, by class, size, signature, period and channels.
+"""Tracking: grouping bursts into emitters by label, size, features, PRI and hop set.
+
+Association is greedy: each burst joins the best track whose gates it passes, or opens one. A track keeps exponentially
+weighted means and label votes, so its memory is constant. A periodic review estimates its PRI, and de-interleaves two
+devices of one kind.
+"""
 
 import math
 from bisect import bisect_left
@@ -23,14 +27,25 @@ _FIRM_VOTES = 15
 NEARLY_KNOWN = 1.5
 """The novelty up to which a burst may be a poor specimen of its nearest class."""
 _SETTLED = 24  # bursts
-_DRIFT = 1e-4  # of a period, by which a beat may be off
+_DRIFT = 1e-4  # of a period, by which a slot may be off
+
+_MOST_TRACKS = 256
+_ALIKE = 2.5  # distance of a burst's features from a track's mean
+_FIRST_REVIEWS = (6, 12, 24, 48, 96)  # bursts
+_REVIEW_EVERY_S = 2.0
+_FEWEST_TO_SPLIT = 10  # bursts on each slot
+_FEWEST_REPEATS = 3  # bursts on a channel that their slot has already used
+_OTHER_LEVEL_DB = 3.0
 
 
 def place_hz(detection: Detection) -> float:
+    """Return the burst's absolute frequency, or its offset if the recording's centre is not known."""
     return detection.burst.offset_hz if detection.frequency_hz is None else detection.frequency_hz
 
 
 class Track:
+    """The bursts that are taken to come from one emitter, and their running statistics."""
+
     def __init__(self, number: int, first: Detection) -> None:
         self.number = number
         self.split_from: int | None = None
@@ -71,13 +86,13 @@ class Track:
 
     @property
     def channels_hz(self) -> tuple[float, ...]:
-        """Without those that a stray burst or two made, once there are many."""
+        """The hop set. Channels that only a stray burst or two made are left out."""
         usual = np.median([count for _, count in self._channels])
         return tuple(centre for centre, count in self._channels if count > usual / 4)
 
     @property
     def tolerance_s(self) -> float:
-        """Of a burst's start."""
+        """How far a burst's start may lie from its slot."""
         return max(0.06 * self.duration_s, 50e-6)
 
     def add(self, detection: Detection) -> None:
@@ -107,16 +122,16 @@ class Track:
         self._note_channel(place_hz(detection))
 
     def share_on(self, channels_hz: Sequence[float]) -> float:
-        """Of its channels, the share within its width of one of these."""
+        """Return the share of its channels that lie within its width of one of these."""
         return float((np.abs(np.subtract.outer(self.channels_hz, channels_hz)).min(axis=1) < self.bandwidth_hz).mean())
 
     def stays_off(self, centre_hz: float) -> bool:
-        """Whether it has shown that it keeps to a channel or two, and this is neither."""
+        """Return whether it has settled on a channel or two, and this frequency is on neither."""
         settled = len(self._channels) <= 2 and self.bursts >= _SETTLED
         return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each, _ in self._channels)
 
     def size_distance(self, detection: Detection) -> float:
-        """One at a factor of 1.5 in width, or of 2 in length."""
+        """Return the difference in size, which is one at a factor of 1.5 in width or of 2 in length."""
         burst = detection.burst
         return max(
             abs(math.log(burst.bandwidth_hz / self.bandwidth_hz, 1.5)),
@@ -135,11 +150,11 @@ class Track:
         )
 
     def slots_among(self, among: Sequence[Detection]) -> list[PriSlot]:
-        """`among` must be in the order of time."""
+        """Return the PRI slots of these detections, which must be in the order of time."""
         return find_slots(np.array([each.burst.start_s for each in among]), self.tolerance_s, 0.9 * self.duration_s)
 
     def give_up(self, detections: Sequence[Detection]) -> None:
-        """These recent bursts were another emitter's."""
+        """Remove recent bursts that turned out to be another emitter's."""
         kept = [each for each in self.recent if all(each is not other for other in detections)]
         self.bursts -= len(detections)
         self.energy -= sum(each.burst.energy for each in detections)
@@ -166,23 +181,16 @@ def _toward(mean: Floats | None, value: Floats | None, step: float) -> Floats | 
     return mean + step * (value - mean) if len(mean) == len(value) else value
 
 
-_MOST_TRACKS = 256
-_ALIKE = 2.5  # distance of a signature from a track's mean
-_FIRST_REVIEWS = (6, 12, 24, 48, 96)  # bursts
-_REVIEW_EVERY_S = 2.0
-_FEWEST_TO_SPLIT = 10  # bursts on each beat
-_FEWEST_REPEATS = 3  # bursts on a channel that their beat has used before
-_OTHER_LEVEL_DB = 3.0
-
-
 class Tracker:
+    """Assigns detections to tracks, in the order in which they come."""
+
     def __init__(self) -> None:
         self.tracks: dict[int, Track] = {}
         self._numbers = count(1)
         self._reviewed_s: dict[int, float] = {}
 
     def add(self, detection: Detection) -> Detection:
-        """The detection, with its track's number."""
+        """Return the detection with its track's number."""
         track = self._match(detection) or self._open(detection)
         detection = replace(detection, track=track.number)
         track.add(detection)
@@ -206,6 +214,7 @@ class Tracker:
         return track
 
     def _match(self, detection: Detection) -> Track | None:
+        """Return the track that the burst belongs to, or None if it opens a new one."""
         verdict, start_s, tracks = detection.verdict, detection.burst.start_s, self.tracks.values()
         if verdict.label and (same := [track for track in tracks if track.label == verdict.label]):
             return max(same, key=lambda track: (track.is_on_slot(start_s), track.bursts))
@@ -232,10 +241,10 @@ class Tracker:
         return None
 
     def _review(self, track: Track) -> None:
-        """Find its period, and split off a second device of the same kind."""
+        """Estimate the track's PRI, and split off a second device of the same kind."""
         recent = sorted(track.recent, key=lambda each: each.burst.start_s)
         track.slots = first = track.slots_among(recent)
-        if not first or (track.label and not track.suspect):  # Wi-Fi and Bluetooth are crowds anyway
+        if not first or (track.label and not track.suspect):  # Wi-Fi and Bluetooth tracks mix many devices anyway
             return
         groups = [(slot, [recent[index] for index in slot.members]) for slot in first]
         rest = [each for each in recent if not track.is_on_slot(each.burst.start_s)]
@@ -254,10 +263,10 @@ class Tracker:
 
 
 def _are_two(first: tuple[PriSlot, Sequence[Detection]], second: tuple[PriSlot, Sequence[Detection]]) -> bool:
-    """Whether two beats belong to different devices, and are not two groups of one link, or its two ends."""
+    """Return whether two slots belong to different devices, and not to one link or its two ends."""
     groups = [members for _, members in (first, second)]
     if min(map(len, groups)) < _FEWEST_TO_SPLIT or max(np.mean([d.partial for d in each]) for each in groups) > 0.8:
-        return False  # the pieces of a video link have beats too
+        return False  # the pieces of a video link have slots too
     starts = [np.array([each.burst.start_s for each in group]) for group in groups]
     shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
     if shared_s < 0.5 * min(np.ptp(each) for each in starts):
@@ -274,7 +283,7 @@ def _are_two(first: tuple[PriSlot, Sequence[Detection]], second: tuple[PriSlot, 
     places = [np.array([place_hz(each) for each in group]) for group in groups]
     same_channel = np.abs(places[0][:, None] - places[1]) < 0.3 * min(widths_hz)
     # Other channels tell only once both hop sets have come round, as one link's groups take turns through its set.
-    # And a hopper that is heard on a few channels has a beat on each.
+    # And a hopper that is heard on a few channels has a slot on each.
     repeats = [
         int(np.tril(np.abs(each[:, None] - each) < 0.3 * min(widths_hz), -1).any(axis=1).sum()) for each in places
     ]

@@ -50,7 +50,7 @@ def test_centre_occupied_band_and_snr_are_measured():
         (lambda x: signal.resample_poly(x, 4, 5), 0.8),
     ],
 )
-def test_gain_tuning_and_rate_move_a_signature_far_less_than_another_emitter_does(change, factor):
+def test_gain_tuning_and_rate_move_the_features_far_less_than_another_emitter_does(change, factor):
     def features(samples, rate_hz):
         return BurstFrontEnd().example(traces(samples, rate_hz).baseband).features
 

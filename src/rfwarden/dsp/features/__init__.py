@@ -1,1 +1,5 @@
-"""TODO"""
+"""From a detected burst to a model's inputs.
+
+`downconversion` brings it to baseband, where `traces` derives series from it. `parts` measures features from those and
+`views` draws images. A `front_end` names the ones that a model uses. `augment` varies a burst for training.
+"""

@@ -1,4 +1,4 @@
-"""The same burst as another receiver, in another place, might have caught it."""
+"""Data augmentation: the same burst as another receiver, in another place, might have recorded it."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def augment(subband: Subband, rng: np.random.Generator) -> Subband:
 
 
 def _crop(subband: Subband, rng: np.random.Generator) -> Subband:
-    """A recording can begin or end in the middle of a burst."""
+    """Keep a part of the burst, as a recording can begin or end in the middle of one."""
     share = rng.uniform(0.4, 1)
     count = max(int(share * len(subband.samples)), min(len(subband.samples), 32))
     first = rng.integers(len(subband.samples) - count + 1)
@@ -51,7 +51,7 @@ def _crop(subband: Subband, rng: np.random.Generator) -> Subband:
 
 
 def _start_late(samples: Samples, rng: np.random.Generator) -> Samples:
-    """A keyed oscillator needs time to start, which differs from one transmitter to the next."""
+    """Delay each pulse's rising edge, as keyed oscillators differ in how long they take to start."""
     amplitude = ndimage.uniform_filter1d(np.abs(samples), 5)
     starts, stops = runs(amplitude > 0.4 * np.quantile(amplitude, 0.98))
     if len(starts) < 8 or np.median(stops - starts) < 8 or (stops - starts).sum() > 0.85 * len(samples):
@@ -64,7 +64,7 @@ def _start_late(samples: Samples, rng: np.random.Generator) -> Samples:
 
 
 def _fade(samples: Samples, rng: np.random.Generator) -> Samples:
-    """A direct path and one echo, each of which changes slowly."""
+    """Apply a two-ray channel: a direct path and one echo, each of which changes slowly."""
     knots = int(rng.integers(2, 7))
     places = np.linspace(0, knots - 1, len(samples))
     direct, echo = (

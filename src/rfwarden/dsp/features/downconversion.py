@@ -1,5 +1,9 @@
-"""Cutting a burst out of the band, so that what follows does not depend on the receiver's tuning, gain or rate."""
-# MERGED dsp.analytic: Turning a real-valued stream into IQ.
+"""Digital down-conversion, after which a burst does not depend on the receiver's tuning, gain or rate.
+
+`down_convert` mixes the detector's box to 0 Hz and decimates: y[m] = (h * (x[n] exp(-2 pi j f n)))[D m]. `to_baseband`
+then measures the burst's own centre and width, filters out the noise beside it, and resamples it to match.
+`RealToComplex` does the same with a fixed f and D for a whole real-valued stream.
+"""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,19 +15,21 @@ from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context
 from rfwarden.dsp.detect.cells import pool
 
-_SNIPPET_WIDTHS = 4  # room for skirts that the detector's box leaves out
+_SUBBAND_WIDTHS = 4  # room for skirts that the detector's box leaves out
 OVERSAMPLING = 3
 BASEBAND_SAMPLES = 8192  # bounds the time that one burst takes, and holds about 2,500 symbols
 _NARROW_HZ = 100e3
 _BRANCHES = 8  # of the decimating filter: 60 dB of rejection
 _FEWEST_SAMPLES = 128
-# Noise at -28 dB, always the same. Finer detail tells more about the two radios than about the link.
-_VEIL = (np.random.RandomState(0).standard_normal(2 * BASEBAND_SAMPLES) * 0.028).astype(np.float32).view(np.complex64)
+# Fixed noise at -28 dB. Finer detail tells more about the two radios than about the link.
+_DITHER = (np.random.RandomState(0).standard_normal(2 * BASEBAND_SAMPLES) * 0.028).astype(np.float32).view(np.complex64)
+
+_HALF_TAPS = 64  # of the half-band filter for real samples
 
 
 @dataclass(frozen=True)
 class Subband:
-    """The neighbourhood of a burst, centred on the detector's box."""
+    """A few widths of the band around a burst, centred on the detector's box."""
 
     samples: Samples
     sample_rate_hz: float
@@ -31,7 +37,7 @@ class Subband:
     """Per sample."""
     box_hz: float
     duration_s: float
-    """Of the whole burst. The samples of a long one are its beginning."""
+    """The whole burst's. Of a long burst, `samples` holds only the beginning."""
     context: Context
 
 
@@ -52,7 +58,7 @@ class Baseband:
     widths_hz: Floats
     """The bands that hold the middle 50%, 75% and 90% of the power."""
     centre_hz: float
-    """From the snippet's centre."""
+    """From the subband's centre."""
     occupied_hz: float
     """The band that holds 99% of the power."""
     snr_db: float
@@ -60,9 +66,10 @@ class Baseband:
 
 
 def down_convert(segment: BurstSegment) -> Subband:
+    """Return the subband around the segment's box, without the DC offset and with its notches attenuated."""
     burst, rate_hz = segment.burst, segment.sample_rate_hz
-    share = min(_SNIPPET_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
-    # A keyed carrier can be several times narrower than its box, and then needs a longer snippet.
+    share = min(_SUBBAND_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
+    # A keyed carrier can be several times narrower than its box, and then needs a longer subband.
     count = BASEBAND_SAMPLES * (7 if burst.bandwidth_hz < _NARROW_HZ else 1.5)
     samples, offset = segment.samples[: int(count / share)], burst.offset_hz / rate_hz
     factor = min(int(0.5 / share), len(samples) // 64)
@@ -79,23 +86,23 @@ def down_convert(segment: BurstSegment) -> Subband:
     kept = min(fft.next_fast_len(max(int(share * size), 16), real=True), size)
     first = round(offset * size)
     if kept == size and not segment.notches:
-        cut = samples * _rotation(-first / size, len(samples))
+        narrow = samples * _rotation(-first / size, len(samples))
     else:
         spectrum = np.roll(fft.fft(samples, size, overwrite_x=True), kept // 2 - first)[:kept]
         for notch in segment.notches:
             edges_hz = notch.offset_hz - notch.width_hz / 2, notch.offset_hz + notch.width_hz / 2
             low, high = (max(kept // 2 + round(edge_hz / rate_hz * size), 0) for edge_hz in edges_hz)
             spectrum[low:high] /= np.float32(np.sqrt(1 + notch.power))
-        cut = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
+        narrow = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
     rate_hz *= kept / size
     noise_power = segment.noise_power * rate_hz / segment.sample_rate_hz
-    return Subband(cut, rate_hz, noise_power, burst.bandwidth_hz, burst.duration_s, segment.context)
+    return Subband(narrow, rate_hz, noise_power, burst.bandwidth_hz, burst.duration_s, segment.context)
 
 
 def decimated(samples: Samples, dc: complex, offset: float, factor: int) -> Samples:
     """Mix down by `offset` cycles a sample and keep one sample in `factor`; the middle half of the new band is clean.
 
-    One matrix product does it, where an FFT of a long, narrow burst would take most of a scan's time and memory.
+    This is a polyphase filter, as one matrix product. An FFT of a long, narrow burst would dominate a scan's cost.
     """
     taps = (_lowpass(factor) * _rotation(-offset, _BRANCHES * factor)).reshape(_BRANCHES, factor)
     rows = len(samples) // factor
@@ -115,7 +122,7 @@ def _lowpass(factor: int) -> Floats:
 
 
 def _rotation(cycles_per_sample: float, count: int) -> Samples:
-    """exp(2 pi j f n) as an outer product, which is far cheaper than one exponential per sample."""
+    """Return exp(2 pi j f n) as an outer product, which is far cheaper than one exponential per sample."""
     fine = np.exp(2j * np.pi * cycles_per_sample * np.arange(256)).astype(np.complex64)
     coarse = np.exp(2j * np.pi * cycles_per_sample * np.arange(0, count, 256)).astype(np.complex64)
     return (coarse[:, None] * fine).ravel()[:count]
@@ -153,7 +160,7 @@ def to_baseband(subband: Subband) -> Baseband:
     samples = fft.ifft(fft.ifftshift(band), overwrite_x=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
     samples = _trimmed(samples)
     samples /= np.float32(np.linalg.norm(samples) / np.sqrt(len(samples)) + 1e-20)
-    samples += _VEIL[: len(samples)]
+    samples += _DITHER[: len(samples)]
 
     occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], faint * subband.box_hz, rate_hz / count)
     return Baseband(
@@ -172,15 +179,15 @@ def to_baseband(subband: Subband) -> Baseband:
 
 
 def _trimmed(samples: Samples) -> Samples:
-    """Without the silence at either end, which depends only on where the detector's frames fell."""
+    """Return the samples without the silence at either end, which depends on where the detector's frames fell."""
     power = np.abs(samples) ** 2
-    lit = power[:-2] + power[1:-1] + power[2:] > 3 * 0.4 * power.mean()
-    first, last = int(lit.argmax()) + 1, len(lit) + 1 - int(lit[::-1].argmax())
-    return samples[first:last] if last - first >= max(len(lit) // 2, _FEWEST_SAMPLES // 2 + 8) else samples
+    above = power[:-2] + power[1:-1] + power[2:] > 3 * 0.4 * power.mean()
+    first, last = int(above.argmax()) + 1, len(above) + 1 - int(above[::-1].argmax())
+    return samples[first:last] if last - first >= max(len(above) // 2, _FEWEST_SAMPLES // 2 + 8) else samples
 
 
 def _pedestal(slices: Floats, edges_hz: Floats, noise: float, box_hz: float) -> float:
-    """The noise, or else the level of a wider signal that lies under the burst and shows on both its sides."""
+    """Return the noise level, or that of a wider signal which lies under the burst and shows on both its sides."""
     left, right = slices[edges_hz[1:] < -0.9 * box_hz], slices[edges_hz[:-1] > 0.9 * box_hz]
     if min(len(left), len(right)) < 16:
         return noise
@@ -192,7 +199,7 @@ def _pedestal(slices: Floats, edges_hz: Floats, noise: float, box_hz: float) -> 
 
 
 def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, count: int) -> tuple[Floats, float]:
-    """The frequencies below which 0.5, 5, 12.5, 25, 75, 87.5, 95 and 99.5% of the signal lie, and its power."""
+    """Return the frequencies below which 0.5, 5, 12.5, 25, 75, 87.5, 95 and 99.5% of the signal lie, and its power."""
     shares = np.array([0.005, 0.05, 0.125, 0.25, 0.75, 0.875, 0.95, 0.995])
     middles_hz = (edges_hz[1:] + edges_hz[:-1]) / 2
     span_hz = edges_hz[-1] - edges_hz[0]
@@ -221,7 +228,7 @@ def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, coun
 
 
 def _response(total: Floats, noise: Floats) -> Floats:
-    """A filter (64,) that passes the burst's core, and its skirts as far as they stand above the noise."""
+    """Return a Wiener-like filter (64,) that passes the burst's core, and its skirts where they exceed the noise."""
     clear = np.clip(1 - 1.5 * noise / (ndimage.uniform_filter1d(total, 5) + 1e-30), 0, 1)
     clear[20:44] = 1
     clear[:32], clear[32:] = np.minimum.accumulate(clear[31::-1])[::-1], np.minimum.accumulate(clear[32:])
@@ -230,14 +237,11 @@ def _response(total: Floats, noise: Floats) -> Floats:
 
 
 def refined(box: Burst, baseband: Baseband, sample_rate_hz: float) -> Burst:
-    """The burst with its own centre, width and SNR in place of the detector's coarse ones."""
+    """Return the burst with its measured centre, width and SNR in place of the detector's coarse ones."""
     if baseband.snr_db < min(box.snr_db - 6, -8):  # nothing was left to measure, so the box stands
         return box
     offset_hz = (box.offset_hz + baseband.centre_hz + sample_rate_hz / 2) % sample_rate_hz - sample_rate_hz / 2
     return replace(box, offset_hz=offset_hz, bandwidth_hz=baseband.occupied_hz, snr_db=baseband.snr_db)
-
-
-_HALF_TAPS = 64
 
 
 class RealToComplex:

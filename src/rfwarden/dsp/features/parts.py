@@ -1,4 +1,4 @@
-"""A burst's signature: measured features, none of them learned, in named parts of fixed size."""
+"""A burst's measured features, in named parts of fixed size. None of them is learned."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ FRAMING_RANGE = (10, 160)
 
 
 def _size(traces: Traces) -> Floats:
-    """Logarithms of three bandwidths and of the duration."""
+    """Return the logarithms of three bandwidths and of the duration."""
     half, most, nearly_all = np.log(traces.baseband.widths_hz)
     return np.array(
         [
@@ -40,7 +40,7 @@ def _shape(traces: Traces) -> Floats:
 
 
 def _amplitudes(traces: Traces) -> Floats:
-    """The amplitude's distribution, and the kurtosis that the signal would have without the noise."""
+    """Return the amplitude's distribution, and the kurtosis that the signal would have without the noise."""
     bins = np.minimum(traces.amplitude * np.float32(5 / traces.on_level), 7).astype(np.intp)
     noise = traces.baseband.noise_power
     fourth = float(traces.power @ traces.power) / len(traces.power)
@@ -49,40 +49,40 @@ def _amplitudes(traces: Traces) -> Floats:
 
 
 def _lines(traces: Traces) -> Floats:
-    """The share of x^2 and of x^4 that lies in their strongest line: BPSK has both, and QPSK the second."""
+    """Return the share of x^2 and of x^4 in their strongest line: BPSK has both, and QPSK the second."""
     squared = traces.samples[:4096] * traces.samples[:4096]
     spectra = np.abs(fft.fft(np.stack((squared, squared * squared)), 4096, overwrite_x=True)) ** 2
     return np.sqrt(spectra.max(axis=1) / (spectra.sum(axis=1) + 1e-20))
 
 
-def _envelope_rhythm(traces: Traces) -> Floats:
+def _envelope_correlation(traces: Traces) -> Floats:
     return traces.mean_between(traces.envelope_correlation, _ENVELOPE_LAGS)
 
 
-def _frequency_rhythm(traces: Traces) -> Floats:
+def _frequency_correlation(traces: Traces) -> Floats:
     return traces.mean_between(traces.frequency_correlation, _FREQUENCY_LAGS)
 
 
 def _repeats(traces: Traces) -> Floats:
-    """The highest peak of the autocorrelation in each range of lags."""
+    """Return the highest peak of the autocorrelation in each range of lags."""
     lags = REPEAT_LAGS * traces.sample_rate_hz
     return np.sqrt(peaks_between(traces.repetition, lags) * (lags[:-1] >= 8))
 
 
 def _strength(traces: Traces) -> Floats:
-    """How much there is to go on: the SNR, the share of noise and the number of samples."""
+    """Return the SNR, the share of noise and the number of samples."""
     baseband = traces.baseband
     return np.array([np.clip(baseband.snr_db, -10, 30) / 30, baseband.noise_power, np.log10(len(traces.samples)) / 2])
 
 
 def _context(traces: Traces) -> Floats:
-    """Whether the duration is the whole signal's, and how many other bursts touch this one."""
+    """Return whether the duration is the whole signal's, and how many other bursts touch this one."""
     context = traces.baseband.context
     return np.array([0.3 * context.cut_short, 0.15 * np.log1p(min(context.neighbours, 30))])
 
 
 def _tones(traces: Traces) -> Floats:
-    """The distribution of the instantaneous frequency, and how it and the envelope move from sample to sample."""
+    """Return a histogram of the instantaneous frequency, and its and the envelope's correlation at short lags."""
     bins = np.clip(np.abs(traces.frequency) * np.float32(24), 0, 11).astype(np.intp)
     lags = np.array([1, 2, 3, 4, 6, 9, 14, 22])
     steps = [
@@ -93,7 +93,7 @@ def _tones(traces: Traces) -> Floats:
 
 
 def _clocks(traces: Traces) -> Floats:
-    """How far a line stands out, in each range of rates, of the envelope and of the squared frequency."""
+    """Return the height of the strongest symbol-rate line of the power or squared frequency, in each range of rates."""
     pair = np.stack((traces.power[1:6145], traces.frequency[:6144] ** 2))
     size = fft.next_fast_len(pair.shape[1], real=True)
     power = np.abs(fft.rfft(pair - pair.mean(axis=1, keepdims=True), size)) ** 2
@@ -102,7 +102,7 @@ def _clocks(traces: Traces) -> Floats:
 
 
 def _prefix(traces: Traces) -> Floats:
-    """The strongest repetition at any long lag, in noise deviations and as a share, and that lag in samples."""
+    """Return the height and the lag of the strongest long-lag autocorrelation peak, such as a cyclic prefix gives."""
     tail = traces.coherence[24:]
     top = int(tail.argmax())
     return np.array(
@@ -116,7 +116,7 @@ def _prefix(traces: Traces) -> Floats:
 
 
 def _symbols(traces: Traces) -> Floats:
-    """Moments, amplitudes and phase symmetry of the recovered symbols, before and after equalising."""
+    """Return the moments, amplitudes and phase symmetry of the recovered symbols, before and after equalising."""
     symbols = traces.symbols
     noise = symbols.noise_power
     features = [np.log1p(symbols.clock) / 4, 3 * symbols.rate, noise]
@@ -141,13 +141,13 @@ def _symbols(traces: Traces) -> Floats:
 
 
 def _pulses(traces: Traces) -> Floats:
-    """How the time divides among pulses, and among gaps, of each length. Zero unless the carrier is keyed."""
-    doubt_s = 0.05 * len(traces.samples) / traces.sample_rate_hz  # so that a few noisy crossings count for little
-    return np.concatenate([_histogram(runs_s, RUN_RANGE_S, _RUN_BINS, doubt_s) for runs_s in traces.keying])
+    """Return histograms of the lengths of pulses and of gaps, by time. They are zero unless the carrier is keyed."""
+    prior_s = 0.05 * len(traces.samples) / traces.sample_rate_hz  # so that a few noisy crossings count for little
+    return np.concatenate([_histogram(runs_s, RUN_RANGE_S, _RUN_BINS, prior_s) for runs_s in traces.keying])
 
 
 def _framing(traces: Traces) -> Floats:
-    """How many pulses lie between the longest gaps: the length of a repeated packet, whatever its bits."""
+    """Return a histogram of the pulses between the longest gaps: the length of a repeated packet, whatever its bits."""
     gaps_s = traces.keying[1]
     if len(gaps_s) < 24 or gaps_s.sum() < 0.3 * len(traces.samples) / traces.sample_rate_hz:
         return np.zeros(_FRAMING_BINS)
@@ -161,11 +161,11 @@ def _framing(traces: Traces) -> Floats:
     )
 
 
-def _histogram(values: Floats, span: tuple[float, float], bins: int, doubt: float) -> Floats:
-    """Roots of the shares of the values' sum, in softened logarithmic bins."""
+def _histogram(values: Floats, span: tuple[float, float], bins: int, prior: float) -> Floats:
+    """Return the roots of the shares of the values' sum, in softened logarithmic bins."""
     places = np.clip(np.log(values / span[0] + 1e-9) / np.log(span[1] / span[0]), 0, 1) * (4 * bins - 1)
     sums = np.convolve(np.bincount(places.astype(np.intp), values, 4 * bins), _SOFTENING, "same")
-    return np.sqrt(sums.reshape(bins, 4).sum(axis=1) / (values.sum() + doubt))
+    return np.sqrt(sums.reshape(bins, 4).sum(axis=1) / (values.sum() + prior))
 
 
 @dataclass(frozen=True)
@@ -180,8 +180,8 @@ PARTS = {
     "shape": Part(16, _shape),
     "amplitudes": Part(9, _amplitudes),
     "lines": Part(2, _lines),
-    "envelope": Part(len(_ENVELOPE_LAGS) - 1, _envelope_rhythm),
-    "frequency": Part(len(_FREQUENCY_LAGS) - 1, _frequency_rhythm),
+    "envelope": Part(len(_ENVELOPE_LAGS) - 1, _envelope_correlation),
+    "frequency": Part(len(_FREQUENCY_LAGS) - 1, _frequency_correlation),
     "repeats": Part(len(REPEAT_LAGS) - 1, _repeats),
     "pulses": Part(2 * _RUN_BINS, _pulses),
     "framing": Part(_FRAMING_BINS, _framing),

@@ -1,4 +1,4 @@
-"""The images that the network sees."""
+"""The views: images (64, 64) of a burst that the network takes as input channels."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _QUICK_FAN_S = 1e-6 * 2 ** (np.arange(SIZE)[:, None] / 5) * np.linspace(0, 1, SI
 
 
 def _spectrogram(traces: Traces) -> Floats:
-    """Log power over 30 dB, frequency by time, over the whole burst."""
+    """Return log power over 30 dB, frequency by time, over the whole burst."""
     samples = traces.samples
     each = int(np.clip(len(samples) // (SIZE * SIZE), 1, 4))
     starts = np.linspace(0, len(samples) - SIZE, SIZE * each).astype(np.intp)
@@ -43,7 +43,7 @@ def _quick_frequency_fan(traces: Traces) -> Floats:
 
 
 def _constellation(traces: Traces) -> Floats:
-    """Each symbol against the one before, which keeps phase steps and needs no carrier lock."""
+    """Return a differential constellation, which keeps phase steps and needs no carrier lock."""
     values = traces.symbols.equalised
     turns = values[1:] * values[:-1].conj()
     points = values[1:] * np.exp(-1j * (np.angle(values[:-1]) + np.angle(np.sum(turns**4)) / 4))
@@ -53,7 +53,7 @@ def _constellation(traces: Traces) -> Floats:
 
 
 def _powers(traces: Traces) -> Floats:
-    """Spectra of x^2 (upper half) and x^4 (lower half), in 32 steps of time: a drifting line stays a line."""
+    """Return spectra of x^2 (upper half) and x^4 (lower half) in 32 steps of time, so a drifting line stays a line."""
     length = min(len(traces.samples), 512)
     starts = np.linspace(0, len(traces.samples) - length, SIZE // 2).astype(np.intp)
     pieces = np.lib.stride_tricks.sliding_window_view(traces.samples, length)[starts]

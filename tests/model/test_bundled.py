@@ -85,7 +85,7 @@ def test_real_drone_links_are_named_and_harmless_signals_are_not_called_drones(r
     recogniser = recognisers["drones"]
     for wanted, recording in real_files("link"):
         got = answer(scan_recording(recording, recogniser))
-        if wanted == "other":
+        if wanted.startswith("other"):
             assert got not in recogniser.model.manifest.drones, recording.path
         else:
             assert got == wanted, recording.path

@@ -115,7 +115,8 @@ class Gallery:
         to_anchors = np.linalg.norm(features.logits[:, None].astype(np.float64) - self.anchors, axis=2)
         if evidence is Evidence.NETWORK:
             return to_anchors.argmin(axis=1), to_anchors.min(axis=1) / alpha
-        odds, trust = np.zeros_like(to_anchors), np.zeros((len(to_anchors), 1))
+        odds: Floats = np.zeros_like(to_anchors)
+        trust: Floats = np.zeros((len(to_anchors), 1))
         if evidence is Evidence.BOTH:
             background_anchor = alpha * np.eye(self.anchors.shape[1])[-1]
             to_background = np.linalg.norm(features.logits - background_anchor, axis=1)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from rfwarden.workflows.evaluation import Answer, figures, openness
+from rfwarden.workflows.evaluation import Answer, SnrBand, auroc, figures, openness, roc
 
 LABELS = ["a", "b", "c"]
 
@@ -43,3 +43,24 @@ def test_with_no_unknowns_there_is_no_auroc():
 def test_openness():
     assert openness(7, 7) == 0
     assert openness(2, 14) == 0.5
+
+
+def test_area_under_the_roc_is_the_auroc_with_ties_and_misses():
+    known, unknown = [0.2, 0.5, 0.5, 1.5, np.inf], [-np.inf, 0.5, 1.5, 3.0]
+    across, up = roc(known, unknown)
+    assert (across[0], up[0], across[-1], up[-1]) == (0, 0, 1, 1)
+    assert np.trapezoid(up, across) == pytest.approx(auroc(known, unknown))
+
+
+def test_bands_hold_only_known_recordings_with_a_burst():
+    result = figures(
+        [
+            Answer("a", True, "a", "a", 0.5, 5.0),
+            Answer("a", True, None, "a", 1.5, 9.9),
+            Answer("a", True, "b", "b", 0.5, -0.1),
+            Answer("a", True, None, None, None, None),
+            Answer("z", False, None, "a", 2.0, 20.0),
+        ]
+    )
+    assert result.accuracy_by_snr == [SnrBand(-5, 0, 1, 0, 0, 0), SnrBand(5, 10, 2, 1, 0.5, 1)]
+    assert result.missed == 1

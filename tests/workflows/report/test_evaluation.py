@@ -2,13 +2,12 @@ import json
 import re
 
 import numpy as np
-import pytest
 from remotes import record_labels
 from typer.testing import CliRunner
 
 from rfwarden.cli import app
 from rfwarden.model.gallery import Evidence
-from rfwarden.workflows.evaluation import Answer, Evaluation, SnrBand, auroc, figures, roc
+from rfwarden.workflows.evaluation import Answer, Evaluation
 from rfwarden.workflows.report import write_evaluation_report
 
 
@@ -17,27 +16,6 @@ def page(answers, model, tmp_path):
     evaluation = Evaluation({Evidence.NETWORK: answers}, known, len(answers) - known, 0.0, [])
     write_evaluation_report(evaluation, model.manifest, tmp_path / "report.html")
     return (tmp_path / "report.html").read_text()
-
-
-def test_area_under_the_roc_is_the_auroc_with_ties_and_misses():
-    known, unknown = [0.2, 0.5, 0.5, 1.5, np.inf], [-np.inf, 0.5, 1.5, 3.0]
-    across, up = roc(known, unknown)
-    assert (across[0], up[0], across[-1], up[-1]) == (0, 0, 1, 1)
-    assert np.trapezoid(up, across) == pytest.approx(auroc(known, unknown))
-
-
-def test_bands_hold_only_known_recordings_with_a_burst():
-    result = figures(
-        [
-            Answer("a", True, "a", "a", 0.5, 5.0),
-            Answer("a", True, None, "a", 1.5, 9.9),
-            Answer("a", True, "b", "b", 0.5, -0.1),
-            Answer("a", True, None, None, None, None),
-            Answer("z", False, None, "a", 2.0, 20.0),
-        ]
-    )
-    assert result.accuracy_by_snr == [SnrBand(-5, 0, 1, 0, 0, 0), SnrBand(5, 10, 2, 1, 0.5, 1)]
-    assert result.missed == 1
 
 
 def test_many_classes_give_a_small_page_that_keeps_the_worst(model, tmp_path):
@@ -63,4 +41,6 @@ def test_command_writes_the_page_and_the_bands(model_path, fresh_folder, tmp_pat
     arguments = ["evaluate", fresh_folder, "--unknown", strangers, "--model", model_path, "--report", out]
     result = json.loads(CliRunner().invoke(app, [*map(str, arguments), "--json"]).stdout)
     assert sum(band["count"] for band in result["both"]["accuracy_by_snr"]) == result["known"]
-    assert out.read_text().count("<polyline") == 2 * len(Evidence)
+    text = out.read_text()
+    assert all(f'id="{chart}-{evidence}"' in text for chart in ("roc", "snr") for evidence in Evidence)
+    assert not re.search(r'url\(|https?:|href="[^#]|<script', text)

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from html import unescape
 
+import matplotlib
 import numpy as np
 import pytest
 from remotes import RATE_HZ, on_air, record
@@ -47,6 +48,14 @@ def test_page_shows_emitters_and_loads_nothing(naming, tmp_path):
     assert not re.search(r"url\(|@import|<script|<link", page)
 
 
+def test_users_matplotlib_settings_do_not_change_the_page(naming, tmp_path):
+    path = record(tmp_path / "air", ["gate"])
+    write_scan_report([path], Recogniser(naming), tmp_path / "plain.html")
+    with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "axes.grid": True}):
+        write_scan_report([path], Recogniser(naming), tmp_path / "styled.html")
+    assert (tmp_path / "styled.html").read_text() == (tmp_path / "plain.html").read_text()
+
+
 def test_labels_and_file_names_stay_text(naming, tmp_path):
     labels = ("<script>alert(1)</script>", '$\\frac{$ "門" {{ 7 * 7 }}', "دراجة & co")
     out = tmp_path / "report.html"
@@ -69,7 +78,7 @@ def test_real_recording_without_a_centre_shows_positive_offsets(naming, tmp_path
     (samples * 1j ** np.arange(len(samples))).real.astype("<f4").tofile(tmp_path / "audio")
     out = tmp_path / "report.html"
     write_scan_report([tmp_path / "audio"], Recogniser(naming), out, Overrides("rf32", RATE_HZ))
-    assert "0 20 40 60 80 100 120 Time (ms) Offset (kHz)" in words(out)
+    assert "Time (ms) 0 20 40 60 80 100 120 Offset (kHz)" in words(out)
 
 
 def test_folder_keeps_its_rare_recording_and_says_what_is_left_out(naming, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import itertools
+import re
 import tracemalloc
 import zlib
 
@@ -77,3 +78,12 @@ def test_labels_keep_clear_of_each_other_and_of_boxes():
     assert not any(a.at.meets(b.at) for a, b in itertools.combinations(panel.tags, 2))
     # A label touches its own box, which rounding may count as meeting it.
     assert all(sum(tag.at.meets(box.at) for box in panel.boxes) <= 1 for tag in panel.tags)
+
+
+def test_a_box_lies_at_the_ticks_of_its_time_and_frequency():
+    burst = detection("a", 0.199, duration_s=2e-3, offset_hz=2e5)
+    panel = lay_out(View(0, 0.5, -5e5, 5e5), "", 434e6, [burst], {burst.track: Key("a", "")})
+    ticks = re.findall(r'<use [^>]*x="([\d.]+)" y="([\d.]+)".*?>([\d.]+)</text>', panel.axes, re.S)
+    places, at = {text: (float(x), float(y)) for x, y, text in ticks}, panel.boxes[0].at
+    assert at.x + at.width / 2 == pytest.approx(places["200"][0], abs=0.1)
+    assert at.y + at.height / 2 == pytest.approx(places["434.2"][1], abs=0.1)

@@ -1,5 +1,4 @@
-"""A signature, read back as quantities with units."""
-# MERGED workflows.report.contrast: How a burst differs from the class that it is nearest to.
+"""How an unknown burst differs from its nearest class, with the hand-made features read back in physical units."""
 
 import itertools
 import math
@@ -19,21 +18,40 @@ from rfwarden.scan.pipeline import Detection
 _ENVELOPES = ((1.12, "steady"), (1.7, "varying"), (2.5, "noise-like"), (math.inf, "peaky"))
 _LEAST_REPEAT = 0.002  # correlation; the signature has already taken off a margin for noise
 _LEAST_LINE = 0.05  # of the power
+_PART_TITLES = {
+    "size": "Width and length",
+    "shape": "Shape of the spectrum",
+    "amplitudes": "Spread of amplitudes",
+    "lines": "Tones when squared",
+    "envelope": "Rhythm of the envelope",
+    "frequency": "Rhythm of the frequency",
+    "repeats": "Cyclic prefix and repeats",
+    "pulses": "Pulse and gap lengths",
+    "framing": "Pulses in a packet",
+    "strength": "Signal strength",
+    "context": "Bursts around it",
+    "tones": "Instantaneous frequency",
+    "clocks": "Symbol clock",
+    "prefix": "Strongest repeat",
+    "symbols": "Constellation",
+}
 
 
 @dataclass(frozen=True)
 class Reading:
+    """One quantity that is read from the features."""
+
     name: str
     text: str
     value: float | None = None
-    """Where a ratio of two readings means something."""
+    """The number behind the text, where a ratio of two readings means something."""
     comparatives: tuple[str, str] = ("shorter", "longer")
     tolerance: float = 1.4
     """The ratio within which two readings count as alike."""
 
 
 def readings(parts: Mapping[str, Floats]) -> list[Reading]:
-    """Whatever these parts allow, in the same order for a burst and for a class's mean."""
+    """Return the quantities that these groups of features give, in the same order for a burst and a class's mean."""
     return [
         reading
         for needs, read in _READERS
@@ -89,13 +107,13 @@ def _lines(lines: Floats) -> Iterator[Reading]:
 
 
 def _is_keyed(amplitudes: Floats) -> bool:
-    """Whether the amplitudes have a second peak near zero."""
+    """Return whether the amplitudes have a second peak near zero, as with on-off keying."""
     shares = amplitudes[:-1] ** 2
     return bool(shares[:2].max() > max(0.1, 1.5 * shares[2]))
 
 
 def _peak(histogram: Floats, span: tuple[float, float]) -> float:
-    """The middle of the highest of bins that divide `span` logarithmically."""
+    """Return the centre of the highest bin of a histogram whose bins divide `span` logarithmically."""
     return span[0] * (span[1] / span[0]) ** ((int(histogram.argmax()) + 0.5) / len(histogram))
 
 
@@ -109,27 +127,10 @@ _READERS: tuple[tuple[tuple[str, ...], Callable[..., Iterator[Reading]]], ...] =
 )
 
 
-_PART_TITLES = {
-    "size": "Width and length",
-    "shape": "Shape of the spectrum",
-    "amplitudes": "Spread of amplitudes",
-    "lines": "Tones when squared",
-    "envelope": "Rhythm of the envelope",
-    "frequency": "Rhythm of the frequency",
-    "repeats": "Cyclic prefix and repeats",
-    "pulses": "Pulse and gap lengths",
-    "framing": "Pulses in a packet",
-    "strength": "Signal strength",
-    "context": "Bursts around it",
-    "tones": "Instantaneous frequency",
-    "clocks": "Symbol clock",
-    "prefix": "Strongest repeat",
-    "symbols": "Constellation",
-}
-
-
 @dataclass(frozen=True)
 class Comparison:
+    """One quantity of a burst beside that of its nearest class."""
+
     name: str
     measured: str
     typical: str
@@ -139,13 +140,15 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Contrast:
+    """How a burst differs from its nearest class."""
+
     comparisons: list[Comparison]
     parts: list[tuple[str, float]]
     """Each part of the signature and its share of the difference, largest first."""
 
 
 def contrast(detection: Detection, model: Model) -> Contrast | None:
-    """Against the mean of the nearest row of the gallery. None for a model that has no signature."""
+    """Compare a burst with the mean of its nearest prototype. Return None for a model without hand-made features."""
     front_end, features, row = model.manifest.front_end, detection.features, detection.verdict.prototype
     if not isinstance(front_end, BurstFrontEnd) or features is None:
         return None
@@ -172,6 +175,7 @@ def contrast(detection: Detection, model: Model) -> Contrast | None:
 
 
 def _difference(ours: Reading, theirs: Reading) -> str | None:
+    """Return the difference in words, such as "30% wider", or None if the two are alike."""
     if ours.value is None or theirs.value is None:
         return None if ours.text == theirs.text else "differs"
     ratio = max(ours.value / theirs.value, theirs.value / ours.value)

@@ -1,17 +1,43 @@
-"""Filling a template, and writing the page."""
-# MERGED workflows.report.axes: Where values fall along a chart's axis.
+"""Writing a report's page from a template, with matplotlib's plots as inline SVG.
 
-import math
+Users' text reaches a page only through the templates, which escape it. None goes to matplotlib, which would read `$`
+as mathtext and lacks the glyphs of most scripts.
+"""
+
+import io
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import jinja2
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_hertz, format_seconds
 from rfwarden.recordings.storage import explain_os_errors, open_file
+
+_FAINT, _RULE = "#5d6875", "#dde2e7"  # as in the style sheet
+_PLOT_STYLE = {
+    "svg.fonttype": "none",  # text stays text, in the page's font
+    "svg.hashsalt": "rfwarden",  # the same plot gives the same bytes
+    "font.family": "DejaVu Sans",
+    "font.size": 12,
+    "text.color": _FAINT,
+    "axes.labelcolor": _FAINT,
+    "axes.linewidth": 0,
+    "axes.facecolor": "none",
+    "axes.titley": 1,  # spares matplotlib a slow search for the place of a title
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-12, 12),
+    "xtick.color": _FAINT,
+    "ytick.color": _FAINT,
+    "grid.color": _RULE,
+    "path.simplify_threshold": 0.5,  # pixels; bounds the size of a curve, however many points it has
+}
 
 
 def check_report_target(path: Path) -> None:
@@ -25,6 +51,7 @@ def check_report_target(path: Path) -> None:
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill a template with these values, and replace the file atomically."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rfwarden.workflows.report"),
         autoescape=True,
@@ -40,6 +67,27 @@ def write_page(path: Path, template: str, **values: object) -> None:
         file.write(content)
 
 
+@contextmanager
+def plotting(size: tuple[int, int], frame: tuple[int, int, int, int]) -> Iterator[Axes]:
+    """Yield empty axes in the reports' style, whatever the user's matplotlibrc says. Call `to_svg` within the block.
+
+    `size` is the figure's (width, height) and `frame` the axes' (left, top, width, height), in the SVG's pixels.
+    """
+    (full_width, full_height), (left, top, width, height) = size, frame
+    with style.context(["default", _PLOT_STYLE]):
+        figure = Figure((full_width / 72, full_height / 72), dpi=72, frameon=False)
+        bottom = full_height - top - height
+        yield figure.add_axes((left / full_width, bottom / full_height, width / full_width, height / full_height))
+
+
+def to_svg(axes: Axes) -> str:
+    """Return the figure of these axes as the contents of an `<svg>` element, to which a template can add."""
+    file, figure = io.StringIO(), axes.figure
+    assert isinstance(figure, Figure)
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return file.getvalue().partition("</defs>")[2].removesuffix("</svg>\n")
+
+
 def _is_html(path: Path) -> bool:
     with open_file(path) as file:
         return file.read(256).decode("utf-8-sig", "replace").lstrip().lower().startswith(("<!doctype html", "<html"))
@@ -47,40 +95,3 @@ def _is_html(path: Path) -> bool:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6}
-HERTZ = {"MHz": 1e6, "kHz": 1e3, "Hz": 1.0}
-
-
-@dataclass(frozen=True)
-class Axis:
-    title: str
-    low: float
-    high: float
-    start: float
-    """Where `low` is drawn, in the SVG's units."""
-    end: float
-    unit: float = 1.0
-    """Ticks are written in multiples of this."""
-
-    def place(self, value: float) -> float:
-        """Values beyond the axis are drawn at its ends."""
-        share = min(max((value - self.low) / (self.high - self.low), 0), 1)
-        return round(self.start + share * (self.end - self.start), 1)
-
-    def ticks(self, most: int) -> list[tuple[float, str]]:
-        """The places and texts of round values."""
-        low, high = self.low / self.unit, self.high / self.unit
-        decade = 10.0 ** math.floor(math.log10((high - low) / most))
-        step = next(decade * factor for factor in (1, 2, 5, 10) if (high - low) / (decade * factor) <= most)
-        decimals = max(-math.floor(math.log10(step) + 1e-9), 0)
-        multiples = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
-        return [(self.place(each * step * self.unit), f"{each * step:.{decimals}f}") for each in multiples]
-
-
-def axis_with_unit(name: str, span: tuple[float, float], ends: tuple[float, float], units: dict[str, float]) -> Axis:
-    """An axis in the largest of `units` that its values reach."""
-    largest = max(map(abs, span))
-    unit = next((unit for unit, size in units.items() if largest >= size), list(units)[-1])
-    return Axis(f"{name} ({unit})", *span, *ends, units[unit])

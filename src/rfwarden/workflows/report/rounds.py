@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from rfwarden.core.atomic import replacing
 from rfwarden.federated.messages import RECORD, RoundRecord, Task
 
-_FATES = {
+_OUTCOMES = {
     "not asked": "#ffffff",
     "used": "#0072b2",
     "used late": "#56b4e9",
@@ -31,7 +31,7 @@ def write_round_report(records: Sequence[RoundRecord], folder: Path) -> None:
     rounds = [record for record in records if record.task is Task.TRAIN]
     numbers = [record.round + 1 for record in rounds]
     figure = Figure(figsize=(11, 7), layout="constrained")
-    (loss, accuracy), (upload, fates) = figure.subplots(2, 2, sharex=True)
+    (loss, accuracy), (upload, outcomes) = figure.subplots(2, 2, sharex=True)
     loss.plot(numbers, [record.loss for record in rounds], ".-")
     loss.set_title("Median loss, as the sensors claim")
     accuracy.plot(numbers, [record.claimed_accuracy for record in rounds], ".-", label="training examples, as claimed")
@@ -42,26 +42,30 @@ def write_round_report(records: Sequence[RoundRecord], folder: Path) -> None:
     upload.bar(numbers, [sum(record.upload_bytes.values()) / 1e6 for record in rounds])
     upload.set(title="Upload of all sensors, MB", xlabel="round")
     upload.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _draw_fates(fates, rounds)
+    _draw_outcomes(outcomes, rounds)
     with replacing(folder / "rounds.png") as file:
         figure.savefig(file, format="png", dpi=100)
 
 
-def _draw_fates(axes: Axes, rounds: Sequence[RoundRecord]) -> None:
+def _draw_outcomes(axes: Axes, rounds: Sequence[RoundRecord]) -> None:
     sensors = sorted({name for record in rounds for name in record.asked})
-    table = np.array([[_fate(record, name) for record in rounds] for name in sensors])
+    table = np.array([[list(_OUTCOMES).index(_outcome(record, name)) for record in rounds] for name in sensors])
     extent = (0.5, len(rounds) + 0.5, len(sensors) - 0.5, -0.5)
-    colours = ListedColormap(list(_FATES.values()))
-    axes.imshow(table, colours, aspect="auto", interpolation="nearest", vmin=0, vmax=len(_FATES) - 1, extent=extent)
+    colours = ListedColormap(list(_OUTCOMES.values()))
+    axes.imshow(table, colours, aspect="auto", interpolation="nearest", vmin=0, vmax=colours.N - 1, extent=extent)
     if len(sensors) <= _MOST_NAMED:
         axes.set_yticks(range(len(sensors)), sensors, parse_math=False)
     axes.set(title="Each sensor's updates", xlabel="round")
-    handles = [Patch(facecolor=colour, edgecolor="grey", label=name) for name, colour in _FATES.items()]
+    handles = [Patch(facecolor=colour, edgecolor="grey", label=name) for name, colour in _OUTCOMES.items()]
     axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, fontsize="small")
 
 
-def _fate(record: RoundRecord, sensor: str) -> int:
-    """An index into `_FATES`."""
+def _outcome(record: RoundRecord, sensor: str) -> str:
+    """Return what became of a sensor's update in a round, as a key of `_OUTCOMES`."""
     if sensor in record.admitted:
-        return 3 if sensor in record.left_out else 2 if record.staleness[sensor] else 1
-    return 4 if sensor in record.upload_bytes or sensor in record.missing else 5 * (sensor in record.asked)
+        if sensor in record.left_out:
+            return "left out"
+        return "used late" if record.staleness[sensor] else "used"
+    if sensor in record.upload_bytes or sensor in record.missing:
+        return "refused or missing"
+    return "at work" if sensor in record.asked else "not asked"

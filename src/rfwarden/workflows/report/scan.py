@@ -1,6 +1,8 @@
-"""Choosing, in bounded memory, which of a recording's bursts a report draws."""
-# MERGED workflows.report.section: One recording's part of a scan's report.
-# MERGED workflows.report.scan_page: The report of a scan, gathered from its events in bounded memory.
+"""The HTML report of a scan, gathered from its events in bounded memory.
+
+While the scan runs, `BurstSample` keeps the bursts worth drawing, and `_Findings` the recordings worth showing. Those
+recordings are then read again for their spectrograms.
+"""
 
 import heapq
 import itertools
@@ -24,158 +26,12 @@ from rfwarden.workflows.report.page import check_report_target, write_page
 from rfwarden.workflows.report.spectrogram import Key, Panel, Spectrogram, View, lay_out
 
 MOST_BOXES = 400
-ACTIVITY_SLOTS = 60
+_ACTIVITY_SLOTS = 60
 _RUN = 512  # bursts searched at a time for a busy stretch
 _ZOOM_LENGTHS = 50  # of a typical burst, which is then 20 pixels wide
 _LEAST_ZOOM = 3
-
-
-@dataclass(frozen=True)
-class Stretch:
-    start_s: float
-    end_s: float
-    detections: list[Detection]
-
-    @property
-    def busyness(self) -> tuple[int, int]:
-        return len({detection.track for detection in self.detections}), len(self.detections)
-
-
-class BurstSample:
-    """Each emitter's strongest bursts, the times at which it was active, and the busiest stretch."""
-
-    def __init__(self, duration_s: float) -> None:
-        self._duration_s = duration_s
-        self._strongest: defaultdict[int | None, list[Detection]] = defaultdict(list)
-        self._run: list[Detection] = []
-        self._busiest: Stretch | None = None
-        self.activity: defaultdict[int | None, set[int]] = defaultdict(set)
-        """For each emitter, those of `ACTIVITY_SLOTS` equal parts of the recording that hold a burst."""
-
-    def add(self, detection: Detection) -> None:
-        detection, key = replace(detection, features=None), detection.track
-        first, last = (
-            min(int(time_s / self._duration_s * ACTIVITY_SLOTS), ACTIVITY_SLOTS - 1)
-            for time_s in (detection.burst.start_s, detection.burst.end_s)
-        )
-        self.activity[key].update(range(first, last + 1))
-        self._strongest[key].append(detection)
-        if len(self._strongest[key]) == 2 * MOST_BOXES:
-            self._strongest[key] = _strongest_first(self._strongest[key])
-        self._run.append(detection)
-        if len(self._run) == _RUN:
-            self._search_run()
-            # Runs overlap, so that a stretch across the end of one is whole in the next.
-            del self._run[: _RUN // 2]
-
-    def boxes(self) -> list[Detection]:
-        """The emitters take turns, so that a busy one does not crowd out a rare one."""
-        turns = itertools.zip_longest(*map(_strongest_first, self._strongest.values()))
-        return [detection for turn in turns for detection in turn if detection][:MOST_BOXES]
-
-    def busiest(self) -> Stretch | None:
-        """The stretch with the most emitters. None if the whole recording shows its bursts well enough."""
-        self._search_run()
-        if (stretch := self._busiest) is None:
-            return None
-        # A long burst is reported when it ends, which may be many runs later.
-        known = dict.fromkeys(itertools.chain(stretch.detections, *self._strongest.values()))
-        inside = [each for each in known if each.burst.end_s > stretch.start_s and each.burst.start_s < stretch.end_s]
-        return replace(stretch, detections=sorted(inside, key=lambda each: -each.burst.energy))
-
-    def _search_run(self) -> None:
-        if not self._run:
-            return
-        length_s = _ZOOM_LENGTHS * statistics.median(detection.burst.duration_s for detection in self._run)
-        if length_s * _LEAST_ZOOM > self._duration_s:
-            return
-        run = sorted(self._run, key=lambda detection: detection.burst.start_s)
-        starts_s = [detection.burst.start_s for detection in run]
-        for burst_start_s in starts_s[:: len(run) // 64 + 1]:
-            start_s = min(max(burst_start_s - length_s / 20, 0), self._duration_s - length_s)
-            inside = run[bisect_left(starts_s, start_s - length_s / 20) : bisect_left(starts_s, start_s + length_s)]
-            stretch = Stretch(start_s, start_s + length_s, inside)
-            if self._busiest is None or stretch.busyness > self._busiest.busyness:
-                self._busiest = stretch
-
-
-def _strongest_first(detections: list[Detection]) -> list[Detection]:
-    return heapq.nlargest(MOST_BOXES, detections, key=lambda detection: detection.burst.energy)
-
-
 _COLOURS = 5  # of each family in the style sheet
 _MOST_BAND_ZOOM = 16
-
-
-@dataclass(frozen=True)
-class Row:
-    emitter: EmitterSummary
-    key: Key
-    activity: list[int]
-    contrast: Contrast | None
-    """Only for an unknown emitter."""
-
-
-@dataclass(frozen=True)
-class Section:
-    recording: Recording
-    bursts: int
-    rows: list[Row]
-    """Drone links, then unknown emitters, then the rest."""
-    overview: Panel
-    zoom: Panel | None
-
-
-def draw_section(recording: Recording, summary: Summary, sample: BurstSample, model: Model) -> Section:
-    """Reads the recording again, as the stretch to enlarge is known only after the scan."""
-    emitters = sorted(summary.emitters, key=lambda emitter: (not emitter.drone, emitter.label is not None))
-    keys, rows = _keys(emitters), []
-    for emitter in emitters:
-        activity = sorted({slot for track in emitter.tracks for slot in sample.activity[track]})
-        difference = None if emitter.label else contrast(emitter.strongest, model)
-        rows.append(Row(emitter, keys[emitter.tracks[0]], activity, difference))
-    stream = Stream.of(recording)
-    half_hz = stream.sample_rate_hz / 2
-    whole = View(0, recording.span_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
-    shown = {whole: sample.boxes()}
-    if stretch := sample.busiest():
-        shown[_around(stretch, whole)] = stretch.detections[:MOST_BOXES]
-    spectrograms = {view: Spectrogram(view, stream.sample_rate_hz, stream.offset_hz) for view in shown}
-    for start_s, blocks in stream.runs():
-        for spectrogram in spectrograms.values():
-            spectrogram.skip_to(recording.time_at(round(start_s * recording.sample_rate_hz)))
-        for block in blocks:
-            for spectrogram in spectrograms.values():
-                spectrogram.feed(block)
-    retuned = len({segment.center_frequency_hz for segment in recording.segments}) > 1
-    centre_hz = None if retuned else recording.center_frequency_hz
-    panels = [lay_out(view, spectrograms[view].data_url(), centre_hz, shown[view], keys) for view in shown]
-    return Section(recording, summary.bursts, rows, panels[0], panels[1] if stretch else None)
-
-
-def _keys(emitters: list[EmitterSummary]) -> dict[int | None, Key]:
-    drones, others, strangers = itertools.count(), itertools.count(), itertools.count(1)
-    keys: dict[int | None, Key] = {}
-    for emitter in emitters:
-        if emitter.label is None:
-            key = Key(f"{UNKNOWN} {next(strangers)}", "unknown")
-        elif emitter.drone:
-            key = Key(emitter.label, f"warm{next(drones) % _COLOURS}")
-        else:
-            key = Key(emitter.label, f"cool{next(others) % _COLOURS}")
-        keys |= dict.fromkeys(emitter.tracks, key)
-    return keys
-
-
-def _around(stretch: Stretch, whole: View) -> View:
-    """The stretch, and as much of the band as its bursts need."""
-    low_hz = min(detection.burst.low_hz for detection in stretch.detections)
-    high_hz = max(detection.burst.high_hz for detection in stretch.detections)
-    margin_hz = max(high_hz - low_hz, (whole.high_hz - whole.low_hz) / _MOST_BAND_ZOOM) / 2
-    band_hz = max(low_hz - margin_hz, whole.low_hz), min(high_hz + margin_hz, whole.high_hz)
-    return View(stretch.start_s, stretch.end_s, *band_hz)
-
-
 MOST_DRAWN = 24
 MOST_LISTED = 500
 MOST_FAILURES = 200
@@ -207,14 +63,165 @@ def reporting(events: Iterable[Event], model: Model, out: Path) -> Iterator[Even
             case Failed():
                 findings.fail(event)
         yield event
-    sections: list[tuple[_Entry, Section]] = []
+    sections: list[tuple[_Entry, _Section]] = []
     for each in sorted(findings.to_draw, key=lambda each: each.entry.number):
         try:
-            sections.append((each.entry, draw_section(each.recording, each.summary, each.sample, model)))
+            sections.append((each.entry, _draw_section(each.recording, each.summary, each.sample, model)))
         except InputError as error:
             findings.fail(failure := Failed(each.entry.name, error))
             yield failure
-    write_page(out, "scan.html", manifest=model.manifest, findings=findings, sections=sections, slots=ACTIVITY_SLOTS)
+    write_page(out, "scan.html", manifest=model.manifest, findings=findings, sections=sections, slots=_ACTIVITY_SLOTS)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A span of time, and the bursts in it."""
+
+    start_s: float
+    end_s: float
+    detections: list[Detection]
+
+    @property
+    def busyness(self) -> tuple[int, int]:
+        return len({detection.track for detection in self.detections}), len(self.detections)
+
+
+class BurstSample:
+    """Each emitter's strongest bursts, the times at which it was active, and the busiest stretch."""
+
+    def __init__(self, duration_s: float) -> None:
+        self._duration_s = duration_s
+        self._strongest: defaultdict[int | None, list[Detection]] = defaultdict(list)
+        self._run: list[Detection] = []
+        self._busiest: Stretch | None = None
+        self.activity: defaultdict[int | None, set[int]] = defaultdict(set)
+        """For each emitter, those of `_ACTIVITY_SLOTS` equal parts of the recording that hold a burst."""
+
+    def add(self, detection: Detection) -> None:
+        detection, key = replace(detection, features=None), detection.track
+        first, last = (
+            min(int(time_s / self._duration_s * _ACTIVITY_SLOTS), _ACTIVITY_SLOTS - 1)
+            for time_s in (detection.burst.start_s, detection.burst.end_s)
+        )
+        self.activity[key].update(range(first, last + 1))
+        self._strongest[key].append(detection)
+        if len(self._strongest[key]) == 2 * MOST_BOXES:
+            self._strongest[key] = _strongest_first(self._strongest[key])
+        self._run.append(detection)
+        if len(self._run) == _RUN:
+            self._search_run()
+            # Runs overlap, so that a stretch across the end of one is whole in the next.
+            del self._run[: _RUN // 2]
+
+    def boxes(self) -> list[Detection]:
+        """Return the bursts to outline. Emitters take turns, so that a busy one does not crowd out a rare one."""
+        turns = itertools.zip_longest(*map(_strongest_first, self._strongest.values()))
+        return [detection for turn in turns for detection in turn if detection][:MOST_BOXES]
+
+    def busiest(self) -> Stretch | None:
+        """Return the stretch with the most emitters, or None if the bursts are large enough in the whole picture."""
+        self._search_run()
+        if (stretch := self._busiest) is None:
+            return None
+        # A long burst is reported when it ends, which may be many runs later.
+        known = dict.fromkeys(itertools.chain(stretch.detections, *self._strongest.values()))
+        inside = [each for each in known if each.burst.end_s > stretch.start_s and each.burst.start_s < stretch.end_s]
+        return replace(stretch, detections=sorted(inside, key=lambda each: -each.burst.energy))
+
+    def _search_run(self) -> None:
+        if not self._run:
+            return
+        length_s = _ZOOM_LENGTHS * statistics.median(detection.burst.duration_s for detection in self._run)
+        if length_s * _LEAST_ZOOM > self._duration_s:
+            return
+        run = sorted(self._run, key=lambda detection: detection.burst.start_s)
+        starts_s = [detection.burst.start_s for detection in run]
+        for burst_start_s in starts_s[:: len(run) // 64 + 1]:
+            start_s = min(max(burst_start_s - length_s / 20, 0), self._duration_s - length_s)
+            inside = run[bisect_left(starts_s, start_s - length_s / 20) : bisect_left(starts_s, start_s + length_s)]
+            stretch = Stretch(start_s, start_s + length_s, inside)
+            if self._busiest is None or stretch.busyness > self._busiest.busyness:
+                self._busiest = stretch
+
+
+def _strongest_first(detections: list[Detection]) -> list[Detection]:
+    return heapq.nlargest(MOST_BOXES, detections, key=lambda detection: detection.burst.energy)
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A line in a recording's table of emitters."""
+
+    emitter: EmitterSummary
+    key: Key
+    activity: list[int]
+    contrast: Contrast | None
+    """Only for an unknown emitter."""
+
+
+@dataclass(frozen=True)
+class _Section:
+    """One recording's part of the page."""
+
+    recording: Recording
+    bursts: int
+    rows: list[_Row]
+    """Drone links, then unknown emitters, then the rest."""
+    overview: Panel
+    zoom: Panel | None
+
+
+def _draw_section(recording: Recording, summary: Summary, sample: BurstSample, model: Model) -> _Section:
+    """Return a recording's section. It is read again, as the stretch to enlarge is known only after the scan."""
+    emitters = sorted(summary.emitters, key=lambda emitter: (not emitter.drone, emitter.label is not None))
+    keys, rows = _keys(emitters), []
+    for emitter in emitters:
+        activity = sorted({slot for track in emitter.tracks for slot in sample.activity[track]})
+        difference = None if emitter.label else contrast(emitter.strongest, model)
+        rows.append(_Row(emitter, keys[emitter.tracks[0]], activity, difference))
+    stream = Stream.of(recording)
+    half_hz = stream.sample_rate_hz / 2
+    whole = View(0, recording.span_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
+    shown, enlarged = {whole: sample.boxes()}, None
+    if stretch := sample.busiest():
+        enlarged = _around(stretch, whole)
+        shown[enlarged] = stretch.detections[:MOST_BOXES]
+    spectrograms = {view: Spectrogram(view, stream.sample_rate_hz, stream.offset_hz) for view in shown}
+    for start_s, blocks in stream.runs():
+        for spectrogram in spectrograms.values():
+            spectrogram.skip_to(recording.time_at(round(start_s * recording.sample_rate_hz)))
+        for block in blocks:
+            for spectrogram in spectrograms.values():
+                spectrogram.feed(block)
+    retuned = len({segment.center_frequency_hz for segment in recording.segments}) > 1
+    centre_hz = None if retuned else recording.center_frequency_hz
+    overview = lay_out(whole, spectrograms[whole].data_url(), centre_hz, shown[whole], keys, enlarged)
+    zoom = lay_out(enlarged, spectrograms[enlarged].data_url(), centre_hz, shown[enlarged], keys) if enlarged else None
+    return _Section(recording, summary.bursts, rows, overview, zoom)
+
+
+def _keys(emitters: list[EmitterSummary]) -> dict[int | None, Key]:
+    """Return each track's name and colour: warm for drone links, and cool for other known emitters."""
+    drones, others, unknowns = itertools.count(), itertools.count(), itertools.count(1)
+    keys: dict[int | None, Key] = {}
+    for emitter in emitters:
+        if emitter.label is None:
+            key = Key(f"{UNKNOWN} {next(unknowns)}", "unknown")
+        elif emitter.drone:
+            key = Key(emitter.label, f"warm{next(drones) % _COLOURS}")
+        else:
+            key = Key(emitter.label, f"cool{next(others) % _COLOURS}")
+        keys |= dict.fromkeys(emitter.tracks, key)
+    return keys
+
+
+def _around(stretch: Stretch, whole: View) -> View:
+    """Return a view of the stretch, with as much of the band as its bursts need."""
+    low_hz = min(detection.burst.low_hz for detection in stretch.detections)
+    high_hz = max(detection.burst.high_hz for detection in stretch.detections)
+    margin_hz = max(high_hz - low_hz, (whole.high_hz - whole.low_hz) / _MOST_BAND_ZOOM) / 2
+    band_hz = max(low_hz - margin_hz, whole.low_hz), min(high_hz + margin_hz, whole.high_hz)
+    return View(stretch.start_s, stretch.end_s, *band_hz)
 
 
 @dataclass(frozen=True)
@@ -227,11 +234,13 @@ class _Entry:
     bursts: int
     labels: list[str | None]
     interest: tuple[bool, ...]
-    """Where not all recordings fit, the higher ones stay."""
+    """The recording's priority, where not all of them fit."""
 
 
 @dataclass(frozen=True)
 class _Candidate:
+    """A recording that may be drawn."""
+
     entry: _Entry
     recording: Recording
     summary: Summary
@@ -239,6 +248,8 @@ class _Candidate:
 
 
 class _Findings:
+    """The totals of a scan, and as many of its recordings, warnings and failures as the page can hold."""
+
     def __init__(self) -> None:
         self.scanned = self.failed = self.warned = 0
         self.bursts: Counter[str | None] = Counter()

@@ -1,5 +1,8 @@
-"""A spectrogram of fixed size from a stream of any length."""
-# MERGED workflows.report.panel: Laying out boxes and their labels over a spectrogram.
+"""A report's spectrogram: a picture of fixed size from a stream of any length, with a labelled box on each burst.
+
+Matplotlib draws the axes. The picture, boxes and labels are laid over them by the template, so that the picture is a
+small JPEG, a box has a tooltip, and the browser sets users' labels in any script.
+"""
 
 import base64
 import io
@@ -7,20 +10,29 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
+from matplotlib.image import imsave
 from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.scan.pipeline import Detection
-from rfwarden.workflows.report.page import HERTZ, SECONDS, Axis, axis_with_unit
+from rfwarden.workflows.report.page import plotting, to_svg
 
 _COLUMNS = 1000
 _ROWS = 256
 # A maximum over single frames would lift the noise above weak bursts.
 _AVERAGED_FRAMES = 8
 _CONTRAST_DB = (15, 50)
+_SIZE = (1056, 390)  # pixels
+_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 1040, 8, 348
+_SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6}
+_HERTZ = {"MHz": 1e6, "kHz": 1e3, "Hz": 1.0}
+_MARGIN = 1.5  # around a burst, so that the outline does not hide it
+_TAG_HEIGHT = 16
+_TAG_CHARACTERS = 28
+_TAGS_EACH = 2
 
 
 @dataclass(frozen=True)
@@ -34,10 +46,10 @@ class View:
 
 
 class Spectrogram:
-    """A column holds the highest power of its stretch, so a short burst in a long recording still shows."""
+    """A max-hold spectrogram: a column holds the highest power of its stretch, so that short bursts still show."""
 
     def __init__(self, view: View, sample_rate_hz: float, offset_hz: float = 0.0) -> None:
-        """`offset_hz` is where the middle of the stream's band lies."""
+        """Start an empty picture of this view. `offset_hz` is where the middle of the stream's band lies."""
         self._rate_hz = sample_rate_hz
         self._first = round(view.start_s * sample_rate_hz)
         self._count = max(round(view.end_s * sample_rate_hz) - self._first, 1)
@@ -74,14 +86,11 @@ class Spectrogram:
             self._done += groups
 
     def levels_db(self) -> Floats:
-        """(rows, columns), with the highest frequency first."""
+        """Return the (rows, columns) levels in dB, with the highest frequency first."""
         return 10 * np.log10(fft.fftshift(self._power, axes=1)[:, self._rows].T[::-1] + 1e-30)
 
     def data_url(self) -> str:
-        """A grey picture, in which the noise is nearly black."""
-        # Deferred, as an evaluation's report needs no matplotlib.
-        from matplotlib.image import imsave
-
+        """Return a grey JPEG, in which the noise is nearly black, as a data URL."""
         levels, is_lit = self.levels_db(), self._power.any(axis=1)
         lit = levels[:, is_lit] if is_lit.any() else levels  # gaps say nothing of the noise
         top = float(np.quantile(lit, 0.9995))
@@ -94,16 +103,9 @@ class Spectrogram:
         return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 1040, 8, 348
-_MARGIN = 1.5  # around a burst, so that the outline does not hide it
-_TAG_HEIGHT = 16
-_TAG_CHARACTERS = 28
-_TAGS_EACH = 2
-
-
 @dataclass(frozen=True)
 class Key:
-    """How an emitter is shown."""
+    """An emitter's name and colour in the legend."""
 
     name: str
     style: str
@@ -112,6 +114,8 @@ class Key:
 
 @dataclass(frozen=True)
 class Rectangle:
+    """A rectangle in the SVG's pixels, with y downward."""
+
     x: float
     y: float
     width: float
@@ -126,6 +130,8 @@ class Rectangle:
 
 @dataclass(frozen=True)
 class Box:
+    """The outline of one burst."""
+
     at: Rectangle
     key: Key
     detection: Detection
@@ -133,6 +139,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Tag:
+    """An emitter's name beside one of its boxes."""
+
     at: Rectangle
     text: str
     style: str
@@ -140,35 +148,65 @@ class Tag:
 
 @dataclass(frozen=True)
 class Panel:
+    """All that the template needs to show one view."""
+
     view: View
     picture: str
-    time: Axis
-    frequency: Axis
+    axes: str
     boxes: list[Box]
     tags: list[Tag]
+    size = _SIZE
+    frame = Rectangle(_LEFT, _TOP, _RIGHT - _LEFT, _BOTTOM - _TOP)
 
 
 def lay_out(
-    view: View, picture: str, centre_hz: float | None, detections: Sequence[Detection], keys: Mapping[int | None, Key]
+    view: View,
+    picture: str,
+    centre_hz: float | None,
+    detections: Sequence[Detection],
+    keys: Mapping[int | None, Key],
+    enlarged: View | None = None,
 ) -> Panel:
-    """Earlier detections are the first to get a label. Without `centre_hz`, the axis shows offsets."""
-    shift_hz = centre_hz or 0.0
-    time = axis_with_unit("Time", (view.start_s, view.end_s), (_LEFT, _RIGHT), SECONDS)
-    name = "Offset" if centre_hz is None else "Frequency"
-    frequency = axis_with_unit(name, (view.low_hz + shift_hz, view.high_hz + shift_hz), (_BOTTOM, _TOP), HERTZ)
+    """Return the panel of a view. `keys` is by track, and earlier detections are the first to get a label.
+
+    Without `centre_hz`, the frequency axis shows offsets. A bracket above the picture marks the time of `enlarged`.
+    """
     boxes = []
     for detection in detections:
         burst = detection.burst
-        left, right = time.place(burst.start_s) - _MARGIN, time.place(burst.end_s) + _MARGIN
-        top = frequency.place(burst.high_hz + shift_hz) - _MARGIN
-        bottom = frequency.place(burst.low_hz + shift_hz) + _MARGIN
-        boxes.append(Box(Rectangle(left, top, right - left, bottom - top), keys[detection.track], detection))
-    return Panel(view, picture, time, frequency, boxes, _tags(boxes))
+        left, right = np.interp((burst.start_s, burst.end_s), (view.start_s, view.end_s), (_LEFT, _RIGHT))
+        top, bottom = np.interp((burst.high_hz, burst.low_hz), (view.low_hz, view.high_hz), (_BOTTOM, _TOP))
+        at = Rectangle(left - _MARGIN, top - _MARGIN, right - left + 2 * _MARGIN, bottom - top + 2 * _MARGIN)
+        boxes.append(Box(at, keys[detection.track], detection))
+    return Panel(view, picture, _draw_axes(view, centre_hz, enlarged), boxes, _tags(boxes))
+
+
+def _draw_axes(view: View, centre_hz: float | None, enlarged: View | None) -> str:
+    band_hz = np.add((view.low_hz, view.high_hz), centre_hz or 0)
+    time_unit, unit_s = _unit(view.end_s, _SECONDS)
+    frequency_unit, unit_hz = _unit(np.abs(band_hz).max(), _HERTZ)
+    with plotting(_SIZE, astuple(Panel.frame)) as axes:
+        axes.set(xlim=(view.start_s / unit_s, view.end_s / unit_s), ylim=band_hz / unit_hz)
+        axes.set_xlabel(f"Time ({time_unit})")
+        axes.set_ylabel(f"{'Offset' if centre_hz is None else 'Frequency'} ({frequency_unit})")
+        axes.locator_params(steps=[1, 2, 5, 10])
+        # Fixed places keep the titles inside the figure, whatever the ticks' width.
+        axes.xaxis.set_label_coords(0.5, -0.08)
+        axes.yaxis.set_label_coords(-0.061, 0.5)
+        if enlarged:
+            times = np.repeat((enlarged.start_s, enlarged.end_s), 2) / unit_s
+            axes.plot(times, (1, 1.018, 1.018, 1), "k", transform=axes.get_xaxis_transform(), clip_on=False)
+        return to_svg(axes)
+
+
+def _unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
+    """Return the name and size of the largest unit that the value reaches, or else of the smallest."""
+    return next((each for each in units.items() if value >= each[1]), list(units.items())[-1])
 
 
 def _tags(boxes: Sequence[Box]) -> list[Tag]:
-    """Labels for a few boxes of each emitter, where they touch no other label and no other outline."""
-    frame = Rectangle(_LEFT, _TOP, _RIGHT - _LEFT, _BOTTOM - _TOP)
+    """Return labels for a few boxes of each emitter, where they touch no other label and no other outline."""
+    frame = Panel.frame
     tags: list[Tag] = []
     placed: Counter[Key] = Counter()
     for box in boxes:
@@ -191,7 +229,7 @@ def _tags(boxes: Sequence[Box]) -> list[Tag]:
 
 
 def _spots(box: Rectangle, width: float) -> list[Rectangle]:
-    """Above the box, below it, and just inside a large one."""
+    """Return the places to try for a label: above the box, below it, and just inside a large one."""
     heights = [box.y - _TAG_HEIGHT, box.y + box.height]
     if box.width > width and box.height > 2 * _TAG_HEIGHT:
         heights.append(max(box.y, _TOP))
@@ -200,5 +238,5 @@ def _spots(box: Rectangle, width: float) -> list[Rectangle]:
 
 
 def _text_width(text: str) -> float:
-    """In an 11-pixel monospaced font."""
+    """Return the width in pixels of this text in the labels' 11-pixel monospaced font."""
     return sum(11.5 if unicodedata.east_asian_width(character) in "WF" else 6.7 for character in text)

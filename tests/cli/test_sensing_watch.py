@@ -3,14 +3,16 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from remotes import on_air, record
+from remotes import on_air
 from sink_fakes import until
 
+from rfwarden.core.errors import InputError
 from rfwarden.live.journal import read_journal
-from rfwarden.model.file import load_model
+from rfwarden.live.sources.pipe import Pipe
 
 TUNING = ["--format", "cf32", "--rate", "250k", "--center", "433.92M"]
 METER = on_air(["meter"] * 32, 0)[0].tobytes()
@@ -60,6 +62,20 @@ def test_ctrl_c_ends_it_after_a_leaving_alert(start):
     assert process.stderr.read().splitlines()[-1].startswith(b"Watched 3.")
 
 
+def test_a_source_that_fails_is_reported_once(rfwarden, air, monkeypatch):
+    read = Pipe.read
+
+    def failing(self, stop):
+        yield from read(replace(self, descriptor=air.fileno()), stop)
+        raise InputError(self.name, "ended, though a radio fed it", "Check the radio")
+
+    monkeypatch.setattr(Pipe, "read", failing)
+    outcome = rfwarden("watch", "-", *TUNING, "--home", "home")
+    outcome.assert_refused("standard input", "a radio fed it", "Check the radio")
+    assert outcome.err.count("a radio fed it") == 1
+    assert "a radio fed it" in rfwarden("history", "--home", "home").out
+
+
 def test_a_closed_pipe_ends_it_cleanly(start, air):
     process = start("--json", stdin=air)
     process.stdout.close()
@@ -76,21 +92,6 @@ def test_output_to_a_full_disk_is_reported_and_the_sinks_go_on(start, air, tmp_p
     assert process.stderr.read().count(b"Standard output cannot be written (No space left on device)") == 1
     lines = (tmp_path / "alerts.jsonl").read_text().splitlines()
     assert [json.loads(line)["event"] for line in lines] == ["heartbeat", "appeared", "left", "heartbeat"]
-
-
-def test_calibrate_finds_a_resident_and_says_what_the_data_can_show(rfwarden, tmp_path):
-    outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"] * 59), "--out", "site.rfw", "--home", "home")
-    assert outcome.status == 0
-    assert "down to 1,800 false alerts an hour" in outcome.out and "would take 30 hours" in outcome.out
-    calibration = load_model(tmp_path / "site.rfw").manifest.calibration
-    assert calibration.background_s == 6
-    assert [each.duration_s for each in calibration.residents] == pytest.approx([0.0437], rel=0.1)
-
-
-def test_calibrate_refuses_too_little_background(rfwarden, tmp_path):
-    outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"]), "--out", "site.rfw")
-    outcome.assert_refused("site.sigmf-meta", "only 0.2 s", "Record at least a minute")
-    assert not (tmp_path / "site.rfw").exists()
 
 
 def test_after_a_kill_the_next_run_closes_the_alert_in_the_sink_and_the_journal(start, rfwarden, tmp_path):

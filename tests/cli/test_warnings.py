@@ -96,3 +96,12 @@ def test_every_command_warns_of_clipping(rfwarden, model_path, command):
     flags = ["--model", model_path] * (command != "train") + ["--out", "o.rfw"] * (command != "evaluate")
     given = {"enroll": ["new", path], "calibrate": [path]}.get(command, ["data"])
     assert rfwarden(command, *given, *flags).err.count(f"warning: {path}: clipping in 6 s of 6 s") == 1
+
+
+def test_many_clipping_recordings_share_one_warning(rfwarden):
+    for number in range(7):
+        noise = np.random.default_rng(number).standard_normal(50_000, "f4").view("c8")
+        write_files(Path("data/gate"), {f"{number}_250k.cs8": encode(clipped(noise, 127 / 128), "i1")})
+    write_files(Path("data/meter"), {"b_250k.cs16": encode(SCENE, "<i2")})
+    (line,) = [each for each in rfwarden("train", "data", "--out", "o.rfw").err.splitlines() if "clipping" in each]
+    assert line.startswith("warning: clipping in 7 recordings (data/gate/") and line.endswith("lower the gain")

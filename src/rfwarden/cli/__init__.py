@@ -50,6 +50,7 @@ app.add_typer(fleet.app, name="fleet")
 
 
 def main() -> None:
+    """Run the command line. Bad input gives one message and status 2."""
     show_warnings()
     try:
         app(prog_name="rfwarden")

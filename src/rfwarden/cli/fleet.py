@@ -1,4 +1,4 @@
-"""`rfwarden fleet`"""
+"""The `fleet` commands: those of the server first, then those of a sensor."""
 
 from dataclasses import asdict
 from datetime import datetime
@@ -9,56 +9,50 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rfwarden.cli.options import (
-    Center,
-    Channel,
     Drones,
     Epsilon,
-    Format,
     Harmless,
     Home,
     Json,
-    Rate,
-    SwapIq,
+    NewLedger,
     Validation,
-    say_alerts,
+    with_recording_options,
 )
-from rfwarden.cli.terminal import note, say, say_json, say_table
-from rfwarden.cli.training import NewLedger
+from rfwarden.cli.terminal import note, say, say_alerts, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import stated_kinds
 from rfwarden.recordings import Overrides
+from rfwarden.recordings.precedence import NO_OVERRIDES
 
 if TYPE_CHECKING:
     from rfwarden.fleet.server.state import Fleet
 
+
 app = typer.Typer(help="Train one model with sensors on other machines.", no_args_is_help=True)
-Folder = Annotated[Path, typer.Argument(metavar="FLEET_DIR", help="The fleet's keys, settings and state.")]
-Name = Annotated[str, typer.Argument(metavar="SENSOR", help="The sensor's name.")]
+_Folder = Annotated[Path, typer.Argument(metavar="FLEET_DIR", help="The fleet's keys, settings and state.")]
+_Name = Annotated[str, typer.Argument(metavar="SENSOR", help="The sensor's name.")]
 
 
 @app.command()
+@with_recording_options
 def init(
-    folder: Folder,
+    folder: _Folder,
     address: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where sensors reach this server.")],
     validation: Validation = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings, as for `train`.")] = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Make a fleet, on its server."""
     from rfwarden.fleet.server.state import create_fleet
 
-    fleet = create_fleet(folder, address, validation, config, Overrides(sample_format, rate, center, channel, swap_iq))
+    fleet = create_fleet(folder, address, validation, config, overrides)
     say(f"Made a fleet at {fleet.setup.pins.address}. Next come `fleet invite` and `fleet serve`.")
 
 
 @app.command()
 def invite(
-    folder: Folder,
-    name: Name,
+    folder: _Folder,
+    name: _Name,
     receive_only: Annotated[bool, typer.Option("--receive-only", help="It gets models, and sends no updates.")] = False,
     hours: Annotated[float, typer.Option(min=0, max=24 * 90, help="How long the token can be used.")] = 24,
 ) -> None:
@@ -72,7 +66,7 @@ def invite(
 
 @app.command()
 def serve(
-    folder: Folder,
+    folder: _Folder,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="If not the fleet's address, as behind NAT.")
     ] = None,
@@ -88,7 +82,7 @@ def serve(
 
 @app.command()
 def approve(
-    folder: Folder,
+    folder: _Folder,
     labels: Annotated[list[str] | None, typer.Argument(metavar="[LABEL]...", help="Labels that sensors offer.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every label that is on offer now.")] = False,
     sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this sensor.")] = None,
@@ -117,7 +111,7 @@ def approve(
 
 @app.command("allow-private")
 def allow_private(
-    folder: Folder,
+    folder: _Folder,
     epsilon: Annotated[float | None, typer.Option(metavar="E", help="The smallest budget to let into runs.")] = None,
     never: Annotated[bool, typer.Option("--never", help="Let no sensor with a budget into runs.")] = False,
 ) -> None:
@@ -135,7 +129,7 @@ def allow_private(
 
 
 @app.command()
-def accept(folder: Folder) -> None:
+def accept(folder: _Folder) -> None:
     """Release the model that is held for consent."""
     from rfwarden.fleet.server import releases
 
@@ -143,7 +137,7 @@ def accept(folder: Folder) -> None:
 
 
 @app.command()
-def discard(folder: Folder) -> None:
+def discard(folder: _Folder) -> None:
     """Drop the model that is held for consent."""
     from rfwarden.fleet.server import releases
 
@@ -152,7 +146,7 @@ def discard(folder: Folder) -> None:
 
 @app.command()
 def withdraw(
-    folder: Folder,
+    folder: _Folder,
     label: Annotated[str, typer.Argument(help="An approved label.")],
     sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this sensor.")] = None,
 ) -> None:
@@ -164,7 +158,7 @@ def withdraw(
 
 
 @app.command()
-def status(folder: Folder, as_json: Json = False) -> None:
+def status(folder: _Folder, as_json: Json = False) -> None:
     """Show sensors, rounds, refusals and privacy spent."""
     from rfwarden.fleet.server.service import status as status_of
 
@@ -203,7 +197,7 @@ def status(folder: Folder, as_json: Json = False) -> None:
 
 
 @app.command()
-def revoke(folder: Folder, name: Name) -> None:
+def revoke(folder: _Folder, name: _Name) -> None:
     """Shut a sensor out, at once and for good."""
     from rfwarden.fleet.server import registry
 
@@ -212,7 +206,7 @@ def revoke(folder: Folder, name: Name) -> None:
 
 
 @app.command()
-def reinstate(folder: Folder, name: Name) -> None:
+def reinstate(folder: _Folder, name: _Name) -> None:
     """End a sensor's quarantine."""
     from rfwarden.fleet.server import registry
 
@@ -222,7 +216,7 @@ def reinstate(folder: Folder, name: Name) -> None:
 
 @app.command()
 def rollback(
-    folder: Folder, to: Annotated[int | None, typer.Option(metavar="VERSION", help="If not the one before.")] = None
+    folder: _Folder, to: Annotated[int | None, typer.Option(metavar="VERSION", help="If not the one before.")] = None
 ) -> None:
     """Put an earlier model out again."""
     from rfwarden.fleet.server import releases
@@ -231,7 +225,7 @@ def rollback(
 
 
 @app.command()
-def audit(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print each entry.")] = False) -> None:
+def audit(folder: _Folder, as_json: Annotated[bool, typer.Option("--json", help="Print each entry.")] = False) -> None:
     """Verify the fleet's signed log."""
     from rfwarden.fleet.server.state import verified_entries
 
@@ -244,6 +238,7 @@ def audit(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="
 
 
 @app.command()
+@with_recording_options
 def join(
     token: Annotated[str, typer.Argument(help="From `fleet invite`.")],
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="DIR/label/recording, or annotated SigMF.")] = None,
@@ -260,11 +255,7 @@ def join(
     ] = None,
     new_ledger: NewLedger = False,
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Make this machine a sensor of a fleet."""
     _require_flower()
@@ -281,7 +272,6 @@ def join(
         raise InputError("--unit", "needs --epsilon, and a length in seconds", "Give both, or leave it out")
     if new_ledger and not (epsilon and data):
         raise InputError("--new-ledger", "needs --epsilon and --data", "Give them, or leave it out")
-    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     terms = Terms(data=data.resolve(), epsilon=epsilon, unit_s=unit, overrides=overrides) if data else None
     joined, offer = membership.join(Token.parse(token), terms, home, new_ledger)
     offering = f", offering {', '.join(offer.labels)}" * bool(offer.labels)

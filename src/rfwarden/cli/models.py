@@ -1,7 +1,4 @@
-"""`rfwarden info`"""
-# MERGED cli.enroll: `rfwarden enroll`
-# MERGED cli.calibrate: `rfwarden calibrate`
-# MERGED cli.model: `rfwarden model`
+"""The commands that show a model or change it without training: `info`, `enroll`, `calibrate` and `model`."""
 
 import shlex
 import sys
@@ -15,39 +12,38 @@ import typer
 
 from rfwarden.cli.options import (
     BaseModelName,
-    Center,
-    Channel,
-    Format,
     Home,
     Json,
     ModelOut,
-    Rate,
-    SwapIq,
     chosen_kind,
-    say_alerts,
+    with_recording_options,
 )
-from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
+from rfwarden.cli.terminal import note, progress_bars, say, say_alerts, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
 from rfwarden.core.text import format_hertz, format_hertz_range, format_number, format_seconds
 from rfwarden.recordings import Overrides, Recording, open_recording
+from rfwarden.recordings.precedence import NO_OVERRIDES
 
 if TYPE_CHECKING:
     from rfwarden.model.calibration import Resident
     from rfwarden.model.model import LabelFacts
+    from rfwarden.workflows.site import Draft
 
-_WORDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency_hz": "centre"}
+
+_FIELDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency_hz": "centre"}
+app = typer.Typer(help="Remove, rename or mark a model's labels.", no_args_is_help=True)
+_Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a bundled model's name.")]
+_Labels = Annotated[list[str], typer.Argument(metavar="LABEL...")]
+_Out = Annotated[Path | None, typer.Option("--out", metavar="MODEL", help="Write a copy, and leave MODEL as it is.")]
 
 
+@with_recording_options
 def info(
     file: Annotated[Path, typer.Argument(help="A recording, a model file or a bundled model's name.")],
     as_json: Json = False,
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Say what a recording or a model is."""
     from rfwarden.model.file import BUNDLED, is_model
@@ -55,7 +51,7 @@ def info(
     if str(file) in BUNDLED or is_model(file):
         _say_model(str(file), home, as_json)
     else:
-        _say_recording(open_recording(file, Overrides(sample_format, rate, center, channel, swap_iq)), as_json)
+        _say_recording(open_recording(file, overrides), as_json)
 
 
 def _say_recording(recording: Recording, as_json: bool) -> None:
@@ -85,7 +81,7 @@ def _say_recording(recording: Recording, as_json: bool) -> None:
     for conflict in recording.conflicts:
         value = conflict.value if isinstance(conflict.value, str) else format_hertz(conflict.value)
         winner = getattr(origins, conflict.field)
-        say(f"conflict: the {conflict.origin} gives the {_WORDS[conflict.field]} as {value}, but the {winner} wins")
+        say(f"conflict: the {conflict.origin} gives the {_FIELDS[conflict.field]} as {value}, but the {winner} wins")
 
 
 def _say_model(name: str, home: Path | None, as_json: bool) -> None:
@@ -123,7 +119,7 @@ def _say_model(name: str, home: Path | None, as_json: bool) -> None:
     say()
     say_table(("label", "kind", "origin", "prototypes", "90% width", "length"), map(_label_row, classes))
     for resident in residents:
-        say(describe_resident(resident))
+        say(_describe_resident(resident))
 
 
 def _label_row(facts: "LabelFacts") -> tuple[object, ...]:
@@ -138,13 +134,14 @@ def _label_row(facts: "LabelFacts") -> tuple[object, ...]:
     )
 
 
-def describe_resident(resident: "Resident", title: str = "Resident") -> str:
+def _describe_resident(resident: "Resident", title: str = "Resident") -> str:
     ends = format_hertz_range(min(resident.channels_hz), max(resident.channels_hz), 5)
     size = f"{format_hertz(resident.bandwidth_hz, 2)} wide, {format_seconds(resident.duration_s, 2)} long"
     period = f", every {format_seconds(resident.period_s, 3)}" if resident.period_s else ""
     return f"{title}: {ends}, {size}{period}."
 
 
+@with_recording_options
 def enroll(
     label: Annotated[str, typer.Argument(help="The name of the emitter.")],
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recordings of it, or folders of them.")],
@@ -154,18 +151,14 @@ def enroll(
     harmless: Annotated[bool, typer.Option("--harmless", help="The label raises no alert.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Change an existing label's kind without asking.")] = False,
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Add an emitter to a model from a few recordings, with no training."""
     from rfwarden.model.model import Model
     from rfwarden.workflows.enrolment import KindChangeError, prepare_enrolment
     from rfwarden.workflows.site import Site
 
-    kind, overrides = chosen_kind(drone, harmless), Overrides(sample_format, rate, center, channel, swap_iq)
+    kind = chosen_kind(drone, harmless)
     site = Site(str(out), home, note)
 
     def enrolled(change_kind: bool) -> Model:
@@ -187,6 +180,7 @@ def enroll(
     say_alerts(grown.manifest)
 
 
+@with_recording_options
 def calibrate(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The site's usual traffic, with no drone.")],
     out: ModelOut,
@@ -194,17 +188,13 @@ def calibrate(
     false_alerts: Annotated[float, typer.Option(metavar="N", help="How many an hour can be borne.")] = 0.1,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the earlier calibration, of every band.")] = False,
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Learn a site's background, and set what it takes to raise an alert there."""
     from rfwarden.workflows import calibration
     from rfwarden.workflows.site import Site
 
-    site, overrides = Site(str(out), home, note), Overrides(sample_format, rate, center, channel, swap_iq)
+    site = Site(str(out), home, note)
     site.check_writable(model)
     with progress_bars() as progress:
         result = calibration.calibrate(site.source(model).open(), files, overrides, false_alerts, progress)
@@ -219,10 +209,10 @@ def calibrate(
     if before.epsilon is not None:
         note("A calibration holds exact facts about the site, so the model is no longer private.")
     for each in merged.residents:
-        say(describe_resident(each, "Resident" if each in result.found.residents else "Resident, as before"))
+        say(_describe_resident(each, "Resident" if each in result.found.residents else "Resident, as before"))
     for each in before.calibration.residents if before.calibration else ():
         if each not in merged.residents:
-            say(describe_resident(each, "Replaced or dropped"))
+            say(_describe_resident(each, "Replaced or dropped"))
     say(f"Any other unknown emitter raises an alert after about {merged.unknown_evidence:.0f} bursts.")
     for label, needed in merged.drone_evidence.items():
         say(f"Some bursts were taken for {label}. Unless it keeps a steady beat, it now needs about {needed:.0f}.")
@@ -234,16 +224,6 @@ def calibrate(
     if false_alerts < result.supported_per_hour:
         hours = format_number(seconds / 3600 * result.supported_per_hour / false_alerts)
         say(f"The {false_alerts:g} an hour that you asked for is extrapolated. Showing it would take {hours} hours.")
-
-
-if TYPE_CHECKING:
-    from rfwarden.workflows.site import Draft
-
-app = typer.Typer(help="Remove, rename or mark a model's labels.", no_args_is_help=True)
-
-_Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a bundled model's name.")]
-_Labels = Annotated[list[str], typer.Argument(metavar="LABEL...")]
-_Out = Annotated[Path | None, typer.Option("--out", metavar="MODEL", help="Write a copy, and leave MODEL as it is.")]
 
 
 @app.command()

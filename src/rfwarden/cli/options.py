@@ -1,30 +1,17 @@
-"""Options that several commands share."""
+"""The options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from rfwarden.cli.terminal import say
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.text import parse_hertz
-
-if TYPE_CHECKING:
-    from rfwarden.model.model import ModelSpec
-
-_ALERTS = {
-    Kind.DRONE: "Will alert as drones",
-    Kind.UNSTATED: "Will alert under their names, as nobody has called them harmless",
-    Kind.HARMLESS: "Harmless, and so silent",
-}
-
-
-def say_alerts(spec: "ModelSpec") -> None:
-    """Print which labels will alert, with a line for each kind."""
-    for kind, words in _ALERTS.items():
-        if labels := spec.labels_of(kind):
-            say(f"{words}: {', '.join(labels)}")
+from rfwarden.recordings import Overrides
 
 
 def chosen_kind(drone: bool, harmless: bool, unstated: bool = False) -> Kind | None:
@@ -37,23 +24,24 @@ def chosen_kind(drone: bool, harmless: bool, unstated: bool = False) -> Kind | N
 
 
 def hertz(text: str) -> float:
+    """Parse an option's frequency, such as 2.4M or 433.92MHz."""
     try:
         return parse_hertz(str(text))
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
 
 
-Format = Annotated[
+_Format = Annotated[
     str | None, typer.Option("--format", metavar="TYPE", help="Sample type, by its SigMF name: cu8, ci16, cf32...")
 ]
-Rate = Annotated[float | None, typer.Option("--rate", parser=hertz, metavar="HZ", help="Sample rate, such as 2.4M.")]
-Center = Annotated[
+_Rate = Annotated[float | None, typer.Option("--rate", parser=hertz, metavar="HZ", help="Sample rate, such as 2.4M.")]
+_Center = Annotated[
     float | None, typer.Option("--center", parser=hertz, metavar="HZ", help="Centre frequency, such as 433.92MHz.")
 ]
-Channel = Annotated[
+_Channel = Annotated[
     int | None, typer.Option("--channel", min=0, metavar="N", help="Which of several channels to read, from 0.")
 ]
-SwapIq = Annotated[bool, typer.Option("--swap-iq", help="Q comes before I, so the spectrum is mirrored.")]
+_SwapIq = Annotated[bool, typer.Option("--swap-iq", help="Q comes before I, so the spectrum is mirrored.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME|PATH", help="A bundled model (drones, modulations) or a model file.")
@@ -83,3 +71,36 @@ Home = Annotated[
     Path | None,
     typer.Option("--home", metavar="DIR", help="Where the sensor's state is kept, if not the user's data folder."),
 ]
+NewLedger = Annotated[
+    bool,
+    typer.Option("--new-ledger", help="Start a privacy ledger. Only for recordings that no private run has used."),
+]
+Report = Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")]
+DataSet = Annotated[
+    Path, typer.Argument(metavar="DIR", help="DIR/label/recording, annotated SigMF, or a Noisy Drone RF set.")
+]
+
+
+def with_recording_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command --format, --rate, --center, --channel and --swap-iq, which it receives as `overrides`."""
+    options, signature = inspect.signature(_overrides).parameters, inspect.signature(command)
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        overrides = _overrides(**{name: arguments.pop(name) for name in options})
+        command(overrides=overrides, **arguments)
+
+    # Typer reads a command's options from its signature.
+    others = [each for each in signature.parameters.values() if each.name != "overrides"]
+    run.__signature__ = signature.replace(parameters=[*others, *options.values()])  # type: ignore[attr-defined]
+    return run
+
+
+def _overrides(
+    sample_format: _Format = None,
+    rate: _Rate = None,
+    center: _Center = None,
+    channel: _Channel = None,
+    swap_iq: _SwapIq = False,
+) -> Overrides:
+    return Overrides(sample_format, rate, center, channel, swap_iq)

@@ -1,6 +1,4 @@
-"""`rfwarden scan`"""
-# MERGED cli.watch: `rfwarden watch`
-# MERGED cli.history: `rfwarden history`
+"""The commands that find emitters: `scan` in recordings, `watch` on a radio, and `history` in the journal."""
 
 import math
 import re
@@ -15,19 +13,34 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rfwarden.cli.options import Center, Channel, Format, Home, Json, ModelName, Rate, SwapIq
+from rfwarden.cli.options import (
+    Home,
+    Json,
+    ModelName,
+    Report,
+    with_recording_options,
+)
 from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, Kind
 from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds, printable
 from rfwarden.recordings import Overrides
+from rfwarden.recordings.precedence import NO_OVERRIDES
 
 if TYPE_CHECKING:
-    from rfwarden.scan.files import EmitterSummary, Event, Summary
+    from rfwarden.live.events import Alert, Status
+    from rfwarden.live.watching import Event as WatchEvent
+    from rfwarden.scan.files import EmitterSummary, Summary
+    from rfwarden.scan.files import Event as ScanEvent
+
 
 _SKIPPED_NAMED = 5
+_SOURCES = "-, rtl_tcp://HOST:PORT, zmq://HOST:PORT, a recording to replay, or simulate."
+_TIMES = "a date, a local or zoned ISO 8601 time such as 2026-11-14T22:00, or an age such as 90s, 30m, 12h or 7d"
+_UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
+@with_recording_options
 def scan(
     paths: Annotated[list[str], typer.Argument(metavar="FILE|DIR...", help="Recordings, or folders of them.")],
     model: ModelName = "drones",
@@ -35,12 +48,8 @@ def scan(
     write_annotations: Annotated[
         bool, typer.Option("--annotate", help="Write the bursts as SigMF annotations.")
     ] = False,
-    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")] = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    report: Report = None,
+    overrides: Overrides = NO_OVERRIDES,
     home: Home = None,
 ) -> None:
     """Find the bursts in recordings, and name each one or call it unknown."""
@@ -48,7 +57,6 @@ def scan(
     from rfwarden.scan.files import Failed, scan_files
     from rfwarden.workflows.site import open_site_model
 
-    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     recogniser = Recogniser(open_site_model(model, home, note))
     events = scan_files(paths, recogniser, overrides, write_annotations)
     if report:
@@ -71,13 +79,13 @@ def scan(
         raise typer.Exit(2)
 
 
-def _say_scan_event(event: "Event", as_json: bool) -> None:
+def _say_scan_event(event: "ScanEvent", as_json: bool) -> None:
     from rfwarden.scan import files
     from rfwarden.scan.fields import json_fields
 
     match event:
         case files.Opened(name, recording):
-            # A flag is the user's own word, and needs no remark.
+            # A conflict that the user settled with a flag needs no remark.
             for field in {
                 each.field for each in recording.conflicts if getattr(recording.origins, each.field) != "flag"
             }:
@@ -100,6 +108,7 @@ def _say_scan_event(event: "Event", as_json: bool) -> None:
 
 
 def say_summary(name: str, summary: "Summary") -> None:
+    """Print a recording's count of bursts, and a table of its emitters."""
     emitters, count = summary.emitters, summary.bursts
     say(f"{name}: {count or 'no'} burst{'s' * (count != 1)}", "bold")
     if emitters:
@@ -126,12 +135,7 @@ def _emitter_row(emitter: "EmitterSummary") -> tuple[object, ...]:
     )
 
 
-if TYPE_CHECKING:
-    from rfwarden.live.watching import Event
-
-_SOURCES = "-, rtl_tcp://HOST:PORT, zmq://HOST:PORT, a recording to replay, or simulate."
-
-
+@with_recording_options
 def watch(
     source: Annotated[str, typer.Argument(help=_SOURCES)],
     model: ModelName = "drones",
@@ -149,11 +153,7 @@ def watch(
     clip_quota: Annotated[float, typer.Option(min=0, max=1e9, metavar="MB", help="Disk for alerts' clips.")] = 500,
     gain: Annotated[float | None, typer.Option(metavar="DB", help="The tuner's gain, for rtl_tcp.")] = None,
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Watch a radio, and raise an alert when a drone or a lasting unknown emitter appears, and when it leaves."""
     from rfwarden.live.sources import open_source
@@ -161,8 +161,8 @@ def watch(
 
     if console and not (find_spec("fastapi") and find_spec("uvicorn")):
         raise InputError("--console", "needs fastapi and uvicorn", "Install rfwarden's `live` extra")
-    options = WatchOptions(model, policy, tuple(sink or ()), _position(position), name, clip_quota, home, console)
-    running = Watch(open_source(source, Overrides(sample_format, rate, center, channel, swap_iq), gain), options)
+    options = WatchOptions(model, policy, tuple(sink or ()), _parse_position(position), name, clip_quota, home, console)
+    running = Watch(open_source(source, overrides, gain), options)
     with ExitStack() as stack:
         if console:
             from rfwarden.console.server import serving
@@ -184,7 +184,7 @@ def watch(
     note(f"Watched {health.stream_s:.1f} s, of which {health.blind_s:.2f} s were blind. {health.bursts} bursts.")
 
 
-def _position(text: str | None) -> tuple[float, float] | None:
+def _parse_position(text: str | None) -> tuple[float, float] | None:
     if text is None:
         return None
     try:
@@ -196,23 +196,17 @@ def _position(text: str | None) -> tuple[float, float] | None:
     return latitude, longitude
 
 
-def _say_watch_event(event: "Event", source: str, as_json: bool) -> None:
+def _say_watch_event(event: "WatchEvent", source: str, as_json: bool) -> None:
     from rfwarden.live.events import Alert, Notice
     from rfwarden.scan.fields import json_fields
 
     if isinstance(event, Notice):
-        note(event.message)
+        if not event.fatal:  # else the error that follows says it
+            note(event.message)
     elif isinstance(event, Alert):
-        (note if as_json else say)(f"{local_time(event.time)} {describe_alert(event)}")
+        (note if as_json else say)(f"{_local_time(event.time)} {_describe_alert(event)}")
     elif as_json:
         say_json(json_fields(source, event))
-
-
-if TYPE_CHECKING:
-    from rfwarden.live.events import Alert, Status
-
-_TIMES = "a date, a local or zoned ISO 8601 time such as 2026-11-14T22:00, or an age such as 90s, 30m, 12h or 7d"
-_UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def history(
@@ -236,19 +230,19 @@ def history(
             print(text)
         else:
             report = parse_report(text)
-            what = describe_alert(report) if isinstance(report, Alert) else _describe_status(report)
-            print(printable(f"{local_time(report.time)} {report.sensor}: {what}"))
+            what = _describe_alert(report) if isinstance(report, Alert) else _describe_status(report)
+            print(printable(f"{_local_time(report.time)} {report.sensor}: {what}"))
     if not count:
         note("The journal has no events to show.")
     for sensor, last_time in crashed_sensors(home):
-        note(f"{sensor} has crashed, and is not watching. Its last event was at {local_time(last_time)}.")
+        note(f"{sensor} has crashed, and is not watching. Its last event was at {_local_time(last_time)}.")
 
 
-def local_time(unix_time: float) -> str:
+def _local_time(unix_time: float) -> str:
     return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M:%S}"
 
 
-def describe_alert(alert: "Alert") -> str:
+def _describe_alert(alert: "Alert") -> str:
     track = alert.track
     facts = [format_hertz_range(track.channels_hz[0], track.channels_hz[-1], 6)] if track.channels_hz else []
     facts += [f"{format_hertz(track.bandwidth_hz, 2)} wide", f"{track.snr_db:.0f} dB", f"{track.bursts} bursts"]
@@ -263,21 +257,22 @@ def describe_alert(alert: "Alert") -> str:
 def _describe_status(status: "Status") -> str:
     if status.event == "trouble":
         return f"trouble, {status.kind}: {status.message}"
-    blind = f", blind for {_span(status.blind_s)}" if status.blind_s else ""
+    blind = f", blind for {_format_span(status.blind_s)}" if status.blind_s else ""
     if status.event == "recovered":
         how = f"closed ({status.reason})" if status.reason else "recovered"
-        return f"{how}, {status.kind}: lasted {_span(status.duration_s or 0)}{blind}"
+        return f"{how}, {status.kind}: lasted {_format_span(status.duration_s or 0)}{blind}"
     if status.state == "stopped":
-        return f"stopped: watched {_span(status.duration_s or 0)}{blind}"
-    down = "" if status.down_s is None else f" It had not run for {_span(status.down_s)}."
+        return f"stopped: watched {_format_span(status.duration_s or 0)}{blind}"
+    down = "" if status.down_s is None else f" It had not run for {_format_span(status.down_s)}."
     return f"{status.message}{down}"
 
 
-def _span(seconds: float) -> str:
+def _format_span(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
 
 
 def _parse_time(text: str, option: str, end_of_day: bool = False) -> float:
+    """Return the Unix time of an age or an ISO 8601 time. With `end_of_day`, a bare date means its last moment."""
     text = text.strip()
     if age := re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS_S)})", text):
         return time.time() - float(age[1]) * _UNITS_S[age[2]]

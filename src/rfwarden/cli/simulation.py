@@ -1,6 +1,4 @@
-"""`rfwarden simulate`"""
-# MERGED cli.demo: `rfwarden demo`
-# MERGED cli.bench: `rfwarden bench`
+"""The commands that run on simulated signals: `simulate`, `demo` and `bench`."""
 
 import re
 from collections import Counter
@@ -21,7 +19,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 
 
 def _option(name: str, metavar: str, text: str, default: str = "", **settings: Any) -> Any:
-    """A scene's defaults are only described here, so that a stand-in set can tell which options were given."""
+    """Return an option whose default is only in its help, so that `simulate` can tell whether it was given."""
     text = f"{text}  [default: {default}]" if default else text
     return typer.Option(name, metavar=metavar, help=text, show_default=False, **settings)
 
@@ -61,11 +59,11 @@ def simulate(
         return
     if out is None:
         raise InputError("OUT", "is missing", "Name the recording, as in `rfwarden simulate scene`")
-    snr_db = None if snr is None else _decibels(snr)
+    snr_db = None if snr is None else _parse_decibels(snr)
     scene_options: dict[str, Any] = {
         "emitters": emitters or None,
         "strangers": strangers,
-        "duration_s": None if duration is None else _seconds(duration),
+        "duration_s": None if duration is None else _parse_seconds(duration),
         "sample_rate_hz": rate,
         "center_frequency_hz": center,
         "channels": channels or None,
@@ -89,13 +87,13 @@ def simulate(
     say_table(("emitter", "bursts"), Counter(burst.label for burst in scene.truth()).most_common())
 
 
-def _seconds(text: str) -> float:
+def _parse_seconds(text: str) -> float:
     if not (match := re.fullmatch(rf"({_NUMBER}) *(s|ms|us|)", text.strip().lower())):
         raise InputError("--duration", f"{text!r} is not a duration", "Write it like 2, 2s, 50ms or 800us")
     return float(match[1]) / {"ms": 1e3, "us": 1e6}.get(match[2], 1)
 
 
-def _decibels(text: str) -> tuple[float, float]:
+def _parse_decibels(text: str) -> tuple[float, float]:
     if not (match := re.fullmatch(rf"({_NUMBER})(?::({_NUMBER}))? *(?:db)?", text.strip().lower())):
         raise InputError("--snr", f"{text!r} is not a level or a range", "Write it like 15 or -5:20")
     return float(match[1]), float(match[2] or match[1])

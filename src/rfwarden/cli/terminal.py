@@ -1,12 +1,14 @@
-"""Printing. Names and labels come from users' files, and must reach the terminal as plain text."""
+"""Everything that the commands print. Names and labels come from users' files, and must stay plain text."""
 
 import io
 import json
 import logging
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import rich.progress
 from rich import box
@@ -15,14 +17,24 @@ from rich.table import Table
 from rich.text import Text
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.labels import Kind
 from rfwarden.core.progress import Progress
 from rfwarden.core.text import printable
 
+if TYPE_CHECKING:
+    from rfwarden.model.model import ModelSpec
+
 _WIDE = 200  # columns, where the output is a file or a pipe
+_FILES_NAMED = 5
+_ALERTS = {
+    Kind.DRONE: "Will alert as drones",
+    Kind.UNSTATED: "Will alert under their names, as nobody has called them harmless",
+    Kind.HARMLESS: "Harmless, and so silent",
+}
 
 
-def plain(value: object) -> Text:
-    """Without markup, and with control characters spelled out."""
+def _plain(value: object) -> Text:
+    """Return text that has no markup, with control characters spelled out."""
     return Text(printable(value))
 
 
@@ -36,39 +48,62 @@ def _console(stderr: bool = False) -> Console:
 
 
 def say(line: object = "", style: str = "") -> None:
-    """A result, on standard output."""
-    _console().print(plain(line), style=style, soft_wrap=True)
+    """Print a result on standard output."""
+    _console().print(_plain(line), style=style, soft_wrap=True)
 
 
 def note(line: object) -> None:
-    """A message, on standard error."""
-    _console(stderr=True).print(plain(line), soft_wrap=True)
+    """Print a message on standard error."""
+    _console(stderr=True).print(_plain(line), soft_wrap=True)
 
 
 def complain(error: InputError) -> None:
     note(f"error: {error}")
 
 
-class _Notes(logging.Handler):
-    """Prints each message once, as a command may open a recording several times."""
+class _WarningPrinter(logging.Handler):
+    """Prints each warning once, as a command may open a recording several times.
+
+    While `holding`, warnings of a level fault wait for `flush`, which prints one line for all files with that fault.
+    """
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self._said: set[str] = set()
+        self.holding = False
+        self.seen: set[str] = set()
+        self._held: defaultdict[Any, dict[str, str]] = defaultdict(dict)  # by fault, then by path
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (line := f"{record.levelname.lower()}: {record.getMessage()}") not in self._said:
-            self._said.add(line)
+        line = f"{record.levelname.lower()}: {record.getMessage()}"
+        if line in self.seen:
+            return
+        self.seen.add(line)
+        if self.holding and hasattr(record, "fault"):
+            self._held[record.fault][str(vars(record)["path"])] = line
+        else:
             note(line)
+
+    def flush(self) -> None:
+        for fault, lines in self._held.items():
+            if len(lines) == 1:
+                note(*lines.values())
+            else:
+                paths = ", ".join(list(lines)[:_FILES_NAMED]) + " and more" * (len(lines) > _FILES_NAMED)
+                note(f"warning: {fault} in {len(lines)} recordings ({paths}): {fault.advice}")
+        self._held.clear()
+
+
+_warnings = _WarningPrinter()
 
 
 def show_warnings() -> None:
     """Print what is logged about recordings, on standard error."""
-    logging.getLogger("rfwarden.recordings").handlers = [_Notes()]
+    _warnings.seen.clear()
+    logging.getLogger("rfwarden.recordings").addHandler(_warnings)
 
 
 def discard_output() -> None:
-    """Once standard output has failed. Python flushes it once more at exit, and would complain then."""
+    """Drop all further standard output after a write has failed, or Python's flush at exit would fail too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -79,15 +114,25 @@ def say_json(value: object) -> None:
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for heading in headings:
-        table.add_column(plain(heading), overflow="fold")
+        table.add_column(_plain(heading), overflow="fold")
     for row in rows:
-        table.add_row(*map(plain, row))
+        table.add_row(*map(_plain, row))
     _console().print(table)
+
+
+def say_alerts(spec: "ModelSpec") -> None:
+    """Print which labels will alert, with a line for each kind."""
+    for kind, words in _ALERTS.items():
+        if labels := spec.labels_of(kind):
+            say(f"{words}: {', '.join(labels)}")
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """A bar for each stage on a terminal, and a line for each in a log."""
+    """Yield a callback that shows each stage as a bar on a terminal, and as a line in a log.
+
+    Level warnings are printed when their stage ends, in one line for each fault.
+    """
     console = _console(stderr=True)
     columns = (
         rich.progress.TextColumn("{task.description}", markup=False),
@@ -100,9 +145,16 @@ def progress_bars() -> Iterator[Progress]:
 
         def report(stage: str, done: int, total: int) -> None:
             if stage not in tasks:
-                tasks[stage] = bars.add_task(plain(stage).plain)
+                tasks[stage] = bars.add_task(printable(stage))
                 if not console.is_terminal:
                     note(f"{stage}...")
             bars.update(tasks[stage], completed=done, total=total, visible=done < total)
+            if done == total:
+                _warnings.flush()
 
-        yield report
+        _warnings.holding = True
+        try:
+            yield report
+        finally:
+            _warnings.holding = False
+            _warnings.flush()

@@ -1,6 +1,4 @@
-"""`rfwarden train`"""
-# MERGED cli.evaluate: `rfwarden evaluate`
-# MERGED cli.rebuild: `rfwarden rebuild`
+"""The commands that train models and score them: `train`, `evaluate` and `rebuild`."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -10,41 +8,43 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rfwarden.cli.options import (
-    Center,
-    Channel,
+    DataSet,
     Device,
     Drones,
     Epsilon,
-    Format,
     Harmless,
     Home,
     Json,
     ModelName,
     ModelOut,
-    Rate,
-    SwapIq,
+    NewLedger,
+    Report,
     Validation,
-    say_alerts,
+    with_recording_options,
 )
-from rfwarden.cli.terminal import note, progress_bars, say, say_json, say_table
+from rfwarden.cli.terminal import note, progress_bars, say, say_alerts, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Task
 from rfwarden.federated.settings import Recipe
 from rfwarden.recordings import Overrides
+from rfwarden.recordings.precedence import NO_OVERRIDES
+
+_FIGURE_TITLES = {
+    "accuracy": "accuracy (nearest class)",
+    "balanced_accuracy": "balanced accuracy",
+    "known_named": "known named",
+    "unknown_rejected": "unknown rejected",
+    "auroc": "AUROC",
+}
 
 if TYPE_CHECKING:
     from rfwarden.learn.federation import Federated
-
-NewLedger = Annotated[
-    bool,
-    typer.Option("--new-ledger", help="Start a privacy ledger. Only for recordings that no private run has used."),
-]
+    from rfwarden.workflows.evaluation import Evaluation
 
 
+@with_recording_options
 def train(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="DIR/label/recording, annotated SigMF, or a Noisy Drone RF set.")
-    ],
+    folder: DataSet,
     out: ModelOut,
     sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
     sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,
@@ -68,18 +68,13 @@ def train(
     ] = None,
     device: Device = "auto",
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Train a model on labelled recordings. Run it again to resume an interrupted run."""
     if sites and sensors:
         raise InputError("--sensors", "cannot be combined with --sites", "Give one of the two")
     from rfwarden.learn import training
 
-    overrides = Overrides(sample_format, rate, center, channel, swap_iq)
     options = training.TrainOptions(
         sensors=sensors or 1,
         sites=sites,
@@ -102,6 +97,7 @@ def train(
 
 
 def say_trained(result: "Federated", out: Path) -> None:
+    """Print what a run refused or left out, the files that it wrote, and its privacy or threshold."""
     from rfwarden.learn.training import site_model_path
     from rfwarden.privacy.accountant import group_note
 
@@ -133,37 +129,20 @@ def say_trained(result: "Federated", out: Path) -> None:
         say(f"The threshold rejects {manifest.wrong_rejections:.1%} of the held-out known examples.")
 
 
-if TYPE_CHECKING:
-    from rfwarden.workflows.evaluation import Evaluation
-
-_ROWS = {
-    "accuracy": "accuracy (nearest class)",
-    "balanced_accuracy": "balanced accuracy",
-    "known_named": "known named",
-    "unknown_rejected": "unknown rejected",
-    "auroc": "AUROC",
-}
-
-
+@with_recording_options
 def evaluate(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="DIR/label/recording, annotated SigMF, or a Noisy Drone RF set.")
-    ],
+    folder: DataSet,
     model: ModelName,
     unknown: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Recordings that the model should reject.")
     ] = None,
     as_json: Json = False,
-    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")] = None,
+    report: Report = None,
     on_training_data: Annotated[
         bool, typer.Option("--on-training-data", help="Allow recordings that the model was trained on.")
     ] = False,
     home: Home = None,
-    sample_format: Format = None,
-    rate: Rate = None,
-    center: Center = None,
-    channel: Channel = None,
-    swap_iq: SwapIq = False,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Score a model on labelled recordings: the network alone, the signature alone, and both."""
     from rfwarden.model.file import BUNDLED
@@ -176,15 +155,7 @@ def evaluate(
         check_report_target(report)
     loaded = open_site_model(model, home, note)
     with progress_bars() as progress:
-        result = evaluation.evaluate(
-            loaded,
-            folder,
-            unknown,
-            Overrides(sample_format, rate, center, channel, swap_iq),
-            progress,
-            home,
-            on_training_data,
-        )
+        result = evaluation.evaluate(loaded, folder, unknown, overrides, progress, home, on_training_data)
     if not (result.checked or on_training_data or model in BUNDLED):
         note("Not checked against the model's training data: only the --home that trained it knows those.")
     if report:
@@ -205,7 +176,7 @@ def _say_evaluation(result: "Evaluation") -> None:
     if result.unknown_labels:
         say(f"Scored as unknown: {', '.join(result.unknown_labels)}")
     say()
-    values = {title: [getattr(each, name) for each in figures.values()] for name, title in _ROWS.items()}
+    values = {title: [getattr(each, name) for each in figures.values()] for name, title in _FIGURE_TITLES.items()}
     say_table(("", *figures), [(title, *(f"{v:.3f}" for v in row)) for title, row in values.items() if None not in row])
     if result.snr_is_stated:
         say()

@@ -1,4 +1,14 @@
-"""Learning a site's background, and setting what an alert takes there."""
+"""Calibration: learning a site's background, and setting its alert thresholds for a wanted false-alert rate.
+
+Lasting unknown emitters become residents, which raise no alert. For the other tracks, the threshold on the track
+score comes from the peaks-over-threshold method with an exponential tail (Coles, An Introduction to Statistical
+Modeling of Extreme Values, 2001, chapter 4):
+
+    threshold = u + mean(x - u) * ln(k / n)
+
+Here x are the k highest peaks of the score, u is the next highest, and n is the number of false alerts that the wanted
+rate allows in as much time as the background lasted.
+"""
 
 import math
 from collections import defaultdict
@@ -24,6 +34,7 @@ _RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 tim
 _SHORTEST_S = 5.0  # evidence takes a few seconds to build up
 _MOST_DEAD_SHARE = 0.05  # of a recording; a radio may start with a moment of zeros
 _STRETCH_S = 5.0  # each gives one peak
+_TAIL_PEAKS = 20  # k
 _QUIET_S = 5.0  # after which a track ends
 _RESIDENT_SHARE = 1 / 3  # of the default evidence for an alert
 _CLEARLY_A_DRONE = 8  # times DRONE_SCORE
@@ -31,10 +42,12 @@ _CLEARLY_A_DRONE = 8  # times DRONE_SCORE
 
 @dataclass(frozen=True)
 class Calibrated:
+    """The result of `calibrate`."""
+
     model: Model
-    """With what an earlier calibration knew of other bands."""
+    """The calibrated model. It keeps what an earlier calibration knew of other bands."""
     found: Calibration
-    """From these recordings alone."""
+    """The calibration from these recordings alone."""
     alerting: tuple[str, ...]
     """Unstated labels that are plainly in the background. They alert until they are marked harmless."""
     supported_per_hour: float
@@ -71,7 +84,7 @@ def calibrate(
 
 
 def _scan_background(recording: Recording, recogniser: Recogniser) -> Iterator[Detection]:
-    """A dead input would pass for a quiet site, and replace the band's residents with none."""
+    """Yield a recording's detections, and refuse a dead input, which would pass for a site with no residents."""
     with checking_levels(recording) as meter:
         yield from scan_recording(recording, recogniser, meter.add)
         if meter.faults().get(Fault.DEAD, 0) > _MOST_DEAD_SHARE * recording.duration_s:
@@ -79,6 +92,7 @@ def _scan_background(recording: Recording, recogniser: Recogniser) -> Iterator[D
 
 
 def _bands_hz(recordings: Sequence[Recording]) -> tuple[tuple[float, float], ...]:
+    """Return the (low, high) edges of each band that was recorded, or none if any centre is unknown."""
     bands = set()
     for recording in recordings:
         for segment in recording.segments:
@@ -94,10 +108,10 @@ def fit_calibration(
     false_alerts_per_hour: float,
     on_unstated: Callable[[str], None] = lambda _: None,
 ) -> Calibration:
-    """Lasting unknown emitters become residents. The thresholds clear the rest, with a margin for the rate.
+    """Return the residents and thresholds for each recording's detections, from `seconds` of background in all.
 
     Calibration silences no label. A link with a drone's label is refused, and `on_unstated` is told of one with an
-    unstated label. Only stray mistakes raise a label's threshold.
+    unstated label. Only stray misclassified bursts raise a label's threshold.
     """
     if not 1e-4 <= false_alerts_per_hour <= 1e3:
         raise InputError("--false-alerts", f"cannot be {false_alerts_per_hour:g}", "Give a number an hour, such as 0.1")
@@ -136,15 +150,18 @@ def fit_calibration(
     )
 
 
-def _is_link(track: Track, alerts_worth: float) -> bool:
-    """A beacon or a video link has too few bursts a second for much evidence, so its beat must tell."""
+def _is_link(track: Track, relative_score: float) -> bool:
+    """Return whether a labelled track is a real link, given its peak score as a multiple of the alert threshold.
+
+    A beacon or a video link sends too few bursts for a high score, so a steady PRI lowers the bar.
+    """
     if not (track.suspect and track.slots):
         return False
-    return alerts_worth > (1 if is_steady(track) else _CLEARLY_A_DRONE)
+    return relative_score > (1 if is_steady(track) else _CLEARLY_A_DRONE)
 
 
 def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:
-    """Each track as it ends, with its highest evidence in each stretch of time."""
+    """Yield each track as it ends, with its highest score in each stretch of `_STRETCH_S`."""
     tracker, found = ScoredTracker(), dict[int, dict[int, float]]()
     for detection in detections:
         track = tracker.tracks[tracker.add(detection).track or 0]
@@ -156,8 +173,8 @@ def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]
 
 
 def _threshold(peaks: Sequence[float], events: float) -> float:
-    """The level that an exponential tail, fitted to the highest peaks, passes this often in as much time again."""
-    top = np.sort([0.0, *(each for each in peaks if each > 0)])[-21:]
+    """Return the level that the fitted tail is expected to exceed `events` times; see the module's equation."""
+    top = np.sort([0.0, *(each for each in peaks if each > 0)])[-_TAIL_PEAKS - 1 :]
     if len(top) < 2:
         return 0.0
     return float(top[0] + (top[1:] - top[0]).mean() * max(math.log((len(top) - 1) / events), 0))

@@ -1,8 +1,8 @@
-"""Adding a class to a model from a few recordings or a live track, without training.
+"""Few-shot enrolment: adding a class to a model from a few recordings or a live track, without training.
 
-An enrolment is tried before it is accepted. The new class must name its own bursts, and leave other emitters theirs.
+The class becomes a new prototype in the gallery, fitted to the features of its bursts and of augmented copies. It is
+accepted only if it names its own bursts, and takes neither another class's bursts nor, if harmless, a drone link's.
 """
-# MERGED workflows.kinds: Which of a user's labels are drone links, by the bundled model's verdicts on their recordings.
 
 import hashlib
 from collections import Counter
@@ -22,7 +22,6 @@ from rfwarden.dsp.features.augment import augment
 from rfwarden.dsp.features.downconversion import Subband, down_convert, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.model.calibration import Enrolled
-from rfwarden.model.file import open_model
 from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
@@ -35,16 +34,20 @@ from rfwarden.simulate.scene import draw_packet
 CLIP_COMMENT_END = "Hz in the stream"
 """How the comment of each annotation in an alert's clip ends."""
 _EXAMPLES = 256  # with augmented copies
-_LEAST_ANCHOR_SHARE = 0.1
+_LEAST_ANCHOR_SHARE = 0.1  # of the commonest anchor's examples, for another anchor to get a prototype
 _LEAST_NAMED = 0.5  # of its own bursts; a track takes a label at 0.35
 _MOST_TAKEN = 0.3  # of another emitter's bursts, for the same reason
 _LINK_DEVICES = 40  # simulated, to see what a harmless class takes of a drone link
 _MOST_SILENCED = 0.65  # of a drone link's bursts; the rest make a track of their own, which still alerts
 FEWEST_BURSTS = 3  # of a live track; fewer may be strays of any emitter
+_MOST_RECORDINGS = 12  # of a label. A sample is enough, as a label that is missed stays unstated and still alerts.
+_BATCH = 64  # examples in memory at once
 
 
 @dataclass(frozen=True)
 class Enrolment:
+    """A new class or variant, with the examples that its prototype is fitted to."""
+
     facts: Enrolled
     examples: Sequence[Example]
 
@@ -106,25 +109,25 @@ def prepare_enrolment(
 
     if not (plain := examples_for(model, 1)):
         raise InputError(subject, "no burst was found", "Check the rate and the format with `rfwarden info`")
-    rival = _usual_label(_labels(Recogniser(model), plain))
+    former_label = _majority_label(_labels(Recogniser(model), plain))
     if kind is None or (kind is Kind.HARMLESS and stated is None):
         bundled = bundled_recogniser()
         same_examples = bundled.model.manifest.front_end == model.manifest.front_end
         called = _labels(bundled, plain if same_examples else examples_for(bundled.model, 1))
         is_link = sum(each in bundled.model.manifest.drones for each in called) > len(called) / 2
-        is_drone = is_link or rival in model.manifest.drones
+        is_drone = is_link or former_label in model.manifest.drones
         if is_drone and kind is Kind.HARMLESS:
             cause = f"looks like a drone link, which would be silent as {label}, a harmless label"
             raise InputError(subject, cause, "Use another label, or add --harmless if it is no threat")
         kind = kind or (Kind.DRONE if is_drone else Kind.UNSTATED)
     enrolment = _enrolment(label, kind, examples_for(model, _EXAMPLES))
-    grown = with_enrolment(model, enrolment)
-    _check_other_classes(model, grown, label, subject)
-    _check_own_bursts(_labels(Recogniser(grown), plain), label, subject)
+    extended = with_enrolment(model, enrolment)
+    _check_other_classes(model, extended, label, subject)
+    _check_own_bursts(_labels(Recogniser(extended), plain), label, subject)
     if kind is Kind.HARMLESS:
-        _check_drone_links(model, grown, plain, label, subject)
-    if rival not in (None, label):
-        notify(f"The model called these bursts {rival}. Any emitter that is just like them is now {label}.")
+        _check_drone_links(model, extended, plain, label, subject)
+    if former_label not in (None, label):
+        notify(f"The model called these bursts {former_label}. Any emitter that is just like them is now {label}.")
     if model.manifest.epsilon is not None:
         notify("The new class's statistics are exact, so the model is no longer private.")
     return enrolment
@@ -133,7 +136,7 @@ def prepare_enrolment(
 def prepare_track_enrolment(
     model: Model, label: str, bursts: TrackBursts, kind: Kind, change_kind: bool = False
 ) -> Enrolment:
-    """Return the checked enrolment of a live track. As `watch` judges, no other track may come to have the label."""
+    """Return the checked enrolment of a live track. It is refused if another track would get the label too."""
     label, subject = clean_label(label, "LABEL"), f"track {bursts.track}"
     _confirmed_kind(model, label, kind, change_kind)
     if len(bursts.own) < FEWEST_BURSTS:
@@ -142,12 +145,12 @@ def prepare_track_enrolment(
     assert isinstance(front_end, BurstFrontEnd)
     copies = (augment(bursts.own[index % len(bursts.own)], rng) for index in range(len(bursts.own), _EXAMPLES))
     enrolment = _enrolment(label, kind, [front_end.example(to_baseband(each)) for each in (*bursts.own, *copies)])
-    grown = with_enrolment(model, enrolment)
-    _check_other_classes(model, grown, label, subject)
-    before, after = live_recogniser(model), live_recogniser(grown)
+    extended = with_enrolment(model, enrolment)
+    _check_other_classes(model, extended, label, subject)
+    before, after = live_recogniser(model), live_recogniser(extended)
     _check_own_bursts(_live_labels(after, bursts.own), label, subject)
     if kind is Kind.HARMLESS:
-        _check_drone_links(model, grown, enrolment.examples[: len(bursts.own)], label, subject)
+        _check_drone_links(model, extended, enrolment.examples[: len(bursts.own)], label, subject)
     for number, subbands in bursts.others.items():
         if len(subbands) < FEWEST_BURSTS:
             continue
@@ -167,9 +170,37 @@ def with_enrolment(model: Model, enrolment: Enrolment) -> Model:
         "epsilon": None,
         "enrolments": (*manifest.enrolments, enrolment.facts),
     }
-    gallery = _grown(model, labels.index(label), Recogniser(model).features(enrolment.examples))
+    gallery = _extended_gallery(model, labels.index(label), Recogniser(model).features(enrolment.examples))
     manifest = manifest.model_copy(update=changes).with_kinds({label: enrolment.facts.kind})
     return replace(model, manifest=manifest, gallery=gallery)
+
+
+def judged_kinds(items: Sequence[Labelled], labels: Collection[str], progress: Progress = silent) -> dict[str, Kind]:
+    """Return `Kind.DRONE` for each of `labels` most of whose bursts the bundled model calls a drone link.
+
+    No label is judged harmless: only a user can silence one. The result is an exact function of the recordings, so
+    it must not leave a sensor that has a privacy budget.
+    """
+    chosen: set[int] = set()
+    for label in labels:
+        own = [index for index, item in enumerate(items) if label in item.labels]
+        chosen.update(own[:: -(-len(own) // _MOST_RECORDINGS) or 1])
+    if not chosen:
+        return {}
+    recogniser, margins = bundled_recogniser(), Counter[str]()
+    bundled = recogniser.model
+    examples = extract(
+        [items[index] for index in sorted(chosen)],
+        bundled.manifest.front_end,
+        1,
+        np.random.default_rng(0),
+        lambda stage, done, total: progress(f"{stage} to check for drones", done, total),
+    )
+    while batch := list(islice(examples, _BATCH)):
+        verdicts = recogniser.verdicts(recogniser.features([example for _, _, example in batch]))
+        for (_, label, _), verdict in zip(batch, verdicts, strict=True):
+            margins[label] += 1 if verdict.label in bundled.manifest.drones else -1
+    return {label: Kind.DRONE for label in labels if margins[label] > 0}
 
 
 def _labelled(recording: Recording, label: str) -> Labelled:
@@ -185,7 +216,8 @@ def _labelled(recording: Recording, label: str) -> Labelled:
     return Labelled(recording, regions) if regions else Labelled.whole(recording, label)
 
 
-def _grown(model: Model, label: int, features: Features) -> Gallery:
+def _extended_gallery(model: Model, label: int, features: Features) -> Gallery:
+    """Return the model's gallery with prototypes for these features, under the label of this index."""
     if not model.manifest.architecture.direct_inputs:
         return model.gallery.with_prototype(label, features)
     # In a private model the head decides, and an anchor between the others would draw their bursts. So the new class
@@ -201,6 +233,7 @@ def _grown(model: Model, label: int, features: Features) -> Gallery:
 
 
 def _enrolment(label: str, kind: Kind, examples: Sequence[Example]) -> Enrolment:
+    """Return an enrolment whose id is a hash of its contents, so that a repeated one is recognised."""
     name = hashlib.sha256(f"{kind} {label}".encode() + np.stack([each.image for each in examples]).tobytes())
     return Enrolment(Enrolled(id=name.hexdigest()[:32], label=label, kind=kind), examples)
 
@@ -218,17 +251,20 @@ def _confirmed_kind(model: Model, label: str, kind: Kind | None, change_kind: bo
 
 
 def _check_own_bursts(labels: Sequence[str | None], label: str, subject: str) -> None:
+    """Refuse a class that names too few of its own bursts. `labels` are the verdicts on them."""
     if _share(labels, label) >= _LEAST_NAMED:
         return
     cause = f"only {labels.count(label)} of its {len(labels)} bursts would be called {label}"
-    if rival := _usual_label(labels):
-        raise InputError(subject, f"{cause}, as the model cannot tell them from {rival}", f"Keep the label {rival}")
+    if former_label := _majority_label(labels):
+        raise InputError(
+            subject, f"{cause}, as the model cannot tell them from {former_label}", f"Keep the label {former_label}"
+        )
     raise InputError(subject, cause, "Use stronger bursts of one emitter alone, or `train` a model on it")
 
 
-def _check_other_classes(model: Model, grown: Model, label: str, subject: str) -> None:
-    """Refuse a class that takes the bursts of any other row. A model holds no bursts, so they are drawn from it."""
-    before, after, rng = Recogniser(model), Recogniser(grown), np.random.default_rng(0)
+def _check_other_classes(model: Model, extended: Model, label: str, subject: str) -> None:
+    """Refuse a class that takes another's bursts. A model holds no bursts, so its prototypes are sampled."""
+    before, after, rng = Recogniser(model), Recogniser(extended), np.random.default_rng(0)
     for row, index in enumerate(model.gallery.prototype_labels):
         if (other := model.manifest.labels[index]) != label:
             probes = model.gallery.draw(row, rng)
@@ -239,7 +275,7 @@ def _check_other_classes(model: Model, grown: Model, label: str, subject: str) -
                 raise InputError(subject, cause, remedy)
 
 
-def _check_drone_links(model: Model, grown: Model, plain: Sequence[Example], label: str, subject: str) -> None:
+def _check_drone_links(model: Model, extended: Model, plain: Sequence[Example], label: str, subject: str) -> None:
     """Refuse a harmless class that silences the bundled drone link nearest to it, at the strength of its own bursts.
 
     Simulated devices stand for the link, as a row's statistics are too coarse to show what a lookalike takes.
@@ -249,19 +285,19 @@ def _check_drone_links(model: Model, grown: Model, plain: Sequence[Example], lab
         return
     judge = bundled if model.manifest.front_end == bundled.model.manifest.front_end else Recogniser(model)
     links = Counter(each for each in _labels(judge, plain) if each in bundled.model.manifest.drones)
-    before, after, rng = live_recogniser(model), live_recogniser(grown), np.random.default_rng(0)
+    before, after, rng = live_recogniser(model), live_recogniser(extended), np.random.default_rng(0)
     for link, _ in links.most_common(1):
         assert link
-        if link == label or before.kind(link) is Kind.HARMLESS:  # the user has said so
+        if link == label or before.kind(link) is Kind.HARMLESS:  # the user has marked it so
             return
-        subbands = _simulated(link, float(np.median([each.snr_db for each in plain])), rng)
+        subbands = _simulated_bursts(link, float(np.median([each.snr_db for each in plain])), rng)
         taken = _share(_live_labels(after, subbands), label) - _share(_live_labels(before, subbands), label)
         if taken > _MOST_SILENCED:
             cause = f"is so like {link} that {taken:.0%} of that drone link's bursts would be called {label}"
             raise InputError(subject, cause, f"Enrol it as a drone, or allow {link} in a policy")
 
 
-def _simulated(link: str, snr_db: float, rng: np.random.Generator) -> list[Subband]:
+def _simulated_bursts(link: str, snr_db: float, rng: np.random.Generator) -> list[Subband]:
     """Return one burst each of several devices of a link, within 5 dB of `snr_db`."""
     subbands = []
     for _ in range(_LINK_DEVICES):
@@ -278,6 +314,7 @@ def _labels(recogniser: Recogniser, examples: Sequence[Example]) -> list[str | N
 
 
 def _live_labels(recogniser: Recogniser, subbands: Sequence[Subband]) -> list[str | None]:
+    """Return the labels that `watch` would give, which also consults the bundled model."""
     if not subbands:
         return []
     features = member_features([to_baseband(each) for each in subbands], recogniser)
@@ -288,39 +325,7 @@ def _share(labels: Sequence[str | None], label: str | None) -> float:
     return labels.count(label) / max(len(labels), 1)
 
 
-def _usual_label(labels: Sequence[str | None]) -> str | None:
+def _majority_label(labels: Sequence[str | None]) -> str | None:
     """Return the label of more than half of the bursts, if there is one."""
     label, count = Counter(labels).most_common(1)[0]
     return label if count > len(labels) / 2 else None
-
-
-_MOST_RECORDINGS = 12  # of a label. A sample is enough, as a label that is missed stays unstated and still alerts.
-_BATCH = 64  # examples in memory at once
-
-
-def judged_kinds(items: Sequence[Labelled], labels: Collection[str], progress: Progress = silent) -> dict[str, Kind]:
-    """Return `Kind.DRONE` for each of `labels` most of whose bursts the bundled model calls a drone link.
-
-    No label is judged harmless: only a user can silence one. The result is an exact function of the recordings, so
-    it must not leave a sensor that has a privacy budget.
-    """
-    chosen: set[int] = set()
-    for label in labels:
-        own = [index for index, item in enumerate(items) if label in item.labels]
-        chosen.update(own[:: -(-len(own) // _MOST_RECORDINGS) or 1])
-    if not chosen:
-        return {}
-    bundled = open_model("drones")
-    recogniser, margins = Recogniser(bundled), Counter[str]()
-    examples = extract(
-        [items[index] for index in sorted(chosen)],
-        bundled.manifest.front_end,
-        1,
-        np.random.default_rng(0),
-        lambda stage, done, total: progress(f"{stage} to check for drones", done, total),
-    )
-    while batch := list(islice(examples, _BATCH)):
-        verdicts = recogniser.verdicts(recogniser.features([example for _, _, example in batch]))
-        for (_, label, _), verdict in zip(batch, verdicts, strict=True):
-            margins[label] += 1 if verdict.label in bundled.manifest.drones else -1
-    return {label: Kind.DRONE for label in labels if margins[label] > 0}

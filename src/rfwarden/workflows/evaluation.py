@@ -1,5 +1,7 @@
-"""Open-set figures from a list of answers."""
-# MERGED workflows.evaluation: Scoring a model on labelled recordings.
+"""Open-set evaluation of a model on labelled recordings: accuracy, rejection, the ROC and its area.
+
+`evaluate` reads the recordings, `score` turns each into an `Answer`, and `figures` turns answers into metrics.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -31,7 +33,7 @@ _STATED_STEP_DB = 2  # that of Noisy Drone RF
 
 @dataclass(frozen=True)
 class Answer:
-    """What a model made of one labelled recording, or one annotation."""
+    """A model's prediction for one labelled recording, or one annotation."""
 
     truth: str
     known: bool
@@ -62,7 +64,7 @@ class SnrBand:
 
 @dataclass(frozen=True)
 class Figures:
-    """A figure is None where there is nothing to measure it on. A recording with no burst counts against each."""
+    """Open-set metrics. Each is None without data for it, and a recording with no burst counts against each."""
 
     accuracy: float | None
     """Known recordings whose nearest class is right."""
@@ -79,6 +81,13 @@ class Figures:
 
 
 def figures(answers: Sequence[Answer]) -> Figures:
+    """Return the metrics of these answers.
+
+    >>> named, rejected = Answer("wifi", True, "wifi", "wifi", 0.4, 20), Answer("lora", False, None, "wifi", 2.5, 20)
+    >>> result = figures([named, rejected])
+    >>> result.known_named, result.unknown_rejected, result.auroc
+    (1.0, 1.0, 1.0)
+    """
     known = [answer for answer in answers if answer.known]
     unknown = [answer for answer in answers if not answer.known]
     labels = sorted({answer.truth for answer in known})
@@ -90,13 +99,13 @@ def figures(answers: Sequence[Answer]) -> Figures:
         unknown_rejected=_mean([answer.nearest is not None and answer.label is None for answer in unknown]),
         auroc=auroc(*novelties(answers)) if all(novelties(answers)) else None,
         confusion={label: dict(Counter(a.nearest for a in each if a.nearest)) for label, each in by_label.items()},
-        accuracy_by_snr=accuracy_by_snr(known),
+        accuracy_by_snr=_accuracy_by_snr(known),
         missed=sum(answer.nearest is None for answer in known),
     )
 
 
-def accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
-    """Weakest first, without empty bands."""
+def _accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
+    """Return the SNR bands that hold a known answer, the weakest first."""
     bands: defaultdict[int, list[Answer]] = defaultdict(list)
     step_db = _STATED_STEP_DB if any(a.known and a.snr_is_stated for a in answers) else _SNR_STEP_DB
     for answer in answers:
@@ -116,7 +125,7 @@ def accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
 
 
 def novelties(answers: Sequence[Answer]) -> tuple[list[float], list[float]]:
-    """Of the known answers and of the unknown ones. A miss takes the worst value for its side."""
+    """Return the novelties of the known answers and of the unknown ones. A miss gets its side's worst value."""
     return (
         [math.inf if a.novelty is None else a.novelty for a in answers if a.known and not a.quiet],
         [-math.inf if answer.novelty is None else answer.novelty for answer in answers if not answer.known],
@@ -124,14 +133,18 @@ def novelties(answers: Sequence[Answer]) -> tuple[list[float], list[float]]:
 
 
 def auroc(known: Sequence[float], unknown: Sequence[float]) -> float:
-    """The chance that an unknown's novelty is above a known's; a tie counts half."""
+    """Return the area under the ROC: P(unknown > known) + P(unknown = known) / 2, the normalised Mann-Whitney U.
+
+    >>> auroc(known=[0.2, 0.9], unknown=[0.5, 3.0])
+    0.75
+    """
     ordered = np.sort(known)
     ranks = np.searchsorted(ordered, unknown, "left") + np.searchsorted(ordered, unknown, "right")
     return float(ranks.mean() / (2 * len(ordered)))
 
 
 def roc(known: Sequence[float], unknown: Sequence[float]) -> tuple[Floats, Floats]:
-    """The shares of knowns and of unknowns that each threshold rejects, from (0, 0) to (1, 1)."""
+    """Return the shares of knowns and of unknowns that each threshold rejects, from (0, 0) to (1, 1)."""
     thresholds = np.unique([*known, *unknown])[::-1]
 
     def rejected(values: Sequence[float]) -> Floats:
@@ -141,11 +154,12 @@ def roc(known: Sequence[float], unknown: Sequence[float]) -> tuple[Floats, Float
 
 
 def openness(trained_classes: int, tested_classes: int) -> float:
-    """Equation 10 of the LSNet paper."""
+    """Return 1 - sqrt(2 trained / (trained + tested)): equation 10 of Zhang et al., arXiv 2507.05111."""
     return 1 - math.sqrt(2 * trained_classes / (trained_classes + tested_classes))
 
 
 def _balanced(answers: Sequence[Answer]) -> float:
+    """Return the balanced accuracy, which is the mean of each label's recall."""
     totals, right = Counter(a.truth for a in answers), Counter(a.truth for a in answers if a.nearest == a.truth)
     return sum(right[label] / totals[label] for label in sorted(totals)) / len(totals)
 
@@ -156,6 +170,8 @@ def _mean(values: Sequence[float]) -> float | None:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The answers under each kind of evidence that the model has, with the one that a scan uses first."""
+
     answers: dict[Evidence, list[Answer]]
     known: int
     """How many recordings, or annotations, of each kind were scored."""
@@ -183,7 +199,7 @@ def evaluate(
     home: Path | None = None,
     on_training_data: bool = False,
 ) -> Evaluation:
-    """A recording's answer is the one that holds most of its bursts' energy.
+    """Score a model on the recordings in `folder`. A recording's answer is the label of most of its bursts' energy.
 
     Labels in `folder` that the model lacks count as unknown, as does everything in `unknown`. Recordings that `home`
     knows the model was trained on are refused, unless `on_training_data`, which also takes a set's training part.
@@ -193,20 +209,22 @@ def evaluate(
     if not any(label in labels for item in items for label in item.labels):
         remedy = f"Put each recording in a subfolder named for one of {', '.join(labels)}"
         raise InputError(folder, "holds no recording with a label that the model knows", remedy)
-    strangers = read_labelled(unknown, overrides, UNKNOWN, "test") if unknown else []
-    strangers = [item for item in strangers if not (isinstance(item.recording, Window) and NOISE in item.labels)]
-    items, strangers = identified(items, progress), identified(strangers, progress)
+    unknown_items = read_labelled(unknown, overrides, UNKNOWN, "test") if unknown else []
+    unknown_items = [
+        item for item in unknown_items if not (isinstance(item.recording, Window) and NOISE in item.labels)
+    ]
+    items, unknown_items = identified(items, progress), identified(unknown_items, progress)
     refuse_two_labels(items)
-    refuse_shared(strangers, items, f"in {folder}")
+    refuse_shared(unknown_items, items, f"in {folder}")
     seen = None if on_training_data else trained_on(model, home)
-    refuse_trained(items + strangers, seen or ())
-    return replace(score(model, items, strangers, progress), checked=seen is not None)
+    refuse_trained(items + unknown_items, seen or ())
+    return replace(score(model, items, unknown_items, progress), checked=seen is not None)
 
 
 def score(
     model: Model, items: Sequence[Labelled], unknown: Sequence[Labelled], progress: Progress = silent
 ) -> Evaluation:
-    """Without asking where the recordings have been."""
+    """Score a model on opened recordings, without checking them against its training data."""
     labels, recogniser = model.manifest.labels, Recogniser(model)
     answers: dict[Evidence, list[Answer]] = {evidence: [] for evidence in model.gallery.evidence}
     for done, item in enumerate([*items, *unknown]):
@@ -219,16 +237,16 @@ def score(
                 answers[evidence].append(answer)
         progress("Scanning", done + 1, len(items) + len(unknown))
     first = answers[model.gallery.evidence[0]]
-    strangers = sorted({answer.truth for answer in first if not answer.known})
+    unknown_labels = sorted({answer.truth for answer in first if not answer.known})
     known = sum(answer.known for answer in first)
     return Evaluation(
-        answers, known, len(first) - known, openness(len(labels), len(labels) + len(strangers)), strangers
+        answers, known, len(first) - known, openness(len(labels), len(labels) + len(unknown_labels)), unknown_labels
     )
 
 
 @dataclass
 class _Tally:
-    """Energy by label and by nearest class, and energy-weighted sums."""
+    """One region's vote: its bursts' energy by label and by nearest class, and energy-weighted sums."""
 
     labels: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
     nearest: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -256,7 +274,10 @@ _NO_BURSTS = _Tally()
 
 
 def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest) -> Answer:
-    """Unless the model sees it whole, a window holds the drone that is named most surely, or else noise."""
+    """Return the answer for a window of a research set.
+
+    Unless the model classifies whole windows, that is the drone label with the lowest novelty, or else noise.
+    """
     answer = replace(answer, snr_db=window.snr_db, snr_is_stated=True)
     if isinstance(manifest.front_end, WindowFrontEnd) or not (answer.known or answer.truth == NOISE):
         return answer
@@ -267,19 +288,19 @@ def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest
 
 
 def _described(recording: Recording, recogniser: Recogniser) -> Iterator[FeatureBatch]:
-    """The levels of a research set's windows are not judged, as there are thousands and the user cannot mend them."""
+    """Yield the bursts' features. A research set's windows get no level check: nobody can mend them."""
     with checking_levels(recording) as meter:
         on_block = None if isinstance(recording, Window) else meter.add
         yield from feature_batches(checked_stream(recording, recogniser.model.manifest.front_end, on_block), recogniser)
 
 
 def _tallies(item: Labelled, recogniser: Recogniser) -> dict[Evidence, defaultdict[int, _Tally]]:
-    """By the index of each region that holds a burst."""
+    """Return, for each kind of evidence, the tally of each region that holds a burst, by the region's index."""
     front_end = recogniser.model.manifest.front_end
     tallies = {evidence: defaultdict[int, _Tally](_Tally) for evidence in recogniser.model.gallery.evidence}
     for batch in _described(item.recording, recogniser):
         bursts, features = batch.bursts, batch.features
-        if isinstance(front_end, WindowFrontEnd):  # a window fills the band, and so speaks for all that it touches
+        if isinstance(front_end, WindowFrontEnd):  # a window fills the band, so it counts for every region in it
             regions = [item.index.overlapping(burst)[0].tolist() for burst in bursts]
         else:
             regions = [[i for i in [item.region_of(burst)] if i is not None] for burst in bursts]

@@ -17,15 +17,15 @@ from rfwarden.simulate.export import RECORDER
 
 # A small room, crossed at walking to driving speed.
 _DELAYS_S, _DOPPLER_HZ = (0.0, 100e-9, 250e-9), 50.0
-PATHS: dict[str, Callable[[np.random.Generator], sim.Channel]] = {
+_FADING: dict[str, Callable[[np.random.Generator], sim.Channel]] = {
     "awgn": lambda _: sim.AWGN,
     "rayleigh": lambda _: sim.rayleigh(_DOPPLER_HZ, _DELAYS_S),
     "rician": lambda _: sim.rician(4, _DOPPLER_HZ, _DELAYS_S),
     "random": sim.draw_channel,
 }
 _JAMMERS = {"interference": sim.BurstInterference, "impulsive": sim.ImpulsiveJamming, "barrage": sim.BarrageJamming}
-CHANNELS = (*PATHS, "drift", "dropouts", *_JAMMERS)
-RECEIVERS = ("ideal", "real")
+CHANNELS = (*_FADING, "drift", "dropouts", *_JAMMERS)
+_RECEIVERS = ("ideal", "real")
 _DRIFT_DB = 6.0
 _SNR_LIMITS_DB = (-60, 100)
 _MOST_STRANGERS = 100
@@ -33,6 +33,8 @@ _MOST_STRANGERS = 100
 
 @dataclass(frozen=True)
 class SceneChoices:
+    """What `rfwarden simulate` can be asked for. The SNR is drawn for each emitter, in its own band."""
+
     emitters: Sequence[str] = ()
     """Labels of `simulate.KINDS`. With none, three drone links, Wi-Fi and Bluetooth."""
     strangers: int = 0
@@ -41,7 +43,7 @@ class SceneChoices:
     center_frequency_hz: float = 2437e6
     snr_db: tuple[float, float] = (10.0, 30.0)
     channels: Sequence[str] = ()
-    """Of `CHANNELS`: at most one of `PATHS`, and any of the others."""
+    """Names from `CHANNELS`: at most one fading model, and any of the others."""
     receiver: str = "ideal"
     datatype: str = "cf32"
     seed: int = 0
@@ -51,18 +53,19 @@ class SceneChoices:
             require_choice("--emitter", label, sim.KINDS)
         for name in self.channels:
             require_choice("--channel", name, CHANNELS)
-        if len(PATHS.keys() & self.channels) > 1:
-            raise InputError("--channel", "names more than one kind of path", f"Use one of {', '.join(PATHS)}")
-        require_choice("--receiver", self.receiver, RECEIVERS)
+        if len(_FADING.keys() & self.channels) > 1:
+            raise InputError("--channel", "names more than one kind of path", f"Use one of {', '.join(_FADING)}")
+        require_choice("--receiver", self.receiver, _RECEIVERS)
         require_choice("--format", self.datatype.removesuffix("_le"), sim.DATATYPES)
         require_positive(**{"--duration": self.duration_s})
         Overrides(None, self.sample_rate_hz, self.center_frequency_hz)
         if not 0 <= self.strangers <= _MOST_STRANGERS:
             raise InputError("--strangers", f"is {self.strangers}", f"Give a count from 0 to {_MOST_STRANGERS}")
-        check_draws(self.snr_db, self.seed)
+        check_snr_and_seed(self.snr_db, self.seed)
 
 
-def check_draws(snr_db: tuple[float, float], seed: int) -> None:
+def check_snr_and_seed(snr_db: tuple[float, float], seed: int) -> None:
+    """Refuse a range of SNRs or a seed that the simulator cannot take."""
     lowest, highest = _SNR_LIMITS_DB
     if not lowest <= snr_db[0] <= snr_db[1] <= highest:
         remedy = f"Give one value or LOW:HIGH, from {lowest} to {highest} dB"
@@ -71,7 +74,8 @@ def check_draws(snr_db: tuple[float, float], seed: int) -> None:
         raise InputError("--seed", f"is {seed}", "Give a whole number, 0 or more")
 
 
-def check_room(folder: Path, size_bytes: float, remedy: str) -> None:
+def check_free_space(folder: Path, size_bytes: float, remedy: str) -> None:
+    """Refuse a folder that cannot be written, or has less than `size_bytes` free."""
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):  # noqa: PTH112 (Path.is_dir may raise)
         raise InputError(folder, "is not a folder that can be written", "Create it, or choose another")
     if size_bytes > (free := shutil.disk_usage(folder).free):
@@ -79,7 +83,12 @@ def check_room(folder: Path, size_bytes: float, remedy: str) -> None:
 
 
 def build_scene(choices: SceneChoices) -> sim.Scene:
-    """The channels and the receiver do not change which devices a seed draws."""
+    """Return the scene of these choices. The channels and the receiver do not change which devices a seed draws.
+
+    >>> scene = build_scene(SceneChoices(emitters=["wifi"], duration_s=0.05))
+    >>> {burst.label for burst in scene.truth()}
+    {'wifi'}
+    """
     scene = sim.busy_scene(
         choices.seed,
         choices.sample_rate_hz,
@@ -110,20 +119,20 @@ def simulate_recording(choices: SceneChoices, stem: Path, overwrite: bool = Fals
         cause = "exists, and is not an unedited simulation"
         raise InputError(next(filter(os.path.lexists, (data, metadata))), cause, "Give another name, or --overwrite")
     sample_bytes = 2 * np.dtype(sim.DATATYPES[choices.datatype.removesuffix("_le")]).itemsize
-    check_room(data.parent, choices.duration_s * choices.sample_rate_hz * sample_bytes, "Shorten --duration")
+    check_free_space(data.parent, choices.duration_s * choices.sample_rate_hz * sample_bytes, "Shorten --duration")
     scene = build_scene(choices)
     return sim.write_scene(scene, stem, choices.datatype), scene
 
 
 def _channel(choices: SceneChoices, rng: np.random.Generator) -> sim.Channel:
-    channel = PATHS[next((name for name in choices.channels if name in PATHS), "awgn")](rng)
+    channel = _FADING[next((name for name in choices.channels if name in _FADING), "awgn")](rng)
     if "drift" in choices.channels:
         channel = replace(channel, drift_db=_DRIFT_DB, drift_period_s=choices.duration_s)
     return replace(channel, dropouts=sim.Dropouts()) if "dropouts" in choices.channels else channel
 
 
 def _is_simulation(metadata: Path) -> bool:
-    """Whether the simulator wrote it, and nobody but a scan has added annotations."""
+    """Return whether the simulator wrote the recording, and only a scan has added annotations."""
     try:
         document = read_document(metadata)
         authors = {entry["core:generator"] for entry in document["annotations"]}

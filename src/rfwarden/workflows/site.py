@@ -1,11 +1,11 @@
-"""A site's additions to a model that it does not own: a bundled one, or a fleet's release.
+"""The model that a site uses: how every command opens it, and how it is changed without loss.
 
-The file is safetensors, with JSON in its header. It keeps each enrolment's examples and not their statistics, which
-hold for one network alone.
+A user's model is one file, and changes go into it. A release (a bundled model or a fleet's) is replaced by upgrades,
+so a site's changes to it go into a file of additions, which is applied to whichever release is there.
+
+That file is safetensors, with JSON in its header. It keeps each enrolment's examples rather than their statistics,
+which are valid for one network only.
 """
-# MERGED workflows.site: The model that a site uses: how every command opens it, and how it is changed without loss.
-# MERGED workflows.site: A user's model is one file, and changes go into it. A bundled model or a fleet's release is replaced by others, so a
-# MERGED workflows.site: site's changes to it go into one file of additions, which is applied to whichever release is there.
 
 import hashlib
 import os
@@ -40,9 +40,14 @@ from rfwarden.model.model import Model
 from rfwarden.storage import home_folder, home_path
 from rfwarden.workflows.enrolment import Enrolment, with_enrolment
 
-SUFFIX = ".additions"
+_SUFFIX = ".additions"
 _KEY = "additions"
-_SIGNS_OF_DAMAGE = (OSError, ValueError, KeyError, safetensors.SafetensorError)
+_READ_ERRORS = (OSError, ValueError, KeyError, safetensors.SafetensorError)
+Notify = Callable[[str], None]
+_DEFAULT = "drones"
+_NOT_OWN = "is a bundled model or a fleet's, and cannot be replaced"
+_RELEASES = ("model.rfw", "cluster.rfw", "personal.rfw")
+_FLEET_STATE = ("membership.json", "fleet.sqlite")  # a sensor's, and the server's
 
 
 class _Header(BaseModel):
@@ -55,7 +60,7 @@ class _Header(BaseModel):
 
 
 class _Version1(BaseModel):
-    """A JSON file in the home's `site/`, beside a file of examples for each enrolment."""
+    """Version 1 of the additions: JSON in the home's `site/`, beside a file of examples for each enrolment."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -67,6 +72,8 @@ class _Version1(BaseModel):
 
 @dataclass(frozen=True)
 class Additions:
+    """A site's enrolments, kinds and calibration, to be applied over a release."""
+
     enrolments: tuple[Enrolled, ...] = ()
     kinds: dict[str, Kind] = field(default_factory=dict)
     """The kinds that the site has stated, which hold whatever a release says."""
@@ -126,7 +133,7 @@ class Additions:
             return []
 
 
-def load_additions(path: Path) -> Additions:
+def _load_additions(path: Path) -> Additions:
     """Return what the file holds, or no additions if there is no file."""
     if not os.path.exists(path):  # noqa: PTH110 (a scan needs no home, and `Path.exists` raises if it is out of reach)
         return Additions()
@@ -134,18 +141,18 @@ def load_additions(path: Path) -> Additions:
         with safetensors.safe_open(path, "numpy") as file:
             header = _Header.model_validate_json((file.metadata() or {})[_KEY])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    except _SIGNS_OF_DAMAGE as error:
+    except _READ_ERRORS as error:
         raise _unreadable(path) from error
     return Additions(header.enrolments, header.kinds, header.calibration, arrays)
 
 
-def save_additions(additions: Additions, path: Path) -> None:
+def _save_additions(additions: Additions, path: Path) -> None:
     header = _Header(enrolments=additions.enrolments, kinds=additions.kinds, calibration=additions.calibration)
     with replacing(path) as file:
         file.write(safetensors.numpy.save(additions.arrays, {_KEY: header.model_dump_json()}))
 
 
-def load_version_1(path: Path) -> tuple[Additions, dict[str, int]]:
+def _load_version_1(path: Path) -> tuple[Additions, dict[str, int]]:
     """Return the additions of a JSON file in `site/`, and by id the time in nanoseconds when examples were stored."""
     try:
         old = _Version1.model_validate_json(path.read_text("utf-8-sig"))
@@ -155,7 +162,7 @@ def load_version_1(path: Path) -> tuple[Additions, dict[str, int]]:
     stored_ns = {}
     for facts in old.enrolments:
         for file in path.parent.glob(f"{facts.id}.*.safetensors"):
-            with suppress(*_SIGNS_OF_DAMAGE):  # `applied` reports the enrolment, and the others are not lost
+            with suppress(*_READ_ERRORS):  # `applied` reports the enrolment, and the others are not lost
                 arrays |= {f"{file.stem}/{name}": value for name, value in safetensors.numpy.load_file(file).items()}
                 stored_ns[facts.id] = file.stat().st_mtime_ns
     drones = {each.label: Kind.DRONE for each in old.enrolments if each.kind is Kind.DRONE}
@@ -163,6 +170,7 @@ def load_version_1(path: Path) -> tuple[Additions, dict[str, int]]:
 
 
 def _group(facts: Enrolled, model: Model) -> str:
+    """Return the prefix of an enrolment's arrays: its id, and a hash of the front end that made them."""
     return f"{facts.id}.{hashlib.sha256(model.manifest.front_end.model_dump_json().encode()).hexdigest()[:8]}"
 
 
@@ -171,30 +179,26 @@ def _unreadable(path: Path) -> InputError:
     return InputError(path, "cannot be read, is damaged, or was written by a newer rfwarden", remedy)
 
 
-Notify = Callable[[str], None]
-
-_DEFAULT = "drones"
-_NOT_OWN = "is a bundled model or a fleet's, and cannot be replaced"
-_RELEASES = ("model.rfw", "cluster.rfw", "personal.rfw")
-_FLEET_STATE = ("membership.json", "fleet.sqlite")  # a sensor's, and the server's
-
-
 def _quiet(_: str) -> None:
     pass
 
 
 def open_site_model(name: str, home: Path | None = None, notify: Notify = _quiet) -> Model:
-    """Return the model of this bundled name or path, with the site's additions, as every command uses it."""
+    """Return the model of this bundled name or path, with the site's additions, as every command uses it.
+
+    >>> "wifi" in open_site_model("drones", home=Path("no-additions")).manifest.labels
+    True
+    """
     return Site(name, home, notify).open()
 
 
 @dataclass
 class Draft:
-    """A model while it is being changed."""
+    """A model that is being changed. Each change is made to both the model and the additions."""
 
     model: Model
     release: Model | None = None
-    """What the additions lie over, or None if the model is written whole."""
+    """The release that the additions apply to, or None if the model is written whole."""
     additions: Additions = field(default_factory=Additions)
 
     def enrol(self, enrolment: Enrolment) -> None:
@@ -236,9 +240,9 @@ class Draft:
 
 
 class Site:
-    """The files behind one bundled name or path.
+    """The model file and the additions behind one bundled name or path.
 
-    `notify` is told what was done unasked, and `warn`, if given, of an enrolment that cannot be used.
+    `notify` is told of migrations and copies. `warn`, if given, is told of an enrolment that cannot be used.
     """
 
     def __init__(self, name: str, home: Path | None, notify: Notify = _quiet, warn: Notify | None = None) -> None:
@@ -251,6 +255,7 @@ class Site:
         """The file that changes go into."""
 
     def open(self) -> Model:
+        """Return the model with its additions applied."""
         self._migrate()
         return self._read().model
 
@@ -294,7 +299,7 @@ class Site:
                 draft = Draft(draft.model)
             yield draft
             if self.additions_path:
-                save_additions(draft.additions, self.additions_path)
+                _save_additions(draft.additions, self.additions_path)
                 return
             if source is not self and (old := model_in_place(self.path)) and (lost := _losses(old, draft.model)):
                 cause = f"holds another model, which would lose {', '.join(lost)}"
@@ -305,7 +310,7 @@ class Site:
         model = load_model(self.model_path)
         if not self.additions_path:
             return Draft(model)
-        additions = load_additions(self.additions_path)
+        additions = _load_additions(self.additions_path)
         return Draft(additions.applied(model, self._warn), model, additions)
 
     def _migrate(self) -> None:
@@ -318,7 +323,7 @@ class Site:
         with locked(self.path):
             if not old.exists():  # another process was first
                 return
-            additions, stored_ns = load_version_1(old)
+            additions, stored_ns = _load_version_1(old)
             if self.additions_path:
                 self._adopt(additions)
             else:
@@ -329,16 +334,18 @@ class Site:
                 raise InputError(old, f"cannot be renamed ({error.strerror})", "Make its folder writable") from error
 
     def _adopt(self, old: Additions) -> None:
-        new = load_additions(self.path)
+        """Move version 1 additions into this release's file of additions, whose own entries win."""
+        new = _load_additions(self.path)
         enrolments = tuple({each.id: each for each in (*old.enrolments, *new.enrolments)}.values())
         calibration = new.calibration or load_model(self.model_path).manifest.calibration or old.calibration
-        save_additions(Additions(enrolments, old.kinds | new.kinds, calibration, old.arrays | new.arrays), self.path)
+        _save_additions(Additions(enrolments, old.kinds | new.kinds, calibration, old.arrays | new.arrays), self.path)
         self._notify(f"This site's additions to {self.name} were moved to {self.path}.")
 
     def _merge(self, old: Additions, stored_ns: Mapping[str, int], key: str) -> None:
-        """Put the names that the console gave since the file was written into it, and the rest into a copy.
+        """Migrate version 1 additions to a user's own model.
 
-        The rest was made for an earlier model at this path, which the user deleted or replaced.
+        Enrolments that the console stored after the model was written go into it. The rest were made for an earlier
+        model at this path, which the user deleted or replaced, so they go into a copy in the home's `recovered/`.
         """
         model, written_ns = load_model(self.path), self.path.stat().st_mtime_ns
         present = {each.id for each in model.manifest.enrolments}
@@ -361,12 +368,13 @@ class Site:
 
 
 def _additions_path(name: str, home: Path | None) -> Path | None:
+    """Return the file of additions of a release, or None for a user's own model."""
     if name in BUNDLED:
-        return home_path(home) / f"{name}{SUFFIX}"
+        return home_path(home) / f"{name}{_SUFFIX}"
     path = Path(os.path.realpath(name))
     in_home = path.parent == Path(os.path.realpath(home_path(home) / "fleet"))
     in_fleet = in_home or any(_is_file(path.parent / each) for each in _FLEET_STATE)
-    return path.with_suffix(SUFFIX) if in_fleet and path.name in _RELEASES else None
+    return path.with_suffix(_SUFFIX) if in_fleet and path.name in _RELEASES else None
 
 
 def _is_file(path: Path) -> bool:

@@ -15,11 +15,13 @@ from rfwarden.recordings import write_sigmf
 from rfwarden.recordings.storage import explain_os_errors
 from rfwarden.simulate.choices import require_choice
 from rfwarden.simulate.windows import WINDOW
-from rfwarden.workflows.simulation import check_draws, check_room
+from rfwarden.workflows.simulation import check_free_space, check_snr_and_seed
 
 
 @dataclass(frozen=True)
 class StandIn:
+    """A simulated data set. `window` makes one window's samples from a label, an SNR in dB and a generator."""
+
     labels: tuple[str, ...]
     sample_rate_hz: float
     snr_db: tuple[float, float]
@@ -51,7 +53,7 @@ def write_stand_in(
     require_choice("--stand-in", name, STAND_INS)
     chosen = STAND_INS[name]
     low_db, high_db = snr_db or chosen.snr_db
-    check_draws((low_db, high_db), seed)
+    check_snr_and_seed((low_db, high_db), seed)
     levels_db = np.arange(low_db, high_db + 1e-6, chosen.step_db).tolist()
     count = len(levels_db) if count is None else count
     if count < 1:
@@ -60,7 +62,7 @@ def write_stand_in(
     with explain_os_errors(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(folder, "exists and is not an empty folder", "Give a new folder, or empty it")
-        check_room(folder if folder.exists() else folder.parent, total * WINDOW * 8, "Lower --count")
+        check_free_space(folder if folder.exists() else folder.parent, total * WINDOW * 8, "Lower --count")
         for label in chosen.labels:
             (folder / label).mkdir(parents=True)
     for number, label in enumerate(chosen.labels):

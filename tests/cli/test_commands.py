@@ -1,9 +1,13 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 import sigmf
 from remotes import CENTER_HZ, KNOWN, RATE_HZ, on_air, record, record_labels
 
+from rfwarden.model.file import save_model
 from rfwarden.recordings import write_sigmf
 
 CONTRACT = {"file", "start_s", "duration_s", "offset_hz", "frequency_hz", "bandwidth_hz", "snr_db"}
@@ -82,4 +86,11 @@ def test_evaluate_scores_each_kind_of_evidence(rfwarden, tmp_path, fresh_folder,
     assert (found["known"], found["unknown"], found["openness"]) == (6, 2, pytest.approx(1 - (6 / 8) ** 0.5))
     assert found["both"]["confusion"] == {label: {label: 2} for label in KNOWN}
     assert (found["both"]["auroc"], found["both"]["unknown_rejected"], found["signature"]["accuracy"]) == (1, 1, 1)
-    assert 0 <= found["network"]["accuracy"] <= 1
+
+
+def test_evaluate_scores_the_network_apart_from_the_features(rfwarden, fresh_folder, model):
+    dead = replace(model, weights={name: np.zeros_like(value) for name, value in model.weights.items()})
+    save_model(dead, Path("dead.rfw"))
+    (found,) = rfwarden("evaluate", fresh_folder, "--model", "dead.rfw", "--json").objects
+    # A network without weights gives every burst one label, which is right for one class of the three.
+    assert (found["network"]["accuracy"], found["signature"]["accuracy"]) == (pytest.approx(1 / 3), 1)

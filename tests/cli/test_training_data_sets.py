@@ -29,7 +29,7 @@ def test_a_set_is_trained_on_and_then_tested(rfwarden, tmp_path, windows, recipe
     assert "Not checked" not in outcome.err and "own SNR" in (tmp_path / "r.html").read_text()
     if recipe == "default":
         assert found["signature"]["confusion"]["noise"] == {"noise": 2}
-        assert found["signature"]["balanced_accuracy"] > 0.6
+        assert found["signature"]["balanced_accuracy"] == 1
 
 
 def test_the_bundled_model_is_scored_on_a_set(rfwarden, tmp_path, windows):

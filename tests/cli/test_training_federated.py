@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from matplotlib.image import imread
 from remotes import KNOWN, TINY, record, record_labels, scanned
@@ -32,7 +33,8 @@ def test_the_record_has_each_round_with_its_accuracy_on_the_validation_recording
         assert line["staleness"] == {"sensor-1": 0, "sensor-2": 0}
         assert 0.3 * size < line["upload_bytes"]["sensor-1"] < 1.2 * size
         assert 18 * line["accuracy"] == pytest.approx(round(18 * line["accuracy"]))  # of 18 bursts
-    assert imread(tmp_path / "run/one/rounds.png").std() > 0
+    pixels = np.rint(255 * imread(tmp_path / "run/one/rounds.png")[..., :3])
+    assert (pixels == (0x00, 0x72, 0xB2)).all(axis=2).mean() > 0.1  # the whole panel of updates says "used"
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_a_bad_epsilon_or_a_damaged_ledger_is_refused(train, tmp_path):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_run_that_spent_everything_and_then_failed_resumes_whatever_the_seed(train, tmp_path, monkeypatch, seed):
-    def full_disk(model, out):
+    def full_disk(model, out, private):
         lost.append(model)
         raise InputError(out, "cannot be written", "Make room")
 

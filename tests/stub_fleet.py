@@ -31,7 +31,7 @@ SPEC = ModelSpec(
     front_end=BurstFrontEnd(views=("spectrogram",), parts=("size", "lines")),
     architecture=Architecture(input_channels=1, image_size=64, widths=(WIDTH,) * 4, depths=(1, 1, 1), norm="group"),
 )
-# Only a network with side inputs, as the bundled ones have, gets an opening round.
+# Only a network with side inputs, as the bundled ones have, gets head initialisation.
 OPENED = SPEC.model_copy(update={"architecture": SPEC.architecture.model_copy(update={"side_inputs": 2})})
 WEIGHTS = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(SPEC.architecture, 3).items()}
 LAYOUT = Layout(WEIGHTS, "all")

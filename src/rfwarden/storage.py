@@ -1,5 +1,4 @@
-"""A sensor's home folder."""
-# MERGED store.database: An SQLite file with a format version, which several threads and processes may share.
+"""Where rfwarden keeps its state: the home folder, and SQLite files with a format version."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -11,20 +10,22 @@ import platformdirs
 from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
 
+_WAIT_S = 60
+
 
 def home_path(home: Path | None) -> Path:
+    """Return `home` or, if it is None, the platform's folder for user data."""
     return home or platformdirs.user_data_path("rfwarden", appauthor=False)
 
 
 def home_folder(home: Path | None, name: str) -> Path:
-    """A folder inside `home`, or inside the platform's usual place. Only its owner can read it."""
+    """Make and return the folder `name` inside the home folder. Only its owner can read it."""
     return make_folder(home_path(home) / name, "--home", mode=0o700)
 
 
-_WAIT_S = 60
-
-
 class Database:
+    """An SQLite file with a format version, which several threads and processes may share."""
+
     def __init__(self, path: Path, version: int, schema: str) -> None:
         self.path = path
         with self.transaction(writing=False) as connection:
@@ -41,7 +42,10 @@ class Database:
 
     @contextmanager
     def transaction(self, writing: bool = True) -> Iterator[sqlite3.Connection]:
-        """One writer at a time. What it wrote is on the disk when the block ends, and undone if the block raises."""
+        """Yield a connection. What it wrote is on the disk when the block ends, and undone if the block raises.
+
+        Writers take turns.
+        """
         try:
             with closing(sqlite3.connect(self.path, _WAIT_S, isolation_level=None)) as connection, connection:
                 connection.execute("PRAGMA synchronous = EXTRA")

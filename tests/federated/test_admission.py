@@ -173,7 +173,7 @@ def test_a_flood_of_forgeries_does_not_hold_a_round_open():
     assert fleet.round().missing == tuple(STEPS)
 
 
-def test_closing_asks_a_sensor_that_is_still_training_and_drops_its_update():
+def test_finalisation_asks_a_sensor_that_is_still_training_and_drops_its_update():
     fleet = with_straggler(buffer=2)
     fleet.round()
     model = fleet.finalise()

@@ -114,7 +114,7 @@ def test_a_round_may_ask_only_some_sensors(choice):
     assert {fleet.round().admitted for _ in range(8)} == {("north",), ("south",)}
 
 
-def test_the_closing_rounds_name_a_label_whose_only_holder_is_silent():
+def test_finalisation_names_a_label_whose_only_holder_is_silent():
     fleet = pair()
     fleet.route = lambda plan, tensors: [fleet.honest(plan, tensors)] * (plan.sensor == "north")
     with pytest.raises(InputError, match="label 'tyre'"):
@@ -122,7 +122,7 @@ def test_the_closing_rounds_name_a_label_whose_only_holder_is_silent():
     assert fleet.records[-1].task is Task.STATISTICS
 
 
-def test_opening_fits_the_head_once_and_changes_nothing_else():
+def test_head_initialisation_fits_the_head_once_and_changes_nothing_else():
     fleet, fresh = Fleet(examples=sites(3, 60), spec=OPENED), examples_of(np.arange(90) % 3, 99)
     for _ in range(2):
         fleet.coordinator.initialise_head()
@@ -165,7 +165,7 @@ def test_a_coordinator_goes_on_from_its_saved_state():
     assert (first.fingerprint, first.state.progression) == (second.fingerprint, second.state.progression)
 
 
-def test_a_network_from_scratch_has_no_opening():
+def test_a_network_from_scratch_has_no_head_initialisation():
     fleet = Fleet(examples=sites(3))
     fleet.coordinator.initialise_head()
     assert (fleet.plans, fleet.vector.any()) == ([], False)

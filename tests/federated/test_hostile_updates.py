@@ -128,12 +128,12 @@ def lies(draw):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize(("vetted", "holders"), [(True, 3), (True, 1), (False, 3)])
+@pytest.mark.parametrize(("robust", "holders"), [(True, 3), (True, 1), (False, 3)])
 @settings(max_examples=15)
 @given(first=lies(), second=lies())
-def test_extreme_statistics_from_a_minority_give_a_model_that_loads(tmp_path_factory, vetted, holders, first, second):
+def test_extreme_statistics_from_a_minority_give_a_model_that_loads(tmp_path_factory, robust, holders, first, second):
     examples = sites(5, 120) | {f"s{number}": examples_of([0, 1] * 60, number) for number in range(holders, 3)}
-    fleet = Fleet(examples=examples, aggregation={"vet_statistics": vetted})
+    fleet = Fleet(examples=examples, aggregation={"vet_statistics": robust})
     fleet.lie(["s3"], first)
     fleet.lie(["s4"], second)
     fleet.coordinator.initialise_head()
@@ -142,7 +142,7 @@ def test_extreme_statistics_from_a_minority_give_a_model_that_loads(tmp_path_fac
     save_model(fleet.finalise(), path)
     model = load_model(path)
     assert not any(record.refused for record in fleet.records)
-    if vetted and holders == 3:  # the honest holders are the majority for every label
+    if robust and holders == 3:  # the honest holders are the majority for every label
         assert min(named(model, label, label) for label in range(3)) > 0.8
 
 

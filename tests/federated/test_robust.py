@@ -141,8 +141,8 @@ def everything(task, sent):
 
 
 @cache
-def closed(lie, vetted):
-    fleet = Fleet(examples=sites(9, 120), aggregation={"vet_statistics": vetted})
+def closed(lie, robust):
+    fleet = Fleet(examples=sites(9, 120), aggregation={"vet_statistics": robust})
     fleet.lie(FAULTY, lie)
     return fleet.finalise()
 
@@ -153,7 +153,7 @@ def accepted(model, evidence=Evidence.BOTH):
 
 @pytest.mark.parametrize("lie", [None, means, counts, few_counts, covariance, spreads, histograms, everything])
 def test_a_minority_of_holders_cannot_make_a_stranger_known(lie):
-    model = closed(lie, vetted=True)
+    model = closed(lie, robust=True)
     # By its signature alone this stranger lies near the threshold, where the manual promises nothing.
     assert accepted(model) < 0.05
     assert min(named(model, label, label) for label in range(3)) > 0.9
@@ -162,7 +162,7 @@ def test_a_minority_of_holders_cannot_make_a_stranger_known(lie):
 # Not `covariance`: four liars in nine can widen it. That is a documented limit, and the default evidence holds (above).
 @pytest.mark.parametrize("lie", [None, means, counts, few_counts, spreads, histograms])
 def test_nor_known_to_the_network_alone(lie):
-    assert accepted(closed(lie, vetted=True), Evidence.NETWORK) < 0.05
+    assert accepted(closed(lie, robust=True), Evidence.NETWORK) < 0.05
 
 
 @pytest.mark.parametrize("share", [0.05, 0.1, 0.2, 0.4, 1])
@@ -181,8 +181,8 @@ def test_nor_can_one_holder_in_five_that_shifts_its_means_and_claims_four_times_
 
 
 @pytest.mark.parametrize("lie", [means, counts, covariance, spreads, histograms, everything])
-def test_without_vetting_each_lie_works(lie):
-    assert accepted(closed(lie, vetted=False)) > 0.5
+def test_without_robust_statistics_each_lie_works(lie):
+    assert accepted(closed(lie, robust=False)) > 0.5
 
 
 @pytest.mark.parametrize("share", [1, 0.5])

@@ -1,7 +1,7 @@
 import re
-from pathlib import Path
 
 import pytest
+import settings_page
 
 from rfwarden.core.errors import InputError
 from rfwarden.federated.settings import Settings, recipe_settings
@@ -78,7 +78,11 @@ def test_a_mistake_is_named(tmp_path, content, message):
     assert caught.value.subject == tmp_path / "settings.toml"
 
 
+def test_the_manual_is_current():
+    assert settings_page.PAGE.read_text("utf-8") == settings_page.page(), "Run python tests/settings_page.py"
+
+
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    manual = settings_page.PAGE.read_text("utf-8")
     keys = {f"{section}.{key}" for section, values in Settings().model_dump().items() for key in values}
     assert set(re.findall(r"^\| `(\w+\.\w+)` \|", manual, re.MULTILINE)) == keys

@@ -36,7 +36,7 @@ def mix(federation=None, top_k=1, **aggregation):
         (mix(edges=4), 3, "aggregation.edges", "more than the 3"),
     ],
 )
-def test_a_mix_that_cannot_work_is_refused_with_the_reason(settings, sensors, subject, cause):
+def test_a_combination_that_cannot_work_is_refused_with_the_reason(settings, sensors, subject, cause):
     with pytest.raises(InputError, match=cause) as caught:
         validate_settings(settings, sensors, validated=False)
     assert caught.value.subject == subject
@@ -55,7 +55,7 @@ def test_a_mix_that_cannot_work_is_refused_with_the_reason(settings, sensors, su
         (mix({"buffer": 3}, top_k=0.04, clusters=3, cluster_after=19, edges=3, weights="performance"), 3),
     ],
 )
-def test_a_mix_that_just_works_is_allowed(settings, sensors):
+def test_a_combination_that_just_works_is_allowed(settings, sensors):
     validate_settings(settings, sensors, validated=True)
 
 

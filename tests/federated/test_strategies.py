@@ -84,7 +84,7 @@ def test_krum_takes_no_step_on_too_few_updates():
     assert not fleet.vector.any()
 
 
-def test_krum_goes_on_when_vetting_leaves_out_one_of_its_five():
+def test_krum_goes_on_when_the_filter_leaves_out_one_of_its_five():
     fleet = Fleet(dict.fromkeys("abcd", 1) | {"e": 7}, aggregation={"rule": "krum", "momentum": 0})
     fleet.state.progression.mislabelling = ["e"]
     assert fleet.round().left_out == {"e": MISLABELLING}

@@ -1,5 +1,7 @@
-"""Who may answer what. No I/O and no clock: the caller gives the time."""
-# MERGED rounds.exchange: Issuing plans, and admitting or refusing what comes back.
+"""Admission: issuing plans, and accepting only a signed, timely and well-formed answer to each.
+
+`Gate` holds the trust decisions, with no I/O and no clock. `Exchange` moves plans and updates through it.
+"""
 
 import secrets
 from collections import Counter, defaultdict, deque
@@ -15,15 +17,18 @@ from rfwarden.federated.payload import Payload, PayloadSchema, decode
 from rfwarden.federated.settings import FederationSettings
 from rfwarden.federated.transport import Transport
 
-_REMEMBERED = 64  # closed plans a sensor, only so that a refusal can say why
+_REMEMBERED = 64  # closed plans for each sensor, only so that a refusal can say why
 
 
 @dataclass(frozen=True)
 class Member:
+    """An enrolled sensor, as the gate knows it."""
+
     key: Ed25519PublicKey
     barred: Reason | None = None
+    """Why it may not contribute, if it may not."""
     labels: Flags | bool = True
-    """Those that it may teach."""
+    """(labels,) flags of the labels that it may teach, or True for all."""
 
 
 class Gate:
@@ -40,7 +45,7 @@ class Gate:
         return sorted(self._members)
 
     def member(self, sensor: str) -> Member:
-        """Raises `Refusal` unless the sensor may contribute now."""
+        """Return the sensor's entry, or raise `Refusal` if it may not contribute now."""
         if (member := self._members.get(sensor)) is None:
             raise Refusal(Reason.UNKNOWN_SENSOR)
         if member.barred:
@@ -51,12 +56,12 @@ class Gate:
         self._open[plan.sensor, plan.nonce] = plan
 
     def close(self, plan: Plan, reason: Reason = Reason.EXPIRED) -> None:
-        """A later answer to the plan is refused with `reason`."""
+        """Close the plan, so that a later answer to it is refused with `reason`."""
         if self._open.pop((plan.sensor, plan.nonce), None):
             self._closed[plan.sensor].append((plan.nonce, reason))
 
     def answer(self, update: SignedUpdate, now: float) -> Plan:
-        """Close and return the plan that `update` answers. A refused update leaves the plan open."""
+        """Close and return the plan that `update` answers, or raise `Refusal` and leave the plan open."""
         try:
             self.member(update.sensor).key.verify(update.signature, update.signed_bytes())
         except InvalidSignature:
@@ -74,13 +79,15 @@ class Gate:
 
 @dataclass(frozen=True)
 class Answers:
+    """The outcome of one exchange."""
+
     payloads: dict[str, Payload]
     """What was admitted, in the order of the sensors' names."""
     record: RoundRecord
 
 
 class Exchange:
-    """A sensor has at most one open plan, so none can fill a round by being quick."""
+    """Sends plans and collects their answers. A sensor has at most one open plan, so none can fill a round alone."""
 
     def __init__(self, run: str, limits: FederationSettings, gate: Gate, transport: Transport) -> None:
         self._run = run
@@ -91,6 +98,7 @@ class Exchange:
 
     @property
     def busy(self) -> set[str]:
+        """The sensors that have an open plan."""
         return set(self._open)
 
     def issue(
@@ -102,6 +110,7 @@ class Exchange:
         schema: PayloadSchema,
         with_held_out: bool = False,
     ) -> None:
+        """Send each sensor a plan for round `number`, with a fresh nonce. Its answer must fit `schema`."""
         base, expires_at = digest(tensors), self._transport.now() + self._limits.plan_lifetime_s
         for sensor in sensors:
             plan = Plan(self._run, number, sensor, task, base, expires_at, secrets.token_hex(16), with_held_out)
@@ -147,6 +156,7 @@ class Exchange:
         return Answers({name: admitted[name][0] for name in names}, record)
 
     def _admit(self, update: SignedUpdate, number: int) -> tuple[Payload, int]:
+        """Return the update's payload and its staleness in rounds, or raise `Refusal`."""
         plan = self._gate.answer(update, self._transport.now())
         schema = self._open.pop(plan.sensor)[1]
         if number - plan.round > self._limits.most_stale:

@@ -1,4 +1,7 @@
-"""Simulated faulty sensors, to audit our own training."""
+"""Simulated Byzantine sensors, to audit the defences.
+
+An attack wraps a sensor's trainer or changes its examples before the run. The coordinator knows nothing of it.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,19 +16,22 @@ from rfwarden.federated.participant import Trained, Trainer
 from rfwarden.federated.settings import Attack
 
 Attacks = Mapping[str, Callable[[Trainer], Trainer]]
-"""For each faulty sensor, what it makes of an honest trainer."""
+"""For each sensor concerned, a function that wraps its honest trainer."""
 
 BACKDOOR_LABEL = 0
 _SCALING = 100.0
 # Baruch et al.'s own bound gives about zero for 2 sensors in 10, which is no attack.
 _DEVIATIONS = 1.5
-_STAMPED_EVERY = 2
+_STAMPED_EVERY = 2  # examples
 
 
 def apply_attack(
     attack: Attack, sensors: Mapping[str, ExampleSet], faulty: int, labels: int
 ) -> tuple[dict[str, ExampleSet], Attacks]:
-    """The last `faulty` sensors by name attack. All but label flippers send honest statistics, to stay hidden."""
+    """Return the sensors' examples and trainer wrappers with which the last `faulty` sensors, by name, attack.
+
+    All but label flippers send honest statistics, to stay hidden.
+    """
     names = sorted(sensors)
     honest, attackers = names[: len(names) - faulty], names[len(names) - faulty :]
     if attack == "label-flip":
@@ -44,7 +50,9 @@ def apply_attack(
 
 
 def stamped(images: Floats) -> Floats:
-    """With the backdoor's trigger: a steady tone beside the burst, as a line in the first view."""
+    """Return (n, views, height, width) images with the backdoor's trigger: a steady tone, as a line in the first
+    view.
+    """
     images = np.array(images)
     images[:, 0, 6:9] = 2.0
     return images
@@ -52,6 +60,8 @@ def stamped(images: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _Scaled:
+    """Multiplies the honest delta by `factor`."""
+
     trainer: Trainer
     factor: float
 
@@ -75,7 +85,7 @@ class _Backdoor:
 
 @dataclass(frozen=True)
 class _Watched:
-    """An honest sensor whose changes the attackers can see."""
+    """An honest sensor whose deltas the attackers can see."""
 
     trainer: Trainer
     seen: dict[str, Tensors] = field(repr=False)

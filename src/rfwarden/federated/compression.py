@@ -1,4 +1,8 @@
-"""A long vector as few bytes: its largest values only, in 8 bits each, or both."""
+"""Compression of a delta: top-k sparsification, 8-bit quantisation, or both.
+
+Top-k keeps the values of largest magnitude, with a Huffman-coded bitmap of their places. Quantisation sends round(127 x
+/ max|x|) for each block of values, with the block's scale. `Participant` adds error feedback.
+"""
 
 import math
 import zlib
@@ -16,7 +20,12 @@ ArraySpecs = dict[str, tuple[str, tuple[int, ...] | None]]
 
 
 class Codec:
-    """For vectors of one size. Both ends know the settings, so nothing about them is sent."""
+    """Compresses float32 vectors of one size. Both ends know the settings, so nothing about them is sent.
+
+    >>> codec = Codec(4, CompressionSettings(top_k=0.5))
+    >>> codec.expand(codec.compress(np.array([1, -5, 0.5, 3], np.float32))).tolist()
+    [0.0, -5.0, 0.0, 3.0]
+    """
 
     def __init__(self, size: int, settings: CompressionSettings) -> None:
         self._size = size
@@ -27,6 +36,7 @@ class Codec:
 
     @property
     def array_specs(self) -> ArraySpecs:
+        """The arrays that `compress` gives. Their keys are part of the wire format."""
         array_specs: ArraySpecs = {"bulk.mask": ("U8", None)} if self._sparse else {}
         if self._rounded:
             return array_specs | {"bulk.codes": ("U8", None), "bulk.scales": ("F32", (math.ceil(self._kept / _BLOCK),))}
@@ -42,12 +52,12 @@ class Codec:
             return parts | {"bulk.values": vector.astype(np.float32)}
         blocks = np.pad(vector, (0, -len(vector) % _BLOCK)).reshape(-1, _BLOCK)
         scales = (np.abs(blocks).max(axis=1) / 127).astype(np.float32)
-        with np.errstate(all="ignore"):  # a diverged change keeps its NaN in the scale, and is refused for it
+        with np.errstate(all="ignore"):  # a diverged delta keeps its NaN in the scale, and is refused for it
             codes = np.nan_to_num(np.rint(blocks / scales[:, None]), posinf=0, neginf=0).clip(-127, 127)
         return parts | {"bulk.codes": _deflate(codes.astype(np.int8).ravel()[: len(vector)]), "bulk.scales": scales}
 
     def expand(self, parts: Tensors) -> Floats:
-        """The vector that arrays of the right `forms` stand for. Raises `Refusal` if they stand for none."""
+        """Return the (size,) vector that arrays which fit `array_specs` encode, or raise `Refusal`."""
         if self._rounded:
             codes = _inflate(parts["bulk.codes"], self._kept).view(np.int8)
             with np.errstate(all="ignore"):

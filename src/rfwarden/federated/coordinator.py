@@ -1,5 +1,4 @@
-"""The coordinator: Algorithm 1 of the LSNet paper, with the FDL paper's methods."""
-# MERGED rounds.scheduling: Choosing the sensors of a round by their resources (section 4.1 of the FDL paper).
+"""The coordinator of a run: Algorithm 1 of the LSNet paper, with the FDL paper's choice of sensors by resources."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -19,11 +18,17 @@ from rfwarden.model.file import pack
 from rfwarden.model.model import Model
 from rfwarden.privacy.estimates import PrivateFinaliser
 
+LEAST_FITNESS = 0.2
+"""The fittest sensor is asked at most five times as often as any other, whatever either claims."""
+_ENOUGH_MEMORY_BYTES = 1e9
+_ENOUGH_BATTERY = 0.5
+
 
 class Coordinator:
-    """Never sees a sensor's example. The same class serves sensors in this process and across a network.
+    """Runs the rounds, for sensors in this process or across a network. It never sees a sensor's example.
 
-    Call `open`, then `train_round` until `is_done`, then `close`. `state` can be saved between any two calls.
+    Call `initialise_head`, then `train_round` until `is_done`, then `finalise`. `state` can be saved between any two
+    calls.
     """
 
     def __init__(
@@ -52,6 +57,7 @@ class Coordinator:
 
     @property
     def is_done(self) -> bool:
+        """Whether all rounds are finished, or the loss has not fallen for `training.patience` rounds."""
         training, progression = self._settings.training, self.state.progression
         if training.patience and len(progression.losses) > training.patience:
             before, since = progression.losses[: -training.patience], progression.losses[-training.patience :]
@@ -61,7 +67,7 @@ class Coordinator:
 
     @property
     def needs_head_initialisation(self) -> bool:
-        """Only a bundled network does, and only those have side inputs."""
+        """Whether `initialise_head` has work left. Only a bundled network, known by its side inputs, needs it."""
         return bool(self._config.spec.architecture.side_inputs) and not self.state.progression.opened
 
     def initialise_head(self) -> None:
@@ -73,21 +79,21 @@ class Coordinator:
             self.state.progression.opened = True
 
     def train_round(self) -> RoundRecord:
-        """A round in which too few updates are admitted changes nothing, and does not count."""
+        """Choose sensors, send plans, and aggregate the answers. A round with too few updates does not count."""
         state, number = self.state, self.state.progression.rounds_finished
-        # Until most sensors have sent a change, the faulty ones could set the length that changes are clipped to.
+        # Until most sensors have sent a delta, the Byzantine ones could set the clipping bound.
         unheard = len(self._reachable()) // 2 + 1 - len(state.progression.lengths)
         fewest, buffer = unheard * (self._settings.aggregation.rule == "filtered"), self._settings.federation.buffer
         chosen = self._choose(number, fewest)
-        for index, cluster_model in enumerate((state.shared, *state.clusters), -1):
+        for index, trained in enumerate((state.shared, *state.clusters), -1):
             if sensors := [name for name in chosen if state.progression.clusters.get(name, -1) == index]:
                 self._exchange.issue(
-                    number, Task.TRAIN, sensors, pack(cluster_model.weights, None), self._schemas[Task.TRAIN]
+                    number, Task.TRAIN, sensors, pack(trained.weights, None), self._schemas[Task.TRAIN]
                 )
         answers = self._exchange.gather(number, Task.TRAIN, buffer and max(buffer, fewest))
         record = answers.record
         if answers.payloads:
-            record = self._strategy.merge(state, answers, self._gate.sensors)
+            record = self._strategy.apply(state, answers, self._gate.sensors)
             if self._validator:
                 record = replace(record, accuracy=self._validator(state.shared.weights))
         self._log(record)
@@ -100,9 +106,9 @@ class Coordinator:
     def finalise_clusters(self, data: str) -> dict[str, Model]:
         """For each sensor in a cluster, the cluster's model."""
         models: dict[str, Model] = {}
-        for index, cluster_model in enumerate(self.state.clusters):
+        for index, trained in enumerate(self.state.clusters):
             members = [name for name, cluster in self.state.progression.clusters.items() if cluster == index]
-            model = self._finaliser(members).model(cluster_model.weights, f"{data}; a cluster of {len(members)}")
+            model = self._finaliser(members).model(trained.weights, f"{data}; a cluster of {len(members)}")
             models |= dict.fromkeys(members, model)
         return models
 
@@ -111,6 +117,7 @@ class Coordinator:
         return {name: conditions[name] for name in self._gate.sensors if name in conditions}
 
     def _choose(self, number: int, fewest: int) -> list[str]:
+        """Return the idle sensors to ask in round `number`: at least `fewest`, if there are that many."""
         federation, progression, busy = self._settings.federation, self.state.progression, self._exchange.busy
         idle = {name: condition for name, condition in self._reachable().items() if name not in busy}
         count = max(federation.sensors_per_round - len(busy), fewest, 0) if federation.sensors_per_round else len(idle)
@@ -133,16 +140,15 @@ class Coordinator:
         return Finaliser(self._config.spec, self._settings, ask, self._log, members)
 
 
-LEAST_FITNESS = 0.2
-"""The fittest sensor is asked at most five times as often as any other, whatever either claims."""
-_ENOUGH_MEMORY_BYTES = 1e9
-_ENOUGH_BATTERY = 0.5
-
-
 def choose(
     conditions: Mapping[str, Condition], waited: Mapping[str, int], count: int, rng: np.random.Generator
 ) -> list[str]:
-    """The `count` sensors with the highest product of fitness and the rounds since they were last asked."""
+    """Return the `count` sensors with the highest fitness x (rounds waited + 1) (FDL paper, section 4.1).
+
+    >>> sensors = {"busy": Condition(cpu_load=0.9), "idle": Condition()}
+    >>> choose(sensors, {}, 1, np.random.default_rng(0)), choose(sensors, {"busy": 9}, 1, np.random.default_rng(0))
+    (['idle'], ['busy'])
+    """
     names = [sorted(conditions)[index] for index in rng.permutation(len(conditions))]  # ties fall at random
     usual_link = float(np.median(np.nan_to_num([each.link_bytes_per_s for each in conditions.values()] or [1])))
     priority = {name: _fitness(conditions[name], usual_link) * (waited.get(name, 0) + 1) for name in names}
@@ -150,7 +156,7 @@ def choose(
 
 
 def _fitness(condition: Condition, usual_link: float) -> float:
-    """The scarcest resource decides."""
+    """Return the scarcest resource as a share of what is enough, between `LEAST_FITNESS` and 1."""
     resources = (
         1 - condition.cpu_load,
         condition.free_memory_bytes / _ENOUGH_MEMORY_BYTES,

@@ -1,6 +1,4 @@
-"""Signed statements. The signature also covers the kind, so that none can pass for another."""
-# MERGED store.keys: Private keys on disk: PKCS #8 in PEM, readable by their owner only.
-# MERGED trust.certificates: A fleet's own certificate authority, and the gateway's TLS certificate.
+"""A fleet's credentials: Ed25519-signed statements, private keys on disk, and X.509 certificates for TLS."""
 
 import ipaddress
 from datetime import datetime, timedelta
@@ -21,25 +19,34 @@ from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Reason, Refusal
 
 _SIGNATURE_BYTES = 64
+Key = TypeVar("Key")
+_AUTHORITY_LIFE = timedelta(days=20 * 365)
+_SERVER_LIFE = timedelta(days=30)
+_BACKDATED = timedelta(days=1)  # so that a wrong clock is reported as such, and not as a bad certificate
 
 
 class Document(BaseModel):
+    """An immutable JSON document that refuses unknown keys and numbers that are not finite."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"
     )
 
 
 class Statement(Document):
+    """A document that can be signed. The signature also covers its kind, so that none can pass for another."""
+
     kind: ClassVar[str]
     """A name and a format version."""
 
     def seal(self, key: Ed25519PrivateKey) -> bytes:
+        """Return the signature, followed by the JSON."""
         body = self.model_dump_json().encode()
         return key.sign(self._prefix() + body) + body
 
     @classmethod
     def unseal(cls, sealed: bytes, key: bytes) -> Self:
-        """Raises `Refusal` unless the holder of this public key sealed a statement of this kind."""
+        """Return the statement, or raise `Refusal` unless the holder of this public key sealed one of this kind."""
         signature, body = sealed[:_SIGNATURE_BYTES], sealed[_SIGNATURE_BYTES:]
         try:
             Ed25519PublicKey.from_public_bytes(key).verify(signature, cls._prefix() + body)
@@ -49,7 +56,7 @@ class Statement(Document):
 
     @classmethod
     def unverified(cls, sealed: bytes) -> Self:
-        """For one that is already trusted, or to learn whose key to check it with."""
+        """Read a statement without checking it: one that is already trusted, or to learn whose key to check it with."""
         try:
             return cls.model_validate_json(sealed[_SIGNATURE_BYTES:])
         except ValidationError:
@@ -60,10 +67,8 @@ class Statement(Document):
         return f"rfwarden {cls.kind}\n".encode()
 
 
-Key = TypeVar("Key")
-
-
 def save_key(key: PrivateKeyTypes, path: Path, certificate: bytes = b"") -> None:
+    """Write the key as PKCS #8 in PEM, followed by `certificate`. Only the file's owner can read it."""
     text = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
@@ -72,6 +77,7 @@ def save_key(key: PrivateKeyTypes, path: Path, certificate: bytes = b"") -> None
 
 
 def load_key(path: Path, kind: type[Key]) -> Key:
+    """Return the private key in a PEM file, or raise `InputError` unless it is of this kind."""
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), None)
         if not isinstance(key, kind):
@@ -83,16 +89,12 @@ def load_key(path: Path, kind: type[Key]) -> Key:
     return key
 
 
-_AUTHORITY_LIFE = timedelta(days=20 * 365)
-_SERVER_LIFE = timedelta(days=30)
-_BACKDATED = timedelta(days=1)  # so that a wrong clock is reported as such, and not as a bad certificate
-
-
 def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP384R1())  # the curve that Flower asks of a node
 
 
 def authority_certificate(key: ec.EllipticCurvePrivateKey, now: datetime) -> x509.Certificate:
+    """Return the self-signed certificate of a fleet's own certificate authority."""
     usage = x509.KeyUsage(False, False, False, False, False, True, False, False, False)  # signing certificates only
     return (
         _builder("rfwarden fleet", key, now, _AUTHORITY_LIFE)
@@ -105,6 +107,7 @@ def authority_certificate(key: ec.EllipticCurvePrivateKey, now: datetime) -> x50
 def server_certificate(
     key: ec.EllipticCurvePrivateKey, host: str, authority: ec.EllipticCurvePrivateKey, now: datetime
 ) -> x509.Certificate:
+    """Return the gateway's TLS certificate for a host name or IP address."""
     name: x509.GeneralName
     try:
         name = x509.IPAddress(ipaddress.ip_address(host))

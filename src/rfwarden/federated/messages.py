@@ -1,6 +1,4 @@
-"""What the coordinator and a sensor say to each other in a round."""
-# MERGED trust.keys: Signing updates with a sensor's Ed25519 key.
-# MERGED rounds.records: What happened in a round.
+"""What the coordinator and a sensor say to each other in a round, and the record that the round leaves."""
 
 import hashlib
 import json
@@ -14,6 +12,8 @@ _HEADER = TypeAdapter(tuple[str, int, str, str, str])
 
 
 class Task(StrEnum):
+    """What a plan asks for."""
+
     TRAIN = "train"
     STATISTICS = "statistics"
     """Each class's mean, and the scatter around the means."""
@@ -41,6 +41,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class SignedUpdate:
+    """A sensor's answer to a plan. The Ed25519 signature binds the payload to that plan."""
+
     sensor: str
     run: str
     round: int
@@ -60,7 +62,7 @@ class SignedUpdate:
 
     @classmethod
     def from_bytes(cls, sensor: str, content: bytes) -> "SignedUpdate":
-        """The update that came from this sensor's node. Nonsense gives one that no key has signed."""
+        """Parse what this sensor's node sent. Malformed bytes give an unsigned update, which the gate refuses."""
         header, _, payload = content.partition(b"\n")
         try:
             run, number, base_model, nonce, signature = _HEADER.validate_json(header)
@@ -82,6 +84,8 @@ class Condition:
 
 
 class Reason(StrEnum):
+    """Why something is refused, as logs and users see it."""
+
     UNKNOWN_SENSOR = "unknown sensor"
     BAD_SIGNATURE = "bad signature"
     NO_OPEN_PLAN = "no open plan"
@@ -120,36 +124,39 @@ class Refusal(Exception):
 
 
 def sign_update(key: Ed25519PrivateKey, plan: Plan, payload: bytes) -> SignedUpdate:
+    """Return `payload` as the signed answer to `plan`."""
     update = SignedUpdate(plan.sensor, plan.run, plan.round, plan.base_model, plan.nonce, payload)
     return replace(update, signature=key.sign(update.signed_bytes()))
 
 
 @dataclass(frozen=True)
 class RoundRecord:
+    """What happened in a round: one line of `rounds.jsonl`."""
+
     round: int
     task: Task
     asked: tuple[str, ...]
-    """With those still at work on an earlier round's plan."""
+    """The sensors with an open plan, including those still at work on an earlier round's."""
     admitted: tuple[str, ...]
     refused: tuple[tuple[str, Reason], ...]
     missing: tuple[str, ...]
-    """Their plans expired unanswered, or they went out of reach."""
+    """The sensors whose plans expired unanswered, or that went out of reach."""
     upload_bytes: dict[str, int]
     staleness: dict[str, int]
     """How many rounds old the base model of each admitted update was."""
     duration_s: float
-    """Simulated, for sensors in one process."""
+    """Simulated time, where the sensors run in one process."""
     left_out: dict[str, str] = field(default_factory=dict)
-    """Admitted but not used, and why."""
+    """The sensors whose updates were admitted but not used, each with the reason."""
     edge_bytes: int = 0
-    """From the edge tier to the cloud."""
+    """The bytes sent from the edges to the cloud."""
     loss: float | None = None
-    """The median of what the sensors claim."""
+    """The median training loss that the sensors claim."""
     claimed_accuracy: float | None = None
-    """The same, of the network alone on their training examples."""
+    """The median accuracy that the sensors claim for the network alone, on their training examples."""
     accuracy: float | None = None
-    """Of the network alone on the coordinator's own recordings, after the round."""
+    """The accuracy of the network alone on the coordinator's own recordings, after the round."""
 
 
 RECORD = TypeAdapter(RoundRecord)
-"""To and from JSON."""
+"""Converts a record to and from JSON."""

@@ -1,5 +1,7 @@
-"""A sensor's side of a round. Only what `answer` returns leaves the sensor."""
-# MERGED rounds.personal: A site's own model: the shared one, fine-tuned on the site's examples (section 3.7 of the FDL paper).
+"""A sensor's side of a run: answering plans, and fine-tuning a personal model.
+
+Only what `Participant.answer` returns leaves the sensor.
+"""
 
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, replace
@@ -29,19 +31,23 @@ from rfwarden.model.model import Model, ModelSpec, for_sensing, for_training
 _NOTHING = np.zeros(0, np.float32)
 _UNSENT = "unsent"
 _FORWARD_SHARE = 1 / 3  # of the work of training on an example
+# How many of the site's own examples weigh as much as the shared statistics.
+_MEAN_PRIOR = 10
+_COVARIANCE_PRIOR = 300
 
 
 @dataclass(frozen=True)
 class Trained:
+    """The weights after local training, and the means of loss and accuracy over its steps."""
+
     weights: Tensors
     loss: float = 0.0
     accuracy: float = 0.0
-    """Both are means over the round's steps."""
 
 
 class Trainer(Protocol):
     def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
-        """One round of local training on these rows of `examples`."""
+        """Run one round of local training on these rows of `examples`."""
 
 
 class Worker(Protocol):
@@ -53,11 +59,12 @@ class Worker(Protocol):
     def validate(self, task: Task, weights: Tensors, gallery: Tensors) -> None:
         """Raise `Refusal` if working on these arrays could disclose more than the sensor agreed to."""
 
-    def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload: ...
+    def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload:
+        """Return the answer to the plan's task, before compression and signing."""
 
 
 class PlainWorker:
-    """Discloses exact changes and statistics."""
+    """Discloses exact deltas and statistics. `privacy.worker.PrivateWorker` discloses noisy ones."""
 
     def __init__(self, spec: ModelSpec, examples: ExampleSet, trainer: Trainer, networks: Networks) -> None:
         self._spec = spec
@@ -87,6 +94,8 @@ class PlainWorker:
 
 
 class Participant:
+    """Has its worker answer each plan, and compresses and signs the result."""
+
     def __init__(
         self,
         key: Ed25519PrivateKey,
@@ -102,6 +111,7 @@ class Participant:
         self._memory = memory
 
     def answer(self, plan: Plan, tensors: Tensors) -> SignedUpdate:
+        """Return the signed update for a plan and the tensors that came with it."""
         # Signing for the tensors that arrived lets the gate refuse work on a model that was changed on the way.
         plan = replace(plan, base_model=digest(tensors))
         weights, rows = unpack(tensors, "network"), unpack(tensors, "gallery")
@@ -110,26 +120,24 @@ class Participant:
         payload = self._worker.work(plan, weights, Gallery.from_tensors(rows) if rows else None, layout)
         codec = self._config.payload_schema(plan.task, layout.size).codec
         if plan.task is Task.TRAIN and codec.is_lossy and np.abs(payload.delta).max() <= LARGEST:
-            # Error feedback: what compression leaves out is sent later. A change that will be refused leaves nothing.
+            # Error feedback (Seide et al. 2014): what compression drops is sent later, unless the delta is refused.
             payload = replace(payload, delta=payload.delta + self._memory.get(_UNSENT, np.float32(0)))
             self._memory[_UNSENT] = payload.delta - codec.expand(codec.compress(payload.delta))
         return sign_update(self._key, plan, encode(payload, codec))
 
     def effort(self, task: Task) -> float:
-        """The task's work, in examples trained on."""
+        """Return the task's work, in examples trained on, for the simulated clock."""
         training = self._settings.training
         if task is not Task.TRAIN:
             return _FORWARD_SHARE * self._worker.size
         return (training.local_steps or 0) * training.batch_size or training.local_epochs * self._worker.size
 
 
-# How many of the site's own examples weigh as much as the shared statistics.
-_MEAN_PRIOR = 10
-_COVARIANCE_PRIOR = 300
-
-
 def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors, Integers], Tensors]) -> Model:
-    """It never leaves the site, and is not private. Labels that the site lacks keep their shared statistics."""
+    """Return the shared model, fine-tuned on one site's examples (FDL paper, section 3.7).
+
+    The result is not private, and never leaves the site. Labels that the site lacks keep their shared statistics.
+    """
     if not len(examples.labels):
         return model
     weights = for_sensing(fine_tune(for_training(model), np.arange(len(examples.labels))))
@@ -146,6 +154,7 @@ def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors
 
 
 def _adapted(space: MahalanobisModel, vectors: np.ndarray, labels: Integers) -> MahalanobisModel:
+    """Return the MAP estimate of the means and covariance, with the shared ones as the prior."""
     means, covariance = class_statistics(vectors, labels, len(space.means))
     counts = np.bincount(labels, minlength=len(means))[:, None]
     own = len(labels) / (len(labels) + _COVARIANCE_PRIOR)

@@ -1,5 +1,4 @@
-"""An update's content, and its bytes."""
-# MERGED updates.layout: The weights that a run trains, as one vector.
+"""An update's content: the layout of the trained weights as one vector, and its checked encoding as safetensors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,21 +16,25 @@ from rfwarden.federated.settings import Part
 _COUNTS = "counts"
 LARGEST = 1e8  # far above any honest value, and safe to square and sum
 _TYPES = {"F32": "<f4", "I64": "<i8", "U8": "u1"}
+_LAYERS: dict[Part, tuple[str, ...]] = {"all": ("",), "top": ("side.", "embedding.", "head."), "head": ("head.",)}
+_CONSTANTS = "input."
 
 
 @dataclass(frozen=True)
 class Payload:
+    """What a sensor answers, before compression and signing."""
+
     counts: Integers
     """(labels,) the examples that the sensor claims to have used. Zero means that it does not hold the label."""
     tensors: Tensors
     """Small arrays, which are sent exactly."""
     delta: Floats
-    """The one long vector, which may be compressed: a change of weights, or correlations."""
+    """The one long vector, which may be compressed: the change in the weights or, with statistics, the correlations."""
 
 
 @dataclass(frozen=True)
 class PayloadSchema:
-    """What a plan asks for."""
+    """The arrays that an answer to a plan must hold."""
 
     labels: int
     shapes: Mapping[str, tuple[int, ...]]
@@ -44,7 +47,14 @@ def encode(payload: Payload, codec: Codec) -> bytes:
 
 
 def decode(data: bytes, schema: PayloadSchema, most_examples: int) -> Payload:
-    """Read exactly what was asked for, or raise `Refusal`."""
+    """Return the payload, or raise `Refusal` unless it fits `schema`, with finite and bounded values and counts.
+
+    >>> from rfwarden.federated.settings import CompressionSettings
+    >>> schema = PayloadSchema(1, {}, Codec(2, CompressionSettings()))
+    >>> decode(encode(Payload(np.array([5]), {}, np.array([1, np.nan])), schema.codec), schema, most_examples=100)
+    Traceback (most recent call last):
+    rfwarden.federated.messages.Refusal: not finite
+    """
     exact: ArraySpecs = {name: ("F32", shape) for name, shape in schema.shapes.items()}
     arrays = _read(data, exact | schema.codec.array_specs | {_COUNTS: ("I64", (schema.labels,))})
     counts = arrays[_COUNTS]
@@ -75,15 +85,14 @@ def _read(data: bytes, array_specs: ArraySpecs) -> Tensors:
     return arrays
 
 
-_LAYERS: dict[Part, tuple[str, ...]] = {"all": ("",), "top": ("side.", "embedding.", "head."), "head": ("head.",)}
-_CONSTANTS = "input."
-
-
 def is_trained(name: str, part: Part) -> bool:
+    """Return whether a run with `network.trained = part` changes the array of this name."""
     return name.startswith(_LAYERS[part]) and not name.startswith(_CONSTANTS)
 
 
 class Layout:
+    """Maps the trained weights to and from one float32 vector of `size` values, in the order of their names."""
+
     def __init__(self, weights: Tensors, part: Part) -> None:
         self._shapes = {name: weights[name].shape for name in sorted(weights) if is_trained(name, part)}
         self._ends = np.cumsum([weights[name].size for name in self._shapes])
@@ -93,17 +102,17 @@ class Layout:
         return np.concatenate([weights[name].ravel() for name in self._shapes], dtype=np.float32)
 
     def restore(self, weights: Tensors, vector: Floats) -> Tensors:
-        """`weights`, with the trained ones taken from `vector`."""
+        """Return `weights`, with the trained ones taken from `vector`."""
         restored = dict(weights)
         pieces = np.split(vector.astype(np.float32), self._ends[:-1])
         for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True):
-            # Momentum, rounding or a faulty sensor could take a variance below zero.
+            # Momentum, rounding or a Byzantine sensor could take a variance below zero.
             restored[name] = (np.maximum(piece, 0) if name.endswith(".running_var") else piece).reshape(shape)
         return restored
 
     @cached_property
     def head_rows(self) -> list[Integers]:
-        """For each label, where its row of the head lies in the vector."""
+        """For each label, the indices of its row of the head, with its bias, in the vector."""
         places = dict(zip(self._shapes, np.split(np.arange(self.size), self._ends[:-1]), strict=True))
         biases = places["head.bias"]
         return list(np.column_stack((places["head.weight"].reshape(len(biases), -1), biases)))

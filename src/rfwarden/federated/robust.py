@@ -1,11 +1,10 @@
-"""What claimed example counts are worth. They cannot be checked."""
-# MERGED updates.rules: The textbook rules for combining vectors (updates, size), of which up to `faulty` may be anything.
-# MERGED updates.sketch: Short summaries of long vectors, with nearly the same lengths and angles.
-# MERGED updates.screening: The default rule's filter: which sensors' whole updates are left out.
-# MERGED updates.screening: Honest updates are nearly orthogonal, since each is mostly the noise of its own examples. So distance from the rest
-# MERGED updates.screening: says little, and would single out a site with a rare class. Two things do tell: sensors that work toward one hidden aim
-# MERGED updates.screening: are too like each other, and a sensor that undoes the training disagrees with all.
-# MERGED rounds.vetting: Checking each sensor's class statistics against those of the other holders.
+"""Byzantine-robust estimators, whose results a minority of sensors cannot move far, whatever those send.
+
+- Counts cannot be checked, so `capped` and `sizes` cut them to a multiple of the median.
+- `krum` and `trimmed_mean` are the textbook rules for deltas.
+- `suspects` is the Byzantine filter of the default rule, on count sketches of the deltas.
+- `find_outlying_means`, `bounded_means` and `bounded_covariance` guard the class statistics.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +17,31 @@ from rfwarden.federated.payload import Payload
 _CAP = 4  # times the median claim
 FEWEST_FOR_A_MAJORITY = 3
 
+# The Byzantine filter.
+_SKETCH_LENGTH = 16_384  # a cosine is then right to about 0.008
+COLLUDING = "its updates are too like another sensor's"
+OPPOSING = "its updates oppose the other sensors'"
+_DEVIATIONS = 4
+_NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
+_LEAST_LIKENESS = 0.15  # above the usual cosine with the most similar sensor
+_LEAST_OPPOSITION = 0.06  # below the usual agreement
+_FEWEST_FOR_COLLUSION = 5  # so that a pair is a minority
+
+# Robust statistics.
+_FARTHEST = 3.0  # times the usual distance of a holder's mean
+_RIDGE = 0.25  # of the mean variance, as in the gallery's distances
+_VARIANCE_LEEWAY = 1.5  # on the median sensor's variance
+_SLACK = 0.25  # of the median's variance with its ridge
+_MEAN_LEEWAY = 1.25  # on the median distance of a holder's mean
+_WIDEST = 100  # times the distance of an example from its mean
+
 
 def capped(counts: Integers | Floats, cap: float = _CAP) -> Floats:
-    """Counts (sensors,) or (sensors, labels), each cut to `cap` times the median among those who claim any."""
+    """Return (sensors,) or (sensors, labels) counts, each cut to `cap` times the median of its column's claims.
+
+    >>> capped(np.array([10, 10, 1000, 0])).tolist()
+    [10.0, 10.0, 40.0, 0.0]
+    """
     result = counts.astype(np.float64)
     for column in result.reshape(len(result), -1).T:
         held = np.sort(column[column > 0])
@@ -30,59 +51,62 @@ def capped(counts: Integers | Floats, cap: float = _CAP) -> Floats:
 
 
 def sizes(counts: Integers | Floats, cap: float = _CAP) -> Floats:
-    """(sensors,) capped totals of (sensors, labels). A label that nobody else holds does not get round the cap."""
+    """Return (sensors,) capped totals of (sensors, labels) counts. A label with one holder does not evade the cap."""
     return capped(capped(counts).sum(axis=1), cap)
 
 
-def krum(vectors: Floats, faulty: int, keep: int) -> Integers:
-    """The `keep` vectors with the least summed squared distance to their n - f - 2 nearest (Blanchard et al. 2017)."""
+def krum(vectors: Floats, byzantine: int, keep: int) -> Integers:
+    """Return the indices of `keep` of the (n, size) vectors, by Multi-Krum (Blanchard et al. 2017).
+
+    A vector's score is its summed squared distance to its n - f - 2 nearest, for f Byzantine ones. The lowest are kept.
+
+    >>> krum(np.array([[0.0], [1.0], [2.0], [4.0], [99.0]]), byzantine=1, keep=1).tolist()
+    [1]
+    """
     products = np.zeros((len(vectors),) * 2)
     for piece in np.array_split(vectors, 16, axis=1):  # in float64, or one huge vector would drown the others
         wide = piece.astype(np.float64)
         products += wide @ wide.T
     squares = np.diag(products)[:, None] - 2 * products + np.diag(products)
-    nearest = np.sort(squares, axis=1)[:, 1 : max(len(vectors) - faulty - 2, 1) + 1]
+    nearest = np.sort(squares, axis=1)[:, 1 : max(len(vectors) - byzantine - 2, 1) + 1]
     return np.argsort(nearest.sum(axis=1), kind="stable")[:keep]
 
 
-def trimmed_mean(vectors: Floats, faulty: int) -> Floats:
-    """Each coordinate's mean without its `faulty` highest and lowest values. Cut to the most, it is the median."""
-    cut = min(faulty, (len(vectors) - 1) // 2)
+def trimmed_mean(vectors: Floats, byzantine: int) -> Floats:
+    """Return each coordinate's mean without its `byzantine` highest and lowest values (Yin et al. 2018).
+
+    `vectors` is (n, size). Where `byzantine` is half of n or more, the result is the median.
+
+    >>> trimmed_mean(np.array([[1.0], [2.0], [3.0], [4.0], [99.0]]), byzantine=1).tolist()
+    [3.0]
+    """
+    cut = min(byzantine, (len(vectors) - 1) // 2)
     return np.sort(vectors, axis=0)[cut : len(vectors) - cut].mean(axis=0)
 
 
-_LENGTH = 16_384  # a cosine is then right to about 0.008
-
-
 class Sketcher:
-    """A count sketch (Charikar et al. 2002). Whoever knows the seed can make a change that the sketch misses."""
+    """A count sketch (Charikar et al. 2002): a short vector with nearly the same norm and angles as a long one.
+
+    Whoever knows the seed can make a delta that the sketch misses.
+    """
 
     def __init__(self, size: int, seed: int) -> None:
         self._signs = np.random.default_rng(seed).choice(np.array([-1, 1], np.float32), size)
 
     def __call__(self, vector: Floats) -> Floats:
-        length = min(_LENGTH, len(vector))
+        length = min(_SKETCH_LENGTH, len(vector))
         return np.pad(vector * self._signs, (0, -len(vector) % length)).reshape(-1, length).sum(axis=0)
 
 
 def cosines(vectors: Floats) -> Floats:
-    """(n, n), and zero with a vector of no length."""
+    """Return the (n, n) cosine similarities of (n, size) vectors. They are zero for a zero vector."""
     wide = vectors.astype(np.float64)
     units = wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-30)
     return units @ units.T
 
 
-COLLUDING = "its updates are too like another sensor's"
-OPPOSING = "its updates oppose the other sensors'"
-_DEVIATIONS = 4
-_NORMAL_MAD = 0.6745
-_LEAST_LIKENESS = 0.15  # above the usual cosine with the most similar sensor
-_LEAST_OPPOSITION = 0.06  # below the usual agreement
-_FEWEST_FOR_COLLUSION = 5  # so that a pair is a minority
-
-
 def agreements(sketches: Mapping[str, Floats]) -> dict[str, float]:
-    """Each update's median cosine with the others of its round."""
+    """Return each update's median cosine with the others of its round."""
     if len(sketches) < FEWEST_FOR_A_MAJORITY:
         return {}
     table = cosines(np.stack(list(sketches.values())))
@@ -90,7 +114,14 @@ def agreements(sketches: Mapping[str, Floats]) -> dict[str, float]:
 
 
 def suspects(directions: Mapping[str, Floats], agreement: Mapping[str, float]) -> dict[str, str]:
-    """From running means of each sensor's direction and agreement. Either test marks fewer than half."""
+    """Return the sensors that the Byzantine filter leaves out, each with its reason.
+
+    Honest deltas are nearly orthogonal, since each is mostly the noise of its own examples. So distance from the rest
+    says little, and would single out a site with a rare class. Two tests do tell, and each marks fewer than half:
+
+    - A sensor that undoes the training has a negative running agreement, far below the median.
+    - Sensors with one hidden aim have running directions that are too alike, the cue of FoolsGold (Fung et al. 2020).
+    """
     found: dict[str, str] = {}
     if agreement:
         values = np.array(list(agreement.values()))
@@ -104,29 +135,26 @@ def suspects(directions: Mapping[str, Floats], agreement: Mapping[str, float]) -
 
 
 def _far_above(values: Floats, least: float) -> Flags:
-    """Where sites differ much, so do their figures, and the test widens by itself."""
+    """Mark values above median + max(least, 4 MAD / 0.6745). The test thus widens where sites differ much."""
     excess = values - np.median(values)
     return excess > max(least, _DEVIATIONS * float(np.median(np.abs(excess))) / _NORMAL_MAD)
 
 
-_FARTHEST = 3.0  # times the usual distance of a holder's mean
-_RIDGE = 0.25  # of the mean variance, as in the gallery's distances
-_VARIANCE_LEEWAY = 1.5  # on the median sensor's variance
-_SLACK = 0.25  # of the median's variance with its ridge
-_MEAN_LEEWAY = 1.25
-_WIDEST = 100  # times the distance of an example from its mean
-
-
 @dataclass(frozen=True)
-class Findings:
+class Outliers:
+    """What a comparison of the sensors' class means found."""
+
     outlying: dict[str, Flags]
     """For each sensor, the labels whose mean lies far from those of the other holders."""
     mislabelling: list[str]
     """The sensors most of whose examples look like another label's."""
 
 
-def find_outlying_means(payloads: Mapping[str, Payload], spaces: Sequence[str]) -> Findings:
-    """Each holder has one vote, whatever count it claims."""
+def find_outlying_means(payloads: Mapping[str, Payload], spaces: Sequence[str]) -> Outliers:
+    """Compare each sensor's class means with the median of the label's holders, in each of `spaces`.
+
+    Each holder has one vote, whatever count it claims. A label with too few holders for a majority is not judged.
+    """
     counts = np.stack([each.counts for each in payloads.values()])
     held = counts > 0
     judged = held & (held.sum(axis=0) >= FEWEST_FOR_A_MAJORITY)
@@ -149,13 +177,14 @@ def find_outlying_means(payloads: Mapping[str, Payload], spaces: Sequence[str]) 
             misplaced[holders, label] &= (squares.argmin(axis=1) != place) & (own > np.median(own))
     mislabelling = 2 * (counts * misplaced).sum(axis=1) > (counts * judged).sum(axis=1)
     names = list(payloads)
-    return Findings(dict(zip(names, outlying, strict=True)), [names[i] for i in np.flatnonzero(mislabelling)])
+    return Outliers(dict(zip(names, outlying, strict=True)), [names[i] for i in np.flatnonzero(mislabelling)])
 
 
 def bounded_means(means: Floats, held: Flags, variances: Floats) -> Floats:
-    """(sensors, labels, size), each pulled in to the usual distance from the median of its label's holders.
+    """Return the (sensors, labels, size) means, each clipped to a ball around the median of its label's holders.
 
-    Whatever its holders, no mean may lie so far from the other classes that distances lose their precision.
+    `held` is (sensors, labels), and `variances` (size,) sets the metric. However few its holders, no mean may lie so
+    far from the other classes that distances lose their precision.
     """
     scale = np.sqrt(variances + _RIDGE * variances.mean() + 1e-12)
     points = means / scale
@@ -166,15 +195,16 @@ def bounded_means(means: Floats, held: Flags, variances: Floats) -> Floats:
     for label, centre in centres.items():
         own = points[held[:, label], label]
         if len(own) >= FEWEST_FOR_A_MAJORITY:
-            own = _pulled_in(own, centre, _MEAN_LEEWAY * float(np.median(np.linalg.norm(own - centre, axis=1))))
-        points[held[:, label], label] = _pulled_in(own, middle, _WIDEST * np.sqrt(len(scale)))
+            own = _clipped_to_ball(own, centre, _MEAN_LEEWAY * float(np.median(np.linalg.norm(own - centre, axis=1))))
+        points[held[:, label], label] = _clipped_to_ball(own, middle, _WIDEST * np.sqrt(len(scale)))
     return points * scale
 
 
 def bounded_covariance(covariances: Floats, weights: Floats) -> Floats:
-    """The weighted mean of (sensors, size, size), but in no direction much wider than at the median sensor.
+    """Return the weighted mean of (sensors, size, size) covariances, in no direction much wider than their median.
 
-    One wide direction is enough to hide a stranger. Seen against the median, a minority's stand out as eigenvectors.
+    One wide direction is enough to hide an unknown emitter. After whitening by the median covariance, a minority's wide
+    directions stand out as eigenvectors, whose eigenvalues are clipped.
     """
     values, vectors = np.linalg.eigh(np.median(covariances, axis=0).astype(np.float64))
     values = np.maximum(values, 0)
@@ -191,6 +221,6 @@ def bounded_covariance(covariances: Floats, weights: Floats) -> Floats:
     return half @ half.T
 
 
-def _pulled_in(points: Floats, centre: Floats, radius: float) -> Floats:
+def _clipped_to_ball(points: Floats, centre: Floats, radius: float) -> Floats:
     lengths = np.linalg.norm(points - centre, axis=1, keepdims=True)
     return centre + (points - centre) * np.minimum(radius / np.maximum(lengths, 1e-30), 1)

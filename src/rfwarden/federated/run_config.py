@@ -1,5 +1,4 @@
-"""What coordinator and sensors agree on for a run, and what follows from it for each answer."""
-# MERGED rounds.start: The network that a run starts from.
+"""What the coordinator and the sensors agree on for a run, and the network that the run starts from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +22,8 @@ from rfwarden.simulate import LINKS
 
 
 class RunConfig(BaseModel):
+    """The terms of a run. A fleet signs and stores it, so its JSON keys are fixed."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
 
     spec: ModelSpec = Field(validation_alias="blueprint", serialization_alias="blueprint")
@@ -31,6 +32,7 @@ class RunConfig(BaseModel):
     """Whether sensors send noisy sums. How much noise is for each sensor to say."""
 
     def payload_schema(self, task: Task, trained_size: int) -> PayloadSchema:
+        """Return the schema of an answer to `task`, in a run that trains `trained_size` weights."""
         labels, sizes, compression = len(self.spec.labels), self.spec.space_sizes, self.settings.compression
         nothing, evidence = Codec(0, CompressionSettings()), Evidence if sizes else (Evidence.NETWORK,)
         if task is Task.TRAIN:
@@ -58,12 +60,14 @@ class RunConfig(BaseModel):
 
 @dataclass(frozen=True)
 class Start:
+    """The spec of the model that a run trains, and the bundled model that gives its first weights."""
+
     spec: ModelSpec
     bundled: Model | None
     """None for a network that is trained from scratch."""
 
     def weights(self) -> Tensors | None:
-        """The bundled network's, with an empty head."""
+        """Return the bundled network's weights with a zero head, or None for a run from scratch."""
         if self.bundled is None:
             return None
         architecture = self.spec.architecture
@@ -73,11 +77,12 @@ class Start:
 
 
 def bundled_start(network: NetworkSettings) -> Model:
+    """Return the bundled model that `network.start` names."""
     return open_model("drones" if network.start == "auto" else network.start)
 
 
 def private_architecture(bundled: Model) -> Architecture:
-    """Return the bundled network's architecture, with a head that also takes the whole signature."""
+    """Return the bundled network's architecture, with a head that also takes all the measured features."""
     manifest = bundled.manifest
     return manifest.architecture.model_copy(update={"direct_inputs": manifest.front_end.feature_count})
 
@@ -88,7 +93,10 @@ def choose_start(
     windows: WindowFrontEnd | None = None,
     private: bool = False,
 ) -> Start:
-    """`windows` is the front end of the paper's recipe."""
+    """Return the start that the settings ask for, or raise `InputError` if they conflict.
+
+    `windows` is the front end of the paper's recipe, or None for bursts.
+    """
     names = {
         "labels": tuple(labels),
         "drones": tuple(label for label in labels if label in LINKS and LINKS[label].is_drone),

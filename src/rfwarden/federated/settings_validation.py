@@ -1,5 +1,4 @@
-"""The TOML file that changes a run's settings."""
-# MERGED core.mixes: Settings that are each valid, but cannot work together.
+"""Reading settings from TOML, and refusing values and combinations that cannot work, with the cause and a remedy."""
 
 import tomllib
 from collections.abc import Iterator
@@ -13,9 +12,11 @@ from rfwarden.federated.settings import NEW_NETWORK_RATE, Settings
 
 _MOST_CHARACTERS = 100_000  # a file with every setting has about 2,000
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
+BY_COORDINATE = ("median", "trimmed-mean")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a user's TOML file, or raise `InputError`."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MOST_CHARACTERS + 1)
@@ -33,11 +34,16 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_settings(path: Path, defaults: Settings) -> Settings:
-    """`defaults`, with the values that a TOML file gives."""
+    """Return `defaults` with the values that a TOML file gives."""
     return with_values(defaults, read_toml(path), path)
 
 
 def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -> Settings:
+    """Return `defaults` with the values in `given`, by section. An error names `source`.
+
+    >>> with_values(Settings(), {"training": {"rounds": 30}}, "my.toml").training.rounds
+    30
+    """
     merged: dict[str, Any] = defaults.model_dump()
     for name, section in given.items():
         merged[name] = merged.get(name, {}) | section if isinstance(section, dict) else section
@@ -51,7 +57,7 @@ def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -
 
 
 def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tuple[str, str]:
-    """The cause and the remedy of the first problem."""
+    """Return the cause and the remedy of the first problem."""
     mistake = first_mistake(error, depth=2)
     key, (section, *rest) = mistake.key, map(str, mistake.place)
     if mistake.is_unknown_key:
@@ -65,10 +71,11 @@ def _explain(error: ValidationError, defaults: dict[str, dict[str, Any]]) -> tup
         return cause, f"Give {len(default)} values, such as {list(default)}"
     if mistake.kind in ("literal_error", "multiple_of"):
         return cause, mistake.reason
-    return cause, f"Give {_allowed(section, rest[0])}"
+    return cause, f"Give {allowed_values(section, rest[0])}"
 
 
-def _allowed(section: str, key: str) -> str:
+def allowed_values(section: str, key: str) -> str:
+    """Return in words what a setting accepts, from its type."""
     schema = type(getattr(Settings(), section)).model_json_schema()["properties"][key]
     schema = (schema.get("anyOf") or schema.get("prefixItems") or [schema])[0]
     if "enum" in schema:
@@ -78,24 +85,24 @@ def _allowed(section: str, key: str) -> str:
     return f"{kind} that is {bounds}" if bounds else kind
 
 
-_BY_COORDINATE = ("median", "trimmed-mean")
-
-
 def allowed_faulty(settings: Settings, updates: int) -> int:
-    """Krum's f, and how many values the trimmed mean cuts at each end. At least one, unless the share is zero."""
+    """Return f, the Byzantine updates that Krum and the trimmed mean allow for: at least one, unless the share is 0."""
     share = settings.aggregation.faulty_share
     return max(int(share * updates + 1e-9), int(share > 0))
 
 
 def fewest_updates(settings: Settings, updates: int) -> int:
-    """What the rule needs, for the faulty ones that it allows for among this many."""
+    """Return how many updates the rule needs to withstand the f that it allows for among `updates`."""
     faulty = allowed_faulty(settings, updates)
     needs = {"krum": 2 * faulty + 3, "multi-krum": 2 * faulty + 3, "trimmed-mean": 2 * faulty + 1}
     return needs.get(settings.aggregation.rule, 1)
 
 
 def validate_settings(settings: Settings, sensors: int | None, validated: bool, private: bool = False) -> None:
-    """Raise for the first conflict. `sensors` is None while their number is not known."""
+    """Raise `InputError` for the first conflict among settings that are each valid.
+
+    `sensors` is None while their number is not known. `validated` says whether the coordinator has its own recordings.
+    """
     for key, cause, remedy in (*_conflicts(settings, sensors, validated), *_privacy_conflicts(settings, private)):
         raise InputError(key, cause, remedy)
 
@@ -116,10 +123,10 @@ def _privacy_conflicts(settings: Settings, private: bool) -> Iterator[tuple[str,
 
 def _conflicts(settings: Settings, sensors: int | None, validated: bool) -> Iterator[tuple[str, str, str]]:
     aggregation, federation, rule = settings.aggregation, settings.federation, settings.aggregation.rule
-    if settings.compression.top_k < 1 and rule in _BY_COORDINATE:
+    if settings.compression.top_k < 1 and rule in BY_COORDINATE:
         cause = f"leaves most values at zero, so the rule {rule!r} would erase the updates"
         yield "compression.top_k", cause, "Use the rule 'filtered', or 8 bits alone"
-    if aggregation.weights == "performance" and rule in (*_BY_COORDINATE, "krum"):
+    if aggregation.weights == "performance" and rule in (*BY_COORDINATE, "krum"):
         yield "aggregation.weights", f"has no effect under the rule {rule!r}", "Use 'filtered', 'mean' or 'multi-krum'"
     if aggregation.weights == "performance" and not validated:
         cause = "is 'performance', which is measured on the coordinator's own recordings"

@@ -1,6 +1,4 @@
-"""All that a coordinator must keep to go on after an interruption."""
-# MERGED store.checkpoint: The state of an unfinished training run.
-# MERGED store.memory: What a participant keeps from round to round, on disk.
+"""What the coordinator and the sensors keep so that an interrupted run can resume, and the file that holds it."""
 
 from collections import UserDict
 from dataclasses import dataclass, field
@@ -18,39 +16,46 @@ from rfwarden.federated.payload import Layout
 from rfwarden.federated.settings import Settings
 from rfwarden.model.file import unpack
 
+_FORMAT_VERSION = 3
+_CHECKSUM = "sha256"
+
 
 class Progression(BaseModel):
-    """The part that is not arrays."""
+    """The part of a run's state that is stored as JSON. Its field names are part of the format."""
 
     opened: bool = False
+    """Whether head initialisation is done."""
     rounds_finished: int = 0
     losses: list[float] = []
     waited: dict[str, int] = {}
     """The rounds since each sensor was last asked."""
     agreement: dict[str, float] = {}
-    """For each sensor, a fading sum of its changes' cosines with the others'."""
+    """For each sensor, a decaying sum of its deltas' median cosines with the others'."""
     lengths: dict[str, float] = {}
-    """Of each sensor's latest change."""
+    """The L2 norm of each sensor's latest delta."""
     mislabelling: list[str] = []
+    """The sensors whose labels disagreed with the others' at head initialisation."""
     clusters: dict[str, int] = {}
-    """Empty until the sensors are clustered."""
+    """Each sensor's cluster. It is empty until the sensors are clustered."""
 
 
 @dataclass
 class GlobalModel:
-    """One model in training."""
+    """A model that the coordinator trains: the shared one, or a cluster's."""
 
     weights: Tensors
     velocity: Floats
-    """A fading sum of the changes, for the coordinator's momentum."""
+    """The momentum buffer of the server step."""
 
 
 @dataclass
 class RunState:
+    """All that the coordinator needs to resume a run."""
+
     shared: GlobalModel
     clusters: list[GlobalModel] = field(default_factory=list)
     directions: dict[str, Floats] = field(default_factory=dict)
-    """For each sensor, a running mean of the sketches of its changes."""
+    """For each sensor, a running mean of its deltas' normalised sketches."""
     progression: Progression = field(default_factory=Progression)
 
     @classmethod
@@ -74,11 +79,9 @@ class RunState:
         return cls(shared, clusters, unpack(tensors, "direction"), progression)
 
 
-_FORMAT_VERSION = 3
-_CHECKSUM = "sha256"
-
-
 class Checkpoint:
+    """A run's tensors in one checksummed file, which is replaced atomically."""
+
     def __init__(self, folder: Path, run: str) -> None:
         self._path = folder / f"{run}.v{_FORMAT_VERSION}.safetensors"
 
@@ -88,7 +91,7 @@ class Checkpoint:
             file.write(safetensors.numpy.save({**tensors, _CHECKSUM: _checksum(tensors)}))
 
     def load(self) -> Tensors | None:
-        """What was last saved; None for a new run."""
+        """Return what was last saved, or None for a new run."""
         if not self._path.exists():
             return None
         try:
@@ -108,6 +111,8 @@ def _checksum(tensors: Tensors) -> Integers:
 
 
 class StoredMemory(UserDict[str, Floats]):
+    """A participant's memory, such as its error feedback, saved at each assignment."""
+
     def __init__(self, folder: Path, run: str) -> None:
         """Drops what other runs left in `folder`."""
         for path in folder.glob("*.safetensors"):

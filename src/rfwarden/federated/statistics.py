@@ -1,7 +1,13 @@
-"""Running a frozen network over a set of examples, no more often than needed."""
-# MERGED rounds.statistics: Class statistics under a frozen network: each sensor's part, and their sum.
-# MERGED rounds.thresholds: The novelty above which a burst is unknown: each sensor's histogram of held-out examples, and their sum.
-# MERGED rounds.pieces: A sensor's closing statistics, a piece of its examples at a time, so that memory does not grow with them.
+"""Class statistics under a frozen network: each sensor's part, and the coordinator's pooled estimate.
+
+With n_sl examples of label l at sensor s, local means m_sl and local within-class covariances C_s:
+
+    m_l = sum_s n_sl m_sl / sum_s n_sl
+    C   = sum_s (n_s C_s + sum_l n_sl (m_sl - m_l) (m_sl - m_l)') / sum_s n_s
+
+That is what one sensor with all the examples would find. A label's spread is the geometric mean of its examples'
+Mahalanobis distances. A rejection threshold is a quantile of the novelty of held-out examples.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +27,19 @@ from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics, unmea
 from rfwarden.model.model import ModelSpec, for_sensing
 from rfwarden.model.network import Network
 
+_HEAD_RIDGE = 0.05  # of the mean variance within a class
+_ROBUST_CAP = 1.5  # times the median count
+BINS = 512
+PRIVATE_BINS = 16  # each has noise of its own
+_EDGES = np.geomspace(1 / 256, 256, BINS + 1)
+# The least, the default where nothing was held out, and the most. No sensor can switch rejection off.
+_BY_SPREAD = (1.3, 3.0, 6.0)
+_LIMITS = {Evidence.BOTH: _BY_SPREAD, Evidence.SIGNATURE: _BY_SPREAD, Evidence.NETWORK: (0.01, 0.5, 100.0)}
+_OUTLYING = 1.3  # a sensor whose threshold is further than this factor from the median is left out
+_LEEWAY = 1.1  # around the threshold that the median sensor would choose
+_CLEAR = 4  # deviations of one bin's noise
+_PIECE = 1024  # examples at a time, so that memory does not grow with their number
+
 
 class Networks:
     """Keeps the last network that was built, as sensors in one process ask for the same one in turn."""
@@ -36,7 +55,7 @@ class Networks:
 
 
 class Embedder:
-    """The closing rounds change only the head, so all below it is run once."""
+    """Gives the features of fixed examples. The network below the head is run again only if its weights change."""
 
     def __init__(self, examples: ExampleSet, networks: Networks) -> None:
         self.examples = examples
@@ -54,16 +73,15 @@ class Embedder:
         return Features(logits + weights["head.bias"], embedding, examples.features)
 
     def accuracy(self, weights: Tensors) -> float:
-        """Of the network alone, whose nearest anchor is that of its highest output."""
+        """Return the accuracy of the network alone, whose nearest anchor is that of its highest output."""
         return float(np.mean(self.features(weights).logits.argmax(axis=1) == self.examples.labels))
 
 
-_HEAD_RIDGE = 0.05  # of the mean variance within a class
-_VETTED_CAP = 1.5  # times the median count
-
-
 def local_statistics(features: Features, labels: Integers, spec: ModelSpec) -> tuple[Tensors, Floats]:
-    """Means and deviations, and the correlations above the diagonal, which bear rounding better than covariances."""
+    """Return a sensor's means and deviations, and its correlations above the diagonal as one vector.
+
+    Correlations bear quantisation better than covariances do.
+    """
     content: Tensors = {}
     correlations = [np.zeros(0)]
     for name, size in spec.space_sizes.items():
@@ -75,28 +93,29 @@ def local_statistics(features: Features, labels: Integers, spec: ModelSpec) -> t
     return content, np.concatenate(correlations)
 
 
-def pooled_space(payloads: Sequence[Payload], spec: ModelSpec, name: str, vetted: bool) -> MahalanobisModel:
-    """The space that one sensor with everyone's examples would find, but for its spreads."""
+def pooled_space(payloads: Sequence[Payload], spec: ModelSpec, name: str, robust: bool) -> MahalanobisModel:
+    """Return the pooled means and covariance of the space `name`. Its spreads are measured in a later round."""
     payloads = [each for each in payloads if each.counts.any()]
     claimed = np.stack([each.counts for each in payloads])
     local: Floats = np.stack([each.tensors[f"{name}.means"] for each in payloads]).astype(np.float64)
-    counts, vetted = capped(claimed), vetted and len(payloads) >= FEWEST_FOR_A_MAJORITY
-    if vetted:
+    counts, robust = capped(claimed), robust and len(payloads) >= FEWEST_FOR_A_MAJORITY
+    if robust:
         variances = np.median([each.tensors[f"{name}.deviations"].astype(np.float64) ** 2 for each in payloads], axis=0)
-        counts, local = capped(claimed, _VETTED_CAP), bounded_means(local, claimed > 0, variances)
+        counts, local = capped(claimed, _ROBUST_CAP), bounded_means(local, claimed > 0, variances)
     means = np.einsum("sl,slf->lf", counts / np.maximum(counts.sum(axis=0), 1), local)
     covariances = np.empty((len(payloads), means.shape[1], means.shape[1]), np.float32)
     for covariance, payload, own, weights in zip(covariances, payloads, local, counts, strict=True):
         apart = (own - means) * np.sqrt(weights / weights.sum())[:, None]
-        covariance[:] = _within(payload, spec, name) + apart.T @ apart
-    if vetted:
-        return unmeasured_model(means, bounded_covariance(covariances, sizes(claimed, _VETTED_CAP)), spec.leading(name))
+        covariance[:] = _within_class_covariance(payload, spec, name) + apart.T @ apart
+    if robust:
+        return unmeasured_model(means, bounded_covariance(covariances, sizes(claimed, _ROBUST_CAP)), spec.leading(name))
     # What a sensor calls a covariance may not be one.
     values, vectors = np.linalg.eigh(np.einsum("s,sij->ij", counts.sum(axis=1) / counts.sum(), covariances))
     return unmeasured_model(means, (vectors * np.maximum(values, 0)) @ vectors.T, spec.leading(name))
 
 
-def _within(payload: Payload, spec: ModelSpec, name: str) -> Floats:
+def _within_class_covariance(payload: Payload, spec: ModelSpec, name: str) -> Floats:
+    """Rebuild a sensor's (size, size) covariance from its deviations and correlations."""
     first = 0
     for other, size in spec.space_sizes.items():
         if other == name:
@@ -109,7 +128,7 @@ def _within(payload: Payload, spec: ModelSpec, name: str) -> Floats:
 
 
 def fitted_head(embedding: MahalanobisModel, alpha: float) -> Tensors:
-    """The linear head that brings each class nearest to its anchor, by least squares with all classes alike.
+    """Return the linear head that brings each class nearest to its anchor: ridge regression, with equal classes.
 
     It needs only the pooled statistics, so it does not matter which sensor holds which labels.
     """
@@ -125,34 +144,23 @@ def fitted_head(embedding: MahalanobisModel, alpha: float) -> Tensors:
     }
 
 
-def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload], vetted: bool) -> Gallery:
-    """If `vetted`, a label with enough holders takes the median of their spreads."""
+def with_pooled_spreads(gallery: Gallery, payloads: Sequence[Payload], robust: bool) -> Gallery:
+    """Return `gallery` with the mean of the sensors' log spreads or, if `robust`, the median of enough holders'."""
     counts = capped(np.stack([each.counts for each in payloads]))
     spreads = {}
     for name, space in gallery.spaces.items():
         claims = np.stack([each.tensors[name] for each in payloads])
         logs = (counts * claims).sum(axis=0) / counts.sum(axis=0)
         for label, holders in enumerate(counts.T > 0):
-            if vetted and holders.sum() >= FEWEST_FOR_A_MAJORITY:
+            if robust and holders.sum() >= FEWEST_FOR_A_MAJORITY:
                 logs[label] = np.median(claims[holders, label])
         # Whitened examples lie about sqrt(size) from their mean, and the extra weights add under 200 to the size.
         spreads[name] = np.exp(np.clip(logs, 0, np.log(2 * np.sqrt(len(space.covariance) + 200))))
     return gallery.with_spreads(spreads)
 
 
-BINS = 512
-PRIVATE_BINS = 16  # each has noise of its own
-_EDGES = np.geomspace(1 / 256, 256, BINS + 1)
-# The least, the default where nothing was held out, and the most. No sensor can switch rejection off.
-_BY_SPREAD = (1.3, 3.0, 6.0)
-_LIMITS = {Evidence.BOTH: _BY_SPREAD, Evidence.SIGNATURE: _BY_SPREAD, Evidence.NETWORK: (0.01, 0.5, 100.0)}
-_OUTLYING = 1.3
-_LEEWAY = 1.1  # around the threshold that the median sensor would choose
-_CLEAR = 4  # deviations of one bin's noise
-
-
 def local_scores(features: Features, gallery: Gallery) -> Tensors:
-    """For each kind of evidence, the share of the examples at each novelty."""
+    """Return, for each kind of evidence, a (BINS,) histogram of the examples' novelty that sums to one."""
     content: Tensors = {}
     for evidence in gallery.evidence:
         novelty = np.clip(gallery.compare(features, evidence)[1], _EDGES[0], _EDGES[-1])
@@ -161,11 +169,12 @@ def local_scores(features: Features, gallery: Gallery) -> Tensors:
 
 
 def pooled_threshold(
-    payloads: Sequence[Payload], evidence: Evidence, wrong_rejections: float, vetted: bool
+    payloads: Sequence[Payload], evidence: Evidence, wrong_rejections: float, robust: bool
 ) -> tuple[float, float | None]:
-    """The novelty that this share of held-out examples exceeds, within bounds, and the share that does exceed it.
+    """Return the novelty that `wrong_rejections` of the held-out examples exceed, and the share that does exceed it.
 
-    A few sensors could own the whole tail, so if `vetted` it stays near the median of the sensors' own thresholds.
+    The two shares differ where the threshold meets its bounds. A few sensors could own the whole tail, so if `robust`
+    it stays near the median of the sensors' own thresholds.
     """
     least, default, most = _LIMITS[evidence]
     payloads = [each for each in payloads if each.counts.any() and each.tensors[evidence.value].max() > 0]
@@ -174,7 +183,7 @@ def pooled_threshold(
     sums = np.cumsum([np.maximum(each.tensors[evidence.value], 0) for each in payloads], axis=1, dtype=np.float64)
     each_below = np.pad(sums / sums[:, -1:], ((0, 0), (1, 0)))
     weights, bounds = sizes(np.stack([each.counts for each in payloads])), (0.0, np.inf)
-    if vetted and len(payloads) >= FEWEST_FOR_A_MAJORITY:
+    if robust and len(payloads) >= FEWEST_FOR_A_MAJORITY:
         own = np.array([_quantile(each, wrong_rejections) for each in each_below])
         near = np.abs(np.log(own / np.quantile(own, 0.5, method="lower"))) <= np.log(_OUTLYING)
         weights, bounds = weights * near, (np.median(own[near]) / _LEEWAY, np.median(own[near]) * _LEEWAY)
@@ -185,13 +194,17 @@ def pooled_threshold(
 
 
 def private_bins(novelty: Floats, evidence: Evidence) -> Integers:
+    """Return the bin of each novelty in a private run's coarser histogram."""
     return np.digitize(novelty, _private_edges(evidence)[1:-1])
 
 
 def private_threshold(
     histogram: Floats, noise: float, units: float, evidence: Evidence, wrong_rejections: float
 ) -> float:
-    """From a histogram with this deviation in each bin. The tail is lost in noise, so a log-normal curve is fitted."""
+    """Return the threshold from a histogram with noise of deviation `noise` in each bin.
+
+    The tail is lost in the noise, so the quantile is that of a log-normal curve, fitted by least squares on a grid.
+    """
     least, default, most = _LIMITS[evidence]
     if units < _CLEAR * noise:
         return default
@@ -212,9 +225,6 @@ def _quantile(below: Floats, above: float) -> float:
     return float(_EDGES[np.searchsorted(below, 1 - above - 1e-9)])
 
 
-_PIECE = 1024
-
-
 @dataclass(frozen=True)
 class _Rows:
     """Stands for `array[rows]`, and reads only the slice that is asked for."""
@@ -231,13 +241,13 @@ class _Rows:
 
 
 def picked(features: Features, rows: Integers) -> Features:
-    """As `features.take(rows)`, for `local_statistics`, which reads slices."""
+    """Return a lazy `features.take(rows)`, for `local_statistics`, which reads it in slices."""
     arrays = features.logits, features.embedding, features.measured
     return Features(*(cast(Floats, _Rows(array, rows)) for array in arrays))
 
 
 def piecewise_spreads(features: Features, rows: Integers, labels: Integers, gallery: Gallery) -> Tensors:
-    """`labels` are those of `rows`."""
+    """Return `gallery.log_spreads` of these rows, computed a piece at a time. `labels` are those of `rows`."""
     size = len(gallery.prototype_labels)
     total: Tensors = {}
     counts = np.maximum(np.bincount(labels, minlength=size), 1)
@@ -248,6 +258,7 @@ def piecewise_spreads(features: Features, rows: Integers, labels: Integers, gall
 
 
 def piecewise_scores(features: Features, rows: Integers, gallery: Gallery) -> Tensors:
+    """Return `local_scores` of these rows, computed a piece at a time."""
     total: Tensors = {}
     for piece in _pieces(rows):
         total = _added(total, local_scores(features.take(rows[piece]), gallery), len(rows[piece]) / max(len(rows), 1))

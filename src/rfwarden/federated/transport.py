@@ -1,5 +1,4 @@
-"""How plans reach sensors and updates come back."""
-# MERGED rounds.in_process: Sensors that live in this process. They work one after another, and a simulated clock runs them side by side.
+"""How plans reach sensors and updates come back: the interface, and its simulation in one process."""
 
 import heapq
 import time
@@ -11,29 +10,31 @@ from rfwarden.core.arrays import Tensors
 from rfwarden.federated.messages import Condition, Plan, SignedUpdate
 from rfwarden.federated.participant import Participant
 
-
-class Transport(Protocol):
-    """Nothing that it gives is trusted."""
-
-    def now(self) -> float:
-        """In seconds, on the clock by which plans expire."""
-
-    def conditions(self) -> Mapping[str, Condition]:
-        """Of the sensors that can be reached."""
-
-    def send(self, plan: Plan, tensors: Tensors) -> None: ...
-
-    def awaited(self, plan: Plan) -> bool:
-        """False once no answer to the plan can come."""
-
-    def receive(self, until: float) -> SignedUpdate | None:
-        """The next update, or None by `until` at the latest."""
-
-
 _EXAMPLES_PER_S = 500  # LSNet's training on one idle core
 
 
+class Transport(Protocol):
+    """The coordinator's link to its sensors. Nothing that it returns is trusted."""
+
+    def now(self) -> float:
+        """Return the time in seconds, on the clock by which plans expire."""
+
+    def conditions(self) -> Mapping[str, Condition]:
+        """Return the condition of each sensor that can be reached."""
+
+    def send(self, plan: Plan, tensors: Tensors) -> None:
+        """Send a plan to its sensor, with the tensors to work on."""
+
+    def awaited(self, plan: Plan) -> bool:
+        """Return whether an answer to the plan can still come."""
+
+    def receive(self, until: float) -> SignedUpdate | None:
+        """Return the next update, or None by the time `until` at the latest."""
+
+
 class InProcess:
+    """Sensors in this process. They work one after another, and a simulated clock runs them side by side."""
+
     def __init__(self, participants: Mapping[str, Participant], conditions: Mapping[str, Condition]) -> None:
         """A sensor with no entry in `conditions` is idle."""
         self._participants = participants

@@ -1,4 +1,10 @@
-"""DP-SGD with Opacus. Every step takes one example of every unit, which gets the most from a budget."""
+"""DP-SGD (Abadi et al. 2016) with Opacus: the training step of a private run.
+
+    w = w - rate (sum over units u of g_u min(1, CLIP / |g_u|) + N(0, (noise_multiplier CLIP)^2 I))
+
+g_u is the gradient of one random example of unit u. Every step takes every unit, with no subsampling, so it is a plain
+Gaussian mechanism of cost 1 / noise_multiplier^2 (`privacy.accountant`), which gets the most from a budget.
+"""
 
 import math
 import warnings
@@ -34,7 +40,7 @@ _AT_ONCE = {True: 1024, False: 32}  # examples, with and without a frozen body
 
 
 class EntropyOptimiser(DPOptimizer):  # type: ignore[misc]
-    """Opacus clips and adds up. Its own noise would come from a generator with a 32-bit seed."""
+    """Opacus's optimiser with noise from the system's entropy. Its own would come from a 32-bit seed."""
 
     def add_noise(self) -> None:
         for parameter in self.params:
@@ -70,7 +76,7 @@ class _Correction(nn.Module):
 
 @dataclass
 class PrivateTrainer:
-    """Its result depends on the examples only through clipped, noisy sums of gradients."""
+    """A `Trainer` whose result depends on the examples only through clipped, noisy sums of gradients."""
 
     config: RunConfig
     bundled: Model
@@ -80,10 +86,10 @@ class PrivateTrainer:
     _whiteners: dict[str, Floats] = field(default_factory=dict)
 
     def train(self, weights: Tensors, examples: ExampleSet, rows: Integers, plan: Plan) -> Trained:
-        opening = digest({name: value for name, value in weights.items() if name.startswith("input.")})
-        if opening not in self._whiteners:
-            self._whiteners = {opening: head_whitener(weights, self.bundled)}
-        training, whitener = self.config.settings.training, self._whiteners[opening]
+        estimates = digest({name: value for name, value in weights.items() if name.startswith("input.")})
+        if estimates not in self._whiteners:
+            self._whiteners = {estimates: head_whitener(weights, self.bundled)}
+        training, whitener = self.config.settings.training, self._whiteners[estimates]
         net = _Correction(self._body(weights), weights, whitener).to(self.device)
         rate = self._rate(weights)
         body = [each for each in net.body.parameters() if each.requires_grad] if net.body else []
@@ -150,7 +156,7 @@ class PrivateTrainer:
         return body
 
     def _rate(self, weights: Tensors) -> float:
-        """On a sensor's sum of gradients. The coordinator averages over the sensors."""
+        """Return the learning rate for a sensor's sum of gradients. The coordinator averages over the sensors."""
         training, sensors = self.config.settings.training, max(float(weights[SENSORS][0]), 1)
         steps = training.rounds * (training.local_steps or 1)
         by_noise = self.noise_multiplier * math.sqrt(steps / sensors) / _OUTPUT_NOISE
@@ -159,7 +165,7 @@ class PrivateTrainer:
 
 
 def head_whitener(weights: Tensors, bundled: Model) -> Floats:
-    """From the public covariance and the opening's noisy estimates, so that an input has about unit length."""
+    """Return a matrix that brings the head's inputs to about unit norm, from public and already noisy statistics."""
     gallery, blocks = from_constants(weights, bundled, alpha=1), []
     for space in (gallery.spaces[name] for name in SPACES):
         whitener = space.plain_whitener(_RIDGE)

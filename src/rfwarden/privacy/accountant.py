@@ -1,10 +1,13 @@
-"""Privacy accounting for Gaussian noise.
+"""Privacy accounting by Gaussian differential privacy (GDP), and how a run divides a unit's budget.
 
-A sum to which each unit adds at most 1 in length, with noise of deviation sigma, has a **cost** of 1 / sigma^2. Costs
-add, and a total of mu^2 is exactly mu-GDP (Dong, Roth and Su 2022). That also holds where each release is chosen in the
-light of the earlier ones, as long as no unit passes a limit that was fixed first (Smith and Thakurta 2022).
+A sum to which each unit adds at most 1 in L2 norm, with noise of deviation sigma, has a **cost** of 1 / sigma^2. Costs
+add, and a total of mu^2 is exactly mu-GDP (Dong, Roth and Su 2022), which is (epsilon, delta)-DP for
+
+    delta = Phi(mu / 2 - epsilon / mu) - exp(epsilon) Phi(-mu / 2 - epsilon / mu)
+
+That also holds where each release is chosen in the light of the earlier ones, as long as no unit passes a limit that
+was fixed first (Smith and Thakurta 2022).
 """
-# MERGED rounds.private.budgeting: How a run spends a unit's budget, and how much data that takes.
 
 import math
 from collections import Counter
@@ -20,6 +23,12 @@ from rfwarden.federated.settings import Settings
 
 DELTA = 1e-5
 _EPSILONS = (0.01, 100.0)
+# Shares of the budget.
+_INITIALISATION = {Task.STATISTICS: 0.07, Task.SPREADS: 0.02}
+_FINALISATION = {Task.STATISTICS: 0.26, Task.SPREADS: 0.06, Task.SCORES: 0.03}
+_TRAINING = 1 - sum(_INITIALISATION.values()) - sum(_FINALISATION.values())
+MOST_SPENT = 1 / 6  # with less left, a unit would drop out for much of the training
+_ENOUGH = 80  # derived in `fewest_units`, for the 700 measured features of the bundled drone model
 
 
 @dataclass(frozen=True)
@@ -33,13 +42,18 @@ class Unit:
 
 
 def budget(epsilon: float) -> float:
-    """The total cost that gives (epsilon, DELTA)-differential privacy."""
+    """Return mu^2, the total cost that gives (epsilon, DELTA)-differential privacy.
+
+    >>> round(math.sqrt(budget(1)), 3), round(epsilon_of(budget(1)), 6)
+    (0.268, 1.0)
+    """
     if not _EPSILONS[0] <= epsilon <= _EPSILONS[1]:
         raise InputError("--epsilon", f"cannot be {epsilon:g}", "Give {:g} to {:g}; 1 to 3 is usual".format(*_EPSILONS))
     return optimize.brentq(lambda mu: _delta(epsilon, mu) - DELTA, 1e-4, 50, xtol=1e-15) ** 2
 
 
 def epsilon_of(cost: float) -> float:
+    """Return the epsilon, at DELTA, of a total cost."""
     mu = math.sqrt(cost)
     if not mu or _delta(0, mu) <= DELTA:
         return 0.0
@@ -70,20 +84,13 @@ def _delta(epsilon: float, mu: float) -> float:
     return special.ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + special.log_ndtr(-mu / 2 - epsilon / mu))
 
 
-# Shares of the budget.
-_INITIALISATION = {Task.STATISTICS: 0.07, Task.SPREADS: 0.02}
-_FINALISATION = {Task.STATISTICS: 0.26, Task.SPREADS: 0.06, Task.SCORES: 0.03}
-_TRAINING = 1 - sum(_INITIALISATION.values()) - sum(_FINALISATION.values())
-MOST_SPENT = 1 / 6  # with less left, a unit would drop out for much of the training
-_ENOUGH = 80  # derived in `fewest_units`, for the 700 features of the bundled drone network's signature
-
-
 def step_share(settings: Settings) -> float:
+    """Return the share of the budget that one step of DP-SGD costs."""
     return _TRAINING / settings.training.rounds / (settings.training.local_steps or 1)
 
 
 def shares(plan: Plan, settings: Settings) -> tuple[float, float]:
-    """The share of the budget that the plan costs, and the share that must be left for the closing rounds."""
+    """Return the share of the budget that the plan costs, and the share that must be left for finalisation."""
     if plan.task is Task.TRAIN:
         return _TRAINING / settings.training.rounds, sum(_FINALISATION.values())
     if plan.round == 0 and plan.task in _INITIALISATION:
@@ -95,8 +102,8 @@ def fewest_units(epsilon: float, sensors: int) -> int:
     """Return how many units of each label it takes to reject unknown emitters.
 
     Novelty is a burst's distance from a class's mean, in spreads, so the noise in that mean must be shorter than one
-    spread. Every sensor adds noise to each of the signature's d features, so over n units the noise has a length of
-    (RADIUS / LENGTHS["signature"]) sqrt(d sensors / share) / (mu n) spreads, for the closing statistics' share.
+    spread. Every sensor adds noise to each of the d measured features, so over n units the noise has a length of
+    (RADIUS / LENGTHS["signature"]) sqrt(d sensors / share) / (mu n) spreads, with the final statistics' share.
     """
     return math.ceil(_ENOUGH * math.sqrt(sensors / budget(epsilon)))
 
@@ -109,7 +116,7 @@ def require_enough(
     sensors: int,
     unit_option: str = "privacy.unit_s",
 ) -> None:
-    """Refuse too little data. `units` gives the labels of each, and what it has spent."""
+    """Raise `InputError` if a label has too few units with budget left. `units` gives each one's labels and cost."""
     most, fresh, used = MOST_SPENT * budget(epsilon), Counter[str](), Counter[str]()
     for held, spent in units:
         (fresh if spent <= most else used).update(held)

@@ -1,5 +1,8 @@
-"""What the opening of a private run found. It travels with the weights, as constants that nobody trains."""
-# MERGED rounds.private.closing: The opening and closing rounds of a private run. Each corrects the last estimate by the sensors' noisy sums.
+"""The coordinator's estimates in a private run: class means, spreads and thresholds from the sensors' noisy sums.
+
+They start from the bundled model, which is public, and each round corrects them. Those of head initialisation travel
+with the weights, as constants that nobody trains. All this is post-processing, which costs no privacy.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,12 +24,14 @@ from rfwarden.privacy.mechanisms import LENGTHS, LOG_RANGE, RADIUS
 
 UNITS, SENSORS = "input.units", "input.sensors"
 _ANCHOR_VOTE = 1.0  # the trained head tells classes apart far better than noisy means under a public covariance
-_EMBEDDING_SHARE = 0.75  # it has a fifth of the signature's size, so its means bear less noise
+_EMBEDDING_SHARE = 0.75  # it has a fifth of the measured features' size, so its means bear less noise
 _FIRST_SPREAD = 1.3  # times a bundled class's, for a class that is not yet found
+_LEEWAY = 2.0  # on the length of the median sensor's sum
+_SPREADS_DIFFER = 0.25  # the deviation of classes' log spreads that is expected before any is measured
 
 
 def first_gallery(bundled: Model, labels: int, alpha: float) -> Gallery:
-    """Every class at the centre of the bundled ones. The covariance stays the bundled one, which is public."""
+    """Return a gallery with every class at the centre of the bundled ones, and the bundled, public covariance."""
     spaces = {
         name: MahalanobisModel(
             np.tile(space.means.mean(axis=0), (labels, 1)),
@@ -40,6 +45,7 @@ def first_gallery(bundled: Model, labels: int, alpha: float) -> Gallery:
 
 
 def as_constants(gallery: Gallery, units: Floats, sensors: int) -> Tensors:
+    """Return the estimates as `input.*` arrays, to be added to the weights."""
     constants = {UNITS: units, SENSORS: np.array([sensors])}
     for name, space in gallery.spaces.items():
         constants |= {f"input.{name}.means": space.means, f"input.{name}.spreads": space.spreads}
@@ -48,6 +54,7 @@ def as_constants(gallery: Gallery, units: Floats, sensors: int) -> Tensors:
 
 
 def from_constants(weights: Tensors, bundled: Model, alpha: float) -> Gallery:
+    """Return the gallery that `as_constants` put into the weights."""
     gallery = first_gallery(bundled, len(weights[UNITS]), alpha)
     spaces = {
         name: replace(space, means=weights[f"input.{name}.means"], spreads=weights[f"input.{name}.spreads"])
@@ -56,11 +63,9 @@ def from_constants(weights: Tensors, bundled: Model, alpha: float) -> Gallery:
     return replace(gallery, spaces=spaces)
 
 
-_LEEWAY = 2.0  # on the length of the median sensor's sum
-_SPREADS_DIFFER = 0.25  # the deviation of classes' log spreads that is expected before any is measured
-
-
 class PrivateFinaliser:
+    """Runs head initialisation and finalisation on noisy sums, as `Finaliser` does on exact statistics."""
+
     def __init__(self, config: RunConfig, bundled: Model, ask: Ask, log: Callable[[RoundRecord], None]) -> None:
         self._config = config
         self._bundled = bundled
@@ -72,14 +77,14 @@ class PrivateFinaliser:
         """Always empty: one sensor's means are too noisy to tell."""
 
     def initialise_head(self, weights: Tensors) -> Tensors:
-        """`weights`, with first estimates of the classes' means, spreads and sizes."""
+        """Return `weights` with first estimates of the classes' means, spreads and sizes."""
         gallery = first_gallery(self._bundled, len(self._config.spec.labels), self._alpha)
         found, units = self._with_means(weights, gallery, None)
         found = _with_spreads(found, *self._gather(Task.SPREADS, weights, found), units)
         return weights | as_constants(found, units, self._sensors)
 
     def model(self, weights: Tensors, data: str) -> Model:
-        """Noise keeps the model from fitting any one recording, so none needs to be held out."""
+        """Return the finished model. Noise keeps it from fitting any one recording, so none is held out."""
         gallery, units = self._with_means(weights, from_constants(weights, self._bundled, self._alpha), weights[UNITS])
         gallery = _with_spreads(gallery, *self._gather(Task.SPREADS, weights, gallery), units)
         histograms, noise = self._gather(Task.SCORES, weights, gallery)
@@ -92,6 +97,7 @@ class PrivateFinaliser:
         return Model(manifest, for_sensing(weights), gallery)
 
     def _with_means(self, weights: Tensors, gallery: Gallery, earlier_units: Floats | None) -> tuple[Gallery, Floats]:
+        """Return the gallery with corrected means, and the estimated (labels,) numbers of units."""
         sums, noise = self._gather(Task.STATISTICS, weights, gallery)
         units, doubt = np.maximum(sums["units"] / LENGTHS["units"], 0), noise / LENGTHS["units"]
         if earlier_units is not None and units.sum() > earlier_units.sum() / 2:
@@ -107,29 +113,27 @@ class PrivateFinaliser:
         return replace(gallery, spaces=spaces), units
 
     def _gather(self, task: Task, weights: Tensors, gallery: Gallery) -> tuple[Tensors, float]:
-        """The sums over all sensors, and the deviation of their noise."""
+        """Return the sums over all sensors, and the standard deviation of their noise."""
         answers = self._ask(task, pack(weights, gallery), False)
         self._log(answers.record)
         if not answers.payloads:
             raise InputError("the sensors", f"sent no {task.value} that could be admitted", "Check them")
         payloads, self._sensors = list(answers.payloads.values()), len(answers.payloads)
-        vetted = self._config.settings.aggregation.vet_statistics and len(payloads) >= FEWEST_FOR_A_MAJORITY
+        robust = self._config.settings.aggregation.vet_statistics and len(payloads) >= FEWEST_FOR_A_MAJORITY
         claims = {name: [each.tensors[name].astype(np.float64) for each in payloads] for name in payloads[0].tensors}
         # Sensors without a budget add none, and no sensor can claim much more than is usual among the rest.
         deviations = np.abs(np.ravel(claims.pop("noise")))
-        noise = np.linalg.norm(capped(deviations))
+        noise = float(np.linalg.norm(capped(deviations)))
         if task is not Task.SCORES:  # a row for each label, which counts only if the sensor may teach it
             masks = [each.counts > 0 for each in payloads]
             claims = {
                 name: [(own.T * mask).T for own, mask in zip(each, masks, strict=True)] for name, each in claims.items()
             }
-        return {name: _bounded_sum(each) if vetted else np.sum(each, axis=0) for name, each in claims.items()}, float(
-            noise
-        )
+        return {name: _bounded_sum(each) if robust else np.sum(each, axis=0) for name, each in claims.items()}, noise
 
 
 def _denoised(moves: Floats, deviations: Floats, public: MahalanobisModel) -> Floats:
-    """A Wiener filter on (labels, size), whose whitened values have noise of these deviations.
+    """Apply a Wiener filter to (labels, size) moves, whose whitened values have noise of these deviations.
 
     Classes differ mostly in the few directions in which the bundled ones vary, while noise fills all directions.
     """
@@ -147,7 +151,7 @@ def _denoised(moves: Floats, deviations: Floats, public: MahalanobisModel) -> Fl
 
 
 def _wiener(values: Floats, noise: Floats) -> Floats:
-    """Gains for (rows, size), with the signal's power estimated in bands of columns that double in width."""
+    """Return the gains S / (S + N) for (rows, size) values. S is estimated in bands of columns that double in width."""
     bands = np.log2(np.arange(values.shape[1]) / 4 + 1).astype(int)
     excess = np.average(values**2 - noise, axis=0, weights=1 / noise[:, 0])
     power = np.maximum(np.bincount(bands, excess) / np.bincount(bands), 0)[bands]
@@ -155,6 +159,7 @@ def _wiener(values: Floats, noise: Floats) -> Floats:
 
 
 def _bounded_sum(claims: Sequence[Floats]) -> Floats:
+    """Return the sum of the claims, each clipped to a multiple of their median norm."""
     lengths = np.array([np.linalg.norm(each) for each in claims])
     return np.tensordot(np.minimum(_LEEWAY * np.median(lengths) / np.maximum(lengths, 1e-30), 1), claims, 1)
 

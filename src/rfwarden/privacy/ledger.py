@@ -1,4 +1,8 @@
-"""The privacy that each recording has spent, across runs and crashes."""
+"""The privacy ledger: the cost that each unit has spent, across runs and crashes.
+
+It acts as an individual privacy filter (Feldman and Zrnic 2021): a unit takes part in a release only if spent + cost <=
+limit. The charge and the answer are stored in one transaction, before the answer leaves.
+"""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -37,11 +41,12 @@ class Ledger:
         self._database = Database(path, FORMAT_VERSION, _SCHEMA)
 
     def spent(self, units: Sequence[Unit]) -> Floats:
-        """The cost so far of each unit. Whatever overlaps it counts, so a new unit length frees nothing."""
+        """Return each unit's cost so far. Whatever overlaps it counts, so a new unit length frees nothing."""
         with self._database.transaction() as connection:
             return _spent(connection, units)
 
     def most_spent(self) -> float:
+        """Return the highest cost of any unit."""
         with self._database.transaction() as connection:
             units = [Unit(*row) for row in connection.execute("SELECT recording, start, stop FROM spent")]
             return float(_spent(connection, units).max(initial=0))
@@ -86,6 +91,7 @@ class Ledger:
         return answer
 
     def unfinished_runs(self) -> set[str]:
+        """Return the runs whose answers are still kept."""
         with self._database.transaction() as connection:
             return {run for (run,) in connection.execute("SELECT DISTINCT run FROM answers")}
 

@@ -1,5 +1,10 @@
-"""Privacy noise, from the system's entropy. No seed can reproduce it."""
-# MERGED rounds.private.sums: What a sensor adds up over its units before it adds noise. No unit adds more than 1 in length to any of these.
+"""The Gaussian mechanism: sums of L2 sensitivity 1, and the noise that is added to them.
+
+    release = sum over units u of f(u) + N(0, sigma^2 I),    |f(u)| <= 1
+
+Each `*_sums` function is such a sum, given `unit_weights`. The noise comes from the operating system's entropy, so no
+seed can reproduce it.
+"""
 
 import math
 import os
@@ -13,33 +18,36 @@ from rfwarden.model.gallery import Features, Gallery
 
 # The sum of this many hides the gaps between floating-point values (Holohan and Braghin 2021), as in Opacus.
 _DRAWS = 4
-
-
-def uniform(count: int) -> Floats:
-    """Strictly between zero and one."""
-    return ((np.frombuffer(os.urandom(8 * count), np.uint64) >> np.uint64(12)) + 0.5) / 2**52
-
-
-def gaussian(deviation: float, shape: tuple[int, ...]) -> Floats:
-    draws = special.ndtri(uniform(_DRAWS * math.prod(shape))).reshape(_DRAWS, *shape)
-    return deviation * draws.sum(axis=0) / math.sqrt(_DRAWS)
-
-
-# Their squares add up to one.
+# The L2 sensitivities of the parts of `offset_sums`. Their squares add up to one.
 LENGTHS = {"units": 0.3, "embedding": 0.55, "signature": 0.6075**0.5}
 RADIUS = 1.2
-"""In spreads. A longer offset from a class's mean is cut to this."""
+"""The clipping radius of an offset from a class's mean, in spreads."""
 LOG_RANGE = 1.0
 """A distance counts as at most e times the spread, and at least 1 / e."""
 
 
+def uniform(count: int) -> Floats:
+    """Return `count` uniform values, strictly between zero and one."""
+    return ((np.frombuffer(os.urandom(8 * count), np.uint64) >> np.uint64(12)) + 0.5) / 2**52
+
+
+def gaussian(deviation: float, shape: tuple[int, ...]) -> Floats:
+    """Return float64 Gaussian noise of this standard deviation."""
+    draws = special.ndtri(uniform(_DRAWS * math.prod(shape))).reshape(_DRAWS, *shape)
+    return deviation * draws.sum(axis=0) / math.sqrt(_DRAWS)
+
+
 def unit_weights(units: Integers) -> Floats:
-    """For each example, so that a unit's examples share a weight of one."""
+    """Return a weight for each example, given its unit, so that a unit's examples share a weight of one.
+
+    >>> unit_weights(np.array([0, 0, 1])).tolist()
+    [0.5, 0.5, 1.0]
+    """
     return 1 / np.bincount(units)[units]
 
 
 def offset_sums(features: Features, labels: Integers, weights: Floats, gallery: Gallery) -> Tensors:
-    """By label: the units, and each space's whitened offsets from the gallery's mean, in radii."""
+    """Return, by label, the units (labels,) and each space's clipped, whitened offsets from its mean (labels, size)."""
     member = np.eye(len(gallery.prototype_labels))[labels].T * weights
     sums: Tensors = {"units": LENGTHS["units"] * member.sum(axis=1)}
     for name, space in gallery.spaces.items():
@@ -50,7 +58,7 @@ def offset_sums(features: Features, labels: Integers, weights: Floats, gallery: 
 
 
 def spread_sums(features: Features, labels: Integers, weights: Floats, gallery: Gallery) -> Tensors:
-    """By label: the logarithm of the distance from the mean, over the gallery's spread."""
+    """Return, for each space, (labels,) sums of the clipped log of an example's distance over its label's spread."""
     member = np.eye(len(gallery.prototype_labels))[labels].T * weights
     sums: Tensors = {}
     for name, space in gallery.spaces.items():
@@ -61,7 +69,7 @@ def spread_sums(features: Features, labels: Integers, weights: Floats, gallery: 
 
 
 def score_sums(features: Features, labels: Integers, weights: Floats, gallery: Gallery) -> Tensors:
-    """For each kind of evidence, a histogram of novelty."""
+    """Return, for each kind of evidence, a (PRIVATE_BINS,) histogram of novelty."""
     return {
         kind.value: np.bincount(private_bins(_finite(gallery.compare(features, kind)[1]), kind), weights, PRIVATE_BINS)
         / np.sqrt(len(gallery.evidence))
@@ -70,5 +78,5 @@ def score_sums(features: Features, labels: Integers, weights: Floats, gallery: G
 
 
 def _finite(values: Floats) -> Floats:
-    """A coordinator could choose weights under which just one example overflows, and NaN shows through any noise."""
+    """Zero what is not finite: a coordinator could make just one example overflow, and NaN shows through any noise."""
     return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0).clip(-1e30, 1e30)

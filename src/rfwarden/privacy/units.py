@@ -1,4 +1,7 @@
-"""Examples for private training, where nothing about one unit may affect the examples of another."""
+"""Privacy units: cutting recordings into them, and making examples so that no unit affects those of another.
+
+Each bound on sensitivity assumes that adding or removing a unit changes only that unit's own examples.
+"""
 
 import hashlib
 import json
@@ -25,7 +28,7 @@ _FEWEST_SAMPLES = 1024  # in a declared unit
 
 
 def pieces_of(items: Sequence[Labelled], unit_s: float | None) -> Pieces:
-    """Each recording, or each `unit_s` of it, as a recording of its own. Copies of one recording are one unit."""
+    """Return each recording, or each `unit_s` of it, with its unit. Copies of one recording are one unit."""
     pieces: Pieces = []
     for item in items:
         recording, name = item.recording, item.content or item.recording.content_hash()
@@ -55,7 +58,7 @@ def labels_by_unit(pieces: Iterable[tuple[Unit, Labelled]]) -> dict[Unit, set[st
 
 
 def partition_pieces(pieces: Pieces, count: int) -> dict[str, Pieces]:
-    """By each unit's own hash, so that no unit's place depends on the others."""
+    """Partition the pieces among `count` sensors by each unit's hash, so that no unit's place depends on the others."""
     names = sensor_names(count)
     hands: dict[str, Pieces] = {name: [] for name in names}
     for unit, item in pieces:
@@ -66,7 +69,7 @@ def partition_pieces(pieces: Pieces, count: int) -> dict[str, Pieces]:
 def private_examples(
     pieces: Pieces, spec: ModelSpec, store: Cache, progress: Progress
 ) -> tuple[ExampleSet, list[Unit]]:
-    """The examples, and the distinct units that their `units` count in."""
+    """Return the examples, and the distinct units that their `units` array indexes."""
     units = {unit: index for index, unit in enumerate(dict.fromkeys(unit for unit, _ in pieces))}
     facts = [
         (unit, item.recording.sample_rate_hz, item.recording.is_real, item.recording.gaps, item.regions)
@@ -95,7 +98,7 @@ def _seed(unit: Unit) -> int:
 
 
 def _refuse_unlike_copies(pieces: Pieces) -> None:
-    """Copies with different rates would be cut differently, and each sample would count in two units at once."""
+    """Refuse copies with different rates, which would be cut differently, so that a sample counted in two units."""
     rates: dict[str, float] = {}
     for unit, item in pieces:
         if not math.isclose(

@@ -1,9 +1,10 @@
-"""A sensor that discloses only noisy sums, each paid for in its ledger."""
-# MERGED rounds.inspection: A private sensor's checks of all that a coordinator chooses: the run's network and settings, and a plan's arrays.
-# MERGED rounds.inspection: The noise is sized for sums to which one unit adds a bounded length. BatchNorm breaks that bound, as each example then
-# MERGED rounds.inspection: changes the others' gradients, and its running statistics would leave without noise. An array of another shape could
-# MERGED rounds.inspection: make a sum give one value for each example. A network or front end that does not fit could fail only where some label
-# MERGED rounds.inspection: or sample rate is held, and so tell of it. So whatever is not known to be safe is refused.
+"""A private sensor: it discloses only noisy sums, pays for each in its ledger, and checks what it is asked.
+
+The noise is sized for sums to which one unit adds a bounded norm. BatchNorm breaks that bound, as each example then
+changes the others' gradients, and its running statistics would leave without noise. An array of another shape could
+make a sum give one value for each example. A network or front end that does not fit could fail only where some label or
+sample rate is held, and so tell of it. So whatever the coordinator chooses is checked against an allow-list.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,29 @@ from rfwarden.privacy.mechanisms import gaussian, offset_sums, score_sums, sprea
 
 _SUMS = {Task.STATISTICS: offset_sums, Task.SPREADS: spread_sums, Task.SCORES: score_sums}
 _DELTA_KEY = "bulk"
+# The settings for whose every value the bound holds. Any other, and so any new one, must keep its default.
+_FREE_SETTINGS = (
+    # The bound is tested for each part that can be trained, and each bundled network.
+    "network.start network.trained",
+    # The noise and the charge follow from these.
+    "training.rounds training.local_steps",
+    # These act before each example's gradient is clipped.
+    "training.alpha training.anchor_weight",
+    # These act on what already has its noise.
+    "privacy.step_size compression.top_k compression.bits",
+    # These are for exact training and for personal models, which stay at the site.
+    "network.drop_path training.examples training.local_epochs training.batch_size training.optimiser",
+    "training.learning_rate training.schedule training.decay training.momentum training.weight_decay",
+    "training.proximal training.balanced training.personal_epochs training.tolerance verdict.held_out",
+    # These are the coordinator's own business.
+    "aggregation.rule aggregation.weights aggregation.faulty_share aggregation.vet_statistics aggregation.momentum",
+    "aggregation.shrinkage aggregation.cluster_after aggregation.edges verdict.wrong_rejections",
+    "federation.sensors_per_round federation.choice federation.buffer federation.most_stale",
+    "federation.staleness_exponent federation.most_examples federation.plan_lifetime_s",
+    "fleet.absent_after_s fleet.credential_days fleet.largest_update_mb fleet.requests_per_s fleet.most_strikes",
+    # These are read only by `train`, where the recordings' owner sets them.
+    "privacy.unit_s simulation.attack simulation.faulty_share simulation.slow_share simulation.slowdown",
+)
 
 
 @dataclass(frozen=True)
@@ -37,15 +61,17 @@ class Allowance:
     """The sensor's own terms. Nothing that a coordinator sends changes them."""
 
     epsilon: float
-    """For the whole life of each unit."""
+    """The budget for the whole life of each unit."""
     ledger: Ledger
     units: Sequence[Unit]
-    """What the examples' `units` count in."""
+    """The units that the examples' `units` array indexes."""
 
 
 class PrivateWorker:
+    """The `Worker` of a private run."""
+
     size = 500
-    """Made up: the true number is private."""
+    """A fixed stand-in for the number of examples, which is private."""
 
     def __init__(
         self,
@@ -55,7 +81,7 @@ class PrivateWorker:
         trainer: Callable[[float], Trainer],
         allowance: Allowance | None,
     ) -> None:
-        """`trainer` gives one for a noise multiplier. Without an allowance, the sensor adds no noise."""
+        """`trainer` makes a DP-SGD trainer for a noise multiplier. Without an allowance, the sensor adds no noise."""
         self._config = config
         self._examples = examples
         self._embedder = embedder
@@ -67,6 +93,7 @@ class PrivateWorker:
         validate_private_plan(task, weights, gallery, self._config)
 
     def work(self, plan: Plan, weights: Tensors, gallery: Gallery | None, layout: Layout) -> Payload:
+        """Charge the plan's cost to each unit that can afford it, and return the noisy sum over those units."""
         share, reserve = shares(plan, self._config.settings)
         cost, units = share * self._budget, self._examples.unit_of_each
 
@@ -98,31 +125,6 @@ class PrivateWorker:
         return Payload(np.ones(len(self._config.spec.labels), int), content, delta)
 
 
-# The settings for whose every value the bound holds. Any other, and so any new one, must keep its default.
-_FREE_SETTINGS = (
-    # The bound is tested for each part that can be trained, and each bundled network.
-    "network.start network.trained",
-    # The noise and the charge follow from these.
-    "training.rounds training.local_steps",
-    # These act before each example's gradient is clipped.
-    "training.alpha training.anchor_weight",
-    # These act on what already has its noise.
-    "privacy.step_size compression.top_k compression.bits",
-    # These are for exact training and for personal models, which stay at the site.
-    "network.drop_path training.examples training.local_epochs training.batch_size training.optimiser",
-    "training.learning_rate training.schedule training.decay training.momentum training.weight_decay",
-    "training.proximal training.balanced training.personal_epochs training.tolerance verdict.held_out",
-    # These are the coordinator's own business.
-    "aggregation.rule aggregation.weights aggregation.faulty_share aggregation.vet_statistics aggregation.momentum",
-    "aggregation.shrinkage aggregation.cluster_after aggregation.edges verdict.wrong_rejections",
-    "federation.sensors_per_round federation.choice federation.buffer federation.most_stale",
-    "federation.staleness_exponent federation.most_examples federation.plan_lifetime_s",
-    "fleet.absent_after_s fleet.credential_days fleet.largest_update_mb fleet.requests_per_s fleet.most_strikes",
-    # These are read only by `train`, where the recordings' owner sets them.
-    "privacy.unit_s simulation.attack simulation.faulty_share simulation.slow_share simulation.slowdown",
-)
-
-
 def validate_private_config(config: RunConfig) -> None:
     """Raise `InputError` unless the run is private, with a network and settings for which the per-unit bound holds."""
     if not config.private:
@@ -149,7 +151,7 @@ def _not_allowed(key: str, cause: str) -> InputError:
 
 
 def validate_private_plan(task: Task, weights: Tensors, gallery: Tensors, config: RunConfig) -> None:
-    """Raise `Refusal` unless they are exactly what the task of a private run calls for."""
+    """Raise `Refusal` unless the arrays are finite, and exactly those that the task of a private run calls for."""
     spec = config.spec
     labels, sizes, side = len(spec.labels), spec.space_sizes, spec.architecture.side_inputs
     wanted = weight_shapes(spec.architecture, labels) | {CENTRE: (side,), SCALE: (side,)}

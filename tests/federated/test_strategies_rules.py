@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from rfwarden.federated.payload import Layout
 from rfwarden.federated.settings import Settings
-from rfwarden.federated.strategies import Contribution, aggregate, through_edges
+from rfwarden.federated.strategies import Contribution, aggregate, clip, through_edges
 
 SHAPES = {"body": (2,), "head.weight": (3, 2), "head.bias": (3,)}
 ZEROS = {name: np.zeros(shape, np.float32) for name, shape in SHAPES.items()}
@@ -28,9 +28,9 @@ def test_changes_are_weighted_by_example_counts():
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_change_is_single_precision_and_leaves_the_updates_alone(rule):
-    updates = [update(ALL, number, freshness=0.5) for number in range(5)]
+    updates = [update(ALL, number, scale=0.5) for number in range(5)]
     assert aggregate(updates, LAYOUT, Settings().changed(aggregation={"rule": rule})).dtype == np.float32
-    assert all((each.change == number).all() for number, each in enumerate(updates))
+    assert all((each.delta == number).all() for number, each in enumerate(updates))
 
 
 def test_a_head_row_moves_only_with_those_who_hold_its_label():
@@ -59,8 +59,8 @@ def test_a_sensor_with_no_examples_has_no_say(rule):
     assert_allclose(merged([update([0, 0, 0], 99)], rule)["body"], 0)
 
 
-def test_the_default_clips_to_the_given_length():
-    change = merged([update(ALL, step, longest=3 * LAYOUT.size**0.5) for step in (1, 2, 3, 4, -1e8)], "filtered")
+def test_clipping_cuts_each_delta_to_the_bound():
+    change = merged([clip(update(ALL, step), 3 * LAYOUT.size**0.5) for step in (1, 2, 3, 4, -1e8)], "filtered")
     for value in change.values():
         assert_allclose(value, (1 + 2 + 3 + 3 - 3) / 5, rtol=1e-5)
 
@@ -77,8 +77,8 @@ def test_one_huge_update_does_not_move_a_robust_rule(rule):
 
 
 def test_a_stale_change_is_scaled_down_and_not_made_up_for():
-    assert_allclose(merged([update(ALL, 4), update(ALL, 8, freshness=0.25)])["body"], (4 + 2) / 2)
-    assert_allclose(merged([update(ALL, 8, freshness=0.25)], "median")["body"], 2)
+    assert_allclose(merged([update(ALL, 4), update(ALL, 8, scale=0.25)])["body"], (4 + 2) / 2)
+    assert_allclose(merged([update(ALL, 8, scale=0.25)], "median")["body"], 2)
 
 
 @pytest.mark.parametrize("weights", ["size", "uniform", "performance"])

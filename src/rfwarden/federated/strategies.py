@@ -186,7 +186,7 @@ def _by_coordinate(deltas: Floats, held: Flags, cut: int, layout: Layout) -> Flo
     return delta
 
 
-def _weights(counts: Integers, merits: Floats, settings: Settings) -> tuple[Floats, Floats]:
+def _weights(counts: Integers | Floats, merits: Floats, settings: Settings) -> tuple[Floats, Floats]:
     """Return weights of shapes (sensors,) and (sensors, labels): eqs. 2, 6 and 11 of the FDL paper."""
     if settings.aggregation.weights == "size":
         totals = sizes(counts, _FILTERED_CAP) if settings.aggregation.rule == "filtered" else sizes(counts)

@@ -51,8 +51,8 @@ def offset_sums(features: Features, labels: Integers, weights: Floats, gallery: 
     member = np.eye(len(gallery.prototype_labels))[labels].T * weights
     sums: Tensors = {"units": LENGTHS["units"] * member.sum(axis=1)}
     for name, space in gallery.spaces.items():
-        offsets = (features.vectors(name) - space.means[labels]) @ space.whitener
-        offsets = _finite(offsets / (RADIUS * space.spreads[labels, None]))
+        whitened = (features.vectors(name) - space.means[labels]) @ space.whitener
+        offsets = _finite(whitened / (RADIUS * space.spreads[labels, None]))
         sums[name] = LENGTHS[name] * member @ (offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1))
     return sums
 

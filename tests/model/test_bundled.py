@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from rfwarden import simulate as sim
+from rfwarden.core.text import parse_hertz
 from rfwarden.dsp.bursts import Burst
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
 from rfwarden.learn.pretrain.scenes import link_lookalike
@@ -76,7 +77,7 @@ def real_files(column):
         if row[column]:
             words = shlex.split(row["flags"])
             flags = dict(zip(words[::2], words[1::2], strict=True))
-            rate_hz = float(flags["--rate"]) if "--rate" in flags else None
+            rate_hz = parse_hertz(flags["--rate"]) if "--rate" in flags else None
             yield row[column], open_recording(WIDEBAND / row["file"], Overrides(flags.get("--format"), rate_hz))
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from definitions import run_definition
 
-from rfwarden.bench.fdl.task import LABELS
 from rfwarden.bench.fdl.trials import r_squared, rounds_to_converge
 from rfwarden.bench.runner import run_experiment
 
@@ -15,7 +14,7 @@ def test_a_buffer_takes_less_simulated_time_for_the_same_accuracy(tmp_path):
     assert buffered["simulated_s"] < 0.6 * waiting["simulated_s"]
     assert buffered["training_bytes"] == waiting["training_bytes"] * 4 / 5
     for kind in ("network", "whole"):
-        assert min(waiting[kind]["accuracy"], buffered[kind]["accuracy"]) > 3 / len(LABELS)
+        assert min(waiting[kind]["accuracy"], buffered[kind]["accuracy"]) > 0.7  # chance is 1/8
 
 
 def test_gossip_sends_each_network_to_both_neighbours(tmp_path):
@@ -23,12 +22,12 @@ def test_gossip_sends_each_network_to_both_neighbours(tmp_path):
     server, gossip, zero = run_definition(tmp_path, TRIALS + runs).values()
     assert gossip["all_bytes"] == pytest.approx(2 * server["training_bytes"], rel=0.01)
     assert len(server["accuracies"]) == len(server["losses"]) == 2
-    assert min(gossip["whole"]["accuracy"], zero["whole"]["accuracy"]) > 2 / len(LABELS)
+    assert min(gossip["whole"]["accuracy"], zero["whole"]["accuracy"]) > 0.6
 
 
 def test_a_private_trial_learns(tmp_path, repeatable_noise):
     runs = run_definition(tmp_path, TRIALS + 'runs.private = { epsilon = 30, conditions = "ordinary", sensors = 2 }')
-    assert runs["private"]["whole"]["accuracy"] > 2 / len(LABELS)
+    assert runs["private"]["whole"]["accuracy"] > 0.7
     assert "losses" not in runs["private"]
 
 
@@ -36,7 +35,8 @@ def test_each_site_is_scored_with_its_own_model(tmp_path):
     runs = run_definition(
         tmp_path, TRIALS + "runs.own = { sites = true, sensors = 2, settings.training.personal_epochs = 1 }"
     )
-    assert runs["own"]["site_models"]["whole"]["accuracy"] > 1 / len(LABELS)
+    assert runs["own"]["site_models"]["whole"]["accuracy"] > 0.25  # twice chance, under interference
+    assert runs["own"]["site_models"]["whole"] != runs["own"]["whole"]
 
 
 def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, train_folder, fresh_folder):
@@ -58,7 +58,7 @@ def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, trai
 def test_jamming_lowers_accuracy_while_it_lasts(tmp_path):
     (run,) = run_experiment("jamming", "smoke", None, tmp_path)["runs"].values()
     assert run["accuracies"] == [run["before"], run["jammed"], run["after"]]
-    assert run["jammed"] < run["before"]
+    assert run["jammed"] < min(run["before"], run["after"]) - 0.1
 
 
 def test_many_sensors_reports_the_coordinators_share_of_each_step(tmp_path):

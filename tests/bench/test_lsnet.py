@@ -51,7 +51,8 @@ def test_both_recipes_and_a_bare_network_run_on_the_same_windows(tmp_path):
     bare = { bare = "lsnet", image = "log-power", loss = "softmax" }"""
     runs = run_definition(tmp_path, PROTOCOLS + text)
     assert runs["paper"]["parameters"] == 358_023 - 2 * 129  # two classes fewer than in Table II
-    assert runs["ours"]["whole"]["accuracy"] > 0.4
+    assert runs["ours"]["whole"]["accuracy"] > 0.6  # chance is 0.2
+    assert runs["ours"]["whole"]["auroc"] > 0.8
     assert all(run["whole"]["by_snr_db"].keys() == runs["paper"]["whole"]["by_snr_db"].keys() for run in runs.values())
 
 
@@ -59,13 +60,13 @@ def test_a_real_set_gives_its_own_windows_and_snrs(tmp_path):
     write_v1(tmp_path / "set", simulated(CLASSES, (24,), 10))
     (run,) = run_definition(tmp_path, PROTOCOLS + "runs.ours = {}", tmp_path / "set").values()
     assert list(run["whole"]["by_snr_db"]) == ["24"]
-    assert run["whole"]["accuracy"] > 2 / 7
+    assert run["whole"]["accuracy"] > 0.8
 
 
 def test_a_run_may_start_from_the_bundled_network_which_also_reads_the_features(tmp_path):
     (run,) = run_definition(tmp_path, PROTOCOLS + 'runs.ours.settings.network.start = "drones"').values()
     assert run["parameters"] == 351_511 + 484 * 64 + 64 + 64 * 128  # the side layer, and its part of the embedding
-    assert run["whole"]["accuracy_with_rejection"] > 2 / 7
+    assert run["whole"]["accuracy_with_rejection"] > 0.6
 
 
 def test_a_baseline_without_torchvision_is_skipped_and_not_kept(tmp_path, monkeypatch):

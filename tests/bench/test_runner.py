@@ -5,18 +5,18 @@ from waves import add_burst
 
 from rfwarden.bench.definition import bundled, read_definition
 from rfwarden.bench.runner import run_experiment
-from rfwarden.bench.sensing import detection
+from rfwarden.bench.sensing import detection, recognition
 from rfwarden.core.errors import InputError
+from rfwarden.model.file import load_model
 
 FIGURES = {
     "false-alarms": lambda result: result["streams"]["bursts"] == 0 < result["streams"]["samples"],
     "sensitivity": lambda result: sum(result["found"]["56000000"].values()) >= 7,
-    "burst-cost": lambda result: len(result["batched"]) == 5,
-    "scan-memory": lambda result: 0 < result["short"]["peak_mb"] < 2000,
+    "burst-cost": lambda result: len(result["batched"]) == 5 and min(result["alone"].values()) > 0,
+    "scan-memory": lambda result: 50 < result["short"]["peak_mb"] < 2000 and result["short"]["bursts"] > 0,
     "long-scan": lambda result: result["long"]["bursts"] == 3 * result["short"]["bursts"] > 0,
     "stand-in": lambda result: result["by_snr_db"]["12"] > 0.7,
-    "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.5,
-    "held-out": lambda result: 0 <= result["mean"]["auroc"] <= 1,
+    "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.7,
     "modulations": lambda result: result["awgn"]["accuracy"] > 0.8,
     "hoppers": lambda result: result["right"] == result["scenes"] == 1,
     "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["typical"]["bursts_per_s"],
@@ -38,6 +38,21 @@ def test_false_alarms_are_counted_where_there_are_some(tmp_path, monkeypatch):
 
     monkeypatch.setattr(detection, "tilted", with_a_burst)
     assert run_experiment("false-alarms", "smoke", None, tmp_path)["streams"]["bursts"] >= 6  # one for each case
+
+
+def test_a_held_out_transmitter_is_left_out_of_the_model_and_ranked_against_the_others(tmp_path, monkeypatch):
+    assert run_experiment("held-out", "smoke", None, tmp_path)["mean"]["rejected_from_0_db"] == 1
+    (path,) = tmp_path.glob("held-out/*.rfw")
+    assert {"dji-lightbridge", "frsky-accst"} & set(load_model(path).manifest.labels) == {"frsky-accst"}
+
+    # A model of this size ranks no better than chance. This stand-in is right from 0 dB, and ties at -20 dB.
+    def novelty(recogniser, label, snr_db, rng):
+        return 3 if snr_db < 0 else 2 if label == "dji-lightbridge" else 0.5
+
+    monkeypatch.setattr(recognition, "_novelty", novelty)
+    mean = run_experiment("held-out", "smoke", None, tmp_path)["mean"]
+    # Two known windows in three lie below every unknown one, and one pair in nine is a tie.
+    assert (mean["auroc_from_0_db"], mean["auroc"]) == pytest.approx((1, 2 / 3 + 1 / 18))
 
 
 @pytest.mark.parametrize(("name", "subject"), [("emitters", "--data"), ("fleet", "--data"), ("nothing", "nothing")])

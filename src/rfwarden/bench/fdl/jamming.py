@@ -67,16 +67,15 @@ def _measure(context: Context, run: Jamming, seed: int) -> Result:
         choose_start(settings.network, LABELS),
         context.size(16, 200),
     )
-    count = context.size(5, SENSORS)
     networks, tests = Networks(start.spec.architecture), {}
     for channel in ("fading", "jammed"):
         test = task.examples("test", context.size(55, 1100), channel)
         tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)
     attacks = {
         name: partial(_JammedTrainer, jammed=own, run=run)
-        for name, own in task.partitioned(count, each, seed, "jammed").items()
+        for name, own in task.partitioned(SENSORS, each, seed, "jammed").items()
     }
-    sensors = task.partitioned(count, each, seed, "fading")
+    sensors = task.partitioned(SENSORS, each, seed, "fading")
     coordinator = Federation("bench", sensors, start, settings, seed, attacks=attacks).coordinator
     coordinator.initialise_head()
     accuracies = []

@@ -182,7 +182,7 @@ class SimulatedTask:
 
 
 def allowances(sensors: dict[str, ExampleSet], epsilon: float, ledger: Ledger) -> dict[str, Allowance]:
-    """Return each sensor's privacy budget, with each example as a protected unit."""
+    """Return each sensor's privacy budget, with each example as a privacy unit."""
     return {
         name: Allowance(epsilon, ledger, [Unit(f"{name} {n}", 0, 1) for n in own.unit_of_each])
         for name, own in sensors.items()

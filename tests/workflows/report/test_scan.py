@@ -18,6 +18,7 @@ from rfwarden.recordings import Overrides
 from rfwarden.scan.files import Failed, Scanned, scan_files
 from rfwarden.workflows.report import reporting, write_scan_report
 from rfwarden.workflows.report import scan as scan_page
+from rfwarden.workflows.report.spectrogram import _draw_axes
 
 
 def with_manifest(model, **changes):
@@ -51,6 +52,7 @@ def test_page_shows_emitters_and_loads_nothing(naming, tmp_path):
 def test_users_matplotlib_settings_do_not_change_the_page(naming, tmp_path):
     path = record(tmp_path / "air", ["gate"])
     write_scan_report([path], Recogniser(naming), tmp_path / "plain.html")
+    _draw_axes.cache_clear()
     with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "axes.grid": True}):
         write_scan_report([path], Recogniser(naming), tmp_path / "styled.html")
     assert (tmp_path / "styled.html").read_text() == (tmp_path / "plain.html").read_text()

@@ -11,6 +11,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 
 import numpy as np
 from matplotlib.image import imsave
@@ -181,6 +182,7 @@ def lay_out(
     return Panel(view, picture, _draw_axes(view, centre_hz, enlarged), boxes, _tags(boxes))
 
 
+@lru_cache(maxsize=8)  # the recordings of a folder often have the same axes
 def _draw_axes(view: View, centre_hz: float | None, enlarged: View | None) -> str:
     band_hz = np.add((view.low_hz, view.high_hz), centre_hz or 0)
     time_unit, unit_s = _unit(view.end_s, _SECONDS)

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 from waves import add_burst
@@ -7,7 +8,7 @@ from rfwarden.bench.definition import bundled, read_definition
 from rfwarden.bench.runner import run_experiment
 from rfwarden.bench.sensing import detection, recognition
 from rfwarden.core.errors import InputError
-from rfwarden.model.file import load_model
+from rfwarden.learn.pretrain import build
 
 FIGURES = {
     "false-alarms": lambda result: result["streams"]["bursts"] == 0 < result["streams"]["samples"],
@@ -41,9 +42,9 @@ def test_false_alarms_are_counted_where_there_are_some(tmp_path, monkeypatch):
 
 
 def test_a_held_out_transmitter_is_left_out_of_the_model_and_ranked_against_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "build", spy := Mock(wraps=build.build))
     assert run_experiment("held-out", "smoke", None, tmp_path)["mean"]["rejected_from_0_db"] == 1
-    (path,) = tmp_path.glob("held-out/*.rfw")
-    assert {"dji-lightbridge", "frsky-accst"} & set(load_model(path).manifest.labels) == {"frsky-accst"}
+    assert spy.call_args.args[3] == ["dji-lightbridge"]
 
     # A model of this size ranks no better than chance. This stand-in is right from 0 dB, and ties at -20 dB.
     def novelty(recogniser, label, snr_db, rng):

@@ -5,9 +5,10 @@ from sklearn.linear_model import Ridge
 from stub_fleet import SPEC, Fleet, examples_of, features_of, sites
 
 from rfwarden.federated import statistics
+from rfwarden.federated import statistics as pieces
 from rfwarden.federated.payload import Payload
-from rfwarden.federated.statistics import BINS, local_scores, pooled_threshold
-from rfwarden.model.gallery import Evidence
+from rfwarden.federated.statistics import BINS, local_scores, local_statistics, pooled_threshold
+from rfwarden.model.gallery import Evidence, Features
 from rfwarden.model.mahalanobis import class_statistics, unmeasured_model
 
 EXAMPLES = examples_of(np.repeat([0, 1, 2], 200))
@@ -123,3 +124,19 @@ def test_a_nearer_minority_moves_it_by_at_most_ten_percent():
 )
 def test_with_nothing_held_out_no_share_is_stated(sent):
     assert pooled_threshold(sent, Evidence.BOTH, 0.02, True) == (3, None)
+
+
+@pytest.mark.parametrize("count", [0, 50])
+def test_statistics_in_pieces_are_those_of_the_whole(model, monkeypatch, count):
+    monkeypatch.setattr(pieces, "_PIECE", 7)
+    rng, gallery = np.random.default_rng(0), model.gallery
+    features = Features(*(rng.normal(size=(80, size)) for size in (3, *model.manifest.space_sizes.values())))
+    rows, labels = rng.permutation(80)[:count], rng.integers(3, size=count)
+    whole, picked = features.take(rows), pieces.picked(features, rows)
+    for found, expected in (
+        (pieces.piecewise_spreads(features, rows, labels, gallery), gallery.log_spreads(whole, labels)),
+        (pieces.piecewise_scores(features, rows, gallery), local_scores(whole, gallery)),
+        (local_statistics(picked, labels, model.manifest)[0], local_statistics(whole, labels, model.manifest)[0]),
+    ):
+        for name in expected:
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-5)

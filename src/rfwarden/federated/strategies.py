@@ -163,7 +163,8 @@ def aggregate(updates: Sequence[Contribution], layout: Layout, settings: Setting
     if not updates:
         return np.zeros(layout.size, np.float32)
     rule, byzantine = settings.aggregation.rule, allowed_faulty(settings, len(updates))
-    deltas, counts = np.stack([each.delta for each in updates]), np.stack([each.counts for each in updates])
+    deltas = np.stack([each.delta for each in updates])
+    counts = np.array([each.counts for each in updates], np.float64)
     scales = np.array([each.scale for each in updates], np.float32)
     if rule in BY_COORDINATE:
         deltas *= scales[:, None]
@@ -186,7 +187,7 @@ def _by_coordinate(deltas: Floats, held: Flags, cut: int, layout: Layout) -> Flo
     return delta
 
 
-def _weights(counts: Integers | Floats, merits: Floats, settings: Settings) -> tuple[Floats, Floats]:
+def _weights(counts: Floats, merits: Floats, settings: Settings) -> tuple[Floats, Floats]:
     """Return weights of shapes (sensors,) and (sensors, labels): eqs. 2, 6 and 11 of the FDL paper."""
     if settings.aggregation.weights == "size":
         totals = sizes(counts, _FILTERED_CAP) if settings.aggregation.rule == "filtered" else sizes(counts)

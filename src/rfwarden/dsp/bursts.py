@@ -49,13 +49,13 @@ class Burst:
 
 @dataclass(frozen=True)
 class Notch:
-    """A narrower burst inside a burst's band."""
+    """A carrier inside a burst's band."""
 
     offset_hz: float
-    """From the wider burst's centre."""
+    """From the burst's centre."""
     width_hz: float
     power: float
-    """Its density over the wider burst's."""
+    """Its power over that of the burst in one of the detector's bins."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class Context:
     """Whether the signal may have lasted longer than the burst."""
     neighbours: int = 0
     """How many other bursts touch it."""
+    continuous: bool = False
+    """Whether it is one stride of a signal that never pauses for long. The segment then holds only a sample of it."""
 
 
 @dataclass(frozen=True)

@@ -1,179 +1,226 @@
-"""The streaming burst detector."""
+"""The streaming detector: spectrogram, noise floor, continuous signals, CFAR with box fit, and filters."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection
 
 import numpy as np
+from scipy import ndimage
 
-from rfwarden.core.arrays import Samples
+from rfwarden.core.arrays import Flags, Floats, Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context, Notch
-from rfwarden.dsp.detect.boxes import Box, gap_cycles, longest_gap_frames
-from rfwarden.dsp.detect.brief import is_brief
-from rfwarden.dsp.detect.cells import dc_offset, frame_size, power_frames
-from rfwarden.dsp.detect.closeup import packets
-from rfwarden.dsp.detect.collisions import Clearing, clearings, joined, without_fringes
-from rfwarden.dsp.detect.floor import BLOCK_FRAMES, Floor, FloorTracker
-from rfwarden.dsp.detect.search import search
-from rfwarden.dsp.detect.shadows import Shadow
+from rfwarden.dsp.detect.cfar import CANDIDATE, Candidates, search
+from rfwarden.dsp.detect.config import DetectorConfig, ratio
+from rfwarden.dsp.detect.continuous import Continuous, apply_clutter_map, find_continuous
+from rfwarden.dsp.detect.filters import FILTERS, Window
+from rfwarden.dsp.detect.noise_floor import FloorTracker
+from rfwarden.dsp.detect.packets import find_packets
+from rfwarden.dsp.detect.plateaus import runs
+from rfwarden.dsp.detect.spectrogram import BLOCK_FRAMES, Spectrogram, Stride, stride_samples
 
-FALSE_ALARMS_PER_SAMPLE = 1e-9
-# The stream is searched a stride at a time, and a signal is split after two strides.
-STRIDE_S = 1.0
-STRIDE_SAMPLES = 1 << 21
-_GAIN_STEP_S = 0.05
-_FLOOR_LIFE_S = 0.25  # fitting a floor costs a third of a quiet stride
-_FEWEST_SAMPLES = 64
+_TAIL = 24  # this part of a stride is searched again with the next, as a faint burst there may only have begun
+_SAMPLE_CYCLES = 16_384  # time x bandwidth of a continuous signal's sample; a model sees the first 3,000 or so
 
 
 class Detector:
-    """Finds bursts in complex samples. The result does not depend on how the stream is cut into blocks."""
+    """Finds bursts and continuous signals in complex samples. How the stream is cut into blocks makes no difference.
 
-    def __init__(self, sample_rate_hz: float, false_alarms: float = FALSE_ALARMS_PER_SAMPLE) -> None:
-        self._rate_hz = sample_rate_hz
-        self._false_alarms = false_alarms
-        self._stride = min(max(round(STRIDE_S * sample_rate_hz), 1 << 15), STRIDE_SAMPLES)
-        self._configure(self._stride)
-        self._stride -= self._stride % (self._size * BLOCK_FRAMES)
-        self._waiting: list[Samples] = []
-        self._waiting_samples = 0
+    >>> samples = np.random.default_rng(0).standard_normal(400_000).view(complex)
+    >>> samples[50_000:70_000] += np.exp(2j * np.pi * 0.25 * np.arange(20_000))
+    >>> detector = Detector(1e6)
+    >>> [(round(each.burst.start_s, 3), each.burst.offset_hz) for each in detector.feed(samples) + detector.finish()]
+    [(0.05, 250000.0)]
+
+    The work has two halves, which two threads may share: `spectrogram` makes strides, and `search` takes them in order.
+    After `finish`, further samples are a new stream at the same tuning: its times start at zero, and it keeps the floor.
+    """
+
+    def __init__(
+        self,
+        sample_rate_hz: float,
+        false_alarms: float | None = None,
+        config: DetectorConfig = DetectorConfig(),
+        filters: Collection[str] = tuple(FILTERS),
+    ) -> None:
+        """`false_alarms` is short for that field of `config`. `filters` names those that are applied."""
+        self._config = DetectorConfig(*map(float, config._replace(false_alarms=false_alarms or config.false_alarms)))
+        self._rate_hz, self._filters = sample_rate_hz, [FILTERS[name] for name in filters]
+        self._stride = stride_samples(sample_rate_hz, config)
+        longest = min(config.longest_burst_s * sample_rate_hz, config.longest_burst_samples)
+        self._longest = max(2, int(longest // self._stride)) * self._stride
+        self._floors: dict[int, FloorTracker] = {}
+        self.spectrogram = Spectrogram(sample_rate_hz, config)
+        self._start()
+
+    def _start(self) -> None:
         self._samples = SampleBuffer()
-        self._first_frame = 0
-        self._dc = 0j
-        self._reported: list[Shadow] = []
-
-    def _configure(self, samples_seen: int) -> None:
-        self._size = frame_size(self._rate_hz, samples_seen)
-        self._frame_s = self._size / self._rate_hz
-        step_frames = min(int(_GAIN_STEP_S / self._frame_s), self._stride // self._size // 2)
-        self._tracker = FloorTracker(self._size, step_frames, int(_FLOOR_LIFE_S * self._rate_hz / self._stride))
-        self._power = np.empty((0, self._size), np.float32)
+        self._power = self._envelope = np.empty((0, 0), np.float32)
+        self._first_frame = self._decided = 0
+        self._reported = np.zeros(0, CANDIDATE)
+        self._continuous: list[Continuous] = []
 
     @property
     def longest_s(self) -> float:
-        """A signal that lasts longer is reported in pieces of this length."""
-        return 2 * self._stride / self._rate_hz
+        """A burst with pauses that lasts longer is reported in pieces of this length. A continuous one comes by strides."""
+        return self._longest / self._rate_hz
 
     @property
     def settled_s(self) -> float:
         """No burst that is still to come starts before this."""
-        return self._first_frame * self._frame_s
+        return self._first_frame * self._power.shape[1] / self._rate_hz
 
     def feed(self, block: Samples) -> list[BurstSegment]:
         """Take the next samples, and return the bursts that are now known to be complete."""
-        self._waiting.append(np.ascontiguousarray(block, np.complex64))
-        self._waiting_samples += len(block)
-        catches = []
-        # A stride is held until one more sample comes, so that `finish` always has the last one.
-        while self._waiting_samples > self._stride:
-            catches += self._advance(self._stride, final=False)
-        return catches
+        return [each for stride in self.spectrogram.feed(block) for each in self.search(stride)]
 
     def finish(self) -> list[BurstSegment]:
         """End the stream, and return the remaining bursts."""
-        if not len(self._samples):
-            if self._waiting_samples < _FEWEST_SAMPLES:
-                return []
-            self._configure(self._waiting_samples)
-        return self._advance(self._waiting_samples, final=True)
+        return [each for stride in self.spectrogram.finish() for each in self.search(stride)]
 
-    def _take(self, count: int) -> None:
-        """Move `count` waiting samples into the window."""
-        self._waiting_samples -= count
-        while count:
-            block = self._waiting.pop(0)
-            self._samples.append(block[:count])
-            if len(block) > count:
-                self._waiting.insert(0, block[count:])
-            count -= min(count, len(block))
-        self._dc = dc_offset(self._samples)
-        known = len(self._power)
-        power = np.empty((len(self._samples) // self._size, self._size), np.float32)
-        power[:known] = self._power
-        power_frames(self._samples, self._size, power[known:], self._dc, known * self._size)
-        self._power = power
-
-    def _advance(self, count: int, final: bool) -> list[BurstSegment]:
-        self._take(count)
-        frames, stride = len(self._power), self._stride // self._size
-        brief = final and not self._first_frame and is_brief(len(self._samples), self._rate_hz)
-        floor = self._tracker.estimate(self._power, self._samples, final, brief)
-        cells = floor.normalise(self._power)
-        for shadow in self._reported:
-            shadow.hide(cells)
-        # The window's tail is searched again, as a faint burst there may only have begun.
-        keep_from = frames - stride // 4
-        sightings = joined(
-            without_fringes(list(search(cells, floor, self._samples, self._frame_s, self._false_alarms)))
+    def search(self, stride: Stride) -> list[BurstSegment]:
+        """Search a window of this stride and what was kept of those before, and return the bursts that are complete."""
+        seen, size, config = len(self._power), stride.power.shape[1], self._config
+        self._power = _joined(self._power, stride.power, stride.spare)
+        self._envelope = _joined(self._envelope, stride.envelope, stride.spare)
+        for block in stride.blocks:
+            self._samples.append(block)
+        frames, frame_s = len(self._power), size / self._rate_hz
+        if size not in self._floors:
+            self._floors = {size: FloorTracker(size, frame_s, self._stride // size, config)}
+        floors, tail = self._floors[size], 0 if stride.final else self._stride // size // _TAIL
+        # In a brief recording, what fills it is one burst like any other.
+        brief = (
+            stride.final
+            and not seen
+            and len(self._samples) <= max(config.brief_samples, config.brief_s * self._rate_hz)
         )
-        # Of a burst that may go on, only whole pieces of the longest length are reported now.
-        open_ended = [
-            not final and each.box.stop + max(longest_gap_frames(each.box, self._frame_s), stride // 16) >= frames
-            for each in sightings
-        ]
-        deferred = [s.box for s, is_open in zip(sightings, open_ended, strict=True) if is_open]
-        catches: list[BurstSegment] = []
-        for sighting, clearing, is_open in zip(sightings, clearings(sightings), open_ended, strict=True):
-            box = sighting.box
-            stop = box.stop - box.frames % (2 * stride) if is_open else box.stop
-            if is_open:
-                keep_from = min(keep_from, stop if stop > box.start else stop - stride // 16)
-            if not sighting.shadows and any(
-                host.start <= box.start and host.low <= box.low < host.high for host in deferred
-            ):
-                continue  # a rider is found again with its host
-            for start in range(box.start, stop, 2 * stride):
-                piece = replace(box, start=start, stop=min(start + 2 * stride, stop))
-                catches += self._catches(piece, sighting.excess, clearing, floor)
-            if stop > box.start:
-                self._reported += [
-                    s.between(0, stop if is_open else frames) for s in sighting.shadows if s.first < stop
-                ]
-        self._drop(max(keep_from, 0) // BLOCK_FRAMES * BLOCK_FRAMES)
-        return sorted(catches, key=lambda catch: (catch.burst.start_s, catch.burst.offset_hz))
-
-    def _drop(self, frames: int) -> None:
-        self._tracker.remember(self._power[:frames])
-        self._reported = [
-            shadow.between(frames, len(self._power))
-            for shadow in self._reported
-            if shadow.first + len(shadow.envelope) > frames
-        ]
-        self._samples.drop(frames * self._size)
-        self._power = self._power[frames:]
-        self._first_frame += frames
-
-    def _catches(self, box: Box, excess: float, clearing: Clearing, floor: Floor) -> Iterator[BurstSegment]:
-        size, rate_hz = self._size, self._rate_hz
-        gain = float(floor.gain[box.start : box.stop].mean())
-        noise = gain * float(np.median(floor.spectrum[box.columns(size)]))
-        offset_hz = self._offset_hz(box)
-        notches = tuple(
-            Notch(
-                (self._offset_hz(other) - offset_hz + rate_hz / 2) % rate_hz - rate_hz / 2,
-                (other.bins + 1) / self._frame_s,
-                power,
+        keep_from, decided, segments = frames - 2 * tail, frames - tail, []
+        if floor := floors.estimate(self._power, self._samples, stride.quantisation, stride.final, brief):
+            cells, blocks = floor.normalise(self._power)
+            continuous = (
+                []
+                if brief
+                else find_continuous(
+                    cells, blocks, self._continuous, not seen or frames * size >= self._stride, frame_s, config
+                )
             )
-            for other, power in clearing.intruders
+            clutter = apply_clutter_map(cells, continuous, config)
+            window = Window(self._power, self._envelope, floor, continuous, clutter, config)
+            found = np.concatenate((search(cells, floor, clutter, frame_s, config), _as_candidates(continuous)))
+            for drops in self._filters if len(found) else ():
+                found = found[~drops(found, window) | found["continuous"]]
+            found = self._without_reported(found, seen)
+            is_open = (found["stop"] + np.maximum(found["gap"], tail) >= frames) & ~found["continuous"] & bool(tail)
+            # Of a burst that may go on, a whole piece of the longest length is reported now.
+            too_long = is_open & (found["stop"] - found["start"] >= self._longest // size)
+            decided = found["stop"][is_open].min(initial=decided)
+            found["stop"][too_long] = found["start"][too_long] + self._longest // size
+            keep_from = np.where(too_long, found["stop"], found["start"])[is_open].min(initial=keep_from)
+            segments = self._segments(found, ~is_open | too_long, window, stride.dc)
+            self._reported = np.concatenate((self._reported, found[(~is_open | too_long) & ~found["continuous"]]))
+            self._continuous = [each for each in continuous if each.box.stop >= frames - tail]
+        dropped = max(int(keep_from) - BLOCK_FRAMES * bool(tail), 0) // BLOCK_FRAMES * BLOCK_FRAMES
+        floors.remember(dropped)
+        self._drop(dropped, int(decided) - BLOCK_FRAMES)
+        if stride.final:
+            self._start()
+        return segments
+
+    def _without_reported(self, found: Candidates, seen: int) -> Candidates:
+        """Cut off or leave out what was reported before, as the first `seen` frames were in the last window too."""
+        for known in self._continuous:
+            found["start"][found["continuous"] & (found["low"] < known.box.high) & (known.box.low < found["high"])] = (
+                seen
+            )
+        found = found[
+            np.where(found["continuous"], found["stop"] > found["start"] + BLOCK_FRAMES, found["stop"] > self._decided)
+        ]
+        new, old = found[:, None], self._reported
+        shared = np.minimum(new["high"], old["high"]) - np.maximum(new["low"], old["low"])
+        same = shared > 0.3 * np.maximum(new["high"] - new["low"], old["high"] - old["low"])
+        same &= (new["start"] < old["stop"] - 1) & (new["stop"] > old["start"] + 1) & ~new["continuous"]
+        ends = same & (new["stop"] - old["stop"] <= np.minimum((old["stop"] - old["start"]) / 4, BLOCK_FRAMES) + 1)
+        found["start"] = np.maximum(found["start"], np.where(same, old["stop"], 0).max(axis=1, initial=0))
+        return found[~ends.any(axis=1)]
+
+    def _drop(self, frames: int, decided: int) -> None:
+        self._samples.drop(frames * self._power.shape[1])
+        self._power, self._envelope = self._power[frames:], self._envelope[frames:]
+        self._first_frame, self._decided = self._first_frame + frames, decided - frames
+        self._reported["start"] -= frames
+        self._reported["stop"] -= frames
+        self._reported = self._reported[self._reported["stop"] > self._decided - BLOCK_FRAMES]
+
+    def _segments(self, found: Candidates, due: Flags, window: Window, dc: complex) -> list[BurstSegment]:
+        """Return the packets of the candidates that are due, each with its samples and what disturbs it."""
+        if not due.any():
+            return []
+        (frames, size), rate_hz, floor = self._power.shape, self._rate_hz, window.floor
+        bin_hz, gains = rate_hz / size, np.where(floor.gain > 0, floor.gain, floor.gain.max())
+        packets = find_packets(
+            found, np.flatnonzero(due), self._envelope, floor.spectrum * gains.max(), 1 / bin_hz, self._config
         )
-        gap = gap_cycles(box.bins / self._frame_s) * size / box.bins
-        for start, stop in packets(self._samples, box, size, excess, gap, gain * float(floor.spectrum.mean())):
+        even = ndimage.median_filter(floor.spectrum, 9, mode="wrap")
+        lines = runs(floor.spectrum > ratio(self._config.plateau_db) * even)
+        carriers = [
+            ((low + high - 1) / 2, high - low + 2, float((floor.spectrum - even)[low:high].sum()))
+            for low, high in lines
+        ]
+        cluttered = even * np.prod([np.ones(size), *(each.clutter for each in window.continuous)], axis=0)
+        boxes, segments = found[["start", "stop", "low", "high", "level", "continuous"]].tolist(), []
+        for index, first, last, clean_first, clean_last, neighbours, interference in packets.tolist():
+            start, stop, low, high, level, continuous = boxes[index]
+            middle, bins, excess = (low + high - 1) / 2, high - low, max(level - 1, 0.01)
+            column, gain = round(middle) % size, float(gains[(start + stop) // 2])
             burst = Burst(
-                start_s=(self._first_frame * size + start) / rate_hz,
-                duration_s=(stop - start) / rate_hz,
-                offset_hz=offset_hz,
-                bandwidth_hz=box.bins / self._frame_s,
+                start_s=(self._first_frame * size + first) / rate_hz,
+                duration_s=(last - first) / rate_hz,
+                offset_hz=(middle % size / size - 0.5) * rate_hz,
+                bandwidth_hz=bins * bin_hz,
                 snr_db=10 * math.log10(excess),
             )
-            first = max(start, clearing.start * size) if clearing.start > box.start else start
-            last = min(stop, clearing.stop * size) if clearing.stop < box.stop else stop
-            clear = self._samples[first:last] if last - first >= (stop - start) / 5 else self._samples[start:stop]
-            at_ends = self._first_frame + box.start <= 1 or box.stop >= len(self._power) - 1
-            context = Context(at_ends or box.frames * size == 2 * self._stride, clearing.crowd)
-            yield BurstSegment(
-                burst, clear, rate_hz, noise * (1 + min(clearing.interference, 2 * excess)), notches, self._dc, context
+            density = excess * float(even[column])
+            notches = tuple(
+                Notch((at - middle) * bin_hz, width * bin_hz, power / density)
+                for at, width, power in carriers
+                if abs(at - middle) < 2 * bins
+                and 4 * width < bins
+                and power > ratio(self._config.fragment_db) * density * bins
             )
+            cut_short = self._first_frame + start <= 1 or stop >= frames - 1 or last - first >= self._longest
+            noise = gain * float((even if continuous else cluttered)[column]) * (1 + min(interference, 2 * excess))
+            samples = self._samples[
+                clean_first : min(clean_last, clean_first + _SAMPLE_CYCLES * size // bins) if continuous else clean_last
+            ]
+            segments.append(
+                BurstSegment(
+                    burst,
+                    samples,
+                    rate_hz,
+                    noise,
+                    notches,
+                    dc,
+                    Context(cut_short or continuous, neighbours, continuous),
+                )
+            )
+        return sorted(segments, key=lambda each: (each.burst.start_s, each.burst.offset_hz))
 
-    def _offset_hz(self, box: Box) -> float:
-        return ((box.low + box.high - 1) / 2 % self._size / self._size - 0.5) * self._rate_hz
+
+def _joined(kept: Floats, new: Floats, spare: int) -> Floats:
+    """Return the rows of `kept` and then those of `new`, whose first `spare` rows are free to hold them."""
+    if len(kept) > spare:
+        return np.concatenate((kept, new[spare:]))
+    new[spare - len(kept) : spare] = kept.reshape(-1, new.shape[1])
+    return new[spare - len(kept) :]
+
+
+def _as_candidates(signals: list[Continuous]) -> Candidates:
+    found = np.zeros(len(signals), CANDIDATE)
+    for row, signal in zip(found, signals, strict=True):
+        row["start"], row["stop"], row["low"], row["high"] = box = signal.box
+        row["level"], row["cells"], row["continuous"] = (
+            signal.level,
+            (box.stop - box.start) * (box.high - box.low),
+            True,
+        )
+    return found

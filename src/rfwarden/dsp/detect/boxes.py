@@ -1,23 +1,40 @@
-"""Fitting a time-frequency box around a bright spot in normalised cells (noise has a mean of one)."""
+"""Fitting a time-frequency box around a seed, in cells whose noise has a mean of one.
+
+The edges are maximum-likelihood change points, found by turns in frequency and in time with Page's CUSUM test
+(Biometrika 41, 1954). For a burst of level m, a mean x of n cells has the log-likelihood ratio
+
+    n ln(m) (x / t - 1),    where t = m ln(m) / (m - 1).
+
+A cell of zero is masked: a stronger burst hides it. It counts neither for nor against, so a burst is followed through a
+collision. A cell of `CLUTTER` is explained by a continuous signal. It counts as dark in time, and as masked in frequency.
+"""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
-from rfwarden.core.arrays import Floats, Integers
-from rfwarden.dsp.detect.cells import independent_bins, nearby_maximum, noise_level, runs
+from rfwarden.core.arrays import Flags, Floats, Integers
+from rfwarden.dsp.compiled import kernel
+from rfwarden.dsp.detect.config import DetectorConfig, ratio
+from rfwarden.dsp.detect.spectrogram import independent_bins
 
-_TIME_EDGE = 0.1  # a strong burst ends 10 dB below its level
-_BAND_EDGE = 0.03  # and its band 15 dB below its peak
-_WRONG_BRIDGE = 0.01  # how often noise may pass for one more pulse
-LONGEST_GAP_S = 0.02
+CLUTTER = np.float32(-1e-12)
+_END_NATS = 10.0  # evidence that a burst has ended; a true burst dips that far about once in e^10 tries
+_PULSE_NATS = 4.6  # evidence for one more pulse, beyond the number of places to look: noise passes once in 100
+_BAND_COVER, _TIME_COVER = 1.2, 5.0  # the longest mask that a burst is followed through, in its own lengths
+_ROUNDS = 5
+_PARTS = 5  # of a burst's time; what is in fewer than four of them is a neighbour's
+_MOST_FRAMES = 100  # of a strong burst, enough for its spectrum to within half a decibel
+_FLANK_FRAMES, _GUARD_FRAMES = 4, 1
+_TONE_BINS = 2  # what the window makes of a carrier
 _UNRESOLVED_BINS = 10
+_STRONG = 8.0  # the level from which single frames tell a pulse from a gap
+_WHOLE_BAND = 0.96
+_TURNS = -0.3  # the correlation below which two tones take turns
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple):
     """Frames [start, stop) and bins [low, high). Bins wrap around, as frequency does in sampled IQ."""
 
     start: int
@@ -25,202 +42,356 @@ class Box:
     low: int
     high: int
 
-    @property
-    def frames(self) -> int:
-        return self.stop - self.start
 
-    @property
-    def bins(self) -> int:
-        return self.high - self.low
+class Spectra(NamedTuple):
+    """Mean cells (bins,) in and around a box's time, zero where all are masked."""
 
-    def columns(self, size: int) -> slice | Integers:
-        return (
-            slice(self.low, self.high) if self.low >= 0 and self.high <= size else np.arange(self.low, self.high) % size
-        )
-
-    def cells(self, cells: Floats) -> Floats:
-        return cells[self.start : self.stop, self.columns(cells.shape[1])]
+    during: Floats
+    """Without what is there for only a part of the time."""
+    least: Floats
+    """In the part of the time that has least."""
+    counts: Floats
+    before: Floats
+    after: Floats
 
 
-def gap_cycles(bandwidth_hz: float) -> float:
-    """The longest silence inside one burst, times its bandwidth: 10 ms at 20 kHz, and 9 us at DroneID's 9 MHz."""
-    return min(max(200 * math.sqrt(50e3 / bandwidth_hz), 80), 200)
+@kernel
+def time_profile(cells: Floats, box: Box) -> tuple[Floats, Floats]:
+    """Return each frame's mean over the box's cells that are not masked, and how many independent cells those are."""
+    profile, weights = np.empty(box.stop - box.start), np.empty(box.stop - box.start)
+    size, bins = cells.shape[1], box.high - box.low
+    share, first = independent_bins(bins) / bins, box.low & (size - 1)
+    for index in range(len(profile)):
+        frame, total, count = np.uint64(box.start + index), np.float32(0), np.int32(0)
+        for column in range(np.uint64(first), np.uint64(min(first + bins, size))):
+            total, count = total + cells[frame, column], count + np.int32(cells[frame, column] != 0)
+        for column in range(first + bins - size):
+            total, count = total + cells[frame, column], count + np.int32(cells[frame, column] != 0)
+        profile[index], weights[index] = max(total, 0) / max(count, 1), count * share
+    return profile, weights
 
 
-def gap_frames(bins: int, frame_s: float) -> int:
-    width = max(bins - 2, 0.1)  # the window alone makes a tone two bins wide
-    return int(min(gap_cycles(width / frame_s) / width, LONGEST_GAP_S / frame_s))
+@kernel
+def weighted_mean(profile: Floats, weights: Floats, least: float) -> float:
+    """Return the mean of the values from `least` up, or zero if there are none."""
+    total = count = 0.0
+    for index in range(len(profile)):
+        if profile[index] >= least:
+            total += profile[index] * weights[index]
+            count += weights[index]
+    return total / max(count, 1e-9)
 
 
-def longest_gap_frames(box: Box, frame_s: float) -> int:
-    """No silence longer than this can have been bridged after the box."""
-    return gap_frames(2 if box.bins <= _UNRESOLVED_BINS else box.bins, frame_s)
+@kernel
+def lit_level(profile: Floats, weights: Floats) -> float:
+    """Return the mean of a weak burst, but the level of the pulses in a strong train of them."""
+    mean = weighted_mean(profile, weights, 0.0)
+    return weighted_mean(profile, weights, mean / 4) if mean > _STRONG / 2 else mean
 
 
-def fit_box(cells: Floats, seed: Box, frame_s: float) -> Box:
-    """Grow `seed` to the burst that it lies in, by turns in frequency and in time."""
-    size = cells.shape[1]
-    box = seed
-    # The seed was chosen for being bright, so its level overstates the burst's.
-    level = 1 + (float(seed.cells(cells).mean()) - 1) / 2
-    lit = np.ones(seed.frames, np.float32)
-    spectra: dict[tuple[int, bytes], Floats] = {}
-    for _ in range(5):
-        previous = box
-        if (spectrum := spectra.get(span := (box.start, lit.tobytes()))) is None:
-            spectrum = spectra[span] = _lasting_spectrum(cells[box.start : box.stop], lit)
-        low, high = _band(spectrum, box, level, float(lit.sum()))
-        box, level, lit = fit_span(cells, Box(box.start, box.stop, low, high), frame_s)
-        if box == previous or level <= 1:
-            break
-    box = _off_pedestal(cells, box) or box
-    shift = (box.low + box.high) // 2 // size * size
-    return Box(box.start, box.stop, box.low - shift, box.high - shift)
+@kernel
+def extent(
+    profile: Floats, weights: Floats, low: int, high: int, level: float, least: float, gap: int, cover: float
+) -> tuple[int, int]:
+    """Return the stretch of `profile` at `level` that grows out of [low, high), across silences of up to `gap`.
 
-
-def _off_pedestal(cells: Floats, box: Box) -> Box | None:
-    """The narrow burst in a box that has grown to take in a wide one under it, if that is what happened."""
-    if box.bins < 20 or box.frames < 12:
-        return None
-    inside = box.cells(cells)
-    spectrum = inside.mean(axis=0)
-    smooth = ndimage.uniform_filter1d(spectrum, 3)
-    pedestal, top = float(np.median(spectrum)), int(smooth.argmax())
-    if smooth[top] < 2 * pedestal:
-        return None
-    starts, stops = runs(spectrum > pedestal + 0.2 * (smooth[top] - pedestal), gap=2)
-    low, high = (
-        int(edges[min(int(np.searchsorted(stops, top, "right")), len(stops) - 1)]) for edges in (starts, stops)
-    )
-    beside = np.r_[
-        max(low - 1 - box.bins // 4, 0) : max(low - 1, 0), high + 1 : min(high + 1 + box.bins // 4, box.bins)
-    ]
-    if high - low > 0.4 * box.bins or len(beside) < 4 or np.median(spectrum[beside]) < 0.5 * spectrum[beside].mean():
-        return None
-    under = ndimage.uniform_filter1d(inside[:, beside].mean(axis=1), 3)
-    over = inside[:, low:high].mean(axis=1) - under
-    bare = under < 0.2 * np.quantile(under, 0.9)
-    # One signal's peak and skirts come and go together, or take turns. Two signals do neither.
-    if bare.sum() >= max(4, box.frames // 12):
-        apart = (
-            0.5 * np.median(over[~bare])
-            < np.median(over[bare])
-            < 2 * max(over[~bare].mean(), 0) + np.median(under[~bare])
-        )
-        apart &= np.median(over[bare]) > 0.5 * under[~bare].mean()
-    else:
-        apart = box.bins >= 48 and smooth[top] > 4 * np.quantile(
-            np.delete(smooth, np.s_[max(low - 2, 0) : high + 2]), 0.95
-        )
-        apart &= np.std(under) < 0.4 * under.mean() and np.quantile(spectrum, 0.25) > 0.4 * pedestal
-    if not apart:
-        return None
-    lit = ndimage.uniform_filter1d(over, 7) > 0.3 * np.quantile(over, 0.7)
-    starts, stops = runs(lit, gap=8)
-    if not len(starts):
-        return None
-    longest = (stops - starts).argmax()
-    return Box(box.start + int(starts[longest]), box.start + int(stops[longest]), box.low + low, box.low + high)
-
-
-def _lasting_spectrum(rows: Floats, lit: Floats) -> Floats:
-    """The mean of the lit rows, without what is there for only a part of the time."""
-    count = int(lit.sum())
-    if count < 15:
-        return lit @ rows / count
-    fifth = (np.cumsum(lit) - 1) * 5 // count == np.arange(5)[:, None]
-    weights = (fifth * lit).astype(np.float32)
-    fifths = weights @ rows / weights.sum(axis=1, keepdims=True)
-    lowest, second = np.minimum(*fifths[:2]), np.maximum(*fifths[:2])
-    for row in fifths[2:]:  # np.partition is slow along this axis
-        lowest, second = np.minimum(lowest, row), np.minimum(second, np.maximum(lowest, row))
-    usual = nearby_maximum(second, 1)
-    return np.minimum(fifths.mean(axis=0), 3 * usual)
-
-
-def _profile(cells: Floats, full_level: float = 0) -> Floats:
-    """Each frame's mean. Below `full_level`, power in only a part of the band counts as a neighbour's."""
-    count = cells.shape[1]
-    if not full_level:
-        return cells @ np.full(count, 1 / count, np.float32)
-    weights = (np.arange(count) * 5 // count == np.arange(5)[:, None]).astype(np.float32)
-    fifths = (weights / weights.sum(axis=1, keepdims=True)) @ cells.T
-    mean = fifths.mean(axis=0)
-    return np.where(mean > full_level, mean, np.minimum(mean, 2.5 * np.partition(fifths, 2, axis=0)[2]))
-
-
-def _band(spectrum: Floats, box: Box, level: float, frames: float) -> tuple[int, int]:
-    size = len(spectrum)
-    # Cut the circle of frequencies opposite the box or, for a wide one, in the gap that it leaves.
-    first = (box.low + box.high - size) // 2
-    profile = np.concatenate((spectrum[first % size :], spectrum[: first % size]))
-    low, high = box.low - first, box.high - first
-    threshold = _threshold(level, _BAND_EDGE * float(profile[low:high].max()))
-    # The notches of a faint burst's spectrum sink into the noise, and so do those of a few frames.
-    gap = 1 + box.bins // (2 if level < 3 else 12) + (2 if frames < 8 else 0)
-    low, high = _extent(profile, low, high, threshold, frames * independent_bins(size) / size, gap)
-    return (0, size) if high - low > 0.96 * size else (low + first, high + first)
-
-
-def fit_span(cells: Floats, box: Box, frame_s: float) -> tuple[Box, float, Floats]:
-    """Refit the box in time. Also returns its level, and which of its frames are lit."""
-    gap = gap_frames(box.bins, frame_s)
-    # A carrier of a bin or two looks wider for the window's lobes, and one pulse of a train for its clicks.
-    if box.bins <= _UNRESOLVED_BINS or box.frames <= 4:
-        spectrum = box.cells(cells).mean(axis=0, dtype=np.float64)
-        width = spectrum.sum() ** 2 / (spectrum @ spectrum + 1e-30)
-        gap = max(gap, gap_frames(2 if width < 2.6 else int(3 * width), frame_s))
-    inside = _profile(box.cells(cells))
-    level = _lit_level(inside)
-    # FSK, chirps and video light only a part of their band at a time.
-    whole_band = box.bins >= 40 and np.mean(_profile(box.cells(cells), math.inf) > 0.5 * inside) > 0.8
-    full_level = 0.5 * level if whole_band else 0
-    threshold = _threshold(level, _TIME_EDGE * level)
-    reach = 64 + 2 * gap + box.frames
-    while True:
-        first, last = max(box.start - reach, 0), min(box.stop + reach, len(cells))
-        profile = _profile(Box(first, last, box.low, box.high).cells(cells), full_level)
-        start, stop = _extent(profile, box.start - first, box.stop - first, threshold, independent_bins(box.bins), gap)
-        margin = gap + reach // 4
-        if (start > margin or first == 0) and (stop < len(profile) - margin or last == len(cells)):
-            break
-        reach *= 4
-    inside = profile[start:stop]
-    level = _lit_level(inside)
-    lit = inside >= min(level / 4, inside.max()) if level > 8 else np.ones(len(inside), bool)
-    return Box(first + start, first + stop, box.low, box.high), level, lit.astype(np.float32)
-
-
-def _lit_level(profile: Floats) -> float:
-    """The mean of a weak burst, but the level of the pulses in a strong train of them."""
-    mean = float(profile.mean())
-    return float(profile[profile >= mean / 4].mean()) if mean > 4 else mean
-
-
-def _threshold(level: float, at_least: float) -> float:
-    """The power at which a cell is as likely under `level` as under noise."""
-    level = max(level, 1.1)
-    return max(level * math.log(level) / (level - 1), at_least)
-
-
-def _extent(profile: Floats, low: int, high: int, threshold: float, cells: float, gap: int) -> tuple[int, int]:
-    """The stretch of `profile` above `threshold` that holds the most of [low, high).
-
-    Each element is the mean of `cells` cells. Weak profiles are smoothed until noise seldom crosses.
+    It ends where the profile falls to the crossover t, or to `least` if that is higher. It is followed through a mask
+    of up to `cover` times its own length.
     """
-    width = 1
-    while width < len(profile) and noise_level(width * cells, _WRONG_BRIDGE / max(gap / width, 1)) > threshold:
-        width += (width + 1) // 2
-    smooth = ndimage.uniform_filter1d(profile, width, mode="constant", cval=1.0) if width > 1 else profile
-    starts, stops = runs(smooth > threshold, max(gap, width - 1))
-    held = np.minimum(stops, high) - np.maximum(starts, low)
-    if not len(held) or held.max() <= 0:
-        return low, high
-    start, stop = int(starts[held.argmax()]), int(stops[held.argmax()])
-    if width > 1:  # smoothing blurs the edges; the likeliest ones are where the running excess turns
-        excess = np.concatenate(([0], np.cumsum(profile - threshold)))
-        first = max(start - width, 0)
-        start = first + int(excess[first : min(start + width, stop - 1) + 1].argmin())
-        first = max(stop - width, start + 1)
-        stop = first + int(excess[first : stop + width + 1].argmax())
-    return start, stop
+    level = max(level, 1.1)
+    threshold = max(level * math.log(level) / (level - 1), least)
+    scores = np.empty(len(profile))
+    nats = math.log(min(level, _STRONG))
+    for index in range(len(profile)):
+        scores[index] = weights[index] * nats * (min(profile[index] / threshold, _STRONG) - 1)
+    best, run, first, start, stop = 0.0, 0.0, low, low, high
+    for index in range(low, high):  # Kadane's maximum subarray
+        if run <= 0:
+            run, first = 0.0, index
+        run += scores[index]
+        if run > best:
+            best, start, stop = run, first, index + 1
+    stop = _last_inside(scores, stop - 1, start, 1, gap, cover) + 1
+    start = _last_inside(scores, start, stop - 1, -1, gap, cover)
+    return start, _last_inside(scores, stop - 1, start, 1, gap, cover) + 1
+
+
+@kernel
+def _last_inside(scores: Floats, edge: int, other_edge: int, step: int, gap: int, cover: float) -> int:
+    """Walk outward from `edge`. The burst goes on while the scores' sum recovers, or a new pulse starts in time."""
+    since_edge = pulse = 0.0
+    silent, sure = 0, _PULSE_NATS + math.log(gap + 1)
+    index = edge + step
+    while 0 <= index < len(scores):
+        since_edge, pulse = since_edge + scores[index], max(pulse + scores[index], 0.0)
+        if scores[index] > 0 and (since_edge > 0 or pulse > sure):
+            edge, since_edge, pulse, silent = index, 0.0, 0.0, 0
+        elif scores[index] == 0:
+            if abs(index - edge) > gap + cover * (abs(edge - other_edge) + 2):
+                break
+        else:
+            silent += 1
+            if silent > gap and pulse == 0 and since_edge < -_END_NATS:
+                break
+        index += step
+    return edge
+
+
+@kernel
+def gap_frames(bins: float, frame_s: float, config: DetectorConfig) -> float:
+    """Return the longest silence inside a burst of this width."""
+    width = max(bins - _TONE_BINS, 0.1)
+    cycles = config.narrow_gap_cycles * min(math.sqrt(config.narrow_hz * frame_s / width), 1)
+    return min(max(cycles, config.wide_gap_cycles) / width, config.longest_gap_s / frame_s)
+
+
+@kernel
+def _sum_frames(cells: Floats, frames: Integers, parts: int) -> tuple[Floats, Floats]:
+    """Return the sums and the counts (parts, bins) of the cells that are not masked, in equal parts of `frames`."""
+    totals, counts = np.zeros((parts, cells.shape[1]), np.float32), np.zeros((parts, cells.shape[1]), np.float32)
+    for index in range(len(frames)):
+        frame, part = frames[index], index * parts // len(frames)
+        for column in range(cells.shape[1] if 0 <= frame < len(cells) else 0):
+            totals[part, column] += cells[frame, column]
+            counts[part, column] += np.float32(cells[frame, column] != 0)
+    return totals, counts
+
+
+@kernel
+def _mean_spectrum(cells: Floats, start: int, stop: int) -> Floats:
+    totals, counts = _sum_frames(cells, np.arange(start, stop, 1 + (stop - start) // _MOST_FRAMES), 1)
+    for column in range(cells.shape[1]):
+        totals[0, column] /= max(counts[0, column], np.float32(1))
+    return totals[0]
+
+
+@kernel
+def spectra_of(cells: Floats, box: Box, profile: Floats, level: float) -> Spectra:
+    """Return the spectra of the frames in which `profile` is lit, and of those on either side of the box."""
+    size = cells.shape[1]
+    lit = np.flatnonzero(profile >= (level / 4 if level > _STRONG else -1.0))
+    parts = min(max(len(lit) // 3, 1), _PARTS)
+    step = 1 + len(lit) // _MOST_FRAMES if level > _STRONG else 1
+    totals, counts = _sum_frames(cells, box.start + lit[::step], parts)
+    during, count = np.zeros(size, np.float32), np.zeros(size, np.float32)
+    lowest, second = np.full(size, np.inf, np.float32), np.full(size, np.inf, np.float32)
+    for part in range(parts):
+        for column in range(size):
+            total, seen = totals[part, column], counts[part, column]
+            during[column] += total
+            count[column] += seen
+            mean = total / seen if seen else np.float32(np.inf)
+            second[column] = min(second[column], max(lowest[column], mean))
+            lowest[column] = min(lowest[column], mean)
+    for column in range(size):
+        usual = max(second[column - 1], second[column], second[min(column + 1, size - 1)])
+        mean = during[column] / max(count[column], np.float32(1))
+        during[column] = min(mean, np.float32(3) * usual) if parts == _PARTS else mean
+    before = _mean_spectrum(cells, box.start - _GUARD_FRAMES - _FLANK_FRAMES, box.start - _GUARD_FRAMES)
+    after = _mean_spectrum(cells, box.stop + _GUARD_FRAMES, box.stop + _GUARD_FRAMES + _FLANK_FRAMES)
+    return Spectra(during, lowest, count, before, after)
+
+
+@kernel
+def _fit_band(
+    spectra: Spectra, cluttered: Flags, seed: Box, box: Box, level: float, config: DetectorConfig
+) -> tuple[int, int]:
+    """Return the core around the seed, and as much of its skirts as starts and stops with it."""
+    size = len(spectra.during)
+    first = (box.low + box.high - size) // 2  # the circle of frequencies is cut opposite the box
+    profile, weights, own = np.empty(size), np.empty(size), np.empty(size)
+    share = independent_bins(size) / size
+    for index in range(size):
+        column = (first + index) & (size - 1)
+        profile[index] = spectra.during[column]
+        weights[index] = spectra.counts[column] * share * (not cluttered[column] or profile[index] > level / 2)
+        flank = max(spectra.before[column], spectra.after[column])
+        own[index] = profile[index] if flank < 2 + profile[index] / 2 else 1.0
+    low, high = max(seed.low - first, 0), min(seed.high - first, size)
+    for _ in range(2):
+        # The notches of a faint burst's spectrum sink into the noise.
+        gap = 1 + (max(box.high - box.low, high - low)) // (2 if level < 3 else 12)
+        low, high = extent(profile, weights, low, high, level, ratio(config.edge_db) * level, gap, _BAND_COVER)
+        level = weighted_mean(profile[low:high], weights[low:high], 0.0)
+    own[low:high] = np.maximum(profile[low:high], level)
+    low, high = extent(own, weights, low, high, level, ratio(config.skirt_db) * level, gap, _BAND_COVER)
+    return (0, size) if high - low > _WHOLE_BAND * size else (low + first, high + first)
+
+
+@kernel
+def _remove_pedestal(cells: Floats, box: Box, level: float, profile: Floats, weights: Floats) -> None:
+    """Discount a wider burst that shows on both sides of the band, as a smallest-of CFAR does."""
+    width = max(box.high - box.low, 8)
+    if 5 * width > cells.shape[1]:
+        return
+    (bright,) = np.nonzero(profile > 2)
+    if not len(bright):
+        return
+    start, stop = box.start + bright[0], box.start + bright[-1] + 1
+    left = time_profile(cells, Box(start, stop, box.low - 3 * width // 2, box.low - width // 2))[0]
+    right = time_profile(cells, Box(start, stop, box.high + width // 2, box.high + 3 * width // 2))[0]
+    for index in bright:
+        side = min(left[index - bright[0]], right[index - bright[0]])
+        if side > 2 and profile[index] < 3 * side:
+            profile[index], weights[index] = 1.0, weights[index] * (side < level / 3)
+
+
+@kernel
+def fit_span(cells: Floats, box: Box, level: float, gap: int, config: DetectorConfig) -> tuple[Box, Floats, Floats]:
+    """Return the box grown or shrunk in time, with its profile and that profile's weights."""
+    reach = 64 + 3 * gap // 2 + box.stop - box.start
+    while True:
+        around = Box(max(box.start - reach, 0), min(box.stop + reach, len(cells)), box.low, box.high)
+        profile, weights = time_profile(cells, around)
+        _remove_pedestal(cells, around, level, profile, weights)
+        first, last = box.start - around.start, box.stop - around.start
+        start, stop = extent(profile, weights, first, last, level, ratio(config.edge_db) * level, gap, _TIME_COVER)
+        margin = gap + (reach - gap) // 4
+        ends_before = around.start == 0 or start > margin + _TIME_COVER * (stop - start) * (weights[start - 1] == 0)
+        ends_after = around.stop == len(cells) or stop < len(profile) - margin - _TIME_COVER * (stop - start) * (
+            weights[min(stop, len(weights) - 1)] == 0
+        )
+        if ends_before and ends_after:
+            return (
+                Box(around.start + start, around.start + stop, box.low, box.high),
+                profile[start:stop],
+                weights[start:stop],
+            )
+        reach *= 4
+
+
+@kernel
+def _effective_bins(spectrum: Floats, low: int, high: int) -> float:
+    """Return the width of a flat spectrum that is as concentrated as this one."""
+    total = squares = 1e-30
+    for column in range(low, high):
+        value = float(spectrum[column & (len(spectrum) - 1)])
+        total, squares = total + value, squares + value**2
+    return total**2 / squares
+
+
+@kernel
+def fit_box(
+    cells: Floats, cluttered: Flags, seed: Box, frame_s: float, config: DetectorConfig
+) -> tuple[Box, Floats, Floats, int]:
+    """Grow `seed` to the burst that it lies in. Returns its box, its profile in time, that profile's weights and the longest silence that it may have."""
+    box = (
+        seed
+        if seed.stop - seed.start > 1
+        else Box(max(seed.start - 1, 0), min(seed.stop + 1, len(cells)), seed.low, seed.high)
+    )
+    profile, weights = time_profile(cells, box)
+    # The seed was chosen for being bright, so its level overstates the burst's.
+    level = 1 + (weighted_mean(profile, weights, 0.0) - 1) * 0.7
+    spectra, reach = spectra_of(cells, box, profile, 1.0), int(config.widest_shift_hz * frame_s)
+    gap = 0
+    for turn in range(_ROUNDS):
+        previous = box
+        low, high = _fit_band(spectra, cluttered, seed, box, level, config)
+        level = time_profile(spectra.during.reshape(1, -1), Box(0, 1, low, high))[0][0]
+        if turn == 0:  # before any silence is bridged, as the signal may only have moved
+            pulse, profile, weights = fit_span(cells, Box(seed.start, seed.stop, low, high), level, 0, config)
+            box = _follow_ridge(cells, pulse, lit_level(profile, weights), reach, config)
+            if box.high - box.low > 1.5 * (high - low) + _TONE_BINS:
+                box, profile, weights, gap = _refit_span(cells, box, frame_s, config)
+                break
+        # The window's lobes, and the clicks of keying, make a carrier look wider than it is.
+        effective = _effective_bins(spectra.during, low, high)
+        unresolved = high - low <= _UNRESOLVED_BINS or effective < 4
+        width = (3 * effective if effective > 2.6 else _TONE_BINS) if unresolved else high - low
+        gap = int(gap_frames(min(high - low, width), frame_s, config)) * (
+            not cluttered[(low + high) // 2 & (len(cluttered) - 1)]
+        )
+        box, profile, weights = fit_span(cells, Box(seed.start, seed.stop, low, high), level, gap, config)
+        level = lit_level(profile, weights)
+        if level <= 1 or (box.start, box.stop) == (previous.start, previous.stop):
+            break
+        spectra = spectra_of(cells, box, profile, level)
+    for _ in range(_ROUNDS):
+        whole = _with_tone(cells, box, profile, reach, config) if box.high - box.low < reach else box
+        if whole == box:
+            whole = _follow_ridge(cells, box, lit_level(profile, weights), reach, config)
+        if (whole.low, whole.high) == (box.low, box.high):
+            break
+        box, profile, weights, gap = _refit_span(cells, whole, frame_s, config)
+    shift = (box.low + box.high) // 2 // cells.shape[1] * cells.shape[1]
+    return Box(box.start, box.stop, box.low - shift, box.high - shift), profile, weights, gap
+
+
+@kernel
+def _refit_span(cells: Floats, box: Box, frame_s: float, config: DetectorConfig) -> tuple[Box, Floats, Floats, int]:
+    profile, weights = time_profile(cells, box)
+    gap = int(gap_frames(box.high - box.low, frame_s, config))
+    box, profile, weights = fit_span(cells, box, lit_level(profile, weights), gap, config)
+    return box, profile, weights, gap
+
+
+@kernel
+def _with_tone(cells: Floats, box: Box, profile: Floats, reach: int, config: DetectorConfig) -> Box:
+    """Take in the strongest line near the box if it takes turns with the box, as another tone of FSK does."""
+    size, frames = cells.shape[1], box.stop - box.start
+    if frames < 2 * _FLANK_FRAMES:
+        return box
+    spectrum, mask = _mean_spectrum(cells, box.start, box.stop), size - 1
+    room = min(reach - (box.high - box.low), (size - box.high + box.low) // 2)
+    inside, line = box.low, box.high
+    for column in range(box.low - room, box.high + room):
+        if box.low <= column < box.high:
+            inside = column if spectrum[column & mask] > spectrum[inside & mask] else inside
+        elif spectrum[column & mask] > spectrum[line & mask]:
+            line = column
+    peak = spectrum[line & mask]
+    if room < 1 or peak < 3 or peak - 1 < ratio(config.tone_db) * (spectrum[inside & mask] - 1):
+        return box
+    low, high = line, line + 1
+    while low > box.low - room and low != box.high and spectrum[(low - 1) & mask] > 1 + peak / 10:
+        low -= 1
+    while high < box.high + room and high != box.low and spectrum[high & mask] > 1 + peak / 10:
+        high += 1
+    other = time_profile(cells, Box(box.start + 1, box.stop - 1, low, high))[0]
+    own = profile[1:-1]
+    floor = (own.mean() * (box.high - box.low) + other.mean() * (high - low)) / 4
+    count = x = y = xx = yy = xy = 0.0
+    for index in range(len(own)):
+        a, b = own[index], other[index]
+        if a > 0 and b > 0 and a * (box.high - box.low) + b * (high - low) > floor:  # not masked, and no pause
+            count, x, y, xx, yy, xy = count + 1, x + a, y + b, xx + a * a, yy + b * b, xy + a * b
+    correlation = (count * xy - x * y) / math.sqrt(abs((count * xx - x * x) * (count * yy - y * y)) + 1e-30)
+    if correlation < min(_TURNS, -2.5 / math.sqrt(count + 2 * _FLANK_FRAMES)):
+        return Box(box.start, box.stop, min(box.low, low), max(box.high, high))
+    return box
+
+
+@kernel
+def _follow_ridge(cells: Floats, box: Box, level: float, reach: int, config: DetectorConfig) -> Box:
+    """Follow a signal of constant power that leaves the box sideways at either end: a chirp, a sweep or slow FSK."""
+    size, mask, tolerance = cells.shape[1], cells.shape[1] - 1, ratio(config.steady_power_db)
+    start, stop, low, high = box
+    power = (level - 1) * (high - low)
+    width = min(int(1.5 * _effective_bins(cells[(start + stop) // 2], low, high)) + _TONE_BINS, size // 2)
+    if width > reach or power < 16 * math.sqrt(width):
+        return box
+    # What is there while the signal is still in the box is another signal's.
+    others, excess = _mean_spectrum(cells, (start + stop) // 2 - 1, (start + stop) // 2 + 1), np.empty(size)
+    moves = 0
+    for step in (-1, 1):
+        frame, misses = (box.stop if step > 0 else box.start - 1), 0
+        while 0 <= frame < len(cells) and misses < 2:
+            # Only a tone jumps, or a chirp that has shown itself. Other signals that abut are packets of their own.
+            room = min(reach if width <= 3 * _TONE_BINS or high - low > 2 * width else width, (size - high + low) // 2)
+            best, place, total, change, first = 0.0, 0, 0.0, 0.0, low - room
+            for index in range(high - low + 2 * room):
+                cell, other = cells[frame, (first + index) & mask], others[(first + index) & mask]
+                excess[index] = cell - (1.0 if low - 1 <= first + index <= high else max(2 * other - 1, 1.0))
+                total += excess[index] - (excess[index - width] if index >= width else 0.0)
+                change += cell - other
+                if total > best:
+                    best, place = total, index
+            misses = 0 if power / tolerance < best < power * tolerance and change > -power / 2 else misses + 1
+            moves += not misses
+            for index in range(max(place - width + 1, 0), (place + 1) * (not misses)):
+                if excess[index] > best / width:
+                    low, high = min(low, first + index), max(high, first + index + 1)
+                    start, stop = min(start, frame), max(stop, frame + 1)
+            frame += step
+    return Box(start, stop, low, high) if moves >= _FLANK_FRAMES else box

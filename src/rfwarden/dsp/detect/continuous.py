@@ -1,136 +1,293 @@
-"""Telling a signal that never stops from the receiver's own spurs and passband.
+"""Continuous signals, and the clutter map that they make (Nitzberg, IEEE Trans. AES 22, 1986).
 
-Both are there all the time, so both end up in a floor that is estimated along time.
+A signal is continuous if its band is lit through a whole window: without a pause, or with brief pauses that come in a
+rhythm, as an idle LTE cell's do and a busy Wi-Fi channel's do not. Its usual spectrum then sets the local threshold, so
+that its own ups and downs seed nothing, and a burst on top of it is still found.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
 
-from rfwarden.core.arrays import Floats, Samples
-from rfwarden.dsp.detect.cells import runs
+from rfwarden.core.arrays import Flags, Floats
+from rfwarden.dsp.compiled import kernel
+from rfwarden.dsp.detect.boxes import CLUTTER, Box, extent, time_profile
+from rfwarden.dsp.detect.config import DetectorConfig, ratio
+from rfwarden.dsp.detect.plateaus import LINE_BINS, runs
+from rfwarden.dsp.detect.spectrogram import BLOCK_FRAMES, independent_bins, noise_level, pool_frames
 
-Pieces = Callable[[int], Samples]
-"""Gives each of the equal, consecutive pieces of a stream."""
+_LIT_SHARE = 0.85  # of a window; video's field blanking takes 8%
+_PAUSED_SHARE = 0.02  # of the frames, up to which the dips are those of noise
+_SUB_BANDS, _PARTS = 32, 3  # a rhythm is looked for in each sub-band, and must show in each part of the window
+_RHYTHM = 0.15  # the autocorrelation of pauses that repeat
+_MOVED = 0.7  # of the lasting power nearby
+_SWING = 0.25  # of its width: the scale on which the peaks of FM fall off beyond its usual band
+_CONSTANT = 0.45  # of a Gaussian signal's changes in power, below which the envelope is constant
+_BOXED_SHARE, _MASKED_SHARE = 0.98, 0.998  # of the power of FM
+_UNSTEADY = 1.1  # the ratio of the quartiles of a signal's power, from which its load varies
+_RIDGE = 0.9  # of a wandering signal's power in each frame, which is masked
+_SIDEBAND_WIDTHS = 1.5  # how far from its edges a signal's sidebands and subcarriers lie
+_TILE, _HEADROOM = 4, 3.0  # noise exceeds three times its mean in one 4 x 4 tile in a million
+_RAISED = 1.3  # clutter below this level is lost in the error of its estimate
 
-_RAISED = 2.5  # 4 dB: above the ripple and tilt of a receiver's passband
-_LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
-_PROBES = 4
-_STEADY = 1.68  # kurtosis: 2 for Gaussian noise, 1.7 when it clips, and up to 1.55 for shaped QAM
+
+@dataclass(frozen=True)
+class Continuous:
+    box: Box
+    level: float
+    """The mean cell in its box."""
+    clutter: Floats
+    """(bins,) its usual power over the noise, which is one away from it."""
+    ridge: tuple[int, int] = (0, 0)
+    """The bins in which its frequency wanders, if it is FM."""
+    load: float = 1.0
+    """How far it may rise above `clutter`."""
 
 
-def remove_continuous(floor: Floats, blocks: Floats, pieces: Pieces, error: float) -> Floats:
-    """Return `floor` (bins,) with each continuous signal replaced by the level around it.
+@dataclass(frozen=True)
+class ClutterMap:
+    masked: Flags
+    """(bins,) where continuous signals have masked cells."""
+    sidebands: Floats
+    """(bins,) the level that their sidebands may reach, which a seed must exceed."""
 
-    `blocks` (count, bins) are the mean spectra of the `pieces`, and `error` is the floor's.
+
+def find_continuous(
+    cells: Floats, blocks: Floats, known: Sequence[Continuous], whole: bool, frame_s: float, config: DetectorConfig
+) -> list[Continuous]:
+    """Return the continuous signals in `cells` (frames, bins). One of the `known`, from the last window, may end here.
+
+    A window that is not `whole` is too short to show a new one.
     """
-    size = len(floor)
-    smooth = ndimage.median_filter(floor, max(size // 32, 4) | 1, mode="mirror")
-    around = ndimage.grey_opening(smooth, int(0.55 * size) | 1, mode="wrap")
-    cleared = floor.copy()
-    raised = _RAISED * (1 + 15 * error**2)
-    for low, high in zip(*runs(floor > raised * around, gap=1), strict=True):
-        if high - low > _LINE_BINS and _is_plateau_signal(floor, around, low, high, blocks, pieces):
-            _lower(cleared, around, low, high)
-    # Lines are judged against their nearer surroundings, which may be a plateau of noise.
-    near = np.minimum(cleared, ndimage.median_filter(cleared, max(size // 8, 16) | 1, mode="mirror"))
-    for low, high in zip(*runs(cleared > 8 * raised * near, gap=1), strict=True):
-        core = low + np.flatnonzero(cleared[low:high] > cleared[low:high].max() / 16)
-        if core[-1] - core[0] < 2 * _LINE_BINS and _is_keyed_or_spread(
-            _probe(max(core[0] - 1, 0), core[-1] + 2, blocks, pieces)
-        ):
-            _lower(cleared, near, low - 1, high + 1)
-    # A signal that fills most of the band leaves only its guard bands to compare with.
-    guard = float(np.quantile(smooth, 0.05))
-    filled = np.flatnonzero(around > _RAISED * guard)
-    if len(filled) > size // 2:
-        low, high = filled[0], filled[-1] + 1
-        probe = _probe(low, high, blocks, pieces)
-        # A narrow signal that is on for most of the time says nothing about the passband around it.
-        power = np.sort(ndimage.uniform_filter1d((np.abs(probe) ** 2).mean(axis=0), probe.shape[1] // 64 + 1))
-        if power[-len(power) // 6 :].sum() > 0.88 * power.sum():
-            return cleared
-        if _is_constant(probe) or (not _hosts_bursts(floor, guard, low, high, blocks) and _is_modulated(probe)):
-            return np.minimum(cleared, guard)
-    return cleared
+    frames, size = cells.shape
+    gap, bins = int(config.longest_pause_s / frame_s), max(size // _SUB_BANDS, 1)
+    lasting = ndimage.uniform_filter1d(np.sort(blocks.T)[:, int((1 - _LIT_SHARE) * len(blocks))], 3)
+    series = _sub_bands(cells, bins)
+    rhythmic = _is_rhythmic(series, bins, 2 * gap).repeat(bins)
+    lit, found = (lasting > ratio(config.continuous_db)) | rhythmic, []
+    while lit.any():
+        top = int(np.where(lit, ndimage.uniform_filter1d(lasting, size // 64 | 1), 0).argmax())
+        run = slice(*next(run for run in runs(lit, size // 32) if run[1] > top))
+        signal, own = _unbroken(cells, blocks, lasting, lit, top, run, gap, config)
+        if signal is None and rhythmic[top]:
+            low, high = next(each for each in runs(rhythmic & lit, bins) if each[1] > top)
+            own, near = np.zeros(size, bool), slice(max(low // bins - 1, 0), high // bins + 1)
+            own[low:high], clutter = True, np.ones(len(series))
+            clutter[near] = np.maximum(np.quantile(series[near], _LIT_SHARE, axis=1), 1)
+            seed, level = Box(frames // 2 - gap, frames // 2 + gap, low, high), float(blocks[:, low:high].mean())
+            box = _span(cells, seed, level, 3 * gap // 2)[0]
+            if box.stop - box.start >= _LIT_SHARE * frames:
+                signal = Continuous(
+                    box._replace(start=0, stop=frames), level, clutter.repeat(bins), load=ratio(config.load_db)
+                )
+        # A faint line is a spur that has grown.
+        is_due = whole or any(each.box.low < run.stop and run.start < each.box.high for each in known)
+        if signal and is_due and (signal.box.high - signal.box.low > LINE_BINS or signal.level > ratio(config.line_db)):
+            found.append(signal)
+        lit &= ~own
+    for each in known:
+        if not any(each.box.low < other.box.high and other.box.low < each.box.high for other in found):
+            box = _span(cells, each.box._replace(start=0, stop=gap + 2), each.level, gap)[0]
+            still = np.median(cells[: box.stop, box.low : box.high].mean(axis=1)) if box.stop else 0
+            if box.start <= gap and box.stop > 2 * gap + 2 and still > each.level / 4:
+                found.append(replace(each, box=box))
+    return found
 
 
-def _lower(floor: Floats, level: Floats, low: int, high: int) -> None:
-    skirts = slice(max(low - (high - low) // 4 - 1, 0), high + (high - low) // 4 + 1)
-    floor[skirts] = np.minimum(floor, level)[skirts]
+@kernel
+def _sub_bands(cells: Floats, bins: int) -> Floats:
+    """Return the means (sub-bands, frames) of so many neighbouring bins."""
+    series = np.empty((cells.shape[1] // bins, len(cells)), np.float32)
+    for frame in range(len(cells)):
+        for band in range(len(series)):
+            total = np.float32(0)
+            for column in range(np.uint64(band * bins), np.uint64(band * bins + bins)):
+                total += cells[frame, column]
+            series[band, frame] = total / np.float32(bins)
+    return series
 
 
-def _is_plateau_signal(floor: Floats, around: Floats, low: int, high: int, blocks: Floats, pieces: Pieces) -> bool:
-    if _is_constant(_probe(low, high, blocks, pieces)):
-        return True
-    # A strong signal's skirts are raised too, and must not speak for it.
-    body = ndimage.median_filter(floor, 2 * _LINE_BINS + 1)[low:high]
-    core = low + np.flatnonzero(body > body.max() / 16)
-    band, outside = floor[low:high], float(around[low:high].mean())
-    height = np.quantile(floor[core], 0.6) / outside
-    if len(core) <= _LINE_BINS or (np.count_nonzero(band > band.max() / 16) <= _LINE_BINS):
-        return False
-    # Featureless noise far above empty spectrum is a filter's passband, as after resampling.
-    centred = abs(low + high - len(floor)) < 0.1 * (high - low) + 2
-    busy = _hosts_bursts(floor, outside, core[0], core[-1] + 1, blocks)
-    if height > 4 and (height < (150 if centred else 3000) or (len(core) < 0.1 * len(floor) and not busy)):
-        return True
-    return not busy and _is_modulated(_probe(core[0], core[-1] + 1, blocks, pieces))
+def _unbroken(
+    cells: Floats, blocks: Floats, least: Floats, lit: Flags, top: int, run: slice, gap: int, config: DetectorConfig
+) -> tuple[Continuous | None, Flags]:
+    """Return the signal that has its peak at bin `top` if it never pauses, and the bins that need no further look.
 
-
-def _hosts_bursts(floor: Floats, outside: float, low: int, high: int, blocks: Floats) -> bool:
-    """Whether a plateau is far above an empty band and far below its own peaks, as a passband with traffic is.
-
-    The traffic's clicks and clipping would pass for modulation.
+    `least` (bins,) is the level that lasts through the window, and `run` is the lit stretch around `top`.
     """
-    level = np.median(floor[low:high])
-    return bool(level > 1000 * outside and blocks[:, low:high].max() > 30 * level)
+    (frames, size), lasting = cells.shape, least * lit
+    # Where the run lacks power, FM has moved out of it, to the brightest place nearby.
+    margin = max(run.stop - run.start, size // 16)
+    near = slice(max(run.start - margin, 0), run.stop + margin)
+    changing = blocks - np.maximum(lasting, 1)
+    changing[:, run] = blocks[:, run] - 1
+    lacking = changing[:, run].sum(axis=1) < _MOVED * np.quantile(changing[:, near].sum(axis=1), 1 - _LIT_SHARE)
+    places = near.start + changing[lacking, near].argmax(axis=1)
+    around = slice(max(places.min(initial=run.start + 2) - 2, 0), places.max(initial=run.stop - 3) + 3)
+    # Blocks with no more than the usual power in all are free of other bursts.
+    totals = blocks[:, around].sum(axis=1)
+    is_calm = totals <= np.quantile(totals, 2 * (1 - _LIT_SHARE))
+    mean, usual = blocks[is_calm].mean(axis=0), np.sort(blocks[is_calm].T)[:, is_calm.sum() // 2]
+    excess = np.maximum(mean - 1, 0)
+    low, high = _holding(excess, around, _MASKED_SHARE)
+    profile = time_profile(cells, Box(0, frames, low, high))[0] * (high - low)
+    # From frame to frame, the power of Gaussian signals differs by a median of 0.95 deviations.
+    gaussian = np.sqrt(
+        np.median((blocks[is_calm, low:high] ** 2).sum(axis=1)) * (high - low) / independent_bins(high - low)
+    )
+    if is_fm := np.median(np.abs(np.diff(profile))) < _CONSTANT * gaussian:
+        ridge, (low, high) = (low, high), _holding(excess, around, _BOXED_SHARE)
+    else:
+        smooth = ndimage.uniform_filter1d(mean, size // 128 | 1)
+        core = (lasting > 0) & (smooth > ratio(config.skirt_db) * smooth[top])
+        core[top], low, high, ridge = True, top, top + 1, (0, 0)
+        for _ in range(3):
+            low, high = next(each for each in runs(core, 1 + (high - low) // 8) if each[1] > top)
+    level = float(np.median(blocks[is_calm, low:high].mean(axis=1)))
+    first, last = ridge if is_fm else (low, high)
+    seed = Box(frames // 2 - gap - 1, frames // 2 + gap + 1, first, last)
+    box, paused, swing = _span(cells, seed, float(np.median(blocks[is_calm, first:last].mean(axis=1))), gap)
+    box = box._replace(low=low, high=high)
+    own = np.zeros(size, bool)
+    own[min(low, top) : max(high, top + 1)] = True
+    if box.stop - box.start < _LIT_SHARE * frames or paused:
+        return None, own
+    own |= _own_bins(lasting, mean, low, high, config)
+    load = swing * ratio(config.load_db) if swing > _UNSTEADY and not is_fm else 1.0
+    usual[:low], usual[high:] = np.minimum(usual, 1.25 * least)[:low], np.minimum(usual, 1.25 * least)[high:]
+    return Continuous(box, level, np.where(own, np.maximum(usual, 1), 1), ridge, load), own
 
 
-def _is_constant(spectra: Samples) -> bool:
-    """Whether the band holds FM or FSK: a constant envelope that is not just one line."""
-    power = np.abs(spectra) ** 2
-    return bool(_kurtosis(np.abs(fft.ifft(spectra)) ** 2) < 1.3 and np.sort(power)[:, -4:].sum() < 0.5 * power.sum())
+def _holding(power: Floats, within: slice, share: float) -> tuple[int, int]:
+    """Return the bins that hold the middle `share` of the power."""
+    total = np.cumsum(power[within])
+    low, high = np.searchsorted(total, np.array([1 - share, 1 + share]) / 2 * total[-1])
+    return int(within.start + low), int(within.start + high + 1)
 
 
-def _probe(low: int, high: int, blocks: Floats, pieces: Pieces) -> Samples:
-    """Fine spectra (probes, fine bins) of the band, from the blocks that set the floor: those free of bursts."""
-    order = np.argsort(blocks[:, low:high].sum(axis=1))
-    first = max(len(order) // 4 - _PROBES // 2, 0)
-    spectra = fft.fftshift(fft.fft([pieces(index) for index in order[first : first + _PROBES]]), axes=1)
-    finer = spectra.shape[1] // blocks.shape[1]
-    return spectra[:, low * finer : high * finer]
+def _skirt(low: int, high: int, size: int) -> tuple[Floats, Floats]:
+    """Return each bin's distance from [low, high), and the envelope there of the side lobes of unshaped symbols."""
+    columns, width = np.arange(size), high - low
+    distance = np.maximum(np.maximum(low - columns, columns + 1 - high), 0)
+    return distance, (width / (np.pi * (distance + width / 2))) ** 2
 
 
-def _is_keyed_or_spread(spectra: Samples) -> bool:
-    """A spur is steady and stays one line at a finer resolution. A DC spike's flicker is Gaussian."""
-    envelope = np.abs(fft.ifft(spectra)) ** 2
-    if np.quantile(envelope, 0.25) < 0.1 * envelope.mean():  # Gaussian noise gives 0.29
-        return True
-    power = np.abs(spectra) ** 2
-    line = np.sort(power)[:, -4:].sum() / power.sum()
-    return bool(line < 0.6 and _kurtosis(envelope) < 1.5)
+def _own_bins(lasting: Floats, mean: Floats, low: int, high: int, config: DetectorConfig) -> Flags:
+    """Return the bins that hold no other continuous signal than that in [low, high), its skirts, sidebands and image."""
+    width, peak, (distance, skirt) = high - low, mean[low:high].max(), _skirt(low, high, len(mean))
+    own = (distance == 0) | (lasting < peak * np.minimum(4 * skirt, 0.25))
+    own |= (np.roll(distance[::-1], 1) <= 2) & (lasting < ratio(config.leakage_db) * peak)
+    for first, last in runs(~own, 1):
+        near = distance[first:last].min() < _SIDEBAND_WIDTHS * width
+        own[first:last] = (
+            lasting[first:last].sum() < ratio(config.fragment_db if near else config.ghost_db) * mean[low:high].sum()
+        )
+    return own
 
 
-def _is_modulated(spectra: Samples) -> bool:
-    """Whether the band's envelope is steadier than Gaussian noise, or it repeats itself as OFDM and video do."""
-    count = spectra.shape[1]
-    if spectra.size < 256:
-        return False
-    power = np.abs(spectra) ** 2
-    # Spurs would pass both tests.
-    lines = ndimage.maximum_filter1d(power.min(axis=0) > 4 * np.median(power), 5)
-    spectra, power = spectra * ~lines, np.where(lines, np.median(power) / np.log(2), power)
-    kurtosis = _kurtosis(np.abs(fft.ifft(spectra)) ** 2)
-    if kurtosis < _STEADY - 6 / np.sqrt(spectra.size):
-        return True
-    correlation = np.abs(fft.ifft(power.mean(axis=0) * np.hanning(count)))
-    lags = correlation[24 : count // 2] / correlation[0]
-    return bool(len(lags) and lags.max() > max(0.04, 6 / np.sqrt(spectra.size), 6 * np.median(lags)))
+def _span(cells: Floats, seed: Box, level: float, gap: int) -> tuple[Box, bool, float]:
+    """Return the time for which the band is lit around `seed`, whether it pauses, and how its quartiles differ."""
+    profile, weights = time_profile(cells, Box(0, len(cells), seed.low, seed.high))
+    start, stop = extent(profile, weights, max(seed.start, 0), min(seed.stop, len(cells)), level, level / 8, gap, 0.0)
+    dark = profile[start:stop] < min(1 + (level - 1) / 3, level * noise_level(float(weights[0]), 1 - _PAUSED_SHARE / 4))
+    lower, upper = np.quantile(profile[start:stop], (0.25, 0.75)) / [
+        noise_level(float(weights[0]), p) for p in (0.75, 0.25)
+    ]
+    return Box(start, stop, seed.low, seed.high), bool(dark.mean() > _PAUSED_SHARE), float(upper / lower)
 
 
-def _kurtosis(envelope: Floats) -> float:
-    """E|x|^4 / (E|x|^2)^2 from rows of |x|^2; the median over rows."""
-    scaled = envelope / (envelope.mean(axis=1, keepdims=True) + np.finfo(np.float32).tiny)
-    return float(np.median((scaled**2).mean(axis=1)))
+def _is_rhythmic(series: Floats, bins: int, longest_period: int) -> Flags:
+    """Return which rows of `series` (sub-bands, frames) go up and down all the time, with a period of up to so many frames."""
+    rhythmic, length = np.zeros(len(series), bool), series.shape[1] // _PARTS
+    if not 6 <= longest_period <= length // 3:
+        return rhythmic
+    parts = np.log(series[:, : _PARTS * length]).reshape(len(series), _PARTS, length)
+    (bands,) = (parts.var(axis=2).min(axis=1) > 1.25 / independent_bins(bins)).nonzero()
+    if len(bands):
+        ups = np.sign(parts[bands] - np.sort(parts[bands])[..., length // 2, None])
+        padded = fft.next_fast_len(length + longest_period, real=True)
+        sums = fft.irfft(np.abs(fft.rfft(ups, padded)) ** 2, padded)[..., : longest_period + 1] / length
+        rhythm = (sums - np.minimum.accumulate(sums, axis=2)).min(axis=1).max(axis=1)
+        rhythmic[bands] = rhythm > max(_RHYTHM, 5 / np.sqrt(length))
+    return rhythmic
+
+
+def apply_clutter_map(cells: Floats, signals: Sequence[Continuous], config: DetectorConfig) -> ClutterMap:
+    """Mask the cells that the signals explain."""
+    masked, seed_floor = np.zeros(cells.shape[1], bool), np.zeros(cells.shape[1], np.float32)
+    for signal in signals:
+        rows, (low, high) = cells[max(signal.box.start - 1, 0) : signal.box.stop + 1], signal.box[2:]
+        clutter, (distance, skirt) = signal.clutter, _skirt(low, high, len(seed_floor))
+        # Its sidebands come and go with what it sends, and seldom reach the usual spectrum.
+        most = max(ratio(config.flicker_db) * (signal.ridge != (0, 0)), ratio(config.leakage_db) * signal.level)
+        flicker = np.minimum(1 + 2.5 * signal.level * skirt, most) * (distance < 2 * (high - low))
+        swing = signal.level * np.exp(-distance / (_SWING * (high - low))) * (signal.ridge != (0, 0))
+        np.maximum(seed_floor, np.maximum(flicker, swing), out=seed_floor)
+        if signal.ridge != (0, 0):
+            alone = _is_alone(rows[:, slice(*signal.ridge)])
+            _mask_ridge(rows, *signal.ridge, _RIDGE * (signal.level - 1) * (high - low))
+            blocks = np.sort(pool_frames(rows[:, slice(*signal.ridge)].copy(), min(BLOCK_FRAMES, len(rows))).T)
+            clutter = clutter.copy()
+            np.minimum(
+                clutter[slice(*signal.ridge)], 1.5 * blocks[:, len(blocks.T) // 2], out=clutter[slice(*signal.ridge)]
+            )
+            rows[alone, slice(*signal.ridge)] = CLUTTER
+        limits = _HEADROOM * (1 + signal.load * (clutter - 1)) * (clutter > _RAISED)
+        limits = ndimage.maximum_filter1d(limits, 3).reshape(-1, _TILE).max(axis=1).astype(np.float32)
+        _mask_clutter(rows, limits)
+        masked[limits.repeat(_TILE) > 0] = masked[slice(*signal.ridge)] = True
+    return ClutterMap(masked, seed_floor)
+
+
+def _is_alone(cells: Floats) -> Flags:
+    """Return the frames in which the band of a signal of constant power has no more power than its own."""
+    total = ndimage.uniform_filter1d(cells @ np.ones(cells.shape[1], np.float32), 2 * _TILE + 1)
+    deviation = np.quantile(np.abs(total[2 * _TILE + 1 :] - total[: -2 * _TILE - 1]), 0.25) / 0.45
+    alone = total < np.quantile(total, 1 - _LIT_SHARE) + 5 * deviation
+    return ndimage.minimum_filter1d(alone, 3)
+
+
+@kernel
+def _mask_ridge(cells: Floats, low: int, high: int, power: float) -> None:
+    """Mask the brightest cells of each frame, as far as they add up to `power`, and their neighbours."""
+    bright = np.zeros(high - low + 2, np.bool_)
+    for frame in range(len(cells)):
+        row, lower, upper = cells[frame, low:high], np.float32(4), np.float32(power)
+        for _ in range(6):  # bisection for the level above which that much power lies
+            middle, total = np.sqrt(lower * upper), np.float32(0)
+            for column in range(len(row)):
+                total += row[column] * np.float32(row[column] > middle)
+            lower, upper = (middle, upper) if total > power else (lower, middle)
+        for column in range(len(row)):
+            bright[column + 1] = row[column] > lower
+        for column in range(len(row)):
+            row[column] = CLUTTER if bright[column] | bright[column + 1] | bright[column + 2] else row[column]
+
+
+@kernel
+def _mask_clutter(cells: Floats, limits: Floats) -> None:
+    """Mask each tile whose mean is under its limit. `limits` has one for every four bins, or zero."""
+    totals, counts = np.empty(cells.shape[1], np.float32), np.empty(cells.shape[1], np.float32)
+    raised = np.flatnonzero(limits)
+    if not len(raised):
+        return
+    low, high = _TILE * raised[0], _TILE * raised[-1] + _TILE
+    for first in range(0, len(cells), _TILE):
+        rows = cells[first : first + _TILE]
+        totals[:], counts[:] = 0, 0
+        for frame in range(len(rows)):
+            row = rows[frame, low:high]
+            for column in range(len(row)):
+                totals[column] += row[column]
+                counts[column] += np.float32(row[column] > 0)
+        for at in range(0, high - low, _TILE):
+            count = max(counts[at] + counts[at + 1] + counts[at + 2] + counts[at + 3], _TILE**2 // 2)
+            explained = (
+                totals[at] + totals[at + 1] + totals[at + 2] + totals[at + 3] < limits[(low + at) // _TILE] * count
+            )
+            counts[at] = counts[at + 1] = counts[at + 2] = counts[at + 3] = explained
+        for frame in range(len(rows)):
+            row = rows[frame, low:high]
+            for column in range(len(row)):
+                row[column] = CLUTTER if counts[column] else row[column]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from rfwarden.core.arrays import Samples
-from rfwarden.dsp.detect.cells import runs
+from rfwarden.dsp.detect.plateaus import runs
 from rfwarden.dsp.features.downconversion import Subband
 
 _LOWEST_SNR_DB = 3.0
@@ -53,7 +53,7 @@ def _crop(subband: Subband, rng: np.random.Generator) -> Subband:
 def _start_late(samples: Samples, rng: np.random.Generator) -> Samples:
     """Delay each pulse's rising edge, as keyed oscillators differ in how long they take to start."""
     amplitude = ndimage.uniform_filter1d(np.abs(samples), 5)
-    starts, stops = runs(amplitude > 0.4 * np.quantile(amplitude, 0.98))
+    starts, stops = np.array(runs(amplitude > 0.4 * np.quantile(amplitude, 0.98)), int).reshape(-1, 2).T
     if len(starts) < 8 or np.median(stops - starts) < 8 or (stops - starts).sum() > 0.85 * len(samples):
         return samples
     delay = rng.uniform(0, 0.25) * np.median(stops - starts)

@@ -13,7 +13,6 @@ from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context
-from rfwarden.dsp.detect.cells import pool
 
 _SUBBAND_WIDTHS = 4  # room for skirts that the detector's box leaves out
 OVERSAMPLING = 3
@@ -137,7 +136,7 @@ def to_baseband(subband: Subband) -> Baseband:
     spectrum = fft.fftshift(fft.fft(subband.samples * np.float32(scale), size))
     noise = subband.noise_power * scale**2
     # Power per sample in each of one or two thousand slices of the band, and the slices' edges.
-    slices = pool(np.abs(spectrum)[None] ** 2, 1, group)[0].astype(np.float64) / count
+    slices = (np.abs(spectrum) ** 2).reshape(-1, group).mean(axis=1).astype(np.float64) / count
     edges_hz = (np.arange(len(slices) + 1) * group - size // 2 - 0.5) * rate_hz / size
     noise = _pedestal(slices, edges_hz, noise, subband.box_hz)
     quantiles_hz, signal = _measure(slices, edges_hz, noise, subband.box_hz, count)

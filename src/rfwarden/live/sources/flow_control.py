@@ -17,7 +17,7 @@ import numpy as np
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_seconds
-from rfwarden.dsp.detector import STRIDE_S, STRIDE_SAMPLES
+from rfwarden.dsp.detect.spectrogram import stride_samples
 from rfwarden.live.events import Notice
 from rfwarden.live.sources.source import SILENCE_S, Chunk, Item, Missing, Source, StartupBacklog
 from rfwarden.recordings.sample_types import MAX_MAGNITUDE, likely_type
@@ -163,7 +163,7 @@ class FlowControl:
         self._source, self._rate_hz = source, source.sample_rate_hz
         bytes_per_s = self._rate_hz * source.sample_type.sample_bytes
         # The detector works on a stride at once, and the queue has to last while it does.
-        wanted_s = max(_QUEUE_S, min(STRIDE_S, STRIDE_SAMPLES / self._rate_hz))
+        wanted_s = max(_QUEUE_S, stride_samples(self._rate_hz) / self._rate_hz)
         block_bytes = source.block_samples * source.sample_type.sample_bytes
         self.full_bytes = min(max(round(wanted_s * bytes_per_s), 4 * block_bytes), MAX_QUEUE_BYTES)
         self._full_s = self.full_bytes / bytes_per_s

@@ -1,0 +1,176 @@
+"""Telling a signal that never stops from the receiver's own spurs and passband.
+
+Both are there all the time, so both end up in a floor that is estimated along time. A plateau of that floor is a signal
+if it has risen since the last window, if it is no shape for a passband, or if its samples are not Gaussian noise: their
+kurtosis is low, as for FM and shaped symbols, or they repeat, as OFDM's cyclic prefix and video's lines do.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from rfwarden.core.arrays import Flags, Floats, Integers, Samples
+from rfwarden.dsp.buffer import SampleBuffer
+from rfwarden.dsp.detect.config import DetectorConfig, ratio
+
+LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
+_CORE = 1 / 16  # of a plateau's peak; its skirts must not speak for it
+_WIDEST = 0.55  # of the band; a wider plateau has too little beside it, and is compared with its guard bands
+_PROBES = 4
+# Kurtosis, E|x|^4 / (E|x|^2)^2: 2 for Gaussian noise, 1.7 when that clips, up to 1.55 for shaped QAM and 1 for FM.
+_STEADY, _CONSTANT = 1.68, 1.3
+_LEAST_REPEAT, _SURE_REPEAT = 0.035, 0.12  # LTE's cyclic prefix gives 0.067
+_SHORTEST_LAG = 24  # samples; shorter correlations are those of a filter
+_ASSUMED_SNR = 10.0  # of a signal that has filled the band from the start, and so hides the noise
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Access to the samples of a window's blocks."""
+
+    samples: SampleBuffer
+    blocks: Floats
+    """(blocks, bins) their mean spectra."""
+    usable: Integers
+    length: int
+    """Frames in a block."""
+    block_s: float
+
+    def spectra(self, low: int, high: int) -> Samples:
+        """Return fine spectra (probes, fine bins) of bins [low, high), from blocks that are free of bursts there."""
+        order = self.usable[np.argsort(self.blocks[self.usable, low:high].sum(axis=1))]
+        first, count = max(len(order) // 4 - _PROBES // 2, 0), self.length * self.blocks.shape[1]
+        pieces = [self.samples[index * count : (index + 1) * count] for index in order[first : first + _PROBES]]
+        return fft.fftshift(fft.fft(pieces), axes=1)[:, low * self.length : high * self.length]
+
+
+def runs(flags: Flags, gap: int = 0) -> list[tuple[int, int]]:
+    """Return the start and stop of each stretch of true flags, joined across at most `gap` false ones."""
+    (where,) = flags.nonzero()
+    (breaks,) = (np.diff(where) > gap + 1).nonzero()
+    starts, stops = np.append(where[:1], where[breaks + 1]), np.append(where[breaks], where[-1:]) + 1
+    return list(zip(starts.tolist(), stops.tolist(), strict=True))
+
+
+def without_signals(
+    floor: Floats,
+    previous: Floats | None,
+    probe: Probe,
+    error: float,
+    brief: bool,
+    squelched: bool,
+    config: DetectorConfig,
+) -> Floats:
+    """Return `floor` (bins,) with each continuous signal replaced by the noise under it.
+
+    `previous` is the last window's result, and `error` the floor's relative standard error. In a `brief` or a
+    `squelched` recording, one burst may be all that there is.
+    """
+    size, raised = len(floor), ratio(config.plateau_db) * (1 + 15 * error**2)
+    smooth = ndimage.median_filter(floor, max(size // 32, 4) | 1, mode="mirror")
+    around = ndimage.grey_opening(smooth, int(_WIDEST * size) | 1, mode="wrap")
+    cleared = floor.copy()
+    for low, high in runs(floor > raised * around, gap=1):
+        if high - low > LINE_BINS and (squelched or _is_signal(floor, around, low, high, probe, brief, config)):
+            _lower(cleared, around, low, high)
+    # Lines are judged against their nearer surroundings, which may be a plateau of noise.
+    near = np.minimum(cleared, ndimage.median_filter(cleared, max(size // 8, 16) | 1, mode="mirror"))
+    for low, high in runs(cleared > ratio(config.line_db) * near, gap=1):
+        core = low + np.flatnonzero(cleared[low:high] > _CORE * cleared[low:high].max())
+        if core[-1] - core[0] < 2 * LINE_BINS and _is_keyed_or_spread(probe.spectra(max(core[0] - 1, 0), core[-1] + 2)):
+            _lower(cleared, near, low - 1, high + 1)
+    risen = np.zeros(size, bool)
+    if previous is not None:
+        risen = ndimage.median_filter(cleared / previous, 2 * LINE_BINS + 1) > ratio(config.continuous_db)
+        if risen.mean() < 0.9:  # more would be a change of gain
+            return np.where(risen, previous, cleared)
+    # A signal that fills most of the band leaves only its guard bands to compare with, if any.
+    guard = float(np.quantile(smooth, 0.05))
+    filled = np.flatnonzero(around > ratio(config.plateau_db) * guard)
+    guarded = len(filled) > size // 2
+    low, high = (filled[0], filled[-1] + 1) if guarded else (0, size)
+    spectra = probe.spectra(low, high)
+    # Where bursts fill all of the time, the probe holds them, and says nothing of the floor.
+    is_floor = np.mean(np.abs(spectra) ** 2) < 3 * floor[low:high].mean() * size * probe.length
+    symbol = config.longest_symbol_s / probe.block_s
+    sure = _SURE_REPEAT if guarded or risen.any() else np.inf
+    if (guarded and squelched) or (is_floor and ((guarded and _is_steady(spectra)) or _repeats(spectra, symbol, sure))):
+        unseen = guard if guarded else float(np.median(smooth)) / _ASSUMED_SNR
+        return np.minimum(cleared, unseen if previous is None else previous)
+    return cleared
+
+
+def _lower(floor: Floats, level: Floats, low: int, high: int) -> None:
+    skirts = slice(max(low - (high - low) // 4 - 1, 0), high + (high - low) // 4 + 1)
+    floor[skirts] = np.minimum(floor, level)[skirts]
+
+
+def _is_signal(
+    floor: Floats, around: Floats, low: int, high: int, probe: Probe, brief: bool, config: DetectorConfig
+) -> bool:
+    size, band, outside = len(floor), floor[low:high], float(around[low:high].mean())
+    spectra = probe.spectra(low, high)
+    power = np.abs(spectra) ** 2
+    if _kurtosis(spectra) < _CONSTANT and np.sort(power)[:, -4:].sum() < 0.5 * power.sum():
+        return True  # FM or FSK: a constant envelope that is not one line
+    body = ndimage.median_filter(floor, 2 * LINE_BINS + 1)[low:high]
+    core = low + np.flatnonzero(body > _CORE * body.max())
+    if min(len(core), np.count_nonzero(band > _CORE * band.max())) <= LINE_BINS:
+        return False
+    height = np.quantile(floor[core], 0.6) / outside
+    centred = abs(low + high - size) < 0.1 * (high - low) + 2
+    passband = ratio(config.passband_db if centred and not brief else config.offset_passband_db)
+    if height < passband and ((brief and not centred) or height > ratio(config.sure_plateau_db)):
+        return True
+    # A passband has bursts far above it, whose clicks and clipping would pass for modulation.
+    if height > passband and probe.blocks[:, core].max() > 30 * np.median(floor[core]):
+        return False
+    spectra = probe.spectra(core[0], core[-1] + 1)
+    # No receiver has so narrow a passband, but for its audio, which lies at the band's edge.
+    narrow = len(core) < size / 10 and low > 0 and high < size
+    return narrow or _is_steady(spectra) or _repeats(spectra, config.longest_symbol_s / probe.block_s, _SURE_REPEAT)
+
+
+def _is_keyed_or_spread(spectra: Samples) -> bool:
+    """A spur is steady and stays one line at a finer resolution. A DC spike's flicker is Gaussian."""
+    envelope = np.abs(fft.ifft(spectra)) ** 2
+    if np.quantile(envelope, 0.25) < 0.1 * envelope.mean():  # Gaussian noise gives 0.29
+        return True
+    power = np.abs(spectra) ** 2
+    return bool(np.sort(power)[:, -4:].sum() < 0.6 * power.sum() and _kurtosis(spectra) < 1.5)
+
+
+def _is_steady(spectra: Samples) -> bool:
+    """Whether the envelope is steadier than that of Gaussian noise, and not for a spur or a narrow signal in the band."""
+    power = ndimage.uniform_filter1d((np.abs(spectra) ** 2).mean(axis=0), spectra.shape[1] // 64 + 1)
+    spread = np.sort(power)[-len(power) // 6 :].sum() < 0.7 * power.sum()
+    return bool(spread and _kurtosis(spectra) < _STEADY - 6 / np.sqrt(spectra.size))
+
+
+def _repeats(spectra: Samples, longest_symbol: float, sure: float) -> bool:
+    """Whether the autocorrelation has a lone peak, at one lag in both halves of the band, so that no part speaks for it.
+
+    The peak must be a cyclic prefix, at under `longest_symbol` of a probe's length, or be higher than `sure`.
+    """
+    power = (np.abs(spectra) ** 2).mean(axis=0)
+    count = len(power) // 2
+    if count < 4 * _SHORTEST_LAG:
+        return False
+    power = np.minimum(power, 30 * np.median(power))  # or a line would dig a notch around itself
+    whitened = np.minimum(power / (ndimage.uniform_filter1d(power, max(count // 16, 9)) + 1e-36), 4)
+    sums = np.abs(fft.ifft(whitened[: 2 * count].reshape(2, count) * np.hanning(count), 2 * count))
+    lags = (sums[:, _SHORTEST_LAG:count] / (sums[:, :1] + 1e-30)).min(axis=0)
+    top = int(lags.argmax())
+    if lags[top] < max(_LEAST_REPEAT, 5 / np.sqrt(spectra.size), 6 * np.median(lags)):
+        return False
+    # The buzz of a switching supply repeats too, but at every multiple of its period.
+    twice = lags[2 * top + _SHORTEST_LAG - 2 :][:5].max(initial=0)
+    is_prefix = twice < lags[top] / 2 and top + _SHORTEST_LAG < longest_symbol * len(power) and _kurtosis(spectra) < 2.2
+    return bool(is_prefix or lags[top] > sure)
+
+
+def _kurtosis(spectra: Samples) -> float:
+    envelope = np.abs(fft.ifft(spectra)) ** 2
+    scaled = envelope / (envelope.mean(axis=1, keepdims=True) + np.finfo(np.float32).tiny)
+    return float(np.median((scaled**2).mean(axis=1)))

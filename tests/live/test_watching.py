@@ -21,7 +21,6 @@ from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import load_model, open_model, save_model
 from rfwarden.recordings import Overrides, open_recording
-from rfwarden.scan.inference import Engine
 from rfwarden.scan.pipeline import Detection
 from rfwarden.workflows.enrolment import enroll
 from rfwarden.workflows.site import Site
@@ -43,17 +42,6 @@ class Script(Source):
                 yield from (Chunk.of(block, CENTER_HZ) for block in item.reshape(-1, SLOT))
 
 
-@pytest.fixture
-def alone(monkeypatch):
-    """Without the second process, which takes a second to start."""
-
-    class Ready:
-        def result(self):
-            pass
-
-    monkeypatch.setattr(Engine, "start_worker", lambda _: Ready())
-
-
 def watching(home, *items, **options):
     source = Script(name="air", sample_rate_hz=RATE_HZ, center_frequency_hz=CENTER_HZ, pace="reader", items=items)
     return Watch(source, WatchOptions(home=home, **options))
@@ -63,14 +51,14 @@ def only(kind, events):
     return [each for each in events if isinstance(each, kind)]
 
 
-def test_a_replay_gives_the_bursts_of_a_scan(alone, tmp_path):
+def test_a_replay_gives_the_bursts_of_a_scan(tmp_path):
     path = record(tmp_path / "air", ["bell", "gate", "tyre"])
     events = Watch(open_source(str(path), Overrides()), WatchOptions(home=tmp_path)).events()
     watched = [replace(each, track=None) for each in only(Detection, events)]
     assert len(watched) >= 3 and watched == scanned(open_model("drones"), path)
 
 
-def test_a_gap_keeps_the_clock_right_and_ends_no_track(alone, tmp_path):
+def test_a_gap_keeps_the_clock_right_and_ends_no_track(tmp_path):
     watch = watching(tmp_path, METER, Missing(round(60 * RATE_HZ)), METER)
     events = list(watch.events())
     starts_s = np.array([each.burst.start_s for each in only(Detection, events)]).reshape(2, -1)
@@ -79,7 +67,7 @@ def test_a_gap_keeps_the_clock_right_and_ends_no_track(alone, tmp_path):
     assert [each.event for each in only(Alert, events)] == ["appeared", "left"]
 
 
-def test_a_clip_teaches_a_model_to_name_the_live_emitter(alone, tmp_path):
+def test_a_clip_teaches_a_model_to_name_the_live_emitter(tmp_path):
     appeared, left = only(Alert, watching(tmp_path, METER).events())
     assert (appeared.id, appeared.clip, appeared.track.label) == (left.id, left.clip, None)
     assert len(open_recording(Path(left.clip), Overrides()).annotations) == 6
@@ -88,7 +76,7 @@ def test_a_clip_teaches_a_model_to_name_the_live_emitter(alone, tmp_path):
     assert labels.count("meter") >= 8 and labels[-1] != "meter"
 
 
-def test_train_takes_a_clip_in_the_folder_of_a_label(alone, tiny_config, tmp_path):
+def test_train_takes_a_clip_in_the_folder_of_a_label(tiny_config, tmp_path):
     from rfwarden.learn.training import TrainOptions, train
 
     data = record_labels(tmp_path / "data", ["tyre"])
@@ -99,7 +87,7 @@ def test_train_takes_a_clip_in_the_folder_of_a_label(alone, tiny_config, tmp_pat
     assert load_model(tmp_path / "new.rfw").manifest.labels == ("meter", "tyre")
 
 
-def test_a_full_disk_loses_the_clip_and_not_the_alert(alone, tmp_path, monkeypatch):
+def test_a_full_disk_loses_the_clip_and_not_the_alert(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -110,7 +98,7 @@ def test_a_full_disk_loses_the_clip_and_not_the_alert(alone, tmp_path, monkeypat
     assert notice.trouble and appeared.id in notice.message and "No space left" in notice.message
 
 
-def test_a_source_that_fails_still_gives_its_alerts_and_notices(alone, tmp_path):
+def test_a_source_that_fails_still_gives_its_alerts_and_notices(tmp_path):
     events = []
     with pytest.raises(InputError, match="unplugged"):
         failure = InputError("air", "was unplugged", "Plug it in")
@@ -129,7 +117,7 @@ def test_a_dropped_watch_leaves_no_process(tmp_path):
     assert not set(psutil.Process().children()) - before
 
 
-def test_a_named_track_and_the_calibration_pass_to_each_new_model(alone, tmp_path):
+def test_a_named_track_and_the_calibration_pass_to_each_new_model(tmp_path):
     base, calibration, path = open_model("drones"), Calibration(drone_evidence={"x": 9}), tmp_path / "fleet/model.rfw"
     path.parent.mkdir()
     save_model(base, path)
@@ -168,7 +156,7 @@ def story(events):
     return [(each["event"], each.get("kind") or each["reason"]) for each in events if each["event"] != "heartbeat"]
 
 
-def test_a_dead_and_a_clipping_input_reach_the_sinks(alone, tmp_path):
+def test_a_dead_and_a_clipping_input_reach_the_sinks(tmp_path):
     clipped = np.clip(noise(2, 4).view("f4"), -1, 1).view("c8")
     watch, sink, journal = told(tmp_path, noise(1), noise(3, 0), noise(2), clipped)
     assert story(sink) == story(journal)
@@ -179,7 +167,7 @@ def test_a_dead_and_a_clipping_input_reach_the_sinks(alone, tmp_path):
     assert sink[-1]["blind_s"] == pytest.approx(watch.health.blind_s, abs=1e-3)
 
 
-def test_a_barrage_is_trouble_and_blind_time_and_ends_no_alert(alone, tmp_path):
+def test_a_barrage_is_trouble_and_blind_time_and_ends_no_alert(tmp_path):
     watch, sink, _ = told(tmp_path, METER, noise(8, 0.0316), METER)
     assert story(sink) == [
         ("appeared", None),
@@ -191,18 +179,18 @@ def test_a_barrage_is_trouble_and_blind_time_and_ends_no_alert(alone, tmp_path):
     assert watch.health.stream_s == 13 and watch.health.blind_s == pytest.approx(8, abs=0.8)
 
 
-def test_an_emitter_that_falls_silent_leaves_for_that_reason(alone, tmp_path):
+def test_an_emitter_that_falls_silent_leaves_for_that_reason(tmp_path):
     assert story(told(tmp_path, METER, noise(5.5))[1]) == [("appeared", None), ("left", "silent")]
 
 
-def test_heartbeats_go_on_while_nothing_happens(alone, tmp_path, monkeypatch):
+def test_heartbeats_go_on_while_nothing_happens(tmp_path, monkeypatch):
     monkeypatch.setattr("rfwarden.live.watching.HEARTBEAT_S", 0)
     first, *routine, last = told(tmp_path, noise(1))[2]
     assert (first["message"], last["message"]) == ("Started watching air.", "Stopped.")
     assert {(each["event"], each["state"], each["message"]) for each in routine} == {("heartbeat", "watching", None)}
 
 
-def test_an_allowed_drone_is_in_the_journal_alone(alone, tmp_path):
+def test_an_allowed_drone_is_in_the_journal_alone(tmp_path):
     model = enroll(open_model("drones"), "meter", [record(tmp_path / "ours", ["meter"] * 12)], Overrides())
     save_model(model, tmp_path / "site.rfw")
     (policy := tmp_path / "policy.toml").write_text('allowed = ["meter"]')
@@ -214,14 +202,14 @@ def test_an_allowed_drone_is_in_the_journal_alone(alone, tmp_path):
     ]
 
 
-def test_a_caller_that_drops_the_events_leaves_no_alert_open(alone, tmp_path):
+def test_a_caller_that_drops_the_events_leaves_no_alert_open(tmp_path):
     events = watching(tmp_path, METER).events()
     next(each for each in events if isinstance(each, Alert))
     events.close()
     assert story(map(json.loads, read_journal(tmp_path))) == [("appeared", None), ("left", "sensor stopped")]
 
 
-def test_an_unexpected_error_is_recorded_as_a_crash(alone, tmp_path):
+def test_an_unexpected_error_is_recorded_as_a_crash(tmp_path):
     with pytest.raises(ZeroDivisionError):
         told(tmp_path, METER, METER, ZeroDivisionError())
     assert story(map(json.loads, read_journal(tmp_path)))[-2:] == [

@@ -8,8 +8,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser, Verdict, bundled_recogniser, live_recogniser
-from rfwarden.scan.inference import Engine
-from rfwarden.scan.pipeline import Stream, detections, scan_stream
+from rfwarden.scan.pipeline import Stream, feature_batches, scan_stream
 
 
 def changed(model, **fields):
@@ -54,14 +53,11 @@ def test_precedence(model, monkeypatch, own, bundled, expected):
     assert recogniser.joint_verdicts(verdicts)[0].label == expected
 
 
-def test_each_model_gets_its_own_front_end_in_either_process(model, monkeypatch):
+def test_each_model_gets_its_own_front_end(model):
     other = changed(model, front_end=BurstFrontEnd(views=("frequency", "envelope", "spectrogram")))
     samples = on_air(["bell", "gate"], 0)[0]
-    with Engine(RATE_HZ, 0.0, live_recogniser(other)) as engine:
-        engine.start_worker().result()
-        monkeypatch.setattr("rfwarden.scan.inference.Future.cancel", lambda _: False)
-        batches = [*engine.feed(samples), *engine.finish()]
+    batches = list(feature_batches(Stream([samples], RATE_HZ), live_recogniser(other)))
     for place, alone in enumerate((Recogniser(other), bundled_recogniser())):
         found = [each.novelty for batch in batches for each in alone.verdicts(batch.member_features[place])]
         assert found == pytest.approx([each.verdict.novelty for each in scan_stream(Stream([samples], RATE_HZ), alone)])
-    assert sum(len(list(detections(batch))) for batch in batches) == 2
+    assert sum(len(batch.bursts) for batch in batches) == 2

@@ -13,7 +13,8 @@ from rfwarden.live.console_state import ConsoleState
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides
-from rfwarden.scan.pipeline import Stream, detections, feature_batches, scan_stream
+from rfwarden.scan.inference import Inference
+from rfwarden.scan.pipeline import Stream, run_engine, scan_stream
 from rfwarden.workflows.enrolment import enroll, prepare_track_enrolment, with_enrolment
 
 QUIET, LOUD = 1, 2
@@ -36,9 +37,9 @@ def track_of(detection):
 
 
 def heard(samples):
-    for batch in feature_batches(Stream([samples], RATE_HZ), Recogniser(open_model("drones"))):
-        for detection, subband in zip(detections(batch), batch.subbands, strict=True):
-            yield replace(detection, track=track_of(detection)), subband
+    inference = Inference(Recogniser(open_model("drones")))
+    for detection, subband in run_engine(Stream([samples], RATE_HZ), inference.detections):
+        yield replace(detection, track=track_of(detection)), subband
 
 
 def named_by_track(model):

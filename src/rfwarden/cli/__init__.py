@@ -12,7 +12,9 @@
 A command imports its library inside its function, so that it does not slow the start of the others.
 """
 
+import ctypes
 import os
+import platform
 import sys
 
 # Our matrices are small, and OpenBLAS's idle threads would spin on the cores that the pipeline needs.
@@ -23,6 +25,8 @@ import typer
 from rfwarden.cli import fleet, models, sensing, simulation, training
 from rfwarden.cli.terminal import complain, show_warnings
 from rfwarden.core.errors import InputError
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 app = typer.Typer(
     help="Find transmissions in IQ recordings, name the known emitters and reject the unknown ones.",
@@ -49,9 +53,18 @@ app.add_typer(models.app, name="model")
 app.add_typer(fleet.app, name="fleet")
 
 
+def _keep_heap() -> None:
+    """Make glibc keep freed memory. Paging in tens of megabytes for each stride takes a quarter of a quiet scan."""
+    if platform.libc_ver()[0] == "glibc":
+        library = ctypes.CDLL(None)
+        library.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        library.mallopt(_TRIM_THRESHOLD, 96 << 20)
+
+
 def main() -> None:
     """Run the command line. Bad input gives one message and status 2."""
     show_warnings()
+    _keep_heap()
     try:
         app(prog_name="rfwarden")
     except InputError as error:

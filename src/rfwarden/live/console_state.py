@@ -156,12 +156,13 @@ class ConsoleState:
                 else:
                     self._open[item.id] = item
 
-    def show_burst(self, detection: Detection, subband: Subband, kind: Kind | None) -> None:
-        """Draw a burst of a track of this kind, and keep its samples to name the track by."""
+    def show_burst(self, detection: Detection, subband: Subband | None, kind: Kind | None) -> None:
+        """Draw a burst of a track of this kind, and keep any samples of it to name the track by."""
         track = detection.track or 0
         with self._lock:
             self._marks.append(BurstBox(detection.burst, track, kind))
-            self._bursts.add(track, subband, is_clear(detection))
+            if subband:
+                self._bursts.add(track, subband, is_clear(detection))
 
     def keep_only(self, tracks: Collection[int]) -> None:
         """Drop the samples of tracks that have ended."""

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
@@ -25,8 +25,8 @@ from rfwarden.live.sinks import Dispatcher, open_sink
 from rfwarden.live.sources import Source
 from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.model.calibration import Calibration
-from rfwarden.scan.inference import Engine, FeatureBatch
-from rfwarden.scan.pipeline import Detection, detections
+from rfwarden.scan.engine import Engine
+from rfwarden.scan.inference import Detection, Inference, Recognised
 from rfwarden.storage import home_folder, home_path
 
 Event = Detection | Alert | Notice
@@ -81,7 +81,8 @@ class Watch:
         )
         self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put)
         self._troubles = Troubles(sensor)
-        self._tunings: list[tuple[float, float | None]] = []
+        self._inference = Inference(recogniser, source.offset_hz)
+        self._centre_hz = source.center_frequency_hz
         self._next_sample, self._bursts = 0, 0
         self._stream_s = self._lost_s = 0.0  # as the reader thread counts them, with an outage that is going on
         self._gaps_s = self._masked_s = 0.0  # among the blocks taken so far: missing, and jammed or dead
@@ -93,11 +94,11 @@ class Watch:
 
     @property
     def health(self) -> Health:
-        source, centre_hz = self._source, self._tunings[-1][1] if self._tunings else self._source.center_frequency_hz
+        source = self._source
         return Health(
             source.name,
             source.sample_rate_hz,
-            centre_hz,
+            self._centre_hz,
             self._models.name,
             self._stream_s,
             min(self._lost_s + self._masked_s, self._stream_s),
@@ -145,8 +146,8 @@ class Watch:
     def _run(self) -> Iterator[Event]:
         source, failure = self._source, None
         threading.Thread(target=self._models.follow, args=(self._stop,), daemon=True).start()
-        with Engine(source.sample_rate_hz, source.offset_hz, self._models.recogniser) as engine:
-            engine.start_worker().result()
+        with Engine(source.sample_rate_hz, self._inference.detections) as engine:
+            engine.restart(0.0, self._centre_hz)
             self.began_at = time.time()
             try:
                 with suppress(EOFError), SampleReader(source) as reader:
@@ -158,7 +159,7 @@ class Watch:
         if failure:
             raise failure
 
-    def _listen(self, reader: SampleReader, engine: Engine) -> Iterator[Event]:
+    def _listen(self, reader: SampleReader, engine: Engine[Recognised]) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
         input_health, waterfall = InputHealth(rate_hz), Waterfall(rate_hz)
         heard_at, housekept_at = None, 0.0
@@ -176,22 +177,23 @@ class Watch:
                 heard_at = time.monotonic()
             elif heard_at and time.monotonic() - heard_at > _STALLED_S and _SOURCE_LOST in self._troubles.kinds:
                 heard_at = None
-                yield from self._track_bursts(engine.finish(self._next_sample / rate_hz))
+                yield from self._track_bursts(engine.finish())
             yield from self._track_bursts(engine.poll())
             yield from self._waiting_notices()
             if time.monotonic() - housekept_at > _HOUSEKEEPING_S:
                 housekept_at = time.monotonic()
-                self._housekeep(engine)
+                self._housekeep()
 
-    def _process_block(self, block: Block, engine: Engine, input_health: InputHealth) -> Iterator[Event]:
+    def _process_block(self, block: Block, engine: Engine[Recognised], input_health: InputHealth) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
         start_s, end_s = block.first_sample / rate_hz, (block.first_sample + len(block.samples)) / rate_hz
         if block.first_sample != self._next_sample:
             self._gaps_s += start_s - self._next_sample / rate_hz
             self._alerter.blind(self._next_sample / rate_hz, start_s)
-            yield from self._track_bursts(engine.finish(start_s))
-        if not self._tunings or self._tunings[-1][1] != block.center_frequency_hz:
-            self._tunings = [*self._tunings[-1000:], (start_s, block.center_frequency_hz)]
+            yield from self._track_bursts(engine.finish())  # while their samples are still there for clips
+        if block.first_sample != self._next_sample or block.center_frequency_hz != self._centre_hz:
+            self._centre_hz = block.center_frequency_hz
+            engine.restart(start_s, self._centre_hz)
         for notice in input_health.check(block.samples, block.center_frequency_hz):
             self._record(notice)
             yield notice
@@ -203,14 +205,9 @@ class Watch:
         yield from self._track_bursts(engine.feed(block.samples))
         yield from self._announce(self._alerter.advance(engine.settled_s))
 
-    def _track_bursts(self, batches: Iterable[FeatureBatch]) -> Iterator[Event]:
-        bursts = (pair for batch in batches for pair in zip(detections(batch), batch.subbands, strict=True))
+    def _track_bursts(self, bursts: Iterable[Recognised]) -> Iterator[Event]:
         for found, subband in bursts:
-            start_s = found.burst.start_s + 1e-9
-            centre_hz = next((hz for from_s, hz in reversed(self._tunings) if from_s <= start_s), None)
-            detection, changes = self._alerter.add(
-                found if centre_hz is None else replace(found, frequency_hz=centre_hz + found.burst.offset_hz)
-            )
+            detection, changes = self._alerter.add(found)
             track = self._alerter.tracker.tracks[detection.track or 0]
             # A lone unknown burst is seldom worth a down-conversion.
             if (track.suspect or (not track.label and track.bursts > 1)) and self._clips.cut(detection):
@@ -229,9 +226,9 @@ class Watch:
                 self.console_state.show(alert)
         return [alert for alert in alerts if not alert.allowed]
 
-    def _housekeep(self, engine: Engine) -> None:
-        engine.recogniser, tracks = self._models.recogniser, self._alerter.tracker.tracks
-        self._alerter.calibration = engine.recogniser.model.manifest.calibration or Calibration()
+    def _housekeep(self) -> None:
+        self._inference.recogniser, tracks = self._models.recogniser, self._alerter.tracker.tracks
+        self._alerter.calibration = self._inference.recogniser.model.manifest.calibration or Calibration()
         for number in self._clips.clips.keys() - tracks.keys():
             del self._clips.clips[number]
         self.console_state.keep_only(tracks.keys())

@@ -1,61 +1,67 @@
-"""Streaming detection and inference: samples go in, and batches of bursts with their features come out.
+"""Inference: from the detector's segments to features and verdicts, at a cost that follows doubt."""
 
-The calling thread detects and down-converts. Inference is limited by the GIL, so once there is enough of it, it runs in
-a worker process.
-"""
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-import ctypes
-import os
-import pickle
-import platform
-import subprocess
-import sys
-import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Self
-
-from rfwarden.core.arrays import Samples
+from rfwarden.core.arrays import Floats
+from rfwarden.core.labels import Kind
 from rfwarden.dsp.bursts import Burst, BurstSegment
-from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.model.gallery import Features
-from rfwarden.model.recogniser import Recogniser
-
-Candidate = tuple[Burst, Subband]
-"""The detector's box, and its down-converted samples."""
-Batch = tuple[list[Burst], list[Features]]
-"""The bursts, and their features for each of the recogniser's members."""
-
+from rfwarden.model.recogniser import Recogniser, Verdict
+from rfwarden.scan.engine import Found, Pool
 
 BATCH = 8
-_MOST_WAITING = 8  # batches; past that, the detecting thread helps with inference
-_EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter candidates into a burst
-_WORTH_A_PROCESS_S = 0.4  # of inference; starting one takes a second of the other core
-_WORTH_A_PROCESS = 1 / 3  # of the time so far; it also takes 150 MB
+_EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter cuts into a burst
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+@dataclass(frozen=True)
+class Detection:
+    """A burst and its verdict."""
+
+    burst: Burst
+    verdict: Verdict
+    frequency_hz: float | None = None
+    """None where the recording's centre is not known."""
+    kind: Kind | None = None
+    """That of its label; None for an unknown emitter."""
+    features: Floats | None = field(default=None, compare=False, repr=False)
+    """(features,) as the model's front end measured them. None if the quick look settled it."""
+    partial: bool = False
+    """Whether it touches other bursts or the band's edge, and so may be only a part of a transmission."""
+    track: int | None = None
+    """The emitter that it was given to, once a `Tracker` has seen it."""
+    sliced: bool = False
+    """Whether it takes about half the band or more and runs off its edge, as a slice of something wider does."""
+    continuous: bool = False
+    """Whether it is one piece of a signal that never pauses for long."""
+    carried: bool = False
+    """Whether it repeats the verdict and features of an earlier piece of its continuous signal."""
+    power_dbfs: float | None = None
+    """Its own power over full scale, without the noise. None for a window of the paper's recipe."""
+
+    @property
+    def drone(self) -> bool:
+        return self.kind is Kind.DRONE
+
+
+Recognised = tuple[Detection, Subband | None]
+"""A detection, with its down-converted samples if the network saw them."""
 
 
 @dataclass(frozen=True)
 class FeatureBatch:
-    """A batch of measured bursts, and what a verdict on them needs."""
+    """A batch of measured bursts."""
 
     bursts: list[Burst]
     member_features: list[Features]
     """For each of the recogniser's members."""
-    partial: list[bool]
-    """Whether each may be only a part of a transmission."""
-    sliced: list[bool]
-    """Whether each is wide and runs off the band."""
-    recogniser: Recogniser
-    """The one that made the features."""
-    subbands: tuple[Subband, ...] = ()
+    subbands: Sequence[Subband] = ()
     """The samples of each burst; none in the paper's recipe."""
+    powers: Sequence[float] = ()
+    """Of each burst, over full scale; none in the paper's recipe."""
 
     @property
     def features(self) -> Features:
@@ -63,133 +69,14 @@ class FeatureBatch:
         return self.member_features[0]
 
 
-@dataclass
-class _Job:
-    candidates: list[Candidate]
-    recogniser: Recogniser
-    origin_s: float
-    batch: Future[Batch | None] | Batch | None = None
-
-
-class Engine:
-    """Yields each burst once, in the detector's order, and with the same features in either process."""
-
-    def __init__(self, sample_rate_hz: float, offset_hz: float, recogniser: Recogniser) -> None:
-        _keep_heap()
-        self.recogniser = recogniser
-        """May be replaced between blocks."""
-        self._rate_hz = sample_rate_hz
-        self._offset_hz = offset_hz
-        self._detector, self._origin_s = Detector(sample_rate_hz), 0.0
-        self._jobs: deque[_Job] = deque()
-        self._sender = ThreadPoolExecutor(1)
-        self._worker: InferenceWorker | None = None
-        self._started: Future[Batch | None] | None = None
-        self._inference_s = 0.0
-        self._began = time.perf_counter()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._worker:
-            self._worker.stop()
-        self._sender.shutdown(cancel_futures=True)
-        if self._worker:
-            self._worker.close()
-
-    @property
-    def settled_s(self) -> float:
-        """The time before which no burst that is still to come starts, or not by much."""
-        waiting = (job.origin_s + job.candidates[0][0].start_s for job in self._jobs)
-        return min((self._origin_s + self._detector.settled_s, *waiting))
-
-    def start_worker(self) -> Future[Batch | None]:
-        """Start the worker without waiting for enough work. The future is done when it is ready."""
-        if self._started is None:
-            self._worker = InferenceWorker()
-            self._started = self._sender.submit(self._worker.extract_features, [], self._rate_hz, self.recogniser)
-        return self._started
-
-    def feed(self, block: Samples) -> Iterator[FeatureBatch]:
-        """Take the next samples, and yield the batches that are ready."""
-        self._queue(self._detector.feed(block))
-        return self._ready(_MOST_WAITING)
-
-    def poll(self) -> Iterator[FeatureBatch]:
-        return self._ready(_MOST_WAITING)
-
-    def finish(self, resume_at_s: float = 0.0) -> Iterator[FeatureBatch]:
-        """Yield all that is left. Any further samples belong to a new stream, which begins at `resume_at_s`."""
-        self._queue(self._detector.finish())
-        self._detector, self._origin_s = Detector(self._rate_hz), resume_at_s
-        return self._ready(0)
-
-    def _queue(self, segments: list[BurstSegment]) -> None:
-        for first in range(0, len(segments), BATCH):
-            job = _Job(
-                [(each.burst, down_convert(each)) for each in segments[first : first + BATCH]],
-                self.recogniser,
-                self._origin_s,
-            )
-            if self._worker and self._started and self._started.done():
-                job.batch = self._sender.submit(
-                    self._worker.extract_features, job.candidates, self._rate_hz, job.recogniser
-                )
-            self._jobs.append(job)
-
-    def _ready(self, most_waiting: int) -> Iterator[FeatureBatch]:
-        while self._jobs:
-            job = self._jobs[0]
-            if isinstance(job.batch, Future) and not job.batch.done():
-                if len(self._jobs) <= most_waiting:
-                    return
-                # Rather than wait, take over the last one that the worker has not begun.
-                if last := next(
-                    (j for j in reversed(self._jobs) if isinstance(j.batch, Future) and j.batch.cancel()), None
-                ):
-                    last.batch = self._extract_here(last)
-                    continue
-            self._jobs.popleft()
-            bursts, features = (
-                job.batch.result() if isinstance(job.batch, Future) else job.batch
-            ) or self._extract_here(job)
-            placed = [
-                replace(b, start_s=job.origin_s + b.start_s, offset_hz=b.offset_hz + self._offset_hz) for b in bursts
-            ]
-            subbands = tuple(subband for _, subband in job.candidates)
-            partial, sliced = (
-                list(map(self._is_partial, job.candidates)),
-                [self._is_sliced(box) for box, _ in job.candidates],
-            )
-            yield FeatureBatch(placed, features, partial, sliced, job.recogniser, subbands)
-
-    def _is_partial(self, candidate: Candidate) -> bool:
-        box, subband = candidate
-        return (self._is_at_edge(box) and not self._is_sliced(box)) or subband.context.neighbours > 0
-
-    def _is_sliced(self, box: Burst) -> bool:
-        return self._is_at_edge(box) and box.bandwidth_hz >= _EDGE * self._rate_hz
-
-    def _is_at_edge(self, box: Burst) -> bool:
-        return max(-box.low_hz, box.high_hz) > _EDGE * self._rate_hz
-
-    def _extract_here(self, job: _Job) -> Batch:
-        began = time.perf_counter()
-        batch = extract_features(job.candidates, self._rate_hz, job.recogniser)
-        self._inference_s += time.perf_counter() - began
-        if self._inference_s > max(_WORTH_A_PROCESS_S, _WORTH_A_PROCESS * (began - self._began)):
-            self.start_worker()
-        return batch
-
-
-def extract_features(candidates: Sequence[Candidate], sample_rate_hz: float, recogniser: Recogniser) -> Batch:
-    """Measure each candidate at baseband, and return the refined bursts with their features."""
-    basebands = [to_baseband(subband) for _, subband in candidates]
-    bursts = [
-        refined(burst, baseband, sample_rate_hz) for (burst, _), baseband in zip(candidates, basebands, strict=True)
-    ]
-    return bursts, member_features(basebands, recogniser)
+def extract_features(segments: Sequence[BurstSegment], recogniser: Recogniser) -> FeatureBatch:
+    """Down-convert and measure each segment, and return the refined bursts with their features."""
+    subbands = [down_convert(segment) for segment in segments]
+    basebands = [to_baseband(subband) for subband in subbands]
+    pairs = list(zip(segments, basebands, strict=True))
+    bursts = [refined(segment.burst, baseband, segment.sample_rate_hz) for segment, baseband in pairs]
+    powers = [_power(burst, segment) for burst, segment in zip(bursts, segments, strict=True)]
+    return FeatureBatch(bursts, member_features(basebands, recogniser), subbands, powers)
 
 
 def member_features(basebands: Sequence[Baseband], recogniser: Recogniser) -> list[Features]:
@@ -204,62 +91,66 @@ def member_features(basebands: Sequence[Baseband], recogniser: Recogniser) -> li
     return features
 
 
-def _keep_heap() -> None:
-    """Make glibc keep freed memory. Paging in tens of megabytes for each stride takes a quarter of a quiet scan."""
-    if platform.libc_ver()[0] == "glibc":
-        library = ctypes.CDLL(None)
-        library.mallopt(_MMAP_THRESHOLD, 32 << 20)
-        library.mallopt(_TRIM_THRESHOLD, 96 << 20)
+class Inference:
+    """The engine's last stage. `offset_hz` is where the middle of the stream's band lies, from the tuning."""
 
+    def __init__(self, recogniser: Recogniser, offset_hz: float = 0.0) -> None:
+        self.recogniser = recogniser
+        """May be replaced at any time."""
+        self._offset_hz = offset_hz
 
-class InferenceWorker:
-    """A process that runs `extract_features`, until its input ends. It is our own child, so pickles are safe."""
+    def feature_batches(self, found: Found, pool: Pool) -> list[FeatureBatch]:
+        """Return the features of every burst."""
+        batches = pool.map(lambda batch: extract_features(batch, self.recogniser), _batches(found.segments))
+        return [replace(batch, bursts=[self._placed(burst, found) for burst in batch.bursts]) for batch in batches]
 
-    def __init__(self) -> None:
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        # In a session of its own, so that Ctrl-C reaches only its parent.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
+    def detections(self, found: Found, pool: Pool) -> list[Recognised]:
+        """Return every burst with its verdict."""
+        recogniser = self.recogniser
+        batches = pool.map(lambda batch: self._classify(batch, found, recogniser), _batches(found.segments))
+        return [each for batch in batches for each in batch]
+
+    def _classify(self, segments: Sequence[BurstSegment], found: Found, recogniser: Recogniser) -> list[Recognised]:
+        batch = extract_features(segments, recogniser)
+        verdicts = recogniser.joint_verdicts(batch.member_features)
+        kinds = [None if each.label is None else recogniser.kind(each.label) for each in verdicts]
+        rows = zip(segments, batch.bursts, batch.powers, verdicts, kinds, batch.features.measured, strict=True)
+        return [(self._detection(found, *row), subband) for row, subband in zip(rows, batch.subbands, strict=True)]
+
+    def _detection(
+        self,
+        found: Found,
+        segment: BurstSegment,
+        burst: Burst,
+        power: float,
+        verdict: Verdict,
+        kind: Kind | None,
+        features: Floats | None,
+    ) -> Detection:
+        box, edge_hz, burst = segment.burst, _EDGE * segment.sample_rate_hz, self._placed(burst, found)
+        at_edge = abs(box.offset_hz) + box.bandwidth_hz / 2 > edge_hz
+        sliced = at_edge and box.bandwidth_hz >= edge_hz
+        return Detection(
+            burst,
+            verdict,
+            None if found.center_frequency_hz is None else found.center_frequency_hz + burst.offset_hz,
+            kind,
+            features,
+            partial=(at_edge and not sliced) or segment.context.neighbours > 0,
+            sliced=sliced,
+            continuous=segment.context.continuous,
+            power_dbfs=10 * math.log10(max(power, 1e-30)),
         )
-        self._recogniser: Recogniser | None = None
 
-    def extract_features(
-        self, candidates: Sequence[Candidate], sample_rate_hz: float, recogniser: Recogniser
-    ) -> Batch | None:
-        """Return the batch, or None if the process has ended."""
-        assert self._process.stdin and self._process.stdout
-        models = [] if recogniser is self._recogniser else [each.model for each in recogniser.members]
-        try:
-            self._process.stdin.write(pickle.dumps((models, candidates, sample_rate_hz)))
-            self._process.stdin.flush()
-            self._recogniser = recogniser
-            return pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            return None
-
-    def stop(self) -> None:
-        self._process.kill()
-
-    def close(self) -> None:
-        with suppress(OSError), self._process:
-            self.stop()
+    def _placed(self, burst: Burst, found: Found) -> Burst:
+        if not found.origin_s and not self._offset_hz:
+            return burst
+        return replace(burst, start_s=found.origin_s + burst.start_s, offset_hz=burst.offset_hz + self._offset_hz)
 
 
-def _serve() -> None:
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-        while True:
-            models, candidates, sample_rate_hz = pickle.load(sys.stdin.buffer)
-            if models:
-                recogniser = Recogniser(models[0], *map(Recogniser, models[1:]))
-            sys.stdout.buffer.write(
-                pickle.dumps(extract_features(candidates, sample_rate_hz, recogniser) if candidates else ())
-            )
-            sys.stdout.buffer.flush()
+def _power(burst: Burst, segment: BurstSegment) -> float:
+    return 10 ** (burst.snr_db / 10) * segment.noise_power * burst.bandwidth_hz / segment.sample_rate_hz
 
 
-if __name__ == "__main__":
-    _serve()
+def _batches(segments: Sequence[BurstSegment]) -> list[Sequence[BurstSegment]]:
+    return [segments[first : first + BATCH] for first in range(0, len(segments), BATCH)]

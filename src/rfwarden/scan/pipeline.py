@@ -4,26 +4,28 @@ import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from itertools import groupby, islice
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import groupby, islice, pairwise
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from rfwarden.core.arrays import Floats, Samples
+from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import Kind
 from rfwarden.core.text import format_hertz, printable
 from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, RealToComplex, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
 from rfwarden.dsp.levels import LevelMeter
-from rfwarden.model.recogniser import Recogniser, Verdict
+from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Recording
-from rfwarden.scan.inference import BATCH, Engine, FeatureBatch
+from rfwarden.scan.engine import Engine, Found, Pool, detectors_by_tuning
+from rfwarden.scan.inference import BATCH, FeatureBatch, Inference
+from rfwarden.scan.inference import Detection as Detection
 
 _log = logging.getLogger("rfwarden.recordings")
+_Result = TypeVar("_Result")
 
 OnBlock = Callable[[NDArray[Any]], object]
 """Called with each block of a recording as it is read: complex64, or float32 if its samples are real."""
@@ -37,39 +39,52 @@ class Stream:
     sample_rate_hz: float
     offset_hz: float = 0.0
     """Where the middle of the stream's band lies, from the recording's centre."""
-    gaps: Sequence[int] = ()
-    """The first sample after each gap, in order."""
+    breaks: Sequence[int] = ()
+    """The first sample after each gap or retune, in order."""
+    tunings: Sequence[float | None] = ()
+    """The centre frequency from the first sample on, and then from each break on. Empty if it is not known."""
 
     @classmethod
     def of(cls, recording: Recording, on_block: OnBlock | None = None) -> "Stream":
         blocks, rate_hz = _blocks(recording, on_block), recording.sample_rate_hz
+        firsts = [
+            later
+            for earlier, later in pairwise(recording.segments)
+            if (later.lost_samples, later.center_frequency_hz) != (earlier.lost_samples, earlier.center_frequency_hz)
+        ]
+        breaks = [each.start_sample for each in firsts]
+        tunings = [each.center_frequency_hz for each in (*recording.segments[:1], *firsts)]
         if not recording.is_real:
-            return cls(blocks, rate_hz, gaps=recording.gaps)
-        return cls(_as_complex(blocks), rate_hz / 2, rate_hz / 4, [-(-gap // 2) for gap in recording.gaps])
+            return cls(blocks, rate_hz, 0.0, breaks, tunings)
+        return cls(_as_complex(blocks), rate_hz / 2, rate_hz / 4, [-(-each // 2) for each in breaks], tunings)
 
     def runs(self) -> Iterator[tuple[float, Iterator[Samples]]]:
-        """Yield the start time and the blocks of each run of samples between gaps. Read each run before the next."""
-        for first, pieces in groupby(self._split_at_gaps(), key=lambda piece: piece[0]):
+        """Yield the start time and the blocks of each run of samples between breaks. Read each run before the next."""
+        for first, pieces in groupby(self._split_at_breaks(), key=lambda piece: piece[0]):
             yield first / self.sample_rate_hz, (block for _, block in pieces)
 
-    def _split_at_gaps(self) -> Iterator[tuple[int, Samples]]:
+    def tuning_at(self, time_s: float) -> float | None:
+        return self.tunings[bisect_right(self.breaks, round(time_s * self.sample_rate_hz))] if self.tunings else None
+
+    def _split_at_breaks(self) -> Iterator[tuple[int, Samples]]:
         """Yield the samples in pieces, each with the first sample of its run."""
-        position = 0
+        position, breaks = 0, self.breaks
         for block in self.blocks:
             while len(block):
-                passed = bisect_right(self.gaps, position)
-                count = min(len(block), self.gaps[passed] - position) if passed < len(self.gaps) else len(block)
-                yield self.gaps[passed - 1] if passed else 0, block[:count]
+                passed = bisect_right(breaks, position)
+                count = min(len(block), breaks[passed] - position) if passed < len(breaks) else len(block)
+                yield breaks[passed - 1] if passed else 0, block[:count]
                 block, position = block[count:], position + count
 
     def segments(self) -> Iterator[list[BurstSegment]]:
-        """Yield the bursts of each stretch of the stream, as soon as they are complete. None spans a gap."""
+        """Yield the bursts of each stretch of the stream, as soon as they are complete. None spans a break."""
+        detectors = detectors_by_tuning(self.sample_rate_hz)
         for start_s, blocks in self.runs():
-            for detected in _detected(blocks, Detector(self.sample_rate_hz)):
+            for detected in _detected(blocks, detectors(self.tuning_at(start_s))):
                 yield [replace(segment, burst=_delayed(segment.burst, start_s)) for segment in detected]
 
     def windows(self) -> Iterator[tuple[Burst, Example]]:
-        """Yield each whole window of the paper's front end. None spans a gap."""
+        """Yield each whole window of the paper's front end. None spans a break."""
         for start_s, blocks in self.runs():
             for window, example in windows(blocks, self.sample_rate_hz):
                 yield _delayed(window, start_s), example
@@ -115,30 +130,6 @@ def _as_complex(blocks: Iterable[NDArray[Any]]) -> Iterator[Samples]:
     yield converter.finish()
 
 
-@dataclass(frozen=True)
-class Detection:
-    """A burst and its verdict."""
-
-    burst: Burst
-    verdict: Verdict
-    frequency_hz: float | None = None
-    """None where the recording's centre is not known."""
-    kind: Kind | None = None
-    """That of its label; None for an unknown emitter."""
-    features: Floats | None = field(default=None, compare=False, repr=False)
-    """(features,) as the model's front end measured them."""
-    partial: bool = False
-    """Whether it touches other bursts or the band's edge, and so may be only a part of a transmission."""
-    track: int | None = None
-    """The emitter that it was given to, once a `Tracker` has seen it."""
-    sliced: bool = False
-    """Whether it takes about half the band or more and runs off its edge, as a slice of something wider does."""
-
-    @property
-    def drone(self) -> bool:
-        return self.kind is Kind.DRONE
-
-
 def scan_recording(
     recording: Recording, recogniser: Recogniser, on_block: OnBlock | None = None
 ) -> Iterator[Detection]:
@@ -146,13 +137,8 @@ def scan_recording(
     stream = checked_stream(recording, recogniser.model.manifest.front_end, on_block)
     for detection in scan_stream(stream, recogniser):
         burst = detection.burst
-        first = round(burst.start_s * recording.sample_rate_hz)
-        centre_hz = recording.center_at(first)
-        yield replace(
-            detection,
-            burst=replace(burst, start_s=burst.start_s + recording.lost_before_s(first)),
-            frequency_hz=None if centre_hz is None else centre_hz + burst.offset_hz,
-        )
+        lost_s = recording.lost_before_s(round(burst.start_s * recording.sample_rate_hz))
+        yield replace(detection, burst=_delayed(burst, lost_s)) if lost_s else detection
 
 
 def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
@@ -166,17 +152,17 @@ def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
     >>> round(found.burst.start_s, 2), round(found.burst.offset_hz, -3), found.verdict.label
     (0.04, 100000.0, None)
     """
-    return (detection for batch in feature_batches(stream, recogniser) for detection in detections(batch))
+    if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
+        return _window_detections(stream, recogniser)
+    return (detection for detection, _ in run_engine(stream, Inference(recogniser, stream.offset_hz).detections))
 
 
-def detections(batch: FeatureBatch) -> Iterator[Detection]:
-    """Yield each burst of a batch with its verdict."""
-    verdicts = batch.recogniser.joint_verdicts(batch.member_features)
-    for burst, verdict, measured, partial, sliced in zip(
-        batch.bursts, verdicts, batch.features.measured, batch.partial, batch.sliced, strict=True
-    ):
-        kind = None if verdict.label is None else batch.recogniser.kind(verdict.label)
-        yield Detection(burst, verdict, None, kind, measured, partial, sliced=sliced)
+def _window_detections(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
+    for batch in feature_batches(stream, recogniser):
+        verdicts = recogniser.verdicts(batch.features)
+        for burst, verdict, measured in zip(batch.bursts, verdicts, batch.features.measured, strict=True):
+            centre_hz, kind = stream.tuning_at(burst.start_s), recogniser.kind(verdict.label) if verdict.label else None
+            yield Detection(burst, verdict, None if centre_hz is None else centre_hz + burst.offset_hz, kind, measured)
 
 
 def checked_stream(
@@ -199,13 +185,20 @@ def feature_batches(stream: Stream, recogniser: Recogniser) -> Iterator[FeatureB
         each = stream.windows()
         while batch := list(islice(each, BATCH)):
             bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
-            features, none = recogniser.features([example for _, example in batch]), [False] * len(batch)
-            yield FeatureBatch(bursts, [features], none, none, recogniser)
-        return
-    with Engine(stream.sample_rate_hz, stream.offset_hz, recogniser) as engine:
-        for start_s, blocks in stream.runs():
-            if start_s:
-                yield from engine.finish(start_s)
-            for block in blocks:
-                yield from engine.feed(block)
+            yield FeatureBatch(bursts, [recogniser.features([example for _, example in batch])])
+    else:
+        yield from run_engine(stream, Inference(recogniser, stream.offset_hz).feature_batches)
+
+
+def run_engine(stream: Stream, infer: Callable[[Found, Pool], Sequence[_Result]]) -> Iterator[_Result]:
+    """Yield what `infer` makes of the stream's bursts, in order."""
+    with Engine(stream.sample_rate_hz, infer) as engine:
+        try:
+            for start_s, blocks in stream.runs():
+                engine.restart(start_s, stream.tuning_at(start_s))
+                for block in blocks:
+                    yield from engine.feed(block)
+        except InputError:  # what comes out before a damaged sample must not depend on timing
+            yield from engine.drain()
+            raise
         yield from engine.finish()

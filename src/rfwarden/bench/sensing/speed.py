@@ -25,8 +25,8 @@ from rfwarden.model.file import open_model
 from rfwarden.model.network import Network, weight_shapes
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording, open_recording
-from rfwarden.scan.inference import BATCH, Engine
-from rfwarden.scan.pipeline import Stream, detections
+from rfwarden.scan.inference import BATCH
+from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.scan.tracking import Tracker
 from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
@@ -59,15 +59,10 @@ def speed(context: Context) -> Result:
 
 def _scan_rate(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str, float]:
     """Time a scan with verdicts and tracks. With no bursts, it uses one core."""
-    with Engine(_RATE_HZ, 0.0, recogniser) as engine:
-        engine.start_worker().result()
-        tracker, bursts, began = Tracker(), 0, time.perf_counter()
-        blocks = chain.from_iterable(each.blocks() for each in repeat(recording, passes))
-        for batch in chain(
-            chain.from_iterable(map(engine.feed, blocks)), chain.from_iterable(map(engine.finish, [0.0]))
-        ):
-            bursts += sum(1 for _ in map(tracker.add, detections(batch)))
-        took_s, samples = time.perf_counter() - began, passes * recording.samples
+    tracker, began = Tracker(), time.perf_counter()
+    blocks = chain.from_iterable(each.blocks() for each in repeat(recording, passes))
+    bursts = sum(1 for _ in map(tracker.add, scan_stream(Stream(blocks, _RATE_HZ), recogniser)))
+    took_s, samples = time.perf_counter() - began, passes * recording.samples
     return {"ours": samples / took_s / 1e6, "bursts_per_s": bursts * _RATE_HZ / samples}
 
 

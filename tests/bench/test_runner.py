@@ -8,6 +8,7 @@ from rfwarden.bench.definition import bundled, read_definition
 from rfwarden.bench.runner import run_experiment
 from rfwarden.bench.sensing import detection, recognition
 from rfwarden.core.errors import InputError
+from rfwarden.dsp.bursts import Burst
 from rfwarden.learn.pretrain import build
 
 FIGURES = {
@@ -20,7 +21,9 @@ FIGURES = {
     "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.7,
     "modulations": lambda result: result["awgn"]["accuracy"] > 0.8,
     "hoppers": lambda result: result["right"] == result["scenes"] == 1,
-    "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["typical"]["bursts_per_s"],
+    "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["dense"]["bursts_per_s"],
+    "whole-signals": lambda result: result["scenes"]["dense"]["recall_of_clear"] > 0.5,
+    "interfaces": lambda result: len(result["commands"]) == 8 and 50 < result["busy_watch"]["peak_mb"] < 2000,
 }
 
 
@@ -39,6 +42,16 @@ def test_false_alarms_are_counted_where_there_are_some(tmp_path, monkeypatch):
 
     monkeypatch.setattr(detection, "tilted", with_a_burst)
     assert run_experiment("false-alarms", "smoke", None, tmp_path)["streams"]["bursts"] >= 6  # one for each case
+
+
+def test_a_burst_matches_one_whole_packet_or_a_long_piece_of_a_continuous_signal():
+    video, masked, faint = Burst(0, 1, 0, 8e6, 20), Burst(0.1, 1e-3, 0, 1e6, 25), Burst(0.2, 1e-3, 9e6, 1e6, 5)
+    whole, split = Burst(0.3, 1e-3, 9e6, 1e6, 15), Burst(0.4, 3e-3, 9e6, 1e6, 15)
+    pieces = [Burst(0.5, 0.05, 0, 7e6, 20), Burst(0.6, 1e-3, 0, 8e6, 20), Burst(0.7, 0.05, 0, 2e6, 20)]
+    found = [*pieces, masked, faint, whole, whole, Burst(0.4, 1e-3, 9e6, 1e6, 15)]
+    counts = detection.count_matches(found, [video, masked, faint, whole, split], 1)
+    packets = {"packets": 3, "packets_found": 2, "clear_packets": 2, "clear_packets_found": 1}
+    assert counts == {"bursts": 8, "unmatched": 4} | packets
 
 
 def test_a_held_out_transmitter_is_left_out_of_the_model_and_ranked_against_the_others(tmp_path, monkeypatch):

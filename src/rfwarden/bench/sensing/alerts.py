@@ -13,6 +13,7 @@ import numpy as np
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context, Result
 from rfwarden.bench.sensing.memory import process_tree_mb
+from rfwarden.bench.sensing.scenes import recorded
 from rfwarden.core.arrays import Samples
 from rfwarden.live.alerts import Alerter, Policy
 from rfwarden.live.events import Alert
@@ -60,7 +61,7 @@ def _delays(context: Context, background: list[str]) -> Result:
             scene = sim.busy_scene(trial, _RATE_HZ, _CENTRE_HZ, 1.0, background, (10, 20))
             scene = replace(scene, sources=(*scene.sources, sim.Source(link, 25)))
             first_s = min(each.start_s for each in scene.truth() if each.label == "graupner-hott")
-            source = open_source(str(sim.write_scene(scene, Path(folder, "scene"), "ci16")), Overrides())
+            source = open_source(str(recorded(context, scene).path), Overrides())
             watch = Watch(source, WatchOptions(home=Path(folder)))
             alerts = [each for each in watch.events() if isinstance(each, Alert) and each.track.drone]
             assert watch.began_at

@@ -1,16 +1,24 @@
-"""The detector's false alarms in noise, and its probability of detection for faint bursts. The data is simulated."""
+"""The detector's false alarms in noise, its probability of detection, and its fragments. The data is simulated."""
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, product
 
 import numpy as np
 
 from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.sensing.scenes import named_scene, recorded
 from rfwarden.dsp.bursts import Burst
-from rfwarden.scan.pipeline import Stream
+from rfwarden.model.recogniser import bundled_recogniser
+from rfwarden.scan.pipeline import Stream, scan_recording
 from rfwarden.simulate.baseband import band_noise, gaussian_noise, tilted
 
 _RATES_HZ = (250e3, 2.4e6, 56e6)
 _BLOCK = 1 << 20
+_LEAST_IOU = 0.5
+_LEAST_PIECE_S = 0.01  # of a continuous signal; longer than any packet, so that a fragment is no piece
+_STRONG_DB = 10
 
 
 def false_alarms(context: Context) -> Result:
@@ -51,3 +59,53 @@ def sensitivity(context: Context) -> Result:
         found.setdefault(f"{rate_hz:.0f}", {})[str(width)] = hits / trials
         context.progress("Faint bursts", done + 1, len(cases))
     return {"trials_each": trials, "found": found}
+
+
+def whole_signals(context: Context) -> Result:
+    """Measure the share of a scan's bursts that match nothing that was sent, and the recall of strong packets."""
+    recogniser, duration_s, scenes = bundled_recogniser(), context.size(40, 500) / 1000, {}
+    for name, seeds in (("crowded", context.size(1, 4)), ("dense", context.size(1, 2))):
+        counts = Counter[str]()
+        for seed in range(1, 1 + seeds):
+            scene = named_scene(name, duration_s, seed)
+            found = [each.burst for each in scan_recording(recorded(context, scene), recogniser)]
+            counts.update(count_matches(found, scene.truth(), duration_s))
+            context.progress(name, seed, seeds)
+        scenes[name] = {"seeds": seeds, **counts} | {
+            "unmatched_share": counts["unmatched"] / max(counts["bursts"], 1),
+            "recall": counts["packets_found"] / counts["packets"],
+            "recall_of_clear": counts["clear_packets_found"] / counts["clear_packets"],
+        }
+    return {"scenes": scenes}
+
+
+def count_matches(found: Sequence[Burst], sent: Sequence[Burst], duration_s: float) -> dict[str, int]:
+    """Match bursts with the ground truth, in which a signal that fills `duration_s` is continuous.
+
+    A packet takes the one free burst with the highest IoU, if that is at least 0.5. A piece of a continuous signal
+    lasts at least 10 ms, and has that IoU with the signal in its own time. Packets count from an SNR of 10 dB. A clear
+    one also has an SINR of 10 dB, with the energy of all else that lies in its box as the interference.
+    """
+    free, counts = dict(enumerate(found)), Counter(packets=0, packets_found=0, clear_packets=0, clear_packets_found=0)
+    for truth in sent:
+        if truth.duration_s > 0.99 * duration_s:
+            for number, burst in list(free.items()):
+                piece = replace(truth, start_s=burst.start_s, duration_s=burst.duration_s)
+                if burst.duration_s >= _LEAST_PIECE_S and burst.iou(piece) >= _LEAST_IOU:
+                    del free[number]
+            continue
+        iou, number = max(((truth.iou(free[each]), each) for each in _during(truth, free)), default=(0, 0))
+        if is_found := iou >= _LEAST_IOU:
+            del free[number]
+        others = (sent[each] for each in _during(truth, dict(enumerate(sent))) if sent[each] is not truth)
+        interference = sum(truth.overlap(other) * 10 ** (other.snr_db / 10) for other in others)
+        sinr_db = 10 * np.log10(truth.energy / (truth.duration_s * truth.bandwidth_hz + interference))
+        for key, level_db in (("packets", truth.snr_db), ("clear_packets", sinr_db)):
+            if level_db >= _STRONG_DB:
+                counts.update({key: 1, f"{key}_found": is_found})
+    return {"bursts": len(found), "unmatched": len(free), **counts}
+
+
+def _during(truth: Burst, bursts: dict[int, Burst]) -> list[int]:
+    start_s, end_s = truth.start_s, truth.end_s
+    return [number for number, each in bursts.items() if each.start_s < end_s and each.end_s > start_s]

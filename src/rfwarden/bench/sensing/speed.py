@@ -5,12 +5,11 @@ The data is simulated. Run these on a quiet machine.
 
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,52 +17,53 @@ from scipy import fft
 
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.sensing.scenes import RATE_HZ, SCENES, named_scene, recorded
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Samples
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, window_example
 from rfwarden.model.file import open_model
 from rfwarden.model.network import Network, weight_shapes
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides, Recording, open_recording
+from rfwarden.recordings import Recording
 from rfwarden.scan.inference import BATCH
 from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.scan.tracking import Tracker
 from rfwarden.simulate.baseband import band_noise, gaussian_noise
 
-_RATE_HZ = 56e6
-_SCENES = {
-    "quiet": [],
-    "typical": ["frsky-accst", "spektrum-dsmx", "bluetooth"],
-    "crowded": ["fpv-analog", "wifi", "bluetooth", "dji-ocusync", "expresslrs", "frsky-accst"],
-}
 _TRIALS = 3
 
 
 def speed(context: Context) -> Result:
-    """Measure millions of samples a second from ci16 files: the median of three runs, without start-up."""
-    recogniser, passes, result = Recogniser(open_model("drones")), context.size(1, 4), {}
-    trials = range(context.size(1, _TRIALS))
-    with tempfile.TemporaryDirectory(dir=context.out) as folder:
-        for name, labels in _SCENES.items():
-            context.progress(name, 0, 1)
-            scene = sim.busy_scene(1, _RATE_HZ, 2440e6, context.size(5, 500) / 1000, labels, (12, 28))
-            recording = open_recording(sim.write_scene(scene, Path(folder, name), "ci16"), Overrides())
-            runs = [_scan_rate(recording, recogniser, 1 if name == "crowded" else passes) for _ in trials]
-            result[name] = {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
-            for key, method in (("bare_fft", _bare_fft), ("paper", partial(_classify_every_window, _paper_network()))):
-                result[name][key] = float(np.median([_rate(recording, method) for _ in trials]))
-        short = sim.write_scene(sim.busy_scene(1, duration_s=0.02), Path(folder, "short"), "ci16")
-        cold_s = [_cold_scan_s(short) for _ in range(context.size(1, 5))]
-    return result | {"cold_scan_s": float(np.median(cold_s))}
+    """Measure millions of samples a second from ci16 files: the median of three runs, without start-up.
+
+    The three methods take turns, so that a change in the machine's speed leaves their ratios alone.
+    """
+    recogniser, network, result = Recogniser(open_model("drones")), _paper_network(), {}
+    for done, name in enumerate(SCENES):
+        context.progress("Scenes", done, len(SCENES))
+        recording = recorded(context, named_scene(name, context.size(5, 500) / 1000))
+        bursts, passes = time_engine([recording], recogniser)[1], context.size(1, 4)  # this also loads the kernels
+        runs = [
+            (
+                passes * recording.samples / time_engine([recording] * passes, recogniser)[0] / 1e6,
+                _rate(recording, partial(_classify_every_window, network)),
+                _rate(recording, _bare_fft),
+            )
+            for _ in range(context.size(1, _TRIALS))
+        ]
+        ours, paper, bare_fft = np.median(runs, axis=0).tolist()
+        result[name] = {"bursts_per_s": bursts / recording.duration_s, "ours": ours, "paper": paper}
+        result[name] |= {"bare_fft": bare_fft, "over_paper": ours / paper, "over_bare_fft": ours / bare_fft}
+    short = recorded(context, sim.busy_scene(1, duration_s=0.02)).path
+    return result | {"cold_scan_s": float(np.median([_cold_scan_s(short) for _ in range(context.size(1, 5))]))}
 
 
-def _scan_rate(recording: Recording, recogniser: Recogniser, passes: int) -> dict[str, float]:
-    """Time a scan with verdicts and tracks. With no bursts, it uses one core."""
-    tracker, began = Tracker(), time.perf_counter()
-    blocks = chain.from_iterable(each.blocks() for each in repeat(recording, passes))
-    bursts = sum(1 for _ in map(tracker.add, scan_stream(Stream(blocks, _RATE_HZ), recogniser)))
-    took_s, samples = time.perf_counter() - began, passes * recording.samples
-    return {"ours": samples / took_s / 1e6, "bursts_per_s": bursts * _RATE_HZ / samples}
+def time_engine(recordings: Sequence[Recording], recogniser: Recogniser) -> tuple[float, int]:
+    """Return the seconds to read, detect, classify and track recordings as one stream, and the count of bursts."""
+    stream = Stream(chain.from_iterable(each.blocks() for each in recordings), recordings[0].sample_rate_hz)
+    began = time.perf_counter()
+    bursts = sum(1 for _ in map(Tracker().add, scan_stream(stream, recogniser)))
+    return time.perf_counter() - began, bursts
 
 
 def _rate(recording: Recording, method: Callable[[Iterable[Samples]], None]) -> float:
@@ -119,9 +119,9 @@ def burst_cost(context: Context) -> Result:
     assert isinstance(front_end, BurstFrontEnd)
     costs: Result = {"batched": {}, "alone": {}}
     for width_hz in (0.3e6, 1e6, 2e6, 9e6, 18e6):
-        samples, width = gaussian_noise(rng, 1 << 19), width_hz / _RATE_HZ
+        samples, width = gaussian_noise(rng, 1 << 19), width_hz / RATE_HZ
         samples[200_000:256_000] += band_noise(rng, 56_000, width, 0.2) * (100 * width) ** 0.5
-        stream = Stream([samples], _RATE_HZ)
+        stream = Stream([samples], RATE_HZ)
         segment = max(chain.from_iterable(stream.segments()), key=lambda each: each.burst.energy)
         for name, count in (("batched", BATCH), ("alone", 1)):
             times_s = []

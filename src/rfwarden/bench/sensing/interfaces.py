@@ -1,0 +1,150 @@
+"""The time and memory of `scan` and `watch` as users call them, beside the bare engine's time on the same samples.
+
+Each input repeats a short simulated scene, often enough to keep the engine busy for a few seconds on any machine. A
+command's time includes its start-up. Run this on a quiet machine.
+"""
+
+import json
+import math
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from http.client import HTTPConnection
+from itertools import cycle
+from pathlib import Path
+from urllib.parse import urlencode
+
+import numpy as np
+import psutil
+
+from rfwarden.bench.definition import Context, Result
+from rfwarden.bench.sensing.scenes import RATE_HZ, named_scene, recorded
+from rfwarden.bench.sensing.speed import time_engine
+from rfwarden.model.recogniser import Recogniser, bundled_recogniser
+from rfwarden.recordings import Recording
+
+_COMMANDS = {
+    "scan": ["scan"],
+    "scan --json": ["scan", "--json"],
+    "scan --report": ["scan", "--report", "report.html"],
+    "watch -": ["watch", "-"],
+    "watch --console": ["watch", "-", "--console", "--console-address", "127.0.0.1:0"],
+}
+_ENGINE_S = 5.0
+_MOST_BYTES = 5e9  # of an input, so that it stays in the page cache
+_POLL_S = 0.2  # as the console's page does
+_SWEEP_RATE_HZ, _DWELL_S, _TUNINGS = 20e6, 0.01, 8
+_SMALL_RATE_HZ, _SMALL_SAMPLES = 2.4e6, 1 << 15
+_WATCH_REPEATS = 6
+
+
+def interfaces(context: Context) -> Result:
+    """Time each command on a light and a dense scene, and `scan` on other rates, types and layouts of the light one."""
+    recogniser, commands = bundled_recogniser(), {}
+
+    def scene(name: str, rate_hz: float = RATE_HZ, datatype: str = "ci16") -> Recording:
+        duration_s = min(context.size(1, 28) * 1e6 / rate_hz, context.size(1, 20))
+        return recorded(context, named_scene(name, duration_s, 1, rate_hz), datatype)
+
+    inputs = [
+        ("dense", scene("dense"), list(_COMMANDS)[: context.size(1, 5)]),
+        ("typical", scene("typical"), [*_COMMANDS]),
+    ]
+    inputs.append(("a sweep", scene("typical", _SWEEP_RATE_HZ), ["scan"]))
+    if context.scale != "smoke":
+        inputs += [(f"{hz / 1e6:g} MS/s", scene("typical", hz), ["scan"]) for hz in (250e3, 2.4e6, 20e6, 100e6)]
+        inputs += [(each, scene("typical", datatype=each), ["scan"]) for each in ("cu8", "cf32")]
+    with tempfile.TemporaryDirectory(dir=context.out) as scratch:
+        folder, dense = Path(scratch).absolute(), inputs[0][1]
+        time_engine([dense], recogniser)  # loads the kernels
+        for done, (name, recording, wanted) in enumerate(inputs):
+            context.progress("Inputs", done, len(inputs) + 2)
+            enough = math.ceil(context.size(0, 1) * _ENGINE_S / time_engine([recording], recogniser)[0])
+            repeats = max(min(enough, int(_MOST_BYTES / recording.data_path.stat().st_size)), 1)
+            path = _write_repeated(recording, repeats, folder, is_sweep=name == "a sweep")
+            engine_s, bursts = time_engine([recording] * repeats, recogniser)
+            for command in wanted:
+                timed = _run(_COMMANDS[command], [path], recording, folder)
+                commands[f"{command}, {name}"] = _row(repeats * recording.samples, bursts, engine_s, *timed)
+            if recording is dense:
+                watches = context.size(1, _WATCH_REPEATS)
+                _, memory_mb = _run(_COMMANDS["watch --console"], [path] * watches, dense, folder)
+                tenths = [int(each.max()) for each in np.array_split(memory_mb, 10) if len(each)]
+                busy = {"signal_s": watches * repeats * dense.duration_s, "peak_mb": max(tenths), "memory_mb": tenths}
+        count = context.size(20, 10_000)
+        commands[f"scan, {count:,} files"] = _small_files(scene("typical", _SMALL_RATE_HZ), count, folder, recogniser)
+    return {"commands": commands, "busy_watch": busy}
+
+
+def _row(samples: int, bursts: int, engine_s: float, command_s: float, memory_mb: list[int]) -> Result:
+    times = {"engine_s": engine_s, "command_s": command_s, "ratio": command_s / engine_s}
+    rest = {"speed": samples / command_s / 1e6, "peak_mb": max(memory_mb)}
+    return {"million_samples": samples / 1e6, "bursts": bursts} | times | rest
+
+
+def _write_repeated(recording: Recording, repeats: int, folder: Path, is_sweep: bool) -> Path:
+    """Write the recording's samples several times over as SigMF, and return the path of the data."""
+    path, rate_hz = folder / "long.sigmf-data", recording.sample_rate_hz
+    with path.open("wb") as file:
+        file.writelines([recording.data_path.read_bytes()] * repeats)
+    starts = range(0, repeats * recording.samples, round(_DWELL_S * rate_hz)) if is_sweep else [0]
+    captures = [
+        {"core:sample_start": start, "core:frequency": 2440e6 + tuning * rate_hz}
+        for start, tuning in zip(starts, cycle(range(_TUNINGS)))
+    ]
+    facts = {"core:datatype": recording.format, "core:sample_rate": rate_hz, "core:version": "1.2.0"}
+    path.with_suffix(".sigmf-meta").write_text(json.dumps({"global": facts, "captures": captures}))
+    return path
+
+
+def _small_files(recording: Recording, count: int, folder: Path, recogniser: Recogniser) -> Result:
+    """Time a scan of a folder. The engine takes each distinct file once, as a stream of its own, already opened."""
+    starts = range(0, recording.samples - _SMALL_SAMPLES, _SMALL_SAMPLES)[: count // 20]
+    parts = [recording.part(start, start + _SMALL_SAMPLES) for start in starts]
+    engine_s, bursts = np.sum([time_engine([part], recogniser) for part in parts], axis=0) * count / len(parts)
+    stored, size, files = recording.data_path.read_bytes(), _SMALL_SAMPLES * recording.frame_bytes, folder / "small"
+    files.mkdir()
+    for number, part in zip(range(count), cycle(parts)):
+        first = part.segments[0].start_byte
+        (files / f"g{number}_2440M_{_SMALL_RATE_HZ:.0f}sps.cs16").write_bytes(stored[first : first + size])
+    return _row(count * _SMALL_SAMPLES, round(bursts), engine_s, *_run(["scan"], [files], recording, folder))
+
+
+def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: Path) -> tuple[float, list[int]]:
+    """Run a command in `folder`, and return its seconds and its resident megabytes over time.
+
+    `watch` gets the files through a pipe, and its console is polled as by an open page.
+    """
+    command, log = [sys.executable, "-m", "rfwarden", *arguments, "--home", "home"], folder / "messages"
+    memory_mb, seen, feed, began = [0], {}, None, time.perf_counter()
+    with ExitStack() as stack:
+        if arguments[0] == "watch":
+            feed = stack.enter_context(subprocess.Popen(["cat", *paths], stdout=subprocess.PIPE)).stdout
+            command += ["--rate", f"{like.sample_rate_hz:.0f}", "--format", like.format, "--center", "2440M"]
+        else:
+            command += map(str, paths)
+        output, messages = (stack.enter_context(each.open("wb")) for each in (folder / "output", log))
+        running = stack.enter_context(subprocess.Popen(command, stdin=feed, stdout=output, stderr=messages, cwd=folder))
+        while running.poll() is None:
+            memory_mb.append(psutil.Process(running.pid).memory_info().rss // 10**6)
+            if "--console" in arguments and (address := re.search(r"http://(\S+)/#(\S+)", log.read_text())):
+                seen = _poll(address[1], address[2], seen)
+            with suppress(subprocess.TimeoutExpired):
+                running.wait(_POLL_S)
+        seconds = time.perf_counter() - began
+    if running.returncode or ("--console" in arguments and not seen):
+        raise ChildProcessError(f"{' '.join(arguments)} ended with status {running.returncode}: {log.read_text()}")
+    return seconds, memory_mb
+
+
+def _poll(authority: str, token: str, seen: dict[str, object]) -> dict[str, object]:
+    connection = HTTPConnection(authority)
+    with suppress(OSError):  # the sensor has just ended
+        connection.request("GET", f"/api/state?{urlencode(seen)}", headers={"Authorization": f"Bearer {token}"})
+        seen = json.load(connection.getresponse())["seen"]
+    connection.close()
+    return seen

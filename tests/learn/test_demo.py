@@ -1,4 +1,4 @@
-from rfwarden.federated.messages import Reason
+from rfwarden.federated.messages import Reason, Task
 from rfwarden.learn.demo import FAULTY_SITE, SITES, demonstrate
 
 
@@ -11,5 +11,6 @@ def test_the_demo_refuses_the_bad_update_names_the_links_and_rejects_the_strange
     assert (manifest.harmless, len(manifest.drones)) == (("zigbee",), 5)
     found = {emitter.label for emitter in result.summary.emitters}
     assert None in found
-    assert len(found & {link for links in SITES.values() for link in links}) >= 4
+    assert len(found & {link for links in SITES.values() for link in links}) >= 5
+    assert all(each.claimed_accuracy > 0.9 for each in result.trained.records if each.task is Task.TRAIN)
     assert "unknown" in result.report.read_text()

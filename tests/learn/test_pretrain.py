@@ -33,10 +33,16 @@ def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examp
     save_model(build(RECIPE, examples, 8, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
     model = load_model(tmp_path / "m.rfw")
     assert model.manifest.labels == ("bpsk", "ofdm", "qam", "qpsk")
-    # Raw signatures, so this also shows that the standardising went into the weights.
-    seen = ~examples.held_out & np.isin(examples.labels, model.manifest.labels)
-    logits, _ = Network(model.manifest.architecture, model.weights).run(examples.images[seen], examples.features[seen])
-    assert np.mean(np.array(model.manifest.labels)[logits[:, :4].argmax(axis=1)] == examples.labels[seen]) > 0.6
+    network, labels = Network(model.manifest.architecture, model.weights), np.array(model.manifest.labels)
+
+    def balanced_accuracy(side):
+        # Raw features, so this also shows that the standardising went into the weights.
+        rows = side & np.isin(examples.labels, labels)
+        answers = labels[network.run(examples.images[rows], examples.features[rows])[0][:, :4].argmax(axis=1)]
+        return np.mean([np.mean(answers[examples.labels[rows] == label] == label) for label in labels])
+
+    assert balanced_accuracy(~examples.held_out) > 0.9  # chance is 0.25
+    assert balanced_accuracy(examples.held_out) > 0.55
 
 
 @pytest.mark.parametrize("changed", ["dsp/detector.py", "scan/pipeline.py", "simulate/scene.py", "pretrain/scenes.py"])

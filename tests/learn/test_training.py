@@ -38,6 +38,14 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path, train_folder, options, mod
     assert (tmp_path / "m.rfw").read_bytes() == model_path.read_bytes()
 
 
+def test_the_network_itself_learns_across_two_sensors(tmp_path, train_folder, options):
+    """The features alone name these remotes, so only the rounds show whether the network learns. Chance is a third."""
+    options = configured(replace(options, sensors=2), tmp_path, TINY.replace("rounds = 2", "rounds = 4"))
+    records = train(train_folder, tmp_path / "m.rfw", options).records
+    first, *_, last = (record for record in records if record.task is Task.TRAIN)
+    assert first.claimed_accuracy < 0.6 < 0.85 < last.claimed_accuracy
+
+
 def test_another_seed_gives_other_weights(tmp_path, train_folder, options, model):
     other = train(train_folder, tmp_path / "m.rfw", replace(options, sensors=2, seed=1)).model
     assert digest(other.weights) != digest(model.weights)
@@ -110,4 +118,16 @@ def test_the_papers_recipe_trains_its_network_and_scans_whole_windows(tmp_path, 
     assert sum(value.size for name, value in model.weights.items() if ".running_" not in name) == 358_023
     found = scanned(model, record(tmp_path / "fresh", ["bell"]))
     assert [each.burst.start_s for each in found] == pytest.approx([n * 16_384 / 250e3 for n in range(3)])
-    assert all(each.verdict.nearest in model.manifest.labels for each in found)
+
+
+def test_a_scan_gives_the_papers_network_the_windows_that_it_has_fitted(tmp_path, options):
+    """This recipe has no features to lean on, so an untrained network gets about a third right."""
+    paths = [record(tmp_path / "data" / label / str(take), [(label, 20)]) for label in KNOWN for take in range(4)]
+    text = """
+        network = {widths = [8, 8, 8, 16], depths = [1, 1, 1]}
+        training = {rounds = 2, local_steps = 25, batch_size = 8, optimiser = "adamw", learning_rate = 5e-3}
+        verdict = {held_out = 0}
+    """
+    options = configured(replace(options, recipe="paper"), tmp_path, text)
+    model = train(tmp_path / "data", tmp_path / "m.rfw", options).model
+    assert sum(scanned(model, path)[0].verdict.nearest == path.parent.name for path in paths) >= 11

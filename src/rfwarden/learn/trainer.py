@@ -103,8 +103,10 @@ def fine_tuned(
 ) -> Tensors:
     """Return a personal model's weights: `personal_epochs` of cosine decay from a quarter of the learning rate."""
     epochs, rate = settings.training.personal_epochs, settings.training.learning_rate / 4
-    changes = {"rounds": 1, "local_epochs": epochs, "local_steps": None, "schedule": "cosine", "learning_rate": rate}
-    trainer = TorchTrainer(architecture, len(weights["head.bias"]), settings.changed(training=changes), 0, device)
+    gentle = settings.changed(
+        training={"rounds": 1, "local_epochs": epochs, "local_steps": None, "schedule": "cosine", "learning_rate": rate}
+    )
+    trainer = TorchTrainer(architecture, len(weights["head.bias"]), gentle, 0, device)
     return trainer.fit(weights, examples, rows, 0, "").weights
 
 

@@ -45,7 +45,7 @@ class Remote:
         bits = np.concatenate((address, rng.permutation(np.arange(8) % 2)))
         if self.deviation_hz:
             hertz = uniform_filter1d(np.repeat(2.0 * bits - 1, self.symbol), 3) * self.deviation_hz
-            # Dips give the envelope a rhythm of its own, so the signature does not hang on where the box ends.
+            # Dips give the envelope a period of its own, so the features do not depend on where the box ends.
             level = np.where(np.arange(len(hertz)) // (10 * self.symbol) % 3 == 1, 0.35, 1.3)
             return uniform_filter1d(level, 9) * np.exp(2j * np.pi * np.cumsum(hertz) / RATE_HZ)
         on = np.arange(self.symbol) < np.where(bits, 2 / 3, 1 / 3)[:, None] * self.symbol

@@ -54,7 +54,7 @@ class Question:
     def __init__(self, sensor, order, packed):
         self.plan, self._key = SignedPlan.unseal(order, sensor.pins.signing_key).plan, sensor.key
         size = Layout(unpack(safetensors.numpy.load(packed), "network"), "top").size
-        self._schema = sensor.announcement.charter.payload_schema(self.plan.task, size)
+        self._schema = sensor.announcement.config.payload_schema(self.plan.task, size)
 
     def update(self, step=0.0, count=10, size=None, plan=None, key=None):
         """It adds `step` to every trained weight. In the opening it claims to hold nothing."""

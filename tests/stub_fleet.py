@@ -82,7 +82,7 @@ class Transparent:
     def get(self, name, weights):
         return self
 
-    def run(self, images, signatures):
+    def run(self, images, features):
         return None, images
 
 

@@ -94,7 +94,7 @@ def test_info_names_origins_and_conflicts(rfwarden):
 def test_a_stream_can_be_swapped_but_has_one_channel(tmp_path, monkeypatch):
     with write_files(tmp_path, {"a": bytes([64, 32] * 10)}).open("rb") as file:
         monkeypatch.setattr(opening, "open_pipe", lambda overrides: open_pipe(overrides, file.fileno()))
-        with SampleReader(opening.open_source("-", Overrides("ci8", 1e6, swap_iq=True))) as intake:
-            assert intake.get(30).samples.tolist() == [0.25 + 0.5j] * 10
+        with SampleReader(opening.open_source("-", Overrides("ci8", 1e6, swap_iq=True))) as reader:
+            assert reader.get(30).samples.tolist() == [0.25 + 0.5j] * 10
         with pytest.raises(InputError, match="has one channel"):
             opening.open_source("-", Overrides("ci8", 1e6, channel=1))

@@ -17,7 +17,7 @@ def home(tmp_path):
     reports = [
         status("start", time=NOON - 5 * DAY_S, message="Started watching -.", down_s=7200),
         replace(alert("ours", label="\x1b[2J[red]"), time=NOON, allowed=True),
-        status("beat", time=NOON + 30),
+        status("status", time=NOON + 30),
         status("jam", "recovered", time=NOON + 5 * DAY_S, kind="jamming", duration_s=4, blind_s=3),
     ]
     with closing(Journal(tmp_path / "home", "roof", ())) as journal:
@@ -29,9 +29,9 @@ def home(tmp_path):
 @pytest.mark.parametrize(
     ("limits", "ids"),
     [
-        ([], ["start", "ours", "beat", "jam"]),
+        ([], ["start", "ours", "status", "jam"]),
         (["--since", "2027-01-15T12:00:00.000Z", "--until", "2027-01-15 13:00+01:00"], ["ours"]),
-        (["--since", "2027-01-14", "--until", "2027-01-16"], ["ours", "beat"]),
+        (["--since", "2027-01-14", "--until", "2027-01-16"], ["ours", "status"]),
         (["--until", "36500d"], []),
     ],
 )

@@ -73,7 +73,7 @@ def test_a_state_of_format_1_opens_whole(old):
     assert (refusal.reason, record.admitted, record.duration_s) == ("expired plan", ("north",), 2.5)
     with old.database.transaction() as connection:
         run = runs.latest_run(connection)
-    config, state = run.announcement.charter, runs.load_state(old, run)
+    config, state = run.announcement.config, runs.load_state(old, run)
     assert (config.private, config.spec.labels, config.settings.training.rounds) == (True, ("bell",), 20)
     assert (state.shared.weights["head.bias"].tolist(), state.shared.velocity.tolist()) == ([1.5], [0.25])
 

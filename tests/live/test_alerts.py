@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sightings import bluetooth, heard, in_order, link
+from detections import bluetooth, heard, in_order, link
 
 from rfwarden import simulate as sim
 from rfwarden.core.errors import InputError
@@ -91,7 +91,7 @@ def test_wifi_that_is_wider_than_the_receiver_raises_nothing(seed, rate_hz, shif
 
 
 @pytest.mark.parametrize(("period_s", "duration_s"), [(0.01, 1e-3), (1.0, 1.0)])
-def test_a_signal_that_fills_the_band_raises_an_alert_if_it_keeps_a_beat_or_lasts(period_s, duration_s):
+def test_a_signal_that_fills_the_band_raises_an_alert_if_it_keeps_a_pri_or_lasts(period_s, duration_s):
     slices = [replace(each, sliced=True) for each in link(None, period_s, 20, duration_s=duration_s)]
     assert events(slices) == [("appeared", None), ("left", None)]
 

@@ -2,7 +2,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from sightings import CENTER_HZ, heard, in_order, link
+from detections import CENTER_HZ, heard, in_order, link
 
 from rfwarden import simulate as sim
 from rfwarden.scan.files import Summary

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from sightings import heard, link
+from detections import heard, link
 
 from rfwarden.core.labels import Kind
 from rfwarden.model.calibration import Calibration

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sightings import CENTER_HZ, bluetooth, in_order, link
+from detections import CENTER_HZ, bluetooth, in_order, link
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind

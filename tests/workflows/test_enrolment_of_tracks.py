@@ -46,19 +46,19 @@ def named_by_track(model):
     return [sum(each.verdict.label == "mine" for each in found if track_of(each) == one) for one in (QUIET, LOUD)]
 
 
-def board_of(samples, models):
+def console_of(samples, models):
     def enrol(bursts, label, kind, change_kind):
         model = open_model("drones")
         models.append(with_enrolment(model, prepare_track_enrolment(model, label, bursts, kind, change_kind)))
 
-    board = ConsoleState(None, enrol)
+    console = ConsoleState(None, enrol)
     for detection, subband in heard(samples):
-        board.show_burst(detection, subband, None)
-    return board
+        console.show_burst(detection, subband, None)
+    return console
 
 
 def test_the_name_goes_to_the_track_and_not_to_its_neighbour():
-    board_of(air(0), models := []).name_track(QUIET, "mine", Kind.HARMLESS)
+    console_of(air(0), models := []).name_track(QUIET, "mine", Kind.HARMLESS)
     assert named_by_track(models[0]) == [8, 0]
 
 
@@ -73,11 +73,11 @@ def test_a_clip_teaches_its_own_track_and_not_the_neighbour(tmp_path):
 
 def test_a_name_that_another_track_would_get_is_refused():
     with pytest.raises(InputError, match="track 1: is so like track 2"):
-        board_of(air(0, loud="alarm"), []).name_track(QUIET, "mine", Kind.HARMLESS)
+        console_of(air(0, loud="alarm"), []).name_track(QUIET, "mine", Kind.HARMLESS)
 
 
 def test_a_track_that_has_ended_cannot_be_named():
-    board = board_of(air(0), [])
-    board.keep_only([LOUD])
+    console = console_of(air(0), [])
+    console.keep_only([LOUD])
     with pytest.raises(InputError, match="track 1: has ended"):
-        board.name_track(QUIET, "mine", Kind.DRONE)
+        console.name_track(QUIET, "mine", Kind.DRONE)

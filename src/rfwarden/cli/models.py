@@ -215,7 +215,7 @@ def calibrate(
             say(_describe_resident(each, "Replaced or dropped"))
     say(f"Any other unknown emitter raises an alert after about {merged.unknown_evidence:.0f} bursts.")
     for label, needed in merged.drone_evidence.items():
-        say(f"Some bursts were taken for {label}. Unless it keeps a steady beat, it now needs about {needed:.0f}.")
+        say(f"Some bursts were taken for {label}. Unless it keeps a steady period, it now needs about {needed:.0f}.")
     for label in result.alerting:
         command = shlex.join(["rfwarden", "model", "mark", str(out), label, "--harmless"])
         say(f"{label} is in the background, and will alert. If it belongs there: {command}")

@@ -144,7 +144,7 @@ def evaluate(
     home: Home = None,
     overrides: Overrides = NO_OVERRIDES,
 ) -> None:
-    """Score a model on labelled recordings: the network alone, the signature alone, and both."""
+    """Score a model on labelled recordings: the network alone, the features alone (signature), and both."""
     from rfwarden.model.file import BUNDLED
     from rfwarden.workflows import evaluation
     from rfwarden.workflows.site import open_site_model

@@ -10,7 +10,7 @@ import hashlib
 import zlib
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
@@ -140,10 +140,11 @@ class Request(Statement):
 class Announcement(Statement):
     """A run's configuration, from which each sensor makes its examples."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     kind = "announcement 1"
     run: Identifier
-    charter: RunConfig
-    """The run config, under its signed name."""
+    config: RunConfig = Field(validation_alias="charter", serialization_alias="charter")
     sensors: Annotated[int, Field(ge=1)]
 
 

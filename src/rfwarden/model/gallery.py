@@ -52,8 +52,9 @@ class Features:
         """Return the (n, size) vectors of one of `SPACES`."""
         return {"embedding": self.embedding, "signature": self.measured}[space]
 
-    def take(self, prototypes: Integers) -> "Features":
-        return Features(self.logits[prototypes], self.embedding[prototypes], self.measured[prototypes])
+    def take(self, bursts: Integers) -> "Features":
+        """Return the features of the bursts with these indices."""
+        return Features(self.logits[bursts], self.embedding[bursts], self.measured[bursts])
 
 
 def blended_log(embedding: Floats, measured: Floats, embedding_share: Floats) -> Floats:
@@ -73,7 +74,8 @@ def background_odds(to_anchors: Floats, to_background: Floats, cost_ratios: Floa
 def novelty(log_distance: Floats, log_spread: Floats, odds: Floats, background_weight: float) -> Floats:
     """Return the score for rejection: sqrt((distance / spread)^2 + background_weight * log2(1 + odds)).
 
-    A typical burst of a class scores about one. `Recogniser.verdicts` rejects a burst that scores over the threshold.
+    A typical burst of a class scores about one. `Recogniser.verdicts` divides the score by the model's threshold, which
+    gives the novelty that users see, and rejects the burst if that exceeds one.
 
     >>> float(novelty(np.log(6), np.log(3), odds=1, background_weight=5))
     3.0
@@ -108,8 +110,10 @@ class Gallery:
     def compare(self, features: Features, evidence: Evidence, threshold: float = np.inf) -> tuple[Integers, Floats]:
         """Return the nearest prototype (n,) of each burst, and the burst's novelty (n,) against it.
 
-        An enrolled prototype leaves a burst outside its core to one under whose `threshold` it falls, unless it is
-        much nearer. So one device that is enrolled does not take the whole of a class that it resembles.
+        The novelty is not yet divided by `threshold`, which only settles contests with enrolled prototypes. For a
+        burst outside an enrolled prototype's core, that distance counts `_HANDICAP` times. Another prototype that
+        then comes nearest wins, if the burst's novelty against it is within `threshold`. So one enrolled device does
+        not take the whole of a class that it resembles.
         """
         alpha = np.abs(self.anchors[0]).max()
         to_anchors = np.linalg.norm(features.logits[:, None].astype(np.float64) - self.anchors, axis=2)

@@ -24,7 +24,7 @@ class Verdict:
     """None for an unknown emitter."""
     nearest: str
     novelty: float
-    """Higher is stranger. The model's threshold lies at one."""
+    """The score for rejection over the model's threshold. Above one, the burst is unknown."""
     prototype: int
     """The nearest prototype. A fallback's prototypes are numbered after the model's."""
 

@@ -36,7 +36,7 @@ def test_only_a_fresh_plan_that_the_fleet_signed_for_these_arrays_is_answered(fl
     record(tmp_path / "data/bell/take", ["bell"] * 2)
     settings, terms = fleet.settings().changed(training={"examples": 2}), Terms(data=tmp_path / "data", epsilon=None)
     start, folder = choose_start(settings.network, ["bell"]), fleet_folder(tmp_path / "home")
-    announcement = Announcement(run=RUN, charter=RunConfig(spec=start.spec, settings=settings), sensors=1)
+    announcement = Announcement(run=RUN, config=RunConfig(spec=start.spec, settings=settings), sensors=1)
     membership = Membership(pins=fleet.setup.pins, sensor="north", role="contribute", terms=terms)
     contributor = Contributor(announcement, membership, LocalDataSet(terms, folder), key_of("north"), folder)
     tensors = {name: value.copy() for name, value in pack(start.weights(), None).items()}

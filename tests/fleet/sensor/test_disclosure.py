@@ -65,7 +65,7 @@ def announcement(fleet, private=True, **architecture):
     settings = fleet.settings(private)
     spec = choose_start(settings.network, ["bell"], private=private).spec
     spec = spec.model_copy(update={"architecture": spec.architecture.model_copy(update=architecture)})
-    return Announcement(run=RUN, charter=RunConfig(spec=spec, settings=settings, private=private), sensors=1)
+    return Announcement(run=RUN, config=RunConfig(spec=spec, settings=settings, private=private), sensors=1)
 
 
 @pytest.fixture
@@ -112,8 +112,8 @@ def test_sensors_that_differ_by_one_recording_send_the_same_but_for_their_sums(f
         return [*said, header, hello_of(running)]
 
     announced = announcement(fleet)
-    start = choose_start(announced.charter.settings.network, ["bell"], private=True)
-    gallery = first_gallery(start.bundled, 1, announced.charter.settings.training.alpha)
+    start = choose_start(announced.config.settings.network, ["bell"], private=True)
+    gallery = first_gallery(start.bundled, 1, announced.config.settings.training.alpha)
     tensors = {name: value.copy() for name, value in pack(start.weights(), gallery).items()}
     order = SignedPlan(plan=Plan(RUN, 0, "north", Task.STATISTICS, digest(tensors), time.time() + 600, "n")).seal(
         fleet.key

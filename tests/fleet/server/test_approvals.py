@@ -25,7 +25,7 @@ def with_budgets(fleet, *budgets):
 
 
 def shape(fleet, run):
-    config = run.announcement.charter
+    config = run.announcement.config
     assert sorted(Roster(fleet, run)) == sorted(run.contributors)
     return config.private, tuple(run.contributors), config.spec.labels
 

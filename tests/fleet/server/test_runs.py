@@ -31,7 +31,7 @@ def test_a_run_waits_for_offers_approval_and_a_holder_of_each_label(fleet):
     approve(fleet, ["b"])
     with pytest.raises(Waiting, match="usable recordings of b"):
         begin(fleet, present=())
-    assert begin(fleet).announcement.charter.spec.labels == ("b",)
+    assert begin(fleet).announcement.config.spec.labels == ("b",)
 
 
 def set_rounds(fleet):
@@ -63,7 +63,7 @@ def test_only_news_starts_another_run(three, news):
 def test_news_ends_a_run_unless_it_has_spent_privacy(three, news, epsilon):
     offer(three, "north", epsilon=epsilon)
     allow_private(three, 3)
-    assert begin(three).announcement.charter.private == bool(epsilon)
+    assert begin(three).announcement.config.private == bool(epsilon)
     commit(three)
     assert not is_superseded(three, latest(three))
     news(three)
@@ -95,7 +95,7 @@ def test_approving_a_known_label_for_another_sensor_starts_a_run_and_withdrawing
     assert begin(three).number == 2
     end(three)
     withdraw(three, "b")
-    assert begin(three).announcement.charter.spec.labels == ("a",)
+    assert begin(three).announcement.config.spec.labels == ("a",)
     with pytest.raises(InputError, match="is not approved for any sensor"):
         withdraw(three, "b")
 

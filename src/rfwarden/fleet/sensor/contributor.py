@@ -39,8 +39,8 @@ class Contributor:
     ) -> None:
         """Make the examples. A private sensor checks the run before it opens any recording."""
         if isinstance(data_set, PrivateDataSet):
-            validate_private_config(announcement.charter)
-        self.announcement, self.config = announcement, announcement.charter
+            validate_private_config(announcement.config)
+        self.announcement, self.config = announcement, announcement.config
         self._membership = membership
         self._last: tuple[str, bytes] | None = None
         config, terms, store = self.config, data_set.terms, Cache(home_folder(folder.parent, "cache"))

@@ -243,7 +243,7 @@ class Sensor:
             return False
         try:
             if self._private:
-                validate_private_config(announcement.charter)
+                validate_private_config(announcement.config)
         except InputError as error:
             self._say("run", f"This sensor takes no part in run {announcement.run[:8]}. {error}")
             return False

@@ -41,7 +41,7 @@ class Run:
 
     @property
     def config(self) -> RunConfig:
-        return self.announcement.charter
+        return self.announcement.config
 
 
 def latest_run(connection: sqlite3.Connection) -> Run | None:
@@ -55,7 +55,7 @@ def begin_run(fleet: Fleet, announcement: Announcement, contributors: Mapping[st
         # The seed is secret, as it hides which changes the filter's sketches would miss.
         values = announcement.seal(fleet.key), secrets.randbits(62), json.dumps(contributors)
         connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, NULL, 0, NULL)", values)
-        config = announcement.charter
+        config = announcement.config
         log_event(
             connection, fleet.key, "began", run=announcement.run, labels=[*config.spec.labels], private=config.private
         )
@@ -191,7 +191,7 @@ def next_run(
     )
     if private:
         validate_private_config(config)  # tells the operator what the sensors would refuse
-    announcement = Announcement(run=name, charter=config, sensors=len(ready))
+    announcement = Announcement(run=name, config=config, sensors=len(ready))
     return announcement, {name: offered[name] for name in ready}, ready.keys() - set(present)
 
 

@@ -29,7 +29,8 @@ _SCHEMES: dict[str, tuple[int, tuple[str, ...]]] = {
 def open_sink(url: str, position: tuple[float, float] | None, sensor: str | None = None) -> Sink:
     """Check `url` and return its sink, without connecting or writing.
 
-    `position` is the sensor's latitude and longitude in degrees. An MQTT sink needs the `sensor`'s name for its will.
+    `position` is the sensor's latitude and longitude in degrees. An MQTT sink needs the `sensor`'s name for its last
+    will, the message that the broker publishes if the connection is lost.
 
     >>> open_sink("cot+udp://127.0.0.1", (51.47, -0.45)).name
     'cot+udp://127.0.0.1:6969'

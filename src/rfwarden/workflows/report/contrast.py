@@ -16,7 +16,7 @@ from rfwarden.scan.pipeline import Detection
 
 # Kurtosis is 1 for a constant envelope, 1.2 to 1.6 for shaped PSK and QAM, and 2 for Gaussian noise.
 _ENVELOPES = ((1.12, "steady"), (1.7, "varying"), (2.5, "noise-like"), (math.inf, "peaky"))
-_LEAST_REPEAT = 0.002  # correlation; the signature has already taken off a margin for noise
+_LEAST_REPEAT = 0.002  # correlation; the features already leave a margin for noise
 _LEAST_LINE = 0.05  # of the power
 _PART_TITLES = {
     "size": "Width and length",
@@ -144,7 +144,7 @@ class Contrast:
 
     comparisons: list[Comparison]
     parts: list[tuple[str, float]]
-    """Each part of the signature and its share of the difference, largest first."""
+    """Each part of the features and its share of the difference, largest first."""
 
 
 def contrast(detection: Detection, model: Model) -> Contrast | None:

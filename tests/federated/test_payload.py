@@ -10,9 +10,9 @@ from rfwarden.federated.payload import Layout, Payload, PayloadSchema, decode, e
 from rfwarden.federated.settings import CompressionSettings
 
 WEIGHTS = np.arange(6, dtype=np.float32).reshape(2, 3)
-BULK = np.array([0.5, -2, 3], np.float32)
+DELTA = np.array([0.5, -2, 3], np.float32)
 CODEC = Codec(3, CompressionSettings())
-HONEST = encode(Payload(np.array([60, 40]), {"w": WEIGHTS}, BULK), CODEC)
+HONEST = encode(Payload(np.array([60, 40]), {"w": WEIGHTS}, DELTA), CODEC)
 
 
 def read(data):
@@ -22,12 +22,12 @@ def read(data):
 def test_a_payload_survives_encoding():
     payload = read(HONEST)
     assert payload.counts.tolist() == [60, 40]
-    np.testing.assert_array_equal(payload.delta, BULK)
+    np.testing.assert_array_equal(payload.delta, DELTA)
     np.testing.assert_array_equal(payload.tensors["w"], WEIGHTS)
 
 
 def test_a_transposed_view_is_encoded_by_its_values():
-    payload = read(encode(Payload(np.array([1, 1]), {"w": np.asfortranarray(WEIGHTS)}, BULK), CODEC))
+    payload = read(encode(Payload(np.array([1, 1]), {"w": np.asfortranarray(WEIGHTS)}, DELTA), CODEC))
     np.testing.assert_array_equal(payload.tensors["w"], WEIGHTS)
 
 
@@ -42,9 +42,9 @@ def test_a_transposed_view_is_encoded_by_its_values():
         ("w", np.where(WEIGHTS == 5, -np.inf, WEIGHTS), Reason.NOT_FINITE),
         ("w", WEIGHTS * -1e9, Reason.OUT_OF_BOUNDS),
         ("bulk.values", None, Reason.WRONG_SHAPE),
-        ("bulk.values", BULK[:2], Reason.WRONG_SHAPE),
-        ("bulk.values", BULK * np.nan, Reason.NOT_FINITE),
-        ("bulk.values", BULK * 1e8, Reason.OUT_OF_BOUNDS),
+        ("bulk.values", DELTA[:2], Reason.WRONG_SHAPE),
+        ("bulk.values", DELTA * np.nan, Reason.NOT_FINITE),
+        ("bulk.values", DELTA * 1e8, Reason.OUT_OF_BOUNDS),
         ("counts", None, Reason.WRONG_SHAPE),
         ("counts", np.array([1, 1, 1]), Reason.WRONG_SHAPE),
         ("counts", np.ones(2, np.float32), Reason.WRONG_SHAPE),

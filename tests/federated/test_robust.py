@@ -154,7 +154,7 @@ def accepted(model, evidence=Evidence.BOTH):
 @pytest.mark.parametrize("lie", [None, means, counts, few_counts, covariance, spreads, histograms, everything])
 def test_a_minority_of_holders_cannot_make_a_stranger_known(lie):
     model = closed(lie, robust=True)
-    # By its signature alone this stranger lies near the threshold, where the manual promises nothing.
+    # By its features alone this stranger lies near the threshold, where the manual promises nothing.
     assert accepted(model) < 0.05
     assert min(named(model, label, label) for label in range(3)) > 0.9
 

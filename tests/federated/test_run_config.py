@@ -39,7 +39,7 @@ def test_a_start_that_cannot_work_is_refused(network, windows, subject):
     assert caught.value.subject == subject
 
 
-def test_a_private_head_also_takes_the_signature():
+def test_a_private_head_also_takes_the_features():
     assert choose_start(NetworkSettings(), "ab", private=True).weights()["head.weight"].shape == (2, 829 - 1)
 
 

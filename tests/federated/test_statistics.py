@@ -93,11 +93,11 @@ def test_the_threshold_rejects_the_stated_share(share):
     examples.features[:, :2] *= 2  # so that novelties spread past the least threshold
     features, parts = features_of(examples), np.split(np.arange(2000), [400, 1000, 1700])
     sent = [scores(local_scores(features.take(rows), gallery), len(rows)) for rows in parts]
-    threshold, stated = pooled_threshold(sent, Evidence.SIGNATURE, share, robust=False)
-    rejected = np.mean(gallery.compare(features, Evidence.SIGNATURE)[1] > threshold)
+    threshold, stated = pooled_threshold(sent, Evidence.FEATURES, share, robust=False)
+    rejected = np.mean(gallery.compare(features, Evidence.FEATURES)[1] > threshold)
     assert rejected == pytest.approx(stated, abs=1e-3)
     assert 0.7 * share <= rejected <= share
-    assert pooled_threshold(sent, Evidence.SIGNATURE, share, robust=True) == (threshold, stated)
+    assert pooled_threshold(sent, Evidence.FEATURES, share, robust=True) == (threshold, stated)
 
 
 @pytest.mark.parametrize(("bin_index", "rejected"), [(0, 0.0), (-1, 1.0)])

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.progress import Progress
-from rfwarden.federated.settings_validation import read_toml
+from rfwarden.core.text import read_toml
 
 Scale = Literal["smoke", "default", "paper"]
 Values = dict[str, Any]

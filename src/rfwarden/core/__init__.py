@@ -1,5 +1,5 @@
 """What nearly every layer uses.
 
-`errors`, `arrays` (types), `text` (units and addresses), `atomic` (files), `labels`, `progress`, and LSNet's
+`errors`, `arrays` (types), `text` (units, addresses and TOML), `atomic` (files), `labels`, `progress`, and LSNet's
 `architecture`.
 """

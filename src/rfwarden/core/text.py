@@ -1,9 +1,15 @@
-"""Values as people type and read them: frequencies, durations, numbers, addresses, and text for a terminal."""
+"""Values as people type and read them: frequencies, durations, addresses, TOML files and text for a terminal."""
 
 import math
 import re
+import tomllib
+from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
+from rfwarden.core.errors import InputError
+
+_MOST_CHARACTERS = 100_000  # a TOML file with every setting has about 2,000
 _EXPONENTS = {"": 0, "k": 3, "m": 6, "g": 9}
 _HERTZ = re.compile(
     r"(?P<digits>[-+]?(?:\d+\.?\d*|\.\d+))(?:e(?P<exponent>[-+]?\d{1,4}))?\s*(?P<prefix>[kmg]?)(?:hz|sps|sa?/s)?",
@@ -72,6 +78,24 @@ def host_and_port(text: str, default_port: int | None = None, lowest_port: int =
     if not is_host or parts.netloc != text or "@" in text or port is None or port < lowest_port:
         raise ValueError("not HOST:PORT")
     return host, port
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a user's TOML file, or raise `InputError`."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        if len(text) > _MOST_CHARACTERS:
+            raise InputError(path, f"has over {_MOST_CHARACTERS:,} characters, too many for settings", "Check the path")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from error
+    except UnicodeDecodeError as error:
+        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(path, f"is not valid TOML ({error})", "Correct that line") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(path, "has brackets too deep or a number too long to read", "Correct that value") from error
 
 
 def printable(value: object) -> str:

@@ -1,6 +1,5 @@
 """Reading settings from TOML, and refusing values and combinations that cannot work, with the cause and a remedy."""
 
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,29 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from rfwarden.core.errors import InputError, first_mistake
+from rfwarden.core.text import read_toml
 from rfwarden.federated.settings import NEW_NETWORK_RATE, Settings
 
-_MOST_CHARACTERS = 100_000  # a file with every setting has about 2,000
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
 BY_COORDINATE = ("median", "trimmed-mean")
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """Return the content of a user's TOML file, or raise `InputError`."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MOST_CHARACTERS + 1)
-        if len(text) > _MOST_CHARACTERS:
-            raise InputError(path, f"has over {_MOST_CHARACTERS:,} characters, too many for settings", "Check the path")
-        return tomllib.loads(text)
-    except OSError as error:
-        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from error
-    except UnicodeDecodeError as error:
-        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(path, f"is not valid TOML ({error})", "Correct that line") from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(path, "has brackets too deep or a number too long to read", "Correct that value") from error
 
 
 def read_settings(path: Path, defaults: Settings) -> Settings:

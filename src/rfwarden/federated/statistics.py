@@ -34,7 +34,7 @@ PRIVATE_BINS = 16  # each has noise of its own
 _EDGES = np.geomspace(1 / 256, 256, BINS + 1)
 # The least, the default where nothing was held out, and the most. No sensor can switch rejection off.
 _BY_SPREAD = (1.3, 3.0, 6.0)
-_LIMITS = {Evidence.BOTH: _BY_SPREAD, Evidence.SIGNATURE: _BY_SPREAD, Evidence.NETWORK: (0.01, 0.5, 100.0)}
+_LIMITS = {Evidence.BOTH: _BY_SPREAD, Evidence.FEATURES: _BY_SPREAD, Evidence.NETWORK: (0.01, 0.5, 100.0)}
 _OUTLYING = 1.3  # a sensor whose threshold is further than this factor from the median is left out
 _LEEWAY = 1.1  # around the threshold that the median sensor would choose
 _CLEAR = 4  # deviations of one bin's noise

@@ -6,7 +6,7 @@
    can take its place.
 4. Server step. With Nesterov momentum m and shrinkage l: v = m v + d, and then W = (1 - l) (W + m v + d).
 
-Edges wrap the rule (`through_edges`), and clusters wrap links 2 to 4 (`_by_cluster`). The tests of direction and the
+Edges wrap the rule (`through_edges`), and clusters wrap steps 2 to 4 (`_by_cluster`). The tests of direction and the
 clipping are those of the default rule, `filtered`. The other rules run without them.
 """
 
@@ -38,7 +38,7 @@ _AGREEMENT_DECAY = 0.95  # slower, as honest updates agree most in the first rou
 
 @dataclass(frozen=True)
 class Contribution:
-    """One sensor's or one edge's update, as the links of the chain hand it on."""
+    """One sensor's or one edge's update, as the steps of the chain hand it on."""
 
     counts: Integers | Floats
     """(labels,) examples, as claimed."""

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 
 from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.labels import clean_label
-from rfwarden.federated.settings_validation import read_toml
+from rfwarden.core.text import read_toml
 from rfwarden.live.events import TrackView
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.pipeline import Detection

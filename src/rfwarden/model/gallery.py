@@ -36,8 +36,8 @@ class Evidence(StrEnum):
     BOTH = "both"
     NETWORK = "network"
     """The distance from the network's output to the class anchors, as in the LSNet paper."""
-    SIGNATURE = "signature"
-    """The measured features alone."""
+    FEATURES = "signature"
+    """The measured features alone, under their stored name."""
 
 
 @dataclass(frozen=True)

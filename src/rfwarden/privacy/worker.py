@@ -30,7 +30,7 @@ from rfwarden.privacy.ledger import Ledger
 from rfwarden.privacy.mechanisms import gaussian, offset_sums, score_sums, spread_sums, unit_weights
 
 _SUMS = {Task.STATISTICS: offset_sums, Task.SPREADS: spread_sums, Task.SCORES: score_sums}
-_DELTA_KEY = "bulk"
+_DELTA_KEY = "bulk"  # the name under which the ledger's stored answers hold the delta
 # The settings for whose every value the bound holds. Any other, and so any new one, must keep its default.
 _FREE_SETTINGS = (
     # The bound is tested for each part that can be trained, and each bundled network.

@@ -15,7 +15,7 @@ from rfwarden.workflows.report.page import plotting, to_svg, write_page
 
 _MOST_CLASSES = 24
 _SIZE, _FRAME = (512, 350), (56, 8, 444, 300)  # pixels; see `plotting`
-_COLOURS = {Evidence.BOTH: "#175a9e", Evidence.NETWORK: "#d9730d", Evidence.SIGNATURE: "#2a9d78"}
+_COLOURS = {Evidence.BOTH: "#175a9e", Evidence.NETWORK: "#d9730d", Evidence.FEATURES: "#2a9d78"}
 
 
 def write_evaluation_report(evaluation: Evaluation, manifest: Manifest, out: Path, subject: str = "") -> None:

@@ -2,6 +2,7 @@ import itertools
 import re
 import tracemalloc
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -61,6 +62,24 @@ def test_thousands_of_bursts_keep_the_rare_emitter_in_little_memory():
     assert len(sample.boxes()) == MOST_BOXES and rare in sample.boxes()
     stretch = sample.busiest()
     assert rare in stretch.detections and stretch.end_s - stretch.start_s == pytest.approx(0.05)
+
+
+def test_the_pieces_of_a_continuous_signal_have_one_box_until_it_stops():
+    sample = BurstSample(10.0)
+    for start_s in (*np.arange(0, 2, 0.04), *np.arange(6, 7, 0.04)):
+        sample.add(replace(detection("video", start_s, 0.04), continuous=True))
+    spans_s = sorted((each.burst.start_s, round(each.burst.end_s, 6)) for each in sample.boxes())
+    assert (spans_s, sample.count, sample.busiest()) == ([(0, 2), (6, 7)], 2, None)
+
+
+def test_a_long_fast_recording_is_sampled_and_still_shows_every_burst_of_a_quarter_millisecond():
+    spectrogram, quiet = Spectrogram(View(0, 4, -28e6, 28e6), 56e6), np.zeros(5_600_000, np.complex64)
+    for number in range(40):
+        block = quiet.copy()
+        block[2_000_000 + 997 * number :][:14_000] = 1
+        spectrogram.feed(block)
+    lit = spectrogram.levels_db().max(axis=0) > 0
+    assert lit.reshape(40, -1).any(axis=1).all() and lit.sum() < 50
 
 
 def test_long_bursts_need_no_zoom():

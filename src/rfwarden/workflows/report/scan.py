@@ -81,42 +81,64 @@ class Stretch:
     end_s: float
     detections: list[Detection]
 
-    @property
-    def busyness(self) -> tuple[int, int]:
-        return len({detection.track for detection in self.detections}), len(self.detections)
-
 
 class BurstSample:
-    """Each emitter's strongest bursts, the times at which it was active, and the busiest stretch."""
+    """Each emitter's strongest bursts, the times at which it was active, and the busiest stretch.
+
+    The pieces of a continuous signal are joined into one burst.
+    """
 
     def __init__(self, duration_s: float) -> None:
         self._duration_s = duration_s
         self._strongest: defaultdict[int | None, list[Detection]] = defaultdict(list)
+        self._least_energy: dict[int | None, float] = {}
+        self._ongoing: dict[int | None, Detection] = {}
         self._run: list[Detection] = []
         self._busiest: Stretch | None = None
+        self._busyness = 0, 0
+        self.count = 0
+        """The bursts that could have a box."""
         self.activity: defaultdict[int | None, set[int]] = defaultdict(set)
         """For each emitter, those of `_ACTIVITY_SLOTS` equal parts of the recording that hold a burst."""
 
     def add(self, detection: Detection) -> None:
-        detection, key = replace(detection, features=None), detection.track
-        first, last = (
-            min(int(time_s / self._duration_s * _ACTIVITY_SLOTS), _ACTIVITY_SLOTS - 1)
-            for time_s in (detection.burst.start_s, detection.burst.end_s)
-        )
-        self.activity[key].update(range(first, last + 1))
-        self._strongest[key].append(detection)
-        if len(self._strongest[key]) == 2 * MOST_BOXES:
-            self._strongest[key] = _strongest_first(self._strongest[key])
+        burst, key, slot_s = detection.burst, detection.track, self._duration_s / _ACTIVITY_SLOTS
+        last = min(int(burst.end_s / slot_s), _ACTIVITY_SLOTS - 1)
+        self.activity[key].update(range(min(int(burst.start_s / slot_s), last), last + 1))
+        self.count += 1
+        if detection.continuous:
+            self._join(detection)
+            return
+        self._keep(detection)
         self._run.append(detection)
         if len(self._run) == _RUN:
             self._search_run()
             # Runs overlap, so that a stretch across the end of one is whole in the next.
             del self._run[: _RUN // 2]
 
+    def _join(self, piece: Detection) -> None:
+        """Extend the emitter's ongoing burst by this piece, if the two touch. Otherwise that burst has ended."""
+        if ongoing := self._ongoing.get(piece.track):
+            whole, burst = ongoing.burst, piece.burst
+            if whole.overlap(replace(burst, start_s=burst.start_s - burst.duration_s / 2)):
+                piece = replace(ongoing, burst=replace(whole, duration_s=max(burst.end_s, whole.end_s) - whole.start_s))
+                self.count -= 1
+            else:
+                self._keep(ongoing)
+        self._ongoing[piece.track] = piece
+
+    def _keep(self, detection: Detection) -> None:
+        if detection.burst.energy > self._least_energy.get(detection.track, 0):
+            kept = self._strongest[detection.track]
+            kept.append(replace(detection, features=None))
+            if len(kept) == 2 * MOST_BOXES:
+                kept[:] = _strongest_first(kept)
+                self._least_energy[detection.track] = kept[-1].burst.energy
+
     def boxes(self) -> list[Detection]:
         """Return the bursts to outline. Emitters take turns, so that a busy one does not crowd out a rare one."""
         turns = itertools.zip_longest(*map(_strongest_first, self._strongest.values()))
-        return [detection for turn in turns for detection in turn if detection][:MOST_BOXES]
+        return [*self._ongoing.values(), *(detection for turn in turns for detection in turn if detection)][:MOST_BOXES]
 
     def busiest(self) -> Stretch | None:
         """Return the stretch with the most emitters, or None if the bursts are large enough in the whole picture."""
@@ -124,7 +146,7 @@ class BurstSample:
         if (stretch := self._busiest) is None:
             return None
         # A long burst is reported when it ends, which may be many runs later.
-        known = dict.fromkeys(itertools.chain(stretch.detections, *self._strongest.values()))
+        known = dict.fromkeys(itertools.chain(stretch.detections, self._ongoing.values(), *self._strongest.values()))
         inside = [each for each in known if each.burst.end_s > stretch.start_s and each.burst.start_s < stretch.end_s]
         return replace(stretch, detections=sorted(inside, key=lambda each: -each.burst.energy))
 
@@ -135,13 +157,12 @@ class BurstSample:
         if length_s * _LEAST_ZOOM > self._duration_s:
             return
         run = sorted(self._run, key=lambda detection: detection.burst.start_s)
-        starts_s = [detection.burst.start_s for detection in run]
+        starts_s, tracks = [each.burst.start_s for each in run], [each.track for each in run]
         for burst_start_s in starts_s[:: len(run) // 64 + 1]:
             start_s = min(max(burst_start_s - length_s / 20, 0), self._duration_s - length_s)
-            inside = run[bisect_left(starts_s, start_s - length_s / 20) : bisect_left(starts_s, start_s + length_s)]
-            stretch = Stretch(start_s, start_s + length_s, inside)
-            if self._busiest is None or stretch.busyness > self._busiest.busyness:
-                self._busiest = stretch
+            first, stop = bisect_left(starts_s, start_s - length_s / 20), bisect_left(starts_s, start_s + length_s)
+            if (busyness := (len(set(tracks[first:stop])), stop - first)) > self._busyness:
+                self._busyness, self._busiest = busyness, Stretch(start_s, start_s + length_s, run[first:stop])
 
 
 def _strongest_first(detections: list[Detection]) -> list[Detection]:
@@ -165,6 +186,7 @@ class _Section:
 
     recording: Recording
     bursts: int
+    without_box: int
     rows: list[_Row]
     """Drone links, then unknown emitters, then the rest."""
     overview: Panel
@@ -197,7 +219,7 @@ def _draw_section(recording: Recording, summary: Summary, sample: BurstSample, m
     centre_hz = None if retuned else recording.center_frequency_hz
     overview = lay_out(whole, spectrograms[whole].data_url(), centre_hz, shown[whole], keys, enlarged)
     zoom = lay_out(enlarged, spectrograms[enlarged].data_url(), centre_hz, shown[enlarged], keys) if enlarged else None
-    return _Section(recording, summary.bursts, rows, overview, zoom)
+    return _Section(recording, summary.bursts, sample.count - len(shown[whole]), rows, overview, zoom)
 
 
 def _keys(emitters: list[EmitterSummary]) -> dict[int | None, Key]:

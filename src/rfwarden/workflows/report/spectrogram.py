@@ -25,6 +25,9 @@ _COLUMNS = 1000
 _ROWS = 256
 # A maximum over single frames would lift the noise above weak bursts.
 _AVERAGED_FRAMES = 8
+# A long, fast recording is sampled in time, so that its picture costs less than its scan. Longer bursts than this show.
+_LONGEST_SKIP_S = 250e-6
+_FEWEST_GROUPS = 16  # of a column, if any are skipped
 _CONTRAST_DB = (15, 50)
 _SIZE = (1056, 390)  # pixels
 _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 1040, 8, 348
@@ -57,9 +60,11 @@ class Spectrogram:
         wanted = _ROWS * sample_rate_hz / (view.high_hz - view.low_hz)
         # A short view shares its few samples between time and frequency.
         self._size = 1 << max(round(math.log2(min(wanted, math.sqrt(self._count * wanted / _COLUMNS) * 2))), 3)
-        self._window = np.hanning(self._size + 2)[1:-1].astype(np.float32)
+        self._window = np.hanning(self._size + 2)[1:-1].astype(np.complex64)
         self._group = self._size * min(max(self._count // (self._size * _COLUMNS), 1), _AVERAGED_FRAMES)
         self._groups = max(self._count // self._group, 1)
+        most = min(int(_LONGEST_SKIP_S * sample_rate_hz / self._group), self._groups // (_FEWEST_GROUPS * _COLUMNS))
+        self._step = max(most, 1)
         self._power = np.zeros((min(self._groups, _COLUMNS), self._size), np.float32)
         edges = (np.array([view.low_hz, view.high_hz]) - offset_hz) / sample_rate_hz + 0.5
         self._rows = slice(math.floor(edges[0] * self._size + 0.5), math.ceil(edges[1] * self._size + 0.5))
@@ -75,16 +80,19 @@ class Spectrogram:
         """Take the next samples of the whole stream."""
         first = self._first - self._seen
         self._seen += len(block)
-        held = np.concatenate((self._held, block[max(first, 0) : max(first + self._count, 0)]))
-        groups = len(held) // self._group
+        block = block[max(first, 0) : max(first + self._count, 0)]
+        held = np.concatenate((self._held, block)) if len(self._held) else block
+        groups, skipped = len(held) // self._group, -self._done % self._step
         self._held = held[groups * self._group :]
-        if groups:
-            frames = held[: groups * self._group].reshape(groups, -1, self._size) * self._window
-            power = (np.abs(fft.fft(frames, overwrite_x=True)) ** 2).mean(axis=1)
-            columns = (self._done + np.arange(groups)) * len(self._power) // self._groups
+        if groups > skipped:
+            frames = held[: groups * self._group].reshape(groups, -1, self._size)[skipped :: self._step]
+            parts = fft.fft(frames * self._window, overwrite_x=True).view(np.float32)
+            squares = np.einsum("gfk,gfk->gk", parts, parts)
+            power = (squares[:, ::2] + squares[:, 1::2]) / frames.shape[1]
+            columns = (self._done + np.arange(skipped, groups, self._step)) * len(self._power) // self._groups
             reached, starts = np.unique(columns, return_index=True)
             self._power[reached] = np.maximum(self._power[reached], np.maximum.reduceat(power, starts))
-            self._done += groups
+        self._done += groups
 
     def levels_db(self) -> Floats:
         """Return the (rows, columns) levels in dB, with the highest frequency first."""

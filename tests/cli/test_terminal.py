@@ -7,8 +7,11 @@ from dataclasses import replace
 
 import pytest
 from remotes import CENTER_HZ, RATE_HZ, on_air, record
+from rich import box
+from rich.console import Console
+from rich.table import Table
 
-from rfwarden.cli.terminal import say
+from rfwarden.cli.terminal import say, say_table
 from rfwarden.model.file import save_model
 from rfwarden.recordings import open_recording, write_sigmf
 
@@ -65,3 +68,15 @@ def test_a_name_and_an_annotations_label_stay_text_everywhere(rfwarden, tmp_path
         page = (tmp_path / report).read_text("utf-8")
         assert "<script>alert" not in page
         assert text in html.unescape(page)
+
+
+@pytest.mark.parametrize("note", ["short", "too long to fit " * 20])
+def test_a_table_is_laid_out_as_rich_does(capsys, note):
+    headings, rows = ("label", "bursts", "note"), [("\u9580\u306e\u9375", "12", note), ("gate",)]
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*row)
+    Console(width=200).print(table)
+    expected = capsys.readouterr().out
+    say_table(headings, rows)
+    assert capsys.readouterr().out == expected

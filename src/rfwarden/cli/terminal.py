@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import rich.progress
 from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -33,11 +36,6 @@ _ALERTS = {
 }
 
 
-def _plain(value: object) -> Text:
-    """Return text that has no markup, with control characters spelled out."""
-    return Text(printable(value))
-
-
 def _console(stderr: bool = False) -> Console:
     console = Console(stderr=stderr, highlight=False)
     if isinstance(console.file, io.TextIOWrapper):  # a label may have letters that the output's encoding lacks
@@ -49,12 +47,12 @@ def _console(stderr: bool = False) -> Console:
 
 def say(line: object = "", style: str = "") -> None:
     """Print a result on standard output."""
-    _console().print(_plain(line), style=style, soft_wrap=True)
+    _console().print(Segments([Segment(printable(line), Style.parse(style or "none")), Segment.line()]), crop=False)
 
 
 def note(line: object) -> None:
     """Print a message on standard error."""
-    _console(stderr=True).print(_plain(line), soft_wrap=True)
+    _console(stderr=True).print(Text(printable(line)), soft_wrap=True)
 
 
 def complain(error: InputError) -> None:
@@ -112,12 +110,21 @@ def say_json(value: object) -> None:
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. Rich's own layout takes milliseconds, so it is used only to fold one that is too wide."""
+    console = _console()
+    cells = [[*map(printable, row), *[""] * (len(headings) - len(row))] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    head, *lines = (f" {'  '.join(map(set_cell_size, row, widths))} " for row in cells)
+    if cell_len(head) <= console.width:
+        rule = box.SIMPLE_HEAD.substitute(console.options).head_row_horizontal * cell_len(head)
+        console.print(Segments([Segment(head, Style(bold=True)), Segment("\n".join(("", rule, *lines, "")))]))
+        return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-    for heading in headings:
-        table.add_column(_plain(heading), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_plain, row))
-    _console().print(table)
+    for heading in cells[0]:
+        table.add_column(Text(heading), overflow="fold")
+    for row in cells[1:]:
+        table.add_row(*map(Text, row))
+    console.print(table)
 
 
 def say_alerts(spec: "ModelSpec") -> None:

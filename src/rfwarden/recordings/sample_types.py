@@ -130,13 +130,18 @@ def _cost(numbers: NDArray[Any], stored: SampleType) -> float:
     size = stored.bits // 8
     runs = numbers.reshape(-1, _RUN_BYTES // size)
     if stored.kind != "f":
-        pairs = numbers.reshape(-1, 2)
-        power = np.mean((pairs - pairs.mean(axis=0)).reshape(runs.shape) ** 2, axis=1)  # a DC offset costs nothing
-        return float(np.mean(np.log2(np.sqrt(_TWO_PI_E * power) + 1))) / size
-    spread = np.sqrt(_TWO_PI_E * np.mean(runs**2, axis=1, keepdims=True))
+        pairs = numbers.view(complex)
+        centred = (pairs - pairs.mean()).view(float)  # a DC offset costs nothing
+        return float(np.log2(_spreads(centred.reshape(runs.shape)) + 1).mean()) / size
+    spread = _spreads(runs)[:, None]
     bits = np.log2(spread / np.abs(runs)) + np.finfo(f"f{size}").nmant + 0.5
     costs = np.where(np.abs(runs) <= MAX_MAGNITUDE, np.fmin(bits / size, _IMPOSSIBLE), _IMPOSSIBLE)[runs != 0]
     return float(costs.mean()) if costs.size else _IMPOSSIBLE
+
+
+def _spreads(runs: NDArray[Any]) -> NDArray[Any]:
+    """Return sqrt(2 pi e P) of each run, which lies along the last axis."""
+    return np.asarray(np.sqrt(np.einsum("...n,...n->...", runs, runs) * (_TWO_PI_E / runs.shape[-1])))
 
 
 def _stated_cost(numbers: NDArray[Any], stored: SampleType) -> float:
@@ -146,13 +151,10 @@ def _stated_cost(numbers: NDArray[Any], stored: SampleType) -> float:
     """
     if stored.kind == "f":
         return _cost(numbers, stored)
-    pairs, size = numbers.reshape(-1, 2), stored.bits // 8
-    steps = np.diff(pairs, axis=0, append=pairs[-1:])
-    powers = (
-        np.mean(each.reshape(-1, _RUN_BYTES // size // 2, 2) ** 2, axis=1)
-        for each in (pairs - pairs.mean(axis=0), steps)
-    )
-    lanes = np.min([np.log2(np.sqrt(_TWO_PI_E * power) + 1).mean(axis=0) / size for power in powers], axis=0)
+    pairs, size = numbers.view(complex), stored.bits // 8
+    codes = np.array([pairs - pairs.mean(), np.diff(pairs, append=pairs[-1])])
+    runs = np.array([codes.real, codes.imag]).reshape(2, 2, -1, _RUN_BYTES // size // 2)
+    lanes = np.log2(_spreads(runs) + 1).mean(axis=2).min(axis=1) / size
     # The high bytes of wider samples look like a quiet Q beside a random I, so both must be convincing.
     return float(lanes.mean()) if lanes.max() < _CONVINCING else _cost(numbers, stored)
 
@@ -174,6 +176,8 @@ def _is_clipped(numbers: NDArray[Any], stored: SampleType) -> bool:
     pairs = (numbers.reshape(-1, 2) + 0.5) / 2 ** (stored.bits - 8)
     from_rail = 128 - np.abs(pairs)
     on_rail, on_shoulder = from_rail < 1, (from_rail >= 1) & (from_rail < 4)
+    if not on_rail.any():
+        return False
     shares = [np.mean(on_rail & side, axis=0) for side in (pairs < 0, pairs > 0)]
     return bool(np.min(shares) > 0.05 and on_shoulder.sum() < 0.1 * on_rail.sum() and np.mean(from_rail > 8) > 0.01)
 

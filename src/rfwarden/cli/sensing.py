@@ -26,6 +26,7 @@ from rfwarden.core.labels import UNKNOWN, Kind
 from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds, printable
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.precedence import NO_OVERRIDES
+from rfwarden.scan.fields import json_fields, track_fields
 
 if TYPE_CHECKING:
     from rfwarden.live.events import Alert, Status
@@ -45,6 +46,9 @@ def scan(
     paths: Annotated[list[str], typer.Argument(metavar="FILE|DIR...", help="Recordings, or folders of them.")],
     model: ModelName = "drones",
     as_json: Json = False,
+    tracks: Annotated[
+        bool, typer.Option("--tracks", help="With --json, print one object for each emitter, not each burst.")
+    ] = False,
     write_annotations: Annotated[
         bool, typer.Option("--annotate", help="Write the bursts as SigMF annotations.")
     ] = False,
@@ -67,7 +71,7 @@ def scan(
     for event in events:
         failed |= isinstance(event, Failed)
         try:
-            _say_scan_event(event, as_json)
+            _say_scan_event(event, as_json, tracks)
             sys.stdout.flush()
         except (BrokenPipeError, SystemExit):  # rich turns the first into the second
             discard_output()
@@ -79,9 +83,8 @@ def scan(
         raise typer.Exit(2)
 
 
-def _say_scan_event(event: "ScanEvent", as_json: bool) -> None:
+def _say_scan_event(event: "ScanEvent", as_json: bool, tracks: bool) -> None:
     from rfwarden.scan import files
-    from rfwarden.scan.fields import json_fields
 
     match event:
         case files.Opened(name, recording):
@@ -93,10 +96,13 @@ def _say_scan_event(event: "ScanEvent", as_json: bool) -> None:
                 note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
         case files.Warned(name, _, message):
             note(f"warning: {name}: {message}")
-        case files.Found(name, detection) if as_json:
+        case files.Found(name, detection) if as_json and not tracks:
             say_json(json_fields(name, detection))
         case files.Scanned(name, summary) if not as_json:
             say_summary(name, summary)
+        case files.Scanned(name, summary) if tracks:
+            for track in summary.tracks:
+                say_json({"file": name} | track_fields(track))
         case files.Annotated(_, metadata_path):
             note(f"Annotated {metadata_path}")
         case files.Skipped(name, count, skipped):
@@ -128,7 +134,7 @@ def _emitter_row(emitter: "EmitterSummary") -> tuple[object, ...]:
         f"{emitter.first_s:.3f} s",
         emitter.place,
         format_hertz(burst.bandwidth_hz, 2),
-        format_seconds(burst.duration_s, 3),
+        "continuous" if emitter.continuous else format_seconds(burst.duration_s, 3),
         format_seconds(emitter.period_s, 3) if emitter.period_s else "",
         f"{burst.snr_db:.0f} dB",
         f"{verdict.novelty:.2f}",
@@ -198,7 +204,6 @@ def _parse_position(text: str | None) -> tuple[float, float] | None:
 
 def _say_watch_event(event: "WatchEvent", source: str, as_json: bool) -> None:
     from rfwarden.live.events import Alert, Notice
-    from rfwarden.scan.fields import json_fields
 
     if isinstance(event, Notice):
         if not event.fatal:  # else the error that follows says it
@@ -245,7 +250,8 @@ def _local_time(unix_time: float) -> str:
 def _describe_alert(alert: "Alert") -> str:
     track = alert.track
     facts = [format_hertz_range(track.channels_hz[0], track.channels_hz[-1], 6)] if track.channels_hz else []
-    facts += [f"{format_hertz(track.bandwidth_hz, 2)} wide", f"{track.snr_db:.0f} dB", f"{track.bursts} bursts"]
+    facts += [f"{format_hertz(track.bandwidth_hz, 2)} wide", f"{track.snr_db:.0f} dB"]
+    facts += ["continuous" if track.continuous else f"{track.bursts} bursts"]
     facts += [f"every {format_seconds(track.period_s, 3)}"] if track.period_s else []
     remarks = ["drone"] if track.drone else ["kind unstated"] if track.kind == Kind.UNSTATED else []
     remarks += ["allowed"] if alert.allowed else []

@@ -14,17 +14,16 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictStr, ValidationError
 
 from rfwarden.core.errors import InputError, first_mistake
-from rfwarden.core.labels import clean_label
+from rfwarden.core.labels import Kind, clean_label
 from rfwarden.core.text import read_toml
 from rfwarden.live.events import TrackView
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.tracking import NEARLY_KNOWN, Track, place_hz
-from rfwarden.scan.verdicts import ScoredTracker, is_alarming
+from rfwarden.scan.tracking import NEARLY_KNOWN, Track
+from rfwarden.scan.verdicts import ScoredTracker
 
 _PERIODS_OF_SILENCE = 4
 _UNCONFIRMED_TIMEOUT_S = 15.0  # so that a beacon that is heard every few seconds can be confirmed
-_CONTINUOUS_S = 0.03  # a longer burst is taken for a continuous signal, such as video
 _MAX_SIZE_DISTANCE, _MIN_SHARED_CHANNELS = 1.5, 0.3  # tuned: within these, two tracks are alike
 
 
@@ -83,14 +82,16 @@ class Alerter:
     def add(self, detection: Detection) -> tuple[Detection, list[Change]]:
         """Return the detection with its track's number, and the changes that it causes."""
         detection = self.tracker.add(detection)
-        track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
+        track, changes = self.tracker.tracks[detection.track or 0], []
         if track.label and track.label == track.known_as:
             self._excused[track.number] = "" if self._alerts(track) else track.label
         announced = self._present.get(track.number)
+        if not announced and track.kind is Kind.HARMLESS:
+            return detection, changes
         if announced and self._is_renamed(track, announced):
             changes.append(self._leave(track, "renamed"))
         if track.number not in self._present and self._should_appear(track):
-            self._present[track.number] = Change("appeared", track_view(track), self._is_allowed(track))
+            self._present[track.number] = Change("appeared", track.view(), self._is_allowed(track))
             changes.append(self._present[track.number])
         return detection, changes
 
@@ -125,7 +126,7 @@ class Alerter:
         """Close an alert under the name that it appeared with, so that a subscriber to that name gets it."""
         announced = self._present.pop(track.number)
         name = announced.track
-        last = replace(track_view(track), label=name.label, kind=name.kind, drone=name.drone)
+        last = replace(track.view(), label=name.label, kind=name.kind, drone=name.drone)
         return Change("left", last, announced.allowed, reason)
 
     def _is_renamed(self, track: Track, announced: Change) -> bool:
@@ -142,9 +143,8 @@ class Alerter:
         return (is_graver or is_firm) and self._should_appear(track)
 
     def _should_appear(self, track: Track) -> bool:
-        if not (self._alerts(track) or self._is_allowed(track)) or self._is_duplicate(track):
-            return False
-        return is_alarming(track, self.tracker.score(track), self.calibration)
+        matters = self._alerts(track) or self._is_allowed(track)
+        return matters and self.tracker.confirm(track, self.calibration) and not self._is_duplicate(track)
 
     def _is_allowed(self, track: Track) -> bool:
         return track.suspect and track.label in self._policy.allowed
@@ -159,41 +159,31 @@ class Alerter:
         """Say whether another track stands for this emitter, as its first bursts can start two tracks."""
         if track.split_from:
             return False
-        others = {number: each for number, each in self._present.items() if number != track.number}
+        others = [
+            (self.tracker.tracks[number], each) for number, each in self._present.items() if number != track.number
+        ]
+        # Continuous signals on different channels are different emitters, even under one label.
+        others = [(other, each) for other, each in others if _may_be_one(track, other)]
         if track.label:
-            return any((each.track.label, each.track.kind) == (track.label, track.kind) for each in others.values())
+            return any((each.track.label, each.track.kind) == (track.label, track.kind) for _, each in others)
         # An allowed emitter raised no alert, so it cannot stand in for one.
-        return any(
-            _is_fragment(track, self.tracker.tracks[number]) for number, each in others.items() if not each.allowed
-        )
+        return any(_is_fragment(track, other) for other, each in others if not each.allowed)
+
+
+def _may_be_one(track: Track, other: Track) -> bool:
+    if track.continuous == other.continuous:
+        return not track.continuous
+    whole, part = (track, other) if track.continuous else (other, track)
+    return all(abs(each - whole.channels_hz[0]) < whole.bandwidth_hz for each in part.channels_hz)
 
 
 def _is_fragment(track: Track, other: Track) -> bool:
     """Say whether an unknown track is made of fragments or side lobes of the `other`, announced track."""
-    main = other.strongest
-    if other.drone and main.burst.duration_s > _CONTINUOUS_S:  # the detector fragments the edges of video
-        return all(abs(each - place_hz(main)) < main.burst.bandwidth_hz for each in track.channels_hz)
+    if track.continuous or other.continuous:
+        return False
     in_step = sum(other.is_on_slot(each.burst.start_s) for each in track.recent) > len(track.recent) / 2
     if other.drone and in_step and track.bandwidth_hz < other.bandwidth_hz:  # the side lobes of a spread signal
         return True
     same_size = other.size_distance(track.recent[-1]) < _MAX_SIZE_DISTANCE
     alike = same_size and track.share_on(other.channels_hz) > _MIN_SHARED_CHANNELS
     return alike and not (track.slots and other.slots)
-
-
-def track_view(track: Track) -> TrackView:
-    return TrackView(
-        track.number,
-        track.label,
-        track.nearest,
-        track.drone,
-        track.first_s,
-        track.last_s,
-        track.bursts,
-        track.channels_hz,
-        track.bandwidth_hz,
-        track.period_s,
-        track.snr_db,
-        track.novelty,
-        track.kind,
-    )

@@ -14,33 +14,13 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from rfwarden.core.labels import Kind
+from rfwarden.scan.fields import TrackView as TrackView
+from rfwarden.scan.fields import track_fields
 
 HEARTBEAT_S = 30.0
 CRASHED = "sensor crashed"
 """The kind of a trouble, and the reason for which the crashed sensor's alerts and troubles are closed."""
 State = Literal["watching", "blind", "stopped", "offline"]
-
-
-@dataclass(frozen=True)
-class TrackView:
-    """A track at one moment. Times count from the stream's first sample."""
-
-    id: int
-    label: str | None
-    """None for an unknown emitter."""
-    nearest: str
-    drone: bool
-    first_s: float
-    last_s: float
-    bursts: int
-    channels_hz: tuple[float, ...]
-    """Absolute where the centre is known, and offsets otherwise."""
-    bandwidth_hz: float
-    period_s: float | None
-    snr_db: float
-    novelty: float
-    kind: Kind | None = None
-    """The label's kind, or None for an unknown emitter."""
 
 
 @dataclass(frozen=True)
@@ -157,30 +137,18 @@ def parse_report(text: str) -> Report:
         kind=Kind(kind) if (kind := fields.pop("label_kind")) else None,
         channels_hz=tuple(fields.pop("channels_hz")),
         **{name: fields.pop(name) for name in ("label", "nearest", "drone", "bursts", "period_s", *numbers)},
+        **{name: fields.pop(name) for name in ("power_dbfs", "continuous", "confirmed") if name in fields},
     )
     return Alert(track=track, **fields)
 
 
 def _alert_fields(alert: Alert) -> dict[str, object]:
-    track = alert.track
     return {
         "id": alert.id,
         "event": alert.event,
         "time": iso_time(alert.time),
         "sensor": alert.sensor,
-        "track": int(track.id),
-        "label": track.label,
-        "label_kind": track.kind,
-        "nearest": track.nearest,
-        "drone": bool(track.drone),
-        "first_s": _finite(track.first_s),
-        "last_s": _finite(track.last_s),
-        "bursts": int(track.bursts),
-        "channels_hz": [float(channel_hz) for channel_hz in track.channels_hz if math.isfinite(channel_hz)],
-        "bandwidth_hz": _finite(track.bandwidth_hz),
-        "period_s": _finite(track.period_s),
-        "snr_db": _finite(track.snr_db),
-        "novelty": _finite(track.novelty),
+        **track_fields(alert.track),
         "clip": alert.clip,
         "reason": alert.reason,
         "allowed": alert.allowed,
@@ -194,7 +162,3 @@ def iso_time(unix_time: float) -> str:
     '2027-01-15T08:00:00.250Z'
     """
     return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None

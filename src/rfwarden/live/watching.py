@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.alerts import Alerter, Change, Policy, read_policy, track_view
+from rfwarden.live.alerts import Alerter, Change, Policy, read_policy
 from rfwarden.live.clips import AlertRecorder, ClipCollector
 from rfwarden.live.console_state import ConsoleState, Waterfall
 from rfwarden.live.events import CRASHED, HEARTBEAT_S, Alert, Health, Notice
@@ -233,7 +233,7 @@ class Watch:
             del self._clips.clips[number]
         self.console_state.keep_only(tracks.keys())
         self.console_state.update(
-            self.health, tuple(track_view(each) for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS)
+            self.health, tuple(each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS)
         )
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
             self._send_heartbeat()

@@ -1,9 +1,43 @@
-"""A detection as a JSON object."""
+"""Bursts and tracks as JSON objects."""
 
-from rfwarden.scan.pipeline import Detection
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rfwarden.core.labels import Kind
+
+if TYPE_CHECKING:  # reading the journal must not load the signal processing
+    from rfwarden.scan.pipeline import Detection
 
 
-def json_fields(name: str, detection: Detection) -> dict[str, object]:
+@dataclass(frozen=True)
+class TrackView:
+    """A track at one moment. Times count from the stream's first sample."""
+
+    id: int
+    label: str | None
+    """None for an unknown emitter."""
+    nearest: str
+    drone: bool
+    first_s: float
+    last_s: float
+    bursts: int
+    channels_hz: tuple[float, ...]
+    """Absolute where the centre is known, and offsets otherwise."""
+    bandwidth_hz: float
+    period_s: float | None
+    snr_db: float
+    novelty: float
+    kind: Kind | None = None
+    """The label's kind, or None for an unknown emitter."""
+    power_dbfs: float | None = None
+    continuous: bool = False
+    """Whether it never pauses. Its `bursts` are then pieces."""
+    confirmed: bool = False
+    """Whether the evidence has been enough for an alert."""
+
+
+def json_fields(name: str, detection: "Detection") -> dict[str, object]:
     """Return the object that `scan --json` prints. `name` is the recording's path as it was given."""
     burst, verdict = detection.burst, detection.verdict
     return {
@@ -14,6 +48,7 @@ def json_fields(name: str, detection: Detection) -> dict[str, object]:
         "frequency_hz": None if detection.frequency_hz is None else round(detection.frequency_hz, 2),
         "bandwidth_hz": round(burst.bandwidth_hz, 2),
         "snr_db": round(burst.snr_db, 2),
+        "power_dbfs": None if detection.power_dbfs is None else round(detection.power_dbfs, 2),
         "label": verdict.label,
         "drone": detection.drone,
         "kind": detection.kind,
@@ -21,3 +56,29 @@ def json_fields(name: str, detection: Detection) -> dict[str, object]:
         "novelty": round(verdict.novelty, 4),
         "track": detection.track,
     }
+
+
+def track_fields(track: TrackView) -> dict[str, object]:
+    """Return a track as alerts and `scan --json --tracks` give it. A number that is not finite becomes null."""
+    return {
+        "track": int(track.id),
+        "label": track.label,
+        "label_kind": track.kind,
+        "nearest": track.nearest,
+        "drone": bool(track.drone),
+        "first_s": _finite(track.first_s),
+        "last_s": _finite(track.last_s),
+        "bursts": int(track.bursts),
+        "channels_hz": [float(channel_hz) for channel_hz in track.channels_hz if math.isfinite(channel_hz)],
+        "bandwidth_hz": _finite(track.bandwidth_hz),
+        "period_s": _finite(track.period_s),
+        "snr_db": _finite(track.snr_db),
+        "novelty": _finite(track.novelty),
+        "power_dbfs": _finite(track.power_dbfs),
+        "continuous": track.continuous,
+        "confirmed": track.confirmed,
+    }
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None

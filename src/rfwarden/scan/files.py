@@ -14,11 +14,14 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, Kind
 from rfwarden.core.text import format_hertz_range
 from rfwarden.dsp.levels import LevelMeter
+from rfwarden.model.calibration import Calibration
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Annotation, Overrides, Recording, annotate, open_recording, require_recordings
 from rfwarden.recordings.precedence import NO_OVERRIDES
+from rfwarden.scan.fields import TrackView
 from rfwarden.scan.pipeline import Detection, scan_recording
-from rfwarden.scan.tracking import Track, Tracker
+from rfwarden.scan.tracking import Track
+from rfwarden.scan.verdicts import ScoredTracker
 
 _FEWEST_FOR_A_ROW = 6  # bursts; unknown tracks with fewer share a row with those of about their width
 
@@ -39,6 +42,7 @@ class EmitterSummary:
     """Absolute where the recording's centre is known, and offsets otherwise."""
     period_s: float | None
     tracks: tuple[int, ...]
+    continuous: bool = False
 
     @property
     def drone(self) -> bool:
@@ -65,12 +69,20 @@ class EmitterSummary:
 class Summary:
     """Tracks a recording's detections, and sums them up by emitter."""
 
-    def __init__(self) -> None:
-        self._tracker = Tracker()
+    def __init__(self, calibration: Calibration | None = None) -> None:
+        self._tracker, self._calibration = ScoredTracker(), calibration or Calibration()
 
     def add(self, detection: Detection) -> Detection:
         """Return the detection with its track's number."""
-        return self._tracker.add(detection)
+        detection = self._tracker.add(detection)
+        if not (track := self._tracker.tracks[detection.track or 0]).confirmed:
+            self._tracker.confirm(track, self._calibration)
+        return detection
+
+    @property
+    def tracks(self) -> list[TrackView]:
+        """Every track, in the order of their numbers."""
+        return [track.view() for track in self._tracker.tracks.values()]
 
     @property
     def bursts(self) -> int:
@@ -81,7 +93,7 @@ class Summary:
         """The rows, the one with the most energy first."""
         rows: defaultdict[tuple[str, object], list[Track]] = defaultdict(list)
         for track in self._tracker.tracks.values():
-            if track.split_from or (not track.label and track.bursts >= _FEWEST_FOR_A_ROW):
+            if track.split_from or track.continuous or (not track.label and track.bursts >= _FEWEST_FOR_A_ROW):
                 rows["track", track.number].append(track)
             else:
                 rows["kind", track.label or round(math.log(track.bandwidth_hz, 4))].append(track)
@@ -101,6 +113,7 @@ def _row(tracks: list[Track]) -> EmitterSummary:
         tuple(sorted(centre_hz for track in tracks for centre_hz in track.channels_hz)),
         main.period_s,
         tuple(track.number for track in tracks),
+        main.continuous,
     )
 
 
@@ -198,7 +211,11 @@ def _scan_file(name: str, recogniser: Recogniser, overrides: Overrides, write_an
     recording = open_recording(Path(name), overrides, quiet=True)
     yield Opened(name, recording)
     yield from (Warned(name, flaw.kind, flaw.message) for flaw in recording.flaws)
-    summary, annotations, meter = Summary(), [], LevelMeter(recording.sample_rate_hz)
+    summary, annotations, meter = (
+        Summary(recogniser.model.manifest.calibration),
+        [],
+        LevelMeter(recording.sample_rate_hz),
+    )
     for detection in map(summary.add, scan_recording(recording, recogniser, meter.add)):
         if write_annotations:
             annotations.append(_to_annotation(detection, recording))

@@ -1,21 +1,25 @@
 """Tracking: grouping bursts into emitters by label, size, features, PRI and hop set.
 
-Association is greedy: each burst joins the best track whose gates it passes, or opens one. A track keeps exponentially
-weighted means and label votes, so its memory is constant. A periodic review estimates its PRI, and de-interleaves two
-devices of one kind.
+Association is greedy: each burst joins the best track whose gates it passes, or opens one. The pieces of a continuous
+signal go by their band alone. Fragments go to their host, and also to a tentative track, which gets a number once it
+shows an emitter of its own. A track keeps exponentially weighted means and label votes, so its memory is constant. A
+periodic review estimates its PRI, and de-interleaves two devices of one kind.
 """
 
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
 from itertools import count
+from statistics import median
 
 import numpy as np
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
+from rfwarden.scan import footprints
+from rfwarden.scan.fields import TrackView
+from rfwarden.scan.footprints import CLICK, FIELDS_S, LONG_S, Footprint, place_hz
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.pri import PriSlot, find_slots
 
@@ -23,24 +27,24 @@ _RECENT = 128
 _MOST_CHANNELS = 160
 _VOTE_MEMORY = 0.97  # from burst to burst, so that a new model or enrolment soon shows
 _NAMED_SHARE = 0.35
+_PIECE_DOUBT = 0.5  # votes that a continuous signal's label needs beyond that share, so one piece in two is too few
 _FIRM_VOTES = 15
 NEARLY_KNOWN = 1.5
 """The novelty up to which a burst may be a poor specimen of its nearest class."""
 _SETTLED = 24  # bursts
 _DRIFT = 1e-4  # of a period, by which a slot may be off
+_CLEARLY_PERIODIC = 12  # bursts; stray mistakes keep a PRI by chance for about half as many
 
-_MOST_TRACKS = 256
+_MOST_TRACKS, _MOST_TENTATIVE = 256, 32
+_HOSTS = 48  # the last bursts, among which a fragment's host is sought
+_YOUNG = 3  # bursts; a track with fewer may itself be made of fragments
 _ALIKE = 2.5  # distance of a burst's features from a track's mean
-_FIRST_REVIEWS = (6, 12, 24, 48, 96)  # bursts
+_FIRST_REVIEWS = frozenset((6, 12, 24, 48, 96))  # bursts
 _REVIEW_EVERY_S = 2.0
 _FEWEST_TO_SPLIT = 10  # bursts on each slot
 _FEWEST_REPEATS = 3  # bursts on a channel that their slot has already used
 _OTHER_LEVEL_DB = 3.0
-
-
-def place_hz(detection: Detection) -> float:
-    """Return the burst's absolute frequency, or its offset if the recording's centre is not known."""
-    return detection.burst.offset_hz if detection.frequency_hz is None else detection.frequency_hz
+_NARROWEST_VIDEO_HZ = 1e6
 
 
 class Track:
@@ -48,11 +52,14 @@ class Track:
 
     def __init__(self, number: int, first: Detection) -> None:
         self.number = number
+        """Zero while it is tentative."""
         self.split_from: int | None = None
         """The track that it turned out to be distinct from."""
         self.bursts, self.energy = 0, 0.0
+        self.own_bursts = 0
+        """Those that describe the emitter, and so no fragments."""
         self.first_s, self.last_s = first.burst.start_s, first.burst.end_s
-        self.strongest = first
+        self.strongest, self._most_energy = first, 0.0
         self.recent: deque[Detection] = deque(maxlen=_RECENT)
         self.label: str | None = None
         """The pooled verdict."""
@@ -62,14 +69,22 @@ class Track:
         """That of its label."""
         self.nearest = first.verdict.nearest
         self.bandwidth_hz, self.duration_s = first.burst.bandwidth_hz, first.burst.duration_s
-        self.snr_db, self.novelty = first.burst.snr_db, first.verdict.novelty
-        """These four are running means."""
+        self.snr_db, self.novelty, self.power_dbfs = first.burst.snr_db, first.verdict.novelty, first.power_dbfs
+        """These five are running means, but a continuous signal's duration is its longest time without a pause."""
         self.features = first.features
         self.slots: list[PriSlot] = []
+        self.reviewed_s = math.inf
+        self.confirmed = False
+        """Whether its score has been enough for an alert."""
+        self.pieces: dict[int, Footprint] = {}
+        """Of a continuous signal, the last piece at each tuning."""
+        self._keyed_s = self.first_s
         self._votes: dict[str | None, float] = {}
-        self._nearest_votes: dict[str, float] = {}
+        self._vote = 1.0  # grows, which fades the earlier votes
+        self._nearest_votes: dict[str, int] = {}
         self._kinds: dict[str | None, Kind | None] = {}
-        self._channels: list[list[float]] = []
+        self._centres_hz: list[float] = []
+        self._uses: list[int] = []
 
     @property
     def drone(self) -> bool:
@@ -78,48 +93,146 @@ class Track:
     @property
     def suspect(self) -> bool:
         """Whether it has a label that alerts: a drone's, or an unstated one."""
-        return self.kind in (Kind.DRONE, Kind.UNSTATED)
+        return self.kind is not None and self.kind is not Kind.HARMLESS
+
+    @property
+    def continuous(self) -> bool:
+        return bool(self.pieces)
 
     @property
     def period_s(self) -> float | None:
         return self.slots[0].period_s if self.slots else None
 
     @property
+    def regular(self) -> bool:
+        """Whether its bursts keep a PRI and fill a fair part of it. Mistakes among Bluetooth's fill little."""
+        if not self.period_s or self.on_slots < 5:
+            return False
+        span_s = self.recent[-1].burst.start_s - self.recent[0].burst.start_s
+        return len(self.recent) > 0.1 * span_s / self.period_s
+
+    @property
+    def steady(self) -> bool:
+        """Whether it has kept a PRI, or has been on without a pause, for too long for that to be chance."""
+        if self.pieces:
+            return self.own_bursts >= _CLEARLY_PERIODIC
+        return self.on_slots >= _CLEARLY_PERIODIC and self.regular
+
+    @property
+    def on_slots(self) -> int:
+        """How many bursts lay on its slots at the last review."""
+        return sum(len(each.members) for each in self.slots)
+
+    @property
     def channels_hz(self) -> tuple[float, ...]:
         """The hop set. Channels that only a stray burst or two made are left out."""
-        usual = np.median([count for _, count in self._channels])
-        return tuple(centre for centre, count in self._channels if count > usual / 4)
+        least = median(self._uses) / 4
+        return tuple(centre for centre, uses in zip(self._centres_hz, self._uses, strict=True) if uses > least)
 
     @property
     def tolerance_s(self) -> float:
         """How far a burst's start may lie from its slot."""
         return max(0.06 * self.duration_s, 50e-6)
 
+    def view(self) -> TrackView:
+        return TrackView(
+            self.number,
+            self.label,
+            self.nearest,
+            self.drone,
+            self.first_s,
+            self.last_s,
+            self.bursts,
+            self.channels_hz,
+            self.bandwidth_hz,
+            self.period_s,
+            self.snr_db,
+            self.novelty,
+            self.kind,
+            self.power_dbfs,
+            self.continuous,
+            self.confirmed and self.kind is not Kind.HARMLESS,
+        )
+
+    def count(self, detection: Detection) -> float:
+        """Count a burst or a fragment, and return its energy."""
+        burst = detection.burst
+        energy, end_s = burst.energy, burst.start_s + burst.duration_s
+        self.bursts += 1
+        self.energy += energy
+        if burst.start_s < self.first_s:
+            self.first_s = burst.start_s
+        if end_s > self.last_s:
+            self.last_s = end_s
+        return energy
+
     def add(self, detection: Detection) -> None:
-        burst, verdict = detection.burst, detection.verdict
-        self.bursts, self.energy = self.bursts + 1, self.energy + burst.energy
-        self.first_s, self.last_s = min(self.first_s, burst.start_s), max(self.last_s, burst.end_s)
-        self.strongest = max(self.strongest, detection, key=lambda each: each.burst.energy)
-        self.recent.append(replace(detection, features=None))
-        self._kinds[verdict.label] = detection.kind
-        if detection.partial and not verdict.label and self.bursts > 1:
-            return  # a collision says little about the emitter
-        step = max(1 / self.bursts, 1 - _VOTE_MEMORY)
-        self.bandwidth_hz *= (burst.bandwidth_hz / self.bandwidth_hz) ** step
-        self.duration_s *= (burst.duration_s / self.duration_s) ** step
-        self.snr_db += step * (burst.snr_db - self.snr_db)
-        self.novelty += step * (verdict.novelty - self.novelty)
-        self.features = _toward(self.features, detection.features, step)
-        self._votes = {name: each * _VOTE_MEMORY for name, each in self._votes.items() if each > 1e-3}
-        self._votes[verdict.label] = self._votes.get(verdict.label, 0) + 1
-        self._nearest_votes[verdict.nearest] = self._nearest_votes.get(verdict.nearest, 0) + 1
-        top = max(self._votes, key=lambda name: self._votes[name] * bool(name))
-        self.label = top if self._votes[top] >= _NAMED_SHARE * sum(self._votes.values()) else None
-        self.nearest = self.label or max(self._nearest_votes, key=self._nearest_votes.__getitem__)
-        if self.label and self._votes[self.label] > _FIRM_VOTES:
+        """Take a burst of its own."""
+        burst = detection.burst
+        if step := self._take(detection, detection.partial and not detection.verdict.label):
+            self.bandwidth_hz *= (burst.bandwidth_hz / self.bandwidth_hz) ** step
+            self.duration_s *= (burst.duration_s / self.duration_s) ** step
+            self._note_channel(place_hz(detection))
+
+    def add_piece(self, detection: Detection, piece: Footprint) -> None:
+        """Take a piece of its continuous signal. What it had before the first such piece no longer describes it."""
+        if not self.pieces:
+            self.own_bursts, self.slots, self._votes, self._nearest_votes = 0, [], {}, {}
+            self.recent.clear()
+            self._centres_hz, self._uses, self.duration_s = [piece.centre_hz], [1], 0.0
+        if piece.start_s > self.last_s + LONG_S:
+            self._keyed_s = piece.start_s
+        self.pieces.pop(piece.tuning_hz, None)
+        self.pieces[piece.tuning_hz] = piece
+        if len(self.pieces) > _MOST_CHANNELS:
+            del self.pieces[next(iter(self.pieces))]
+        step = self._take(detection, collided=False)
+        self.bandwidth_hz += step * (piece.width_hz - self.bandwidth_hz)
+        self._centres_hz[0] += step * (piece.centre_hz - self._centres_hz[0])
+        self.duration_s = max(self.duration_s, piece.end_s - self._keyed_s)
+
+    def _take(self, detection: Detection, collided: bool) -> float:
+        """Update what bursts and pieces share, and return the step of the running means."""
+        if (energy := self.count(detection)) > self._most_energy:
+            self.strongest, self._most_energy = detection, energy
+        self.own_bursts += 1
+        self.recent.append(detection if detection.features is None else _with(detection, features=None))
+        if collided and self.own_bursts > 1:
+            return 0.0  # a collision says little about the emitter
+        step = max(1 / self.own_bursts, 1 - _VOTE_MEMORY)
+        self.snr_db += step * (detection.burst.snr_db - self.snr_db)
+        self.novelty += step * (detection.verdict.novelty - self.novelty)
+        if self.power_dbfs is not None and detection.power_dbfs is not None:
+            self.power_dbfs += step * (detection.power_dbfs - self.power_dbfs)
+        if detection.features is not None:
+            self.features = _toward(self.features, detection.features, step)
+        self._pool(detection)
+        return step
+
+    def _pool(self, detection: Detection) -> None:
+        """Count the burst's vote, and set the verdict."""
+        label, nearest = detection.verdict.label, detection.verdict.nearest
+        if self._vote > 1e3:
+            self._votes = {name: each / self._vote for name, each in self._votes.items() if each > 1e-3 * self._vote}
+            self._vote = 1.0
+        votes, self._vote = self._votes, self._vote / _VOTE_MEMORY
+        votes[label] = votes.get(label, 0.0) + self._vote
+        self._nearest_votes[nearest] = self._nearest_votes.get(nearest, 0) + 1
+        self._kinds[label] = detection.kind
+        if not label or label != self.label:  # a vote for the verdict changes nothing
+            top = max(votes, key=lambda name: votes[name] * bool(name))
+            needed = _NAMED_SHARE * sum(votes.values()) + _PIECE_DOUBT * self._vote * self.continuous
+            self.label = top if votes[top] >= needed else None
+            self.nearest = self.label or max(self._nearest_votes, key=self._nearest_votes.__getitem__)
+        if self.label and votes[self.label] > _FIRM_VOTES * self._vote:
             self.known_as = self.label
         self.kind = self._kinds.get(self.label)
-        self._note_channel(place_hz(detection))
+
+    def continuity(self, piece: Footprint) -> float:
+        """Return how well a piece continues it, by its last piece at any tuning or by its usual band."""
+        last = next(reversed(self.pieces.values()))
+        usual = last._replace(centre_hz=self._centres_hz[0], width_hz=self.bandwidth_hz)
+        return max(footprints.continuity(piece, each) for each in (*self.pieces.values(), usual))
 
     def share_on(self, channels_hz: Sequence[float]) -> float:
         """Return the share of its channels that lie within its width of one of these."""
@@ -127,8 +240,8 @@ class Track:
 
     def stays_off(self, centre_hz: float) -> bool:
         """Return whether it has settled on a channel or two, and this frequency is on neither."""
-        settled = len(self._channels) <= 2 and self.bursts >= _SETTLED
-        return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each, _ in self._channels)
+        settled = len(self._centres_hz) <= 2 and self.own_bursts >= _SETTLED
+        return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each in self._centres_hz)
 
     def size_distance(self, detection: Detection) -> float:
         """Return the difference in size, which is one at a factor of 1.5 in width or of 2 in length."""
@@ -141,10 +254,11 @@ class Track:
     def feature_distance(self, detection: Detection) -> float:
         if self.features is None or detection.features is None or len(self.features) != len(detection.features):
             return 0.0
-        return float(np.linalg.norm(self.features - detection.features))
+        difference = self.features - detection.features
+        return math.sqrt(difference @ difference)
 
     def is_on_slot(self, start_s: float) -> bool:
-        return any(
+        return bool(self.slots) and any(
             each.error_s(start_s) < self.tolerance_s + _DRIFT * abs(start_s - each.anchor_s) < each.period_s / 4
             for each in self.slots
         )
@@ -157,28 +271,39 @@ class Track:
         """Remove recent bursts that turned out to be another emitter's."""
         kept = [each for each in self.recent if all(each is not other for other in detections)]
         self.bursts -= len(detections)
+        self.own_bursts -= len(detections)
         self.energy -= sum(each.burst.energy for each in detections)
-        self.recent, self._channels = deque(kept, _RECENT), []
+        self.recent, self._centres_hz, self._uses = deque(kept, _RECENT), [], []
         self.snr_db = float(np.mean([each.burst.snr_db for each in kept]))
+        if self.power_dbfs is not None:
+            self.power_dbfs = float(np.mean([each.power_dbfs or 0 for each in kept]))
         for each in kept:
             self._note_channel(place_hz(each))
 
     def _note_channel(self, centre_hz: float) -> None:
-        index = bisect_left(self._channels, [centre_hz])
-        near = min(
-            self._channels[max(index - 1, 0) : index + 1], key=lambda each: abs(each[0] - centre_hz), default=None
-        )
-        if near and (abs(near[0] - centre_hz) < 0.3 * self.bandwidth_hz or len(self._channels) >= _MOST_CHANNELS):
-            near[1] += 1
-            near[0] += (centre_hz - near[0]) / near[1]
+        centres_hz = self._centres_hz
+        near = place = bisect_left(centres_hz, centre_hz)
+        if place and (place == len(centres_hz) or centre_hz - centres_hz[place - 1] <= centres_hz[place] - centre_hz):
+            near -= 1
+        if centres_hz and (
+            abs(centres_hz[near] - centre_hz) < 0.3 * self.bandwidth_hz or len(centres_hz) >= _MOST_CHANNELS
+        ):
+            self._uses[near] += 1
+            centres_hz[near] += (centre_hz - centres_hz[near]) / self._uses[near]
         else:
-            self._channels.insert(index, [centre_hz, 1])
+            centres_hz.insert(place, centre_hz)
+            self._uses.insert(place, 1)
 
 
-def _toward(mean: Floats | None, value: Floats | None, step: float) -> Floats | None:
-    if mean is None or value is None:
-        return mean if value is None else value
-    return mean + step * (value - mean) if len(mean) == len(value) else value
+def _with(detection: Detection, **changes: object) -> Detection:
+    """Return a changed copy, in a fifth of the time of `dataclasses.replace`."""
+    copy = object.__new__(Detection)
+    copy.__dict__.update(detection.__dict__, **changes)
+    return copy
+
+
+def _toward(mean: Floats | None, value: Floats, step: float) -> Floats:
+    return mean + step * (value - mean) if mean is not None and len(mean) == len(value) else value
 
 
 class Tracker:
@@ -187,57 +312,173 @@ class Tracker:
     def __init__(self) -> None:
         self.tracks: dict[int, Track] = {}
         self._numbers = count(1)
-        self._reviewed_s: dict[int, float] = {}
+        self._named: dict[str, list[Track]] = {}
+        """The named tracks of bursts, by their verdict."""
+        self._continuous: list[Track] = []
+        self._tentative: deque[Track] = deque(maxlen=_MOST_TENTATIVE)
+        self._hosts: deque[tuple[Detection, Track]] = deque(maxlen=_HOSTS)
 
     def add(self, detection: Detection) -> Detection:
-        """Return the detection with its track's number."""
-        track = self._match(detection) or self._open(detection)
-        detection = replace(detection, track=track.number)
-        track.add(detection)
-        due = track.last_s > self._reviewed_s.get(track.number, np.inf) + _REVIEW_EVERY_S
-        if due or track.bursts in _FIRST_REVIEWS:
-            self._reviewed_s[track.number] = track.last_s
-            self._review(track)
-        return detection
+        """Return the detection with its track's number. A fragment comes back as `partial`."""
+        if detection.continuous or detection.burst.duration_s > LONG_S:
+            piece = Footprint.of(detection)
+            if track := self._match_piece(detection, piece):
+                return self._add_piece(track, detection, piece)
+        label, host = detection.verdict.label, None
+        if label and (same := self._named.get(label)):
+            start_s = detection.burst.start_s
+            track = same[0] if len(same) == 1 else max(same, key=lambda each: (each.is_on_slot(start_s), each.bursts))
+            return self._add_burst(track, detection, detection)
+        box = Footprint.of(detection)
+        host = self._continuous_host(box, label)
+        # A continuous signal touches whatever lies on it, so that is no sign of a collision.
+        own = _with(detection, partial=False) if host else detection
+        track = self._match(own, self.tracks.values())
+        if not (track and (track.own_bursts >= _YOUNG or track.label)):
+            host, in_step = (host, False) if host or label else self._burst_host(box)
+            if host and host is not track:
+                track = None if in_step else self._promoted(own, host)
+                if not track:
+                    host.count(detection)
+                    self._heard(detection, None)
+                    return _with(detection, track=host.number, partial=True)
+        return self._add_burst(track or self._open(own, box), detection, own)
 
     def expire(self, is_over: Callable[[Track], bool]) -> list[Track]:
         """Forget and return the tracks that have ended."""
         ended = [track for track in self.tracks.values() if is_over(track)]
         for track in ended:
             del self.tracks[track.number]
-            self._reviewed_s.pop(track.number, None)
+        if ended:
+            self._index()
+            self._hosts = deque((each for each in self._hosts if each[1].number in self.tracks), _HOSTS)
+        self._tentative = deque((each for each in self._tentative if not is_over(each)), _MOST_TENTATIVE)
         return ended
 
-    def _open(self, first: Detection) -> Track:
-        track = Track(next(self._numbers), first)
+    def _heard(self, detection: Detection, track: Track | None) -> None:
+        """Take note of a burst of this track, or of a fragment. A subclass scores them."""
+
+    def _index(self) -> None:
+        self._continuous, self._named = [each for each in self.tracks.values() if each.continuous], {}
+        for track in self.tracks.values():
+            if track.label and not track.continuous:
+                self._named.setdefault(track.label, []).append(track)
+
+    def _add_burst(self, track: Track, detection: Detection, own: Detection) -> Detection:
+        numbered, label = _with(detection, track=track.number), track.label
+        own = numbered if own is detection else _with(own, track=track.number)
+        track.add(own)
+        if track.label != label:
+            self._index()
+        self._hosts.append((own, track))
+        if track.last_s > track.reviewed_s + _REVIEW_EVERY_S or track.own_bursts in _FIRST_REVIEWS:
+            track.reviewed_s = track.last_s
+            self._review(track)
+        self._heard(own, track)
+        return numbered
+
+    def _add_piece(self, track: Track, detection: Detection, piece: Footprint) -> Detection:
+        detection, was_continuous = _with(detection, track=track.number), track.continuous
+        track.add_piece(detection, piece)
+        if not was_continuous:
+            self._index()
+        self._heard(detection, track)
+        return detection
+
+    def _open(self, first: Detection, box: Footprint) -> Track:
+        """Start a track. It takes the place of a lone unknown burst that came just before, and is its fragment."""
+        for earlier, lone in self._hosts:
+            is_lone = lone.bursts == lone.own_bursts == 1 and not lone.label
+            if is_lone and footprints.is_fragment_of_burst(Footprint.of(earlier), box, bool(first.verdict.label)):
+                self._hosts.remove((earlier, lone))
+                track = Track(lone.number, first)
+                track.count(earlier)
+                break
+        else:
+            track = Track(next(self._numbers), first)
         self.tracks[track.number] = track
         return track
 
-    def _match(self, detection: Detection) -> Track | None:
-        """Return the track that the burst belongs to, or None if it opens a new one."""
-        verdict, start_s, tracks = detection.verdict, detection.burst.start_s, self.tracks.values()
-        if verdict.label and (same := [track for track in tracks if track.label == verdict.label]):
-            return max(same, key=lambda track: (track.is_on_slot(start_s), track.bursts))
-        sized = [track for track in tracks if track.size_distance(detection) < 1]
+    def _match_piece(self, detection: Detection, piece: Footprint) -> Track | None:
+        """Return the continuous track for a piece, or for a long burst if it carries on such a track."""
+        best = max(self._continuous, key=lambda each: (each.continuity(piece), each.bursts), default=None)
+        if best and best.continuity(piece):
+            is_pause = piece.start_s > best.last_s - LONG_S and best.continuity(piece) > 0.5
+            return best if detection.continuous or is_pause else None
+        if not detection.continuous:
+            return None
+        # A signal that came on late in a stride began as a burst.
+        for first, track in reversed(self._hosts):
+            is_start = track.own_bursts < _YOUNG and not track.continuous and first.burst.duration_s > LONG_S / 2
+            if is_start and footprints.continuity(piece, Footprint.of(first)):
+                return track
+        if len(self._continuous) >= _MOST_TRACKS:
+            return min(self._continuous, key=lambda each: abs(each.channels_hz[0] - piece.centre_hz))
+        return self._open(detection, piece)
+
+    def _continuous_host(self, box: Footprint, label: str | None) -> Track | None:
+        """Return the continuous signal of which the burst may be a fragment. A named burst must have its name."""
+        for track in self._continuous:
+            piece = track.pieces.get(box.tuning_hz)
+            if piece and label in (None, track.label) and footprints.is_fragment_of_continuous(box, piece):
+                return track
+        return None
+
+    def _burst_host(self, box: Footprint) -> tuple[Track | None, bool]:
+        """Return the track of which an unknown burst may be a fragment, and whether it keeps that track's time."""
+        for detection, track in reversed(self._hosts):
+            if track.label and detection.burst.end_s < box.start_s - box.duration_s:
+                continue
+            host = Footprint.of(detection)
+            if footprints.is_fragment_of_burst(box, host, bool(track.label)):
+                return track, footprints.keeps_time_with(box, host)
+        return None, False
+
+    def _promoted(self, fragment: Detection, host: Track) -> Track | None:
+        """Add a fragment to a tentative track, and return that with a number if it has shown an emitter of its own."""
+        if fragment.verdict.label or fragment.burst.bandwidth_hz * fragment.burst.duration_s < CLICK:
+            return None
+        track = self._match(fragment, self._tentative)
+        if not track:
+            if len(self._tentative) == _MOST_TENTATIVE:
+                self._tentative.remove(min(self._tentative, key=lambda each: (each.own_bursts, each.last_s)))
+            self._tentative.append(track := Track(0, fragment))
+        elif track.own_bursts % _CLEARLY_PERIODIC == 0 and _is_due(track) and _stands_out(track, host):
+            self._tentative.remove(track)
+            track.number, track.split_from, track.reviewed_s = next(self._numbers), host.number, track.last_s
+            track.bursts, track.energy = 0, 0.0  # those so far were reported as the host's
+            self.tracks[track.number] = track
+            return track
+        track.add(fragment)
+        return None
+
+    def _match(self, detection: Detection, tracks: Collection[Track]) -> Track | None:
+        """Return the track for a burst whose label no track has, or None if it opens a new one."""
+        verdict, start_s = detection.verdict, detection.burst.start_s
+        width_hz, length_s = detection.burst.bandwidth_hz, detection.burst.duration_s
+        sized = [
+            each
+            for each in tracks
+            if 1 / 1.5 < each.bandwidth_hz / width_hz < 1.5 and 0.5 < each.duration_s / length_s < 2 and not each.pieces
+        ]
         if not verdict.label:
             nearly = verdict.nearest if verdict.novelty < NEARLY_KNOWN else ""
             if named := [each for each in sized if each.label and (each.label == nearly or each.is_on_slot(start_s))]:
                 return max(named, key=lambda track: (track.is_on_slot(start_s), track.bursts))
             # A part has any size, but it keeps its emitter's time.
-            owners = (each for each in tracks if detection.partial and each.suspect and each.is_on_slot(start_s))
-            if owner := next(owners, None):
+            owners = (each for each in tracks if each.slots and each.suspect and each.is_on_slot(start_s))
+            if detection.partial and (owner := next(owners, None)):
                 return owner
-        unknown = [each for each in sized if not each.label]
-        on_slot = [each for each in unknown if each.is_on_slot(start_s)]
+        unknown = sorted((each for each in sized if not each.label), key=lambda track: -track.own_bursts)
+        on_slot = (each for each in unknown if each.is_on_slot(start_s))
         here = (each for each in unknown if not each.stays_off(place_hz(detection)))
-        if alike := on_slot or [each for each in here if each.feature_distance(detection) < _ALIKE]:
-            return max(alike, key=lambda track: track.bursts)
-        if len(tracks) >= _MOST_TRACKS and not verdict.label:
-            return min(
-                (each for each in tracks if not each.label),
-                key=lambda each: each.size_distance(detection),
-                default=None,
-            )
+        if alike := next(on_slot, None) or next(
+            (each for each in here if each.feature_distance(detection) < _ALIKE), None
+        ):
+            return alike
+        if len(self.tracks) >= _MOST_TRACKS and not verdict.label:
+            others = (each for each in tracks if not each.label and not each.pieces)
+            return min(others, key=lambda each: each.size_distance(detection), default=None)
         return None
 
     def _review(self, track: Track) -> None:
@@ -253,26 +494,52 @@ class Tracker:
         if apart:
             apart = [slot for slot in apart if slot is apart[0] or not _are_two(apart[0], slot)]
             members = sorted((each for _, own in apart for each in own), key=lambda each: each.burst.start_s)
-            other = self._open(members[0])
+            other = Track(next(self._numbers), members[0])
+            self.tracks[other.number] = other
             for each in members:
-                other.add(replace(each, track=other.number))
+                other.add(_with(each, track=other.number))
             other.split_from, other.features, other.slots = track.number, track.features, [slot for slot, _ in apart]
-            self._reviewed_s[other.number] = other.last_s
+            other.reviewed_s = other.last_s
             track.slots = [slot for slot in first if all(slot is not each for each in other.slots)]
             track.give_up(members)
+            self._index()
+
+
+def _is_due(track: Track) -> bool:
+    """Return whether a tentative track should be judged again, which is often at first and then now and then."""
+    return track.own_bursts <= _RECENT or track.last_s > track.reviewed_s + _REVIEW_EVERY_S / 4
+
+
+def _stands_out(track: Track, host: Track) -> bool:
+    """Return whether a tentative track has a PRI or a channel that its host does not explain."""
+    recent, track.reviewed_s = sorted(track.recent, key=lambda each: each.burst.start_s), track.last_s
+    track.slots = track.slots_among(recent)
+    period_s = track.period_s if track.steady and track.on_slots > 0.7 * len(recent) else None
+    if period_s and host.period_s:
+        return not are_commensurate(period_s, host.period_s, 2e-3)
+    if period_s and (period_s < 0.9 * min(FIELDS_S) or not host.continuous):
+        return True
+    is_lasting = host.continuous or host.duration_s > LONG_S
+    has_pattern = bool(period_s) or (is_lasting and footprints.are_packets_on_a_channel(recent))
+    return has_pattern and not (host.bandwidth_hz > _NARROWEST_VIDEO_HZ and footprints.follow_a_picture(recent))
+
+
+def are_commensurate(first_s: float, second_s: float, tolerance: float) -> bool:
+    """Return whether one period is a whole multiple of the other."""
+    ratio = max(first_s, second_s) / min(first_s, second_s)
+    return abs(ratio - round(ratio)) < tolerance
 
 
 def _are_two(first: tuple[PriSlot, Sequence[Detection]], second: tuple[PriSlot, Sequence[Detection]]) -> bool:
     """Return whether two slots belong to different devices, and not to one link or its two ends."""
     groups = [members for _, members in (first, second)]
-    if min(map(len, groups)) < _FEWEST_TO_SPLIT or max(np.mean([d.partial for d in each]) for each in groups) > 0.8:
-        return False  # the pieces of a video link have slots too
+    if min(map(len, groups)) < _FEWEST_TO_SPLIT:
+        return False
     starts = [np.array([each.burst.start_s for each in group]) for group in groups]
     shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
     if shared_s < 0.5 * min(np.ptp(each) for each in starts):
         return False  # one device that changed its timing
-    ratio = max(first[0].period_s, second[0].period_s) / min(first[0].period_s, second[0].period_s)
-    if abs(ratio - round(ratio)) > 2e-3:
+    if not are_commensurate(first[0].period_s, second[0].period_s, 2e-3):
         return True
     lengths_s, levels_db, widths_hz = (
         [float(np.median([getattr(each.burst, name) for each in group])) for group in groups]

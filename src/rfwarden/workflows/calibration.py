@@ -28,7 +28,7 @@ from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
 from rfwarden.scan.pipeline import Detection, checking_levels, scan_recording
 from rfwarden.scan.tracking import Track
-from rfwarden.scan.verdicts import ScoredTracker, is_resident, is_steady
+from rfwarden.scan.verdicts import ScoredTracker, as_resident, is_resident
 
 _RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 times in 20
 _SHORTEST_S = 5.0  # evidence takes a few seconds to build up
@@ -128,14 +128,7 @@ def fit_calibration(
                 raise InputError(path, cause, remedy)
             lasting = not track.suspect and max(own) > _RESIDENT_SHARE * default.unknown_evidence
             if lasting and not any(is_resident(track, each) for each in residents) and len(residents) < MOST_RESIDENTS:
-                residents.append(
-                    Resident(
-                        bandwidth_hz=track.bandwidth_hz,
-                        duration_s=track.duration_s,
-                        channels_hz=track.channels_hz,
-                        period_s=track.period_s,
-                    )
-                )
+                residents.append(as_resident(track))
             if track.suspect or not any(is_resident(track, each) for each in residents):
                 peaks[track.label if track.suspect else None] += own
     # Unknown emitters, and each label that occurs, share the rate. Mistakes about one label must not hide another.
@@ -153,20 +146,24 @@ def fit_calibration(
 def _is_link(track: Track, relative_score: float) -> bool:
     """Return whether a labelled track is a real link, given its peak score as a multiple of the alert threshold.
 
-    A beacon or a video link sends too few bursts for a high score, so a steady PRI lowers the bar.
+    A beacon or a video link gives too few bursts for a high score, so a steady track has a lower bar.
     """
-    if not (track.suspect and track.slots):
+    if not (track.suspect and (track.slots or track.continuous)):
         return False
-    return relative_score > (1 if is_steady(track) else _CLEARLY_A_DRONE)
+    return relative_score > (1 if track.steady or track.continuous else _CLEARLY_A_DRONE)
 
 
 def _peaks(detections: Iterable[Detection]) -> Iterator[tuple[Track, list[float]]]:
     """Yield each track as it ends, with its highest score in each stretch of `_STRETCH_S`."""
     tracker, found = ScoredTracker(), dict[int, dict[int, float]]()
+    expired_s = 0.0
     for detection in detections:
         track = tracker.tracks[tracker.add(detection).track or 0]
         own, stretch = found.setdefault(track.number, {}), int(track.last_s / _STRETCH_S)
         own[stretch] = max(own.get(stretch, 0), tracker.score(track))
+        if track.last_s < expired_s + _QUIET_S / 10:
+            continue
+        expired_s = track.last_s
         for ended in tracker.expire(lambda each: each.last_s < track.last_s - _QUIET_S):  # noqa: B023 (called at once)
             yield ended, list(found.pop(ended.number, {0: 0.0}).values())
     yield from ((tracker.tracks[number], list(own.values())) for number, own in found.items())

@@ -2,4 +2,5 @@
 
 `downconversion` brings it to baseband, where `traces` derives series from it. `parts` measures features from those and
 `views` draws images. A `front_end` names the ones that a model uses. `augment` varies a burst for training.
+`fourier` holds the transforms and small kernels that they share.
 """

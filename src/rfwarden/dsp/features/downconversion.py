@@ -5,14 +5,17 @@ then measures the burst's own centre and width, filters out the noise beside it,
 `RealToComplex` does the same with a fixed f and D for a whole real-valued stream.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context
+from rfwarden.dsp.compiled import kernel
+from rfwarden.dsp.features.fourier import moving_mean, padded, powers, rotation, total_of, transform
 
 _SUBBAND_WIDTHS = 4  # room for skirts that the detector's box leaves out
 OVERSAMPLING = 3
@@ -20,6 +23,10 @@ BASEBAND_SAMPLES = 8192  # bounds the time that one burst takes, and holds about
 _NARROW_HZ = 100e3
 _BRANCHES = 8  # of the decimating filter: 60 dB of rejection
 _FEWEST_SAMPLES = 128
+_QUANTILES = (0.005, 0.05, 0.125, 0.25, 0.75, 0.875, 0.95, 0.995)
+# A carrier is a pure tone if three bins hold this share of its power (a tone's hold 0.85 or more), and stand this far
+# above a bin of the burst (noise does so once in a million).
+_TONE_SHARE, _TONE_RATIO = 0.7, 20
 # Fixed noise at -28 dB. Finer detail tells more about the two radios than about the link.
 _DITHER = (np.random.RandomState(0).standard_normal(2 * BASEBAND_SAMPLES) * 0.028).astype(np.float32).view(np.complex64)
 
@@ -62,69 +69,127 @@ class Baseband:
     """The band that holds 99% of the power."""
     snr_db: float
     """Within the occupied band."""
+    power: float
+    """The burst's own, without the noise, in the units of the receiver's samples."""
 
 
 def down_convert(segment: BurstSegment) -> Subband:
-    """Return the subband around the segment's box, without the DC offset and with its notches attenuated."""
-    burst, rate_hz = segment.burst, segment.sample_rate_hz
+    """Return the subband around the segment's box, without the DC offset and the carriers that its notches mark."""
+    burst, rate_hz, dc = segment.burst, segment.sample_rate_hz, complex(segment.dc)
     share = min(_SUBBAND_WIDTHS * burst.bandwidth_hz / rate_hz, 1.0)
     # A keyed carrier can be several times narrower than its box, and then needs a longer subband.
     count = BASEBAND_SAMPLES * (7 if burst.bandwidth_hz < _NARROW_HZ else 1.5)
-    samples, offset = segment.samples[: int(count / share)], burst.offset_hz / rate_hz
-    factor = min(int(0.5 / share), len(samples) // 64)
-    if factor >= 10:  # below this, the FFT alone is quicker
-        samples, offset, rate_hz, share = (
-            decimated(samples, segment.dc, offset, factor),
-            0,
-            rate_hz / factor,
-            share * factor,
-        )
-    else:
-        samples = samples - np.complex64(segment.dc)
+    samples = np.ascontiguousarray(segment.samples[: int(count / share)], np.complex64)
+    offset, factor = burst.offset_hz / rate_hz, min(int(0.5 / share), len(samples) // 64)
+    if factor >= 10:  # below this, the FFT alone selects the band
+        samples, dc, offset = decimated(samples, dc, offset, factor), 0j, 0
+        rate_hz, share = rate_hz / factor, share * factor
     size = fft.next_fast_len(len(samples), real=True)
     kept = min(fft.next_fast_len(max(int(share * size), 16), real=True), size)
     first = round(offset * size)
     if kept == size and not segment.notches:
-        narrow = samples * _rotation(-first / size, len(samples))
+        narrow = _mixed(padded(samples, dc, 1.0, len(samples)), -first / size)
     else:
-        spectrum = np.roll(fft.fft(samples, size, overwrite_x=True), kept // 2 - first)[:kept]
-        for notch in segment.notches:
-            edges_hz = notch.offset_hz - notch.width_hz / 2, notch.offset_hz + notch.width_hz / 2
-            low, high = (max(kept // 2 + round(edge_hz / rate_hz * size), 0) for edge_hz in edges_hz)
-            spectrum[low:high] /= np.float32(np.sqrt(1 + notch.power))
-        narrow = fft.ifft(fft.ifftshift(spectrum), overwrite_x=True)[: -(-len(samples) * kept // size)] * (kept / size)
+        spectrum = transform(padded(samples, dc, 1 / size, size), first, kept)
+        tones = _notch(spectrum, rate_hz / size, segment) if segment.notches else []
+        narrow = transform(spectrum, inverse=True)[: -(-len(samples) * kept // size)]
+        for tone in tones:
+            _cancel(narrow, tone / kept)
     rate_hz *= kept / size
     noise_power = segment.noise_power * rate_hz / segment.sample_rate_hz
     return Subband(narrow, rate_hz, noise_power, burst.bandwidth_hz, burst.duration_s, segment.context)
 
 
+def _notch(spectrum: Samples, bin_hz: float, segment: BurstSegment) -> list[int]:
+    """Return the bins of the carriers that are pure tones, and attenuate the others in `spectrum` (in FFT order).
+
+    A tone is better subtracted: that removes its side lobes too, and leaves no hole in the burst's spectrum.
+    """
+    power, half, tones = powers(spectrum), len(spectrum) // 2, []
+    reach = min(round(segment.burst.bandwidth_hz / 2 / bin_hz) + 1, half)
+    level = float(np.median(power[np.arange(-reach, reach, 1 + reach // 128)])) / math.log(2)
+    for notch in segment.notches:
+        low, high = (round((notch.offset_hz + side * notch.width_hz) / bin_hz) for side in (-0.5, 0.5))
+        bins = np.arange(max(low, -half), min(high, len(spectrum) - half))
+        if len(bins):
+            inside = power[bins]
+            peak = int(bins[inside.argmax()])
+            line = power[peak - 1] + power[peak] + power[peak + 1]
+            if line > max(_TONE_SHARE * (inside.sum() - len(bins) * level), _TONE_RATIO * level):
+                tones.append(peak)
+            else:
+                spectrum[bins] /= np.float32(math.sqrt(1 + notch.power))
+    return tones
+
+
+@kernel
+def _cancel(samples: Samples, cycles_per_sample: float) -> None:
+    """Subtract the tone near this frequency. Its phase advance from one half to the other gives the exact one."""
+    half = len(samples) // 2
+    for attempt in range(3):
+        tone, early, late = rotation(cycles_per_sample, len(samples)), 0j, 0j
+        for n in range(half):
+            early += samples[n] * tone[n].conjugate()
+        for n in range(half, len(samples)):
+            late += samples[n] * tone[n].conjugate()
+        if attempt < 2:
+            advance = late * early.conjugate()
+            cycles_per_sample += math.atan2(advance.imag, advance.real) / (math.pi * len(samples))
+    amplitude = np.complex64((early + late) * (1 / len(samples)))
+    for n in range(len(samples)):
+        samples[n] -= amplitude * tone[n]
+
+
+@kernel
+def _mixed(samples: Samples, cycles_per_sample: float) -> Samples:
+    out = rotation(cycles_per_sample, len(samples))
+    for n in range(len(samples)):
+        out[n] *= samples[n]
+    return out
+
+
 def decimated(samples: Samples, dc: complex, offset: float, factor: int) -> Samples:
     """Mix down by `offset` cycles a sample and keep one sample in `factor`; the middle half of the new band is clean.
 
-    This is a polyphase filter, as one matrix product. An FFT of a long, narrow burst would dominate a scan's cost.
+    This is a band-pass filter that computes only the samples that are kept. An FFT of a long, narrow burst would
+    dominate a scan's cost.
     """
-    taps = (_lowpass(factor) * _rotation(-offset, _BRANCHES * factor)).reshape(_BRANCHES, factor)
-    rows = len(samples) // factor
-    parts = taps @ samples[: rows * factor].reshape(rows, factor).T - np.complex64(dc) * taps.sum(axis=1, keepdims=True)
-    padded = np.zeros((_BRANCHES, rows + _BRANCHES), np.complex64)
-    padded[:, _BRANCHES // 2 : _BRANCHES // 2 + rows] = parts
-    return sum(padded[branch, branch : branch + rows] for branch in range(_BRANCHES)) * _rotation(
-        -offset * factor, rows
-    )
+    pairs = np.ascontiguousarray(samples, np.complex64).view(np.float32)
+    return _decimated(pairs, complex(dc), float(offset), _lowpass(factor))
 
 
-@lru_cache(maxsize=64)
+@kernel
+def _decimated(pairs: Floats, dc: complex, offset: float, lowpass: Floats) -> Samples:
+    """Filter interleaved I and Q. Each part of an output is then one real dot product, which vectorises."""
+    factor, turns = len(lowpass) // _BRANCHES, rotation(-offset, len(lowpass))
+    to_real, to_imag = np.empty(2 * len(lowpass), np.float32), np.empty(2 * len(lowpass), np.float32)
+    dc_before = np.empty(_BRANCHES + 1, np.complex64)  # what the branches before each make of the DC offset
+    dc_before[0] = total = 0j
+    for branch in range(_BRANCHES):
+        for n in range(branch * factor, (branch + 1) * factor):
+            real, imag = lowpass[n] * turns[n].real, lowpass[n] * turns[n].imag
+            to_real[2 * n], to_real[2 * n + 1], to_imag[2 * n], to_imag[2 * n + 1] = real, -imag, imag, real
+            total += complex(real, imag)
+        dc_before[branch + 1] = total * dc
+    count = len(pairs) // (2 * factor)
+    out = rotation(-offset * factor, count)
+    for m in range(count):
+        row = m - _BRANCHES // 2
+        low, high = max(-row, 0), min(count - row, _BRANCHES)
+        tap, place = np.uint64(2 * factor * low), np.uint64(2 * factor * (row + low))
+        real = imag = np.float32(0)
+        for step in range(np.uint64(2 * factor * (high - low))):
+            real += pairs[place + step] * to_real[tap + step]
+            imag += pairs[place + step] * to_imag[tap + step]
+        out[m] *= np.complex64(complex(real, imag)) - (dc_before[high] - dc_before[low])
+    return out
+
+
+@lru_cache(maxsize=256)
 def _lowpass(factor: int) -> Floats:
     count = _BRANCHES * factor
     taps = np.sinc((np.arange(count) - (count - 1) / 2) / factor) * np.kaiser(count, 6)
     return (taps / taps.sum()).astype(np.float32)
-
-
-def _rotation(cycles_per_sample: float, count: int) -> Samples:
-    """Return exp(2 pi j f n) as an outer product, which is far cheaper than one exponential per sample."""
-    fine = np.exp(2j * np.pi * cycles_per_sample * np.arange(256)).astype(np.complex64)
-    coarse = np.exp(2j * np.pi * cycles_per_sample * np.arange(0, count, 256)).astype(np.complex64)
-    return (coarse[:, None] * fine).ravel()[:count]
 
 
 def to_baseband(subband: Subband) -> Baseband:
@@ -132,107 +197,208 @@ def to_baseband(subband: Subband) -> Baseband:
     rate_hz, count = subband.sample_rate_hz, len(subband.samples)
     group = 1 << max(count.bit_length() - 11, 0)
     size = group * fft.next_fast_len(max(-(-count // group), 256), real=True)
-    scale = 1 / (np.abs(subband.samples[:: count // 256 + 1]).max() + np.sqrt(subband.noise_power))
-    spectrum = fft.fftshift(fft.fft(subband.samples * np.float32(scale), size))
-    noise = subband.noise_power * scale**2
-    # Power per sample in each of one or two thousand slices of the band, and the slices' edges.
-    slices = (np.abs(spectrum) ** 2).reshape(-1, group).mean(axis=1).astype(np.float64) / count
-    edges_hz = (np.arange(len(slices) + 1) * group - size // 2 - 0.5) * rate_hz / size
-    noise = _pedestal(slices, edges_hz, noise, subband.box_hz)
-    quantiles_hz, signal = _measure(slices, edges_hz, noise, subband.box_hz, count)
+    samples = np.ascontiguousarray(subband.samples, np.complex64)
+    scaled, scale, noise = _scaled(samples, float(subband.noise_power), size)
+    spectrum = transform(scaled, -(size // 2))
+    # From here, frequencies are in slices of the band, counted from its lower edge. There are one or two thousand.
+    slice_hz, zero = group * rate_hz / size, (size // 2 + 0.5) / group
+    box = subband.box_hz / slice_hz
+    below, quantiles, signal, noise = _measure(spectrum, group, count, noise, zero, box)
+    low, q05, q12, q25, q75, q87, q95, high = quantiles.tolist()
     # Noise hides a faint burst's flanks, so its band is taken wider than it looks.
     faint = 1 / (1 + (signal / (noise * subband.box_hz / rate_hz)) ** 2 / 4)
-    width_hz = max(quantiles_hz[6] - quantiles_hz[1], faint * subband.box_hz) * (1 + 0.5 * faint)
-    width_hz = max(width_hz, _FEWEST_SAMPLES / OVERSAMPLING * rate_hz / count)
-    centre_hz = (quantiles_hz[1] + quantiles_hz[6]) / 2
+    width = max(max(q95 - q05, faint * box) * (1 + 0.5 * faint), _FEWEST_SAMPLES / OVERSAMPLING * size / group / count)
+    centre, kept = (q05 + q95) / 2, fft.next_fast_len(round(OVERSAMPLING * width * group), real=False)
 
-    kept = fft.next_fast_len(round(OVERSAMPLING * width_hz / rate_hz * size), real=False)
-    band_edges_hz = centre_hz + np.linspace(-0.5, 0.5, 65) * kept * rate_hz / size
-    total = np.diff(np.interp(band_edges_hz, edges_hz, np.concatenate(([0], np.cumsum(slices))))) / len(slices)
-    noise_each = noise * np.diff(np.clip(band_edges_hz, edges_hz[0], edges_hz[-1])) / rate_hz
-    response = _response(total, noise_each)
-    first = size // 2 + round(centre_hz / rate_hz * size) - kept // 2
-    band = np.zeros(kept, np.complex64)
-    band[max(-first, 0) : size - first] = spectrum[max(first, 0) : first + kept]
-    steps = np.interp(np.arange(-3.5, 508) / 8, np.arange(64), response).astype(np.complex64)
-    band *= steps.repeat(np.diff(np.arange(513) * kept // 512))
-    samples = fft.ifft(fft.ifftshift(band), overwrite_x=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
-    samples = _trimmed(samples)
-    samples /= np.float32(np.linalg.norm(samples) / np.sqrt(len(samples)) + 1e-20)
-    samples += _DITHER[: len(samples)]
-
-    occupied_hz = max(quantiles_hz[7] - quantiles_hz[0], faint * subband.box_hz, rate_hz / count)
+    response, density, noise_power, noise_share = _response(below, noise, signal, centre, kept / group)
+    band = _filtered(spectrum, size // 2 + round((centre - zero) * group), kept, response)
+    samples = transform(band, inverse=True)[: min(-(-count * kept // size), BASEBAND_SAMPLES)]
+    occupied_hz = max(max(high - low, faint * box) * slice_hz, rate_hz / count)
     return Baseband(
-        samples=samples,
+        samples=_normalised(samples, _DITHER),
         sample_rate_hz=kept * rate_hz / size,
         duration_s=subband.duration_s,
         context=subband.context,
-        noise_power=min(float(noise_each @ response**2 / (total @ response**2 + 1e-30)), 0.95),
-        noise_share=float(np.mean(response**2)),
-        density=np.maximum(total - noise_each, 0) * response**2 / signal,
-        widths_hz=np.maximum(quantiles_hz[4:7] - quantiles_hz[3:0:-1], width_hz / 64),
-        centre_hz=float(quantiles_hz[0] + quantiles_hz[7]) / 2,
-        occupied_hz=float(occupied_hz),
-        snr_db=float(10 * np.log10(signal / (noise * occupied_hz / rate_hz))),
+        noise_power=noise_power,
+        noise_share=noise_share,
+        density=density,
+        widths_hz=np.array([max(each, width / 64) * slice_hz for each in (q75 - q25, q87 - q12, q95 - q05)]),
+        centre_hz=((low + high) / 2 - zero) * slice_hz,
+        occupied_hz=occupied_hz,
+        snr_db=10 * math.log10(signal / (noise * occupied_hz / rate_hz)),
+        power=signal / scale**2,
     )
 
 
-def _trimmed(samples: Samples) -> Samples:
-    """Return the samples without the silence at either end, which depends on where the detector's frames fell."""
-    power = np.abs(samples) ** 2
-    above = power[:-2] + power[1:-1] + power[2:] > 3 * 0.4 * power.mean()
-    first, last = int(above.argmax()) + 1, len(above) + 1 - int(above[::-1].argmax())
-    return samples[first:last] if last - first >= max(len(above) // 2, _FEWEST_SAMPLES // 2 + 8) else samples
+@kernel
+def _scaled(samples: Samples, noise_power: float, size: int) -> tuple[Samples, float, float]:
+    """Return the samples at a peak of about one, padded to `size`, the gain, and their noise power (never zero)."""
+    peak = 0.0
+    for n in range(0, len(samples), len(samples) // 256 + 1):
+        peak = max(peak, np.float64(samples[n].real) ** 2 + np.float64(samples[n].imag) ** 2)
+    scale = 1 / (math.sqrt(peak) + math.sqrt(noise_power) + 1e-30)
+    return padded(samples, 0j, scale, size), scale, noise_power * scale * scale + 1e-30
 
 
-def _pedestal(slices: Floats, edges_hz: Floats, noise: float, box_hz: float) -> float:
+@kernel
+def _measure(
+    spectrum: Samples, group: int, count: int, noise: float, zero: float, box: float
+) -> tuple[Floats, Floats, float, float]:
+    """Return the power below each slice's edge, the frequencies of `_QUANTILES`, and the signal's and noise's power."""
+    power, length = powers(spectrum), len(spectrum) // group
+    slices, below = np.empty(length, np.float32), np.empty(length + 1, np.float64)
+    below[0] = 0
+    for n in range(length):
+        total = np.float32(0)
+        for k in range(np.uint64(n * group), np.uint64((n + 1) * group)):
+            total += power[k]
+        slices[n] = total / (group * count)
+        below[n + 1] = below[n] + slices[n] / length
+    noise = _pedestal(below, noise, zero, box)
+
+    # Beyond the box, a skirt counts for as long as it stays clear of the noise and does not rise into a neighbour.
+    reach = max(round(box / 8), 1)
+    smooth, clear = moving_mean(slices, reach), noise * (1.3 + 3 / math.sqrt(reach * count / length))
+    half = box / 2 + 1 - 1e-6  # a slice's middle often lies exactly one slice outside, and rounding must not decide
+    first = _skirt_end(smooth, max(math.ceil(zero - 0.5 - half), 0), -reach, clear)
+    last = _skirt_end(smooth, min(math.floor(zero - 0.5 + half), length - 1), reach, clear)
+    # A trace of flat spectrum keeps the quantiles defined when the noise swamps the signal.
+    excess, rising, highest = np.empty(length + 1, np.float64), 0.0, 0.0
+    excess[0] = 0
+    for n in range(length):
+        if first <= n <= last:
+            rising += slices[n] - noise
+            highest = max(highest, rising)
+        excess[n + 1] = highest + max(min(n, last) + 1 - first, 0) * (0.01 * noise + 1e-20)
+    # Working outward from the core leaves out far tails and a lesser neighbour. A fast receiver's coarse bins
+    # give a narrow burst a wide box, and its width must not depend on that.
+    quantiles = np.empty(len(_QUANTILES), np.float64)
+    low, high = _place_of(excess, 0.15 * excess[length]), _place_of(excess, 0.85 * excess[length])
+    for _ in range(5):
+        margin = max(1.25 * (high - low), box / 8)
+        bottom, top = _value_at(excess, low - margin), _value_at(excess, high + margin)
+        for n in range(len(_QUANTILES)):
+            quantiles[n] = _place_of(excess, bottom + _QUANTILES[n] * (top - bottom))
+        low, high = quantiles[1], quantiles[6]
+    return below, quantiles, excess[length] / length, noise
+
+
+@kernel
+def _pedestal(below: Floats, noise: float, zero: float, box: float) -> float:
     """Return the noise level, or that of a wider signal which lies under the burst and shows on both its sides."""
-    left, right = slices[edges_hz[1:] < -0.9 * box_hz], slices[edges_hz[:-1] > 0.9 * box_hz]
-    if min(len(left), len(right)) < 16:
+    length = len(below) - 1
+    left, right = math.ceil(zero - 0.9 * box) - 1, math.floor(zero + 0.9 * box) + 1
+    if min(left, length - right) < 16:
         return noise
-    beside, inside = (
-        min(left.mean(), right.mean()),
-        slices[np.abs(edges_hz[1:]) <= box_hz / 2 + np.diff(edges_hz)].mean(),
-    )
+    low, high = math.ceil(zero - box / 2) - 2, math.floor(zero + box / 2) + 1
+    beside = length * min(below[left] / left, (below[length] - below[right]) / (length - right))
+    inside = length * (below[high] - below[low]) / (high - low)
     return float(beside) if max(1.5 * noise, 0.03 * inside) < beside < 0.8 * inside else noise
 
 
-def _measure(slices: Floats, edges_hz: Floats, noise: float, box_hz: float, count: int) -> tuple[Floats, float]:
-    """Return the frequencies below which 0.5, 5, 12.5, 25, 75, 87.5, 95 and 99.5% of the signal lie, and its power."""
-    shares = np.array([0.005, 0.05, 0.125, 0.25, 0.75, 0.875, 0.95, 0.995])
-    middles_hz = (edges_hz[1:] + edges_hz[:-1]) / 2
-    span_hz = edges_hz[-1] - edges_hz[0]
-    inside = np.abs(middles_hz) <= box_hz / 2 + span_hz / len(slices)
-    # Beyond the box, a skirt counts for as long as it stays clear of the noise and does not rise into a neighbour.
-    reach = max(round(box_hz / span_hz * len(slices) / 8), 1)
-    smooth = ndimage.uniform_filter1d(slices, reach)
-    clear = noise * (1.3 + 3 / np.sqrt(reach * count / len(slices)))
-    low, high = np.flatnonzero(inside)[[0, -1]]
-    for side in (np.arange(low, -1, -1), np.arange(high, len(slices))):
-        skirt = smooth[side[: 4 * reach + 1]]
-        good = (skirt > clear) & (skirt < 10 * np.minimum.accumulate(skirt))
-        inside[side[: len(skirt)]] |= np.logical_and.accumulate(good)
-    # A trace of flat spectrum keeps the quantiles defined when the noise swamps the signal.
-    excess = np.maximum.accumulate(np.concatenate(([0], np.cumsum((slices - noise) * inside))))
-    excess += np.concatenate(([0], np.cumsum(inside))) * (0.01 * noise + 1e-20)
-    # Working outward from the core leaves out far tails and a lesser neighbour. A fast receiver's coarse bins
-    # give a narrow burst a wide box, and its width must not depend on that.
-    ends_hz = np.interp(np.array([0.15, 0.85]) * excess[-1], excess, edges_hz)
-    for _ in range(5):
-        margin_hz = max(1.25 * (ends_hz[1] - ends_hz[0]), box_hz / 8)
-        below, above = np.interp(ends_hz + np.array([-margin_hz, margin_hz]), edges_hz, excess)
-        quantiles_hz = np.interp(below + shares * (above - below), excess, edges_hz)
-        ends_hz = quantiles_hz[[1, 6]]
-    return quantiles_hz, float(excess[-1] / len(slices))
+@kernel
+def _skirt_end(smooth: Floats, edge: int, reach: int, clear: float) -> int:
+    """Return the last slice of the skirt that starts at the box's `edge`, and runs for up to four times `reach`."""
+    end, lowest = edge, smooth[edge]
+    for distance in range(4 * abs(reach) + 1):
+        n = edge + (distance if reach > 0 else -distance)
+        if not 0 <= n < len(smooth):
+            break
+        lowest = min(lowest, smooth[n])
+        if not clear < smooth[n] < 10 * lowest:
+            break
+        end = n
+    return end
 
 
-def _response(total: Floats, noise: Floats) -> Floats:
-    """Return a Wiener-like filter (64,) that passes the burst's core, and its skirts where they exceed the noise."""
-    clear = np.clip(1 - 1.5 * noise / (ndimage.uniform_filter1d(total, 5) + 1e-30), 0, 1)
-    clear[20:44] = 1
-    clear[:32], clear[32:] = np.minimum.accumulate(clear[31::-1])[::-1], np.minimum.accumulate(clear[32:])
-    taper = np.sin(np.pi / 2 * np.clip((32 - np.abs(np.arange(64) - 31.5)) / 12, 0, 1)) ** 2
-    return ndimage.uniform_filter1d(clear, 3) * taper
+@kernel
+def _value_at(values: Floats, place: float) -> float:
+    """Interpolate linearly between indices. Beyond them, the end values hold."""
+    if not 0 < place < len(values) - 1:
+        return float(values[len(values) - 1 if place > 0 else 0])
+    n = int(place)
+    return float(values[n] + (place - n) * (values[n + 1] - values[n]))
+
+
+@kernel
+def _place_of(rising: Floats, value: float) -> float:
+    """Return the fractional index at which `rising` passes `value`, which lies within its range."""
+    low, high = 0, len(rising) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if rising[middle] <= value:
+            low = middle
+        else:
+            high = middle
+    return float(high if value >= rising[high] else low + (value - rising[low]) / (rising[high] - rising[low]))
+
+
+@kernel
+def _response(
+    below: Floats, noise: float, signal: float, centre: float, span: float
+) -> tuple[Floats, Floats, float, float]:
+    """Return a Wiener-like filter (64,) that passes the burst's core, and its skirts where they exceed the noise.
+
+    With it come the `density`, `noise_power` and `noise_share` of the baseband that it makes.
+    """
+    length = len(below) - 1
+    totals, noises, clear = np.empty(64, np.float32), np.empty(64, np.float64), np.empty(64, np.float32)
+    for n in range(64):
+        low, high = centre + (n - 32) / 64 * span, centre + (n - 31) / 64 * span
+        totals[n] = _value_at(below, high) - _value_at(below, low)
+        noises[n] = noise * max(min(high, length) - max(low, 0), 0) / length
+    smooth = moving_mean(totals, 5)
+    for side in (-1, 1):
+        least = 1.0
+        for distance in range(32):
+            n = 32 + distance if side > 0 else 31 - distance
+            if distance >= 12:
+                least = max(min(least, 1 - 1.5 * noises[n] / (smooth[n] + 1e-30)), 0)
+            clear[n] = least
+    smooth, response, density = moving_mean(clear, 3), np.empty(64, np.float64), np.empty(64, np.float64)
+    passed_noise = passed = share = 0.0
+    for n in range(64):
+        response[n] = smooth[n] * math.sin(math.pi / 2 * min((32 - abs(n - 31.5)) / 12, 1)) ** 2
+        gain = response[n] * response[n]
+        density[n] = max(totals[n] - noises[n], 0) * gain / signal
+        passed_noise, passed, share = passed_noise + noises[n] * gain, passed + totals[n] * gain, share + gain / 64
+    return response, density, min(passed_noise / (passed + 1e-30), 0.95), share
+
+
+@kernel
+def _filtered(spectrum: Samples, centre: int, kept: int, response: Floats) -> Samples:
+    """Return `kept` bins around `centre` in FFT order, times the response in 512 steps. Past the band they are zero."""
+    band = np.empty(kept, np.complex64)
+    for step in range(512):
+        gain = np.float32(_value_at(response, (step - 3.5) / 8) / kept)
+        for k in range(step * kept // 512 - kept // 2, (step + 1) * kept // 512 - kept // 2):
+            value = spectrum[np.uint64(centre + k)] if 0 <= centre + k < len(spectrum) else np.complex64(0)
+            band[k] = complex(value.real * gain, value.imag * gain)
+    return band
+
+
+@kernel
+def _normalised(samples: Samples, dither: Samples) -> Samples:
+    """Return the samples at unit power, with dither, and without the silence at either end.
+
+    How long that silence is depends on where the detector's frames fell.
+    """
+    power, count = powers(samples), len(samples)
+    threshold, first, last = 3 * 0.4 * total_of(power) / count, 1, count - 1
+    while first < last and power[first - 1] + power[first] + power[first + 1] <= threshold:
+        first += 1
+    while first < last and power[last - 2] + power[last - 1] + power[last] <= threshold:
+        last -= 1
+    if first == last:
+        first, last = 1, count - 1
+    if last - first < max((count - 2) // 2, _FEWEST_SAMPLES // 2 + 8):
+        first, last = 0, count
+    out = padded(
+        samples[first:last], 0j, 1 / (math.sqrt(total_of(power[first:last]) / (last - first)) + 1e-20), last - first
+    )
+    for n in range(len(out)):
+        out[n] += dither[n]
+    return out
 
 
 def refined(box: Burst, baseband: Baseband, sample_rate_hz: float) -> Burst:

@@ -128,7 +128,7 @@ class BurstFrontEnd(_Versioned):
     def example(self, baseband: Baseband) -> Example:
         traces = Traces(baseband)
         return Example(
-            image=np.stack([VIEWS[name](traces) for name in self.views], dtype=np.float32),
+            image=np.array([VIEWS[name](traces) for name in self.views], np.float32),
             features=np.concatenate([PARTS[name].measure(traces) for name in self.parts], dtype=np.float32),
             snr_db=baseband.snr_db,
         )

@@ -4,14 +4,16 @@ Symbols are recovered blindly, with square-law timing (Oerder and Meyr, 1988) an
 equaliser (Agee, 1986). A signal that is no linear modulation gives a shapeless cloud, which is a feature too.
 """
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.compiled import kernel
 from rfwarden.dsp.features.downconversion import OVERSAMPLING, Baseband
+from rfwarden.dsp.features.fourier import moving_mean, padded, paired_powers, powers, total_of, transform
 
 _ROLL_OFF = 0.5  # of the receive filter: the middle of what transmitters use
 _GAIN_SYMBOLS = 128
@@ -37,99 +39,163 @@ class Symbols:
 class Traces:
     """The series of one burst, each computed once for all the parts and views that use it."""
 
+    amplitude: Floats
+    on_level: float
+    """The amplitude while the carrier is on: the mean weighted by power."""
+    frequency: Floats
+    """About the instantaneous frequency, in burst widths from its mean; it fades to zero with the carrier."""
+    keying: tuple[Floats, Floats]
+    """The lengths in seconds of the carrier's pulses, and of the gaps between them."""
+    envelope_correlation: Floats
+    """Autocorrelation of the amplitude, to half the length. A steady carrier gives nearly zero."""
+    frequency_correlation: Floats
+    coherence: Floats
+    """|Autocorrelation| of the samples, to half the length; one at lag zero."""
+    repetition: Floats
+    """The coherence's lone peaks, which mark a cyclic prefix or a repeated symbol."""
+
     def __init__(self, baseband: Baseband) -> None:
         self.baseband = baseband
-        self.samples = baseband.samples
-        self.sample_rate_hz = baseband.sample_rate_hz
+        self.samples = samples = baseband.samples
+        self.sample_rate_hz = float(baseband.sample_rate_hz)
+        size = 4 * fft.next_fast_len(3 * len(samples) // 8 + 1, real=True)  # lags to half the length do not wrap
+        self.amplitude, self.on_level, self.frequency, pair = _series(samples, size)
+        self.keying = _keying(self.amplitude, self.on_level, self.sample_rate_hz)
+        sums = transform(paired_powers(transform(pair)))
+        self.envelope_correlation, self.frequency_correlation = _correlations(sums, len(self.frequency))
+        self._spectrum = transform(padded(samples, 0j, 1.0, fft.next_fast_len(len(samples), real=True)))
+        self.coherence, self.repetition = _coherence(fft.rfft(powers(self._spectrum))[: len(self._spectrum) // 2])
+        self._symbols: Symbols | None = None
 
-    @cached_property
-    def amplitude(self) -> Floats:
-        return np.abs(self.samples)
-
-    @cached_property
-    def power(self) -> Floats:
-        return self.amplitude**2
-
-    @cached_property
-    def on_level(self) -> float:
-        """The amplitude while the carrier is on: the mean weighted by power."""
-        return float(self.amplitude @ self.power) / len(self.samples) + 1e-9
-
-    @cached_property
-    def frequency(self) -> Floats:
-        """About the instantaneous frequency, in burst widths from its mean; it fades to zero with the carrier."""
-        turns = self.samples[1:] * self.samples[:-1].conj()
-        weight = np.abs(turns)
-        soft = np.float32(0.25 * self.on_level**2)
-        gated = turns.imag / (weight + soft)
-        gate = weight / (weight + soft)
-        return (gated - gate * np.float32(gated.sum() / (gate.sum() + 1e-9))) * np.float32(OVERSAMPLING / (2 * np.pi))
-
-    @cached_property
-    def _correlations(self) -> Floats:
-        pair = np.stack((self.amplitude[1:] - self.amplitude.mean(), self.frequency))
-        count = pair.shape[1]
-        size = fft.next_fast_len(count + count // 2, real=True)
-        spectra = fft.rfft(pair, size)
-        sums = fft.irfft(spectra * spectra.conj(), size, overwrite_x=True)[:, : count // 2]
-        return sums / np.arange(count, count - count // 2, -1, dtype=np.float32)
-
-    @cached_property
-    def envelope_correlation(self) -> Floats:
-        """Autocorrelation of the amplitude, to half the length. A steady carrier gives nearly zero."""
-        return self._correlations[0] / (self._correlations[0, 0] + np.float32(0.03))
-
-    @cached_property
-    def frequency_correlation(self) -> Floats:
-        return self._correlations[1] / (self._correlations[1, 0] + np.float32(0.01))
-
-    @cached_property
-    def spectrum(self) -> Samples:
-        return fft.fft(self.samples, fft.next_fast_len(len(self.samples), real=True))
-
-    @cached_property
-    def coherence(self) -> Floats:
-        """|Autocorrelation| of the samples, to half the length; one at lag zero."""
-        sums = np.abs(fft.rfft(np.abs(self.spectrum) ** 2))[: len(self.spectrum) // 2]
-        return sums / (sums[0] + np.float32(1e-20))
-
-    @cached_property
+    @property
     def symbols(self) -> Symbols:
-        return _recover_symbols(self.baseband, self.spectrum)
-
-    @cached_property
-    def repetition(self) -> Floats:
-        """The coherence's lone peaks, which mark a cyclic prefix or a repeated symbol."""
-        sums = self.coherence
-        return np.maximum(sums - 1.7 * ndimage.uniform_filter1d(sums, 31) - np.float32(1.5 / np.sqrt(len(sums))), 0)
-
-    @cached_property
-    def keying(self) -> tuple[Floats, Floats]:
-        """The lengths in seconds of the carrier's pulses, and of the gaps between them."""
-        level = self.amplitude[:-2] + self.amplitude[1:-1] + self.amplitude[2:] - np.float32(3 * 0.55 * self.on_level)
-        before = np.flatnonzero(np.signbit(level[1:]) != np.signbit(level[:-1]))
-        lengths_s = np.diff(before + level[before] / (level[before] - level[before + 1])) / self.sample_rate_hz
-        is_gap = np.signbit(level[before[:-1] + 1])
-        return lengths_s[~is_gap], lengths_s[is_gap]
-
-    def mean_between(self, series: Floats, edges_s: Floats) -> Floats:
-        """Return the means of `series` between neighbouring lags along the last axis of `edges_s`.
-
-        The series is interpolated linearly, and counts as zero past its end.
-        """
-        slope = np.diff(series)
-        total = np.concatenate(([0], np.cumsum(series[:-1] + slope / 2, dtype=np.float64)))
-        places = edges_s * self.sample_rate_hz
-        index = np.minimum(places, len(slope) - 1).astype(np.intp)
-        part = np.minimum(places - index, 1)
-        area = total[index] + part * (series[index] + slope[index] * part / 2)
-        return (np.diff(area) / np.diff(places)).astype(np.float32)
+        # Before Python 3.12, a cached_property holds one lock for all instances, and threads would queue on it.
+        if self._symbols is None:
+            self._symbols = _recover_symbols(self.baseband, self._spectrum)
+        return self._symbols
 
 
-def peaks_between(series: Floats, edges: Floats) -> Floats:
-    """Return the maxima of `series` between neighbouring places along the last axis of `edges`; zero past its end."""
-    index = np.minimum(edges + 0.5, len(series)).astype(np.intp)
-    return np.maximum.reduceat(np.append(series, np.float32(0)), index.ravel()).reshape(edges.shape)[..., :-1]
+@kernel
+def _series(samples: Samples, size: int) -> tuple[Floats, float, Floats, Samples]:
+    """Return the amplitude, its on level, the frequency, and the two series as one complex one, padded to `size`."""
+    count, amplitude, cubes = len(samples) - 1, powers(samples), np.float32(0)
+    for n in range(count + 1):
+        amplitude[n] = np.sqrt(amplitude[n])
+        cubes += amplitude[n] * amplitude[n] * amplitude[n]
+    on_level = cubes / (count + 1) + 1e-9
+    frequency, gate, soft = np.empty(count, np.float32), np.empty(count, np.float32), np.float32(0.25 * on_level**2)
+    for n in range(count):
+        weight = amplitude[n + 1] * amplitude[n]
+        frequency[n] = (samples[n + 1] * samples[n].conjugate()).imag / (weight + soft)
+        gate[n] = weight / (weight + soft)
+    middle, mean = (
+        np.float32(total_of(frequency) / (total_of(gate) + 1e-9)),
+        np.float32(total_of(amplitude) / (count + 1)),
+    )
+    pair = np.empty(size, np.complex64)
+    for n in range(count):
+        frequency[n] = (frequency[n] - gate[n] * middle) * np.float32(OVERSAMPLING / (2 * math.pi))
+        pair[n] = complex(amplitude[n + 1] - mean, frequency[n])
+    for n in range(np.uint64(count), np.uint64(size)):
+        pair[n] = 0
+    return amplitude, on_level, frequency, pair
+
+
+@kernel
+def _keying(amplitude: Floats, on_level: float, sample_rate_hz: float) -> tuple[Floats, Floats]:
+    level, before = np.empty(len(amplitude) - 2, np.float32), np.empty(len(amplitude), np.uint64)
+    for n in range(len(level)):
+        level[n] = amplitude[n] + amplitude[n + 1] + amplitude[n + 2] - np.float32(3 * 0.55 * on_level)
+    crossings = 0
+    for n in range(len(level) - 1):  # without a branch, as noise crosses at random
+        before[np.uint64(crossings)] = n
+        crossings += (level[n] < 0) != (level[n + 1] < 0)
+    pulses_s, gaps_s = np.empty(crossings, np.float64), np.empty(crossings, np.float64)
+    pulses, gaps, previous = 0, 0, 0.0
+    for crossing in range(crossings):
+        n = np.int64(before[crossing])
+        place = n + level[n] / (level[n] - level[n + 1])
+        if crossing and level[n] < 0:
+            gaps_s[gaps], gaps = (place - previous) / sample_rate_hz, gaps + 1
+        elif crossing:
+            pulses_s[pulses], pulses = (place - previous) / sample_rate_hz, pulses + 1
+        previous = place
+    return pulses_s[:pulses], gaps_s[:gaps]
+
+
+@kernel
+def _correlations(sums: Samples, count: int) -> tuple[Floats, Floats]:
+    """Return the unbiased autocorrelations of two series of `count` values, from the transform of their powers."""
+    envelope, frequency = np.empty(count // 2, np.float32), np.empty(count // 2, np.float32)
+    envelope_scale = np.float32(sums[0].real / count + 0.03 * len(sums))
+    frequency_scale = np.float32(sums[0].imag / count + 0.01 * len(sums))
+    for lag in range(count // 2):
+        terms = np.float32(np.int32(count - lag))
+        envelope[lag], frequency[lag] = (
+            sums[lag].real / (terms * envelope_scale),
+            sums[lag].imag / (terms * frequency_scale),
+        )
+    return envelope, frequency
+
+
+@kernel
+def _coherence(sums: Samples) -> tuple[Floats, Floats]:
+    coherence = powers(sums)
+    scale = np.float32(1 / (np.sqrt(coherence[0]) + 1e-20))
+    for lag in range(len(sums)):
+        coherence[lag] = np.sqrt(coherence[lag]) * scale
+    repetition, chance = moving_mean(coherence, 31), np.float32(1.5 / math.sqrt(len(sums)))
+    for lag in range(len(sums)):
+        repetition[lag] = max(coherence[lag] - np.float32(1.7) * repetition[lag] - chance, np.float32(0))
+    return coherence, repetition
+
+
+@kernel
+def means_between(series: Floats, edges: Floats, scale: float, gain: float) -> Floats:
+    """Return `gain` times the means of `series` between neighbouring places along each row of `edges` * `scale`.
+
+    The series is interpolated linearly, and counts as zero past its end.
+    """
+    last, out = len(series) - 1, np.zeros((edges.shape[0], edges.shape[1] - 1), np.float32)
+    areas, area = np.empty(last, np.float64), 0.0
+    for n in range(last):
+        areas[n] = area
+        area += (series[n] + series[n + 1]) / 2
+    for row in range(edges.shape[0]):
+        start = before = 0.0
+        for column in range(edges.shape[1]):
+            place = edges[row, column] * scale
+            index = np.uint32(place if place < last - 1 else last - 1)
+            part = min(place - index, 1.0)
+            area = areas[index] + part * (series[index] + (series[index + np.uint32(1)] - series[index]) * part / 2)
+            if column:
+                out[row, column - 1] = gain * (area - before) / (place - start)
+            if place >= last:
+                break
+            start, before = place, area
+    return out
+
+
+@kernel
+def peaks_between(series: Floats, edges: Floats, scale: float) -> Floats:
+    """Return the maxima of `series` between neighbouring places along each row of `edges` * `scale`.
+
+    The series must not be negative, and counts as zero past its end.
+    """
+    # Such floats have the order of their bits as integers, whose maximum vectorises.
+    bits, out = series.view(np.int32), np.zeros((edges.shape[0], edges.shape[1] - 1), np.float32)
+    peaks = out.view(np.int32)
+    for row in range(edges.shape[0]):
+        for column in range(edges.shape[1] - 1):
+            start = edges[row, column] * scale + 0.5
+            if not start < len(bits):
+                break
+            first, stop = np.uint32(start), np.uint32(min(edges[row, column + 1] * scale + 0.5, len(bits)))
+            peak = bits[first]
+            for n in range(np.uint64(first) + np.uint64(1), np.uint64(stop)):
+                peak = max(peak, bits[n])
+            peaks[row, column] = peak
+    return out
 
 
 def _recover_symbols(baseband: Baseband, spectrum: Samples) -> Symbols:

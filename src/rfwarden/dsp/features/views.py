@@ -5,11 +5,14 @@ from collections.abc import Callable
 import numpy as np
 from scipy import fft, ndimage
 
-from rfwarden.core.arrays import Floats
-from rfwarden.dsp.features.traces import Traces, peaks_between
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.compiled import kernel
+from rfwarden.dsp.features.fourier import powers, total_of
+from rfwarden.dsp.features.traces import Traces, means_between, peaks_between
 
 SIZE = 64
 _HANN = np.hanning(SIZE + 2)[1:-1].astype(np.float32)
+_LOG10_E = np.float32(np.log10(np.e))  # NumPy vectorises only the natural logarithm
 # Row r spans lags from 0 to 4 us * 2^(r / 4), so each lag shows at several magnifications.
 _FAN_S = 4e-6 * 2 ** (np.arange(SIZE)[:, None] / 4) * np.linspace(0, 1, SIZE + 1)
 # From 1 us to 6 ms, for the short bursts of digital links.
@@ -19,27 +22,60 @@ _QUICK_FAN_S = 1e-6 * 2 ** (np.arange(SIZE)[:, None] / 5) * np.linspace(0, 1, SI
 def _spectrogram(traces: Traces) -> Floats:
     """Return log power over 30 dB, frequency by time, over the whole burst."""
     samples = traces.samples
-    each = int(np.clip(len(samples) // (SIZE * SIZE), 1, 4))
-    starts = np.linspace(0, len(samples) - SIZE, SIZE * each).astype(np.intp)
-    frames = np.lib.stride_tricks.sliding_window_view(samples, SIZE)[starts] * _HANN
-    power = (np.abs(fft.fft(frames, overwrite_x=True)) ** 2).reshape(SIZE, each, SIZE).mean(axis=1)
-    return np.log10(fft.fftshift(power.T, axes=0) / (power.mean() + 1e-20) + 0.02) + 0.7
+    count = SIZE * min(max(len(samples) // (SIZE * SIZE), 1), 4)
+    spectra = fft.fft(_frames(samples, count, (len(samples) - SIZE) / (count - 1)), overwrite_x=True)
+    return np.log(_contrast(spectra.ravel())) * _LOG10_E
+
+
+@kernel
+def _frames(samples: Samples, count: int, hop: float) -> Samples:
+    """Return windowed frames (count, SIZE) that start `hop` apart. The last ends with the samples."""
+    frames = np.empty((count, SIZE), np.complex64)
+    for frame in range(count):
+        piece = samples[int(frame * hop) if frame < count - 1 else len(samples) - SIZE :]
+        for n in range(SIZE):
+            frames[frame, n] = complex(piece[n].real * _HANN[n], piece[n].imag * _HANN[n])
+    return frames
+
+
+@kernel
+def _contrast(spectra: Samples) -> Floats:
+    """Return the frames' power over its mean, frequency by time, with a floor at -17 dB and a gain of 7 dB."""
+    power, each = powers(spectra), len(spectra) // (SIZE * SIZE)
+    image = np.zeros((SIZE, SIZE), np.float32)
+    for frame in range(SIZE * each):
+        row, column = power[frame * SIZE :], np.uint64(frame // each)
+        for k in range(SIZE):
+            image[(k + SIZE // 2) % SIZE, column] += row[k]
+    scale = np.float32(10**0.7 / (total_of(power) / (SIZE * SIZE) + 1e-20))
+    for k in range(SIZE):
+        for n in range(SIZE):
+            image[k, n] = image[k, n] * scale + np.float32(0.02 * 10**0.7)
+    return image
 
 
 def _envelope_fan(traces: Traces) -> Floats:
-    return 2 * traces.mean_between(traces.envelope_correlation, _FAN_S)
+    return means_between(traces.envelope_correlation, _FAN_S, traces.sample_rate_hz, 2.0)
 
 
 def _frequency_fan(traces: Traces) -> Floats:
-    return 2 * traces.mean_between(traces.frequency_correlation, _FAN_S)
+    return means_between(traces.frequency_correlation, _FAN_S, traces.sample_rate_hz, 2.0)
 
 
 def _coherence_fan(traces: Traces) -> Floats:
-    return 3 * np.sqrt(peaks_between(traces.coherence, _QUICK_FAN_S * traces.sample_rate_hz)) - 0.5
+    return _brightened(peaks_between(traces.coherence, _QUICK_FAN_S, traces.sample_rate_hz))
+
+
+@kernel
+def _brightened(image: Floats) -> Floats:
+    for row in range(SIZE):
+        for column in range(SIZE):
+            image[row, column] = np.float32(3) * np.sqrt(image[row, column]) - np.float32(0.5)
+    return image
 
 
 def _quick_frequency_fan(traces: Traces) -> Floats:
-    return 2 * traces.mean_between(traces.frequency_correlation, _QUICK_FAN_S)
+    return means_between(traces.frequency_correlation, _QUICK_FAN_S, traces.sample_rate_hz, 2.0)
 
 
 def _constellation(traces: Traces) -> Floats:

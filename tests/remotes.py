@@ -80,6 +80,19 @@ def on_air(packets, seed):
     return (samples / 1000).astype(np.complex64), annotations
 
 
+def sweep():
+    """Sixteen dwells on four tunings, each with its own noise level and DC offset, and packets on the third tuning.
+
+    Return the samples, the first sample after each retune, and each dwell's tuning.
+    """
+    dwells = [on_air(["gate"], dwell)[0] for dwell in range(16)]
+    for dwell, samples in enumerate(dwells):
+        if dwell % 4 != 2:
+            samples[:SLOT] = on_air([], -1 - dwell)[0]
+        samples[:] = (samples + 0.01 * 1j**dwell) * 2 ** (dwell % 4)
+    return np.concatenate(dwells), range(2 * SLOT, 32 * SLOT, 2 * SLOT), [430e6, 432e6, 434e6, 436e6] * 4
+
+
 def record(stem, packets, annotated=False):
     """Write a SigMF pair, seeded by its packets and its name, and return the metadata's path."""
     stem.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,7 @@
 """The entry point of the `rfwarden` command."""
 
+import atexit
+import gc
 import sys
 
 
@@ -8,6 +10,9 @@ def main() -> None:
         from rfwarden.live.stdin import read_early
 
         read_early()
+    # Numba's heap is large, and collecting it costs a tenth of a cold scan: in imports, and again on exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     from rfwarden import cli
 
     cli.main()

@@ -50,7 +50,7 @@ def test_the_journal_and_the_topics_each_tell_the_story_of_a_night(broker, tmp_p
 
     def story(events):
         lines = [(each["event"], each.get("kind") or each.get("label"), each.get("reason")) for each in events]
-        incidental = (None, "overload", "missing samples", "clipping")  # a loaded test machine may add these
+        incidental = (None, "overload", "shedding", "missing samples", "clipping")  # a loaded machine may add these
         return [line for line in lines if line[1] not in incidental]
 
     def wait_for(event, subject=None, times=1):

@@ -1,13 +1,13 @@
 import errno
 import json
 import shutil
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, record_labels, scanned
+from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, record_labels, scanned, sweep
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
@@ -16,6 +16,7 @@ from rfwarden.live.events import Alert, Notice
 from rfwarden.live.journal import read_journal
 from rfwarden.live.model_reload import ModelReloader
 from rfwarden.live.sources import open_source
+from rfwarden.live.sources.reader import SampleReader
 from rfwarden.live.sources.source import Chunk, Missing, Source
 from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.model.calibration import Calibration
@@ -36,7 +37,7 @@ class Script(Source):
         for item in self.items:
             if isinstance(item, Exception):
                 raise item
-            if isinstance(item, Missing):
+            if isinstance(item, Missing | Chunk):
                 yield item
             else:
                 yield from (Chunk.of(block, CENTER_HZ) for block in item.reshape(-1, SLOT))
@@ -108,13 +109,30 @@ def test_a_source_that_fails_still_gives_its_alerts_and_notices(tmp_path):
     assert any(f"{appeared.id} is lost" in each.message for each in only(Notice, events))
 
 
-def test_a_dropped_watch_leaves_no_process(tmp_path):
-    before = set(psutil.Process().children())
-    events = watching(tmp_path, METER).events()
-    next(events)
-    assert len(set(psutil.Process().children()) - before) == 1
+def test_a_dropped_watch_leaves_no_thread_of_the_engine(tmp_path):
+    def stages():
+        return [each for each in threading.enumerate() if each.name.startswith(("spectrogram", "search", "inference"))]
+
+    events = watching(tmp_path, METER, METER).events()
+    next(each for each in events if isinstance(each, Detection) and each.burst.start_s > 3)
+    assert len(stages()) == 3
     del events
-    assert not set(psutil.Process().children()) - before
+    assert not stages()
+
+
+def test_each_tuning_keeps_its_own_floor(tmp_path):
+    samples, breaks, tunings = sweep()
+    chunks = [Chunk.of(*dwell) for dwell in zip(np.split(samples, breaks), tunings, strict=True)]
+    found = only(Detection, watching(tmp_path, *chunks).events())
+    assert [round(each.frequency_hz, -6) for each in found] == [tunings[2]] * 4
+
+
+def test_a_sensor_that_is_behind_sheds_bursts_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(SampleReader, "pressure", lambda *_: 1.0)
+    events = list(watching(tmp_path, on_air(["gate"] * 39, 0)[0]).events())
+    began, ended = only(Notice, events)
+    assert (began.topic, began.trouble, ended.topic, ended.trouble) == ("shedding", True, "shedding", False)
+    assert ended.message.endswith(f"was {39 - len(only(Detection, events))}")
 
 
 def test_a_named_track_and_the_calibration_pass_to_each_new_model(tmp_path):

@@ -26,7 +26,7 @@ from rfwarden.live.sources import Source
 from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.engine import Engine
-from rfwarden.scan.inference import Detection, Inference, Recognised
+from rfwarden.scan.inference import Detection, Inference, Recognised, warm_up
 from rfwarden.storage import home_folder, home_path
 
 Event = Detection | Alert | Notice
@@ -34,7 +34,8 @@ _POLL_S = 0.01
 _HOUSEKEEPING_S = 0.2
 _STALLED_S = 1.5  # without a sample; what the detector still holds is then searched, so that it raises its alerts
 _MIN_SHOWN_BURSTS = 3  # of a track, for the console
-_STOPPED, _SOURCE_LOST = "sensor stopped", "source lost"
+_SHEDDING_CALM_S = 5.0
+_STOPPED, _SOURCE_LOST, _SHEDDING = "sensor stopped", "source lost", "shedding"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class WatchOptions:
 
 
 class Watch:
-    """A live sensor. Making one checks all that can be checked before the first sample, and `events` runs it.
+    """A live sensor. Making one does all the checking and compiling that it can, and `events` runs it.
 
     >>> from tempfile import TemporaryDirectory
     >>> from rfwarden.live.sources import open_source
@@ -86,11 +87,13 @@ class Watch:
         self._next_sample, self._bursts = 0, 0
         self._stream_s = self._lost_s = 0.0  # as the reader thread counts them, with an outage that is going on
         self._gaps_s = self._masked_s = 0.0  # among the blocks taken so far: missing, and jammed or dead
-        self._heartbeat_at = 0.0
+        self._heartbeat_at = self._shed_at = 0.0
+        self._shed_seen = self._shed_told = 0  # counts of bursts
         self._stop = threading.Event()
         self.began_at: float | None = None
         """The Unix time at which the source was opened."""
         self.console_state = ConsoleState(self.health, self._models.enrol)
+        warm_up(recogniser)
 
     @property
     def health(self) -> Health:
@@ -151,10 +154,12 @@ class Watch:
             self.began_at = time.time()
             try:
                 with suppress(EOFError), SampleReader(source) as reader:
+                    self._inference.pressure = reader.pressure
                     yield from self._listen(reader, engine)
             except InputError as error:
                 failure = error
             yield from self._track_bursts(engine.finish())
+            self._report_shedding(calm_s=0.0)
             yield from self._announce(self._alerter.advance(self._next_sample / source.sample_rate_hz))
         if failure:
             raise failure
@@ -231,12 +236,26 @@ class Watch:
         self._alerter.calibration = self._inference.recogniser.model.manifest.calibration or Calibration()
         for number in self._clips.clips.keys() - tracks.keys():
             del self._clips.clips[number]
+        self._report_shedding(_SHEDDING_CALM_S)
         self.console_state.keep_only(tracks.keys())
         self.console_state.update(
             self.health, tuple(each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS)
         )
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
             self._send_heartbeat()
+
+    def _report_shedding(self, calm_s: float) -> None:
+        """Start a trouble at the first burst that is shed, and end it after `calm_s` without one."""
+        shed = self._inference.shed_bursts
+        if shed > self._shed_seen:
+            if self._shed_seen == self._shed_told:
+                message = "Too many bursts to keep up with, so the commonest and faintest are skipped"
+                self._notices.put(Notice(_SHEDDING, message, True))
+            self._shed_seen, self._shed_at = shed, time.monotonic()
+        if shed > self._shed_told and time.monotonic() - self._shed_at >= calm_s:
+            message = f"No more bursts are skipped; the count was {shed - self._shed_told:,}"
+            self._notices.put(Notice(_SHEDDING, message, False))
+            self._shed_told = shed
 
     def _send_heartbeat(self, message: str | None = None, down_s: float | None = None) -> None:
         self._heartbeat_at = time.monotonic()

@@ -1,8 +1,8 @@
 """The scan engine: a pipeline of threads that takes samples, and gives the results of inference in order.
 
-    calling thread: spectrogram -> search thread -> inference thread, which spreads its batches over a pool
+    caller, who reads -> spectrogram -> search -> inference, which spreads its batches over a pool -> caller
 
-Each stage takes the strides in order, so the results do not depend on timing. The kernels release the GIL.
+Each stage has a thread and takes the strides in order, so results do not depend on timing. Kernels release the GIL.
 """
 
 import os
@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Generic, Self, TypeVar
 
 from rfwarden.core.arrays import Samples
@@ -24,7 +24,7 @@ _Mapped = TypeVar("_Mapped")
 
 _STRIDES_IN_FLIGHT = 3  # one for each stage; a stride holds 13 bytes for each sample
 _INLINE_SAMPLES = 1 << 19  # a stream no longer than this starts no thread for a stage
-_KEPT_TUNINGS = 64  # each holds up to 1.5 MB
+KEPT_TUNINGS = 64  # each holds up to 1.5 MB
 
 
 def detectors_by_tuning(sample_rate_hz: float) -> Callable[[float | None], Detector]:
@@ -32,7 +32,7 @@ def detectors_by_tuning(sample_rate_hz: float) -> Callable[[float | None], Detec
 
     Past 64 tunings, the least recently used one starts afresh.
     """
-    return lru_cache(_KEPT_TUNINGS)(lambda _: Detector(sample_rate_hz))
+    return lru_cache(KEPT_TUNINGS)(lambda _: Detector(sample_rate_hz))
 
 
 class Pool:
@@ -54,8 +54,9 @@ class Found:
     origin_s: float
     """The stream's time at the last gap or retune, from which the segments' times count."""
     center_frequency_hz: float | None
-    settled_s: float
-    """No later burst starts before this time of the stream."""
+    duration_s: float
+    end_s: float
+    """Of the stride, in the stream's time."""
 
 
 class Engine(Generic[_Result]):
@@ -73,11 +74,13 @@ class Engine(Generic[_Result]):
         self._rate_hz, self._infer = sample_rate_hz, infer
         self._detectors = detectors_by_tuning(sample_rate_hz)
         self._centre_hz: float | None = None
-        self._origin_s, self._run_samples, self._samples = 0.0, 0, 0
-        self._searcher, self._inferrer = ThreadPoolExecutor(1, "search"), ThreadPoolExecutor(1, "inference")
+        self._origin_s, self._stride = 0.0, stride_samples(sample_rate_hz)
+        self._blocks: list[Samples] = []
+        self._samples = self._run_samples = self._submitted = 0  # all; since the origin; and of those, in strides
+        self._stages = [ThreadPoolExecutor(1, name) for name in ("spectrogram", "search", "inference")]
         self._pool = Pool()
         self._jobs: deque[tuple[int, Future[tuple[float, Sequence[_Result]]]]] = deque()
-        self._in_flight, self._most_in_flight = 0, _STRIDES_IN_FLIGHT * stride_samples(sample_rate_hz)
+        self._in_flight = 0
         self.settled_s = 0.0
         """No burst that is still to come starts before this."""
 
@@ -85,27 +88,31 @@ class Engine(Generic[_Result]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        stages = self._searcher, self._inferrer, self._pool.threads
         for wait in (False, True):
-            for stage in stages:
+            for stage in (*self._stages, self._pool.threads):
                 stage.shutdown(wait, cancel_futures=True)
 
     def feed(self, block: Samples) -> Iterator[_Result]:
         """Take the next samples, and yield the results that are ready. It waits only while the pipeline is full."""
-        self._run_samples += len(block)
         self._samples += len(block)
-        for stride in self._detectors(self._centre_hz).spectrogram.feed(block):
-            self._submit(stride)
-        return self.poll()
+        while len(block):
+            # The spectrogram gives a stride once it has one sample more.
+            wanted = self._submitted + self._stride + 1 - self._run_samples
+            self._blocks.append(block[:wanted])
+            self._run_samples += len(self._blocks[-1])
+            if len(block) >= wanted:
+                self._submit(self._stride, final=False)
+            block = block[wanted:]
+            yield from self.poll()
 
     def restart(self, at_s: float, center_frequency_hz: float | None) -> None:
         """Say that the next samples begin at this time and tuning. No burst spans that point."""
-        for stride in self._detectors(self._centre_hz).spectrogram.finish() if self._run_samples else ():
-            self._submit(stride)
-        self._origin_s, self._centre_hz, self._run_samples = at_s, center_frequency_hz, 0
+        if self._run_samples:
+            self._submit(self._run_samples - self._submitted, final=True)
+        self._origin_s, self._centre_hz, self._run_samples, self._submitted = at_s, center_frequency_hz, 0, 0
 
     def poll(self) -> Iterator[_Result]:
-        return self._results(self._most_in_flight)
+        return self._results(_STRIDES_IN_FLIGHT * self._stride)
 
     def drain(self) -> Iterator[_Result]:
         """Yield the results of every stride that is complete."""
@@ -113,30 +120,34 @@ class Engine(Generic[_Result]):
 
     def finish(self) -> Iterator[_Result]:
         """Yield the results of all the samples so far."""
-        self.restart(self._end_s, self._centre_hz)
+        self.restart(self._origin_s + self._run_samples / self._rate_hz, self._centre_hz)
         return self.drain()
 
-    @property
-    def _end_s(self) -> float:
-        return self._origin_s + self._run_samples / self._rate_hz
-
-    def _submit(self, stride: Stride) -> None:
+    def _submit(self, count: int, final: bool) -> None:
         detector, origin_s, centre_hz = self._detectors(self._centre_hz), self._origin_s, self._centre_hz
-        end_s, count = self._end_s, sum(map(len, stride.blocks))
+        blocks, self._blocks = self._blocks, []
+        self._submitted += count
+        end_s = origin_s + self._submitted / self._rate_hz
 
-        def search() -> Found:
-            segments = detector.search(stride)
-            return Found(segments, origin_s, centre_hz, end_s if stride.final else origin_s + detector.settled_s)
+        def transform() -> list[Stride]:
+            strides = [stride for block in blocks for stride in detector.spectrogram.feed(block)]
+            return strides + detector.spectrogram.finish() if final else strides
 
-        def infer(searched: Callable[[], Found]) -> tuple[float, Sequence[_Result]]:
-            found = searched()
-            return found.settled_s, self._infer(found, self._pool)
+        def search(strides: Callable[[], list[Stride]]) -> tuple[float, Found]:
+            segments = [segment for stride in strides() for segment in detector.search(stride)]
+            settled_s = end_s if final else origin_s + detector.settled_s
+            return settled_s, Found(segments, origin_s, centre_hz, count / self._rate_hz, end_s)
+
+        def infer(searched: Callable[[], tuple[float, Found]]) -> tuple[float, Sequence[_Result]]:
+            settled_s, found = searched()
+            return settled_s, self._infer(found, self._pool)
 
         if self._samples > _INLINE_SAMPLES:
-            job = self._inferrer.submit(infer, self._searcher.submit(search).result)
+            first, second, third = self._stages
+            job = third.submit(infer, second.submit(search, first.submit(transform).result).result)
         else:
             job = Future()
-            job.set_result(infer(search))
+            job.set_result(infer(partial(search, transform)))
         self._jobs.append((count, job))
         self._in_flight += count
 

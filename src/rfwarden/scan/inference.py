@@ -1,20 +1,53 @@
-"""Inference: from the detector's segments to features and verdicts, at a cost that follows doubt."""
+"""Inference: from the detector's segments to features and verdicts, at a cost that follows doubt.
+
+| A segment | Gets |
+|---|---|
+| A piece of a continuous signal whose verdict is steady | That verdict again, and the network once a second |
+| A burst in a crowd, which the quick look settles | A harmless label. A sample of those audits it with the network |
+| Any other | The network, unless a live sensor is behind and sheds it |
+"""
 
 import math
-from collections.abc import Sequence
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
 from rfwarden.dsp.bursts import Burst, BurstSegment
+from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import Recogniser, Verdict
-from rfwarden.scan.engine import Found, Pool
+from rfwarden.scan.engine import KEPT_TUNINGS, Found, Pool
+from rfwarden.scan.quick_look import LABELS, QuickLook, Settled, is_eligible
+
+_Item = TypeVar("_Item")
 
 BATCH = 8
 _EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter cuts into a burst
+
+_AGREEING_PIECES = 4  # of a continuous signal, after which its verdict is carried
+_CARRIED_S = 1.0
+_SAME_BAND, _SAME_LEVEL_DB = 0.7, 3.0  # the bands' intersection over union, and the change in SNR
+
+# A token bucket of the network's time for bursts that the quick look could settle. Light traffic never empties it.
+_AUDITS_PER_S, _MOST_AUDITS = 30.0, 32.0
+# Trust ends when an eighth of a label's last audits got a label that is not harmless, or half were unknown.
+_AUDITS_KEPT, _MOST_DISSENT, _UNKNOWN_DISSENT = 32, 4.0, 0.25
+_DISTRUST_S = 2.0
+_CLAIMED_WIDTHS = 3.0  # a user's label may claim bursts within this factor of its prototypes' width
+
+_NETWORK_SHARE = 0.6  # of real time, for a sensor that has just fallen behind; it shrinks as the sample queue fills
+_SHED_SETTLED = 0.5  # the pressure from which settled bursts are shed too, as tracking them takes time
+_SERVICE_MEMORY_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -91,31 +124,222 @@ def member_features(basebands: Sequence[Baseband], recogniser: Recogniser) -> li
     return features
 
 
+class _QuickLookAudit:
+    """Decides when the quick look is used, and which of its labels are trusted."""
+
+    def __init__(self, recogniser: Recogniser) -> None:
+        self.recogniser = recogniser
+        self.prototypes = _harmless_bundled_prototypes(recogniser)
+        self._claimed_hz = _users_widths_hz(recogniser)
+        self._tokens, self._audits = _MOST_AUDITS, 0
+        self._dissent = {label: deque[float](maxlen=_AUDITS_KEPT) for label in LABELS}
+        self._distrusted_until_s = dict.fromkeys(LABELS, -math.inf)
+
+    def settle(self, found: Found) -> tuple[dict[int, Settled], list[int]]:
+        """Return the bursts that are settled, by their place in `found`, and the sample of them to audit."""
+        self._tokens = min(self._tokens + _AUDITS_PER_S * found.duration_s, _MOST_AUDITS)
+        places = [place for place, segment in enumerate(found.segments) if self.prototypes and is_eligible(segment)]
+        if len(places) <= self._tokens:
+            self._tokens -= len(places)
+            return {}, []
+        looks = _quick_look().settle([found.segments[place] for place in places])
+        settled = {place: look for place, look in zip(places, looks, strict=True) if look and self._may_settle(look)}
+        # The labels take turns, and the golden ratio spreads the sample over the stride.
+        waiting = [[place for place, look in settled.items() if look.label == label] for label in LABELS]
+        audited: list[int] = []
+        while self._tokens >= 1 and (waiting := [each for each in waiting if each]):
+            self._tokens, self._audits = self._tokens - 1, self._audits + 1
+            own = waiting[self._audits % len(waiting)]
+            audited.append(own.pop(int(self._audits * 0.618034 % 1 * len(own))))
+        return settled, audited
+
+    def compare(self, label: str, detection: Detection, time_s: float) -> None:
+        """Take the network's detection of a burst that the quick look gave this label."""
+        unknown = _UNKNOWN_DISSENT * (not detection.partial and not detection.sliced)
+        self._dissent[label].append(unknown if detection.kind is None else float(detection.kind is not Kind.HARMLESS))
+        if sum(self._dissent[label]) >= _MOST_DISSENT:
+            self._distrusted_until_s[label] = time_s + _DISTRUST_S
+
+    def trusts(self, label: str, time_s: float) -> bool:
+        return time_s >= self._distrusted_until_s[label]
+
+    def _may_settle(self, look: Settled) -> bool:
+        lowest_hz, highest_hz = look.burst.bandwidth_hz / _CLAIMED_WIDTHS, look.burst.bandwidth_hz * _CLAIMED_WIDTHS
+        return look.label in self.prototypes and not any(lowest_hz < hz < highest_hz for hz in self._claimed_hz)
+
+
+@cache
+def _quick_look() -> QuickLook:
+    return QuickLook()
+
+
+def _harmless_bundled_prototypes(recogniser: Recogniser) -> dict[str, int]:
+    """Return a prototype's number for each label of the quick look that is a bundled, harmless class here."""
+    prototypes, first = {}, 0
+    for model in (member.model for member in recogniser.members):
+        labels = [model.manifest.labels[index] for index in model.gallery.prototype_labels]
+        if model.has_background_class:
+            harmless = (each for each in model.trained_labels if recogniser.kind(each) is Kind.HARMLESS)
+            prototypes |= {label: first + labels.index(label) for label in harmless if label in LABELS}
+        elif not model.manifest.leading("signature"):  # it measures no width, so it may claim any burst
+            return {}
+        first += len(labels)
+    return prototypes
+
+
+def _users_widths_hz(recogniser: Recogniser) -> list[float]:
+    """Return the width of each prototype that a user trained or enrolled. Its length is no guide, as packets vary."""
+    model = recogniser.model
+    if not model.manifest.leading("signature"):
+        return []
+    space = model.gallery.spaces["signature"]
+    own = space.means[len(space.means) - len(space.enrolled) :] if model.has_background_class else space.means
+    return np.exp(2 * own[:, 0]).tolist()  # the first feature is half the logarithm of the width
+
+
+@dataclass(frozen=True)
+class _ContinuousSignal:
+    """The last piece of a continuous signal that the network saw."""
+
+    box: Burst
+    detection: Detection
+    time_s: float
+    agreeing: int
+    """How many pieces in a row got this label."""
+
+    def shares_band(self, box: Burst) -> bool:
+        return replace(self.box, start_s=box.start_s, duration_s=box.duration_s).iou(box) > _SAME_BAND
+
+    def carried_to(self, box: Burst, found: Found) -> Detection | None:
+        """Return the detection for a later piece, or None if that needs the network."""
+        last, gain_db = self.detection, box.snr_db - self.box.snr_db
+        if self.agreeing < _AGREEING_PIECES or found.end_s - self.time_s >= _CARRIED_S or abs(gain_db) > _SAME_LEVEL_DB:
+            return None
+        start_s, snr_db = found.origin_s + box.start_s, last.burst.snr_db + gain_db
+        burst = replace(last.burst, start_s=start_s, duration_s=box.duration_s, snr_db=snr_db)
+        return replace(last, burst=burst, power_dbfs=(last.power_dbfs or 0) + gain_db, carried=True)
+
+
+class _FairQueue:
+    """Orders bursts for a sensor that may not get to them all, by fair queuing over classes of size and level.
+
+    The class that was served least of late goes first, and within a class the strongest burst. So a new emitter comes
+    before a flood and before emitters that are well known, and those still get a share, which keeps their tracks alive.
+    """
+
+    def __init__(self) -> None:
+        self._served: dict[tuple[int, int, int], float] = {}
+
+    def order(self, found: Found, places: list[int]) -> list[int]:
+        fading = math.exp(-found.duration_s / _SERVICE_MEMORY_S)
+        self._served = {cell: count * fading for cell, count in self._served.items() if count > 0.1}
+        ahead, turns = Counter[tuple[int, int, int]](), {}
+        for place in sorted(places, key=lambda place: -found.segments[place].burst.snr_db):
+            cell = self._cell(found.segments[place].burst)
+            turns[place] = self._served.get(cell, 0.0) + ahead[cell]
+            ahead[cell] += 1
+        return sorted(turns, key=turns.__getitem__)
+
+    def served(self, box: Burst) -> None:
+        cell = self._cell(box)
+        self._served[cell] = self._served.get(cell, 0.0) + 1
+
+    @staticmethod
+    def _cell(box: Burst) -> tuple[int, int, int]:
+        return round(math.log2(box.bandwidth_hz)), round(math.log2(box.duration_s)), round(box.snr_db / 10)
+
+
 class Inference:
     """The engine's last stage. `offset_hz` is where the middle of the stream's band lies, from the tuning."""
 
     def __init__(self, recogniser: Recogniser, offset_hz: float = 0.0) -> None:
         self.recogniser = recogniser
         """May be replaced at any time."""
-        self._offset_hz = offset_hz
+        self.pressure: Callable[[float], float | None] | None = None
+        """For a live sensor: given a stride's end, how full the sample queue is from 0 to 1, or None if it keeps up."""
+        self.shed_bursts = 0
+        self._offset_hz, self._queue = offset_hz, _FairQueue()
+        self._adopt(recogniser)
+
+    def _adopt(self, recogniser: Recogniser) -> None:
+        self._audit = _QuickLookAudit(recogniser)
+        self._continuous: Callable[[float | None], list[_ContinuousSignal]] = lru_cache(KEPT_TUNINGS)(lambda _: [])
 
     def feature_batches(self, found: Found, pool: Pool) -> list[FeatureBatch]:
-        """Return the features of every burst."""
+        """Return the features of every burst and piece."""
         batches = pool.map(lambda batch: extract_features(batch, self.recogniser), _batches(found.segments))
         return [replace(batch, bursts=[self._placed(burst, found) for burst in batch.bursts]) for batch in batches]
 
     def detections(self, found: Found, pool: Pool) -> list[Recognised]:
-        """Return every burst with its verdict."""
-        recogniser = self.recogniser
-        batches = pool.map(lambda batch: self._classify(batch, found, recogniser), _batches(found.segments))
-        return [each for batch in batches for each in batch]
+        """Return each burst with its verdict, in the detector's order."""
+        if (recogniser := self.recogniser) is not self._audit.recogniser:
+            self._adopt(recogniser)
+        audit, began, time_s = self._audit, time.monotonic(), found.end_s
+        results = self._carried(found)
+        settled, audited = audit.settle(found)
+        doubtful = [place for place in range(len(found.segments)) if place not in results and place not in settled]
+        if self.pressure:
+            doubtful = self._queue.order(found, doubtful)
+        results |= self._classified(found, doubtful + audited, pool, began)
+        for place in filter(results.__contains__, audited):
+            audit.compare(settled[place].label, results[place][0], time_s)
+        trusted = {place: look for place, look in settled.items() if audit.trusts(look.label, time_s)}
+        rest = [place for place in settled if place not in trusted and place not in results]
+        results |= self._classified(found, rest, pool, began)
+        if (self._pressure(found) or 0) < _SHED_SETTLED:
+            results = {place: (self._settled(found, place, look), None) for place, look in trusted.items()} | results
+        self._remember_continuous(found, results)
+        self.shed_bursts += len(found.segments) - len(results)
+        return [results[place] for place in sorted(results)]
 
-    def _classify(self, segments: Sequence[BurstSegment], found: Found, recogniser: Recogniser) -> list[Recognised]:
-        batch = extract_features(segments, recogniser)
-        verdicts = recogniser.joint_verdicts(batch.member_features)
-        kinds = [None if each.label is None else recogniser.kind(each.label) for each in verdicts]
-        rows = zip(segments, batch.bursts, batch.powers, verdicts, kinds, batch.features.measured, strict=True)
-        return [(self._detection(found, *row), subband) for row, subband in zip(rows, batch.subbands, strict=True)]
+    def _pressure(self, found: Found) -> float | None:
+        return self.pressure(found.end_s) if self.pressure else None
+
+    def _classified(self, found: Found, places: list[int], pool: Pool, began: float) -> dict[int, Recognised]:
+        """Run the network on these bursts in turn. A sensor that is behind stops when the stride has had its time."""
+        recogniser = self._audit.recogniser
+
+        def classify(batch: Sequence[int]) -> list[tuple[int, Recognised]]:
+            pressure = None if batch[0] == places[0] else self._pressure(found)
+            if pressure is not None and time.monotonic() - began > _NETWORK_SHARE * (1 - pressure) * found.duration_s:
+                return []
+            segments = [found.segments[place] for place in batch]
+            made = extract_features(segments, recogniser)
+            verdicts = recogniser.joint_verdicts(made.member_features)
+            kinds = [None if each.label is None else recogniser.kind(each.label) for each in verdicts]
+            rows = zip(segments, made.bursts, made.powers, verdicts, kinds, made.features.measured, strict=True)
+            recognised = zip((self._detection(found, *row) for row in rows), made.subbands, strict=True)
+            return list(zip(batch, recognised, strict=True))
+
+        results = dict(chain.from_iterable(pool.map(classify, _batches(places))))
+        for place in results if self.pressure else ():
+            self._queue.served(found.segments[place].burst)
+        return results
+
+    def _settled(self, found: Found, place: int, look: Settled) -> Detection:
+        segment = found.segments[place]
+        verdict = Verdict(look.label, look.label, look.novelty, self._audit.prototypes[look.label])
+        return self._detection(found, segment, look.burst, _power(look.burst, segment), verdict, Kind.HARMLESS, None)
+
+    def _pieces(self, found: Found) -> list[tuple[int, Burst, _ContinuousSignal | None]]:
+        """Return the place and box of each continuous piece, with its signal if the stride before had that too."""
+        known = self._continuous(found.center_frequency_hz)
+        boxes = ((place, each.burst) for place, each in enumerate(found.segments) if each.context.continuous)
+        return [(place, box, next((each for each in known if each.shares_band(box)), None)) for place, box in boxes]
+
+    def _carried(self, found: Found) -> dict[int, Recognised]:
+        carried = ((place, signal and signal.carried_to(box, found)) for place, box, signal in self._pieces(found))
+        return {place: (detection, None) for place, detection in carried if detection}
+
+    def _remember_continuous(self, found: Found, results: dict[int, Recognised]) -> None:
+        signals = []
+        for place, box, signal in self._pieces(found):
+            if place in results and not (detection := results[place][0]).carried:
+                before = signal.agreeing if signal and signal.detection.verdict.label == detection.verdict.label else 0
+                signals.append(_ContinuousSignal(box, detection, found.end_s, before + 1))
+            elif signal:
+                signals.append(signal)
+        self._continuous(found.center_frequency_hz)[:] = signals
 
     def _detection(
         self,
@@ -152,5 +376,23 @@ def _power(burst: Burst, segment: BurstSegment) -> float:
     return 10 ** (burst.snr_db / 10) * segment.noise_power * burst.bandwidth_hz / segment.sample_rate_hz
 
 
-def _batches(segments: Sequence[BurstSegment]) -> list[Sequence[BurstSegment]]:
-    return [segments[first : first + BATCH] for first in range(0, len(segments), BATCH)]
+def _batches(items: Sequence[_Item]) -> list[Sequence[_Item]]:
+    return [items[first : first + BATCH] for first in range(0, len(items), BATCH)]
+
+
+def warm_up(recogniser: Recogniser) -> None:
+    """Load or compile every kernel of a scan, by running it on a made-up scene. A first run takes a minute."""
+    rate_hz, rng = 4e6, np.random.default_rng(0)
+    samples = rng.standard_normal(1 << 19, np.float32).view(np.complex64)
+    # Frequency-shift keying: first sample, length, centre, deviation and samples in a bit. The last never stops.
+    for first, count, centre_hz, deviation_hz, bit in (
+        (20_000, 2_000, 0.0, 250e3, 4),
+        (60_000, 40_000, -1e6, 2e3, 1_000),
+        (0, len(samples), 1.2e6, 100e3, 16),
+    ):
+        hertz = centre_hz + deviation_hz * rng.choice((-1, 1), count // bit).repeat(bit)
+        samples[first : first + count] += 10 * np.exp(2j * np.pi * np.cumsum(hertz) / rate_hz)
+    detector = Detector(rate_hz)
+    segments = detector.feed(samples) + detector.finish()
+    recogniser.joint_verdicts(extract_features(segments, recogniser).member_features)
+    _quick_look().settle(segments)

@@ -3,6 +3,7 @@ import pytest
 from live.sources.streams import scripted
 
 from rfwarden.core.errors import InputError
+from rfwarden.dsp.detect.spectrogram import stride_samples
 from rfwarden.live.events import Notice
 from rfwarden.live.sources.flow_control import MAX_QUEUE_BYTES, Admitted, FlowControl
 from rfwarden.live.sources.source import Chunk, Missing, Outage, StartupBacklog
@@ -63,7 +64,7 @@ def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
     assert bench.flow.blind_s(bench.now) == pytest.approx((sent - len(bench.firsts)) * bench.block_s)
     gaps = np.flatnonzero(np.diff(bench.firsts) > bench.count)
     assert len(gaps) > 3
-    assert np.diff(gaps).min() * bench.count > min(rate_hz, 1 << 21)
+    assert np.diff(gaps).min() * bench.count >= 1.5 * stride_samples(rate_hz)
     assert [(each.topic, each.trouble) for each in bench.notices] == [("overload", True)]
     bench.drain *= 10
     sent += bench.send(7)
@@ -71,6 +72,14 @@ def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
     assert bench.notices[1:] == [
         Notice("overload", f"Keeping up again; {bench.flow.blind_s(bench.now):.3g} s was lost", False)
     ]
+
+
+def test_only_a_radio_that_is_ahead_of_the_work_gives_pressure():
+    radio, piped, file = Bench(), Bench(), Bench(pace="reader")
+    radio.send(2), piped.send(2, speed=1000), file.send(2)
+    half = radio.flow.full_bytes // 2
+    assert [each.flow.pressure(half, done_s=1) for each in (radio, piped, file)] == [0.5, None, None]
+    assert radio.flow.pressure(half, done_s=1.9) is None
 
 
 @pytest.mark.parametrize("transfer_s", [0.005, 0.055])

@@ -38,6 +38,7 @@ _SPEED_SETTLE_S, _SPEED_WINDOW_S, _SPEED_TOLERANCE = 1.0, 4.0, 0.02
 
 MAX_QUEUE_BYTES = 64_000_000
 _QUEUE_S = 0.5
+_BEHIND_S = 0.2  # a shorter delay is left to the queue
 _CALM_S = 5.0
 _LONGEST_CALM_S = 120.0
 _PROBE_BYTES = 16_384  # to check the sample type by
@@ -304,11 +305,19 @@ class FlowControl:
             cause = f"its samples cannot be {stated.name}: they look like {likely.name}"
             raise InputError(self._source.name, cause, f"Give --format {likely.name}")
 
-    def _must_drop(self, size: int, queued_bytes: int) -> bool:
+    def pressure(self, queued_bytes: int, done_s: float) -> float | None:
+        """Return how full the queue is from 0 to 1, if a sender that cannot wait is well ahead of time `done_s`."""
+        if self._can_wait or self._next_sample / self._rate_hz - done_s < _BEHIND_S:
+            return None
+        return min(max(queued_bytes - self._extra_queue_bytes, 0) / self.full_bytes, 1.0)
+
+    @property
+    def _can_wait(self) -> bool:
         pace = self._source.pace
-        if pace == "reader" or (pace == "sender" and self._pacing.is_ahead(self._full_s / 4) and not self._dropping):
-            return False
-        if self._backlog_bytes > 0:
+        return pace == "reader" or (pace == "sender" and self._pacing.is_ahead(self._full_s / 4) and not self._dropping)
+
+    def _must_drop(self, size: int, queued_bytes: int) -> bool:
+        if self._can_wait or self._backlog_bytes > 0:
             return False
         # The start-up backlog lengthens the queue until it has been worked off.
         self._extra_queue_bytes = min(self._extra_queue_bytes, queued_bytes)

@@ -68,6 +68,10 @@ class SampleReader:
         """The time since the first sample, which is never less than `blind_s`."""
         return self._flow.stream_s(self._clock())
 
+    def pressure(self, done_s: float) -> float | None:
+        """Return how full the queue is from 0 to 1, if work up to time `done_s` is late. A file's never is."""
+        return self._flow.pressure(self._queued_bytes, done_s)
+
     def get(self, timeout_s: float | None) -> Block | Notice | None:
         """Return the next item, or None on timeout.
 

@@ -10,7 +10,7 @@ from rfwarden.core.arrays import Flags, Floats, Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context, Notch
 from rfwarden.dsp.detect.cfar import CANDIDATE, Candidates, search
-from rfwarden.dsp.detect.config import DetectorConfig, ratio
+from rfwarden.dsp.detect.config import DEFAULT_CONFIG, DetectorConfig, ratio
 from rfwarden.dsp.detect.continuous import Continuous, apply_clutter_map, find_continuous
 from rfwarden.dsp.detect.filters import FILTERS, Window
 from rfwarden.dsp.detect.noise_floor import FloorTracker
@@ -32,14 +32,14 @@ class Detector:
     [(0.05, 250000.0)]
 
     The work has two halves, which two threads may share: `spectrogram` makes strides, and `search` takes them in order.
-    After `finish`, further samples are a new stream at the same tuning: its times start at zero, and it keeps the floor.
+    After `finish`, further samples are a new stream at the same tuning: its times start at zero, and the floor stays.
     """
 
     def __init__(
         self,
         sample_rate_hz: float,
         false_alarms: float | None = None,
-        config: DetectorConfig = DetectorConfig(),
+        config: DetectorConfig = DEFAULT_CONFIG,
         filters: Collection[str] = tuple(FILTERS),
     ) -> None:
         """`false_alarms` is short for that field of `config`. `filters` names those that are applied."""
@@ -61,7 +61,7 @@ class Detector:
 
     @property
     def longest_s(self) -> float:
-        """A burst with pauses that lasts longer is reported in pieces of this length. A continuous one comes by strides."""
+        """A burst that lasts longer is reported in pieces of this length. A continuous signal comes by strides."""
         return self._longest / self._rate_hz
 
     @property

@@ -5,8 +5,8 @@ The edges are maximum-likelihood change points, found by turns in frequency and 
 
     n ln(m) (x / t - 1),    where t = m ln(m) / (m - 1).
 
-A cell of zero is masked: a stronger burst hides it. It counts neither for nor against, so a burst is followed through a
-collision. A cell of `CLUTTER` is explained by a continuous signal. It counts as dark in time, and as masked in frequency.
+A cell of zero is masked: a stronger burst hides it. It counts neither for nor against, so a burst is followed through
+a collision. A cell of `CLUTTER` is explained by a continuous signal, and counts as dark.
 """
 
 import math
@@ -28,9 +28,14 @@ _PARTS = 5  # of a burst's time; what is in fewer than four of them is a neighbo
 _MOST_FRAMES = 100  # of a strong burst, enough for its spectrum to within half a decibel
 _FLANK_FRAMES, _GUARD_FRAMES = 4, 1
 _TONE_BINS = 2  # what the window makes of a carrier
-_UNRESOLVED_BINS = 10
+_UNRESOLVED_BINS = 10  # a box up to this wide may be that of a carrier, with its lobes and the clicks of its keying
+_CARRIER_BINS = 2.6  # the effective width of one that lies between two bins
+_SEED_BIAS = 0.7  # a seed is chosen for being bright, so its level overstates the burst's
+_FAINT = 3.0  # the level below which the notches of a spectrum sink into the noise
+_LIT = 0.25  # of the level of the pulses, from which a frame holds one
 _STRONG = 8.0  # the level from which single frames tell a pulse from a gap
-_WHOLE_BAND = 0.96
+_WHOLE_BAND = 0.96  # a gap narrower than the rest is the filter's edge
+_RIDGE_DEVIATIONS = 16  # of the noise in one frame, for a ridge to be followed
 _TURNS = -0.3  # the correlation below which two tones take turns
 
 
@@ -41,6 +46,16 @@ class Box(NamedTuple):
     stop: int
     low: int
     high: int
+
+
+class Fit(NamedTuple):
+    box: Box
+    profile: Floats
+    """(frames,) the mean cell in each."""
+    weights: Floats
+    """(frames,) how many independent cells those are."""
+    gap: int
+    """The longest silence that it may hold, in frames."""
 
 
 class Spectra(NamedTuple):
@@ -86,7 +101,7 @@ def weighted_mean(profile: Floats, weights: Floats, least: float) -> float:
 def lit_level(profile: Floats, weights: Floats) -> float:
     """Return the mean of a weak burst, but the level of the pulses in a strong train of them."""
     mean = weighted_mean(profile, weights, 0.0)
-    return weighted_mean(profile, weights, mean / 4) if mean > _STRONG / 2 else mean
+    return weighted_mean(profile, weights, _LIT * mean) if mean > _STRONG / 2 else mean
 
 
 @kernel
@@ -169,7 +184,7 @@ def _mean_spectrum(cells: Floats, start: int, stop: int) -> Floats:
 def spectra_of(cells: Floats, box: Box, profile: Floats, level: float) -> Spectra:
     """Return the spectra of the frames in which `profile` is lit, and of those on either side of the box."""
     size = cells.shape[1]
-    lit = np.flatnonzero(profile >= (level / 4 if level > _STRONG else -1.0))
+    lit = np.flatnonzero(profile >= (_LIT * level if level > _STRONG else -1.0))
     parts = min(max(len(lit) // 3, 1), _PARTS)
     step = 1 + len(lit) // _MOST_FRAMES if level > _STRONG else 1
     totals, counts = _sum_frames(cells, box.start + lit[::step], parts)
@@ -209,8 +224,7 @@ def _fit_band(
         own[index] = profile[index] if flank < 2 + profile[index] / 2 else 1.0
     low, high = max(seed.low - first, 0), min(seed.high - first, size)
     for _ in range(2):
-        # The notches of a faint burst's spectrum sink into the noise.
-        gap = 1 + (max(box.high - box.low, high - low)) // (2 if level < 3 else 12)
+        gap = 1 + max(box.high - box.low, high - low) // (2 if level < _FAINT else 12)
         low, high = extent(profile, weights, low, high, level, ratio(config.edge_db) * level, gap, _BAND_COVER)
         level = weighted_mean(profile[low:high], weights[low:high], 0.0)
     own[low:high] = np.maximum(profile[low:high], level)
@@ -237,8 +251,8 @@ def _remove_pedestal(cells: Floats, box: Box, level: float, profile: Floats, wei
 
 
 @kernel
-def fit_span(cells: Floats, box: Box, level: float, gap: int, config: DetectorConfig) -> tuple[Box, Floats, Floats]:
-    """Return the box grown or shrunk in time, with its profile and that profile's weights."""
+def _fit_span(cells: Floats, box: Box, level: float, gap: int, config: DetectorConfig) -> Fit:
+    """Grow or shrink the box in time. Only a stretch around it is read, which is widened until both ends lie inside."""
     reach = 64 + 3 * gap // 2 + box.stop - box.start
     while True:
         around = Box(max(box.start - reach, 0), min(box.stop + reach, len(cells)), box.low, box.high)
@@ -246,17 +260,12 @@ def fit_span(cells: Floats, box: Box, level: float, gap: int, config: DetectorCo
         _remove_pedestal(cells, around, level, profile, weights)
         first, last = box.start - around.start, box.stop - around.start
         start, stop = extent(profile, weights, first, last, level, ratio(config.edge_db) * level, gap, _TIME_COVER)
-        margin = gap + (reach - gap) // 4
-        ends_before = around.start == 0 or start > margin + _TIME_COVER * (stop - start) * (weights[start - 1] == 0)
-        ends_after = around.stop == len(cells) or stop < len(profile) - margin - _TIME_COVER * (stop - start) * (
-            weights[min(stop, len(weights) - 1)] == 0
-        )
-        if ends_before and ends_after:
-            return (
-                Box(around.start + start, around.start + stop, box.low, box.high),
-                profile[start:stop],
-                weights[start:stop],
-            )
+        margin, cover = gap + (reach - gap) // 4, _TIME_COVER * (stop - start)
+        begins = around.start == 0 or start > margin + cover * (weights[start - 1] == 0)
+        ends = around.stop == len(cells) or len(profile) - stop > margin + cover * (weights[stop % len(weights)] == 0)
+        if begins and ends:
+            fitted = Box(around.start + start, around.start + stop, box.low, box.high)
+            return Fit(fitted, profile[start:stop], weights[start:stop], gap)
         reach *= 4
 
 
@@ -271,127 +280,129 @@ def _effective_bins(spectrum: Floats, low: int, high: int) -> float:
 
 
 @kernel
-def fit_box(
-    cells: Floats, cluttered: Flags, seed: Box, frame_s: float, config: DetectorConfig
-) -> tuple[Box, Floats, Floats, int]:
-    """Grow `seed` to the burst that it lies in. Returns its box, its profile in time, that profile's weights and the longest silence that it may have."""
-    box = (
-        seed
-        if seed.stop - seed.start > 1
-        else Box(max(seed.start - 1, 0), min(seed.stop + 1, len(cells)), seed.low, seed.high)
-    )
+def fit_box(cells: Floats, cluttered: Flags, seed: Box, frame_s: float, config: DetectorConfig) -> Fit:
+    """Grow `seed` to the whole burst that it lies in. `cluttered` (bins,) is where continuous signals mask cells."""
+    size, reach = cells.shape[1], int(config.widest_shift_hz * frame_s)
+    fit = _fit_core(cells, cluttered, seed, reach, frame_s, config)
+    for _ in range(_ROUNDS):
+        whole = _with_tone(cells, fit, reach, config)
+        if whole == fit.box:
+            whole = _follow_ridge(cells, fit, reach, config)
+        if (whole.low, whole.high) == (fit.box.low, fit.box.high):
+            break
+        fit = _refit_span(cells, whole, frame_s, config)
+    start, stop, low, high = fit.box
+    shift = (low + high) // 2 // size * size
+    return Fit(Box(start, stop, low - shift, high - shift), fit.profile, fit.weights, fit.gap)
+
+
+@kernel
+def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: float, config: DetectorConfig) -> Fit:
+    """Fit the band and the time by turns, until the time stays the same."""
+    single = seed.stop - seed.start == 1
+    box = Box(max(seed.start - single, 0), min(seed.stop + single, len(cells)), seed.low, seed.high)
     profile, weights = time_profile(cells, box)
-    # The seed was chosen for being bright, so its level overstates the burst's.
-    level = 1 + (weighted_mean(profile, weights, 0.0) - 1) * 0.7
-    spectra, reach = spectra_of(cells, box, profile, 1.0), int(config.widest_shift_hz * frame_s)
-    gap = 0
+    fit, level = Fit(box, profile, weights, 0), 1 + _SEED_BIAS * (weighted_mean(profile, weights, 0.0) - 1)
     for turn in range(_ROUNDS):
-        previous = box
+        box = fit.box
+        spectra = spectra_of(cells, box, fit.profile, level if turn else 1.0)
         low, high = _fit_band(spectra, cluttered, seed, box, level, config)
         level = time_profile(spectra.during.reshape(1, -1), Box(0, 1, low, high))[0][0]
+        anchor = Box(seed.start, seed.stop, low, high)
         if turn == 0:  # before any silence is bridged, as the signal may only have moved
-            pulse, profile, weights = fit_span(cells, Box(seed.start, seed.stop, low, high), level, 0, config)
-            box = _follow_ridge(cells, pulse, lit_level(profile, weights), reach, config)
-            if box.high - box.low > 1.5 * (high - low) + _TONE_BINS:
-                box, profile, weights, gap = _refit_span(cells, box, frame_s, config)
-                break
-        # The window's lobes, and the clicks of keying, make a carrier look wider than it is.
-        effective = _effective_bins(spectra.during, low, high)
-        unresolved = high - low <= _UNRESOLVED_BINS or effective < 4
-        width = (3 * effective if effective > 2.6 else _TONE_BINS) if unresolved else high - low
-        gap = int(gap_frames(min(high - low, width), frame_s, config)) * (
-            not cluttered[(low + high) // 2 & (len(cluttered) - 1)]
-        )
-        box, profile, weights = fit_span(cells, Box(seed.start, seed.stop, low, high), level, gap, config)
-        level = lit_level(profile, weights)
-        if level <= 1 or (box.start, box.stop) == (previous.start, previous.stop):
+            moved = _follow_ridge(cells, _fit_span(cells, anchor, level, 0, config), reach, config)
+            if moved.high - moved.low > 1.5 * (high - low) + _TONE_BINS:
+                return _refit_span(cells, moved, frame_s, config)
+        bins, effective = float(high - low), _effective_bins(spectra.during, low, high)
+        if bins <= _UNRESOLVED_BINS or effective < 2 * _TONE_BINS:
+            bins = min(bins, 3 * effective if effective > _CARRIER_BINS else _TONE_BINS)
+        # What a continuous signal leaves unmasked would be chained into a pulse train.
+        gap = 0 if cluttered[(low + high) // 2 & (len(cluttered) - 1)] else int(gap_frames(bins, frame_s, config))
+        fit = _fit_span(cells, anchor, level, gap, config)
+        level = lit_level(fit.profile, fit.weights)
+        if level <= 1 or (fit.box.start, fit.box.stop) == (box.start, box.stop):
             break
-        spectra = spectra_of(cells, box, profile, level)
-    for _ in range(_ROUNDS):
-        whole = _with_tone(cells, box, profile, reach, config) if box.high - box.low < reach else box
-        if whole == box:
-            whole = _follow_ridge(cells, box, lit_level(profile, weights), reach, config)
-        if (whole.low, whole.high) == (box.low, box.high):
-            break
-        box, profile, weights, gap = _refit_span(cells, whole, frame_s, config)
-    shift = (box.low + box.high) // 2 // cells.shape[1] * cells.shape[1]
-    return Box(box.start, box.stop, box.low - shift, box.high - shift), profile, weights, gap
+    return fit
 
 
 @kernel
-def _refit_span(cells: Floats, box: Box, frame_s: float, config: DetectorConfig) -> tuple[Box, Floats, Floats, int]:
+def _refit_span(cells: Floats, box: Box, frame_s: float, config: DetectorConfig) -> Fit:
     profile, weights = time_profile(cells, box)
-    gap = int(gap_frames(box.high - box.low, frame_s, config))
-    box, profile, weights = fit_span(cells, box, lit_level(profile, weights), gap, config)
-    return box, profile, weights, gap
+    gap = int(gap_frames(float(box.high - box.low), frame_s, config))
+    return _fit_span(cells, box, lit_level(profile, weights), gap, config)
 
 
 @kernel
-def _with_tone(cells: Floats, box: Box, profile: Floats, reach: int, config: DetectorConfig) -> Box:
+def _with_tone(cells: Floats, fit: Fit, reach: int, config: DetectorConfig) -> Box:
     """Take in the strongest line near the box if it takes turns with the box, as another tone of FSK does."""
-    size, frames = cells.shape[1], box.stop - box.start
-    if frames < 2 * _FLANK_FRAMES:
-        return box
-    spectrum, mask = _mean_spectrum(cells, box.start, box.stop), size - 1
+    box, size, wrap = fit.box, cells.shape[1], cells.shape[1] - 1
     room = min(reach - (box.high - box.low), (size - box.high + box.low) // 2)
-    inside, line = box.low, box.high
+    if box.stop - box.start < 2 * _FLANK_FRAMES or room < 1:
+        return box
+    spectrum, inside, line = _mean_spectrum(cells, box.start, box.stop), box.low, box.high
     for column in range(box.low - room, box.high + room):
         if box.low <= column < box.high:
-            inside = column if spectrum[column & mask] > spectrum[inside & mask] else inside
-        elif spectrum[column & mask] > spectrum[line & mask]:
+            inside = column if spectrum[column & wrap] > spectrum[inside & wrap] else inside
+        elif spectrum[column & wrap] > spectrum[line & wrap]:
             line = column
-    peak = spectrum[line & mask]
-    if room < 1 or peak < 3 or peak - 1 < ratio(config.tone_db) * (spectrum[inside & mask] - 1):
+    peak, low, high = spectrum[line & wrap], line, line + 1
+    if peak < _FAINT or peak - 1 < ratio(config.tone_db) * (spectrum[inside & wrap] - 1):
         return box
-    low, high = line, line + 1
-    while low > box.low - room and low != box.high and spectrum[(low - 1) & mask] > 1 + peak / 10:
+    edge = 1 + ratio(config.tone_db) * peak
+    while low > box.low - room and low != box.high and spectrum[(low - 1) & wrap] > edge:
         low -= 1
-    while high < box.high + room and high != box.low and spectrum[high & mask] > 1 + peak / 10:
+    while high < box.high + room and high != box.low and spectrum[high & wrap] > edge:
         high += 1
     other = time_profile(cells, Box(box.start + 1, box.stop - 1, low, high))[0]
-    own = profile[1:-1]
-    floor = (own.mean() * (box.high - box.low) + other.mean() * (high - low)) / 4
-    count = x = y = xx = yy = xy = 0.0
-    for index in range(len(own)):
-        a, b = own[index], other[index]
-        if a > 0 and b > 0 and a * (box.high - box.low) + b * (high - low) > floor:  # not masked, and no pause
-            count, x, y, xx, yy, xy = count + 1, x + a, y + b, xx + a * a, yy + b * b, xy + a * b
-    correlation = (count * xy - x * y) / math.sqrt(abs((count * xx - x * x) * (count * yy - y * y)) + 1e-30)
-    if correlation < min(_TURNS, -2.5 / math.sqrt(count + 2 * _FLANK_FRAMES)):
+    if _take_turns(fit.profile[1:-1], box.high - box.low, other, high - low):
         return Box(box.start, box.stop, min(box.low, low), max(box.high, high))
     return box
 
 
 @kernel
-def _follow_ridge(cells: Floats, box: Box, level: float, reach: int, config: DetectorConfig) -> Box:
+def _take_turns(first: Floats, first_bins: int, second: Floats, second_bins: int) -> bool:
+    """Whether two bands' profiles are anticorrelated, in the frames in which either is lit and neither is masked."""
+    lit = _LIT * (first.mean() * first_bins + second.mean() * second_bins)
+    count = x = y = xx = yy = xy = 0.0
+    for index in range(len(first)):
+        a, b = first[index], second[index]
+        if a > 0 and b > 0 and a * first_bins + b * second_bins > lit:
+            count, x, y, xx, yy, xy = count + 1, x + a, y + b, xx + a * a, yy + b * b, xy + a * b
+    correlation = (count * xy - x * y) / math.sqrt(abs((count * xx - x * x) * (count * yy - y * y)) + 1e-30)
+    return correlation < min(_TURNS, -2.5 / math.sqrt(count + 2 * _FLANK_FRAMES))
+
+
+@kernel
+def _follow_ridge(cells: Floats, fit: Fit, reach: int, config: DetectorConfig) -> Box:
     """Follow a signal of constant power that leaves the box sideways at either end: a chirp, a sweep or slow FSK."""
-    size, mask, tolerance = cells.shape[1], cells.shape[1] - 1, ratio(config.steady_power_db)
-    start, stop, low, high = box
-    power = (level - 1) * (high - low)
-    width = min(int(1.5 * _effective_bins(cells[(start + stop) // 2], low, high)) + _TONE_BINS, size // 2)
-    if width > reach or power < 16 * math.sqrt(width):
-        return box
+    size, wrap, tolerance = cells.shape[1], cells.shape[1] - 1, ratio(config.steady_power_db)
+    start, stop, low, high = fit.box
+    power, middle = (lit_level(fit.profile, fit.weights) - 1) * (high - low), (start + stop) // 2
+    width = min(int(1.5 * _effective_bins(cells[middle], low, high)) + _TONE_BINS, size // 2)  # in one frame
+    if width > reach or power < _RIDGE_DEVIATIONS * math.sqrt(width):
+        return fit.box
     # What is there while the signal is still in the box is another signal's.
-    others, excess = _mean_spectrum(cells, (start + stop) // 2 - 1, (start + stop) // 2 + 1), np.empty(size)
-    moves = 0
+    others, excess, moves = _mean_spectrum(cells, middle - 1, middle + 1), np.empty(size), 0
     for step in (-1, 1):
-        frame, misses = (box.stop if step > 0 else box.start - 1), 0
+        frame, misses = (fit.box.stop if step > 0 else fit.box.start - 1), 0
         while 0 <= frame < len(cells) and misses < 2:
             # Only a tone jumps, or a chirp that has shown itself. Other signals that abut are packets of their own.
-            room = min(reach if width <= 3 * _TONE_BINS or high - low > 2 * width else width, (size - high + low) // 2)
+            jumps = width <= 3 * _TONE_BINS or high - low > 2 * width
+            room = min(reach if jumps else width, (size - high + low) // 2)
             best, place, total, change, first = 0.0, 0, 0.0, 0.0, low - room
             for index in range(high - low + 2 * room):
-                cell, other = cells[frame, (first + index) & mask], others[(first + index) & mask]
+                cell, other = cells[frame, (first + index) & wrap], others[(first + index) & wrap]
                 excess[index] = cell - (1.0 if low - 1 <= first + index <= high else max(2 * other - 1, 1.0))
                 total += excess[index] - (excess[index - width] if index >= width else 0.0)
                 change += cell - other
                 if total > best:
                     best, place = total, index
-            misses = 0 if power / tolerance < best < power * tolerance and change > -power / 2 else misses + 1
-            moves += not misses
-            for index in range(max(place - width + 1, 0), (place + 1) * (not misses)):
-                if excess[index] > best / width:
-                    low, high = min(low, first + index), max(high, first + index + 1)
-                    start, stop = min(start, frame), max(stop, frame + 1)
+            if power / tolerance < best < power * tolerance and change > -power / 2:
+                moves, misses, start, stop = moves + 1, 0, min(start, frame), max(stop, frame + 1)
+                for index in range(max(place - width + 1, 0), place + 1):
+                    if excess[index] > best / width:
+                        low, high = min(low, first + index), max(high, first + index + 1)
+            else:
+                misses += 1
             frame += step
-    return Box(start, stop, low, high) if moves >= _FLANK_FRAMES else box
+    return Box(start, stop, low, high) if moves >= _FLANK_FRAMES else fit.box

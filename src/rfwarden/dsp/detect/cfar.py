@@ -11,13 +11,14 @@ The strongest burst comes first, as in CLEAN (Hogbom, 1974). It and its leakage 
 import itertools
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.dsp.compiled import kernel
-from rfwarden.dsp.detect.boxes import Box, Spectra, fit_box, lit_level, spectra_of, time_profile, weighted_mean
+from rfwarden.dsp.detect.boxes import Box, Fit, Spectra, fit_box, lit_level, spectra_of, time_profile, weighted_mean
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.continuous import ClutterMap
 from rfwarden.dsp.detect.noise_floor import Floor
@@ -37,26 +38,31 @@ CANDIDATE = np.dtype(
         ("gap", np.int64),  # the longest silence that it may have, in frames
     ]
 )
+FAINT_LEVEL = 4.0
+"""A candidate below this level is also compared with its own band before and after it."""
 _SCALES, _SCALE_STEP = 6, 4  # tiles of 1 to 1,024 frames by 1 to 256 bins
 _LARGEST_TILE = 4096  # cells; a larger one is surely seen in its parts, or is fainter than real noise is even
 _SEEDS_PER_CELL = 1e-7  # in noise, for each shape; a false seed costs only the time to fit it
 _BOXES_PER_CELL = 100
 _PRECISE_BINS = 32  # from here on, one frame gives a level to within a fifth
+_FULL = 0.85  # of a burst's level: as full a frame as its noise can show
 _LONG_FRAMES = 32  # from here on, two bursts do not start and stop together by chance
 _HEADROOM = 12.0  # a cell of leakage exceeds this many times its mean six times in a million
-_SKIRT_DB = -8.0  # the highest side lobe that is expected: -13 dB for unshaped symbols, and a margin
+_SLACK = 4.0  # by how much leakage may differ from its model
+_HIDING = 3.0  # leakage from this level on hides what is under it; below it, a cell still shows a pause
 
 
 def search(cells: Floats, floor: Floor, clutter: ClutterMap, frame_s: float, config: DetectorConfig) -> Candidates:
     """Return the bursts in `cells` (frames, bins), and mask them there."""
     tiles, limits = _tiling(cells.shape[1], max(_SEEDS_PER_CELL, config.false_alarms), 1 + ratio(config.faintest_db))
     limits = limits + clutter.sidebands[tiles.sum(axis=0) // 2]
+    # A floor that is too low by its error makes noise seem that much brighter.
     return _search(cells, floor.spectrum, clutter.masked, tiles, limits, 1 + 6 * floor.error**2, frame_s, config)
 
 
 @lru_cache
 def _tiling(size: int, chance: float, least: float) -> tuple[Integers, Floats]:
-    """Return the edges (2, tiles) of a row's tiles in bins, and the levels (frame scales, tiles) that make them seeds."""
+    """Return the edges (2, tiles) of a row's tiles, and the levels (frame scales, tiles) that make them seeds."""
     widths = [_SCALE_STEP**scale for scale in range(_SCALES - 1) if _SCALE_STEP**scale <= size]
     edges = np.array([(low, low + bins) for bins in widths for low in range(0, size, bins)]).T.copy()
     limits = np.full((_SCALES, edges.shape[1]), np.inf, np.float32)
@@ -73,7 +79,7 @@ def _find_peaks(
 ) -> None:
     """Set the power density of the brightest seed in each of these rows, or zero, and its place among the tiles.
 
-    A row's tiles lie end to end: its bins, then the means of 4, of 16 and so on. `noise` and `limits` are laid out alike.
+    A row's tiles lie end to end: its bins, then the means of 4, of 16 and so on. So do `noise` and `limits`.
     """
     size, tiles = rows.shape[1], np.empty(len(limits), np.float32)
     for row in range(first, last):
@@ -124,18 +130,19 @@ def _search(
             if not peaks[row]:
                 break
             seed = Box(row * frames, (row + 1) * frames, tiles[0, places[row]], tiles[1, places[row]])
-            box, profile, weights, gap = fit_box(cells, cluttered, seed, frame_s, config)
-            level, start, stop = weighted_mean(profile, weights, 0.0), seed.start, seed.stop
-            seed_profile, seed_weights = time_profile(cells, seed)
+            fit = fit_box(cells, cluttered, seed, frame_s, config)
+            start, stop = seed.start, seed.stop
             # A sparse train of pulses can be faint as a whole, and yet certain from one pulse.
-            sure_seed = _is_sure(weighted_mean(seed_profile, seed_weights, 0.0) / doubt, seed_weights.sum(), config)
-            if level > 1 and (sure_seed or _is_sure(level / doubt, weights.sum(), config)):
+            sure = _is_sure(*time_profile(cells, seed), doubt, config) or _is_sure(
+                fit.profile, fit.weights, doubt, config
+            )
+            if sure and weighted_mean(fit.profile, fit.weights, 0.0) > 1:
                 if count == len(found):
                     found = np.concatenate((found, found))
-                _note(found[count], cells, box, level, weights.sum(), lit_level(profile, weights), gap)
+                _measure(cells, fit, found[count])
                 count += 1
-                mask(cells, box, profile, weights, noise, config)
-                start, stop = min(start, max(box.start - 1, 0)), max(stop, box.stop + 1)
+                _mask(cells, fit, noise, config)
+                start, stop = min(start, max(fit.box.start - 1, 0)), max(stop, fit.box.stop + 1)
             _damp(cells, seed, limits[scale, places[row]])
             first, last = start // frames, min((stop - 1) // frames + 1, len(rows))
             for changed in range(first, last if scale else first):
@@ -145,42 +152,39 @@ def _search(
 
 
 @kernel
-def _is_sure(level: float, cells: float, config: DetectorConfig) -> bool:
+def _is_sure(profile: Floats, weights: Floats, doubt: float, config: DetectorConfig) -> bool:
+    """Apply the CFAR test to a box. `doubt` is the factor by which the floor may be too low."""
+    level, cells = weighted_mean(profile, weights, 0.0) / doubt, weights.sum()
     return surprise(level, cells) > -math.log(config.false_alarms * math.sqrt(cells) / _BOXES_PER_CELL)
 
 
 @kernel
-def _note(candidate: np.void, cells: Floats, box: Box, level: float, independent: float, lit: float, gap: int) -> None:
+def _measure(cells: Floats, fit: Fit, candidate: Any) -> None:
+    """Fill in a candidate, before its cells are masked."""
+    box, level, lit = fit.box, weighted_mean(fit.profile, fit.weights, 0.0), lit_level(fit.profile, fit.weights)
     candidate["start"], candidate["stop"], candidate["low"], candidate["high"] = box
-    candidate["level"], candidate["cells"] = level, independent
-    candidate["continuous"], candidate["gap"] = False, gap
-    candidate["lead"] = _dark_part(cells, box, box.start, -1, lit)
-    candidate["lag"] = _dark_part(cells, box, box.stop - 1, 1, lit)
-    reach = box.stop - box.start if level < 4 else 0
+    candidate["level"], candidate["cells"] = level, fit.weights.sum()
+    candidate["continuous"], candidate["gap"] = False, fit.gap
+    reach = box.stop - box.start if level < FAINT_LEVEL else 1
     first = max(box.start - reach, 0)
     profile, weights = time_profile(cells, Box(first, min(box.stop + reach, len(cells)), box.low, box.high))
-    weights[box.start - first : box.stop - first] = 0
-    candidate["beside"], candidate["beside_cells"] = (
-        weighted_mean(np.minimum(profile, 2 * level), weights, 0.0),
-        weights.sum(),
-    )
+    start, last = box.start - first, box.stop - first - 1
+    precise = box.high - box.low >= _PRECISE_BINS and start < last and level >= FAINT_LEVEL
+    candidate["lead"] = _dark_part(profile[start], profile[start - 1], lit) if precise and start else 0.0
+    candidate["lag"] = _dark_part(profile[last], profile[-1], lit) if precise and last + 1 < len(profile) else 0.0
+    weights[start : last + 1] = 0
+    candidate["beside"] = weighted_mean(np.minimum(profile, 2 * level), weights, 0.0)
+    candidate["beside_cells"] = weights.sum()
 
 
 @kernel
-def _dark_part(cells: Floats, box: Box, edge: int, step: int, level: float) -> float:
-    """Return how much of a wide burst's first or last frame it leaves dark; negative if it reaches into the next."""
-    if box.high - box.low < _PRECISE_BINS or box.stop - box.start < 2 or level < 4 or not 0 <= edge + step < len(cells):
-        return 0.0
-    inner, outer = time_profile(cells, Box(min(edge, edge + step), max(edge, edge + step) + 1, box.low, box.high))[0][
-        ::step
-    ]
-    share = min((inner - 1) / (level - 1), 1.0) + min(max(outer - 1, 0) / (level - 1), 0.25) * (inner > 0.8 * level)
+def _dark_part(inner: float, outer: float, level: float) -> float:
+    """Return how much of its `inner` frame a burst leaves dark, or less than zero if it reaches into the `outer` one."""
+    share = min((inner - 1) / (level - 1), 1.0)
+    if share > _FULL:
+        share = 1 + min(max(outer - 1, 0) / (level - 1), 0.25)
     # The window passes next to nothing in its outer eighths.
-    return (
-        0.0
-        if abs(1 - share) < 0.05
-        else 0.75 * (1 - share) + math.copysign(0.125, 1 - share) * (abs(1 - share) > 0.15 or share > 1)
-    )
+    return 0.0 if abs(1 - share) < 0.05 else 0.75 * (1 - share) + math.copysign(0.125, 1 - share)
 
 
 @kernel
@@ -195,27 +199,32 @@ def _damp(cells: Floats, seed: Box, threshold: float) -> None:
 
 
 @kernel
-def _leakage(spectra: Spectra, box: Box, level: float, noise: Floats, config: DetectorConfig) -> tuple[Floats, Floats]:
+def _leakage(spectra: Spectra, box: Box, noise: Floats, config: DetectorConfig) -> tuple[Floats, Floats]:
     """Return two spectra (bins,) over the noise: what follows the burst's power, and the clicks of its keying."""
     size, bins = len(noise), box.high - box.low
     peak = power = 0.0
     for column in range(box.low, box.high):
         density = spectra.during[column & (size - 1)] * noise[column & (size - 1)]
         peak, power = max(peak, density), power + density
-    coincident = peak * ratio(config.harmonic_db if box.stop - box.start >= _LONG_FRAMES else config.leakage_db)
-    steady, clicks, highest = np.zeros(size, np.float32), np.zeros(size, np.float32), ratio(_SKIRT_DB)
+    # A wide burst keeps to a spectral mask, clipping spreads its products thinly, and other traffic would pass for them.
+    wide = bins > size // 6
+    coincident = peak * ratio(config.leakage_db if wide or box.stop - box.start < _LONG_FRAMES else config.harmonic_db)
+    highest = peak * ratio(config.leakage_db if wide else config.harmonic_db)
+    steady, clicks = np.zeros(size, np.float32), np.zeros(size, np.float32)
     for past in range(size - bins):
         column, distance = (box.high + past) & (size - 1), min(past + 1, size - bins - past)
         excess, before, after = spectra.during[column] - 1, spectra.before[column] - 1, spectra.after[column] - 1
         # Judged over a few bins, so that chance dips leave no holes in the mask.
         lasting = max(spectra.least[column - 1], spectra.least[column], spectra.least[(column + 1) & (size - 1)]) - 1
-        skirt = peak * min((bins / (math.pi * (distance + bins / 2))) ** 2, highest) / noise[column]  # of sinc^2
+        lasting = lasting * (1.5 if wide else _SLACK)
+        lobe = peak * (bins / (math.pi * (distance + bins / 2))) ** 2 / noise[column]  # the envelope of sinc^2
+        alone = max(before, after) < 1 + excess / _SLACK
         if distance <= bins // 32 + 1:
             steady[column] = max(excess, 0)
-        elif excess * noise[column] < coincident and max(before, after) < 1 + excess / 4:
-            steady[column] = max(min(excess, 4 * lasting - 1), min(excess, skirt / 4, 16 * lasting), 0)
-        elif excess < 4 * skirt:
-            steady[column] = max(min(excess - max(min(before, after), 0), skirt, 4 * lasting), 0)
+        elif alone and (excess * noise[column] < coincident or excess < min(lobe, lasting)):
+            steady[column] = max(min(excess, max(lasting - 1, 0 if wide else lobe / _SLACK)), 0)
+        elif excess < _SLACK * min(lobe, highest / noise[column]):  # a side lobe with another signal on it
+            steady[column] = max(min(excess - max(min(before, after), 0), lobe, lasting), 0)
         # Keying within a frame spreads power as 1 / (pi d)^2, from the burst and from its alias.
         near, far = distance * (distance + bins), (size - distance - bins + 1) * (size - distance + 1)
         clicks[column] = power * (1 / near + 1 / far) / (math.pi**2 * noise[column])
@@ -226,21 +235,26 @@ def _leakage(spectra: Spectra, box: Box, level: float, noise: Floats, config: De
 
 
 @kernel
-def mask(cells: Floats, box: Box, profile: Floats, weights: Floats, noise: Floats, config: DetectorConfig) -> None:
+def _mask(cells: Floats, fit: Fit, noise: Floats, config: DetectorConfig) -> None:
     """Mask a burst's box, and the cells that its side lobes, image, harmonics and key clicks explain."""
+    box, profile, weights, _ = fit
     size, level = cells.shape[1], lit_level(profile, weights)
-    steady, clicks = _leakage(spectra_of(cells, box, profile, level), box, level, noise, config)
+    steady, clicks = _leakage(spectra_of(cells, box, profile, level), box, noise, config)
     envelope, margin = np.zeros(len(profile) + 4), 1 + (box.high - box.low) // 64
     for index in range(len(profile)):
         envelope[index + 2] = profile[index] / level if weights[index] else 1.0
-    for frame in range(max(box.start - 1, 0), min(box.stop + 1, len(cells))):
+    # A wide burst that fills only a part of its first or last frame leaves the next frame to a reply.
+    wide = box.high - box.low >= _PRECISE_BINS
+    first = box.start - (not wide or envelope[2] > _FULL)
+    last = box.stop + (not wide or envelope[-3] > _FULL)
+    for frame in range(max(first, 0), min(last, len(cells))):
         at = frame - box.start + 2
         power = np.float32(max(envelope[at - 1], envelope[at], envelope[at + 1]))
         keying = np.float32(max(power - 3 * min(envelope[at - 1], envelope[at], envelope[at + 1]), 0))
         for column in range(size):
             leak, cell = power * steady[column] + keying * clicks[column], cells[frame, column]
-            hidden = np.float32(cell > np.float32(_HEADROOM) * (np.float32(1) + leak)) * cell
             lowered = cell / (np.float32(1) + np.float32(2) * leak)
-            cells[frame, column] = hidden if (leak > np.float32(1)) & (cell > 0) else lowered
+            explained = np.float32(0) if (leak > np.float32(_HIDING)) & (cell > 0) else lowered
+            cells[frame, column] = cell if cell > np.float32(_HEADROOM) * (np.float32(1) + leak) else explained
         for column in range(box.low - margin, box.high + margin):
             cells[frame, column & (size - 1)] = 0

@@ -1,4 +1,4 @@
-"""Every threshold of the detector. Each is derived from theory or a standard, or tuned on simulated and real signals."""
+"""The detector's thresholds. Each is derived from theory or a standard, or tuned on simulated and real signals."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class DetectorConfig(NamedTuple):
 
     # Noise floor
     gain_step_s: float = 0.05
-    """A flat rise of the whole band that lasts this long is a change of gain. Derived: ten of Wi-Fi's longest frames."""
+    """A flat rise of the band that lasts this long is a change of gain. Derived: ten of Wi-Fi's longest frames."""
     floor_life_s: float = 0.4
     """A floor that still fits is used again for this long, as fitting one costs as much as searching a quiet band."""
     flatness_db: float = 2.5
@@ -54,7 +54,7 @@ class DetectorConfig(NamedTuple):
     flicker_db: float = 12.0
     """The most that the sidebands of FM reach outside its band, unless they last. Tuned."""
     load_db: float = 5.0
-    """How far traffic lifts a cell that pauses over its usual level. Derived: one carrier in six is a reference."""
+    """How far traffic lifts a cell that pauses over its usual level, beyond the clutter map's headroom. Tuned."""
 
     # Box fit
     edge_db: float = -7.0
@@ -89,6 +89,9 @@ class DetectorConfig(NamedTuple):
     """Of a burst's density. What lies within its time and is fainter than this is the receiver's own product. Tuned."""
     fragment_db: float = -17.0
     """Of a burst's energy. Anything smaller and fainter at its edge is a part of it. Tuned."""
+
+
+DEFAULT_CONFIG = DetectorConfig()
 
 
 @kernel

@@ -16,7 +16,7 @@ from rfwarden.dsp.compiled import kernel
 from rfwarden.dsp.detect.boxes import CLUTTER, Box, extent, time_profile
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.plateaus import LINE_BINS, runs
-from rfwarden.dsp.detect.spectrogram import BLOCK_FRAMES, independent_bins, noise_level, pool_frames
+from rfwarden.dsp.detect.spectrogram import independent_bins, noise_level
 
 _LIT_SHARE = 0.85  # of a window; video's field blanking takes 8%
 _PAUSED_SHARE = 0.02  # of the frames, up to which the dips are those of noise
@@ -28,7 +28,8 @@ _CONSTANT = 0.45  # of a Gaussian signal's changes in power, below which the env
 _BOXED_SHARE, _MASKED_SHARE = 0.98, 0.998  # of the power of FM
 _UNSTEADY = 1.1  # the ratio of the quartiles of a signal's power, from which its load varies
 _RIDGE = 0.9  # of a wandering signal's power in each frame, which is masked
-_SIDEBAND_WIDTHS = 1.5  # how far from its edges a signal's sidebands and subcarriers lie
+_CALM_SHARE = 0.3  # of the blocks
+_SIDEBAND_WIDTHS = 2.0  # how far from its edges a signal's sidebands and subcarriers lie
 _TILE, _HEADROOM = 4, 3.0  # noise exceeds three times its mean in one 4 x 4 tile in a million
 _RAISED = 1.3  # clutter below this level is lost in the error of its estimate
 
@@ -40,10 +41,17 @@ class Continuous:
     """The mean cell in its box."""
     clutter: Floats
     """(bins,) its usual power over the noise, which is one away from it."""
-    ridge: tuple[int, int] = (0, 0)
+    ridge: tuple[int, int] | None = None
     """The bins in which its frequency wanders, if it is FM."""
     load: float = 1.0
     """How far it may rise above `clutter`."""
+
+    @property
+    def band(self) -> tuple[int, int]:
+        return self.ridge or (self.box.low, self.box.high)
+
+    def overlaps(self, low: int, high: int) -> bool:
+        return self.box.low < high and low < self.box.high
 
 
 @dataclass(frozen=True)
@@ -61,39 +69,48 @@ def find_continuous(
 
     A window that is not `whole` is too short to show a new one.
     """
-    frames, size = cells.shape
-    gap, bins = int(config.longest_pause_s / frame_s), max(size // _SUB_BANDS, 1)
+    size, gap = cells.shape[1], int(config.longest_pause_s / frame_s)
     lasting = ndimage.uniform_filter1d(np.sort(blocks.T)[:, int((1 - _LIT_SHARE) * len(blocks))], 3)
-    series = _sub_bands(cells, bins)
+    series = _sub_bands(cells, bins := max(size // _SUB_BANDS, 1))
     rhythmic = _is_rhythmic(series, bins, 2 * gap).repeat(bins)
     lit, found = (lasting > ratio(config.continuous_db)) | rhythmic, []
     while lit.any():
-        top = int(np.where(lit, ndimage.uniform_filter1d(lasting, size // 64 | 1), 0).argmax())
-        run = slice(*next(run for run in runs(lit, size // 32) if run[1] > top))
-        signal, own = _unbroken(cells, blocks, lasting, lit, top, run, gap, config)
+        top = int(np.where(lit, ndimage.uniform_filter1d(lasting, size // 64 | 1), -1).argmax())
+        signal, own = _unbroken(cells, blocks, lasting, lit, top, gap, config)
         if signal is None and rhythmic[top]:
-            low, high = next(each for each in runs(rhythmic & lit, bins) if each[1] > top)
-            own, near = np.zeros(size, bool), slice(max(low // bins - 1, 0), high // bins + 1)
-            own[low:high], clutter = True, np.ones(len(series))
-            clutter[near] = np.maximum(np.quantile(series[near], _LIT_SHARE, axis=1), 1)
-            seed, level = Box(frames // 2 - gap, frames // 2 + gap, low, high), float(blocks[:, low:high].mean())
-            box = _span(cells, seed, level, 3 * gap // 2)[0]
-            if box.stop - box.start >= _LIT_SHARE * frames:
-                signal = Continuous(
-                    box._replace(start=0, stop=frames), level, clutter.repeat(bins), load=ratio(config.load_db)
-                )
-        # A faint line is a spur that has grown.
-        is_due = whole or any(each.box.low < run.stop and run.start < each.box.high for each in known)
-        if signal and is_due and (signal.box.high - signal.box.low > LINE_BINS or signal.level > ratio(config.line_db)):
-            found.append(signal)
+            low, high = _run_at(rhythmic & lit, top, bins)
+            signal, own[low:high] = _pulsed(cells, series, low, high, gap, config), True
         lit &= ~own
+        # A faint line is a spur that has grown.
+        is_new = (
+            whole and signal and (signal.box.high - signal.box.low > LINE_BINS or signal.level > ratio(config.line_db))
+        )
+        if signal and (is_new or any(each.overlaps(*signal.band) for each in known)):
+            found.append(signal)
     for each in known:
-        if not any(each.box.low < other.box.high and other.box.low < each.box.high for other in found):
+        if not any(other.overlaps(*each.box[2:]) for other in found):
             box = _span(cells, each.box._replace(start=0, stop=gap + 2), each.level, gap)[0]
-            still = np.median(cells[: box.stop, box.low : box.high].mean(axis=1)) if box.stop else 0
-            if box.start <= gap and box.stop > 2 * gap + 2 and still > each.level / 4:
+            level = np.median(cells[: box.stop, box.low : box.high].mean(axis=1))
+            if box.start <= gap and box.stop > 2 * gap + 2 and level > ratio(config.edge_db) * each.level:
                 found.append(replace(each, box=box))
     return found
+
+
+def _run_at(flags: Flags, place: int, gap: int) -> tuple[int, int]:
+    return next(run for run in runs(flags, gap) if run[1] > place)
+
+
+def _pulsed(cells: Floats, series: Floats, low: int, high: int, gap: int, config: DetectorConfig) -> Continuous | None:
+    """Return the signal in bins [low, high), whose power has a rhythm, unless it also has longer pauses."""
+    frames, bins = len(cells), cells.shape[1] // len(series)
+    level = float(np.median(series[low // bins : -(-high // bins)].mean(axis=1)))
+    box = _span(cells, Box(frames // 2 - gap, frames // 2 + gap, low, high), level, 3 * gap // 2)[0]
+    # A faint one does not show its pauses, and its rhythm lasts through the window.
+    if box.stop - box.start < _LIT_SHARE * frames and level > ratio(config.plateau_db):
+        return None
+    near, clutter = slice(max(low // bins - 1, 0), high // bins + 1), np.ones(len(series))
+    clutter[near] = np.maximum(np.quantile(series[near], _LIT_SHARE, axis=1), 1)
+    return Continuous(Box(0, frames, low, high), level, clutter.repeat(bins), load=ratio(config.load_db))
 
 
 @kernel
@@ -110,58 +127,64 @@ def _sub_bands(cells: Floats, bins: int) -> Floats:
 
 
 def _unbroken(
-    cells: Floats, blocks: Floats, least: Floats, lit: Flags, top: int, run: slice, gap: int, config: DetectorConfig
+    cells: Floats, blocks: Floats, lasting: Floats, lit: Flags, top: int, gap: int, config: DetectorConfig
 ) -> tuple[Continuous | None, Flags]:
     """Return the signal that has its peak at bin `top` if it never pauses, and the bins that need no further look.
 
-    `least` (bins,) is the level that lasts through the window, and `run` is the lit stretch around `top`.
+    `lasting` (bins,) is the level that lasts through the window, and `lit` is where something does.
     """
-    (frames, size), lasting = cells.shape, least * lit
-    # Where the run lacks power, FM has moved out of it, to the brightest place nearby.
-    margin = max(run.stop - run.start, size // 16)
+    frames, size = cells.shape
+    around = _reach(blocks, lasting * lit, slice(*_run_at(lit, top, size // _SUB_BANDS)))
+    # The blocks with the least power in all are free of other bursts.
+    totals = blocks[:, around].sum(axis=1)
+    calm = blocks[totals <= np.sort(totals)[int(_CALM_SHARE * len(totals))]]
+    mean, usual = calm.mean(axis=0), np.sort(calm.T)[:, len(calm) // 2]
+    ridge: tuple[int, int] | None = (band := _holding(mean, around, _MASKED_SHARE))
+    if _has_constant_power(cells, calm, *band):
+        low, high = _holding(mean, around, _BOXED_SHARE)
+    else:
+        smooth = ndimage.uniform_filter1d(mean, size // 128 | 1)
+        core = lit & (smooth > ratio(config.skirt_db) * smooth[top])
+        core[top], low, high = True, top, top + 1
+        for _ in range(3):
+            low, high = _run_at(core, top, 1 + (high - low) // 8)
+        ridge, band = None, (low, high)
+    seed = Box(frames // 2 - gap - 1, frames // 2 + gap + 1, *band)
+    span, paused, swing = _span(cells, seed, float(mean[slice(*band)].mean()), gap)
+    own = np.zeros(size, bool)
+    own[min(low, top) : max(high, top + 1)] = True
+    if paused or span.stop - span.start < _LIT_SHARE * frames:
+        return None, own
+    own |= _own_bins(lasting * lit, mean, low, high, config)
+    # Beyond its band, a hopper may be there in most of the calm blocks.
+    clutter = np.minimum(usual, _RAISED * lasting)
+    clutter[low:high] = usual[low:high]
+    load = swing * ratio(config.load_db) if swing > _UNSTEADY and not ridge else 1.0
+    box = span._replace(low=low, high=high)
+    return Continuous(box, float(mean[low:high].mean()), np.maximum(clutter * own, 1), ridge, load), own
+
+
+def _reach(blocks: Floats, lasting: Floats, run: slice) -> slice:
+    """Widen `run` to wherever FM moves out of it: the brightest place nearby, in each block in which it lacks power."""
+    margin = max(run.stop - run.start, blocks.shape[1] // 16)
     near = slice(max(run.start - margin, 0), run.stop + margin)
     changing = blocks - np.maximum(lasting, 1)
     changing[:, run] = blocks[:, run] - 1
-    lacking = changing[:, run].sum(axis=1) < _MOVED * np.quantile(changing[:, near].sum(axis=1), 1 - _LIT_SHARE)
-    places = near.start + changing[lacking, near].argmax(axis=1)
-    around = slice(max(places.min(initial=run.start + 2) - 2, 0), places.max(initial=run.stop - 3) + 3)
-    # Blocks with no more than the usual power in all are free of other bursts.
-    totals = blocks[:, around].sum(axis=1)
-    is_calm = totals <= np.quantile(totals, 2 * (1 - _LIT_SHARE))
-    mean, usual = blocks[is_calm].mean(axis=0), np.sort(blocks[is_calm].T)[:, is_calm.sum() // 2]
-    excess = np.maximum(mean - 1, 0)
-    low, high = _holding(excess, around, _MASKED_SHARE)
-    profile = time_profile(cells, Box(0, frames, low, high))[0] * (high - low)
-    # From frame to frame, the power of Gaussian signals differs by a median of 0.95 deviations.
-    gaussian = np.sqrt(
-        np.median((blocks[is_calm, low:high] ** 2).sum(axis=1)) * (high - low) / independent_bins(high - low)
-    )
-    if is_fm := np.median(np.abs(np.diff(profile))) < _CONSTANT * gaussian:
-        ridge, (low, high) = (low, high), _holding(excess, around, _BOXED_SHARE)
-    else:
-        smooth = ndimage.uniform_filter1d(mean, size // 128 | 1)
-        core = (lasting > 0) & (smooth > ratio(config.skirt_db) * smooth[top])
-        core[top], low, high, ridge = True, top, top + 1, (0, 0)
-        for _ in range(3):
-            low, high = next(each for each in runs(core, 1 + (high - low) // 8) if each[1] > top)
-    level = float(np.median(blocks[is_calm, low:high].mean(axis=1)))
-    first, last = ridge if is_fm else (low, high)
-    seed = Box(frames // 2 - gap - 1, frames // 2 + gap + 1, first, last)
-    box, paused, swing = _span(cells, seed, float(np.median(blocks[is_calm, first:last].mean(axis=1))), gap)
-    box = box._replace(low=low, high=high)
-    own = np.zeros(size, bool)
-    own[min(low, top) : max(high, top + 1)] = True
-    if box.stop - box.start < _LIT_SHARE * frames or paused:
-        return None, own
-    own |= _own_bins(lasting, mean, low, high, config)
-    load = swing * ratio(config.load_db) if swing > _UNSTEADY and not is_fm else 1.0
-    usual[:low], usual[high:] = np.minimum(usual, 1.25 * least)[:low], np.minimum(usual, 1.25 * least)[high:]
-    return Continuous(box, level, np.where(own, np.maximum(usual, 1), 1), ridge, load), own
+    steady = np.sort(changing[:, near].sum(axis=1))[int((1 - _LIT_SHARE) * len(blocks))]
+    places = near.start + changing[changing[:, run].sum(axis=1) < _MOVED * steady, near].argmax(axis=1)
+    return slice(max(places.min(initial=run.start + 2) - 2, 0), places.max(initial=run.stop - 3) + 3)
 
 
-def _holding(power: Floats, within: slice, share: float) -> tuple[int, int]:
-    """Return the bins that hold the middle `share` of the power."""
-    total = np.cumsum(power[within])
+def _has_constant_power(cells: Floats, calm: Floats, low: int, high: int) -> bool:
+    """Whether the band's power changes less from frame to frame than that of a Gaussian signal of its spectrum."""
+    power = time_profile(cells, Box(0, len(cells), low, high))[0] * (high - low)
+    variance = np.median((calm[:, low:high] ** 2).sum(axis=1)) * (high - low) / independent_bins(high - low)
+    return bool(np.median(np.abs(np.diff(power))) < _CONSTANT * np.sqrt(variance))
+
+
+def _holding(cells: Floats, within: slice, share: float) -> tuple[int, int]:
+    """Return the bins that hold the middle `share` of the power in a spectrum of `cells`."""
+    total = np.cumsum(np.maximum(cells[within] - 1, 0))
     low, high = np.searchsorted(total, np.array([1 - share, 1 + share]) / 2 * total[-1])
     return int(within.start + low), int(within.start + high + 1)
 
@@ -174,7 +197,7 @@ def _skirt(low: int, high: int, size: int) -> tuple[Floats, Floats]:
 
 
 def _own_bins(lasting: Floats, mean: Floats, low: int, high: int, config: DetectorConfig) -> Flags:
-    """Return the bins that hold no other continuous signal than that in [low, high), its skirts, sidebands and image."""
+    """Return the bins that hold nothing lasting but the signal in [low, high), its skirts, sidebands and image."""
     width, peak, (distance, skirt) = high - low, mean[low:high].max(), _skirt(low, high, len(mean))
     own = (distance == 0) | (lasting < peak * np.minimum(4 * skirt, 0.25))
     own |= (np.roll(distance[::-1], 1) <= 2) & (lasting < ratio(config.leakage_db) * peak)
@@ -190,15 +213,14 @@ def _span(cells: Floats, seed: Box, level: float, gap: int) -> tuple[Box, bool, 
     """Return the time for which the band is lit around `seed`, whether it pauses, and how its quartiles differ."""
     profile, weights = time_profile(cells, Box(0, len(cells), seed.low, seed.high))
     start, stop = extent(profile, weights, max(seed.start, 0), min(seed.stop, len(cells)), level, level / 8, gap, 0.0)
-    dark = profile[start:stop] < min(1 + (level - 1) / 3, level * noise_level(float(weights[0]), 1 - _PAUSED_SHARE / 4))
-    lower, upper = np.quantile(profile[start:stop], (0.25, 0.75)) / [
-        noise_level(float(weights[0]), p) for p in (0.75, 0.25)
-    ]
+    ordered, count = np.sort(profile[start:stop]), float(weights[0])
+    dark = ordered < min(1 + (level - 1) / 3, level * noise_level(count, 1 - _PAUSED_SHARE / 4))
+    lower, upper = (ordered[int(share * len(ordered))] / noise_level(count, 1 - share) for share in (0.25, 0.75))
     return Box(start, stop, seed.low, seed.high), bool(dark.mean() > _PAUSED_SHARE), float(upper / lower)
 
 
 def _is_rhythmic(series: Floats, bins: int, longest_period: int) -> Flags:
-    """Return which rows of `series` (sub-bands, frames) go up and down all the time, with a period of up to so many frames."""
+    """Return which rows of `series` (sub-bands, frames) go up and down throughout, with so short a period."""
     rhythmic, length = np.zeros(len(series), bool), series.shape[1] // _PARTS
     if not 6 <= longest_period <= length // 3:
         return rhythmic
@@ -215,44 +237,50 @@ def _is_rhythmic(series: Floats, bins: int, longest_period: int) -> Flags:
 
 def apply_clutter_map(cells: Floats, signals: Sequence[Continuous], config: DetectorConfig) -> ClutterMap:
     """Mask the cells that the signals explain."""
-    masked, seed_floor = np.zeros(cells.shape[1], bool), np.zeros(cells.shape[1], np.float32)
+    masked, sidebands = np.zeros(cells.shape[1], bool), np.zeros(cells.shape[1], np.float32)
     for signal in signals:
         rows, (low, high) = cells[max(signal.box.start - 1, 0) : signal.box.stop + 1], signal.box[2:]
-        clutter, (distance, skirt) = signal.clutter, _skirt(low, high, len(seed_floor))
-        # Its sidebands come and go with what it sends, and seldom reach the usual spectrum.
-        most = max(ratio(config.flicker_db) * (signal.ridge != (0, 0)), ratio(config.leakage_db) * signal.level)
-        flicker = np.minimum(1 + 2.5 * signal.level * skirt, most) * (distance < 2 * (high - low))
-        swing = signal.level * np.exp(-distance / (_SWING * (high - low))) * (signal.ridge != (0, 0))
-        np.maximum(seed_floor, np.maximum(flicker, swing), out=seed_floor)
-        if signal.ridge != (0, 0):
-            alone = _is_alone(rows[:, slice(*signal.ridge)])
-            _mask_ridge(rows, *signal.ridge, _RIDGE * (signal.level - 1) * (high - low))
-            blocks = np.sort(pool_frames(rows[:, slice(*signal.ridge)].copy(), min(BLOCK_FRAMES, len(rows))).T)
-            clutter = clutter.copy()
-            np.minimum(
-                clutter[slice(*signal.ridge)], 1.5 * blocks[:, len(blocks.T) // 2], out=clutter[slice(*signal.ridge)]
-            )
-            rows[alone, slice(*signal.ridge)] = CLUTTER
-        limits = _HEADROOM * (1 + signal.load * (clutter - 1)) * (clutter > _RAISED)
+        np.maximum(sidebands, _sidebands(signal, config), out=sidebands)
+        if signal.ridge:
+            ridge = slice(*signal.ridge)
+            alone = _is_alone(rows[:, ridge])
+            _mask_ridge(rows, ~alone, *signal.ridge, _RIDGE * (signal.level - 1) * (high - low))
+            rows[alone, ridge], masked[ridge] = CLUTTER, True
+        limits = _HEADROOM * (1 + signal.load * (signal.clutter - 1)) * (signal.clutter > _RAISED)
         limits = ndimage.maximum_filter1d(limits, 3).reshape(-1, _TILE).max(axis=1).astype(np.float32)
         _mask_clutter(rows, limits)
-        masked[limits.repeat(_TILE) > 0] = masked[slice(*signal.ridge)] = True
-    return ClutterMap(masked, seed_floor)
+        masked |= limits.repeat(_TILE) > 0
+    return ClutterMap(masked, sidebands)
+
+
+def _sidebands(signal: Continuous, config: DetectorConfig) -> Floats:
+    """Return the level (bins,) that a signal's sidebands may reach. They come and go with what it sends."""
+    _, _, low, high = signal.box
+    distance, skirt = _skirt(low, high, len(signal.clutter))
+    most = max(ratio(config.flicker_db) if signal.ridge else 0, ratio(config.leakage_db) * signal.level)
+    lobes = np.minimum(1 + _HEADROOM * signal.level * skirt, most) * (distance < _SIDEBAND_WIDTHS * (high - low))
+    # Where it is far above one of its own products, such as an image, that product may flare up.
+    flares = ndimage.maximum_filter1d(np.where(signal.clutter > _RAISED, signal.clutter, 0), 5) / ratio(
+        config.leakage_db
+    )
+    lobes = np.maximum(lobes, np.minimum(flares, ratio(config.leakage_db) * signal.level))
+    return np.maximum(lobes, signal.level * np.exp(-distance / (_SWING * (high - low)))) if signal.ridge else lobes
 
 
 def _is_alone(cells: Floats) -> Flags:
     """Return the frames in which the band of a signal of constant power has no more power than its own."""
     total = ndimage.uniform_filter1d(cells @ np.ones(cells.shape[1], np.float32), 2 * _TILE + 1)
-    deviation = np.quantile(np.abs(total[2 * _TILE + 1 :] - total[: -2 * _TILE - 1]), 0.25) / 0.45
-    alone = total < np.quantile(total, 1 - _LIT_SHARE) + 5 * deviation
+    steps = np.sort(np.abs(total - np.roll(total, 2 * _TILE + 1)))
+    deviation = steps[len(steps) // 4] / 0.45  # that quartile of the difference of two normal variables
+    alone = total < np.sort(total)[int((1 - _LIT_SHARE) * len(total))] + 5 * deviation
     return ndimage.minimum_filter1d(alone, 3)
 
 
 @kernel
-def _mask_ridge(cells: Floats, low: int, high: int, power: float) -> None:
-    """Mask the brightest cells of each frame, as far as they add up to `power`, and their neighbours."""
+def _mask_ridge(cells: Floats, frames: Flags, low: int, high: int, power: float) -> None:
+    """Mask the brightest cells of each of these frames, as far as they add up to `power`, and their neighbours."""
     bright = np.zeros(high - low + 2, np.bool_)
-    for frame in range(len(cells)):
+    for frame in np.flatnonzero(frames):
         row, lower, upper = cells[frame, low:high], np.float32(4), np.float32(power)
         for _ in range(6):  # bisection for the level above which that much power lies
             middle, total = np.sqrt(lower * upper), np.float32(0)

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from rfwarden.core.arrays import Flags, Floats
+from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.dsp.compiled import kernel
-from rfwarden.dsp.detect.cfar import Candidates
+from rfwarden.dsp.detect.cfar import FAINT_LEVEL, Candidates
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.continuous import ClutterMap, Continuous
 from rfwarden.dsp.detect.noise_floor import Floor
 
 _SURE = 4.5  # standard deviations
 _FEW_BINS, _WIDE = 1 / 32, 1 / 6  # of the band
-_SURVIVING = 0.2  # of a box's cells; with fewer unmasked, it is made of the peaks of leakage
 _FEWEST_CELLS, _FEWEST_CELLS_ON_CLUTTER = 5, 40
-_IMPULSE_FRAMES = 16
-_LINE_BINS = 3
-_DC_BINS, _DC_LEVEL = 16, 30.0
+_CRACKLE_CELLS, _CRACKLE_LEVEL = 500, 2.5
+_IMPULSE_FRAMES, _IMPULSE_SHARE = 16, 0.7  # of its energy, in two values of the envelope for each frame
+_LINE_BINS, _LINE_SHARE = 3, 0.85  # of a box's power
+_WIDEST_SPUR_BINS = 16  # with the window's lobes
 _FLANK_FRAMES = 8
+_SURVIVING = 0.2  # of a box's cells; with fewer unmasked, it is made of the peaks of leakage
+_EDGE_BINS = _EDGE_FRAMES = 2
 
 
 @dataclass(frozen=True)
@@ -41,152 +43,156 @@ class Window:
         return self.power.shape[1]
 
 
+def _bins(found: Candidates) -> Integers:
+    return found["high"] - found["low"]
+
+
+def _frames(found: Candidates) -> Integers:
+    return found["stop"] - found["start"]
+
+
+def _middle(found: Candidates, size: int) -> Integers:
+    return (found["low"] + found["high"]) // 2 % size
+
+
 def faint(found: Candidates, window: Window) -> Flags:
-    """A box within the wander of a real floor, or hardly brighter than its own band before and after it."""
-    wide = found["high"] - found["low"] > _FEW_BINS * window.size
-    least = np.where(wide, ratio(window.config.faintest_wide_db), ratio(window.config.faintest_db))
-    beside = np.clip(found["beside"], 1, 1 + least)
-    # Every real site has faint crackles across the band, and there is too little of one to name.
-    crackle = (found["high"] - found["low"] > _WIDE * window.size) & (found["cells"] < 500) & (found["level"] < 2.5)
-    by_frame = np.sort(window.envelope.mean(axis=1))
-    spread = np.diff(by_frame[[len(by_frame) // 6, len(by_frame) // 2]])[0] / (by_frame[len(by_frame) // 2] + 1e-36)
-    # Coarsely quantised noise is sparse, and its frames differ more than those of Gaussian noise.
-    power = (found["level"] - 1) * (found["high"] - found["low"]) / window.size
-    crackle |= (found["high"] - found["low"] > window.size / 2) & (
-        power < np.minimum(6 * spread / np.sqrt(found["stop"] - found["start"]), 0.35)
-    )
-    # What is faint must be seen to begin and to end, or it may be a spur that a strong signal has suppressed.
-    unbounded = (found["level"] < 4) & ~wide & (found["beside_cells"] < found["cells"] / 3)
-    unbounded &= ~window.floor.lowered[(found["low"] + found["high"]) // 2 % window.size]
-    return crackle | unbounded | (found["cells"] < _FEWEST_CELLS) | (found["level"] < beside * (1 + least))
+    """A speck, a box within the wander of a real floor, or a faint line that is not seen to begin and to end."""
+    wide, config = _bins(found) > _FEW_BINS * window.size, window.config
+    least = np.where(wide, ratio(config.faintest_wide_db), ratio(config.faintest_db))
+    wander = found["level"] < np.clip(found["beside"], 1, 1 + least) * (1 + least)
+    # Such a line may be a spur that a strong signal has suppressed for the rest of the time.
+    unbounded = (found["level"] < FAINT_LEVEL) & ~wide & (found["beside_cells"] < found["cells"] / 3)
+    return wander | (found["cells"] < _FEWEST_CELLS) | (unbounded & ~window.floor.lowered[_middle(found, window.size)])
+
+
+def crackle(found: Candidates, window: Window) -> Flags:
+    """A faint, short, wide box. Every real site has them, and so has coarsely quantised noise, whose frames differ."""
+    by_frame = np.sort(window.envelope.sum(axis=1))
+    deviation = 1 - by_frame[len(by_frame) // 6] / (by_frame[len(by_frame) // 2] + 1e-36)
+    power = (found["level"] - 1) * _bins(found) / window.size
+    usual = power < np.minimum(6 * deviation / np.sqrt(_frames(found)), ratio(window.config.faintest_wide_db))
+    small = (found["cells"] < _CRACKLE_CELLS) & (found["level"] < _CRACKLE_LEVEL)
+    return (small & (_bins(found) > _WIDE * window.size)) | (usual & (_bins(found) > window.size / 2))
 
 
 def impulse(found: Candidates, window: Window) -> Flags:
     """A short, wide box whose energy lies in a few instants, as from a switch or a spark."""
-    dropped = np.zeros(len(found), bool)
-    short = (found["stop"] - found["start"] <= _IMPULSE_FRAMES) & (found["high"] - found["low"] >= _WIDE * window.size)
-    _find_impulses(found, short, window.envelope, dropped)
+    dropped = (_frames(found) <= _IMPULSE_FRAMES) & (_bins(found) >= _WIDE * window.size)
+    _confirm_impulses(found, window.envelope, dropped)
     return dropped
 
 
 @kernel
-def _find_impulses(found: Candidates, short: Flags, envelope: Floats, dropped: Flags) -> None:
-    for index in np.flatnonzero(short):
-        box = found[index]
-        around = np.sort(envelope[max(box["start"] - 1, 0) : box["stop"] + 1].ravel())
-        excess = around - around[len(around) // 2]
-        loudest = min(2 * (box["stop"] - box["start"]), len(around) // 12 + 1)
-        # The median is the noise's only if little of the box is signal; otherwise there is next to no excess.
-        dropped[index] = excess[-loudest:].sum() > max(0.7 * excess[len(around) // 2 :].sum(), 0.15 * around.sum())
+def _confirm_impulses(found: Candidates, envelope: Floats, dropped: Flags) -> None:
+    for index in range(len(found)):
+        if dropped[index]:
+            start, stop = found[index]["start"], found[index]["stop"]
+            around = envelope[max(start - 1, 0) : stop + 1].ravel()
+            # The envelope of noise, or of a burst, hardly ever reaches three times its mean.
+            mean, excess, peaks, count = around.mean(), 0.0, 0.0, 0
+            level = min(envelope[max(start - 1, 0)].mean(), envelope[min(stop, len(envelope) - 1)].mean())
+            for value in around:
+                excess += value - level
+                if value > 3 * level and value > mean:
+                    peaks, count = peaks + value - level, count + 1
+            dropped[index] = peaks > _IMPULSE_SHARE * excess > 0 and count <= min(
+                2 * (stop - start), len(around) // 12 + 1
+            )
 
 
 def spur(found: Candidates, window: Window) -> Flags:
-    """A line of the floor, or the DC offset, that has grown or wandered: all of the box's power lies on that line."""
-    floor, middle = window.floor.spectrum, window.size // 2
-    lines = floor > 1.2 * ndimage.median_filter(floor, 4 * _LINE_BINS + 1, mode="wrap")
-    dropped = np.zeros(len(found), bool)
+    """A line of the floor, or the DC offset, that has grown or wandered."""
+    floor, middle, config = window.floor.spectrum, window.size // 2, window.config
+    lines = floor > ratio(config.spur_db) * ndimage.median_filter(floor, 4 * _LINE_BINS + 1, mode="wrap")
     places = np.append(np.flatnonzero(lines), middle)
-    on_line = ((found["low"][:, None] <= places) & (places < found["high"][:, None])).any(axis=1)
-    for index in np.flatnonzero(on_line & (found["high"] - found["low"] <= _DC_BINS)):
+    near = ((found["low"][:, None] - _EDGE_BINS <= places) & (places < found["high"][:, None] + _EDGE_BINS)).any(axis=1)
+    dropped = near & (_bins(found) <= _LINE_BINS) & (found["level"] < ratio(config.plateau_db))
+    for index in np.flatnonzero(near & (_bins(found) <= _WIDEST_SPUR_BINS) & ~dropped):
         start, stop, low, high, level = found[index].item()[:5]
         columns = np.arange(low - _LINE_BINS, high + _LINE_BINS) % window.size
-        excess = np.maximum(window.power[start:stop, columns] - floor[columns] * window.floor.gain[start], 0)
-        spectrum = excess.sum(axis=0) * (excess.mean(axis=0) > floor[columns] * window.floor.gain[start] / 2)
+        noise = floor[columns] * window.floor.gain[start]
+        excess = np.maximum(window.power[start:stop, columns] - noise, 0)
+        spectrum = np.where((mean := excess.mean(axis=0)) > noise / 2, mean, 0)
         top = int(spectrum.argmax())
-        line = excess[:, max(top - 1, 0) : top + 2].sum(axis=1)
-        steady = np.sort(line)[len(line) // 5] > 0.25 * line.mean()
-        known = (lines[columns[top]] and (steady or level < _DC_LEVEL)) or (columns[top] == middle and steady)
-        dropped[index] = known and spectrum[max(top - 1, 0) : top + 2].sum() >= 0.85 * spectrum.sum()
+        line = slice(max(top - 1, 0), top + 2)
+        in_time = np.sort(excess[:, line].sum(axis=1))
+        unkeyed = in_time[len(in_time) // 5] > in_time.mean() / 4
+        weak_spur = lines[columns[top]] and level < ratio(config.line_db + config.continuous_db)
+        is_known = weak_spur or (unkeyed and (lines[columns[top]] or columns[top] == middle))
+        dropped[index] = is_known and spectrum[line].sum() >= _LINE_SHARE * spectrum.sum()
     return dropped
+
+
+def sideband(found: Candidates, window: Window) -> Flags:
+    """A box beside a continuous signal that is no brighter than its sidebands may be."""
+    sidebands, size = window.clutter.sidebands, window.size
+    at_edges = np.minimum(sidebands[found["low"] % size], sidebands[(found["high"] - 1) % size])
+    return found["level"] < np.minimum(sidebands[_middle(found, size)], 2 * at_edges)
 
 
 def clutter(found: Candidates, window: Window) -> Flags:
     """A bright spot of a continuous signal that adds nothing to its power, as when FM dwells on one frequency."""
-    low, middle, high = window.clutter.sidebands[
-        np.array([found["low"], (found["low"] + found["high"]) // 2, found["high"] - 1]) % window.size
-    ]
-    dropped = found["level"] < np.minimum(middle, 2 * np.minimum(low, high))
+    dropped = np.zeros(len(found), bool)
     for signal in window.continuous:
-        first, last = signal.box[2:] if signal.ridge == (0, 0) else signal.ridge
-        noise = window.floor.spectrum * np.median(window.floor.gain[signal.box.start : signal.box.stop])
-        total = window.power[:, first:last] @ np.ones(last - first, np.float32)
-        own = total[signal.box.start : signal.box.stop]
-        deviation = np.median(np.abs(np.diff(own, append=own[0])))
-        # A passband or an echo makes the power depend on the frequency, and so on what is sent.
-        drift = np.diff(np.quantile(ndimage.uniform_filter1d(own, 4 * _FLANK_FRAMES), (0.05, 0.35)))[0]
-        during = (found["start"] < signal.box.stop + 1) & (found["stop"] > signal.box.start - 1)
-        inside = during & (
-            np.minimum(found["high"], last) - np.maximum(found["low"], first) > 0.6 * (found["high"] - found["low"])
-        )
+        (first, last), during = signal.band, slice(signal.box.start, signal.box.stop)
+        shared = np.minimum(found["high"], last) - np.maximum(found["low"], first)
+        inside = (found["start"] <= during.stop) & (found["stop"] >= during.start) & (2 * shared > _bins(found))
         dropped |= inside & ((found["level"] < signal.level) | (found["cells"] < _FEWEST_CELLS_ON_CLUTTER))
-        _find_clutter(
-            found, inside, window.power, total, noise * signal.clutter, signal.level, deviation, drift, dropped
-        )
+        if not (inside := inside & ~dropped & ~found["continuous"]).any():
+            continue
+        usual = signal.clutter * window.floor.spectrum * window.floor.gain[during].max()
+        total = window.power[:, first:last] @ np.ones(last - first, np.float32)
+        deviation = np.median(np.abs(np.diff(total[during], append=total[during.start])))
+        # A passband or an echo makes the power depend on the frequency, and so on what is sent.
+        slow = np.sort(ndimage.uniform_filter1d(total[during], 4 * _FLANK_FRAMES))
+        drift = slow[len(slow) // 3] - slow[len(slow) // 20]
+        for index in np.flatnonzero(inside):
+            start, stop, low, high, level = found[index].item()[:5]
+            band = slice(max(low, 0), high)
+            claimed = window.power[start:stop, band].sum() / (stop - start) - usual[band].sum()
+            if claimed > _SURE * (deviation * np.sqrt(1 / (stop - start) + 1 / _FLANK_FRAMES) + drift):
+                flanks = total[max(start - 1 - _FLANK_FRAMES, 0) : max(start - 1, 0)], total[stop + 1 :][:_FLANK_FRAMES]
+                beside = min((flank.mean() for flank in flanks if len(flank)), default=np.inf)
+                dropped[index] = np.sort(total[start:stop])[(stop - start) // 2] - beside < claimed / 2
+            else:  # too small to show in the total, so it could be the signal's own
+                dropped[index] = level < _SURE * signal.level
     return dropped
 
 
-@kernel
-def _find_clutter(
-    found: Candidates,
-    inside: Flags,
-    power: Floats,
-    total: Floats,
-    usual: Floats,
-    level: float,
-    deviation: float,
-    drift: float,
-    dropped: Flags,
-) -> None:
-    for index in np.flatnonzero(inside):
-        box = found[index]
-        start, stop, low, high = box["start"], box["stop"], max(box["low"], 0), box["high"]
-        claimed = power[start:stop, low:high].sum() / (stop - start) - usual[low:high].sum()
-        before, after = (
-            total[max(start - 1 - _FLANK_FRAMES, 0) : max(start - 1, 0)],
-            total[stop + 1 : stop + 1 + _FLANK_FRAMES],
-        )
-        beside = min(np.median(before) if len(before) else np.inf, np.median(after) if len(after) else np.inf)
-        rise, error = (
-            np.median(total[start:stop]) - beside,
-            deviation * np.sqrt(1 / (stop - start) + 1 / _FLANK_FRAMES) + drift,
-        )
-        if claimed > _SURE * error:
-            dropped[index] |= not claimed / 2 < rise
-        else:  # too small to show in the total, so it could be the signal's own
-            dropped[index] |= box["level"] < _SURE * level
-
-
 def fragment(found: Candidates, window: Window) -> Flags:
-    """A scrap in the time of a far larger and brighter signal: at its edge, or too faint to trust beside it."""
-    config = window.config
-    return _find_fragments(found, window.floor.spectrum, ratio(config.fragment_db), ratio(config.ghost_db))
+    """A scrap in the time of a far larger and brighter signal: at its edge, or a product of the receiver's overload."""
+    density = (found["level"] - 1) * window.floor.spectrum[_middle(found, window.size)]
+    hidden = found["cells"] < _SURVIVING * _frames(found) * _bins(found)
+    return _find_fragments(found, density, hidden, ratio(window.config.fragment_db), ratio(window.config.ghost_db))
 
 
 @kernel
-def _find_fragments(found: Candidates, noise: Floats, share: float, ghost: float) -> Flags:
-    dropped, density = np.zeros(len(found), np.bool_), np.empty(len(found))
-    for index in range(len(found)):
-        box = found[index]
-        density[index] = (box["level"] - 1) * noise[(box["low"] + box["high"]) // 2 % len(noise)]
+def _find_fragments(found: Candidates, density: Floats, hidden: Flags, share: float, ghost: float) -> Flags:
+    dropped = np.zeros(len(found), np.bool_)
     for index in range(len(found)):
         box = found[index]
         for other in range(len(found)):
             host = found[other]
             width, frames = host["high"] - host["low"], host["stop"] - host["start"]
-            apart = max(host["low"] - box["high"], box["low"] - host["high"])
             outside = max(host["start"] - box["start"], box["stop"] - host["stop"])
-            contrast = density[index] / density[other]
-            hidden = box["cells"] < _SURVIVING * (box["stop"] - box["start"]) * (box["high"] - box["low"])
-            dropped[index] |= hidden and outside <= 2 and other < index
-            if outside > 2 + frames // 4 or contrast > 0.25 or contrast * box["cells"] > share * host["cells"]:
+            if outside > _EDGE_FRAMES + frames // 4:
                 continue
+            within, contrast = outside <= _EDGE_FRAMES, density[index] / density[other]
+            dropped[index] |= hidden[index] and within and other < index
+            if contrast > 0.25 or contrast * box["cells"] > share * host["cells"]:
+                continue
+            apart, length = max(host["low"] - box["high"], box["low"] - host["high"]), box["stop"] - box["start"]
             # A transmitter's carrier rises before its packet, and fades after it.
-            ramp = contrast < share and apart <= 2 and not host["continuous"]
-            edge = (apart <= 2 + width // 8 and not host["continuous"]) or box["stop"] - box["start"] <= 2
-            dropped[index] |= contrast < ghost or ramp or (outside <= 2 and edge)
+            ramp = contrast < share and apart <= _EDGE_BINS
+            edge = within and apart <= _EDGE_BINS + width // 8
+            edge |= within and contrast < share / 2 and apart <= width // 2  # the splatter of its symbols' edges
+            click = within and length <= _EDGE_FRAMES
+            # Another link's packets are shorter than that, or lie farther off.
+            product = contrast < ghost and (apart < 4 * width or 2 * length > frames or not host["continuous"])
+            dropped[index] |= product or click or ((ramp or edge) and not host["continuous"])
     return dropped
 
 
 FILTERS: dict[str, Callable[[Candidates, Window], Flags]] = {
-    each.__name__: each for each in (faint, impulse, spur, clutter, fragment)
+    each.__name__: each for each in (faint, crackle, impulse, spur, sideband, clutter, fragment)
 }

@@ -20,9 +20,11 @@ from rfwarden.dsp.detect.spectrogram import BLOCK_FRAMES, independent_bins, nois
 _HISTORY_BLOCKS = 192
 _TILE_BINS, _FEWEST_TILES = 8, 16
 _QUIET_SHARE = 0.08  # of the blocks
+_FEW_CELLS, _SHARE_OF_FEW = 6, 0.3  # so low a quantile of such small tiles would be mostly chance
 _CENSORED = 0.005  # the share of noise that the second step leaves out, which lowers the mean by under 0.2%
 _BAND_SHARES = (0.08, 0.35, 0.6)  # of a block's tiles: its low, its own and its high level
 _DRIFT = 0.08  # of the floor, within which it is used again
+_STEP = 1.3  # the least change of gain that counts as a step
 _COMPRESSING = 30.0  # a block this much louder than the quiet ones drives the receiver, and has another noise
 
 
@@ -47,7 +49,8 @@ class Floor:
 
 @kernel
 def _divide(power: Floats, gain: Floats, spectrum: Floats, spurs: Floats, cells: Floats) -> Floats:
-    least, scales = np.float32(1e-6), np.empty_like(spectrum)  # a cell of zero would count as masked
+    # A cell of zero would count as masked, and the squares of huge ones would overflow.
+    least, most, scales = np.float32(1e-6), np.float32(1e15), np.empty_like(spectrum)
     length = max(min(BLOCK_FRAMES, len(power) // 8), 1)
     blocks = np.empty((len(power) // length, len(spectrum)), np.float32)
     for frame in range(len(power)):
@@ -55,7 +58,8 @@ def _divide(power: Floats, gain: Floats, spectrum: Floats, spurs: Floats, cells:
             scales[:] = np.float32(gain[frame] > 0) / (gain[frame] * spectrum + spurs + np.float32(gain[frame] == 0))
         offset = least if gain[frame] else np.float32(1)
         for column in range(len(spectrum)):
-            cells[frame, column] = power[frame, column] * scales[column] + offset
+            cell = power[frame, column] * scales[column] + offset
+            cells[frame, column] = cell if cell < most else most
         if frame % length == length - 1:
             pool_row(cells, length, blocks, frame // length)
     return blocks
@@ -113,7 +117,7 @@ class FloorTracker:
             gain = np.full_like(gain, last)
         cleared = np.maximum(cleared, max(ratio(self._config.stopband_db) * _smooth(cleared).max(), least)) / last
         spurs = np.zeros(size)
-        if gain.max() > 1.3 * gain.min():
+        if gain.max() > _STEP * gain.min():
             spurs = np.where(lowered, 0, np.maximum(spectrum - _smooth(spectrum), 0)) * (gain.max() - gain.min())
         # A step falls somewhere inside a block, so its neighbours take the higher side.
         by_block = np.interp(np.arange(len(live)), np.flatnonzero(live), ndimage.maximum_filter1d(gain, 3))
@@ -142,12 +146,12 @@ class FloorTracker:
     def _spectrum(self, blocks: Floats, gain: Floats, length: int) -> tuple[Floats, float]:
         """Return each bin's noise at a gain of one, and its relative standard error."""
         # Beside a step, a block's gain is not known.
-        steady = ndimage.maximum_filter1d(gain, 5) < 1.3 * ndimage.minimum_filter1d(gain, 5)
+        steady = ndimage.maximum_filter1d(gain, 5) < _STEP * ndimage.minimum_filter1d(gain, 5)
         blocks = (blocks / gain[:, None])[steady if steady.mean() > 0.25 else slice(None)]
         totals = blocks.mean(axis=1)
         blocks = blocks[totals <= _COMPRESSING * np.sort(totals)[int(_QUIET_SHARE * len(totals))]]
         tiles, cells = _tiles(blocks, length)
-        level = _mean_from_rank(np.sort(tiles.T), _QUIET_SHARE, cells)
+        level = _mean_from_rank(np.sort(tiles.T), _QUIET_SHARE if cells > _FEW_CELLS else _SHARE_OF_FEW, cells)
         quiet = tiles <= np.maximum(level * noise_level(cells, _CENSORED), tiles.min(axis=0))
         by_bin = _censored_mean(blocks, quiet)
         error = float(1 / np.sqrt(np.median(quiet.sum(axis=0)) * length))

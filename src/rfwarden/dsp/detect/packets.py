@@ -33,7 +33,7 @@ def find_packets(
         bins = box["high"] - box["low"]
         power = (box["level"] - 1) * noise[(box["low"] + box["high"]) // 2 % size] * bins / size
         edges = [round((box["start"] + box["lead"]) * size)]
-        gap = gap_frames(bins, frame_s, config)
+        gap = gap_frames(float(bins), frame_s, config)
         if gap < 2 and not box["continuous"]:
             edges += _silences(envelope.ravel(), edges[0], box["stop"] * size, gap * size, bins / size, power)
         edges.append(round((box["stop"] - box["lag"]) * size))
@@ -64,11 +64,10 @@ def _silences(envelope: Floats, first: int, last: int, gap: float, share: float,
     while index < len(means) - 2 * span:
         before = (means[index - 2 * span] + means[max(index - 3 * span, 0)]) / 2
         beside = min(before, (means[index + 2 * span] + means[min(index + 3 * span, len(means) - 1)]) / 2)
-        own = min(power, beside)
-        if (
-            beside - means[index] > max((1 - _SILENT) * own, _SURE * error * np.sqrt(own * beside), _SURE * wander)
-            and own > power / 8
-        ):
+        own, dip = min(power, beside), beside - means[index]
+        least = max((1 - _SILENT) * own, _SURE * error * np.sqrt(own * beside), _SURE * wander)
+        # A deeper dip is a stronger signal's silence, and a far weaker stretch is no part of this burst.
+        if least < dip and beside - means[index : index + span].min() < 2 * power and own > power / 8:
             deepest = index + int(means[index : index + span].argmin())
             half, begin, end = (beside + means[deepest]) / 2, deepest, deepest
             while begin > deepest - 2 * span and means[begin - 1] < half:
@@ -77,7 +76,7 @@ def _silences(envelope: Floats, first: int, last: int, gap: float, share: float,
                 end += 1
             silences += [(start + begin + span // 2) * ENVELOPE_SAMPLES, (start + end + span // 2) * ENVELOPE_SAMPLES]
             index = end + 3 * span
-        index += 1
+        index += 1 if dip < 2 * power else span
     return silences
 
 

@@ -13,6 +13,7 @@ from scipy import fft, ndimage
 from rfwarden.core.arrays import Flags, Floats, Integers, Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
+from rfwarden.dsp.detect.spectrogram import independent_bins
 
 LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
 _CORE = 1 / 16  # of a plateau's peak; its skirts must not speak for it
@@ -22,6 +23,9 @@ _PROBES = 4
 _STEADY, _CONSTANT = 1.68, 1.3
 _LEAST_REPEAT, _SURE_REPEAT = 0.035, 0.12  # LTE's cyclic prefix gives 0.067
 _SHORTEST_LAG = 24  # samples; shorter correlations are those of a filter
+_SURE_PLATEAU, _MOST_PLATEAUS = 5.5, 4  # standard errors; the search still applies its own, stricter test
+_PLATEAU_WIDTHS = np.geomspace(1 / 128, 0.24, 10)  # of the band
+_STEEPEST_SLOPE_DB = 7.0  # of a floor, across the band
 _ASSUMED_SNR = 10.0  # of a signal that has filled the band from the start, and so hides the noise
 
 
@@ -80,6 +84,8 @@ def without_signals(
         core = low + np.flatnonzero(cleared[low:high] > _CORE * cleared[low:high].max())
         if core[-1] - core[0] < 2 * LINE_BINS and _is_keyed_or_spread(probe.spectra(max(core[0] - 1, 0), core[-1] + 2)):
             _lower(cleared, near, low - 1, high + 1)
+    if brief:
+        cleared = _without_faint_plateaus(cleared, probe)
     risen = np.zeros(size, bool)
     if previous is not None:
         risen = ndimage.median_filter(cleared / previous, 2 * LINE_BINS + 1) > ratio(config.continuous_db)
@@ -104,6 +110,54 @@ def without_signals(
 def _lower(floor: Floats, level: Floats, low: int, high: int) -> None:
     skirts = slice(max(low - (high - low) // 4 - 1, 0), high + (high - low) // 4 + 1)
     floor[skirts] = np.minimum(floor, level)[skirts]
+
+
+def _without_faint_plateaus(floor: Floats, probe: Probe) -> Floats:
+    """Lower the floor of a brief recording wherever its quieter blocks stand above the frequencies on both sides."""
+    blocks, floor = probe.blocks[probe.usable], floor.copy()
+    totals = blocks.mean(axis=1)
+    quiet = blocks[totals <= 1.4 * np.sort(totals)[len(totals) // 4]]
+    mean, widths = quiet.mean(axis=0, dtype=float), {max(round(len(floor) * share), 2) for share in _PLATEAU_WIDTHS}
+    for _ in range(_MOST_PLATEAUS):
+        score, low, high, level = max(_best_plateau(mean, width, len(quiet) * probe.length) for width in widths)
+        if score < _SURE_PLATEAU:
+            break
+        skirts = slice(max(low - (high - low) // 3 - 1, 0), high + (high - low) // 3 + 1)
+        excess = np.abs(probe.spectra(max(low - 1, 0), high + 1)) ** 2 / (len(floor) * probe.length) - level
+        is_line = np.convolve(excess.mean(axis=0), np.ones(3)).max() > 0.6 * excess.mean(axis=0).sum()
+        if not (is_line and high - low <= LINE_BINS) and not (high - low <= 3 and low <= len(floor) // 2 < high):
+            floor[skirts] = np.minimum(floor[skirts], level)
+        mean[skirts] = np.minimum(mean[skirts], level)
+    return floor
+
+
+def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, int, float]:
+    """Run a cell-averaging CFAR along `mean`, the spectrum of `frames` frames, for plateaus of this width.
+
+    Returns the best one's score in standard errors, its ends, and the level beside it.
+    """
+    size, total, low = len(mean), np.append(0, np.cumsum(mean)), np.arange(len(mean) - width + 1)
+    side, guard = size // 10 + 1, min(width // 4, size // 32) + 1
+
+    def between(start: Integers, count: int) -> tuple[Floats, Integers]:
+        first, last = np.clip(start, 0, size), np.clip(start + count, 0, size)
+        return (total[last] - total[first]) / np.maximum(last - first, 1), last - first
+
+    (left, lefts), (right, rights) = between(low - guard - side, side), between(low + width + guard, side)
+    error = 1 / np.sqrt(frames * independent_bins(side))
+    # Sides that agree are averaged. Otherwise the higher one counts, so that a slope or an edge is no plateau.
+    beside = np.maximum((left * lefts + right * rights) / (lefts + rights), np.maximum(left, right) / (1 + 2 * error))
+    # At the band's edge a side is missing, and the floor may slope up to it.
+    beside *= 10 ** (_STEEPEST_SLOPE_DB / 10 * (width + side) / size * (1 - np.minimum(lefts, rights) / side))
+    # A filter's droop goes on falling beyond the sides, and a signal's skirts level out.
+    fall = np.ones(len(low))
+    for near, start in ((left, low - guard - 2 * side), (right, low + width + guard + side)):
+        far, fars = between(start, side)
+        fall = np.maximum(fall, near * (fars > side // 2) / (far * (1 + 2.5 * error) + 1e-30))
+    contrast = between(low, width)[0] / (beside * np.minimum(fall, 3) ** min(5 * width / size, 1) + 1e-36)
+    score = np.log(contrast + 1e-30) / np.hypot(1 / np.sqrt(frames * independent_bins(width)), 0.75 * error)
+    best = int(score.argmax())
+    return float(score[best]), best, best + width, float(beside[best])
 
 
 def _is_signal(
@@ -142,14 +196,14 @@ def _is_keyed_or_spread(spectra: Samples) -> bool:
 
 
 def _is_steady(spectra: Samples) -> bool:
-    """Whether the envelope is steadier than that of Gaussian noise, and not for a spur or a narrow signal in the band."""
+    """Whether the envelope is steadier than that of Gaussian noise, and not for a narrow signal in the band."""
     power = ndimage.uniform_filter1d((np.abs(spectra) ** 2).mean(axis=0), spectra.shape[1] // 64 + 1)
     spread = np.sort(power)[-len(power) // 6 :].sum() < 0.7 * power.sum()
     return bool(spread and _kurtosis(spectra) < _STEADY - 6 / np.sqrt(spectra.size))
 
 
 def _repeats(spectra: Samples, longest_symbol: float, sure: float) -> bool:
-    """Whether the autocorrelation has a lone peak, at one lag in both halves of the band, so that no part speaks for it.
+    """Whether the autocorrelation has a peak at one lag in both halves of the band, so that no part speaks for it.
 
     The peak must be a cyclic prefix, at under `longest_symbol` of a probe's length, or be higher than `sure`.
     """

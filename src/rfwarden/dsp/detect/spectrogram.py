@@ -15,7 +15,7 @@ from scipy import fft, special
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.compiled import kernel
-from rfwarden.dsp.detect.config import DetectorConfig
+from rfwarden.dsp.detect.config import DEFAULT_CONFIG, DetectorConfig
 
 ENVELOPE_SAMPLES = 16
 """Samples in one value of the power envelope, which shows what frames are too coarse for."""
@@ -35,7 +35,7 @@ def frame_size(sample_rate_hz: float, samples_seen: int) -> int:
     return 1 << min(by_rate, by_length)
 
 
-def stride_samples(sample_rate_hz: float, config: DetectorConfig = DetectorConfig()) -> int:
+def stride_samples(sample_rate_hz: float, config: DetectorConfig = DEFAULT_CONFIG) -> int:
     """Return how many samples are searched at a time: a whole number of blocks."""
     stride_s = min(max(config.stride_samples / sample_rate_hz, config.shortest_stride_s), config.longest_stride_s)
     samples = max(round(stride_s * sample_rate_hz), _SHORTEST_STRIDE)
@@ -146,10 +146,10 @@ def _measure_converter(samples: SampleBuffer) -> tuple[complex, float]:
     The offset is the median of the means of the quietest of 16 stretches, so that bursts do not move it.
     """
     step = len(samples) // 16
-    stretches: Samples = np.stack([samples[at : at + min(step, 1024)] for at in range(0, 16 * step, step)])
+    stretches: Samples = np.stack([samples[at : at + min(step, 4096)] for at in range(0, 16 * step, step)])
     # In double precision, or a constant input would leave a residue to be detected.
-    means, powers = stretches.mean(axis=1, dtype=complex), stretches.var(axis=1)
-    quiet = means[np.argsort(np.where(stretches.any(axis=1), powers, np.inf))[:7]]
+    means, powers = stretches.mean(axis=1, dtype=complex), stretches[:, :512].var(axis=1)
+    quiet = means[np.argsort(np.where(powers > 0, powers, np.inf))[:7]]
     levels = np.unique(stretches[:, :128].real)
     spacing = float(np.diff(levels).min()) if len(levels) > 1 else 0.0
     # Two or three levels far apart are a noiseless signal's own.

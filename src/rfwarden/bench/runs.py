@@ -106,7 +106,7 @@ def cached_result(context: Context, name: str, facts: object, measure: Callable[
 def run_key(context: Context, facts: object) -> str:
     """Return a hash of the facts, the data, the package's source and the bundled models."""
     data = context.data and data_digest(context.data)
-    whole = context.scale == "smoke", facts, data, _source_digest("**/*.py", "model/*/*.rfw")
+    whole = context.scale == "smoke", facts, data, source_digest("**/*.py", "model/*/*.rfw")
     return hashlib.sha256(repr(whole).encode()).hexdigest()
 
 
@@ -116,7 +116,7 @@ def user_cache() -> Cache:
 
 def generated_examples(facts: object, spec: ModelSpec, make: Callable[[], Iterable[tuple[Example, int]]]) -> ExampleSet:
     """Return the examples that `make` yields with their labels, cached under the facts and the code that makes them."""
-    code = code_digest(), _source_digest("simulate/**/*.py", "bench/fdl/task.py", "bench/lsnet/windows.py")
+    code = code_digest(), source_digest("simulate/**/*.py", "bench/fdl/task.py", "bench/lsnet/windows.py")
     key = hashlib.sha256(repr((facts, spec.front_end, code)).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
@@ -158,7 +158,8 @@ def data_digest(folder: Path) -> str:
 
 
 @cache
-def _source_digest(*patterns: str) -> str:
+def source_digest(*patterns: str) -> str:
+    """Return a hash of the package's files that match these patterns."""
     root = Path(rfwarden.__file__).parent
     paths = [path for pattern in patterns for path in sorted(root.glob(pattern))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _WIDE = 200  # columns, where the output is a file or a pipe
 _FILES_NAMED = 5
+_JSON = json.JSONEncoder(allow_nan=False, check_circular=False)
 _ALERTS = {
     Kind.DRONE: "Will alert as drones",
     Kind.UNSTATED: "Will alert under their names, as nobody has called them harmless",
@@ -106,7 +107,7 @@ def discard_output() -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(value, allow_nan=False))
+    sys.stdout.write(f"{_JSON.encode(value)}\n")
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -60,6 +60,7 @@ def _track(track: TrackView) -> dict[str, object]:
         "range_hz": (round(min(channels_hz)), round(max(channels_hz))) if channels_hz else None,
         "bandwidth_hz": _number(track.bandwidth_hz, 0),
         "period_s": _number(track.period_s, 6),
+        "continuous": track.continuous,
         "snr_db": _number(track.snr_db, 1),
     }
 

@@ -144,6 +144,7 @@ class ConsoleState:
         self._health, self._tracks = health, tuple[TrackView, ...]()
         self._rows, self._marks, self._alerts = _Ring[WaterfallRow](1000), _Ring[BurstBox](6000), _Ring[Alert](100)
         self._open: dict[str, Alert] = {}
+        self._boxed_rows: dict[int, int] = {}
 
     def show(self, item: WaterfallRow | Alert) -> None:
         with self._lock:
@@ -157,10 +158,15 @@ class ConsoleState:
                     self._open[item.id] = item
 
     def show_burst(self, detection: Detection, subband: Subband | None, kind: Kind | None) -> None:
-        """Draw a burst of a track of this kind, and keep any samples of it to name the track by."""
-        track = detection.track or 0
+        """Draw a burst of a track of this kind, and keep any samples of it to name the track by.
+
+        A harmless track gets one box in each row of the waterfall, so that a busy network does not bury the rest.
+        """
+        track, row = detection.track or 0, int(detection.burst.start_s / _ROW_S)
         with self._lock:
-            self._marks.append(BurstBox(detection.burst, track, kind))
+            if kind is not Kind.HARMLESS or self._boxed_rows.get(track) != row:
+                self._boxed_rows[track] = row
+                self._marks.append(BurstBox(detection.burst, track, kind))
             if subband:
                 self._bursts.add(track, subband, is_clear(detection))
 
@@ -169,6 +175,7 @@ class ConsoleState:
         with self._lock:
             for track in self._bursts.tracks.keys() - tracks:
                 self._bursts.drop(track)
+            self._boxed_rows = {track: row for track, row in self._boxed_rows.items() if track in tracks}
 
     def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
         """Enrol a track's emitter under `label`, which takes seconds.

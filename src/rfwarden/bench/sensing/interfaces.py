@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from http.client import HTTPConnection
 from itertools import cycle
 from pathlib import Path
@@ -50,12 +51,10 @@ def interfaces(context: Context) -> Result:
         duration_s = min(context.size(1, 28) * 1e6 / rate_hz, context.size(1, 20))
         return recorded(context, named_scene(name, duration_s, 1, rate_hz), datatype)
 
-    inputs = [
-        ("dense", scene("dense"), list(_COMMANDS)[: context.size(1, 5)]),
-        ("typical", scene("typical"), [*_COMMANDS]),
-    ]
+    inputs = [("dense", scene("dense"), ["scan --report"] if context.scale == "smoke" else [*_COMMANDS])]
     inputs.append(("a sweep", scene("typical", _SWEEP_RATE_HZ), ["scan"]))
     if context.scale != "smoke":
+        inputs.insert(1, ("typical", scene("typical"), [*_COMMANDS]))
         inputs += [(f"{hz / 1e6:g} MS/s", scene("typical", hz), ["scan"]) for hz in (250e3, 2.4e6, 20e6, 100e6)]
         inputs += [(each, scene("typical", datatype=each), ["scan"]) for each in ("cu8", "cf32")]
     with tempfile.TemporaryDirectory(dir=context.out) as scratch:
@@ -69,20 +68,30 @@ def interfaces(context: Context) -> Result:
             engine_s, bursts = time_engine([recording] * repeats, recogniser)
             for command in wanted:
                 timed = _run(_COMMANDS[command], [path], recording, folder)
-                commands[f"{command}, {name}"] = _row(repeats * recording.samples, bursts, engine_s, *timed)
+                commands[f"{command}, {name}"] = _row(repeats * recording.samples, bursts, engine_s, timed)
             if recording is dense:
                 watches = context.size(1, _WATCH_REPEATS)
-                _, memory_mb = _run(_COMMANDS["watch --console"], [path] * watches, dense, folder)
-                tenths = [int(each.max()) for each in np.array_split(memory_mb, 10) if len(each)]
-                busy = {"signal_s": watches * repeats * dense.duration_s, "peak_mb": max(tenths), "memory_mb": tenths}
+                watched = _run(_COMMANDS["watch --console"], [path] * watches, dense, folder)
+                tenths = [int(each.max()) for each in np.array_split(watched.memory_mb, 10) if len(each)]
+                busy: Result = {"signal_s": watches * repeats * dense.duration_s, "blind_s": watched.blind_s}
+                busy |= {"peak_mb": max(tenths), "memory_mb": tenths}
         count = context.size(20, 10_000)
         commands[f"scan, {count:,} files"] = _small_files(scene("typical", _SMALL_RATE_HZ), count, folder, recogniser)
     return {"commands": commands, "busy_watch": busy}
 
 
-def _row(samples: int, bursts: int, engine_s: float, command_s: float, memory_mb: list[int]) -> Result:
-    times = {"engine_s": engine_s, "command_s": command_s, "ratio": command_s / engine_s}
-    rest = {"speed": samples / command_s / 1e6, "peak_mb": max(memory_mb)}
+@dataclass(frozen=True)
+class _Timed:
+    seconds: float
+    memory_mb: list[int]
+    """The resident memory at each poll."""
+    blind_s: float | None
+    """Of the samples that `watch` dropped."""
+
+
+def _row(samples: int, bursts: int, engine_s: float, timed: _Timed) -> Result:
+    times = {"engine_s": engine_s, "command_s": timed.seconds, "ratio": timed.seconds / engine_s}
+    rest = {"speed": samples / timed.seconds / 1e6, "peak_mb": max(timed.memory_mb), "blind_s": timed.blind_s}
     return {"million_samples": samples / 1e6, "bursts": bursts} | times | rest
 
 
@@ -111,11 +120,11 @@ def _small_files(recording: Recording, count: int, folder: Path, recogniser: Rec
     for number, part in zip(range(count), cycle(parts)):
         first = part.segments[0].start_byte
         (files / f"g{number}_2440M_{_SMALL_RATE_HZ:.0f}sps.cs16").write_bytes(stored[first : first + size])
-    return _row(count * _SMALL_SAMPLES, round(bursts), engine_s, *_run(["scan"], [files], recording, folder))
+    return _row(count * _SMALL_SAMPLES, round(bursts), engine_s, _run(["scan"], [files], recording, folder))
 
 
-def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: Path) -> tuple[float, list[int]]:
-    """Run a command in `folder`, and return its seconds and its resident megabytes over time.
+def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: Path) -> _Timed:
+    """Run a command in `folder`.
 
     `watch` gets the files through a pipe, and its console is polled as by an open page.
     """
@@ -138,7 +147,8 @@ def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: P
         seconds = time.perf_counter() - began
     if running.returncode or ("--console" in arguments and not seen):
         raise ChildProcessError(f"{' '.join(arguments)} ended with status {running.returncode}: {log.read_text()}")
-    return seconds, memory_mb
+    blind = re.search(r"([\d.]+) s were blind", log.read_text())
+    return _Timed(seconds, memory_mb, float(blind[1]) if blind else None)
 
 
 def _poll(authority: str, token: str, seen: dict[str, object]) -> dict[str, object]:

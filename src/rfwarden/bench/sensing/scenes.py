@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from itertools import pairwise
 
 import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context
+from rfwarden.bench.runs import source_digest
 from rfwarden.core.atomic import make_folder
 from rfwarden.recordings import Overrides, Recording, open_recording
 from rfwarden.simulate.emitter import crystal_error
@@ -79,7 +79,14 @@ def _share_channel(frequency_hz: float, duration_s: float, rng: np.random.Genera
 
 def recorded(context: Context, scene: sim.Scene, datatype: str = "ci16") -> Recording:
     """Return the scene as a recording. It is kept in `scenes/`, beside the results, as simulating it takes longest."""
-    facts = (version("rfwarden"), scene.seed, scene.sample_rate_hz, scene.duration_s, datatype, scene.truth())
+    facts = (
+        source_digest("simulate/**/*.py"),
+        scene.seed,
+        scene.sample_rate_hz,
+        scene.duration_s,
+        datatype,
+        scene.truth(),
+    )
     name = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
     path = make_folder(context.out.parent / "scenes", "--out") / f"{name}.sigmf-meta"
     return open_recording(path if path.exists() else sim.write_scene(scene, path, datatype), Overrides())

@@ -80,7 +80,7 @@ function showTracks(tracks, health) {
       megahertz(track, health),
       count(track.channels),
       hertz(track.bandwidth_hz),
-      duration(track.period_s),
+      track.continuous ? "continuous" : duration(track.period_s),
       decibels(track.snr_db),
       count(track.bursts),
       duration(Math.round(track.last_s - track.first_s)),

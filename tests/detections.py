@@ -1,5 +1,7 @@
 """Detections made without samples."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rfwarden.core.labels import Kind
@@ -21,6 +23,21 @@ def heard(start_s, label=None, offset_hz=0.0, duration_s=1e-3, bandwidth_hz=3e5,
 def link(label, period_s, until_s, from_s=0.0, channels_hz=(0.0,), **facts):
     starts_s = np.arange(from_s, until_s, period_s)
     return [heard(each, label, channels_hz[hop % len(channels_hz)], **facts) for hop, each in enumerate(starts_s)]
+
+
+def pieces(label, until_s, from_s=0.0, piece_s=0.05, bandwidth_hz=6e6, **facts):
+    """A continuous signal."""
+    each = link(label, piece_s, until_s - 1e-9, from_s, duration_s=piece_s, bandwidth_hz=bandwidth_hz, **facts)
+    return [replace(piece, continuous=True) for piece in each]
+
+
+def picture(until_s, period_s=1.001 / 60):
+    """What the detector leaves of the bright parts of analogue video: peaks in each field, and scattered flicker."""
+    rng = np.random.default_rng(0)
+    peaks = link(None, period_s, until_s, 6e-3, (2.9e6,), duration_s=1.2e-3, bandwidth_hz=1.5e5, partial=True)
+    sizes = 10 ** rng.uniform((-4, 5), (-3, 6), (round(200 * until_s), 2))
+    flicker = [heard(rng.uniform(0, until_s), None, rng.uniform(-4e6, 4e6), *size, 12.0, True) for size in sizes]
+    return in_order(peaks, flicker)
 
 
 def bluetooth(seconds, mistaken_for=None, share=0.0, seed=0):

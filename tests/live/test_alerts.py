@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from detections import bluetooth, heard, in_order, link
+from detections import bluetooth, heard, in_order, link, picture, pieces
 
 from rfwarden import simulate as sim
 from rfwarden.core.errors import InputError
@@ -126,12 +126,61 @@ def test_a_second_unknown_carrier_is_not_hidden_by_the_first():
     assert found.count(("appeared", None)) == 2
 
 
+@pytest.mark.parametrize(("label", "within_s"), [("fpv-analog", 0.2), (None, 2.0)])
+@pytest.mark.parametrize("piece_s", [0.035, 0.44, 1.0])
+@pytest.mark.parametrize("flag", ["partial", "sliced"])
+def test_a_continuous_signal_raises_one_alert_soon_at_any_rate(flag, piece_s, label, within_s):
+    appeared, left = watched([replace(each, **{flag: True}) for each in pieces(label, 20, piece_s=piece_s)])
+    assert (appeared.track.label, appeared.track.continuous, left.reason) == (label, True, "silent")
+    assert piece_s < appeared.track.last_s <= max(within_s, 2 * piece_s)
+
+
+def test_a_link_that_is_wider_than_the_band_raises_an_alert_within_two_seconds():
+    rng, rate_hz = np.random.default_rng(0), 1e6
+    symbols = np.fft.ifft(np.exp(0.5j * np.pi * rng.integers(4, size=(42_000, 64))), norm="ortho")
+    ofdm = np.hstack((symbols[:, -8:], symbols)).ravel()
+    samples = rng.standard_normal(2 * (1_000_000 + len(ofdm)), np.float32).view(np.complex64)
+    samples[1_000_000:] += 14 * ofdm
+    appeared, _ = watched(list(scan_stream(Stream([samples / 256], rate_hz), Recogniser(open_model("drones")))))
+    assert appeared.track.continuous and appeared.track.first_s == pytest.approx(1, abs=0.1)
+    assert appeared.track.last_s < 3.2
+
+
 @pytest.mark.parametrize("label", ["fpv-analog", None])
-@pytest.mark.parametrize("rate_hz", [56e6, 20e6, 2.4e6])
-def test_a_signal_that_never_stops_raises_one_alert_at_any_rate(rate_hz, label):
-    piece_s = (1 << 22) / rate_hz
-    pieces = link(label, piece_s, 20, duration_s=piece_s, bandwidth_hz=1e6, partial=True)
-    assert events(pieces) == [("appeared", label), ("left", label)]
+@pytest.mark.parametrize("field_s", [1.001 / 60, 0.02])
+def test_video_with_its_fragments_raises_one_alert(label, field_s):
+    assert events(in_order(pieces(label, 6), picture(6, field_s))) == [("appeared", label), ("left", label)]
+
+
+def test_a_part_of_the_picture_that_has_a_track_of_its_own_raises_no_alert():
+    peaks = link(None, 0.02, 6, 0, (6e6,), duration_s=5e-3)
+    assert events(in_order(pieces("fpv-analog", 6, 0.2), peaks)) == [("appeared", "fpv-analog"), ("left", "fpv-analog")]
+
+
+def test_a_link_that_sends_packets_is_not_hidden_by_a_continuous_one_with_its_label():
+    found = events(in_order(pieces("dji", 3), link("dji", 7e-3, 3, 1, (2e7,), bandwidth_hz=9e6)))
+    assert found.count(("appeared", "dji")) == 2
+
+
+@pytest.mark.parametrize("label", ["fpv-analog", None])
+def test_two_continuous_signals_raise_two_alerts(label):
+    first, second = pieces(label, 5, channels_hz=(-5e6,)), pieces(label, 5, 2, channels_hz=(5e6,))
+    assert events(in_order(first, second)).count(("appeared", label)) == 2
+
+
+@pytest.mark.parametrize("piece_s", [0.05, 1.0])
+@pytest.mark.parametrize("wrong", [0, 1, 5])
+def test_one_wrongly_named_piece_makes_no_drone(wrong, piece_s):
+    cell = pieces(None, 8, piece_s=piece_s)
+    cell[wrong] = pieces("fpv-analog", 8, piece_s=piece_s)[wrong]
+    assert events(cell) == [("appeared", None), ("left", None)]
+
+
+@pytest.mark.parametrize("period_s", [7e-3, 0.01, 0.02, 0.1])
+def test_an_unknown_hopper_on_top_of_video_raises_its_own_alert(period_s):
+    hopper = link(None, period_s, 5, 1e-3, (-2e6, 1e6, 0.0, 2e6, -1e6), duration_s=3e-3, partial=True)
+    found = events(in_order(pieces("fpv-analog", 5), picture(5), hopper))
+    assert [label for event, label in found if event == "appeared"] == ["fpv-analog", None]
 
 
 def test_an_unknown_emitter_that_gets_a_harmless_name_leaves():

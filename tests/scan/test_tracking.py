@@ -1,8 +1,10 @@
+from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pytest
-from detections import CENTER_HZ, heard, in_order, link
+from detections import CENTER_HZ, heard, in_order, link, picture, pieces
 
 from rfwarden import simulate as sim
 from rfwarden.scan.files import Summary
@@ -94,3 +96,108 @@ def test_memory_is_bounded_whatever_comes():
     found = tracks(odd + wandering)
     assert len(found) == 257 and sum(each.bursts for each in found) == 924
     assert len(found[-1].recent) == 128 and len(found[-1].channels_hz) <= 160
+
+
+def piece(start_s, label=None, offset_hz=0.0, bandwidth_hz=3e3, snr_db=40.0, **facts):
+    return replace(heard(start_s, label, offset_hz, 1.0, bandwidth_hz, snr_db), continuous=True, **facts)
+
+
+def retuned(detections, shift_hz):
+    """The same signal, as a receiver that is tuned higher sees it."""
+    return [replace(each, burst=replace(each.burst, offset_hz=each.burst.offset_hz - shift_hz)) for each in detections]
+
+
+ONE_EMITTER = {
+    "pieces with any label": [piece(0), piece(1, "wifi"), piece(2, "dji"), piece(3)],
+    "FM whose width follows its sound": [piece(0), piece(1, bandwidth_hz=200, snr_db=52), piece(2, bandwidth_hz=4e3)],
+    "a cell whose load changes": [piece(0), piece(1, offset_hz=900, bandwidth_hz=1.2e3, snr_db=55), piece(2)],
+    "a channel that is keyed twice": [piece(0), piece(1), piece(9), piece(10)],
+    "a brief second call": [piece(0), heard(1.3, None, 0, 0.1, 6e3, 20)],
+    "a start and an end that came as bursts": [
+        heard(0.7, "dji", 0, 0.3, 3e3, 40),
+        piece(1),
+        heard(2, "wifi", 0, 0.2, 3e3, 40),
+    ],
+    "a key click before it": [heard(0.997, None, 0, 3e-3, 5e3, 30), piece(1)],
+    "a sweep": [piece(turn, offset_hz=3e3 * turn) for turn in range(6)],
+    "another tuning": [piece(0), *retuned([piece(4)], 1e5), piece(8)],
+    "two slices": [piece(0, sliced=True), *retuned([piece(4, offset_hz=3e3, sliced=True)], 3e3)],
+    "a box that narrows for a stride": [piece(0), piece(1, None, 0, 300, 50), heard(1.5, None, 1.4e3, 0.01, 300, 40)],
+    "named parts beside a narrow box": [
+        piece(0, "fpv", 0, 1e6),
+        heard(0.2, "fpv", 5e6, 8e-3, 1e6, 40),
+        heard(0.4, None, 3e6, 1e-3, 1e6, 30),
+    ],
+    "sidebands": [piece(0), heard(0.5, None, 4e3, 0.1, 500, 15)],
+    "an image": [heard(0, "dji", 4e6, snr_db=45), heard(0, None, -4e6, 1e-3, 1e5, 20)],
+    "a spur in a strong burst's time": [heard(0, None, 4e6, snr_db=45), heard(3e-4, None, -1e6, 2e-4, 1e5, 2)],
+    "a side lobe": [heard(0, "dji", snr_db=45), heard(8e-4, None, 2e5, 4e-4, 1e5, 20)],
+    "a TDD cell": [
+        heard(frame * 5e-3 + start_s, None, *box)
+        for frame in range(100)
+        for start_s, *box in [(0, 0, 7e-5, 17e6), (3e-4, 0, 4e-4, 17e6), (1e-3, 6e6, 9e-4, 2e6), (3e-3, 0, 1.4e-4, 1e6)]
+    ],
+}
+TWO_EMITTERS = {
+    "adjacent channels": [piece(0, "dji"), piece(0, "dji", 3.2e3), piece(1, "dji"), piece(1, "dji", 3.2e3)],
+    "adjacent channels in turn": [piece(0), piece(1.2, offset_hz=3.5e3)],
+    "one offset at two tunings": [piece(0), replace(piece(1), frequency_hz=CENTER_HZ + 1e6)],
+    "a carrier on a wide signal": [
+        each for turn in range(4) for each in (piece(turn, None, -500, 30, 60), piece(turn))
+    ],
+    "a packet beside a continuous signal": [piece(0, snr_db=70), heard(0.5, None, 4e4, 0.01, 3e3, 5)],
+    "a named packet on a continuous signal": [*pieces(None, 0.05), heard(0.01, "bluetooth")],
+    "a far stronger packet on a continuous signal": [piece(0, snr_db=10), heard(0.5, None, 0, 0.01, 3e3, 40)],
+    "a clear packet in a strong one's time": [heard(0, None, 4e6, snr_db=60), heard(3e-4, None, -1e6, 3e-4, 3e5, 25)],
+    "a packet after Wi-Fi": [heard(0, "wifi", 0, 1e-3, 17e6), heard(1.2e-3)],
+    "a strong packet after a faint wide one": [heard(0, None, 0, 1e-3, 17e6, 3), heard(1.2e-3)],
+}
+
+
+@pytest.mark.parametrize("case", ONE_EMITTER)
+def test_one_emitter_is_one_track(case):
+    (track,) = tracks(ONE_EMITTER[case])
+    assert track.bursts == len(ONE_EMITTER[case])
+
+
+@pytest.mark.parametrize("case", TWO_EMITTERS)
+def test_two_emitters_are_two_tracks(case):
+    assert len(tracks(TWO_EMITTERS[case])) == 2
+
+
+@pytest.mark.parametrize(("labels", "verdict"), [("d", "dji"), ("d-", None), ("-d", None), ("-dd", "dji")])
+def test_a_continuous_signals_verdict_needs_more_than_one_piece_in_two(labels, verdict):
+    (track,) = tracks(piece(turn, "dji" if each == "d" else None) for turn, each in enumerate(labels))
+    assert track.label == verdict
+
+
+def test_fragments_are_counted_but_do_not_describe_their_host():
+    video, fragments = pieces("fpv-analog", 2), picture(2)
+    (track,) = tracks(in_order(video, fragments))
+    assert (track.label, track.continuous, track.bursts) == ("fpv-analog", True, len(video) + len(fragments))
+    assert (track.channels_hz, track.bandwidth_hz, track.snr_db, track.period_s) == ((CENTER_HZ,), 6e6, 20, None)
+
+
+@pytest.mark.parametrize(
+    "stranger",
+    [
+        link(None, 7e-3, 2, 1e-3, (-2e6, 1e6, 0.0), duration_s=3e-3, partial=True),
+        [heard(each, None, 1e6, 3e-3, partial=True) for each in np.random.default_rng(0).uniform(0, 2, 40)],
+    ],
+    ids=["PRI", "channel"],
+)
+def test_an_emitter_on_top_of_video_gets_a_track_whose_count_agrees_with_the_bursts(stranger):
+    summary = Summary()
+    numbers = Counter(summary.add(each).track for each in in_order(pieces("fpv-analog", 2), picture(2), stranger))
+    assert {each.id: each.bursts for each in summary.tracks} == numbers
+    assert [(each.continuous, each.confirmed) for each in summary.tracks] == [(True, True), (False, True)]
+    assert numbers[2] == pytest.approx(len(stranger) - 12, abs=3)
+
+
+def test_a_track_is_confirmed_when_it_would_alert_and_has_its_bursts_power():
+    summary = Summary()
+    everyone = link("frsky", 0.01, 0.1), link("dji", 0.01, 0.02, bandwidth_hz=9e6), link("wifi", 0.01, 2, 1e-3)
+    for turn, each in enumerate(in_order(*everyone)):
+        summary.add(replace(each, power_dbfs=-30.0 + turn % 2))
+    assert {each.label: each.confirmed for each in summary.tracks} == {"frsky": True, "dji": False, "wifi": False}
+    assert summary.tracks[-1].power_dbfs == pytest.approx(-29.5, abs=0.1)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detections import CENTER_HZ, bluetooth, in_order, link
+from detections import CENTER_HZ, bluetooth, in_order, link, picture, pieces
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
@@ -37,6 +37,31 @@ def test_a_lasting_unknown_emitter_becomes_a_resident_and_hides_no_other():
         assert alerts(link(None, until_s=5, **facts), calibration) == 1, change
 
 
+def test_a_continuous_signal_becomes_a_resident_and_hides_no_other():
+    calibration = fitted(in_order(pieces(None, 6), picture(6)))
+    assert len(calibration.residents) == 1 and calibration.unknown_evidence == Calibration().unknown_evidence
+    assert alerts(pieces(None, 30, piece_s=0.44), calibration) == 0
+    for change in ({"channels_hz": (8e6,)}, {"bandwidth_hz": 1e6}, {"bandwidth_hz": 15e6}):
+        assert alerts(pieces(None, 5, **change), calibration) == 1, change
+    assert alerts(in_order(pieces(None, 5), link(None, 7e-3, 5, 1e-3, (0, 1e6, 2e6))), calibration) == 1
+
+
+def test_the_residents_of_release_0_2_0_keep_their_meaning():
+    """It cut a continuous signal into bursts of 2^22 samples, and left shorter transmissions whole."""
+
+    def stored(duration_s, period_s):
+        resident = Resident(bandwidth_hz=6e6, duration_s=duration_s, channels_hz=(CENTER_HZ,), period_s=period_s)
+        return Calibration(residents=(resident,))
+
+    endless, keyed = pieces(None, 10), [each for second in range(30) for each in pieces(None, second + 0.2, second)]
+    assert (alerts(endless, None), alerts(endless, stored(0.2097, 0.2097)), alerts(endless, stored(0.2, 1))) == (
+        1,
+        0,
+        1,
+    )
+    assert (alerts(keyed, None), alerts(keyed, stored(0.2, 1))) == (1, 0)
+
+
 def test_frequent_mistakes_raise_the_threshold_but_a_link_still_passes_it():
     calibration = fitted(bluetooth(10, "frsky", 0.09), 10)
     later = bluetooth(10, "frsky", 0.09, seed=1)
@@ -68,7 +93,7 @@ def test_the_threshold_is_passed_about_as_often_as_stated(events):
     [
         link("frsky", 0.01, 4, 2),
         link("droneid", 0.6, 20, 2, duration_s=6e-4, bandwidth_hz=9e6),
-        link("fpv-analog", 0.21, 20, 2, duration_s=0.21, bandwidth_hz=8e6, partial=True),
+        pieces("fpv-analog", 20, 2, piece_s=0.44),
     ],
     ids=["hopper", "beacon", "video"],
 )

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 
 _SKIPPED_NAMED = 5
+_FLUSH_EVERY_S = 0.05  # a flush for each burst would give up the GIL thousands of times a second
 _SOURCES = "-, rtl_tcp://HOST:PORT, zmq://HOST:PORT, a recording to replay, or simulate."
 _TIMES = "a date, a local or zoned ISO 8601 time such as 2026-11-14T22:00, or an age such as 90s, 30m, 12h or 7d"
 _UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -58,7 +59,7 @@ def scan(
 ) -> None:
     """Find the bursts in recordings, and name each one or call it unknown."""
     from rfwarden.model.recogniser import Recogniser
-    from rfwarden.scan.files import Failed, scan_files
+    from rfwarden.scan.files import Failed, Found, scan_files
     from rfwarden.workflows.site import open_site_model
 
     recogniser = Recogniser(open_site_model(model, home, note))
@@ -67,12 +68,14 @@ def scan(
         from rfwarden.workflows.report import reporting
 
         events = reporting(events, recogniser.model, report)
-    failed = False
+    failed, flushed_at = False, -math.inf
     for event in events:
         failed |= isinstance(event, Failed)
         try:
             _say_scan_event(event, as_json, tracks)
-            sys.stdout.flush()
+            if not isinstance(event, Found) or time.monotonic() > flushed_at + _FLUSH_EVERY_S:
+                sys.stdout.flush()
+                flushed_at = time.monotonic()
         except (BrokenPipeError, SystemExit):  # rich turns the first into the second
             discard_output()
             if not (report or write_annotations):
@@ -87,6 +90,9 @@ def _say_scan_event(event: "ScanEvent", as_json: bool, tracks: bool) -> None:
     from rfwarden.scan import files
 
     match event:
+        case files.Found(name, detection):
+            if as_json and not tracks:
+                say_json(json_fields(name, detection))
         case files.Opened(name, recording):
             # A conflict that the user settled with a flag needs no remark.
             for field in {
@@ -96,8 +102,6 @@ def _say_scan_event(event: "ScanEvent", as_json: bool, tracks: bool) -> None:
                 note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
         case files.Warned(name, _, message):
             note(f"warning: {name}: {message}")
-        case files.Found(name, detection) if as_json and not tracks:
-            say_json(json_fields(name, detection))
         case files.Scanned(name, summary) if not as_json:
             say_summary(name, summary)
         case files.Scanned(name, summary) if tracks:

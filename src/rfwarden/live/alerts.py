@@ -162,7 +162,6 @@ class Alerter:
         others = [
             (self.tracker.tracks[number], each) for number, each in self._present.items() if number != track.number
         ]
-        # Continuous signals on different channels are different emitters, even under one label.
         others = [(other, each) for other, each in others if _may_be_one(track, other)]
         if track.label:
             return any((each.track.label, each.track.kind) == (track.label, track.kind) for _, each in others)
@@ -171,16 +170,17 @@ class Alerter:
 
 
 def _may_be_one(track: Track, other: Track) -> bool:
+    """Say whether two tracks may be one emitter. Continuous signals on different channels are not, under any label."""
     if track.continuous == other.continuous:
         return not track.continuous
     whole, part = (track, other) if track.continuous else (other, track)
-    return all(abs(each - whole.channels_hz[0]) < whole.bandwidth_hz for each in part.channels_hz)
+    return all(abs(each - whole.channels_hz[0]) < 2 * whole.bandwidth_hz for each in part.channels_hz)
 
 
 def _is_fragment(track: Track, other: Track) -> bool:
     """Say whether an unknown track is made of fragments or side lobes of the `other`, announced track."""
     if track.continuous or other.continuous:
-        return False
+        return other.continuous and track.shows_picture_of(other)
     in_step = sum(other.is_on_slot(each.burst.start_s) for each in track.recent) > len(track.recent) / 2
     if other.drone and in_step and track.bandwidth_hz < other.bandwidth_hz:  # the side lobes of a spread signal
         return True

@@ -61,6 +61,11 @@ class Footprint(NamedTuple):
         """Over the noise in one hertz."""
         return self.snr_db + 10 * math.log10(self.width_hz)
 
+    def over(self, low_hz: float, high_hz: float) -> "Footprint":
+        """Return it with the same power in another band."""
+        snr_db = self.snr_db + 10 * math.log10(self.width_hz / (high_hz - low_hz))
+        return self._replace(centre_hz=(low_hz + high_hz) / 2, width_hz=high_hz - low_hz, snr_db=snr_db)
+
     def shared_hz(self, other: "Footprint") -> float:
         """Return the width that both cover, or the negative of the gap between their bands."""
         reach_hz = (self.width_hz + other.width_hz) / 2 - abs(self.centre_hz - other.centre_hz)
@@ -91,16 +96,19 @@ def continuity(piece: Footprint, last: Footprint) -> float:
     return max(union, 0.01) * (union > _SHARED_BAND or follows)
 
 
-def is_fragment_of_continuous(burst: Footprint, piece: Footprint) -> bool:
-    """Return whether a burst lies in or beside the band of a continuous signal, which has sent this piece."""
-    if burst.start_s > piece.end_s + _PAUSE_S or burst.width_hz > _WIDEST_SPLATTER * piece.width_hz:
+def is_fragment_of_continuous(burst: Footprint, last: Footprint, span_hz: tuple[float, float]) -> bool:
+    """Return whether a burst lies in or beside the span of a continuous signal, whose last piece is given."""
+    if burst.start_s > last.end_s + _PAUSE_S:
+        return False
+    piece = last.over(*span_hz)
+    if burst.width_hz > _WIDEST_SPLATTER * piece.width_hz:
         return False
     outside = abs(burst.centre_hz - piece.centre_hz) / piece.width_hz - 0.5
     if burst.start_s > piece.end_s + LONG_S:  # the same channel is keyed again, for a moment
         return outside < 0 and burst.duration_s > LONG_S and burst.width_hz > piece.width_hz / _WIDEST_SPLATTER
     if outside < _EDGE:
         return burst.power_db < piece.power_db + _PEAK_DB
-    return outside < _SIDEBANDS and burst.snr_db < piece.snr_db - _FAINTER_DB
+    return outside < _SIDEBANDS and burst.power_db < piece.power_db - _FAINTER_DB and burst.snr_db < piece.snr_db
 
 
 def is_leakage(burst: Footprint, host: Footprint) -> bool:

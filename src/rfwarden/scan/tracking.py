@@ -29,6 +29,7 @@ _VOTE_MEMORY = 0.97  # from burst to burst, so that a new model or enrolment soo
 _NAMED_SHARE = 0.35
 _PIECE_DOUBT = 0.5  # votes that a continuous signal's label needs beyond that share, so one piece in two is too few
 _FIRM_VOTES = 15
+_SPAN_STEP = 0.05  # for each piece
 NEARLY_KNOWN = 1.5
 """The novelty up to which a burst may be a poor specimen of its nearest class."""
 _SETTLED = 24  # bursts
@@ -79,6 +80,7 @@ class Track:
         self.pieces: dict[int, Footprint] = {}
         """Of a continuous signal, the last piece at each tuning."""
         self._keyed_s = self.first_s
+        self._span_hz = math.inf, -math.inf  # the band that its recent pieces cover together
         self._votes: dict[str | None, float] = {}
         self._vote = 1.0  # grows, which fades the earlier votes
         self._nearest_votes: dict[str, int] = {}
@@ -190,6 +192,27 @@ class Track:
         self.bandwidth_hz += step * (piece.width_hz - self.bandwidth_hz)
         self._centres_hz[0] += step * (piece.centre_hz - self._centres_hz[0])
         self.duration_s = max(self.duration_s, piece.end_s - self._keyed_s)
+        self.widen(piece, _SPAN_STEP)
+
+    def widen(self, box: Footprint, step: float = 0.0) -> None:
+        """Let the span of its continuous signal take in this band, and shrink towards it by `step`."""
+        low_hz, high_hz = box.centre_hz - box.width_hz / 2, box.centre_hz + box.width_hz / 2
+        lowest_hz, highest_hz = min(self._span_hz[0], low_hz), max(self._span_hz[1], high_hz)
+        self._span_hz = lowest_hz + step * (low_hz - lowest_hz), highest_hz + step * (high_hz - highest_hz)
+
+    def is_on(self, time_s: float) -> bool:
+        """Return whether its continuous signal has lasted until this time."""
+        return time_s < next(reversed(self.pieces.values())).end_s + LONG_S
+
+    def holds(self, box: Footprint) -> bool:
+        """Return whether a burst may be a fragment of its continuous signal."""
+        piece = self.pieces.get(box.tuning_hz)
+        return piece is not None and footprints.is_fragment_of_continuous(box, piece, self._span_hz)
+
+    def shows_picture_of(self, other: "Track") -> bool:
+        """Return whether its bursts come with each field of what may be the other's video, and no faster."""
+        is_faster = self.steady and (self.period_s or 0) < 0.9 * min(FIELDS_S)
+        return other.bandwidth_hz > _NARROWEST_VIDEO_HZ and not is_faster and footprints.follow_a_picture(self.recent)
 
     def _take(self, detection: Detection, collided: bool) -> float:
         """Update what bursts and pieces share, and return the step of the running means."""
@@ -324,16 +347,21 @@ class Tracker:
             piece = Footprint.of(detection)
             if track := self._match_piece(detection, piece):
                 return self._add_piece(track, detection, piece)
-        label, host = detection.verdict.label, None
-        if label and (same := self._named.get(label)):
-            start_s = detection.burst.start_s
-            track = same[0] if len(same) == 1 else max(same, key=lambda each: (each.is_on_slot(start_s), each.bursts))
-            return self._add_burst(track, detection, detection)
+        label, start_s = detection.verdict.label, detection.burst.start_s
+        same = self._named.get(label) if label else None
+        named = same and (same[0] if len(same) == 1 else max(same, key=lambda t: (t.is_on_slot(start_s), t.bursts)))
+        namesake = self._namesake(detection) if label and self._continuous else None
+        if named and (not namesake or named.steady):
+            return self._add_burst(named, detection, detection)
         box = Footprint.of(detection)
-        host = self._continuous_host(box, label)
+        host = namesake or next(
+            (each for each in self._continuous if label in (None, each.label) and each.holds(box)), None
+        )
+        if namesake and not namesake.holds(box) and box.duration_s < LONG_S:
+            namesake.widen(box)
         # A continuous signal touches whatever lies on it, so that is no sign of a collision.
         own = _with(detection, partial=False) if host else detection
-        track = self._match(own, self.tracks.values())
+        track = None if namesake else self._match(own, self.tracks.values())
         if not (track and (track.own_bursts >= _YOUNG or track.label)):
             host, in_step = (host, False) if host or label else self._burst_host(box)
             if host and host is not track:
@@ -416,13 +444,11 @@ class Tracker:
             return min(self._continuous, key=lambda each: abs(each.channels_hz[0] - piece.centre_hz))
         return self._open(detection, piece)
 
-    def _continuous_host(self, box: Footprint, label: str | None) -> Track | None:
-        """Return the continuous signal of which the burst may be a fragment. A named burst must have its name."""
-        for track in self._continuous:
-            piece = track.pieces.get(box.tuning_hz)
-            if piece and label in (None, track.label) and footprints.is_fragment_of_continuous(box, piece):
-                return track
-        return None
+    def _namesake(self, detection: Detection) -> Track | None:
+        """Return the nearest continuous signal that is on and has the burst's label, if that label alerts."""
+        label, start_s = detection.verdict.label, detection.burst.start_s
+        same = [each for each in self._continuous if each.label == label and each.suspect and each.is_on(start_s)]
+        return min(same, key=lambda each: abs(each.channels_hz[0] - place_hz(detection))) if same else None
 
     def _burst_host(self, box: Footprint) -> tuple[Track | None, bool]:
         """Return the track of which an unknown burst may be a fragment, and whether it keeps that track's time."""
@@ -436,9 +462,11 @@ class Tracker:
 
     def _promoted(self, fragment: Detection, host: Track) -> Track | None:
         """Add a fragment to a tentative track, and return that with a number if it has shown an emitter of its own."""
-        if fragment.verdict.label or fragment.burst.bandwidth_hz * fragment.burst.duration_s < CLICK:
+        if fragment.kind is Kind.HARMLESS or fragment.burst.bandwidth_hz * fragment.burst.duration_s < CLICK:
             return None
-        track = self._match(fragment, self._tentative)
+        label = fragment.verdict.label
+        same = (each for each in self._tentative if label and each.label == label and each.size_distance(fragment) < 1)
+        track = next(same, None) or self._match(fragment, self._tentative)
         if not track:
             if len(self._tentative) == _MOST_TENTATIVE:
                 self._tentative.remove(min(self._tentative, key=lambda each: (each.own_bursts, each.last_s)))
@@ -448,6 +476,7 @@ class Tracker:
             track.number, track.split_from, track.reviewed_s = next(self._numbers), host.number, track.last_s
             track.bursts, track.energy = 0, 0.0  # those so far were reported as the host's
             self.tracks[track.number] = track
+            self._index()
             return track
         track.add(fragment)
         return None
@@ -517,11 +546,9 @@ def _stands_out(track: Track, host: Track) -> bool:
     period_s = track.period_s if track.steady and track.on_slots > 0.7 * len(recent) else None
     if period_s and host.period_s:
         return not are_commensurate(period_s, host.period_s, 2e-3)
-    if period_s and (period_s < 0.9 * min(FIELDS_S) or not host.continuous):
-        return True
     is_lasting = host.continuous or host.duration_s > LONG_S
     has_pattern = bool(period_s) or (is_lasting and footprints.are_packets_on_a_channel(recent))
-    return has_pattern and not (host.bandwidth_hz > _NARROWEST_VIDEO_HZ and footprints.follow_a_picture(recent))
+    return has_pattern and not (host.continuous and track.shows_picture_of(host))
 
 
 def are_commensurate(first_s: float, second_s: float, tolerance: float) -> bool:

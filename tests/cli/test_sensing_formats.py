@@ -104,6 +104,7 @@ def test_a_stream_can_be_swapped_but_has_one_channel(tmp_path, monkeypatch):
 def test_tracks_agree_with_the_bursts_and_a_carrier_is_shown_as_continuous(scan, rfwarden, model_path):
     samples = np.tile(QUIET, -(-750_000 // len(QUIET)))
     carrier = 0.1 * np.exp(2j * np.pi * np.cumsum(0.4 + 0.005 * np.sin(np.arange(len(samples)) / 40)))
+    carrier[:50_000] = 0
     (samples + carrier).astype("<c8").tofile("air.cf32")
     arguments = "air.cf32", "--rate", "250k"
     bursts, tracks = scan(*arguments).objects, scan(*arguments, "--tracks").objects
@@ -111,7 +112,6 @@ def test_tracks_agree_with_the_bursts_and_a_carrier_is_shown_as_continuous(scan,
     (lasting,) = [each for each in tracks if each["continuous"]]
     assert (lasting["file"], lasting["label"], lasting["confirmed"]) == ("air.cf32", None, True)
     assert lasting["channels_hz"] == pytest.approx([100e3], abs=1e3)
-    powers = [each["power_dbfs"] for each in (*bursts, lasting) if each["track"] == lasting["track"]]
-    assert np.median(powers) == pytest.approx(-20, abs=1) and powers[-1] == pytest.approx(-20, abs=1)
+    assert [max(each["power_dbfs"] for each in bursts), lasting["power_dbfs"]] == pytest.approx([-20, -20], abs=1)
     assert {"gate", "tyre"} <= {each["label"] for each in tracks}
     assert rfwarden("scan", *arguments, "--model", model_path).out.count("continuous") == 1

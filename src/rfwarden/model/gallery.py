@@ -16,7 +16,7 @@ from enum import StrEnum
 import numpy as np
 
 from rfwarden.core.arrays import Flags, Floats, Integers, Tensors
-from rfwarden.model.mahalanobis import OWN_DIRECTIONS, EnrolledPrototype, MahalanobisModel
+from rfwarden.model.mahalanobis import OWN_DIRECTIONS, EnrolledPrototype, MahalanobisModel, squared_distances
 
 SPACES = ("embedding", "signature")
 """The feature spaces, by their stored names. `signature` is that of the measured features."""
@@ -116,7 +116,7 @@ class Gallery:
         not take the whole of a class that it resembles.
         """
         alpha = np.abs(self.anchors[0]).max()
-        to_anchors = np.linalg.norm(features.logits[:, None].astype(np.float64) - self.anchors, axis=2)
+        to_anchors = np.sqrt(squared_distances(features.logits, self.anchors))
         if evidence is Evidence.NETWORK:
             return to_anchors.argmin(axis=1), to_anchors.min(axis=1) / alpha
         odds: Floats = np.zeros_like(to_anchors)
@@ -151,8 +151,10 @@ class Gallery:
         """Return whether (n, prototypes) a burst lies outside an enrolled prototype's core. Others have no core."""
         embedding, measured = (self.spaces[name].cores for name in SPACES)
         first = len(self.anchors) - len(embedding)
-        outside = log_distance[:, first:] > blended_log(embedding, measured, share[:, first:])
-        return np.pad(outside, ((0, 0), (first, 0)))
+        outside = np.zeros(log_distance.shape, bool)
+        if len(embedding):
+            outside[:, first:] = log_distance[:, first:] > blended_log(embedding, measured, share[:, first:])
+        return outside
 
     def log_spreads(self, features: Features, prototypes: Integers) -> Tensors:
         """Return, for each space, the mean log distance (prototypes,) of each prototype's own examples."""
@@ -224,11 +226,12 @@ class Gallery:
         for name in SPACES:
             if f"{name}.means" in tensors:
                 means = tensors[f"{name}.means"]
-                upper = np.zeros((means.shape[1],) * 2, np.float32)
-                upper[np.triu_indices(len(upper))] = tensors[f"{name}.covariance"]
+                covariance = np.empty((means.shape[1],) * 2, np.float32)
+                upper = ~np.tri(len(covariance), k=-1, dtype=bool)
+                covariance[upper] = covariance.T[upper] = tensors[f"{name}.covariance"]
                 spaces[name] = MahalanobisModel(
                     means,
-                    upper + np.triu(upper, 1).T,
+                    covariance,
                     tensors[f"{name}.spreads"],
                     int(tensors[f"{name}.leading"][0]),
                     tensors.get(f"{name}.basis"),

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from rfwarden.core.arrays import Floats, Integers
 
@@ -88,14 +89,13 @@ class MahalanobisModel:
     def plain_whitener(self, shrinkage: float = _SHRINKAGE) -> Floats:
         """Return the whitener (size, size) without extra weights. Its first columns whiten the leading features."""
         covariance = self.covariance.astype(np.float64)
-        ridge = shrinkage * np.trace(covariance) / len(covariance) + 1e-10
-        return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))).T
+        covariance[np.diag_indices_from(covariance)] += shrinkage * np.trace(covariance) / len(covariance) + 1e-10
+        return lapack.dtrtri(np.linalg.cholesky(covariance).T, overwrite_c=True)[0]
 
     def distances(self, vectors: Floats) -> Floats:
         """Return the distances (n, prototypes) of `vectors` (n, size)."""
         whitener, origin, means = self._whitened
-        points = ((vectors - origin).astype(np.float32) @ whitener).astype(np.float64)
-        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ means.T + (means**2).sum(axis=1)
+        squares = squared_distances((vectors - origin).astype(np.float32) @ whitener, means)
         for prototype, each in enumerate(self.enrolled, self._first_enrolled):
             squares[:, prototype] -= (((vectors - self.means[prototype]) @ each.discount) ** 2).sum(axis=1)
         return np.sqrt(np.maximum(squares, 1e-6))
@@ -151,6 +151,12 @@ class MahalanobisModel:
         return replace(
             self, means=self.means[prototypes], spreads=self.spreads[prototypes], basis=self._basis, enrolled=enrolled
         )
+
+
+def squared_distances(points: Floats, others: Floats) -> Floats:
+    """Return the squared Euclidean distances (n, m) from `points` (n, size) to `others` (m, size), as one product."""
+    points, others = points.astype(np.float64, copy=False), others.astype(np.float64, copy=False)
+    return np.maximum(np.vecdot(points, points)[:, None] - 2 * (points @ others.T) + np.vecdot(others, others), 0)
 
 
 def class_statistics(vectors: Floats, prototypes: Integers, count: int) -> tuple[Floats, Floats]:

@@ -24,9 +24,9 @@ _NARROW_HZ = 100e3
 _BRANCHES = 8  # of the decimating filter: 60 dB of rejection
 _FEWEST_SAMPLES = 128
 _QUANTILES = (0.005, 0.05, 0.125, 0.25, 0.75, 0.875, 0.95, 0.995)
-# A carrier is a pure tone if three bins hold this share of its power (a tone's hold 0.85 or more), and stand this far
-# above a bin of the burst (noise does so once in a million).
-_TONE_SHARE, _TONE_RATIO = 0.7, 20
+# A carrier counts as a pure tone if its line has the power of this many of the burst's bins (chance gives five), and
+# what would remain of it is under twice the line, and under this share of the burst. Tuned on simulated links.
+_TONE_RATIO, _TONE_REMAINDER = 25, 0.25
 # Fixed noise at -28 dB. Finer detail tells more about the two radios than about the link.
 _DITHER = (np.random.RandomState(0).standard_normal(2 * BASEBAND_SAMPLES) * 0.028).astype(np.float32).view(np.complex64)
 
@@ -105,21 +105,32 @@ def _notch(spectrum: Samples, bin_hz: float, segment: BurstSegment) -> list[int]
 
     A tone is better subtracted: that removes its side lobes too, and leaves no hole in the burst's spectrum.
     """
-    power, half, tones = powers(spectrum), len(spectrum) // 2, []
+    power, half, tones = _hann_powers(spectrum), len(spectrum) // 2, []
     reach = min(round(segment.burst.bandwidth_hz / 2 / bin_hz) + 1, half)
     level = float(np.median(power[np.arange(-reach, reach, 1 + reach // 128)])) / math.log(2)
     for notch in segment.notches:
         low, high = (round((notch.offset_hz + side * notch.width_hz) / bin_hz) for side in (-0.5, 0.5))
         bins = np.arange(max(low, -half), min(high, len(spectrum) - half))
-        if len(bins):
-            inside = power[bins]
-            peak = int(bins[inside.argmax()])
-            line = power[peak - 1] + power[peak] + power[peak + 1]
-            if line > max(_TONE_SHARE * (inside.sum() - len(bins) * level), _TONE_RATIO * level):
-                tones.append(peak)
-            else:
-                spectrum[bins] /= np.float32(math.sqrt(1 + notch.power))
+        if not len(bins):
+            continue
+        inside = power[bins]
+        peak = int(bins[inside.argmax()])
+        line = power.take(np.arange(peak - 2, peak + 3), mode="wrap").sum()
+        remainder, outside = inside.sum() - line - len(bins) * level, power.sum() - inside.sum()
+        if line > _TONE_RATIO * level and remainder < min(2 * line, _TONE_REMAINDER * outside):
+            tones.append(peak)
+        else:
+            spectrum[bins] /= np.float32(math.sqrt(1 + notch.power))
     return tones
+
+
+@kernel
+def _hann_powers(spectrum: Samples) -> Floats:
+    """Return the power spectrum as under a Hann window, which keeps a tone within five bins."""
+    windowed = np.empty(len(spectrum), np.complex64)
+    for k in range(len(spectrum)):
+        windowed[k] = spectrum[k] + spectrum[k] - spectrum[k - 1] - spectrum[k + 1 - len(spectrum)]
+    return powers(windowed)
 
 
 @kernel

@@ -17,7 +17,7 @@ from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.compiled import kernel
 
 # Numbers of rows, the best first. SciPy takes four at a time, and long rows overflow the processor's cache.
-_ROWS, _ROWS_IF_LONG, _LONG = (4, 5, 6, 7, 9, 1), (8, 12, 9, 4, 5, 1), 16_384
+_ROWS, _ROWS_IF_LONG, _LONG = (4, 5, 6, 7, 9, 1), (16, 12, 8, 20, 9, 25, 4, 1), 40_000
 _RUN = 256  # bins that are joined at a time
 
 
@@ -40,8 +40,10 @@ def transform(values: Samples, centre: int = 0, count: int = 0, *, inverse: bool
 def _joined(spectra: Samples, centre: int, count: int, cycles_per_bin: float) -> Samples:
     """Sum the rows' spectra with their twiddle factors, by Horner's rule."""
     rows, length = spectra.shape
-    out, twiddles = np.empty(count, np.complex64), np.empty(_RUN, np.complex64)
-    steps = rotation(cycles_per_bin, min(_RUN, length))
+    out, steps = np.empty(count, np.complex64), rotation(cycles_per_bin, min(_RUN, length))
+    # Real and imaginary parts vectorise better apart.
+    real, imag = np.empty(_RUN, np.float32), np.empty(_RUN, np.float32)
+    cos, sin = np.empty(_RUN, np.float32), np.empty(_RUN, np.float32)
     done, upper = 0, count - count // 2
     while done < count:
         first = centre + (done if done < upper else done - count)
@@ -49,13 +51,15 @@ def _joined(spectra: Samples, centre: int, count: int, cycles_per_bin: float) ->
         run = min(_RUN, length - column, (upper if done < upper else count) - done)
         start, sums, last = phasor(cycles_per_bin * first), out[done:], spectra[rows - 1][column:]
         for k in range(run):
-            twiddles[k] = start * steps[k]
-        for k in range(run):
-            sums[k] = last[k]
+            twiddle = start * steps[k]
+            cos[k], sin[k], real[k], imag[k] = twiddle.real, twiddle.imag, last[k].real, last[k].imag
         for row in range(rows - 2, -1, -1):
             terms = spectra[row][column:]
             for k in range(run):
-                sums[k] = sums[k] * twiddles[k] + terms[k]
+                value = complex(real[k], imag[k]) * complex(cos[k], sin[k]) + terms[k]
+                real[k], imag[k] = value.real, value.imag
+        for k in range(run):
+            sums[k] = complex(real[k], imag[k])
         done += run
     return out
 

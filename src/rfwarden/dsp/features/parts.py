@@ -47,7 +47,7 @@ def _amplitudes(amplitude: Floats, on_level: float, noise: float) -> Floats:
         power = amplitude[n] * amplitude[n]
         fourth += power * power
     kurtosis = (fourth / len(amplitude) - 4 * noise * (1 - noise) - 2 * noise**2) / (1 - noise) ** 2
-    out[8] = math.log(min(max(kurtosis, 0.7), 30.0))
+    out[8] = math.log(min(max(float(kurtosis), 0.7), 30.0))
     return out
 
 
@@ -99,10 +99,13 @@ def _frequency_correlation(traces: Traces) -> Floats:
     return means_between(traces.frequency_correlation, _FREQUENCY_LAGS[None], traces.sample_rate_hz, 1.0)[0]
 
 
-def _repeats(traces: Traces) -> Floats:
+@kernel
+def _repeats(repetition: Floats, lags_s: Floats, sample_rate_hz: float) -> Floats:
     """Return the highest peak of the autocorrelation in each range of lags."""
-    peaks = peaks_between(traces.repetition, REPEAT_LAGS[None], traces.sample_rate_hz)[0]
-    return np.sqrt(peaks * (REPEAT_LAGS[:-1] * traces.sample_rate_hz >= 8))
+    peaks = peaks_between(repetition, lags_s, sample_rate_hz)[0]
+    for n in range(len(peaks)):
+        peaks[n] = np.sqrt(peaks[n]) if lags_s[0, n] * sample_rate_hz >= 8 else 0
+    return peaks
 
 
 def _strength(traces: Traces) -> Floats:
@@ -268,7 +271,9 @@ PARTS = {
     "lines": Part(2, _lines),
     "envelope": Part(len(_ENVELOPE_LAGS) - 1, _envelope_correlation),
     "frequency": Part(len(_FREQUENCY_LAGS) - 1, _frequency_correlation),
-    "repeats": Part(len(REPEAT_LAGS) - 1, _repeats),
+    "repeats": Part(
+        len(REPEAT_LAGS) - 1, lambda traces: _repeats(traces.repetition, REPEAT_LAGS[None], traces.sample_rate_hz)
+    ),
     "pulses": Part(2 * _RUN_BINS, _pulses),
     "framing": Part(_FRAMING_BINS, _framing),
     "strength": Part(3, _strength),

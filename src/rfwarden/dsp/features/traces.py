@@ -98,12 +98,12 @@ def _series(samples: Samples, size: int) -> tuple[Floats, float, Floats, Samples
         pair[n] = complex(amplitude[n + 1] - mean, frequency[n])
     for n in range(np.uint64(count), np.uint64(size)):
         pair[n] = 0
-    return amplitude, on_level, frequency, pair
+    return amplitude, float(on_level), frequency, pair
 
 
 @kernel
 def _keying(amplitude: Floats, on_level: float, sample_rate_hz: float) -> tuple[Floats, Floats]:
-    level, before = np.empty(len(amplitude) - 2, np.float32), np.empty(len(amplitude), np.uint64)
+    level, before = np.empty(len(amplitude) - 2, np.float32), np.empty(len(amplitude), np.int64)
     for n in range(len(level)):
         level[n] = amplitude[n] + amplitude[n + 1] + amplitude[n + 2] - np.float32(3 * 0.55 * on_level)
     crossings = 0
@@ -113,9 +113,9 @@ def _keying(amplitude: Floats, on_level: float, sample_rate_hz: float) -> tuple[
     pulses_s, gaps_s = np.empty(crossings, np.float64), np.empty(crossings, np.float64)
     pulses, gaps, previous = 0, 0, 0.0
     for crossing in range(crossings):
-        n = np.int64(before[crossing])
-        place = n + level[n] / (level[n] - level[n + 1])
-        if crossing and level[n] < 0:
+        at = before[crossing]
+        place = at + level[at] / (level[at] - level[at + 1])
+        if crossing and level[at] < 0:
             gaps_s[gaps], gaps = (place - previous) / sample_rate_hz, gaps + 1
         elif crossing:
             pulses_s[pulses], pulses = (place - previous) / sample_rate_hz, pulses + 1

@@ -116,7 +116,7 @@ class Engine(Generic[_Result]):
 
     def drain(self) -> Iterator[_Result]:
         """Yield the results of every stride that is complete."""
-        return self._results(-1)
+        return self._results(0)
 
     def finish(self) -> Iterator[_Result]:
         """Yield the results of all the samples so far."""
@@ -152,7 +152,7 @@ class Engine(Generic[_Result]):
         self._in_flight += count
 
     def _results(self, most_in_flight: int) -> Iterator[_Result]:
-        while self._jobs and (self._in_flight > most_in_flight or self._jobs[0][1].done()):
+        while self._jobs and (self._in_flight >= most_in_flight or self._jobs[0][1].done()):
             count, job = self._jobs.popleft()
             self._in_flight -= count
             settled_s, results = job.result()

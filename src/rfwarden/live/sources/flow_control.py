@@ -37,6 +37,7 @@ _REMINDER_S, _BETWEEN_ENDS_S = 60.0, 10.0
 _SPEED_SETTLE_S, _SPEED_WINDOW_S, _SPEED_TOLERANCE = 1.0, 4.0, 0.02
 
 MAX_QUEUE_BYTES = 64_000_000
+_READ_AHEAD_BYTES = 8_000_000  # for a file, which loses nothing by waiting
 _QUEUE_S = 0.5
 _BEHIND_S = 0.2  # a shorter delay is left to the queue
 _CALM_S = 5.0
@@ -55,14 +56,14 @@ class Pacing:
     def __init__(self, bytes_per_s: float) -> None:
         self._bytes_per_s = bytes_per_s
         self._lead_s = self._waited_s = 0.0
-        self._is_file = False
+        self.is_file = False
         self._lag_s = self._window_s = 0.0
         self._least_lag_s = math.inf
 
     def add(self, stream_s: float, waited_s: float) -> None:
         self._waited_s += waited_s
         self._lead_s = max(self._lead_s + stream_s - _LEAK * waited_s, 0.0)
-        self._is_file |= self._lead_s * self._bytes_per_s > _FILE_LEAD_BYTES
+        self.is_file |= self._lead_s * self._bytes_per_s > _FILE_LEAD_BYTES
         self._lag_s = max(self._lag_s + (1 - _CLOCK_TOLERANCE) * waited_s - stream_s, 0.0)
         self._least_lag_s = min(self._least_lag_s, self._lag_s)
         self._window_s += min(waited_s, _LAG_WINDOW_S / 4)  # a backlog that follows a pause is in the same window
@@ -76,7 +77,7 @@ class Pacing:
         return shortfall_s
 
     def is_ahead(self, by_s: float) -> bool:
-        return self._is_file or self._lead_s > by_s
+        return self.is_file or self._lead_s > by_s
 
     @property
     def is_steady(self) -> bool:
@@ -193,9 +194,17 @@ class FlowControl:
         """Whether the sender has kept to the clock, or to two or four times its speed, and so should never end."""
         return self._source.pace == "sender" and (self._pacing.is_steady or self._meter.is_wrong_width)
 
+    @property
+    def max_bytes(self) -> int:
+        """How much may be queued before the sender is made to wait."""
+        # A radio's start-up backlog looks like a piped file, and must not be held back until that is sure.
+        is_file = self._source.pace == "reader" or self._pacing.is_file
+        return _READ_AHEAD_BYTES if is_file else MAX_QUEUE_BYTES
+
     def held_until(self, now: float) -> None:
         """Take note that the reader waited for room in the queue, which is no fault of the source."""
         self._heard_at = now
+        self._meter.restart()
 
     def take(self, item: Item, now: float, queued_bytes: int) -> list[Admitted | Notice]:
         """Return what to queue for an item that arrived at `now`: notices, and its chunk unless that is dropped."""

@@ -12,12 +12,11 @@ from typing import Self
 from rfwarden.core.arrays import Samples
 from rfwarden.core.errors import InputError
 from rfwarden.live.events import Notice
-from rfwarden.live.sources.flow_control import MAX_QUEUE_BYTES, Admitted, FlowControl
+from rfwarden.live.sources.flow_control import Admitted, FlowControl
 from rfwarden.live.sources.source import POLL_S, Source
 from rfwarden.live.stdin import SWITCH_INTERVAL_S
 
 _INTERRUPT_GRACE_S = 0.3  # Ctrl-C ends the radio's program too, and its pipe may close before we are told to stop
-_READ_AHEAD_BYTES = 8_000_000  # for a file, which loses nothing by waiting
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,6 @@ class SampleReader:
         self._flow = FlowControl(source)
         self._queue: deque[Admitted | Notice] = deque()
         self._queued_bytes = 0
-        # Above flow control's limit: a radio's start-up backlog looks like a piped file, and must not be held back.
-        self._max_bytes = _READ_AHEAD_BYTES if source.pace == "reader" else MAX_QUEUE_BYTES
         self._end: Exception | None = None
         self._changed = threading.Condition()
         self._stop = threading.Event()
@@ -113,7 +110,7 @@ class SampleReader:
     def _put(self, item: Admitted | Notice) -> None:
         size = len(item.chunk.raw) if isinstance(item, Admitted) else 0
         with self._changed:
-            while self._queued_bytes and self._queued_bytes + size > self._max_bytes and not self._stop.is_set():
+            while 0 < self._queued_bytes > self._flow.max_bytes - size and not self._stop.is_set():
                 self._changed.wait()
                 self._flow.held_until(self._clock())
             self._queue.append(item)

@@ -23,6 +23,7 @@ from rfwarden.live.alerts import Change
 from rfwarden.live.events import Alert, Notice, new_id, sensor_tag
 from rfwarden.recordings import GENERATOR, Annotation, write_sigmf
 from rfwarden.scan.pipeline import Detection
+from rfwarden.scan.verdicts import is_clear
 
 _BURSTS_IN_A_CLIP = 6
 _OVERSAMPLING = 8  # clip rate over burst bandwidth: the middle half is alias-free, and the detector needs noise
@@ -74,12 +75,13 @@ class ClipCollector:
         self._samples.drop(int(settled_s * self._rate_hz) - _LOOKBACK_SAMPLES - self._samples.first)
 
     def cut(self, detection: Detection) -> bool:
-        """Add the burst to its track's clip, if that has room. A partial burst is taken only for want of any."""
+        """Add the burst to its track's clip, if that has room. An unclear burst is taken only for want of any."""
         burst, number = detection.burst, detection.track or 0
         if (clip := self.clips.get(number)) is None:
             decimation = max(int(self._rate_hz / (_OVERSAMPLING * burst.bandwidth_hz)), 1)
             clip = Clip(decimation, self._rate_hz / decimation, detection.frequency_hz)
-        if len(clip.pieces) >= _BURSTS_IN_A_CLIP or (detection.partial and clip.pieces) or not self._add(clip, burst):
+        has_room = len(clip.pieces) < (_BURSTS_IN_A_CLIP if is_clear(detection) else 1)
+        if not has_room or not self._add(clip, burst):
             return False
         self.clips[number] = clip
         self.clips.move_to_end(number)

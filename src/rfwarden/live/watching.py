@@ -9,7 +9,7 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,13 +113,16 @@ class Watch:
         """Make `events` end soon, once it has yielded what is left. This is safe in a signal handler."""
         self._stop.set()
 
-    def events(self) -> Iterator[Event]:
-        """Yield bursts, alerts and notices until the source ends or `stop` is called. Open alerts then close."""
+    def events(self, on_wait: Callable[[], object] = lambda: None) -> Iterator[Event]:
+        """Yield bursts, alerts and notices until the source ends or `stop` is called. Open alerts then close.
+
+        `on_wait` is called before each wait for samples, which is a good time to flush output.
+        """
         failure, reason = None, _STOPPED
         with self._dispatcher:
             self._send_heartbeat(f"Started watching {self._source.name}.", self._dispatcher.down_s)
             try:
-                yield from self._run()
+                yield from self._run(on_wait)
             except InputError as error:
                 failure = error
             except Exception as error:
@@ -146,7 +149,7 @@ class Watch:
         self._dispatcher.finish_deliveries()
         return [*last, *self._waiting_notices()]
 
-    def _run(self) -> Iterator[Event]:
+    def _run(self, on_wait: Callable[[], object]) -> Iterator[Event]:
         source, failure = self._source, None
         threading.Thread(target=self._models.follow, args=(self._stop,), daemon=True).start()
         with Engine(source.sample_rate_hz, self._inference.detections) as engine:
@@ -155,7 +158,7 @@ class Watch:
             try:
                 with suppress(EOFError), SampleReader(source) as reader:
                     self._inference.pressure = reader.pressure
-                    yield from self._listen(reader, engine)
+                    yield from self._listen(reader, engine, on_wait)
             except InputError as error:
                 failure = error
             yield from self._track_bursts(engine.finish())
@@ -164,11 +167,14 @@ class Watch:
         if failure:
             raise failure
 
-    def _listen(self, reader: SampleReader, engine: Engine[Recognised]) -> Iterator[Event]:
+    def _listen(
+        self, reader: SampleReader, engine: Engine[Recognised], on_wait: Callable[[], object]
+    ) -> Iterator[Event]:
         rate_hz = self._source.sample_rate_hz
         input_health, waterfall = InputHealth(rate_hz), Waterfall(rate_hz)
         heard_at, housekept_at = None, 0.0
         while not self._stop.is_set():
+            on_wait()
             try:
                 item = reader.get(_POLL_S)
             finally:
@@ -215,7 +221,8 @@ class Watch:
             detection, changes = self._alerter.add(found)
             track = self._alerter.tracker.tracks[detection.track or 0]
             # A lone unknown burst is seldom worth a down-conversion.
-            if (track.suspect or (not track.label and track.bursts > 1)) and self._clips.cut(detection):
+            wanted = track.suspect or (not track.label and track.bursts > 1)
+            if wanted and (detection.continuous or not track.continuous) and self._clips.cut(detection):
                 self._recorder.grown(track.number, self._clips.clips[track.number])
             self._bursts += 1
             self.console_state.show_burst(detection, subband, track.kind)

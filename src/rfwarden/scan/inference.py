@@ -20,7 +20,7 @@ import numpy as np
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.bursts import Burst, BurstSegment
+from rfwarden.dsp.bursts import Burst, BurstSegment, Notch
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
@@ -108,7 +108,10 @@ def extract_features(segments: Sequence[BurstSegment], recogniser: Recogniser) -
     basebands = [to_baseband(subband) for subband in subbands]
     pairs = list(zip(segments, basebands, strict=True))
     bursts = [refined(segment.burst, baseband, segment.sample_rate_hz) for segment, baseband in pairs]
-    powers = [_power(burst, segment) for burst, segment in zip(bursts, segments, strict=True)]
+    powers = [
+        _power(segment.burst, segment) if burst is segment.burst else baseband.power
+        for burst, (segment, baseband) in zip(bursts, pairs, strict=True)
+    ]
     return FeatureBatch(bursts, member_features(basebands, recogniser), subbands, powers)
 
 
@@ -373,6 +376,7 @@ class Inference:
 
 
 def _power(burst: Burst, segment: BurstSegment) -> float:
+    """Return the power that a burst's SNR and width imply, for one that was not measured at baseband."""
     return 10 ** (burst.snr_db / 10) * segment.noise_power * burst.bandwidth_hz / segment.sample_rate_hz
 
 
@@ -394,5 +398,15 @@ def warm_up(recogniser: Recogniser) -> None:
         samples[first : first + count] += 10 * np.exp(2j * np.pi * np.cumsum(hertz) / rate_hz)
     detector = Detector(rate_hz)
     segments = detector.feed(samples) + detector.finish()
+    # Down-conversion has its own kernels for a narrow box, a wide one, and one with a carrier in it.
+    noise = rng.standard_normal(1 << 14, np.float32).view(np.complex64)
+    toned = noise + np.complex64(1.5)
+    for width_hz, heard, notches in (
+        (2e4, noise, ()),
+        (rate_hz, noise, ()),
+        (rate_hz, toned, (Notch(0.0, 4e4, 50.0),)),
+    ):
+        box = Burst(0.0, len(heard) / rate_hz, 0.0, width_hz, 10.0)
+        segments.append(BurstSegment(box, heard, rate_hz, 0.1, notches))
     recogniser.joint_verdicts(extract_features(segments, recogniser).member_features)
     _quick_look().settle(segments)

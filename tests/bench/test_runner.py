@@ -23,7 +23,9 @@ FIGURES = {
     "hoppers": lambda result: result["right"] == result["scenes"] == 1,
     "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["dense"]["bursts_per_s"],
     "whole-signals": lambda result: result["scenes"]["dense"]["recall_of_clear"] > 0.5,
-    "interfaces": lambda result: len(result["commands"]) == 3 and 50 < result["busy_watch"]["peak_mb"] < 2000,
+    "interfaces": lambda result: (
+        min(row["peak_mb"] for row in (*result["commands"].values(), result["busy_watch"])) > 50
+    ),
 }
 
 

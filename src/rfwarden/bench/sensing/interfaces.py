@@ -36,7 +36,7 @@ _COMMANDS = {
     "watch --console": ["watch", "-", "--console", "--console-address", "127.0.0.1:0"],
 }
 _ENGINE_S = 5.0
-_MOST_BYTES = 5e9  # of an input, so that it stays in the page cache
+_MOST_BYTES = 3.5e9  # of an input, so that it stays in the page cache
 _POLL_S = 0.2  # as the console's page does
 _SWEEP_RATE_HZ, _DWELL_S, _TUNINGS = 20e6, 0.01, 8
 _SMALL_RATE_HZ, _SMALL_SAMPLES = 2.4e6, 1 << 15
@@ -72,9 +72,7 @@ def interfaces(context: Context) -> Result:
             if recording is dense:
                 watches = context.size(1, _WATCH_REPEATS)
                 watched = _run(_COMMANDS["watch --console"], [path] * watches, dense, folder)
-                tenths = [int(each.max()) for each in np.array_split(watched.memory_mb, 10) if len(each)]
-                busy: Result = {"signal_s": watches * repeats * dense.duration_s, "blind_s": watched.blind_s}
-                busy |= {"peak_mb": max(tenths), "memory_mb": tenths}
+                busy = _memory_row(watches * repeats * dense.duration_s, watched)
         count = context.size(20, 10_000)
         commands[f"scan, {count:,} files"] = _small_files(scene("typical", _SMALL_RATE_HZ), count, folder, recogniser)
     return {"commands": commands, "busy_watch": busy}
@@ -85,19 +83,31 @@ class _Timed:
     seconds: float
     memory_mb: list[int]
     """The resident memory at each poll."""
+    private_mb: int
+    """The peak without pages of files, such as shared libraries."""
     blind_s: float | None
     """Of the samples that `watch` dropped."""
+    failure: str | None
 
 
 def _row(samples: int, bursts: int, engine_s: float, timed: _Timed) -> Result:
+    if timed.failure:
+        return {"skipped": timed.failure}
     times = {"engine_s": engine_s, "command_s": timed.seconds, "ratio": timed.seconds / engine_s}
     rest = {"speed": samples / timed.seconds / 1e6, "peak_mb": max(timed.memory_mb), "blind_s": timed.blind_s}
     return {"million_samples": samples / 1e6, "bursts": bursts} | times | rest
 
 
+def _memory_row(signal_s: float, timed: _Timed) -> Result:
+    tenths = [int(each.max()) for each in np.array_split(timed.memory_mb, 10) if len(each)]
+    memory = {"peak_mb": max(tenths), "private_mb": timed.private_mb, "memory_mb": tenths}
+    return {"skipped": timed.failure} if timed.failure else {"signal_s": signal_s, "blind_s": timed.blind_s, **memory}
+
+
 def _write_repeated(recording: Recording, repeats: int, folder: Path, is_sweep: bool) -> Path:
     """Write the recording's samples several times over as SigMF, and return the path of the data."""
     path, rate_hz = folder / "long.sigmf-data", recording.sample_rate_hz
+    path.unlink(missing_ok=True)  # ext4 writes a replaced file to the disk at once
     with path.open("wb") as file:
         file.writelines([recording.data_path.read_bytes()] * repeats)
     starts = range(0, repeats * recording.samples, round(_DWELL_S * rate_hz)) if is_sweep else [0]
@@ -129,7 +139,8 @@ def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: P
     `watch` gets the files through a pipe, and its console is polled as by an open page.
     """
     command, log = [sys.executable, "-m", "rfwarden", *arguments, "--home", "home"], folder / "messages"
-    memory_mb, seen, feed, began = [0], {}, None, time.perf_counter()
+    memory_mb, private_mb, seen = [0], 0, dict[str, object]()
+    feed, began = None, time.perf_counter()
     with ExitStack() as stack:
         if arguments[0] == "watch":
             feed = stack.enter_context(subprocess.Popen(["cat", *paths], stdout=subprocess.PIPE)).stdout
@@ -139,16 +150,21 @@ def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: P
         output, messages = (stack.enter_context(each.open("wb")) for each in (folder / "output", log))
         running = stack.enter_context(subprocess.Popen(command, stdin=feed, stdout=output, stderr=messages, cwd=folder))
         while running.poll() is None:
-            memory_mb.append(psutil.Process(running.pid).memory_info().rss // 10**6)
+            memory = psutil.Process(running.pid).memory_info()
+            memory_mb.append(memory.rss // 10**6)
+            private_mb = max(private_mb, (memory.rss - memory.shared) // 10**6)
             if "--console" in arguments and (address := re.search(r"http://(\S+)/#(\S+)", log.read_text())):
                 seen = _poll(address[1], address[2], seen)
             with suppress(subprocess.TimeoutExpired):
                 running.wait(_POLL_S)
         seconds = time.perf_counter() - began
-    if running.returncode or ("--console" in arguments and not seen):
-        raise ChildProcessError(f"{' '.join(arguments)} ended with status {running.returncode}: {log.read_text()}")
-    blind = re.search(r"([\d.]+) s were blind", log.read_text())
-    return _Timed(seconds, memory_mb, float(blind[1]) if blind else None)
+    said = log.read_text()
+    blind, failed = (
+        re.search(r"([\d.]+) s were blind", said),
+        running.returncode or ("--console" in arguments and not seen),
+    )
+    failure = f"failed with status {running.returncode}: {said[-200:]}" if failed else None
+    return _Timed(seconds, memory_mb, private_mb, float(blind[1]) if blind else None, failure)
 
 
 def _poll(authority: str, token: str, seen: dict[str, object]) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """The quick look: cyclostationary features and a small perceptron, which settle plain Wi-Fi and Bluetooth.
 
-Three short windows of a burst are resampled to 5 or 10 MS/s, where the periods of both standards are whole numbers of
+A few short windows of a burst are resampled to 5 or 10 MS/s, where the periods of both standards are whole numbers of
 samples. Most features are magnitudes of the cyclic autocorrelation, of the samples or of their instantaneous frequency:
 
     R(tau, alpha) = mean(x(t + tau) x*(t) exp(-2 pi j alpha t))
@@ -32,19 +32,21 @@ FORMAT_VERSION = 1
 
 _LOWEST_RATE_HZ = 2.4e6  # a slower receiver hears too little of either standard, and few bursts
 _NARROWEST_HZ = 0.3e6  # half of Bluetooth's narrowest box
-_SHORTEST_S, _LONGEST_S = 12e-6, 6e-3  # Wi-Fi's frames last from 24 us to 5.5 ms
+_SHORTEST_S, _LONGEST_S = 14e-6, 8e-3  # Wi-Fi's frames last from 24 us to 5.5 ms, and a box may hold several
 _WIDE_HZ = 4e6  # a wider box is resampled to twice the base rate
 _BASE_RATE_HZ = 5e6  # one sample is a tick of 0.2 us
 _WINDOW = 384  # samples; at the base rate the first holds Bluetooth's access code, and the second its header
-_WINDOWS = 3
+_MOST_WINDOWS, _WINDOW_EVERY_S = 8, 4e-4  # the shortest packets of drones last about as long
+_SLOW_RATE_HZ = 20e6  # below it, a burst gets more windows in proportion
 _MARGIN = 192  # zeros after a window, for the longest lag
 _CHANNEL_TAPS = 9
 _BATCH = 32  # segments in one call of the kernel, which takes a tuple of a fixed length
 # Wi-Fi's symbol rates with a long and a short guard, Bluetooth's two, and one that neither has.
 _CYCLES_HZ = (1 / 4e-6, 2 / 4e-6, 1 / 3.6e-6, 2 / 3.6e-6, 1e6, 2e6, 1.37e6)
 _LONG_GUARD, _SHORT_GUARD, _ONE_MHZ, _TWO_MHZ, _CONTROL = 0, 2, 4, 5, 6
-_BOX_FEATURES, _WINDOW_FEATURES = 10, 38
-FEATURES = _BOX_FEATURES + _WINDOWS * _WINDOW_FEATURES
+_PHASORS = np.exp(-2j * np.pi * np.arange(512) / 512).astype(np.complex64)
+_BOX_FEATURES, _WINDOW_FEATURES = 13, 39
+FEATURES = _BOX_FEATURES + 5 * _WINDOW_FEATURES
 
 
 class Settled(NamedTuple):
@@ -174,7 +176,7 @@ def _extract(
     segments: tuple[Floats, ...], boxes: Floats, rate_hz: float, banks: tuple[Floats, ...], waves: Floats, out: Floats
 ) -> None:
     """Write the features of the segments that have this rate."""
-    work = np.zeros((5, 2, _WINDOW + _MARGIN), np.float32)
+    work, own = np.zeros((5, 2, _WINDOW + _MARGIN), np.float32), np.zeros((_MOST_WINDOWS, _WINDOW_FEATURES), np.float32)
     for index in range(len(boxes)):
         own_rate_hz, offset_hz, width_hz, duration_s, snr_db, noise_power, dc_i, dc_q, cut_short = boxes[index]
         if own_rate_hz != rate_hz:
@@ -187,67 +189,78 @@ def _extract(
         row[6], row[7] = min(gap_hz / rate_hz, 0.15), min(width_hz / rate_hz, 1.0)
         row[8], row[9] = min(duration_s, 3e-3) / 1e-3, offset_hz / rate_hz
 
-        taps = _mixed(banks[per_tick - 1], offset_hz / rate_hz)
+        taps, leaks = _mixed(banks[per_tick - 1], offset_hz / rate_hz, complex(dc_i, dc_q))
         step, cutoff = rate_hz / out_hz, min(0.5 * width_hz + 0.35e6, 0.45 * out_hz) / out_hz
         available = int((count - taps.shape[2] // 2) / step) - _CHANNEL_TAPS
-        length = max(min(available, _WINDOW), 0)
+        length = min(available, _WINDOW)
         # The power that the box's SNR predicts. More than that is a neighbour's.
         expected = noise_power * (1 + 10 ** (snr_db / 10)) * min(width_hz, 2 * cutoff * out_hz) / rate_hz
-        for window in range(_WINDOWS if length else 0):
-            # The last window lies late in the burst, as a box may hold two transmissions.
-            first = min(window * _WINDOW, available - length)
-            first = max(first, int(0.85 * available) - length) if window == _WINDOWS - 1 else first
-            at = _BOX_FEATURES + window * _WINDOW_FEATURES
-            if window and available == length:
-                for column in range(at, at + _WINDOW_FEATURES):
-                    row[column] = row[column - _WINDOW_FEATURES]
-                continue
-            _resample(values, taps, offset_hz / rate_hz, complex(dc_i, dc_q), first, step, length, work[4])
-            row[at] = math.log(_select_channel(work[4], cutoff, length, work[0]) / expected + 1e-3)
-            _describe(work, waves[per_tick - 1], per_tick, length, row[at + 1 :])
+        # A long box may hold two transmissions, and a slow receiver's slice of Wi-Fi shows little in one window.
+        wanted = 2 + max(math.ceil(count / rate_hz / _WINDOW_EVERY_S), int(_SLOW_RATE_HZ / rate_hz))
+        windows, prefix = min(wanted, -(-available // _WINDOW), _MOST_WINDOWS), 0j
+        for window in range(windows):
+            # The first two adjoin, and the rest are spread up to the last twentieth.
+            skipped = max(int(0.95 * available) - windows * _WINDOW, 0) * max(window - 1, 0) // max(windows - 2, 1)
+            first = min(window * _WINDOW + skipped, available - length)
+            _resample(values, taps, leaks, offset_hz / rate_hz, first, step, length, work[4])
+            own[window, 0] = math.log(_select_channel(work[4], cutoff, length, work[0]) / expected + 1e-3)
+            prefix += _describe(work, waves[per_tick - 1], per_tick, length, own[window, 1:])
+        _pool(own, windows, row[_BOX_FEATURES:])
+        # The cyclic prefix over all windows, as a correlation and in standard deviations of its chance value.
+        seen = min(windows * length, available)
+        row[10] = abs(prefix) / (windows * length)
+        row[11] = math.log(1 + row[10] * math.sqrt(seen * min(width_hz / out_hz, 0.8)))
+        row[12] = math.log(seen * min(width_hz / out_hz, 0.8))
 
 
 @kernel
-def _mixed(bank: Floats, offset: float) -> Floats:
-    """Return the filters moved to `offset` cycles a sample, as (phases, 2, 2 taps): the weights that give I, and Q."""
-    taps, turn, phasor = (
-        np.empty((len(bank), 2, 2 * bank.shape[1]), np.float32),
-        cmath.exp(-2j * np.pi * offset),
-        1 + 0j,
-    )
-    for tap in range(bank.shape[1]):
-        for phase in range(len(bank)):
-            real, imag = bank[phase, tap] * phasor.real, bank[phase, tap] * phasor.imag
-            taps[phase, 0, 2 * tap], taps[phase, 0, 2 * tap + 1] = real, -imag
-            taps[phase, 1, 2 * tap], taps[phase, 1, 2 * tap + 1] = imag, real
-        phasor *= turn
-    return taps
+def _pool(features: Floats, windows: int, out: Floats) -> None:
+    """Write five values of each feature: those of the first two windows, and its mean, least and most over all."""
+    for column in range(_WINDOW_FEATURES):
+        total = least = most = features[0, column]
+        for window in range(1, windows):
+            value = features[window, column]
+            total, least, most = total + value, min(least, value), max(most, value)
+        out[5 * column], out[5 * column + 1] = features[0, column], features[min(1, windows - 1), column]
+        out[5 * column + 2], out[5 * column + 3], out[5 * column + 4] = total / windows, least, most
+
+
+@kernel
+def _mixed(bank: Floats, offset: float, dc: complex) -> tuple[Floats, Floats]:
+    """Return the filters moved to `offset` cycles a sample, and their response (phases, 2) to the DC offset.
+
+    The filters are (phases, 2, 2 taps): the weights of I and Q in turn that give I, and those that give Q.
+    """
+    taps, leaks = np.empty((len(bank), 2, 2 * bank.shape[1]), np.float32), np.empty((len(bank), 2), np.float32)
+    turn = cmath.exp(-2j * np.pi * offset)
+    for phase in range(len(bank)):
+        phasor, leak = 1 + 0j, 0j
+        for tap in range(bank.shape[1]):
+            weight = bank[phase, tap] * phasor
+            taps[phase, 0, 2 * tap], taps[phase, 0, 2 * tap + 1] = weight.real, -weight.imag
+            taps[phase, 1, 2 * tap], taps[phase, 1, 2 * tap + 1] = weight.imag, weight.real
+            phasor, leak = phasor * turn, leak + dc * weight
+        leaks[phase, 0], leaks[phase, 1] = leak.real, leak.imag
+    return taps, leaks
 
 
 @kernel
 def _resample(
-    values: Floats, taps: Floats, offset: float, dc: complex, first: int, step: float, length: int, out: Floats
+    values: Floats, taps: Floats, leaks: Floats, offset: float, first: int, step: float, length: int, out: Floats
 ) -> None:
     """Write I and Q (2, length + channel taps) at baseband, from output sample `first`, one for each `step` inputs."""
-    leak = 0j
-    for tap in range(0, taps.shape[2], 2):
-        leak += dc * complex(taps[0, 0, tap], taps[0, 1, tap])
-    short_turn, long_turn = (
-        cmath.exp(-2j * np.pi * offset * int(step)),
-        cmath.exp(-2j * np.pi * offset * (int(step) + 1)),
-    )
-    phasor, last = 1 + 0j, 0
+    # Positions and the carrier's phase have 32 bits of fraction, as in a numerically controlled oscillator.
+    bits, fraction = np.uint64(32), np.uint64(2**32 - 1)
+    stride, turn = np.uint64(step * 2**32), np.uint64(offset % 1 * 2**32)
     for index in range(length + _CHANNEL_TAPS - 1):
-        position = (first + index) * step
-        whole = int(position)
-        phase, at = np.uint64((position - whole) * len(taps)), np.uint64(2 * whole)
-        real = imag = np.float32(0)
+        position = np.uint64(first + index) * stride
+        whole, phase = position >> bits, (position & fraction) * np.uint64(len(taps)) >> bits
+        real, imag = -leaks[phase, 0], -leaks[phase, 1]
         for tap in range(taps.shape[2]):
-            real += values[at + np.uint64(tap)] * taps[phase, 0, tap]
-            imag += values[at + np.uint64(tap)] * taps[phase, 1, tap]
-        phasor *= (long_turn if whole - last > int(step) else short_turn) if index else 1
-        sample, last = (complex(real, imag) - leak) * phasor, whole
-        out[0, index], out[1, index] = sample.real, sample.imag
+            real += values[whole + whole + np.uint64(tap)] * taps[phase, 0, tap]
+            imag += values[whole + whole + np.uint64(tap)] * taps[phase, 1, tap]
+        phasor = _PHASORS[(whole * turn & fraction) * np.uint64(len(_PHASORS)) >> bits]
+        out[0, index], out[1, index] = real * phasor.real - imag * phasor.imag, real * phasor.imag + imag * phasor.real
 
 
 @kernel
@@ -274,14 +287,18 @@ def _select_channel(samples: Floats, cutoff: float, length: int, out: Floats) ->
 
 
 @kernel
-def _describe(work: Floats, waves: Floats, per_tick: int, length: int, out: Floats) -> None:
-    """Write the features of the window in `work[0]`. The next three rows are scratch space. Lags are in ticks."""
+def _describe(work: Floats, waves: Floats, per_tick: int, length: int, out: Floats) -> complex:
+    """Write the features of the window in `work[0]`, and return its sum of products at the lag of Wi-Fi's prefix.
+
+    The next three rows of `work` are scratch space. Lags are in ticks.
+    """
     samples, product, second, frequency = work[0], work[1], work[2], work[3]
     now = np.int64(0)  # a literal would compile a second copy of each kernel that takes it
     # Longer lags: Wi-Fi's short training symbol is 4 ticks, its FFT 16 and its symbol 20. The others are controls.
     for index, ticks in enumerate((3, 4, 8, 11, 20, 32, 80)):
         out[index] = abs(_lag_product(samples, ticks * per_tick, product))
-    out[7] = abs(_lag_product(samples, 16 * per_tick, product))
+    prefix = _lag_product(samples, 16 * per_tick, product)
+    out[7] = abs(prefix)
     for index, cycle in enumerate((_LONG_GUARD, _SHORT_GUARD)):
         out[8 + index] = math.sqrt(_line(product, waves[cycle]) ** 2 + _line(product, waves[cycle + 1]) ** 2)
     out[10] = _line(product, waves[_CONTROL])
@@ -314,8 +331,10 @@ def _describe(work: Floats, waves: Floats, per_tick: int, length: int, out: Floa
     for index, ticks in enumerate((2, 5, 10, 20, 80)):
         out[30 + index] = _lag_product(frequency, ticks * per_tick, product).real * length / variance
     out[35], out[36] = cmath.phase(centroid) * length, abs(_lag_product(samples, per_tick, product))
+    out[37] = math.sqrt(out[7] ** 2 + max(out[8], out[9]) ** 2)  # the prefix, with either guard
     for index in range(_WINDOW_FEATURES - 1):
         out[index] /= length
+    return prefix
 
 
 @kernel

@@ -26,7 +26,7 @@ from rfwarden.cli import fleet, models, sensing, simulation, training
 from rfwarden.cli.terminal import complain, show_warnings
 from rfwarden.core.errors import InputError
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 app = typer.Typer(
     help="Find transmissions in IQ recordings, name the known emitters and reject the unknown ones.",
@@ -59,6 +59,7 @@ def _keep_heap() -> None:
         library = ctypes.CDLL(None)
         library.mallopt(_MMAP_THRESHOLD, 32 << 20)
         library.mallopt(_TRIM_THRESHOLD, 96 << 20)
+        library.mallopt(_ARENA_MAX, 1)  # or each thread's arena would keep that much
 
 
 def main() -> None:

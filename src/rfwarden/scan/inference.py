@@ -178,7 +178,7 @@ def _quick_look() -> QuickLook:
 
 def _harmless_bundled_prototypes(recogniser: Recogniser) -> dict[str, int]:
     """Return a prototype's number for each label of the quick look that is a bundled, harmless class here."""
-    prototypes, first = {}, 0
+    prototypes, first = dict[str, int](), 0
     for model in (member.model for member in recogniser.members):
         labels = [model.manifest.labels[index] for index in model.gallery.prototype_labels]
         if model.has_background_class:

@@ -4,7 +4,6 @@ from live.sources.streams import scripted
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.events import Notice
-from rfwarden.live.sources import reader as reader_module
 from rfwarden.live.sources.reader import Block, SampleReader
 from rfwarden.live.sources.source import Chunk
 
@@ -25,7 +24,7 @@ def test_blocks_come_converted_and_then_the_error():
 
 
 def test_a_held_reader_goes_on_when_there_is_room_and_stops_on_leaving(monkeypatch):
-    monkeypatch.setattr(reader_module, "_READ_AHEAD_BYTES", 8)
+    monkeypatch.setattr("rfwarden.live.sources.flow_control._READ_AHEAD_BYTES", 8)
     script = (Chunk(np.zeros(4, np.uint8), None) for _ in range(1000))
     with SampleReader(scripted(script, pace="reader")) as reader:
         assert [reader.get(5).first_sample for _ in range(20)] == list(range(20))

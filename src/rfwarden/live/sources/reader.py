@@ -98,7 +98,8 @@ class SampleReader:
                     if self._stop.is_set():
                         break
             if self._flow.is_radio and not self._stop.wait(_INTERRUPT_GRACE_S):
-                raise InputError(self._source.name, "ended, though a radio fed it", "Check the radio and its program")
+                remedy = "Check the radio and its program. If it was a file, give it as `watch - < FILE`"
+                raise InputError(self._source.name, "ended, though a radio fed it", remedy)
         except Exception as error:
             end = error
         failed = not isinstance(end, EOFError) and self.stream_s > 0

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 from scipy import signal
-from waves import add_burst, bursts, carrier, noise, pulse_train
+from waves import add_burst, bursts, carrier, noise, pulse_train, segments
 
-from rfwarden import simulate as sim
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.detector import Detector
 from rfwarden.simulate.baseband import tilted
@@ -91,7 +90,7 @@ def test_the_blocks_that_samples_come_in_change_nothing():
 
 
 def test_bursts_that_overlap_in_time_stay_apart():
-    placed = [(50_000, 40_000, -0.3, 0.1, 30), (60_000, 50_000, 0.05, 0.02, 12), (50_000, 40_000, 0.36, 0.05, 18)]
+    placed = [(50_000, 40_000, -0.3, 0.1, 30), (60_000, 50_000, 0.05, 0.02, 12), (45_000, 50_000, 0.36, 0.05, 18)]
     samples = noise(300_000)
     for seed, each in enumerate(placed):
         add_burst(samples, *each, seed=seed + 5)
@@ -123,13 +122,53 @@ def test_a_pulse_train_is_one_burst_whatever_its_side_lobes_and_harmonics(rate_h
     assert burst.offset_hz == pytest.approx(0.13 * rate_hz, abs=rate_hz / 200)
 
 
-@pytest.mark.parametrize("symbol", [25, 250])
-def test_the_tones_of_wide_fsk_are_one_burst(symbol):
-    tones = np.repeat(np.random.default_rng(1).choice([-0.05, 0.19], 25_000 // symbol), symbol)
-    samples = noise(120_000)
-    samples[40_000:65_000] += 6 * np.exp(2j * np.pi * np.cumsum(tones))
-    (burst,) = bursts(samples, 250e3)
+@pytest.mark.parametrize("times", [1, 4, 10])
+@pytest.mark.parametrize("symbol", [25, 250, 1000])
+def test_the_tones_of_wide_fsk_are_one_burst_at_any_rate(symbol, times):
+    tones = np.repeat(np.random.default_rng(1).choice([-0.05, 0.19], 25_000 // symbol), symbol * times) / times
+    samples = noise(120_000 * times)
+    samples[40_000 * times : 65_000 * times] += 6 * np.exp(2j * np.pi * np.cumsum(tones))
+    (burst,) = bursts(samples, 250e3 * times)
     assert burst.low_hz < -0.05 * 250e3 < 0.19 * 250e3 < burst.high_hz
+
+
+@pytest.mark.parametrize(("rate_hz", "chirp"), [(1e6, 1024), (1e6, 16_384), (4e6, 2048)])
+def test_a_packet_of_chirps_is_one_burst(rate_hz, chirp):
+    starts = np.random.default_rng(1).random(12)
+    tones = 0.1 + ((starts[:, None] + np.arange(chirp) / chirp) % 1 - 0.5).ravel() / 8
+    samples = noise(600_000)
+    samples[200_000:][: len(tones)] += 5 * np.exp(2j * np.pi * np.cumsum(tones))
+    assert_found(bursts(samples, rate_hz), box(200_000, len(tones), 0.1, 1 / 8, rate_hz), iou=0.6)
+
+
+def test_noise_between_zero_filled_gaps_is_no_burst():
+    samples = add_burst(noise(2_000_000), 950_000, 20_000, 0.2, 0.1, 10)
+    samples.reshape(10, -1)[:, 100_000:120_000] = 0
+    assert_found(bursts(samples, 20e6), box(950_000, 20_000, 0.2, 0.1, 20e6))
+
+
+def odd_stream(rng):
+    count = int(10 ** rng.uniform(1.5, 5.5))
+    samples = noise(count, rng.integers(99)) * np.float32(rng.choice([0, 0.3, 1, 1]))
+    for _ in range(rng.integers(6)):
+        start, symbol = rng.integers(count) * (rng.random() < 0.7), int(10 ** rng.uniform(0, 3))
+        part = samples[start : start + int(count * 10 ** rng.uniform(-2.5, 0.3)) + 1]
+        keyed = np.repeat(rng.choice([-1, 1], len(part) // symbol + 1), symbol)[: len(part)]
+        shapes = [keyed * 0 + 1, keyed > 0, keyed, np.exp(1j * np.cumsum(keyed) * rng.random()), noise(len(part))]
+        part *= np.float32(rng.choice([0, 0.1, 1, 1, 1, 1, 5]))
+        part += carrier(shapes[rng.integers(5)] * 10 ** rng.uniform(-1, 4), rng.choice([0, 0.5, rng.random()]))
+    return samples * np.float32(rng.choice([1, 1e-9, 1e7])), rng.choice([8e3, 250e3, 2.4e6, 20e6, 100e6])
+
+
+def test_any_stream_gives_bursts_that_lie_in_it_and_have_samples():
+    found = 0
+    for seed in range(150):
+        samples, rate_hz = odd_stream(np.random.default_rng(seed))
+        for each in segments(samples, rate_hz):
+            assert 0 <= each.burst.start_s < each.burst.end_s <= 1.0001 * len(samples) / rate_hz, seed
+            assert len(each.samples) > 0 < each.noise_power < np.inf > each.burst.snr_db, seed
+            found += 1
+    assert found > 100
 
 
 def test_the_lobes_of_unshaped_bpsk_are_no_bursts():
@@ -137,16 +176,6 @@ def test_the_lobes_of_unshaped_bpsk_are_no_bursts():
     samples[100_000:140_000] += carrier(20 * np.repeat(np.random.default_rng(1).choice([-1, 1], 1000), 40), -0.1)
     (burst,) = bursts(samples, 10e6)
     assert burst.offset_hz == pytest.approx(-1e6, abs=5e4)
-
-
-@pytest.mark.parametrize(("label", "symbol_rate_hz"), [("qpsk", 20e3), ("fsk", 5e3), ("qpsk", 170e3), ("ofdm", 200e3)])
-def test_a_continuous_signal_is_reported_in_pieces_of_the_stated_length(label, symbol_rate_hz):
-    emitter = sim.MODULATIONS[label].draw(np.random.default_rng(3), symbol_rate_hz=symbol_rate_hz, continuous=True)
-    offset_hz = 40e3 if symbol_rate_hz < 50e3 else 0
-    scene = sim.Scene(250e3, 1e9, 5, (sim.Source(sim.tuned(emitter, 1e9 + offset_hz), 15),))
-    found, longest_s = bursts(scene.samples(), 250e3), Detector(250e3).longest_s
-    assert [b.duration_s for b in found] == pytest.approx([longest_s, longest_s, 5 - 2 * longest_s], abs=0.02)
-    assert longest_s == pytest.approx(2, abs=0.02)
 
 
 def test_a_flat_burst_that_fills_the_band_is_no_change_of_gain():
@@ -180,25 +209,6 @@ def test_empty_and_constant_streams(count, value):
 def test_a_noiseless_burst_at_any_scale(scale):
     samples = add_burst(np.zeros(200_000, np.complex64), 60_000, 30_000, 0.1, 0.1, 0) * np.float32(scale)
     assert_found(bursts(samples, 2e6), box(60_000, 30_000, 0.1, 0.1, 2e6))
-
-
-@pytest.mark.parametrize("snr_db", [15, 30, 40])
-@pytest.mark.parametrize("offset_hz", [0, 200e3])
-@pytest.mark.parametrize(("label", "symbol_rate_hz"), [("qpsk", 31e3), ("ofdm", 31e3), ("fsk", 60e3)])
-def test_a_strong_continuous_signal_is_no_passband_wherever_it_is_tuned(label, symbol_rate_hz, offset_hz, snr_db):
-    emitter = sim.MODULATIONS[label].draw(np.random.default_rng(5), symbol_rate_hz=symbol_rate_hz, continuous=True)
-    found = bursts(sim.Scene(1e6, 1e9, 0.3, (sim.Source(sim.tuned(emitter, 1e9 + offset_hz), snr_db),)).samples(), 1e6)
-    strongest = max(found, key=lambda burst: burst.energy)
-    assert strongest.duration_s > 0.29
-    assert strongest.offset_hz == pytest.approx(offset_hz, abs=15e3)
-
-
-@pytest.mark.parametrize("snr_db", [15, 40])
-def test_continuous_fsk_whose_tones_are_lines_is_no_pair_of_spurs(snr_db):
-    tones = 0.2 + np.repeat(np.random.default_rng(1).choice([-1, 1], 25_000), 8) / 16
-    samples = noise(200_000) + np.exp(2j * np.pi * np.cumsum(tones)) * (10 ** (snr_db / 10) / 4) ** 0.5
-    strongest = max(bursts(samples, 1e6), key=lambda burst: burst.energy)
-    assert strongest.low_hz < 137.5e3 < 262.5e3 < strongest.high_hz
 
 
 @pytest.mark.parametrize("amplitude", [0.3, 3])

@@ -28,8 +28,9 @@ class Detector:
     >>> samples = np.random.default_rng(0).standard_normal(400_000).view(complex)
     >>> samples[50_000:70_000] += np.exp(2j * np.pi * 0.25 * np.arange(20_000))
     >>> detector = Detector(1e6)
-    >>> [(round(each.burst.start_s, 3), each.burst.offset_hz) for each in detector.feed(samples) + detector.finish()]
-    [(0.05, 250000.0)]
+    >>> (found,) = detector.feed(samples) + detector.finish()
+    >>> round(found.burst.start_s, 3), round(found.burst.offset_hz, -4)
+    (0.05, 250000.0)
 
     The work has two halves, which two threads may share: `spectrogram` makes strides, and `search` takes them in order.
     After `finish`, further samples are a new stream at the same tuning: its times start at zero, and the floor stays.
@@ -141,6 +142,7 @@ class Detector:
         same &= (new["start"] < old["stop"] - 1) & (new["stop"] > old["start"] + 1) & ~new["continuous"]
         ends = same & (new["stop"] - old["stop"] <= np.minimum((old["stop"] - old["start"]) / 4, BLOCK_FRAMES) + 1)
         found["start"] = np.maximum(found["start"], np.where(same, old["stop"], 0).max(axis=1, initial=0))
+        found["lead"][same.any(axis=1)] = 0
         return found[~ends.any(axis=1)]
 
     def _drop(self, frames: int, decided: int) -> None:

@@ -82,7 +82,7 @@ def time_profile(cells: Floats, box: Box) -> tuple[Floats, Floats]:
             total, count = total + cells[frame, column], count + np.int32(cells[frame, column] != 0)
         for column in range(first + bins - size):
             total, count = total + cells[frame, column], count + np.int32(cells[frame, column] != 0)
-        profile[index], weights[index] = max(total, 0) / max(count, 1), count * share
+        profile[index], weights[index] = max(float(total), 0.0) / max(int(count), 1), count * share
     return profile, weights
 
 

@@ -46,7 +46,7 @@ _SEEDS_PER_CELL = 1e-7  # in noise, for each shape; a false seed costs only the 
 _BOXES_PER_CELL = 100
 _PRECISE_BINS = 32  # from here on, one frame gives a level to within a fifth
 _FULL = 0.85  # of a burst's level: as full a frame as its noise can show
-_LONG_FRAMES = 32  # from here on, two bursts do not start and stop together by chance
+_TIMED_FRAMES, _LONG_FRAMES = 10, 32  # from here on, two bursts seldom, and never, start and stop together by chance
 _HEADROOM = 12.0  # a cell of leakage exceeds this many times its mean six times in a million
 _SLACK = 4.0  # by how much leakage may differ from its model
 _HIDING = 3.0  # leakage from this level on hides what is under it; below it, a cell still shows a pause
@@ -57,7 +57,8 @@ def search(cells: Floats, floor: Floor, clutter: ClutterMap, frame_s: float, con
     tiles, limits = _tiling(cells.shape[1], max(_SEEDS_PER_CELL, config.false_alarms), 1 + ratio(config.faintest_db))
     limits = limits + clutter.sidebands[tiles.sum(axis=0) // 2]
     # A floor that is too low by its error makes noise seem that much brighter.
-    return _search(cells, floor.spectrum, clutter.masked, tiles, limits, 1 + 6 * floor.error**2, frame_s, config)
+    found = _search(cells, floor.spectrum, clutter.masked, tiles, limits, 1 + 6 * floor.error**2, frame_s, config)
+    return found[_join_coincident(found, len(cells), config.widest_shift_hz * frame_s)]
 
 
 @lru_cache
@@ -91,9 +92,9 @@ def _find_peaks(
                 rows[row, at] + rows[row, at + 1] + rows[row, at + 2] + rows[row, at + 3]
             )
         for index in range(size // _SCALE_STEP, len(tiles) - size):
-            at = np.uint64(_SCALE_STEP * index)
+            of = np.uint64(_SCALE_STEP * index)
             tiles[np.uint64(size + index)] = np.float32(0.25) * (
-                tiles[at] + tiles[at + np.uint64(1)] + tiles[at + np.uint64(2)] + tiles[at + np.uint64(3)]
+                tiles[of] + tiles[of + np.uint64(1)] + tiles[of + np.uint64(2)] + tiles[of + np.uint64(3)]
             )
         # Positive floats are ordered as their bits are, and a maximum of integers vectorises.
         for index in range(len(tiles)):
@@ -152,6 +153,27 @@ def _search(
 
 
 @kernel
+def _join_coincident(found: Candidates, frames: int, reach: float) -> Flags:
+    """Join bright boxes nearby that start and stop together, as the tones of fast FSK do. Return those that remain."""
+    remain = np.ones(len(found), np.bool_)
+    for index in range(len(found)):
+        box = found[index]
+        length, slack = box["stop"] - box["start"], 1 + (box["stop"] - box["start"]) // _LONG_FRAMES
+        if not remain[index] or length < _TIMED_FRAMES or box["start"] <= 1 or box["stop"] >= frames - 1:
+            continue
+        for later in range(index + 1, len(found)):
+            other = found[later]
+            low, high = min(box["low"], other["low"]), max(box["high"], other["high"])
+            bins, others = box["high"] - box["low"], other["high"] - other["low"]
+            together = abs(other["start"] - box["start"]) + abs(other["stop"] - box["stop"]) <= slack
+            alike = other["level"] > max(box["level"] / _SLACK, FAINT_LEVEL)
+            if remain[later] and together and alike and high - low <= max(reach, bins + others + _PRECISE_BINS // 4):
+                box["level"] = 1 + ((box["level"] - 1) * bins + (other["level"] - 1) * others) / (high - low)
+                box["low"], box["high"], box["cells"], remain[later] = low, high, box["cells"] + other["cells"], False
+    return remain
+
+
+@kernel
 def _is_sure(profile: Floats, weights: Floats, doubt: float, config: DetectorConfig) -> bool:
     """Apply the CFAR test to a box. `doubt` is the factor by which the floor may be too low."""
     level, cells = weighted_mean(profile, weights, 0.0) / doubt, weights.sum()
@@ -179,7 +201,7 @@ def _measure(cells: Floats, fit: Fit, candidate: Any) -> None:
 
 @kernel
 def _dark_part(inner: float, outer: float, level: float) -> float:
-    """Return how much of its `inner` frame a burst leaves dark, or less than zero if it reaches into the `outer` one."""
+    """Return how much of its `inner` frame a burst leaves dark: less than zero if it reaches into the `outer` one."""
     share = min((inner - 1) / (level - 1), 1.0)
     if share > _FULL:
         share = 1 + min(max(outer - 1, 0) / (level - 1), 0.25)
@@ -206,7 +228,7 @@ def _leakage(spectra: Spectra, box: Box, noise: Floats, config: DetectorConfig) 
     for column in range(box.low, box.high):
         density = spectra.during[column & (size - 1)] * noise[column & (size - 1)]
         peak, power = max(peak, density), power + density
-    # A wide burst keeps to a spectral mask, clipping spreads its products thinly, and other traffic would pass for them.
+    # A wide burst keeps to a spectral mask, and its products are spread so thinly that traffic would pass for them.
     wide = bins > size // 6
     coincident = peak * ratio(config.leakage_db if wide or box.stop - box.start < _LONG_FRAMES else config.harmonic_db)
     highest = peak * ratio(config.leakage_db if wide else config.harmonic_db)

@@ -77,6 +77,8 @@ def find_continuous(
     while lit.any():
         top = int(np.where(lit, ndimage.uniform_filter1d(lasting, size // 64 | 1), -1).argmax())
         signal, own = _unbroken(cells, blocks, lasting, lit, top, gap, config)
+        if signal is None:
+            own &= ~rhythmic
         if signal is None and rhythmic[top]:
             low, high = _run_at(rhythmic & lit, top, bins)
             signal, own[low:high] = _pulsed(cells, series, low, high, gap, config), True

@@ -20,7 +20,7 @@ _CRACKLE_CELLS, _CRACKLE_LEVEL = 500, 2.5
 _IMPULSE_FRAMES, _IMPULSE_SHARE = 16, 0.7  # of its energy, in two values of the envelope for each frame
 _LINE_BINS, _LINE_SHARE = 3, 0.85  # of a box's power
 _WIDEST_SPUR_BINS = 16  # with the window's lobes
-_FLANK_FRAMES = 8
+_FLANK_FRAMES = _SWING_BINS = 8
 _SURVIVING = 0.2  # of a box's cells; with fewer unmasked, it is made of the peaks of leakage
 _EDGE_BINS = _EDGE_FRAMES = 2
 
@@ -53,6 +53,10 @@ def _frames(found: Candidates) -> Integers:
 
 def _middle(found: Candidates, size: int) -> Integers:
     return (found["low"] + found["high"]) // 2 % size
+
+
+def _mostly_in(found: Candidates, low: int, high: int) -> Flags:
+    return 2 * (np.minimum(found["high"], high) - np.maximum(found["low"], low)) > _bins(found)
 
 
 def faint(found: Candidates, window: Window) -> Flags:
@@ -135,10 +139,12 @@ def clutter(found: Candidates, window: Window) -> Flags:
     dropped = np.zeros(len(found), bool)
     for signal in window.continuous:
         (first, last), during = signal.band, slice(signal.box.start, signal.box.stop)
-        shared = np.minimum(found["high"], last) - np.maximum(found["low"], first)
-        inside = (found["start"] <= during.stop) & (found["stop"] >= during.start) & (2 * shared > _bins(found))
+        meanwhile = (found["start"] <= during.stop) & (found["stop"] >= during.start) & ~found["continuous"]
+        inside = meanwhile & _mostly_in(found, first, last)
         dropped |= inside & ((found["level"] < signal.level) | (found["cells"] < _FEWEST_CELLS_ON_CLUTTER))
-        if not (inside := inside & ~dropped & ~found["continuous"]).any():
+        if signal.ridge:  # FM swings out of its band too
+            first, last = max(2 * first - last - _SWING_BINS, 0), min(2 * last - first + _SWING_BINS, window.size)
+        if not (near := meanwhile & _mostly_in(found, first, last) & ~dropped).any():
             continue
         usual = signal.clutter * window.floor.spectrum * window.floor.gain[during].max()
         total = window.power[:, first:last] @ np.ones(last - first, np.float32)
@@ -146,7 +152,7 @@ def clutter(found: Candidates, window: Window) -> Flags:
         # A passband or an echo makes the power depend on the frequency, and so on what is sent.
         slow = np.sort(ndimage.uniform_filter1d(total[during], 4 * _FLANK_FRAMES))
         drift = slow[len(slow) // 3] - slow[len(slow) // 20]
-        for index in np.flatnonzero(inside):
+        for index in np.flatnonzero(near):
             start, stop, low, high, level = found[index].item()[:5]
             band = slice(max(low, 0), high)
             claimed = window.power[start:stop, band].sum() / (stop - start) - usual[band].sum()
@@ -155,7 +161,7 @@ def clutter(found: Candidates, window: Window) -> Flags:
                 beside = min((flank.mean() for flank in flanks if len(flank)), default=np.inf)
                 dropped[index] = np.sort(total[start:stop])[(stop - start) // 2] - beside < claimed / 2
             else:  # too small to show in the total, so it could be the signal's own
-                dropped[index] = level < _SURE * signal.level
+                dropped[index] = inside[index] and level < _SURE * signal.level
     return dropped
 
 
@@ -163,12 +169,12 @@ def fragment(found: Candidates, window: Window) -> Flags:
     """A scrap in the time of a far larger and brighter signal: at its edge, or a product of the receiver's overload."""
     density = (found["level"] - 1) * window.floor.spectrum[_middle(found, window.size)]
     hidden = found["cells"] < _SURVIVING * _frames(found) * _bins(found)
-    return _find_fragments(found, density, hidden, ratio(window.config.fragment_db), ratio(window.config.ghost_db))
+    return _find_fragments(found, density, hidden, window.size, window.config)
 
 
 @kernel
-def _find_fragments(found: Candidates, density: Floats, hidden: Flags, share: float, ghost: float) -> Flags:
-    dropped = np.zeros(len(found), np.bool_)
+def _find_fragments(found: Candidates, density: Floats, hidden: Flags, size: int, config: DetectorConfig) -> Flags:
+    dropped, share, ghost = np.zeros(len(found), np.bool_), ratio(config.fragment_db), ratio(config.ghost_db)
     for index in range(len(found)):
         box = found[index]
         for other in range(len(found)):
@@ -186,6 +192,7 @@ def _find_fragments(found: Candidates, density: Floats, hidden: Flags, share: fl
             ramp = contrast < share and apart <= _EDGE_BINS
             edge = within and apart <= _EDGE_BINS + width // 8
             edge |= within and contrast < share / 2 and apart <= width // 2  # the splatter of its symbols' edges
+            edge |= within and contrast < share / 2 and box["level"] < FAINT_LEVEL and 8 * width < size
             click = within and length <= _EDGE_FRAMES
             # Another link's packets are shorter than that, or lie farther off.
             product = contrast < ghost and (apart < 4 * width or 2 * length > frames or not host["continuous"])

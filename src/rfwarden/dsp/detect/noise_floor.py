@@ -116,7 +116,7 @@ class FloorTracker:
         if lowered.mean() > 0.5:  # what looked like a gain was the signal
             gain = np.full_like(gain, last)
         cleared = np.maximum(cleared, max(ratio(self._config.stopband_db) * _smooth(cleared).max(), least)) / last
-        spurs = np.zeros(size)
+        spurs: Floats = np.zeros(size)
         if gain.max() > _STEP * gain.min():
             spurs = np.where(lowered, 0, np.maximum(spectrum - _smooth(spectrum), 0)) * (gain.max() - gain.min())
         # A step falls somewhere inside a block, so its neighbours take the higher side.
@@ -130,7 +130,7 @@ class FloorTracker:
     def _gain(self, blocks: Floats, length: int, final: bool) -> Floats:
         """Return the gain of each block: a running median over those in which the whole band is lifted alike."""
         tiles, cells = _tiles(blocks, length)
-        ordered = np.sort(tiles / np.sort(tiles, axis=0)[len(tiles) // 4])
+        ordered = np.sort(tiles / (np.sort(tiles, axis=0)[len(tiles) // 4] + 1e-20 * tiles.max()))
         low, own, high = (_mean_from_rank(ordered, share, cells) for share in _BAND_SHARES)
         flat = np.flatnonzero(high < (ratio(self._config.flatness_db) + 8 / np.sqrt(blocks.shape[1] * length)) * low)
         if not len(flat):

@@ -38,6 +38,8 @@ def find_packets(
             edges += _silences(envelope.ravel(), edges[0], box["stop"] * size, gap * size, bins / size, power)
         edges.append(round((box["stop"] - box["lag"]) * size))
         for first, last in zip(edges[::2], edges[1::2]):  # noqa: B905
+            if last - first < ENVELOPE_SAMPLES:
+                continue
             if count == len(packets):
                 packets = np.concatenate((packets, packets))
             packets[count]["candidate"], packets[count]["first"], packets[count]["last"] = index, first, last
@@ -102,7 +104,7 @@ def _find_clean_stretch(packet: np.void, found: Candidates, size: int) -> None:
         run = 0 if busy[frame] else run + 1
         if run > longest:
             longest, end = run, start + frame + 1
-    clean = longest >= _CLEAN_SHARE * (stop - start)
+    clean = min(last, end * size) - max(first, (end - longest) * size) >= _CLEAN_SHARE * (last - first)
     packet["clean_first"] = max(first, (end - longest) * size) if clean else first
     packet["clean_last"] = min(last, end * size) if clean else last
     packet["interference"] = 0.0 if clean else interference

@@ -12,6 +12,7 @@ from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Flags, Floats, Integers, Samples
 from rfwarden.dsp.buffer import SampleBuffer
+from rfwarden.dsp.compiled import kernel
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.spectrogram import independent_bins
 
@@ -124,40 +125,51 @@ def _without_faint_plateaus(floor: Floats, probe: Probe) -> Floats:
             break
         skirts = slice(max(low - (high - low) // 3 - 1, 0), high + (high - low) // 3 + 1)
         excess = np.abs(probe.spectra(max(low - 1, 0), high + 1)) ** 2 / (len(floor) * probe.length) - level
-        is_line = np.convolve(excess.mean(axis=0), np.ones(3)).max() > 0.6 * excess.mean(axis=0).sum()
-        if not (is_line and high - low <= LINE_BINS) and not (high - low <= 3 and low <= len(floor) // 2 < high):
+        is_line = _line_share(excess.mean(axis=0, keepdims=True)) > (0.65 if high - low <= LINE_BINS else 0.9)
+        if not is_line and not (high - low <= 3 and low <= len(floor) // 2 < high):
             floor[skirts] = np.minimum(floor[skirts], level)
         mean[skirts] = np.minimum(mean[skirts], level)
     return floor
 
 
+@kernel
 def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, int, float]:
     """Run a cell-averaging CFAR along `mean`, the spectrum of `frames` frames, for plateaus of this width.
 
     Returns the best one's score in standard errors, its ends, and the level beside it.
     """
-    size, total, low = len(mean), np.append(0, np.cumsum(mean)), np.arange(len(mean) - width + 1)
+    size, total = len(mean), np.zeros(len(mean) + 1)
+    for column in range(size):
+        total[column + 1] = total[column] + mean[column]
     side, guard = size // 10 + 1, min(width // 4, size // 32) + 1
+    error, best, place, level = 1 / np.sqrt(frames * independent_bins(side)), 1.0, 0, 0.0
+    for low in range(size - width + 1):
+        left, lefts = _between(total, low - guard - side, side)
+        right, rights = _between(total, low + width + guard, side)
+        # Sides that agree are averaged. Otherwise the higher one counts, so that a slope or an edge is no plateau.
+        beside = max((left * lefts + right * rights) / (lefts + rights), max(left, right) / (1 + 2 * error)) + 1e-36
+        inside = _between(total, low, width)[0]
+        if inside <= best * beside:
+            continue
+        # At the band's edge a side is missing, and the floor may slope up to it.
+        beside *= ratio(_STEEPEST_SLOPE_DB * (width + side) / size * (1 - min(lefts, rights) / side))
+        # A filter's droop goes on falling beyond the sides, and a signal's skirts level out.
+        fall = 1.0
+        for near, start in ((left, low - guard - 2 * side), (right, low + width + guard + side)):
+            far, fars = _between(total, start, side)
+            fall = max(fall, near * (fars > side // 2) / (far * (1 + 2.5 * error) + 1e-30))
+        contrast = inside / (beside * min(fall, 3.0) ** min(5 * width / size, 1.0))
+        if contrast > best:
+            best, place, level = contrast, low, beside
+    score = np.log(best) / np.hypot(1 / np.sqrt(frames * independent_bins(width)), 0.75 * error)
+    return score, place, place + width, level
 
-    def between(start: Integers, count: int) -> tuple[Floats, Integers]:
-        first, last = np.clip(start, 0, size), np.clip(start + count, 0, size)
-        return (total[last] - total[first]) / np.maximum(last - first, 1), last - first
 
-    (left, lefts), (right, rights) = between(low - guard - side, side), between(low + width + guard, side)
-    error = 1 / np.sqrt(frames * independent_bins(side))
-    # Sides that agree are averaged. Otherwise the higher one counts, so that a slope or an edge is no plateau.
-    beside = np.maximum((left * lefts + right * rights) / (lefts + rights), np.maximum(left, right) / (1 + 2 * error))
-    # At the band's edge a side is missing, and the floor may slope up to it.
-    beside *= 10 ** (_STEEPEST_SLOPE_DB / 10 * (width + side) / size * (1 - np.minimum(lefts, rights) / side))
-    # A filter's droop goes on falling beyond the sides, and a signal's skirts level out.
-    fall = np.ones(len(low))
-    for near, start in ((left, low - guard - 2 * side), (right, low + width + guard + side)):
-        far, fars = between(start, side)
-        fall = np.maximum(fall, near * (fars > side // 2) / (far * (1 + 2.5 * error) + 1e-30))
-    contrast = between(low, width)[0] / (beside * np.minimum(fall, 3) ** min(5 * width / size, 1) + 1e-36)
-    score = np.log(contrast + 1e-30) / np.hypot(1 / np.sqrt(frames * independent_bins(width)), 0.75 * error)
-    best = int(score.argmax())
-    return float(score[best]), best, best + width, float(beside[best])
+@kernel
+def _between(total: Floats, start: int, count: int) -> tuple[float, int]:
+    """Return the mean of those of `count` bins that lie in the band, and their number, from a cumulative sum."""
+    first, last = min(max(start, 0), len(total) - 1), min(max(start + count, 0), len(total) - 1)
+    return (total[last] - total[first]) / max(last - first, 1), last - first
 
 
 def _is_signal(
@@ -165,12 +177,11 @@ def _is_signal(
 ) -> bool:
     size, band, outside = len(floor), floor[low:high], float(around[low:high].mean())
     spectra = probe.spectra(low, high)
-    power = np.abs(spectra) ** 2
-    if _kurtosis(spectra) < _CONSTANT and np.sort(power)[:, -4:].sum() < 0.5 * power.sum():
+    if _kurtosis(spectra) < _CONSTANT and _line_share(np.abs(spectra) ** 2) < 0.5:
         return True  # FM or FSK: a constant envelope that is not one line
     body = ndimage.median_filter(floor, 2 * LINE_BINS + 1)[low:high]
     core = low + np.flatnonzero(body > _CORE * body.max())
-    if min(len(core), np.count_nonzero(band > _CORE * band.max())) <= LINE_BINS:
+    if min(len(core), int((band > _CORE * band.max()).sum())) <= LINE_BINS:
         return False
     height = np.quantile(floor[core], 0.6) / outside
     centred = abs(low + high - size) < 0.1 * (high - low) + 2
@@ -191,8 +202,12 @@ def _is_keyed_or_spread(spectra: Samples) -> bool:
     envelope = np.abs(fft.ifft(spectra)) ** 2
     if np.quantile(envelope, 0.25) < 0.1 * envelope.mean():  # Gaussian noise gives 0.29
         return True
-    power = np.abs(spectra) ** 2
-    return bool(np.sort(power)[:, -4:].sum() < 0.6 * power.sum() and _kurtosis(spectra) < 1.5)
+    return _line_share(np.abs(spectra) ** 2) < 0.6 and _kurtosis(spectra) < 1.4
+
+
+def _line_share(power: Floats) -> float:
+    """Return the share of the power (probes, fine bins) that lies in the strongest line."""
+    return float(4 * ndimage.uniform_filter1d(power, 4, mode="constant").max(axis=1).sum() / (power.sum() + 1e-36))
 
 
 def _is_steady(spectra: Samples) -> bool:

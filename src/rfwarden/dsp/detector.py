@@ -162,7 +162,8 @@ class Detector:
         packets = find_packets(
             found, np.flatnonzero(due), self._envelope, floor.spectrum * gains.max(), 1 / bin_hz, self._config
         )
-        even = ndimage.median_filter(floor.spectrum, 9, mode="wrap")
+        # The wider median sees past a strong carrier's skirts.
+        even = np.minimum(*(ndimage.median_filter(floor.spectrum, bins, mode="wrap") for bins in (9, 33)))
         lines = runs(floor.spectrum > ratio(self._config.plateau_db) * even)
         carriers = [
             ((low + high - 1) / 2, high - low + 2, float((floor.spectrum - even)[low:high].sum()))

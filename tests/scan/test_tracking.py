@@ -128,6 +128,12 @@ ONE_EMITTER = {
         heard(0.2, "fpv", 5e6, 8e-3, 1e6, 40),
         heard(0.4, None, 3e6, 1e-3, 1e6, 30),
     ],
+    "regular clicks": [piece(0, bandwidth_hz=3e4), *link(None, 7e-3, 1, 0.01, bandwidth_hz=2e4)],
+    "clicks and traces far from a strong carrier": [
+        piece(0, snr_db=70),
+        heard(0.2, None, 5e4, 3e-3, 1e4),
+        heard(0.5, None, -9e4, 0.1, 2e3, -1),
+    ],
     "sidebands": [piece(0), heard(0.5, None, 4e3, 0.1, 500, 15)],
     "an image": [heard(0, "dji", 4e6, snr_db=45), heard(0, None, -4e6, 1e-3, 1e5, 20)],
     "a spur in a strong burst's time": [heard(0, None, 4e6, snr_db=45), heard(3e-4, None, -1e6, 2e-4, 1e5, 2)],
@@ -145,7 +151,16 @@ TWO_EMITTERS = {
     "a carrier on a wide signal": [
         each for turn in range(4) for each in (piece(turn, None, -500, 30, 60), piece(turn))
     ],
-    "a packet beside a continuous signal": [piece(0, snr_db=70), heard(0.5, None, 4e4, 0.01, 3e3, 5)],
+    "a packet beside a continuous signal": [piece(0, snr_db=70), heard(0.5, None, 4e4, 0.05, 3e3, 12)],
+    "a pulse train beside a strong carrier": [
+        piece(0, snr_db=70),
+        *link(None, 7e-3, 1, 0.01, (1e5,), bandwidth_hz=2e4),
+    ],
+    "a far wider packet across a carrier": [piece(0), heard(0.5, None, 0, 0.01, 1e5, 20)],
+    "a sensor on a voice channel, at video's rate": [
+        piece(0, bandwidth_hz=3e4),
+        *link(None, 0.02, 1, 0.01, duration_s=8e-3, bandwidth_hz=2e4),
+    ],
     "a named packet on a continuous signal": [*pieces(None, 0.05), heard(0.01, "bluetooth")],
     "a far stronger packet on a continuous signal": [piece(0, snr_db=10), heard(0.5, None, 0, 0.01, 3e3, 40)],
     "a clear packet in a strong one's time": [heard(0, None, 4e6, snr_db=60), heard(3e-4, None, -1e6, 3e-4, 3e5, 25)],

@@ -82,7 +82,7 @@ class Alerter:
     def add(self, detection: Detection) -> tuple[Detection, list[Change]]:
         """Return the detection with its track's number, and the changes that it causes."""
         detection = self.tracker.add(detection)
-        track, changes = self.tracker.tracks[detection.track or 0], []
+        track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
         if track.label and track.label == track.known_as:
             self._excused[track.number] = "" if self._alerts(track) else track.label
         announced = self._present.get(track.number)

@@ -17,6 +17,8 @@ CLICK = 64
 """Time x bandwidth. A smaller burst is too small for a packet; emitters make such bursts as they switch on and off."""
 LONG_S = 0.02
 """A longer burst may be the first or last part of a continuous signal. Wi-Fi's longest frame has 5.5 ms."""
+FAINTEST_DB = 3.0
+"""The SNR below which an unknown burst says nothing of an emitter."""
 FIELDS_S = (1.001 / 60, 1 / 50)
 """The field periods of NTSC and PAL. The second is also two frames of LTE."""
 
@@ -97,10 +99,13 @@ def continuity(piece: Footprint, last: Footprint) -> float:
 
 
 def is_fragment_of_continuous(burst: Footprint, last: Footprint, span_hz: tuple[float, float]) -> bool:
-    """Return whether a burst lies in or beside the span of a continuous signal, whose last piece is given."""
+    """Return whether a burst belongs to a continuous signal, given that one's last piece and its span."""
     if burst.start_s > last.end_s + _PAUSE_S:
         return False
     piece = last.over(*span_hz)
+    is_trace = burst.duration_s * burst.width_hz < CLICK or burst.snr_db < FAINTEST_DB
+    if is_trace and burst.start_s < piece.end_s and burst.power_db < piece.power_db - _FAR_FAINTER_DB:
+        return True  # a receiver makes these anywhere in its band, from a strong signal
     if burst.width_hz > _WIDEST_SPLATTER * piece.width_hz:
         return False
     outside = abs(burst.centre_hz - piece.centre_hz) / piece.width_hz - 0.5

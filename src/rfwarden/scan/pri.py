@@ -3,6 +3,7 @@
 A receiver may see only a part of a hop set. So candidates come from a histogram of the differences between arrival
 times, and from their fractions. Each is refined by least squares, PRI = sum(k gap) / sum(k^2), k = round(gap / PRI).
 Folding the times at a candidate gives its slots, and the candidate that covers most bursts with fewest slots wins.
+De-interleaving then asks whether two slots are two devices.
 """
 
 from collections.abc import Sequence
@@ -11,12 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers
+from rfwarden.scan.footprints import place_hz
+from rfwarden.scan.pipeline import Detection
 
 _MOST_SLOTS = 4
 _FEWEST = 4  # bursts in a slot
 _LEAST_COVER = 0.35
 _DIVISORS = np.arange(1, 9)
 _LAGS = (1, 2, 3, 4, 8, 16, 32, 64)
+_FEWEST_TO_SPLIT = 10  # bursts on each slot
+_FEWEST_REPEATS = 3  # bursts on a channel that their slot has already used
+_OTHER_LEVEL_DB = 3.0
 
 
 @dataclass(frozen=True)
@@ -88,3 +94,44 @@ def _slots_of(starts_s: Floats, period_s: float, tolerance_s: float) -> list[Pri
         found.append(PriSlot(period_s, float(starts_s[middle]), np.flatnonzero(near[middle] & free)))
         free &= apart[middle] > 2 * tolerance_s
     return found if len(found) <= _MOST_SLOTS else []
+
+
+def are_commensurate(first_s: float, second_s: float, tolerance: float) -> bool:
+    """Return whether one period is a whole multiple of the other."""
+    ratio = max(first_s, second_s) / min(first_s, second_s)
+    return abs(ratio - round(ratio)) < tolerance
+
+
+def are_two_devices(first: tuple[PriSlot, Sequence[Detection]], second: tuple[PriSlot, Sequence[Detection]]) -> bool:
+    """Return whether two slots belong to different devices, and not to one link or its two ends."""
+    groups = [members for _, members in (first, second)]
+    if min(map(len, groups)) < _FEWEST_TO_SPLIT:
+        return False
+    starts = [np.array([each.burst.start_s for each in group]) for group in groups]
+    shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
+    if shared_s < 0.5 * min(np.ptp(each) for each in starts):
+        return False  # one device that changed its timing
+    if not are_commensurate(first[0].period_s, second[0].period_s, 2e-3):
+        return True
+    lengths_s, levels_db, widths_hz = (
+        [float(np.median([getattr(each.burst, name) for each in group])) for group in groups]
+        for name in ("duration_s", "snr_db", "bandwidth_hz")
+    )
+    if first[0].error_s(second[0].anchor_s) < 0.8 * min(lengths_s):
+        return True  # they send at once
+    places = [np.array([place_hz(each) for each in group]) for group in groups]
+    same_channel = np.abs(places[0][:, None] - places[1]) < 0.3 * min(widths_hz)
+    # Other channels tell only once both hop sets have come round, as one link's groups take turns through its set.
+    # And a hopper that is heard on a few channels has a slot on each.
+    repeats = [
+        int(np.tril(np.abs(each[:, None] - each) < 0.3 * min(widths_hz), -1).any(axis=1).sum()) for each in places
+    ]
+    hopping = max(len(each) - own for each, own in zip(places, repeats, strict=True)) > 1
+    shared = max(same_channel.any(axis=0).mean(), same_channel.any(axis=1).mean())
+    if shared < 0.4 and hopping and min(repeats) >= _FEWEST_REPEATS:
+        return True
+    # A reply comes on the channel of the question, and one sender's groups are equally strong.
+    replies = (same_channel & (np.abs(starts[0][:, None] - starts[1]) < first[0].period_s)).sum() > 0.5 * min(
+        map(len, groups)
+    )
+    return not replies and abs(levels_db[0] - levels_db[1]) > _OTHER_LEVEL_DB

@@ -21,7 +21,7 @@ from rfwarden.scan import footprints
 from rfwarden.scan.fields import TrackView
 from rfwarden.scan.footprints import CLICK, FIELDS_S, LONG_S, Footprint, place_hz
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.pri import PriSlot, find_slots
+from rfwarden.scan.pri import PriSlot, are_commensurate, are_two_devices, find_slots
 
 _RECENT = 128
 _MOST_CHANNELS = 160
@@ -42,9 +42,6 @@ _YOUNG = 3  # bursts; a track with fewer may itself be made of fragments
 _ALIKE = 2.5  # distance of a burst's features from a track's mean
 _FIRST_REVIEWS = frozenset((6, 12, 24, 48, 96))  # bursts
 _REVIEW_EVERY_S = 2.0
-_FEWEST_TO_SPLIT = 10  # bursts on each slot
-_FEWEST_REPEATS = 3  # bursts on a channel that their slot has already used
-_OTHER_LEVEL_DB = 3.0
 _NARROWEST_VIDEO_HZ = 1e6
 
 
@@ -462,7 +459,8 @@ class Tracker:
 
     def _promoted(self, fragment: Detection, host: Track) -> Track | None:
         """Add a fragment to a tentative track, and return that with a number if it has shown an emitter of its own."""
-        if fragment.kind is Kind.HARMLESS or fragment.burst.bandwidth_hz * fragment.burst.duration_s < CLICK:
+        is_click = fragment.burst.bandwidth_hz * fragment.burst.duration_s < CLICK
+        if fragment.kind is Kind.HARMLESS or (is_click and host.share_on([place_hz(fragment)])):
             return None
         label = fragment.verdict.label
         same = (each for each in self._tentative if label and each.label == label and each.size_distance(fragment) < 1)
@@ -519,9 +517,9 @@ class Tracker:
         groups = [(slot, [recent[index] for index in slot.members]) for slot in first]
         rest = [each for each in recent if not track.is_on_slot(each.burst.start_s)]
         groups += [(slot, [rest[index] for index in slot.members]) for slot in track.slots_among(rest)]
-        apart = [slot for slot in groups[1:] if _are_two(groups[0], slot)]
+        apart = [slot for slot in groups[1:] if are_two_devices(groups[0], slot)]
         if apart:
-            apart = [slot for slot in apart if slot is apart[0] or not _are_two(apart[0], slot)]
+            apart = [slot for slot in apart if slot is apart[0] or not are_two_devices(apart[0], slot)]
             members = sorted((each for _, own in apart for each in own), key=lambda each: each.burst.start_s)
             other = Track(next(self._numbers), members[0])
             self.tracks[other.number] = other
@@ -549,44 +547,3 @@ def _stands_out(track: Track, host: Track) -> bool:
     is_lasting = host.continuous or host.duration_s > LONG_S
     has_pattern = bool(period_s) or (is_lasting and footprints.are_packets_on_a_channel(recent))
     return has_pattern and not (host.continuous and track.shows_picture_of(host))
-
-
-def are_commensurate(first_s: float, second_s: float, tolerance: float) -> bool:
-    """Return whether one period is a whole multiple of the other."""
-    ratio = max(first_s, second_s) / min(first_s, second_s)
-    return abs(ratio - round(ratio)) < tolerance
-
-
-def _are_two(first: tuple[PriSlot, Sequence[Detection]], second: tuple[PriSlot, Sequence[Detection]]) -> bool:
-    """Return whether two slots belong to different devices, and not to one link or its two ends."""
-    groups = [members for _, members in (first, second)]
-    if min(map(len, groups)) < _FEWEST_TO_SPLIT:
-        return False
-    starts = [np.array([each.burst.start_s for each in group]) for group in groups]
-    shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
-    if shared_s < 0.5 * min(np.ptp(each) for each in starts):
-        return False  # one device that changed its timing
-    if not are_commensurate(first[0].period_s, second[0].period_s, 2e-3):
-        return True
-    lengths_s, levels_db, widths_hz = (
-        [float(np.median([getattr(each.burst, name) for each in group])) for group in groups]
-        for name in ("duration_s", "snr_db", "bandwidth_hz")
-    )
-    if first[0].error_s(second[0].anchor_s) < 0.8 * min(lengths_s):
-        return True  # they send at once
-    places = [np.array([place_hz(each) for each in group]) for group in groups]
-    same_channel = np.abs(places[0][:, None] - places[1]) < 0.3 * min(widths_hz)
-    # Other channels tell only once both hop sets have come round, as one link's groups take turns through its set.
-    # And a hopper that is heard on a few channels has a slot on each.
-    repeats = [
-        int(np.tril(np.abs(each[:, None] - each) < 0.3 * min(widths_hz), -1).any(axis=1).sum()) for each in places
-    ]
-    hopping = max(len(each) - own for each, own in zip(places, repeats, strict=True)) > 1
-    shared = max(same_channel.any(axis=0).mean(), same_channel.any(axis=1).mean())
-    if shared < 0.4 and hopping and min(repeats) >= _FEWEST_REPEATS:
-        return True
-    # A reply comes on the channel of the question, and one sender's groups are equally strong.
-    replies = (same_channel & (np.abs(starts[0][:, None] - starts[1]) < first[0].period_s)).sum() > 0.5 * min(
-        map(len, groups)
-    )
-    return not replies and abs(levels_db[0] - levels_db[1]) > _OTHER_LEVEL_DB

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 from rfwarden.core.labels import Kind
 from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
-from rfwarden.scan.footprints import CLICK, LONG_S
+from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.tracking import Track, Tracker, are_commensurate
+from rfwarden.scan.pri import are_commensurate
+from rfwarden.scan.tracking import Track, Tracker
 
 _DRONE_MEMORY_S = 3.0
 _BEACON_MEMORY_S = 20.0  # DroneID may be heard once in three seconds
@@ -28,7 +29,6 @@ _HEAVY_S = 0.5  # a longer burst counts as several, as too few of them fit into 
 _NAMED_PIECE_S, _HEAVIEST_PIECE = 0.25, 2.0  # a longer named piece counts for more, but never for an alert alone
 _UNKNOWN_PIECES_PER_S = 9.0  # reaches the default threshold in 1.4 s
 _PERSISTENT_S = 1.0
-_FAINTEST_UNKNOWN_DB = 3.0
 _NARROWEST_RESIDENT, _WIDEST_RESIDENT = 0.4, 2.0  # of a continuous resident's width, which follows its load or sound
 _UNSTEADY = 0.25  # the weight of an unknown track that keeps neither a PRI nor a channel
 
@@ -114,7 +114,7 @@ def _count(counts: list[_FadingCount], detection: Detection, track: Track) -> No
     is_named = track.suspect and detection.verdict.label == track.label
     if track.continuous:
         named.add(burst.end_s, is_named * min(max(burst.duration_s / _NAMED_PIECE_S, 1), _HEAVIEST_PIECE))
-        clear.add(burst.end_s, (burst.snr_db > _FAINTEST_UNKNOWN_DB) * burst.duration_s * _UNKNOWN_PIECES_PER_S)
+        clear.add(burst.end_s, (burst.snr_db > FAINTEST_DB) * burst.duration_s * _UNKNOWN_PIECES_PER_S)
         return
     weight = max(burst.duration_s / _HEAVY_S, 1)
     named.add(burst.start_s, weight * is_named)
@@ -127,7 +127,7 @@ def _count(counts: list[_FadingCount], detection: Detection, track: Track) -> No
 def is_clear(detection: Detection) -> bool:
     """Return whether a burst is whole and strong enough to say something of its emitter. A long one touches others."""
     burst = detection.burst
-    return (not detection.partial or burst.duration_s > LONG_S) and burst.snr_db > _FAINTEST_UNKNOWN_DB
+    return (not detection.partial or burst.duration_s > LONG_S) and burst.snr_db > FAINTEST_DB
 
 
 def is_alarming(track: Track, score: float, calibration: Calibration) -> bool:

@@ -216,3 +216,8 @@ def test_a_track_is_confirmed_when_it_would_alert_and_has_its_bursts_power():
         summary.add(replace(each, power_dbfs=-30.0 + turn % 2))
     assert {each.label: each.confirmed for each in summary.tracks} == {"frsky": True, "dji": False, "wifi": False}
     assert summary.tracks[-1].power_dbfs == pytest.approx(-29.5, abs=0.1)
+
+
+def test_a_collision_on_a_hoppers_slot_does_not_stand_for_the_hopper():
+    (track,) = tracks([*link("frsky", 0.01, 0.195), heard(0.2, None, 0, 2e-3, 19e6, 30, partial=True)])
+    assert (track.bursts, track.strongest.burst.bandwidth_hz) == (21, 3e5)

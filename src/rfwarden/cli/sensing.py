@@ -168,6 +168,7 @@ def watch(
     """Watch a radio, and raise an alert when a drone or a lasting unknown emitter appears, and when it leaves."""
     from rfwarden.live.sources import open_source
     from rfwarden.live.watching import Watch, WatchOptions
+    from rfwarden.scan.pipeline import Detection
 
     if console and not (find_spec("fastapi") and find_spec("uvicorn")):
         raise InputError("--console", "needs fastapi and uvicorn", "Install rfwarden's `live` extra")
@@ -180,16 +181,24 @@ def watch(
             note(f"Console: {stack.enter_context(serving(running.console_state, console_address))}")
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
-        for event in running.events():
+
+        def write(event: "WatchEvent | None" = None) -> None:
+            """Print an event. Bursts are flushed together, when the sensor waits for samples."""
             try:
-                _say_watch_event(event, source, as_json)
-                sys.stdout.flush()
+                if event:
+                    _say_watch_event(event, source, as_json)
+                if not isinstance(event, Detection):
+                    sys.stdout.flush()
             except (OSError, SystemExit) as error:  # rich turns a broken pipe into the second
                 discard_output()
                 if not (sink or console):
                     running.stop()
                 if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
                     note(f"Standard output cannot be written ({error.strerror}), so all that would go there is lost.")
+
+        for event in running.events(on_wait=write):
+            write(event)
+        write()
     health = running.health
     note(f"Watched {health.stream_s:.1f} s, of which {health.blind_s:.2f} s were blind. {health.bursts} bursts.")
 

@@ -57,7 +57,8 @@ class Track:
         self.own_bursts = 0
         """Those that describe the emitter, and so no fragments."""
         self.first_s, self.last_s = first.burst.start_s, first.burst.end_s
-        self.strongest, self._most_energy = first, 0.0
+        self.strongest, self._rank = first, (False, 0.0)
+        """The burst with the most energy, and no collision if it has any other."""
         self.recent: deque[Detection] = deque(maxlen=_RECENT)
         self.label: str | None = None
         """The pooled verdict."""
@@ -178,6 +179,7 @@ class Track:
         if not self.pieces:
             self.own_bursts, self.slots, self._votes, self._nearest_votes = 0, [], {}, {}
             self.recent.clear()
+            self._rank = False, 0.0
             self._centres_hz, self._uses, self.duration_s = [piece.centre_hz], [1], 0.0
         if piece.start_s > self.last_s + LONG_S:
             self._keyed_s = piece.start_s
@@ -213,8 +215,8 @@ class Track:
 
     def _take(self, detection: Detection, collided: bool) -> float:
         """Update what bursts and pieces share, and return the step of the running means."""
-        if (energy := self.count(detection)) > self._most_energy:
-            self.strongest, self._most_energy = detection, energy
+        if (rank := (not collided, self.count(detection))) > self._rank:
+            self.strongest, self._rank = detection, rank
         self.own_bursts += 1
         self.recent.append(detection if detection.features is None else _with(detection, features=None))
         if collided and self.own_bursts > 1:

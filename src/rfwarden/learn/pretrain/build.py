@@ -5,6 +5,7 @@ training examples, and each threshold is a quantile of the held-out examples' sc
 """
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +32,7 @@ _FEWEST_IN_PROTOTYPE = 12
 _WRONG_REJECTIONS = 0.005  # by distance alone; the odds of background add to it
 _EMBEDDING_SHARE = 0.5
 _ANCHOR_VOTE = 0.2
+_SMALLEST_BATCH, _MOST_STEPS_PER_EPOCH = 48, 1400  # a larger corpus has larger batches
 
 
 def rebuild(name: str, folder: Path, home: Path | None, device: str = "auto", progress: Progress = silent) -> Path:
@@ -58,12 +60,13 @@ def build(
     drones = tuple(label for label in labels if label in recipe.drones)
     harmless = tuple(label for label in labels if label in recipe.harmless)
     spec = ModelSpec(labels=labels, drones=drones, harmless=harmless, front_end=front_end, architecture=architecture)
+    rows = np.flatnonzero(used & ~examples.held_out)
+    batch = max(_SMALLEST_BATCH, len(rows) // _MOST_STEPS_PER_EPOCH)
     settings = Settings(
         training=TrainingSettings(
-            rounds=2 * epochs, local_epochs=0.5, batch_size=48, learning_rate=3e-3, weight_decay=0.05, balanced=False
+            rounds=2 * epochs, local_epochs=0.5, batch_size=batch, learning_rate=3e-3, weight_decay=0.05, balanced=False
         )
     )
-    rows = np.flatnonzero(used & ~examples.held_out)
     training = ExampleSet(examples.images, examples.features, targets, examples.held_out)
     weights = _train(spec, settings, training, rows, device, progress)
     return _fit_gallery(
@@ -81,7 +84,10 @@ def _fit_gallery(
     alpha: float,
 ) -> Model:
     """Give a trained network its gallery and thresholds."""
-    features = Features(*Network(spec.architecture, weights).run(examples.images, examples.features), examples.features)
+    chunks = (np.array_split(each, len(targets) // 1000 + 1) for each in (examples.images, examples.features))
+    with ThreadPoolExecutor() as pool:
+        logits, embeddings = zip(*pool.map(Network(spec.architecture, weights).run, *chunks), strict=True)
+    features = Features(np.concatenate(logits), np.concatenate(embeddings), examples.features)
     fitted = np.flatnonzero(known & ~examples.held_out)
     snr_steps = np.digitize(examples.snrs_db[fitted], _SNR_STEPS_DB)
     prototypes = _assign_prototypes(targets[fitted], examples.modes[fitted], snr_steps)

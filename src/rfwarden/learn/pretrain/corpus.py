@@ -1,13 +1,15 @@
 """The recipe of each bundled model, and the corpus of labelled examples that it gives.
 
 Simulated scenes go through the real detector, and each burst is labelled from the scene's ground truth. The corpus is
-made in cached shards, so that an interrupted build resumes.
+made in cached shards, on all cores, so that an interrupted build resumes.
 """
 
 import hashlib
+import multiprocessing
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, fields
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -19,14 +21,17 @@ from rfwarden import simulate as sim
 from rfwarden.core.arrays import Flags, Floats
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.cache import Cache, source_digest
-from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.learn.pretrain.scenes import SceneSample, link_scene, modulation_scene
 from rfwarden.scan.pipeline import Stream
+from rfwarden.simulate.choices import log_uniform
 
-_SHARD = 2000  # examples
+_SHARD = 1000  # examples
 _HELD_OUT_EVERY = 12  # shards
 _MOST_BACKGROUND = 4  # examples from one scene
+_MORE_PIECES = 3  # of each continuous signal
+_PIECE_S = (5e-3, 1.0)  # from the end of a recording to the detector's longest stride
 
 
 @dataclass(frozen=True)
@@ -65,8 +70,8 @@ PRETRAIN_RECIPES = {
         cost_ratios={label: 4.0 if label in _DRONES else 1.0 for label in sim.LINKS},
         drones=_DRONES,
         harmless=tuple(label for label in sim.LINKS if label not in _DRONES),
-        examples=72_000,
-        epochs=6,
+        examples=144_000,
+        epochs=8,
     ),
     "modulations": PretrainRecipe(
         name="modulations",
@@ -106,17 +111,23 @@ def corpus(recipe: PretrainRecipe, examples: int, store: Cache, progress: Progre
 
     A smaller corpus is the beginning of a larger one. Whole shards are held out, so no scene is on both sides.
     """
-    code = source_digest("dsp/**/*.py", "simulate/**/*.py", "scan/pipeline.py", "**/scenes.py", "**/corpus.py")
-    inputs = hashlib.sha256((code + recipe.front_end.model_dump_json()).encode()).hexdigest()[:16]
     size, shards = min(_SHARD, examples // 2), []
-    total = examples // size
-    for index in range(total):
-        progress("Simulating", index, total)
-        key = f"{recipe.name}-{inputs}-{size}-{index}"
-        folder = store.entry(key, partial(_write_shard, recipe, index, size))
-        shards.append([np.load(folder / f"{field.name}.npy", mmap_mode="r") for field in fields(Corpus)])
-    progress("Simulating", total, total)
+    total, key = examples // size, corpus_key(recipe)
+    keys = [f"{key}-{size}-{index}" for index in range(total)]
+    writers = [partial(_write_shard, recipe, index, size) for index in range(total)]
+    progress("Simulating", 0, total)
+    # The simulator is limited by the GIL. A forked process would inherit the locks of this one's threads.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for folder in pool.map(store.entry, keys, writers):
+            shards.append([np.load(folder / f"{field.name}.npy", mmap_mode="r") for field in fields(Corpus)])
+            progress("Simulating", len(shards), total)
     return Corpus(*map(np.concatenate, zip(*shards, strict=True)))
+
+
+def corpus_key(recipe: PretrainRecipe) -> str:
+    """Return a name that changes with the recipe's front end and with the code that makes its examples."""
+    code = source_digest("dsp/**/*.py", "simulate/**/*.py", "scan/pipeline.py", "**/scenes.py", "**/corpus.py")
+    return f"{recipe.name}-{hashlib.sha256((code + recipe.front_end.model_dump_json()).encode()).hexdigest()[:16]}"
 
 
 def _write_shard(recipe: PretrainRecipe, index: int, size: int, folder: Path) -> None:
@@ -139,17 +150,33 @@ def label_bursts(
     segments = [segment for detected in stream.segments() for segment in detected]
     background = 0
     for index in rng.permutation(len(segments)):
-        burst, baseband = stream.measure(segments[index])
+        segment = segments[index]
+        burst, baseband = stream.measure(segment)
         # The detector's box is too wide for a burst of a few bins, and the measured one can be off in a collision.
-        if (
-            truth := _source_packet(burst, sample) or _source_packet(segments[index].burst, sample)
-        ) and truth.label in labels:
-            names = truth.label, truth.mode, truth.label
-        elif (background := background + 1) <= _MOST_BACKGROUND:
+        truth = _source_packet(burst, sample) or _source_packet(segment.burst, sample)
+        if truth and truth.label in labels:
+            # Pieces have prototypes of their own, as they are far longer than a burst.
+            names = truth.label, truth.mode + " piece" * segment.context.continuous, truth.label
+        elif segment.context.continuous or (background := background + 1) <= _MOST_BACKGROUND:
             names = "", "", max(sample.truth, key=burst.iou).label if sample.truth else ""
         else:
             continue
         yield front_end.example(baseband), names
+        for piece in _other_pieces(segment, sample, rng):
+            yield front_end.example(stream.measure(piece)[1]), names
+
+
+def _other_pieces(segment: BurstSegment, sample: SceneSample, rng: np.random.Generator) -> Iterator[BurstSegment]:
+    """Yield further pieces of a continuous signal, each with another sample of its IQ and another length.
+
+    A piece's length is that of the detector's stride and says nothing of the signal, so it is drawn and not simulated.
+    """
+    first, count = round(segment.burst.start_s * sample.sample_rate_hz), len(segment.samples)
+    last = min(round(segment.burst.end_s * sample.sample_rate_hz), len(sample.samples)) - count
+    if segment.context.continuous and last - first >= count:
+        for start in rng.integers(first, last, _MORE_PIECES):
+            burst = replace(segment.burst, duration_s=log_uniform(rng, *_PIECE_S))
+            yield replace(segment, burst=burst, samples=sample.samples[start : start + count])
 
 
 def _source_packet(burst: Burst, sample: SceneSample) -> sim.Truth | None:
@@ -162,4 +189,8 @@ def _source_packet(burst: Burst, sample: SceneSample) -> sim.Truth | None:
     fair = burst.bandwidth_hz > 0.2 * truth.bandwidth_hz and burst.iou(truth) > 0.12
     # In noise, video breaks into strips at its commonest brightnesses. Each still repeats at the line rate.
     fair |= truth.label == "fpv-analog" and burst.duration_s > 0.5 * truth.duration_s and burst.iou(truth) > 0.03
+    # A piece of a continuous signal is as long as a stride, however long the recording.
+    fair |= (
+        truth.label == "fpv-analog" and burst.duration_s > _PIECE_S[0] and burst.bandwidth_hz > 0.2 * truth.bandwidth_hz
+    )
     return truth if inside and fair else None

@@ -9,15 +9,36 @@ import numpy as np
 from rfwarden import simulate as sim
 from rfwarden.core.arrays import Samples
 from rfwarden.simulate.choices import draw_seed, log_uniform, pick
-from rfwarden.simulate.emitter import draw_keyed_transmitter
-from rfwarden.simulate.scene import draw_packet
-from rfwarden.simulate.waveforms.fm import Fsk
+from rfwarden.simulate.emitter import Continuous, Waveform, draw_keyed_transmitter
+from rfwarden.simulate.resample import FLAT_SHARE
+from rfwarden.simulate.scene import draw_offset_hz, draw_packet
+from rfwarden.simulate.waveforms.fm import Fsk, Sweep
 from rfwarden.simulate.waveforms.linear import Linear
-from rfwarden.simulate.waveforms.ofdm import Ofdm
+from rfwarden.simulate.waveforms.ofdm import LteDownlink, Ofdm
 
 # What SDRs are usually set to.
 _RATES_HZ = (1e6, 2e6, 2.4e6, 4e6, 5e6, 8e6, 10e6, 11.52e6, 14e6, 15.36e6, 20e6, 20e6, 25e6, 30.72e6, 40e6, 50e6, 56e6)
 _MOST_SAMPLES = 120_000
+_SLOW_RATES_HZ = (48e3, 250e3, 1e6, 1.92e6)
+_CENTRE_HZ = 2437e6
+
+# 3GPP TS 36.101: the resource blocks of each width of channel.
+_LTE_CHANNELS_HZ = {6: 1.4e6, 15: 3e6, 25: 5e6, 50: 10e6, 75: 15e6, 100: 20e6}
+
+_MANCHESTER = ("01", "10")
+_THREE_OF_SIX = tuple(f"{word:06b}" for word in (22, 13, 14, 11, 28, 25, 26, 19, 44, 37, 38, 35, 52, 49, 50, 41))
+# Ranges of the chip rate and of the deviation in Hz, the Gaussian filter's BT, and the line code.
+_TELEMETRY = (
+    *[((88e3, 112e3), (40e3, 80e3), None, _THREE_OF_SIX)] * 3,  # wireless M-Bus (EN 13757-4), mode T
+    *[((100e3, 100e3), (34e3, 56e3), None, ())] * 2,  # mode C, from the meter
+    ((50e3, 50e3), (19e3, 31e3), 0.5, ()),  # mode C, to the meter
+    ((32.3e3, 33.3e3), (40e3, 80e3), None, _MANCHESTER),  # mode S, and KNX RF
+    ((19.2e3, 19.2e3), (16e3, 24e3), None, _MANCHESTER),  # Z-Wave (ITU-T G.9959), R1
+    ((40e3, 40e3), (16e3, 24e3), None, ()),  # R2
+    ((100e3, 100e3), (23e3, 35e3), 0.6, ()),  # R3
+    ((50e3, 200e3), (25e3, 50e3), 0.5, ()),  # smart utility networks (IEEE 802.15.4g)
+    ((16e3, 130e3), (20e3, 100e3), None, _MANCHESTER),  # proprietary sensors; these ranges are our assumption
+)
 
 # Real framing is part of what a modulation looks like on the air.
 _STANDARDS = (
@@ -56,7 +77,9 @@ class SceneSample:
 
 
 def link_scene(rng: np.random.Generator) -> SceneSample:
-    """Draw a scene for the drone model: one link or unknown emitter, a stand-in window, or a busy band."""
+    """Draw a scene for the drone model: a link or unknown emitter, a stand-in window, or a busy or lasting scene."""
+    if rng.random() < 0.05:
+        return continuous_scene(rng)
     links = list(sim.LINKS)
     draw = rng.random()
     if draw < 0.01:
@@ -64,7 +87,9 @@ def link_scene(rng: np.random.Generator) -> SceneSample:
         rate_hz = pick(rng, (10e6, 20e6, 20e6, 40e6))
         receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.5 else sim.Receiver()
         seed, fading = int(rng.integers(1 << 32, 1 << 62)), rng.random() < 0.3
-        scene = sim.busy_scene(seed, rate_hz, 2437e6, 6e5 / rate_hz, labels, (8, 32), fading=fading, receiver=receiver)
+        scene = sim.busy_scene(
+            seed, rate_hz, _CENTRE_HZ, 6e5 / rate_hz, labels, (8, 32), fading=fading, receiver=receiver
+        )
         return SceneSample(scene.samples(), rate_hz, list(scene.truth()))
     if draw < 0.3:
         label = pick(rng, list(sim.NOISY_DRONE_CLASSES))
@@ -73,7 +98,9 @@ def link_scene(rng: np.random.Generator) -> SceneSample:
     snr_db = rng.uniform(10, pick(rng, (30, 55)))
     if draw < 0.38:  # never faint, since in noise a lookalike cannot be told from its link
         emitter, snr_db = link_lookalike(rng), snr_db - 3
-    elif draw < 0.53:
+    elif draw < 0.41:
+        emitter = telemetry(rng)
+    elif draw < 0.55:
         nearest = (*("generic-packet",) * 5, *("lte-uplink", "lte-downlink", "noise-source") * 2)
         emitter = sim.STRANGERS[pick(rng, [*sim.STRANGERS, *nearest])].draw(rng)
         snr_db = pick(rng, (snr_db, rng.uniform(-4, 10)))
@@ -89,6 +116,92 @@ def link_scene(rng: np.random.Generator) -> SceneSample:
     crop_probability = 0.0 if draw < 0.38 else 0.2  # a cropped lookalike could be the link itself
     channel = sim.draw_channel(rng)
     return _single_burst_scene(emitter, rng, rate_hz, snr_db, channel, _MOST_SAMPLES / rate_hz, crop_probability)
+
+
+def continuous_scene(rng: np.random.Generator) -> SceneSample:
+    """Draw signals that last through a whole recording: video, LTE cells or unknown emitters, at times under a link."""
+    draw = rng.random()
+    if draw < 0.33:
+        emitter = sim.LINKS["fpv-analog"].draw(rng)
+        rate_hz, sources = _alone(emitter, rng, pick(rng, (1.15, 1.15, 0.9, 0.55)))
+    elif draw < 0.7:
+        rate_hz, sources = _lte_band(rng)
+    else:
+        rate_hz, sources = _alone(_continuous_stranger(rng), rng, pick(rng, (1.15, 1.15, 0.3)))
+    if rate_hz >= 8e6 and rng.random() < 0.2:
+        link = sim.LINKS[pick(rng, [label for label in sim.LINKS if label != "fpv-analog"])].draw(rng)
+        link = sim.tuned(link, _CENTRE_HZ + draw_offset_hz(next(link.packets()), rng, FLAT_SHARE * rate_hz))
+        sources.append(sim.Source(link, rng.uniform(12, 40)))
+    receiver = sim.draw_receiver(rng, rate_hz) if rng.random() < 0.85 else sim.Receiver()
+    duration_s = min(log_uniform(rng, 1.5e5, 1.1e6) / rate_hz, 1.0)
+    scene = sim.Scene(rate_hz, _CENTRE_HZ, duration_s, tuple(sources), receiver, draw_seed(rng))
+    return SceneSample(scene.samples(), rate_hz, scene.truth())
+
+
+def _alone(emitter: sim.Emitter, rng: np.random.Generator, least_widths: float) -> tuple[float, list[sim.Source]]:
+    """Draw a sample rate of at least so many of the emitter's widths, and put the emitter in that band."""
+    packet = next(emitter.packets())
+    least_hz = least_widths * packet.bandwidth_hz
+    rates_hz = [rate for rate in (*_SLOW_RATES_HZ, *_RATES_HZ) if least_hz < rate < 200 * least_hz]
+    rate_hz = pick(rng, rates_hz or _SLOW_RATES_HZ[:1])
+    offset_hz = pick(rng, (0, 1, 1)) * draw_offset_hz(packet, rng, FLAT_SHARE * rate_hz)
+    offset_hz += pick(rng, (0, rng.uniform(-0.15, 0.15))) * packet.bandwidth_hz
+    snr_db = rng.uniform(-2, pick(rng, (15, 30, 45)))
+    return rate_hz, [sim.Source(sim.tuned(emitter, _CENTRE_HZ + offset_hz), snr_db, sim.draw_channel(rng))]
+
+
+def _lte_band(rng: np.random.Generator) -> tuple[float, list[sim.Source]]:
+    """Draw a sample rate, and up to three adjacent LTE channels, which may reach beyond it. Cells share a channel."""
+    blocks = [pick(rng, (6, 15, 25, 25, 50, 50, 50, 75, 100, 100)) for _ in range(pick(rng, (1, 1, 2, 3)))]
+    widths_hz = np.array([_LTE_CHANNELS_HZ[each] for each in blocks])
+    centres_hz = np.cumsum(widths_hz) - widths_hz / 2
+    rate_hz = pick(rng, (1.92e6, 7.68e6, 19.2e6, *_RATES_HZ[1:]))
+    tuning_hz = pick(rng, (pick(rng, centres_hz.tolist()), rng.uniform(0, widths_hz.sum())))
+    sources = []
+    for count, centre_hz in zip(blocks, centres_hz - tuning_hz + _CENTRE_HZ, strict=True):
+        snr_db = rng.uniform(0, pick(rng, (15, 35)))
+        for weaker_db in (0, *rng.uniform(0, 12, pick(rng, (0, 0, 1, 2)))):
+            busy = rng.random(40) < pick(rng, (0.1, 0.4, 1))
+            loads = busy * pick(rng, (1, rng.random(40)))
+            load, cell = pick(rng, (0, rng.uniform(0.03, 0.3), rng.uniform(0.3, 1), 1)), int(rng.integers(504))
+            waveform = LteDownlink(count, load, cell, pick(rng, (1, 2)), tuple(loads), int(rng.integers(1, 4)))
+            emitter = Continuous("lte-downlink", "", waveform, centre_hz, draw_seed(rng))
+            # The echoes of 3GPP's urban channel models come up to 5 us late.
+            channel = sim.draw_channel(rng)
+            stretch = log_uniform(rng, 1, 6)
+            channel = replace(channel, delays_s=tuple(stretch * delay_s for delay_s in channel.delays_s))
+            sources.append(sim.Source(emitter, snr_db - weaker_db, channel))
+    return rate_hz, sources
+
+
+def _continuous_stranger(rng: np.random.Generator) -> sim.Emitter:
+    draw = rng.random()
+    if draw < 0.3:
+        modulation = pick(rng, list(sim.MODULATIONS.values()))
+        symbol_rate_hz = log_uniform(rng, pick(rng, (2e4, 1e6)), 5e6 if modulation.label == "fsk" else 2e7)
+        return modulation.draw(rng, symbol_rate_hz=symbol_rate_hz, continuous=True)
+    if draw < 0.7:
+        kinds = ("dvb-t", None), ("noise-source", "continuous"), ("narrowband-fm", None), ("chirp-radar", "fmcw")
+        label, mode = pick(rng, (*kinds, *kinds, ("drifting-carrier", None)))
+        return sim.STRANGERS[label].draw(rng, mode)
+    waveforms: tuple[Waveform, ...] = (
+        Linear(3.84e6, pick(rng, (4, 16, 64)), "root-raised-cosine", 0.22),  # UMTS
+        Fsk(270.833e3, 0.5, 0.3),  # a GSM beacon
+        Fsk(pick(rng, (2400, 4800)), rng.uniform(0.27, 0.3), 0.5, levels=4),  # DMR, NXDN and P25
+        Ofdm(1e3, 2048, 1537, 504),  # DAB
+        Ofdm(30e3, 1024, 12 * pick(rng, (24, 38, 51)) + 1, 72, 64),  # 5G NR
+        Sweep(log_uniform(rng, 1e5, 3e7) * pick(rng, (1, -1)), log_uniform(rng, 1e-5, 2e-2)),  # jammers and sounders
+    )
+    return Continuous("continuous", "", pick(rng, waveforms), _CENTRE_HZ, draw_seed(rng))
+
+
+def telemetry(rng: np.random.Generator) -> sim.Emitter:
+    """Draw a meter or a home's sensor. Its FSK is about as fast and as wide as that of the slowest control links."""
+    rates_hz, deviations_hz, gaussian_bt, words = pick(rng, _TELEMETRY)
+    rate_hz, preamble = rng.uniform(*rates_hz), (-1, 1) * int(log_uniform(rng, 16, 120))
+    index, gaussian_bt = 2 * rng.uniform(*deviations_hz) / rate_hz, pick(rng, (gaussian_bt, gaussian_bt, 1.0))
+    waveform = Fsk(rate_hz, index, gaussian_bt, preamble=preamble, whitened=rng.random() < 0.7, words=words)
+    return _emitter_of(rng, waveform, (len(preamble) + log_uniform(rng, 150, 1500)) / rate_hz)
 
 
 def modulation_scene(rng: np.random.Generator) -> SceneSample:

@@ -32,6 +32,8 @@ class Fsk:
     """Each bit sends these chips or their inverse."""
     code_shifts: bool = False
     """Whether further bits choose a rotation of the code."""
+    words: tuple[str, ...] = ()
+    """A line code, such as Manchester's `("01", "10")`. The payload is a random series of these words of chips."""
 
     @property
     def samples_per_symbol(self) -> int:
@@ -60,12 +62,15 @@ class Fsk:
             yield self._payload(rng, size)
 
     def _payload(self, rng: np.random.Generator, size: int) -> Floats:
+        if self.words:
+            words = rng.choice(self.words, size // len(self.words[0]) + 1)
+            return np.array([2 * int(chip) - 1 for chip in "".join(words)], np.float32)
         if self.code:
             length = len(self.code)
-            words = size // length + 1
-            shifts = rng.integers(length if self.code_shifts else 1, size=(words, 1))
+            count = size // length + 1
+            shifts = rng.integers(length if self.code_shifts else 1, size=(count, 1))
             chips = np.array(self.code)[(shifts + np.arange(length)) % length]
-            return (chips * (2 * rng.integers(2, size=(words, 1)) - 1)).astype(np.float32).ravel()
+            return (chips * (2 * rng.integers(2, size=(count, 1)) - 1)).astype(np.float32).ravel()
         if self.whitened or self.levels > 2:
             return (2 * rng.integers(self.levels, size=size) - (self.levels - 1)).astype(np.float32)
         return 2 * np.unpackbits(plain_bytes(rng, size // 8 + 1)).astype(np.float32) - 1

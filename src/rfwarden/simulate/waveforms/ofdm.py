@@ -114,6 +114,10 @@ class LteDownlink:
     """The share of resource blocks with data. An idle cell sends only reference, sync and broadcast signals."""
     cell: int = 0
     antenna_ports: int = 1
+    subframe_loads: tuple[float, ...] = (1.0,)
+    """Factors of `load` for successive subframes, which repeat. Light traffic fills some and leaves the rest idle."""
+    control_symbols: int = 1
+    """How many symbols at the start of each subframe, from 1 to 3, hold control channels."""
 
     @property
     def rate_hz(self) -> float:
@@ -130,15 +134,16 @@ class LteDownlink:
         # Up to a frame at a time, so that the first chunk's power is typical.
         subframes = min(10, math.ceil(count / self.rate_hz / SUBFRAME_S))
         while True:
-            grid = np.concatenate([self._subframe(rng, next(numbers) % 10) for _ in range(subframes)])
+            grid = np.concatenate([self._subframe(rng, next(numbers)) for _ in range(subframes)])
             yield modulate(np.insert(grid, carriers // 2, 0, axis=1), size, _prefixes(size) * subframes, size // 64)
 
-    def _subframe(self, rng: np.random.Generator, number: int) -> Samples:
-        carriers = 12 * self.resource_blocks
+    def _subframe(self, rng: np.random.Generator, count: int) -> Samples:
+        carriers, control, number = 12 * self.resource_blocks, self.control_symbols, count % 10
+        load = self.load * self.subframe_loads[count % len(self.subframe_loads)]
         grid = random_symbols(rng, 4 ** int(rng.integers(1, 4)), (14, carriers))
         # Data are granted in groups of blocks, and control in scattered groups of four carriers.
-        grid[1:] *= np.repeat(rng.random(self.resource_blocks // 3 + 1) < self.load, 36)[:carriers]
-        grid[0] *= np.repeat(rng.random(carriers // 4) < 0.1 + self.load, 4)
+        grid[control:] *= np.repeat(rng.random(self.resource_blocks // 3 + 1) < load, 36)[:carriers]
+        grid[:control] *= np.repeat(rng.random((control, carriers // 4)) < 0.1 + load, 4, axis=1)
         references = np.random.default_rng([self.cell, number])
         for symbol, port in itertools.product((0, 4, 7, 11), range(self.antenna_ports)):
             first = (self.cell + 3 * (port + (symbol in (4, 11)))) % 6

@@ -1,5 +1,4 @@
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from rfwarden import simulate as sim
 from rfwarden.core.progress import silent
 from rfwarden.datasets.cache import Cache
 from rfwarden.learn.pretrain.build import build
-from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus, label_bursts
+from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus, corpus_key, label_bursts
 from rfwarden.learn.pretrain.scenes import SceneSample
 from rfwarden.model.file import load_model, save_model
 from rfwarden.model.network import Network
@@ -29,6 +28,17 @@ def test_a_link_keeps_its_label_and_a_stranger_becomes_background(kind, label):
     assert {(names[0], names[2]) for _, names in found} == {(label, kind)}
 
 
+@pytest.mark.parametrize(("kind", "label"), [("fpv-analog", "fpv-analog"), ("lte-downlink", "")])
+def test_a_continuous_signal_gives_pieces_of_many_lengths(kind, label):
+    rng = np.random.default_rng(1)
+    source = sim.Source(sim.tuned(sim.KINDS[kind].draw(rng), 1e9), 25)
+    scene = sim.Scene(30e6, 1e9, 0.02, (source,))
+    sample = SceneSample(scene.samples(), 30e6, scene.truth())
+    found = list(label_bursts(sample, PRETRAIN_RECIPES["drones"].front_end, sim.LINKS, rng))
+    durations_s = {np.exp(2 * example.features[3]) for example, names in found if names[0] == label}
+    assert sum(duration_s >= 5e-3 for duration_s in durations_s) >= 4
+
+
 def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examples, tmp_path):
     save_model(build(RECIPE, examples, 8, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
     model = load_model(tmp_path / "m.rfw")
@@ -47,12 +57,6 @@ def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examp
 
 @pytest.mark.parametrize("changed", ["dsp/detector.py", "scan/pipeline.py", "simulate/scene.py", "pretrain/scenes.py"])
 def test_cached_shards_do_not_outlive_the_code_that_made_them(changed, monkeypatch):
-    def key():
-        store = Mock(**{"entry.side_effect": InterruptedError})
-        with pytest.raises(InterruptedError):
-            corpus(RECIPE, 300, store, silent)
-        return store.entry.call_args.args[0]
-
-    before, read = key(), Path.read_bytes
+    before, read = corpus_key(RECIPE), Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(changed))
-    assert key() != before
+    assert corpus_key(RECIPE) != before

@@ -13,7 +13,7 @@ from rfwarden import simulate as sim
 from rfwarden.core.text import parse_hertz
 from rfwarden.dsp.bursts import Burst
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
-from rfwarden.learn.pretrain.scenes import link_lookalike
+from rfwarden.learn.pretrain.scenes import link_lookalike, telemetry
 from rfwarden.model.file import BUNDLED, BUNDLED_FOLDER, open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, open_recording
@@ -114,6 +114,19 @@ def test_each_real_droneid_burst_is_found_once(recognisers):
 def test_lookalikes_are_seldom_called_drones(recognisers):
     answers = simulated_answers(recognisers["drones"], link_lookalike, 20e6, trials=30)
     assert sum(label in recognisers["drones"].model.manifest.drones for label in answers) <= 3
+
+
+def test_telemetry_is_not_called_a_drone(recognisers):
+    answers = simulated_answers(recognisers["drones"], telemetry, 2.4e6, trials=30)
+    assert not set(answers) & set(recognisers["drones"].model.manifest.drones)
+
+
+@pytest.mark.parametrize(("kind", "label"), [("fpv-analog", "fpv-analog"), ("lte-downlink", None), ("dvb-t", None)])
+def test_of_continuous_signals_only_video_is_named(recognisers, kind, label):
+    rng = np.random.default_rng(13)
+    for _ in range(4):
+        scene = sim.Scene(20e6, 1e9, 0.03, (sim.Source(sim.tuned(sim.KINDS[kind].draw(rng), 1e9), 15),))
+        assert answer(scan_stream(Stream(scene.blocks(), 20e6), recognisers["drones"])) == label
 
 
 @real

@@ -1,7 +1,8 @@
 """Golden vectors: they tie stored models to the code that makes their inputs and gives their verdicts.
 
 The signals use neither the simulator nor the detector, so both are free to change. Release 0.2.0 recorded
-golden/front_end_1.npz, except for the verdicts of format_2/enrolled.rfw, which it cannot read.
+golden/front_end_1.npz, except for the verdicts of format_2/enrolled.rfw, which it cannot read. Its verdicts of
+`drones` are those of that release's weights, and golden/drones.json has those of the bundled ones.
 
 If a test of features or images fails, stored models no longer get the inputs that they were trained on. New numbers
 need a new FRONT_END_VERSION, while the old versions keep theirs. Run this file as a script to record the new version,
@@ -9,6 +10,7 @@ and add the file's digest to RECORDED.
 """
 
 import hashlib
+import json
 from functools import cache
 from pathlib import Path
 
@@ -26,7 +28,6 @@ from rfwarden.model.recogniser import Recogniser
 HERE = Path(__file__).parent
 RECORDED = {1: "ced13002256995069d3920cc96cb0e813f97ecf39999f80e6e103d7a4f57c79a"}
 MODELS = {
-    "drones": BUNDLED_FOLDER / "drones.rfw",
     "modulations": BUNDLED_FOLDER / "modulations.rfw",
     **{f"format_1/{name}": HERE / "format_1" / f"{name}.rfw" for name in ("trained", "enrolled", "calibrated")},
     "format_2/enrolled": HERE / "format_2" / "enrolled.rfw",
@@ -176,6 +177,13 @@ def test_stored_models_give_the_verdicts_that_they_gave(name):
     names, novelties = verdicts(MODELS[name])
     assert names == golden[f"verdicts/{name}"].tolist()
     assert novelties == pytest.approx(golden[f"novelties/{name}"], rel=0.005)
+
+
+def test_the_bundled_drone_model_gives_the_verdicts_that_it_gave_when_it_was_trained():
+    golden = json.loads((HERE / "golden" / "drones.json").read_text())
+    names, novelties = verdicts(BUNDLED_FOLDER / "drones.rfw")
+    assert names == golden["verdicts"]
+    assert novelties == pytest.approx(golden["novelties"], rel=0.005)
 
 
 if __name__ == "__main__":

@@ -107,6 +107,20 @@ def test_video_repeats_at_its_line_rate(mode, line_rate_hz):
     assert (400 + np.argmax(spectrum[400:800])) * 25 == pytest.approx(line_rate_hz, abs=25)
 
 
+def test_an_lte_cell_sends_data_only_in_its_loaded_subframes():
+    packet = Packet(0, 10e-3, 0, "loaded", LteDownlink(25, 1.0, subframe_loads=(1.0, 0.0)), seed=0)
+    power = np.mean(np.abs(packet.samples(7.68e6).reshape(5, 2, -1)) ** 2, axis=(0, 2))
+    assert 8 < power.max() / power.min() < 21  # references alone take one resource element in 21
+
+
+def test_a_line_code_sends_only_its_words():
+    waveform = Fsk(1e3, 1.0, words=("01", "10"))
+    samples = next(waveform.chunks(np.random.default_rng(0), 4000))
+    chips = "".join("01"[int(step > 0)] for step in frequency(samples)[3 :: waveform.samples_per_symbol])
+    assert {"00", "11"} <= {chips[at : at + 2] for at in range(len(chips))}
+    assert "000" not in chips and "111" not in chips
+
+
 def test_an_idle_lte_cell_is_silent_between_its_references():
     packet = Packet(0, 10e-3, 0, "idle", LteDownlink(25, 0.0), seed=0)
     power = np.abs(packet.samples(7.68e6)) ** 2

@@ -34,9 +34,9 @@ def growing_spur():
 
 
 def flickering_sideband():
-    samples = noise(COUNT) + 100 * np.exp(2j * np.pi * np.cumsum(0.2 + 0.02 * np.sin(np.arange(COUNT) / 25)))
+    samples = noise(COUNT) + 10 * np.exp(2j * np.pi * np.cumsum(0.2 + 0.02 * np.sin(np.arange(COUNT) / 25)))
     for start in range(100_000, COUNT, 100_000):
-        add_burst(samples, start, 20_000, 0.26, 0.02, 10, start)
+        add_burst(samples, start, 20_000, 0.27, 0.01, 16, start)
     return samples, 1
 
 

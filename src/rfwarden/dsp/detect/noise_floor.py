@@ -75,7 +75,8 @@ class FloorTracker:
         self._recent, self._live = self._history, np.empty(0, bool)
         self._previous: Floats | None = None
         self._steady: Floor | None = None
-        self._steady_levels, self._age_s = np.ones(2), 0.0
+        self._steady_levels: Floats = np.ones(2)
+        self._age_s = 0.0
 
     def remember(self, frames: int) -> None:
         """Keep the blocks of the first `frames` of the last window, which leave it."""

@@ -60,5 +60,5 @@ def ledger(tmp_path):
 def small_bundled_model(monkeypatch):
     from private_fleet import BUNDLED
 
-    for module in ("rounds.coordinator", "rounds.inspection", "learn.federation"):
+    for module in ("federated.coordinator", "federated.run_config", "privacy.worker", "learn.federation"):
         monkeypatch.setattr(f"rfwarden.{module}.bundled_start", lambda network: BUNDLED)

@@ -19,7 +19,7 @@ from rfwarden.core.text import read_toml
 from rfwarden.live.events import TrackView
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.tracking import NEARLY_KNOWN, Track
+from rfwarden.scan.track import NEARLY_KNOWN, Track
 from rfwarden.scan.verdicts import ScoredTracker
 
 _PERIODS_OF_SILENCE = 4

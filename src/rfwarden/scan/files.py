@@ -20,7 +20,7 @@ from rfwarden.recordings import Annotation, Overrides, Recording, annotate, open
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.fields import TrackView
 from rfwarden.scan.pipeline import Detection, scan_recording
-from rfwarden.scan.tracking import Track
+from rfwarden.scan.track import Track
 from rfwarden.scan.verdicts import ScoredTracker
 
 _FEWEST_FOR_A_ROW = 6  # bursts; unknown tracks with fewer share a row with those of about their width

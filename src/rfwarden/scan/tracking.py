@@ -2,39 +2,19 @@
 
 Association is greedy: each burst joins the best track whose gates it passes, or opens one. The pieces of a continuous
 signal go by their band alone. Fragments go to their host, and also to a tentative track, which gets a number once it
-shows an emitter of its own. A track keeps exponentially weighted means and label votes, so its memory is constant. A
-periodic review estimates its PRI, and de-interleaves two devices of one kind.
+shows an emitter of its own. A periodic review estimates a track's PRI, and de-interleaves two devices of one kind.
 """
 
-import math
-from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from itertools import count
-from statistics import median
 
-import numpy as np
-
-from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
 from rfwarden.scan import footprints
-from rfwarden.scan.fields import TrackView
-from rfwarden.scan.footprints import CLICK, FIELDS_S, LONG_S, Footprint, place_hz
+from rfwarden.scan.footprints import CLICK, LONG_S, Footprint, place_hz
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.pri import PriSlot, are_commensurate, are_two_devices, find_slots
-
-_RECENT = 128
-_MOST_CHANNELS = 160
-_VOTE_MEMORY = 0.97  # from burst to burst, so that a new model or enrolment soon shows
-_NAMED_SHARE = 0.35
-_PIECE_DOUBT = 0.5  # votes that a continuous signal's label needs beyond that share, so one piece in two is too few
-_FIRM_VOTES = 15
-_SPAN_STEP = 0.05  # for each piece
-NEARLY_KNOWN = 1.5
-"""The novelty up to which a burst may be a poor specimen of its nearest class."""
-_SETTLED = 24  # bursts
-_DRIFT = 1e-4  # of a period, by which a slot may be off
-_CLEARLY_PERIODIC = 12  # bursts; stray mistakes keep a PRI by chance for about half as many
+from rfwarden.scan.pri import are_commensurate, are_two_devices
+from rfwarden.scan.track import CLEARLY_PERIODIC, NEARLY_KNOWN, RECENT, Track, changed
 
 _MOST_TRACKS, _MOST_TENTATIVE = 256, 32
 _HOSTS = 48  # the last bursts, among which a fragment's host is sought
@@ -42,290 +22,6 @@ _YOUNG = 3  # bursts; a track with fewer may itself be made of fragments
 _ALIKE = 2.5  # distance of a burst's features from a track's mean
 _FIRST_REVIEWS = frozenset((6, 12, 24, 48, 96))  # bursts
 _REVIEW_EVERY_S = 2.0
-_NARROWEST_VIDEO_HZ = 1e6
-
-
-class Track:
-    """The bursts that are taken to come from one emitter, and their running statistics."""
-
-    def __init__(self, number: int, first: Detection) -> None:
-        self.number = number
-        """Zero while it is tentative."""
-        self.split_from: int | None = None
-        """The track that it turned out to be distinct from."""
-        self.bursts, self.energy = 0, 0.0
-        self.own_bursts = 0
-        """Those that describe the emitter, and so no fragments."""
-        self.first_s, self.last_s = first.burst.start_s, first.burst.end_s
-        self.strongest, self._rank = first, (False, 0.0)
-        """The burst with the most energy, and no collision if it has any other."""
-        self.recent: deque[Detection] = deque(maxlen=_RECENT)
-        self.label: str | None = None
-        """The pooled verdict."""
-        self.known_as: str | None = None
-        """The last label that it held firmly."""
-        self.kind: Kind | None = None
-        """That of its label."""
-        self.nearest = first.verdict.nearest
-        self.bandwidth_hz, self.duration_s = first.burst.bandwidth_hz, first.burst.duration_s
-        self.snr_db, self.novelty, self.power_dbfs = first.burst.snr_db, first.verdict.novelty, first.power_dbfs
-        """These five are running means, but a continuous signal's duration is its longest time without a pause."""
-        self.features = first.features
-        self.slots: list[PriSlot] = []
-        self.reviewed_s = math.inf
-        self.confirmed = False
-        """Whether its score has been enough for an alert."""
-        self.pieces: dict[int, Footprint] = {}
-        """Of a continuous signal, the last piece at each tuning."""
-        self._keyed_s = self.first_s
-        self._span_hz = math.inf, -math.inf  # the band that its recent pieces cover together
-        self._votes: dict[str | None, float] = {}
-        self._vote = 1.0  # grows, which fades the earlier votes
-        self._nearest_votes: dict[str, int] = {}
-        self._kinds: dict[str | None, Kind | None] = {}
-        self._centres_hz: list[float] = []
-        self._uses: list[int] = []
-
-    @property
-    def drone(self) -> bool:
-        return self.kind is Kind.DRONE
-
-    @property
-    def suspect(self) -> bool:
-        """Whether it has a label that alerts: a drone's, or an unstated one."""
-        return self.kind is not None and self.kind is not Kind.HARMLESS
-
-    @property
-    def continuous(self) -> bool:
-        return bool(self.pieces)
-
-    @property
-    def period_s(self) -> float | None:
-        return self.slots[0].period_s if self.slots else None
-
-    @property
-    def regular(self) -> bool:
-        """Whether its bursts keep a PRI and fill a fair part of it. Mistakes among Bluetooth's fill little."""
-        if not self.period_s or self.on_slots < 5:
-            return False
-        span_s = self.recent[-1].burst.start_s - self.recent[0].burst.start_s
-        return len(self.recent) > 0.1 * span_s / self.period_s
-
-    @property
-    def steady(self) -> bool:
-        """Whether it has kept a PRI, or has been on without a pause, for too long for that to be chance."""
-        if self.pieces:
-            return self.own_bursts >= _CLEARLY_PERIODIC
-        return self.on_slots >= _CLEARLY_PERIODIC and self.regular
-
-    @property
-    def on_slots(self) -> int:
-        """How many bursts lay on its slots at the last review."""
-        return sum(len(each.members) for each in self.slots)
-
-    @property
-    def channels_hz(self) -> tuple[float, ...]:
-        """The hop set. Channels that only a stray burst or two made are left out."""
-        least = median(self._uses) / 4
-        return tuple(centre for centre, uses in zip(self._centres_hz, self._uses, strict=True) if uses > least)
-
-    @property
-    def tolerance_s(self) -> float:
-        """How far a burst's start may lie from its slot."""
-        return max(0.06 * self.duration_s, 50e-6)
-
-    def view(self) -> TrackView:
-        return TrackView(
-            self.number,
-            self.label,
-            self.nearest,
-            self.drone,
-            self.first_s,
-            self.last_s,
-            self.bursts,
-            self.channels_hz,
-            self.bandwidth_hz,
-            self.period_s,
-            self.snr_db,
-            self.novelty,
-            self.kind,
-            self.power_dbfs,
-            self.continuous,
-            self.confirmed and self.kind is not Kind.HARMLESS,
-        )
-
-    def count(self, detection: Detection) -> float:
-        """Count a burst or a fragment, and return its energy."""
-        burst = detection.burst
-        energy, end_s = burst.energy, burst.start_s + burst.duration_s
-        self.bursts += 1
-        self.energy += energy
-        if burst.start_s < self.first_s:
-            self.first_s = burst.start_s
-        if end_s > self.last_s:
-            self.last_s = end_s
-        return energy
-
-    def add(self, detection: Detection) -> None:
-        """Take a burst of its own."""
-        burst = detection.burst
-        if step := self._take(detection, detection.partial and not detection.verdict.label):
-            self.bandwidth_hz *= (burst.bandwidth_hz / self.bandwidth_hz) ** step
-            self.duration_s *= (burst.duration_s / self.duration_s) ** step
-            self._note_channel(place_hz(detection))
-
-    def add_piece(self, detection: Detection, piece: Footprint) -> None:
-        """Take a piece of its continuous signal. What it had before the first such piece no longer describes it."""
-        if not self.pieces:
-            self.own_bursts, self.slots, self._votes, self._nearest_votes = 0, [], {}, {}
-            self.recent.clear()
-            self._rank = False, 0.0
-            self._centres_hz, self._uses, self.duration_s = [piece.centre_hz], [1], 0.0
-        if piece.start_s > self.last_s + LONG_S:
-            self._keyed_s = piece.start_s
-        self.pieces.pop(piece.tuning_hz, None)
-        self.pieces[piece.tuning_hz] = piece
-        if len(self.pieces) > _MOST_CHANNELS:
-            del self.pieces[next(iter(self.pieces))]
-        step = self._take(detection, collided=False)
-        self.bandwidth_hz += step * (piece.width_hz - self.bandwidth_hz)
-        self._centres_hz[0] += step * (piece.centre_hz - self._centres_hz[0])
-        self.duration_s = max(self.duration_s, piece.end_s - self._keyed_s)
-        self.widen(piece, _SPAN_STEP)
-
-    def widen(self, box: Footprint, step: float = 0.0) -> None:
-        """Let the span of its continuous signal take in this band, and shrink towards it by `step`."""
-        low_hz, high_hz = box.centre_hz - box.width_hz / 2, box.centre_hz + box.width_hz / 2
-        lowest_hz, highest_hz = min(self._span_hz[0], low_hz), max(self._span_hz[1], high_hz)
-        self._span_hz = lowest_hz + step * (low_hz - lowest_hz), highest_hz + step * (high_hz - highest_hz)
-
-    def is_on(self, time_s: float) -> bool:
-        """Return whether its continuous signal has lasted until this time."""
-        return time_s < next(reversed(self.pieces.values())).end_s + LONG_S
-
-    def holds(self, box: Footprint) -> bool:
-        """Return whether a burst may be a fragment of its continuous signal."""
-        piece = self.pieces.get(box.tuning_hz)
-        return piece is not None and footprints.is_fragment_of_continuous(box, piece, self._span_hz)
-
-    def shows_picture_of(self, other: "Track") -> bool:
-        """Return whether its bursts come with each field of what may be the other's video, and no faster."""
-        is_faster = self.steady and (self.period_s or 0) < 0.9 * min(FIELDS_S)
-        return other.bandwidth_hz > _NARROWEST_VIDEO_HZ and not is_faster and footprints.follow_a_picture(self.recent)
-
-    def _take(self, detection: Detection, collided: bool) -> float:
-        """Update what bursts and pieces share, and return the step of the running means."""
-        if (rank := (not collided, self.count(detection))) > self._rank:
-            self.strongest, self._rank = detection, rank
-        self.own_bursts += 1
-        self.recent.append(detection if detection.features is None else _with(detection, features=None))
-        if collided and self.own_bursts > 1:
-            return 0.0  # a collision says little about the emitter
-        step = max(1 / self.own_bursts, 1 - _VOTE_MEMORY)
-        self.snr_db += step * (detection.burst.snr_db - self.snr_db)
-        self.novelty += step * (detection.verdict.novelty - self.novelty)
-        if self.power_dbfs is not None and detection.power_dbfs is not None:
-            self.power_dbfs += step * (detection.power_dbfs - self.power_dbfs)
-        if detection.features is not None:
-            self.features = _toward(self.features, detection.features, step)
-        self._pool(detection)
-        return step
-
-    def _pool(self, detection: Detection) -> None:
-        """Count the burst's vote, and set the verdict."""
-        label, nearest = detection.verdict.label, detection.verdict.nearest
-        if self._vote > 1e3:
-            self._votes = {name: each / self._vote for name, each in self._votes.items() if each > 1e-3 * self._vote}
-            self._vote = 1.0
-        votes, self._vote = self._votes, self._vote / _VOTE_MEMORY
-        votes[label] = votes.get(label, 0.0) + self._vote
-        self._nearest_votes[nearest] = self._nearest_votes.get(nearest, 0) + 1
-        self._kinds[label] = detection.kind
-        if not label or label != self.label:  # a vote for the verdict changes nothing
-            top = max(votes, key=lambda name: votes[name] * bool(name))
-            needed = _NAMED_SHARE * sum(votes.values()) + _PIECE_DOUBT * self._vote * self.continuous
-            self.label = top if votes[top] >= needed else None
-            self.nearest = self.label or max(self._nearest_votes, key=self._nearest_votes.__getitem__)
-        if self.label and votes[self.label] > _FIRM_VOTES * self._vote:
-            self.known_as = self.label
-        self.kind = self._kinds.get(self.label)
-
-    def continuity(self, piece: Footprint) -> float:
-        """Return how well a piece continues it, by its last piece at any tuning or by its usual band."""
-        last = next(reversed(self.pieces.values()))
-        usual = last._replace(centre_hz=self._centres_hz[0], width_hz=self.bandwidth_hz)
-        return max(footprints.continuity(piece, each) for each in (*self.pieces.values(), usual))
-
-    def share_on(self, channels_hz: Sequence[float]) -> float:
-        """Return the share of its channels that lie within its width of one of these."""
-        return float((np.abs(np.subtract.outer(self.channels_hz, channels_hz)).min(axis=1) < self.bandwidth_hz).mean())
-
-    def stays_off(self, centre_hz: float) -> bool:
-        """Return whether it has settled on a channel or two, and this frequency is on neither."""
-        settled = len(self._centres_hz) <= 2 and self.own_bursts >= _SETTLED
-        return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each in self._centres_hz)
-
-    def size_distance(self, detection: Detection) -> float:
-        """Return the difference in size, which is one at a factor of 1.5 in width or of 2 in length."""
-        burst = detection.burst
-        return max(
-            abs(math.log(burst.bandwidth_hz / self.bandwidth_hz, 1.5)),
-            abs(math.log2(burst.duration_s / self.duration_s)),
-        )
-
-    def feature_distance(self, detection: Detection) -> float:
-        if self.features is None or detection.features is None or len(self.features) != len(detection.features):
-            return 0.0
-        difference = self.features - detection.features
-        return math.sqrt(difference @ difference)
-
-    def is_on_slot(self, start_s: float) -> bool:
-        return bool(self.slots) and any(
-            each.error_s(start_s) < self.tolerance_s + _DRIFT * abs(start_s - each.anchor_s) < each.period_s / 4
-            for each in self.slots
-        )
-
-    def slots_among(self, among: Sequence[Detection]) -> list[PriSlot]:
-        """Return the PRI slots of these detections, which must be in the order of time."""
-        return find_slots(np.array([each.burst.start_s for each in among]), self.tolerance_s, 0.9 * self.duration_s)
-
-    def give_up(self, detections: Sequence[Detection]) -> None:
-        """Remove recent bursts that turned out to be another emitter's."""
-        kept = [each for each in self.recent if all(each is not other for other in detections)]
-        self.bursts -= len(detections)
-        self.own_bursts -= len(detections)
-        self.energy -= sum(each.burst.energy for each in detections)
-        self.recent, self._centres_hz, self._uses = deque(kept, _RECENT), [], []
-        self.snr_db = float(np.mean([each.burst.snr_db for each in kept]))
-        if self.power_dbfs is not None:
-            self.power_dbfs = float(np.mean([each.power_dbfs or 0 for each in kept]))
-        for each in kept:
-            self._note_channel(place_hz(each))
-
-    def _note_channel(self, centre_hz: float) -> None:
-        centres_hz = self._centres_hz
-        near = place = bisect_left(centres_hz, centre_hz)
-        if place and (place == len(centres_hz) or centre_hz - centres_hz[place - 1] <= centres_hz[place] - centre_hz):
-            near -= 1
-        if centres_hz and (
-            abs(centres_hz[near] - centre_hz) < 0.3 * self.bandwidth_hz or len(centres_hz) >= _MOST_CHANNELS
-        ):
-            self._uses[near] += 1
-            centres_hz[near] += (centre_hz - centres_hz[near]) / self._uses[near]
-        else:
-            centres_hz.insert(place, centre_hz)
-            self._uses.insert(place, 1)
-
-
-def _with(detection: Detection, **changes: object) -> Detection:
-    """Return a changed copy, in a fifth of the time of `dataclasses.replace`."""
-    copy = object.__new__(Detection)
-    copy.__dict__.update(detection.__dict__, **changes)
-    return copy
-
-
-def _toward(mean: Floats | None, value: Floats, step: float) -> Floats:
-    return mean + step * (value - mean) if mean is not None and len(mean) == len(value) else value
 
 
 class Tracker:
@@ -359,7 +55,7 @@ class Tracker:
         if namesake and not namesake.holds(box) and box.duration_s < LONG_S:
             namesake.widen(box)
         # A continuous signal touches whatever lies on it, so that is no sign of a collision.
-        own = _with(detection, partial=False) if host else detection
+        own = changed(detection, partial=False) if host else detection
         track = None if namesake else self._match(own, self.tracks.values())
         if not (track and (track.own_bursts >= _YOUNG or track.label)):
             host, in_step = (host, False) if host or label else self._burst_host(box)
@@ -368,7 +64,7 @@ class Tracker:
                 if not track:
                     host.count(detection)
                     self._heard(detection, None)
-                    return _with(detection, track=host.number, partial=True)
+                    return changed(detection, track=host.number, partial=True)
         return self._add_burst(track or self._open(own, box), detection, own)
 
     def expire(self, is_over: Callable[[Track], bool]) -> list[Track]:
@@ -392,8 +88,8 @@ class Tracker:
                 self._named.setdefault(track.label, []).append(track)
 
     def _add_burst(self, track: Track, detection: Detection, own: Detection) -> Detection:
-        numbered, label = _with(detection, track=track.number), track.label
-        own = numbered if own is detection else _with(own, track=track.number)
+        numbered, label = changed(detection, track=track.number), track.label
+        own = numbered if own is detection else changed(own, track=track.number)
         track.add(own)
         if track.label != label:
             self._index()
@@ -405,7 +101,7 @@ class Tracker:
         return numbered
 
     def _add_piece(self, track: Track, detection: Detection, piece: Footprint) -> Detection:
-        detection, was_continuous = _with(detection, track=track.number), track.continuous
+        detection, was_continuous = changed(detection, track=track.number), track.continuous
         track.add_piece(detection, piece)
         if not was_continuous:
             self._index()
@@ -471,7 +167,7 @@ class Tracker:
             if len(self._tentative) == _MOST_TENTATIVE:
                 self._tentative.remove(min(self._tentative, key=lambda each: (each.own_bursts, each.last_s)))
             self._tentative.append(track := Track(0, fragment))
-        elif track.own_bursts % _CLEARLY_PERIODIC == 0 and _is_due(track) and _stands_out(track, host):
+        elif track.own_bursts % CLEARLY_PERIODIC == 0 and _is_due(track) and _stands_out(track, host):
             self._tentative.remove(track)
             track.number, track.split_from, track.reviewed_s = next(self._numbers), host.number, track.last_s
             track.bursts, track.energy = 0, 0.0  # those so far were reported as the host's
@@ -526,7 +222,7 @@ class Tracker:
             other = Track(next(self._numbers), members[0])
             self.tracks[other.number] = other
             for each in members:
-                other.add(_with(each, track=other.number))
+                other.add(changed(each, track=other.number))
             other.split_from, other.features, other.slots = track.number, track.features, [slot for slot, _ in apart]
             other.reviewed_s = other.last_s
             track.slots = [slot for slot in first if all(slot is not each for each in other.slots)]
@@ -536,7 +232,7 @@ class Tracker:
 
 def _is_due(track: Track) -> bool:
     """Return whether a tentative track should be judged again, which is often at first and then now and then."""
-    return track.own_bursts <= _RECENT or track.last_s > track.reviewed_s + _REVIEW_EVERY_S / 4
+    return track.own_bursts <= RECENT or track.last_s > track.reviewed_s + _REVIEW_EVERY_S / 4
 
 
 def _stands_out(track: Track, host: Track) -> bool:

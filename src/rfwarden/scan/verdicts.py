@@ -16,7 +16,8 @@ from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.pri import are_commensurate
-from rfwarden.scan.tracking import Track, Tracker
+from rfwarden.scan.track import Track
+from rfwarden.scan.tracking import Tracker
 
 _DRONE_MEMORY_S = 3.0
 _BEACON_MEMORY_S = 20.0  # DroneID may be heard once in three seconds

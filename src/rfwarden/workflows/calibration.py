@@ -27,7 +27,7 @@ from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
 from rfwarden.scan.pipeline import Detection, checking_levels, scan_recording
-from rfwarden.scan.tracking import Track
+from rfwarden.scan.track import Track
 from rfwarden.scan.verdicts import ScoredTracker, as_resident, is_resident
 
 _RULE_OF_THREE = 3  # with no event in a time T, the rate is under 3 / T, 19 times in 20

@@ -46,7 +46,7 @@ _SEEDS_PER_CELL = 1e-7  # in noise, for each shape; a false seed costs only the 
 _BOXES_PER_CELL = 100
 _PRECISE_BINS = 32  # from here on, one frame gives a level to within a fifth
 _FULL = 0.85  # of a burst's level: as full a frame as its noise can show
-_TIMED_FRAMES, _LONG_FRAMES = 10, 32  # from here on, two bursts seldom, and never, start and stop together by chance
+_TIMED_FRAMES, _LONG_FRAMES = 6, 32  # from here on, two bursts seldom, and never, start and stop together by chance
 _HEADROOM = 12.0  # a cell of leakage exceeds this many times its mean six times in a million
 _SLACK = 4.0  # by how much leakage may differ from its model
 _HIDING = 3.0  # leakage from this level on hides what is under it; below it, a cell still shows a pause
@@ -58,7 +58,7 @@ def search(cells: Floats, floor: Floor, clutter: ClutterMap, frame_s: float, con
     limits = limits + clutter.sidebands[tiles.sum(axis=0) // 2]
     # A floor that is too low by its error makes noise seem that much brighter.
     found = _search(cells, floor.spectrum, clutter.masked, tiles, limits, 1 + 6 * floor.error**2, frame_s, config)
-    return found[_join_coincident(found, len(cells), config.widest_shift_hz * frame_s)]
+    return found[_join_coincident(found, len(cells), frame_s, config)]
 
 
 @lru_cache
@@ -153,12 +153,13 @@ def _search(
 
 
 @kernel
-def _join_coincident(found: Candidates, frames: int, reach: float) -> Flags:
+def _join_coincident(found: Candidates, frames: int, frame_s: float, config: DetectorConfig) -> Flags:
     """Join bright boxes nearby that start and stop together, as the tones of fast FSK do. Return those that remain."""
-    remain = np.ones(len(found), np.bool_)
+    remain, reach = np.ones(len(found), np.bool_), config.widest_shift_hz * frame_s
     for index in range(len(found)):
         box = found[index]
-        length, slack = box["stop"] - box["start"], 1 + (box["stop"] - box["start"]) // _LONG_FRAMES
+        length = box["stop"] - box["start"]
+        slack = (length >= 2 * _TIMED_FRAMES) + length // _LONG_FRAMES
         if not remain[index] or length < _TIMED_FRAMES or box["start"] <= 1 or box["stop"] >= frames - 1:
             continue
         for later in range(index + 1, len(found)):
@@ -166,7 +167,7 @@ def _join_coincident(found: Candidates, frames: int, reach: float) -> Flags:
             low, high = min(box["low"], other["low"]), max(box["high"], other["high"])
             bins, others = box["high"] - box["low"], other["high"] - other["low"]
             together = abs(other["start"] - box["start"]) + abs(other["stop"] - box["stop"]) <= slack
-            alike = other["level"] > max(box["level"] / _SLACK, FAINT_LEVEL)
+            alike = other["level"] > max(box["level"] * ratio(config.tone_db), FAINT_LEVEL)
             if remain[later] and together and alike and high - low <= max(reach, bins + others + _PRECISE_BINS // 4):
                 box["level"] = 1 + ((box["level"] - 1) * bins + (other["level"] - 1) * others) / (high - low)
                 box["low"], box["high"], box["cells"], remain[later] = low, high, box["cells"] + other["cells"], False

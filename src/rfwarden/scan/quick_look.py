@@ -293,7 +293,7 @@ def _describe(work: Floats, waves: Floats, per_tick: int, length: int, out: Floa
     The next three rows of `work` are scratch space. Lags are in ticks.
     """
     samples, product, second, frequency = work[0], work[1], work[2], work[3]
-    now = np.int64(0)  # a literal would compile a second copy of each kernel that takes it
+    now = 0 * per_tick  # a literal would compile a second copy of each kernel that takes it
     # Longer lags: Wi-Fi's short training symbol is 4 ticks, its FFT 16 and its symbol 20. The others are controls.
     for index, ticks in enumerate((3, 4, 8, 11, 20, 32, 80)):
         out[index] = abs(_lag_product(samples, ticks * per_tick, product))

@@ -64,7 +64,7 @@ _HIDDEN = (64, 48)
 _STEPS, _BATCH = 14_000, 256
 _INPUT_NOISE = 0.4  # standard deviations; it keeps the perceptron from leaning on details of the simulator
 # The cost of wrongly giving each label over that of passing its burst on. Tuned on held-out simulated scenes.
-_COST_RATIOS = (15.0, 30.0)
+_COST_RATIOS = (15.0, 100.0)
 _CORRECTION_SCALES = np.array([0.05, 0.15, 1.5], np.float32)  # the usual sizes of the three corrections
 
 
@@ -84,7 +84,7 @@ def _draw_packets(rng: np.random.Generator) -> tuple[str, list[sim.Packet]]:
         network = sim.LINKS["wifi"].build(rng, "wifi", pick(rng, ("ofdm", "ofdm", "ofdm", "dsss", "cck")))
         assert isinstance(network, WifiNetwork)
         frames = replace(network, mean_idle_s=log_uniform(rng, 1e-5, 2e-4)).packets()
-        return "wifi", list(islice(frames, rng.integers(2, 8)))
+        return "wifi", list(islice(frames, int(rng.integers(2, 8))))
     if draw < 0.5:
         label, mode = pick(rng, (("wifi", None), ("wifi", "ofdm"), *(("bluetooth", None),) * 2, ("bluetooth", "le-1m")))
         return label, [draw_packet(sim.LINKS[label].draw(rng, mode), rng)]
@@ -123,7 +123,8 @@ def draw_scene(rng: np.random.Generator) -> sim.Scene:
     """Draw a scene at 2.4 to 100 MS/s, in which packets fill 5 to 30% of time and band."""
     rate_hz = pick(rng, _RATES_HZ)
     duration_s = float(np.clip(_SCENE_SAMPLES / rate_hz, *_SCENE_S))
-    sources, room, usual_db = [], rng.uniform(0.05, 0.3) * rate_hz * duration_s, rng.uniform(8, 32)
+    sources: list[sim.Source] = []
+    room, usual_db = rng.uniform(0.05, 0.3) * rate_hz * duration_s, rng.uniform(8, 32)
     while room > 0 and len(sources) < 24:
         label, packets = _draw_packets(rng)
         packet, span_s = packets[0], packets[-1].end_s - packets[0].start_s
@@ -250,16 +251,18 @@ def train(features: Floats, classes: Integers, corrected: Floats, steps: int = _
     inputs, wanted = torch.from_numpy((features - centre) / scale), torch.from_numpy(corrected / _CORRECTION_SCALES)
     # Each label is a logistic output of its own, so that its log-odds are against everything else.
     targets = torch.from_numpy(classes[:, None] == np.arange(len(LABELS))).float()
+    # Wi-Fi's marks are small beside a narrow signal's, so the noise follows their own spread.
+    noise = _INPUT_NOISE * inputs[torch.from_numpy(classes == LABELS.index("wifi"))].std(dim=0).clamp(max=1)
     sizes, nn = (features.shape[1], *_HIDDEN, len(LABELS) + len(_CORRECTION_SCALES)), torch.nn
     with torch.random.fork_rng():
         torch.manual_seed(_SEED)
-        layers = [nn.Linear(*sizes[at : at + 2]) for at in range(3)]
+        layers = [nn.Linear(sizes[at], sizes[at + 1]) for at in range(3)]
         network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps)
         for _ in range(steps):
             rows = torch.randint(len(inputs), (_BATCH,))
-            outputs = network(inputs[rows] + _INPUT_NOISE * torch.randn(_BATCH, sizes[0]))
+            outputs = network(inputs[rows] + noise * torch.randn(_BATCH, sizes[0]))
             logits, estimates = outputs[:, : len(LABELS)], outputs[:, len(LABELS) :]
             measured = ~wanted[rows, 0].isnan()
             loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows])
@@ -267,7 +270,7 @@ def train(features: Floats, classes: Integers, corrected: Floats, steps: int = _
                 estimates[measured], wanted[rows][measured], reduction="sum", beta=0.3
             )
             optimiser.zero_grad()
-            (loss + 0.1 * errors / _BATCH).backward()
+            torch.autograd.backward(loss + 0.1 * errors / _BATCH)
             optimiser.step()
             schedule.step()
 

@@ -23,6 +23,7 @@ demo: $(INSTALLED)
 
 models: $(INSTALLED)
 	$(BIN)/rfwarden rebuild --out src/rfwarden/model/bundled
+	mv src/rfwarden/model/bundled/quick_look.safetensors src/rfwarden/scan/
 
 results: $(INSTALLED)
 	$(BIN)/python -m rfwarden.bench.report docs/results.md

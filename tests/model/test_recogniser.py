@@ -61,3 +61,9 @@ def test_each_model_gets_its_own_front_end(model):
         found = [each.novelty for batch in batches for each in alone.verdicts(batch.member_features[place])]
         assert found == pytest.approx([each.verdict.novelty for each in scan_stream(Stream([samples], RATE_HZ), alone)])
     assert sum(len(batch.bursts) for batch in batches) == 2
+
+
+def test_a_label_that_was_removed_from_a_copy_of_an_earlier_release_does_not_come_back():
+    copy = open_model("drones").without("zigbee")
+    earlier = replace(copy, weights=copy.weights | {"head.bias": copy.weights["head.bias"] + 1})
+    assert "zigbee" not in live_recogniser(earlier).labels

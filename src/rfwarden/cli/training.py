@@ -198,7 +198,7 @@ def _say_evaluation(result: "Evaluation") -> None:
 
 def rebuild(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="NAME...", help="drones, modulations, or by default both.")
+        list[str] | None, typer.Argument(metavar="NAME...", help="drones, modulations, quick-look, or by default all.")
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for NAME.rfw.")] = Path(),
     device: Device = "auto",
@@ -207,10 +207,15 @@ def rebuild(
     """Train the bundled models again, from the simulator alone."""
     from rfwarden.learn.pretrain import build
     from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
+    from rfwarden.learn.pretrain.quick_look import rebuild_quick_look
 
-    for name in set(names or ()) - PRETRAIN_RECIPES.keys():
-        raise InputError(name, "is not a bundled model", f"Use {' or '.join(PRETRAIN_RECIPES)}")
-    for name in names or PRETRAIN_RECIPES:
+    known = [*PRETRAIN_RECIPES, "quick-look"]
+    for name in set(names or ()).difference(known):
+        raise InputError(name, "is not a bundled model", f"Use {' or '.join(known)}")
+    for name in names or known:
         with progress_bars() as progress:
-            path = build.rebuild(name, out, home, device, progress)
+            if name in PRETRAIN_RECIPES:
+                path = build.rebuild(name, out, home, device, progress)
+            else:
+                path = rebuild_quick_look(out, progress)
         say(f"Wrote {path}")

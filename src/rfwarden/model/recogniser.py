@@ -6,10 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from rfwarden.core.arrays import digest
 from rfwarden.core.labels import Kind
 from rfwarden.dsp.features.front_end import Example
-from rfwarden.model.file import BUNDLED, open_model
+from rfwarden.model.file import open_model
 from rfwarden.model.gallery import Evidence, Features
 from rfwarden.model.model import Model
 from rfwarden.model.network import Network
@@ -112,6 +111,6 @@ def live_recogniser(model: Model) -> Recogniser:
     """
     bundled = bundled_recogniser()
     has_labels = set(bundled.labels) <= set(model.manifest.labels)
-    if has_labels or any(digest(model.weights) == digest(open_model(name).weights) for name in BUNDLED):
+    if has_labels or model.has_background_class:
         return Recogniser(model)
     return Recogniser(model, bundled)

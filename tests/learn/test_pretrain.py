@@ -40,7 +40,7 @@ def test_a_continuous_signal_gives_pieces_of_many_lengths(kind, label):
 
 
 def test_a_built_model_learns_without_the_emitter_left_out_and_opens_again(examples, tmp_path):
-    save_model(build(RECIPE, examples, 8, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
+    save_model(build(RECIPE, examples, 12, ["fsk"], "cpu", silent), tmp_path / "m.rfw")
     model = load_model(tmp_path / "m.rfw")
     assert model.manifest.labels == ("bpsk", "ofdm", "qam", "qpsk")
     network, labels = Network(model.manifest.architecture, model.weights), np.array(model.manifest.labels)

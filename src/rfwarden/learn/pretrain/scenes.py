@@ -162,7 +162,7 @@ def _lte_band(rng: np.random.Generator) -> tuple[float, list[sim.Source]]:
         snr_db = rng.uniform(0, pick(rng, (15, 35)))
         for weaker_db in (0, *rng.uniform(0, 12, pick(rng, (0, 0, 1, 2)))):
             busy = rng.random(40) < pick(rng, (0.1, 0.4, 1))
-            loads = busy * pick(rng, (1, rng.random(40)))
+            loads = busy * pick(rng, (np.ones(40), rng.random(40)))
             load, cell = pick(rng, (0, rng.uniform(0.03, 0.3), rng.uniform(0.3, 1), 1)), int(rng.integers(504))
             waveform = LteDownlink(count, load, cell, pick(rng, (1, 2)), tuple(loads), int(rng.integers(1, 4)))
             emitter = Continuous("lte-downlink", "", waveform, centre_hz, draw_seed(rng))

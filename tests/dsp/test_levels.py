@@ -59,6 +59,13 @@ def test_a_recording_shorter_than_a_window_is_judged():
     assert meter.faults() == {Fault.DEAD: 0.01}
 
 
+@pytest.mark.parametrize("count", [1, 64, 1000, 2000, 3000, 10_000])
+def test_a_snippet_of_noise_has_no_fault(count):
+    meter = LevelMeter(20e6)
+    meter.add(noise(0.01, count))
+    assert meter.warnings() == {}
+
+
 def with_bursts(rms, share, period, count, midpoint=0.0):
     keyed = np.arange(count) % period
     bursts = 40 * np.exp(0.123j * np.arange(count)) * ((keyed >= 50) & (keyed < 50 + share * period))

@@ -15,6 +15,7 @@ from rfwarden.core.text import format_seconds
 
 WINDOW_S = 0.25
 _PROBES = 4096  # a window's; a share of 1% is then measured to within a sixth
+_FEWEST_PROBES = 8  # fewer look constant or starved by chance
 
 _SILENT_RMS = 1e-6  # a thirtieth of a 16-bit converter's step
 _DEAD_SHARE = 0.995
@@ -81,7 +82,7 @@ class LevelMeter:
 
         Where bursts keep rising out of constant samples, the input is starved between them, and not dead.
         """
-        if self._seen and (self._seen >= self._window // 8 or not self._faulty_s):
+        if self._seen >= (self._window // 8 if self._faulty_s else _FEWEST_PROBES * self._stride):
             self._close_window()
         found = {fault: seconds for fault, seconds in self._faulty_s.items() if fault}
         if found.get(Fault.STARVED, 0) > max(self._faulty_s.get(None, 0), _ALIVE_SHARE * found.get(Fault.DEAD, 0)):

@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from detections import CENTER_HZ, heard, in_order, link, picture, pieces
+from detections import CENTER_HZ, bluetooth, heard, in_order, link, picture, pieces
 
 from rfwarden import simulate as sim
 from rfwarden.scan.files import Summary
@@ -221,3 +221,65 @@ def test_a_track_is_confirmed_when_it_would_alert_and_has_its_bursts_power():
 def test_a_collision_on_a_hoppers_slot_does_not_stand_for_the_hopper():
     (track,) = tracks([*link("frsky", 0.01, 0.195), heard(0.2, None, 0, 2e-3, 19e6, 30, partial=True)])
     assert (track.bursts, track.strongest.burst.bandwidth_hz) == (21, 3e5)
+
+
+def summary_of(detections):
+    summary = Summary()
+    for each in detections:
+        summary.add(each)
+    return summary
+
+
+def test_bursts_that_the_quick_look_settled_do_not_outvote_an_unknown_track():
+    hops = link(None, 0.0173, 2, 4e-4, (1e6, 3e6, -5e6, 6e6), duration_s=4e-4, bandwidth_hz=1e6)
+    settled = [each for each in bluetooth(2) if each.burst.start_s > 1]
+    found = tracks(in_order([replace(each, features=np.zeros(8)) for each in hops], settled))
+    assert [each.label for each in found] == [None, "bluetooth"]
+    assert not any(each.verdict.label for each in found[0].recent)
+
+
+@pytest.mark.parametrize("earlier", [None, "wifi", "dji"])
+@pytest.mark.parametrize(("piece_s", "needed"), [(0.05, 4), (1.0, 2)])
+@pytest.mark.parametrize("pause_s", [0, 10])
+def test_a_link_that_takes_over_a_band_is_confirmed_in_time_and_stays_in_the_summary(earlier, piece_s, needed, pause_s):
+    start_s = 60 * piece_s + pause_s
+    end_s = start_s + needed * piece_s
+    before, video = pieces(earlier, 60 * piece_s, 0, piece_s), pieces("fpv", end_s, start_s, piece_s, snr_db=30.0)
+    first, second = summary_of(before + video).tracks
+    assert (first.label, first.bursts, first.last_s) == (earlier, 60, before[-1].burst.end_s)
+    assert (second.label, second.confirmed, second.bursts, second.first_s) == ("fpv", True, needed, start_s)
+    rows = summary_of(before + video + pieces(earlier, end_s + 90 * piece_s, end_s, piece_s)).emitters
+    assert {each.label: (each.bursts, each.strongest.burst.snr_db) for each in rows} == {
+        earlier: (150, 20),
+        "fpv": (needed, 30),
+    }
+
+
+@pytest.mark.parametrize("piece_s", [0.05, 1.0])
+def test_a_pausing_cell_with_single_misnamed_pieces_is_one_track_and_no_drone(piece_s):
+    labels = [None] * 9 + ["fpv"]
+    cell = [
+        pieces(label, (start + turn + 1) * piece_s, (start + turn) * piece_s, piece_s)[0]
+        for start, own in [(0, labels), (200, labels[1:-1]), (400, labels[::-1])]
+        for turn, label in enumerate(own)
+    ]
+    (track,) = summary_of(cell).tracks
+    assert (track.label, track.bursts) == (None, 28)
+
+
+def test_video_that_fades_for_a_while_is_one_track():
+    (track,) = tracks(pieces("fpv", 2) + pieces(None, 2.5, 2) + pieces("fpv", 3, 2.5))
+    assert track.label == "fpv"
+
+
+@pytest.mark.parametrize(("period_s", "from_s"), [(0.013, 1.0), (0.013, 1.004), (0.0071, 1.002), (0.031, 1.003)])
+def test_two_unknown_hoppers_under_a_continuous_signal_get_tracks_and_every_count_is_positive(period_s, from_s):
+    first = link(None, 0.01, 5, 1, (1e6, 3e6, -5e6, 6e6), partial=True, snr_db=12.0)
+    second = link(None, period_s, 5, from_s, (2e6, -3e6), partial=True, snr_db=12.0)
+    tracker = Tracker()
+    for total, each in enumerate(in_order(pieces(None, 5, bandwidth_hz=18e6), first, second), 1):
+        tracker.add(each)
+        counts = [track.bursts for track in tracker.tracks.values()]
+        assert min(counts) > 0 and sum(counts) == total
+    hoppers = [each for each in tracker.tracks.values() if not each.continuous]
+    assert sorted(each.period_s for each in hoppers) == pytest.approx(sorted((0.01, period_s)), rel=1e-3)

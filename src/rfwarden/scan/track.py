@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
+from itertools import takewhile
 from statistics import median
 
 import numpy as np
@@ -22,6 +23,7 @@ _VOTE_MEMORY = 0.97  # from burst to burst, so that a new model or enrolment soo
 _NAMED_SHARE = 0.35
 _PIECE_DOUBT = 0.5  # votes that a continuous signal's label needs beyond that share, so one piece in two is too few
 _FIRM_VOTES = 15
+_RUN_PIECES, _RUN_S = 4, 0.8  # pieces in a row, or the time of two or more, that show another signal in a band
 _SPAN_STEP = 0.05  # for each piece
 NEARLY_KNOWN = 1.5
 """The novelty up to which a burst may be a poor specimen of its nearest class."""
@@ -63,6 +65,8 @@ class Track:
         """Whether its score has been enough for an alert."""
         self.pieces: dict[int, Footprint] = {}
         """Of a continuous signal, the last piece at each tuning."""
+        self.displaced = False
+        """Whether another continuous signal has taken its band since its last piece."""
         self._keyed_s = self.first_s
         self._span_hz = math.inf, -math.inf  # the band that its recent pieces cover together
         self._votes: dict[str | None, float] = {}
@@ -169,6 +173,7 @@ class Track:
             self._centres_hz, self._uses, self.duration_s = [piece.centre_hz], [1], 0.0
         if piece.start_s > self.last_s + LONG_S:
             self._keyed_s = piece.start_s
+        self.displaced = False
         self.pieces.pop(piece.tuning_hz, None)
         self.pieces[piece.tuning_hz] = piece
         if len(self.pieces) > _MOST_CHANNELS:
@@ -178,6 +183,15 @@ class Track:
         self._centres_hz[0] += step * (piece.centre_hz - self._centres_hz[0])
         self.duration_s = max(self.duration_s, piece.end_s - self._keyed_s)
         self.widen(piece, _SPAN_STEP)
+
+    def dissent_before(self, detection: Detection) -> list[Detection]:
+        """Return its last pieces, if with this one they make a run of a verdict that is not its own."""
+        label = detection.verdict.label
+        if label == self.label:
+            return []
+        run = list(takewhile(lambda each: each.verdict.label == label, reversed(self.recent)))[::-1]
+        is_long = len(run) + 1 >= _RUN_PIECES or sum(each.burst.duration_s for each in (*run, detection)) >= _RUN_S
+        return run if is_long and 2 * len(run) < len(self.recent) else []  # the votes soon rename a younger track
 
     def widen(self, box: Footprint, step: float = 0.0) -> None:
         """Let the span of its continuous signal take in this band, and shrink towards it by `step`."""
@@ -276,17 +290,29 @@ class Track:
         return find_slots(np.array([each.burst.start_s for each in among]), self.tolerance_s, 0.9 * self.duration_s)
 
     def give_up(self, detections: Sequence[Detection]) -> None:
-        """Remove recent bursts that turned out to be another emitter's."""
+        """Remove recent bursts or pieces that turned out to be another emitter's."""
         kept = [each for each in self.recent if all(each is not other for other in detections)]
-        self.bursts -= len(detections)
+        counted = self.counted(detections)
+        self.bursts -= len(counted)
         self.own_bursts -= len(detections)
-        self.energy -= sum(each.burst.energy for each in detections)
-        self.recent, self._centres_hz, self._uses = deque(kept, RECENT), [], []
+        self.energy -= sum(each.burst.energy for each in counted)
+        self.recent = deque(kept, RECENT)
         self.snr_db = float(np.mean([each.burst.snr_db for each in kept]))
         if self.power_dbfs is not None:
             self.power_dbfs = float(np.mean([each.power_dbfs or 0 for each in kept]))
+        if any(each.burst is self.strongest.burst for each in detections):
+            self.strongest = max(kept, key=lambda each: each.burst.energy)
+            self._rank = self._rank[0], self.strongest.burst.energy
+        if self.continuous:
+            self.last_s, self.displaced = kept[-1].burst.end_s, True
+            return
+        self._centres_hz, self._uses = [], []
         for each in kept:
             self._note_channel(place_hz(each))
+
+    def counted(self, detections: Sequence[Detection]) -> list[Detection]:
+        """Return those that `bursts` includes. The ones from its time as a tentative track count as their host's."""
+        return [each for each in detections if each.track == self.number]
 
     def _note_channel(self, centre_hz: float) -> None:
         centres_hz = self._centres_hz

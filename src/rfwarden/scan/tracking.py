@@ -1,8 +1,9 @@
 """Tracking: grouping bursts into emitters by label, size, features, PRI and hop set.
 
 Association is greedy: each burst joins the best track whose gates it passes, or opens one. The pieces of a continuous
-signal go by their band alone. Fragments go to their host, and also to a tentative track, which gets a number once it
-shows an emitter of its own. A periodic review estimates a track's PRI, and de-interleaves two devices of one kind.
+signal go by their band, until a run of another verdict shows that the band has changed hands. Fragments go to their
+host, and also to a tentative track, which gets a number once it shows an emitter of its own. A periodic review
+estimates a track's PRI, and de-interleaves two devices of one kind.
 """
 
 from collections import deque
@@ -13,7 +14,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.scan import footprints
 from rfwarden.scan.footprints import CLICK, LONG_S, Footprint, place_hz
 from rfwarden.scan.pipeline import Detection
-from rfwarden.scan.pri import are_commensurate, are_two_devices
+from rfwarden.scan.pri import PriSlot, are_commensurate, are_two_devices
 from rfwarden.scan.track import CLEARLY_PERIODIC, NEARLY_KNOWN, RECENT, Track, changed
 
 _MOST_TRACKS, _MOST_TENTATIVE = 256, 32
@@ -41,7 +42,7 @@ class Tracker:
         if detection.continuous or detection.burst.duration_s > LONG_S:
             piece = Footprint.of(detection)
             if track := self._match_piece(detection, piece):
-                return self._add_piece(track, detection, piece)
+                return self._add_piece(self._successor(track, detection, piece) or track, detection, piece)
         label, start_s = detection.verdict.label, detection.burst.start_s
         same = self._named.get(label) if label else None
         named = same and (same[0] if len(same) == 1 else max(same, key=lambda t: (t.is_on_slot(start_s), t.bursts)))
@@ -108,6 +109,25 @@ class Tracker:
         self._heard(detection, track)
         return detection
 
+    def _successor(self, track: Track, detection: Detection, piece: Footprint) -> Track | None:
+        """Return the track that takes over the band, if this piece ends a run that shows a drone coming or going."""
+        label, is_suspect = detection.verdict.label, detection.kind not in (None, Kind.HARMLESS)
+        run = track.dissent_before(detection) if track.continuous and (is_suspect or track.suspect) else []
+        if not run:
+            return None
+        earlier = (each for each in self._continuous if each.displaced and each.label == label)
+        successor = next((each for each in earlier if each.continuity(piece)), None)
+        if not successor:
+            if not label:  # a link that fades becomes unknown, and is still that link
+                return None
+            successor = Track(next(self._numbers), run[0])
+            self.tracks[successor.number] = successor
+        track.give_up(run)
+        for each in run:
+            successor.add_piece(changed(each, track=successor.number), Footprint.of(each))
+        self._index()
+        return successor
+
     def _open(self, first: Detection, box: Footprint) -> Track:
         """Start a track. It takes the place of a lone unknown burst that came just before, and is its fragment."""
         for earlier, lone in self._hosts:
@@ -124,8 +144,8 @@ class Tracker:
 
     def _match_piece(self, detection: Detection, piece: Footprint) -> Track | None:
         """Return the continuous track for a piece, or for a long burst if it carries on such a track."""
-        best = max(self._continuous, key=lambda each: (each.continuity(piece), each.bursts), default=None)
-        if best and best.continuity(piece):
+        fitting = (each for each in self._continuous if each.continuity(piece))
+        if best := max(fitting, key=lambda t: (not t.displaced, t.continuity(piece), t.bursts), default=None):
             is_pause = piece.start_s > best.last_s - LONG_S and best.continuity(piece) > 0.5
             return best if detection.continuous or is_pause else None
         if not detection.continuous:
@@ -194,7 +214,9 @@ class Tracker:
             owners = (each for each in tracks if each.slots and each.suspect and each.is_on_slot(start_s))
             if detection.partial and (owner := next(owners, None)):
                 return owner
-        unknown = sorted((each for each in sized if not each.label), key=lambda track: -track.own_bursts)
+        # A burst that the quick look settled has no features, so nothing shows it to be like a track that has them.
+        comparable = (each for each in sized if detection.features is not None or each.features is None)
+        unknown = sorted((each for each in comparable if not each.label), key=lambda track: -track.own_bursts)
         on_slot = (each for each in unknown if each.is_on_slot(start_s))
         here = (each for each in unknown if not each.stays_off(place_hz(detection)))
         if alike := next(on_slot, None) or next(
@@ -212,22 +234,30 @@ class Tracker:
         track.slots = first = track.slots_among(recent)
         if not first or (track.label and not track.suspect):  # Wi-Fi and Bluetooth tracks mix many devices anyway
             return
-        groups = [(slot, [recent[index] for index in slot.members]) for slot in first]
-        rest = [each for each in recent if not track.is_on_slot(each.burst.start_s)]
-        groups += [(slot, [rest[index] for index in slot.members]) for slot in track.slots_among(rest)]
-        apart = [slot for slot in groups[1:] if are_two_devices(groups[0], slot)]
-        if apart:
-            apart = [slot for slot in apart if slot is apart[0] or not are_two_devices(apart[0], slot)]
-            members = sorted((each for _, own in apart for each in own), key=lambda each: each.burst.start_s)
+        slots, members = _second_device(track, recent)
+        counted = track.counted(members)
+        if 0 < len(counted) < len(track.counted(recent)):
             other = Track(next(self._numbers), members[0])
             self.tracks[other.number] = other
             for each in members:
-                other.add(changed(each, track=other.number))
-            other.split_from, other.features, other.slots = track.number, track.features, [slot for slot, _ in apart]
+                other.add(changed(each, track=other.number) if each.track == track.number else each)
+            other.bursts, other.energy = len(counted), sum(each.burst.energy for each in counted)
+            other.split_from, other.features, other.slots = track.number, track.features, slots
             other.reviewed_s = other.last_s
             track.slots = [slot for slot in first if all(slot is not each for each in other.slots)]
             track.give_up(members)
             self._index()
+
+
+def _second_device(track: Track, recent: list[Detection]) -> tuple[list[PriSlot], list[Detection]]:
+    """Return the slots and bursts of a second device among the sorted bursts that gave the track its slots."""
+    groups = [(slot, [recent[index] for index in slot.members]) for slot in track.slots]
+    rest = [each for each in recent if not track.is_on_slot(each.burst.start_s)]
+    groups += [(slot, [rest[index] for index in slot.members]) for slot in track.slots_among(rest)]
+    apart = [group for group in groups[1:] if are_two_devices(groups[0], group)]
+    apart = [group for group in apart if group is apart[0] or not are_two_devices(apart[0], group)]
+    members = sorted((each for _, own in apart for each in own), key=lambda each: each.burst.start_s)
+    return [slot for slot, _ in apart], members
 
 
 def _is_due(track: Track) -> bool:
@@ -239,7 +269,9 @@ def _stands_out(track: Track, host: Track) -> bool:
     """Return whether a tentative track has a PRI or a channel that its host does not explain."""
     recent, track.reviewed_s = sorted(track.recent, key=lambda each: each.burst.start_s), track.last_s
     track.slots = track.slots_among(recent)
-    period_s = track.period_s if track.steady and track.on_slots > 0.7 * len(recent) else None
+    second = _second_device(track, recent)[0] if track.steady else []
+    periodic = sum(len(slot.members) for slot in {id(each): each for each in (*track.slots, *second)}.values())
+    period_s = track.period_s if track.steady and periodic > 0.7 * len(recent) else None
     if period_s and host.period_s:
         return not are_commensurate(period_s, host.period_s, 2e-3)
     is_lasting = host.continuous or host.duration_s > LONG_S

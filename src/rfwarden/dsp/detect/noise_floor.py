@@ -14,7 +14,7 @@ from rfwarden.core.arrays import Flags, Floats
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.compiled import kernel
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
-from rfwarden.dsp.detect.plateaus import Probe, without_signals
+from rfwarden.dsp.detect.plateaus import WRAP_BINS, Probe, without_signals
 from rfwarden.dsp.detect.spectrogram import BLOCK_FRAMES, independent_bins, noise_level, pool_frames, pool_row
 
 _HISTORY_BLOCKS = 192
@@ -159,6 +159,7 @@ class FloorTracker:
         # Smoothing is precise where the floor is smooth; spurs and sharp corners keep their own estimate.
         smooth = _smooth(by_bin)
         own = by_bin > (ratio(self._config.spur_db) + 3 * error) * smooth
+        smooth[:WRAP_BINS] = smooth[-WRAP_BINS:] = max(smooth[0], smooth[-1])
         return np.where(own, by_bin * (1 + error), smooth), error
 
 

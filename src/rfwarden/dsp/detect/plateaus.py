@@ -17,6 +17,7 @@ from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.spectrogram import independent_bins
 
 LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
+WRAP_BINS = 1  # at each edge of the band, where the noise of the other edge leaks in
 _CORE = 1 / 16  # of a plateau's peak; its skirts must not speak for it
 _WIDEST = 0.55  # of the band; a wider plateau has too little beside it, and is compared with its guard bands
 _PROBES = 4
@@ -143,7 +144,7 @@ def _best_plateau(mean: Floats, width: int, frames: int) -> tuple[float, int, in
         total[column + 1] = total[column] + mean[column]
     side, guard = size // 10 + 1, min(width // 4, size // 32) + 1
     error, best, place, level = 1 / np.sqrt(frames * independent_bins(side)), 1.0, 0, 0.0
-    for low in range(size - width + 1):
+    for low in range(WRAP_BINS, size - width + 1 - WRAP_BINS):
         left, lefts = _between(total, low - guard - side, side)
         right, rights = _between(total, low + width + guard, side)
         # Sides that agree are averaged. Otherwise the higher one counts, so that a slope or an edge is no plateau.

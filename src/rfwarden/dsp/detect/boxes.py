@@ -36,6 +36,8 @@ _LIT = 0.25  # of the level of the pulses, from which a frame holds one
 _STRONG = 8.0  # the level from which single frames tell a pulse from a gap
 _WHOLE_BAND = 0.96  # a gap narrower than the rest is the filter's edge
 _RIDGE_DEVIATIONS = 16  # of the noise in one frame, for a ridge to be followed
+_CLEAR, _CLEAR_FRAMES = 30.0, 3  # a frame is clear if a wider burst is this much fainter; so many give a spectrum
+_COVERED = 0.8  # the most that any other frame counts for
 _TURNS = -0.3  # the correlation below which two tones take turns
 
 
@@ -102,6 +104,13 @@ def lit_level(profile: Floats, weights: Floats) -> float:
     """Return the mean of a weak burst, but the level of the pulses in a strong train of them."""
     mean = weighted_mean(profile, weights, 0.0)
     return weighted_mean(profile, weights, _LIT * mean) if mean > _STRONG / 2 else mean
+
+
+@kernel
+def _clear_profile(fit: Fit, level: float) -> Floats:
+    """Return the profile with zero in the frames that another burst covers, unless too few would be left."""
+    clear = fit.profile * (fit.weights > _COVERED * fit.weights.max())
+    return clear if (clear > _LIT * level).sum() >= _CLEAR_FRAMES else fit.profile
 
 
 @kernel
@@ -234,24 +243,41 @@ def _fit_band(
 
 @kernel
 def _remove_pedestal(cells: Floats, box: Box, level: float, profile: Floats, weights: Floats) -> None:
-    """Discount a wider burst that shows on both sides of the band, as a smallest-of CFAR does."""
+    """Subtract a wider burst that shows beside the band, as a smallest-of CFAR does. Such frames count for less."""
     width = max(box.high - box.low, 8)
-    if 5 * width > cells.shape[1]:
-        return
     (bright,) = np.nonzero(profile > 2)
-    if not len(bright):
+    if 5 * width > cells.shape[1] or not len(bright):
         return
     start, stop = box.start + bright[0], box.start + bright[-1] + 1
     left = time_profile(cells, Box(start, stop, box.low - 3 * width // 2, box.low - width // 2))[0]
     right = time_profile(cells, Box(start, stop, box.high + width // 2, box.high + 3 * width // 2))[0]
+    above = 1 + 3.5 / math.sqrt(box.high - box.low)  # which the wider burst itself seldom reaches
     for index in bright:
         side = min(left[index - bright[0]], right[index - bright[0]])
-        if side > 2 and profile[index] < 3 * side:
-            profile[index], weights[index] = 1.0, weights[index] * (side < level / 3)
+        if side > 2 + level / _CLEAR:
+            profile[index] = profile[index] - side if profile[index] > above * side else 1.0
+            weights[index] *= _COVERED * (level / (level + side)) ** 2 * (side < 2 * level)
 
 
 @kernel
-def _fit_span(cells: Floats, box: Box, level: float, gap: int, config: DetectorConfig) -> Fit:
+def _remove_narrow(cells: Floats, box: Box, anchor: int, profile: Floats) -> None:
+    """Darken the frames in which only a small part of a wide band is lit, if all of it is lit in frame `anchor`."""
+    parts, bins = np.empty((_PARTS, len(profile))), box.high - box.low
+    for part in range(_PARTS):
+        band = Box(box.start, box.stop, box.low + part * bins // _PARTS, box.low + (part + 1) * bins // _PARTS)
+        parts[part] = time_profile(cells, band)[0]
+    capped = profile.copy()
+    for index in range(len(profile)):
+        dark = 0
+        for part in range(_PARTS):
+            dark += 0 < parts[part, index] < profile[index] / 4
+        capped[index] = 1.0 if 2 * dark > _PARTS else profile[index]
+    if capped[anchor] == profile[anchor]:
+        profile[:] = capped
+
+
+@kernel
+def _fit_span(cells: Floats, box: Box, level: float, gap: int, frame_s: float, config: DetectorConfig) -> Fit:
     """Grow or shrink the box in time. Only a stretch around it is read, which is widened until both ends lie inside."""
     reach = 64 + 3 * gap // 2 + box.stop - box.start
     while True:
@@ -259,6 +285,8 @@ def _fit_span(cells: Floats, box: Box, level: float, gap: int, config: DetectorC
         profile, weights = time_profile(cells, around)
         _remove_pedestal(cells, around, level, profile, weights)
         first, last = box.start - around.start, box.stop - around.start
+        if box.high - box.low > max(config.widest_shift_hz * frame_s, 8 * _PARTS) and level > _STRONG:
+            _remove_narrow(cells, around, (first + last) // 2, profile)
         start, stop = extent(profile, weights, first, last, level, ratio(config.edge_db) * level, gap, _TIME_COVER)
         margin, cover = gap + (reach - gap) // 4, _TIME_COVER * (stop - start)
         begins = around.start == 0 or start > margin + cover * (weights[start - 1] == 0)
@@ -305,12 +333,17 @@ def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: f
     fit, level = Fit(box, profile, weights, 0), 1 + _SEED_BIAS * (weighted_mean(profile, weights, 0.0) - 1)
     for turn in range(_ROUNDS):
         box = fit.box
-        spectra = spectra_of(cells, box, fit.profile, level if turn else 1.0)
+        spectra = spectra_of(cells, box, _clear_profile(fit, level), level if turn else 1.0)
         low, high = _fit_band(spectra, cluttered, seed, box, level, config)
+        if turn == 0 and high - low > reach:
+            narrow = _fit_narrow(cells, seed, low, high, frame_s, config)
+            if len(narrow.profile):
+                fit, level = narrow, lit_level(narrow.profile, narrow.weights)
+                continue
         level = time_profile(spectra.during.reshape(1, -1), Box(0, 1, low, high))[0][0]
         anchor = Box(seed.start, seed.stop, low, high)
         if turn == 0:  # before any silence is bridged, as the signal may only have moved
-            moved = _follow_ridge(cells, _fit_span(cells, anchor, level, 0, config), reach, config)
+            moved = _follow_ridge(cells, _fit_span(cells, anchor, level, 0, frame_s, config), reach, config)
             if moved.high - moved.low > 1.5 * (high - low) + _TONE_BINS:
                 return _refit_span(cells, moved, frame_s, config)
         bins, effective = float(high - low), _effective_bins(spectra.during, low, high)
@@ -318,7 +351,7 @@ def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: f
             bins = min(bins, 3 * effective if effective > _CARRIER_BINS else _TONE_BINS)
         # What a continuous signal leaves unmasked would be chained into a pulse train.
         gap = 0 if cluttered[(low + high) // 2 & (len(cluttered) - 1)] else int(gap_frames(bins, frame_s, config))
-        fit = _fit_span(cells, anchor, level, gap, config)
+        fit = _fit_span(cells, anchor, level, gap, frame_s, config)
         level = lit_level(fit.profile, fit.weights)
         if level <= 1 or (fit.box.start, fit.box.stop) == (box.start, box.stop):
             break
@@ -326,10 +359,32 @@ def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: f
 
 
 @kernel
+def _fit_narrow(cells: Floats, seed: Box, low: int, high: int, frame_s: float, config: DetectorConfig) -> Fit:
+    """Fit a narrow burst at `seed` that stands on the wide one in bins [low, high), and also shows without it.
+
+    The fit has no frames if there is none, as when the wide burst's own spectrum is uneven.
+    """
+    spectrum = _mean_spectrum(cells, seed.start - 2 * _FLANK_FRAMES, seed.stop + 2 * _FLANK_FRAMES)
+    profile, weights = np.empty(high - low), np.full(high - low, 2.0 * _FLANK_FRAMES)
+    for index in range(high - low):
+        profile[index] = spectrum[(low + index) & (len(spectrum) - 1)]
+    pedestal, none = profile.mean(), Fit(seed, profile[:0], weights[:0], 0)
+    first = min(max(seed.low - low, 0), high - low - 1)
+    first, last = extent(profile / pedestal, weights, first, min(first + 4, high - low), 3.0, 0.0, 2, 0.0)
+    level = profile[first:last].mean()
+    if level < 2 * pedestal or 4 * (last - first) > high - low or level < _STRONG:
+        return none
+    fit = _fit_span(cells, Box(seed.start, seed.stop, low + first, low + last), level - pedestal, 0, frame_s, config)
+    whole = time_profile(cells, Box(fit.box.start, fit.box.stop, low, high))[0]
+    alone = (fit.profile > level / 3) & (whole * (high - low) < 2 * fit.profile * (last - first) + high - low)
+    return fit if alone.sum() >= _CLEAR_FRAMES else none
+
+
+@kernel
 def _refit_span(cells: Floats, box: Box, frame_s: float, config: DetectorConfig) -> Fit:
     profile, weights = time_profile(cells, box)
     gap = int(gap_frames(float(box.high - box.low), frame_s, config))
-    return _fit_span(cells, box, lit_level(profile, weights), gap, config)
+    return _fit_span(cells, box, lit_level(profile, weights), gap, frame_s, config)
 
 
 @kernel
@@ -353,8 +408,12 @@ def _with_tone(cells: Floats, fit: Fit, reach: int, config: DetectorConfig) -> B
         low -= 1
     while high < box.high + room and high != box.low and spectrum[high & wrap] > edge:
         high += 1
+    if low == box.low - room or high == box.high + room:  # no line, but a wide burst
+        return box
     other = time_profile(cells, Box(box.start + 1, box.stop - 1, low, high))[0]
-    if _take_turns(fit.profile[1:-1], box.high - box.low, other, high - low):
+    if _take_turns(
+        _clear_profile(fit, lit_level(fit.profile, fit.weights))[1:-1], box.high - box.low, other, high - low
+    ):
         return Box(box.start, box.stop, min(box.low, low), max(box.high, high))
     return box
 

@@ -23,6 +23,7 @@ _WIDEST_SPUR_BINS = 16  # with the window's lobes
 _FLANK_FRAMES = _SWING_BINS = 8
 _SURVIVING = 0.2  # of a box's cells; with fewer unmasked, it is made of the peaks of leakage
 _EDGE_BINS = _EDGE_FRAMES = 2
+_SLIVER = 16  # times narrower than its host
 
 
 @dataclass(frozen=True)
@@ -176,10 +177,17 @@ def fragment(found: Candidates, window: Window) -> Flags:
 def _find_fragments(found: Candidates, density: Floats, hidden: Flags, size: int, config: DetectorConfig) -> Flags:
     dropped, share, ghost = np.zeros(len(found), np.bool_), ratio(config.fragment_db), ratio(config.ghost_db)
     for index in range(len(found)):
-        box = found[index]
+        box, starts, stops = found[index], False, False
         for other in range(len(found)):
             host = found[other]
             width, frames = host["high"] - host["low"], host["stop"] - host["start"]
+            apart, length = max(host["low"] - box["high"], box["low"] - host["high"]), box["stop"] - box["start"]
+            # A sliver that wide bursts have left at their edge starts with one of them, and stops with one.
+            if width > _SLIVER * (box["high"] - box["low"]) and apart <= width // _SLIVER and not host["continuous"]:
+                alike = density[index] < 4 * density[other]
+                starts |= alike and abs(host["start"] - box["start"]) <= 1
+                stops |= alike and abs(host["stop"] - box["stop"]) <= 1
+                dropped[index] |= starts and stops
             outside = max(host["start"] - box["start"], box["stop"] - host["stop"])
             if outside > _EDGE_FRAMES + frames // 4:
                 continue
@@ -187,7 +195,6 @@ def _find_fragments(found: Candidates, density: Floats, hidden: Flags, size: int
             dropped[index] |= hidden[index] and within and other < index
             if contrast > 0.25 or contrast * box["cells"] > share * host["cells"]:
                 continue
-            apart, length = max(host["low"] - box["high"], box["low"] - host["high"]), box["stop"] - box["start"]
             # A transmitter's carrier rises before its packet, and fades after it.
             ramp = contrast < share and apart <= _EDGE_BINS
             edge = within and apart <= _EDGE_BINS + width // 8

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from remotes import RATE_HZ, on_air, sender
 from scipy import signal
 from waves import add_burst, bursts, carrier, noise, pulse_train, segments
 
@@ -130,6 +131,12 @@ def test_the_tones_of_wide_fsk_are_one_burst_at_any_rate(symbol, times):
     samples[40_000 * times : 65_000 * times] += 6 * np.exp(2j * np.pi * np.cumsum(tones))
     (burst,) = bursts(samples, 250e3 * times)
     assert burst.low_hz < -0.05 * 250e3 < 0.19 * 250e3 < burst.high_hz
+
+
+def test_a_short_packet_with_both_tones_in_every_frame_is_one_burst():
+    for seed in range(10):
+        samples, sent = on_air(["tyre"] * 3, seed)
+        assert [sender(burst) for burst in bursts(samples, RATE_HZ)] == [each.label for each in sent]
 
 
 @pytest.mark.parametrize(("rate_hz", "chirp"), [(1e6, 1024), (1e6, 16_384), (4e6, 2048)])

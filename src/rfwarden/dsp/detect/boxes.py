@@ -222,23 +222,30 @@ def _fit_band(
 ) -> tuple[int, int]:
     """Return the core around the seed, and as much of its skirts as starts and stops with it."""
     size = len(spectra.during)
-    first = (box.low + box.high - size) // 2  # the circle of frequencies is cut opposite the box
     profile, weights, own = np.empty(size), np.empty(size), np.empty(size)
-    share = independent_bins(size) / size
-    for index in range(size):
-        column = (first + index) & (size - 1)
-        profile[index] = spectra.during[column]
-        weights[index] = spectra.counts[column] * share * (not cluttered[column] or profile[index] > level / 2)
-        flank = max(spectra.before[column], spectra.after[column])
-        own[index] = profile[index] if flank < 2 + profile[index] / 2 else 1.0
-    low, high = max(seed.low - first, 0), min(seed.high - first, size)
-    for _ in range(2):
-        gap = 1 + max(box.high - box.low, high - low) // (2 if level < _FAINT else 12)
-        low, high = extent(profile, weights, low, high, level, ratio(config.edge_db) * level, gap, _BAND_COVER)
-        level = weighted_mean(profile[low:high], weights[low:high], 0.0)
-    own[low:high] = np.maximum(profile[low:high], level)
-    low, high = extent(own, weights, low, high, level, ratio(config.skirt_db) * level, gap, _BAND_COVER)
-    return (0, size) if high - low > _WHOLE_BAND * size else (low + first, high + first)
+    share, first = independent_bins(size) / size, (box.low + box.high - size) // 2
+    # The circle of frequencies is cut opposite the box, and again farther off if the band reaches the cut.
+    for _ in range(_ROUNDS):
+        for index in range(size):
+            column = (first + index) & (size - 1)
+            profile[index] = spectra.during[column]
+            weights[index] = spectra.counts[column] * share * (not cluttered[column] or profile[index] > level / 2)
+            flank = max(spectra.before[column], spectra.after[column])
+            own[index] = profile[index] if flank < 2 + profile[index] / 2 else 1.0
+        low, high, mean = max(seed.low - first, 0), min(seed.high - first, size), level
+        for _ in range(2):
+            gap = 1 + max(box.high - box.low, high - low) // (2 if mean < _FAINT else 12)
+            low, high = extent(profile, weights, low, high, mean, ratio(config.edge_db) * mean, gap, _BAND_COVER)
+            mean = weighted_mean(profile[low:high], weights[low:high], 0.0)
+        own[low:high] = np.maximum(profile[low:high], mean)
+        low, high = extent(own, weights, low, high, mean, ratio(config.skirt_db) * mean, gap, _BAND_COVER)
+        if high - low > _WHOLE_BAND * size:
+            return 0, size
+        band = low + first, high + first
+        if min(low, size - high) > _TONE_BINS:
+            break
+        first += low - _TONE_BINS - 1 if low > size - high else high - size + _TONE_BINS + 1
+    return band
 
 
 @kernel
@@ -335,6 +342,13 @@ def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: f
         box = fit.box
         spectra = spectra_of(cells, box, _clear_profile(fit, level), level if turn else 1.0)
         low, high = _fit_band(spectra, cluttered, seed, box, level, config)
+        if turn == 0 and high - low <= reach < cells.shape[1] // 2:
+            # The seed may be no more than a peak of a wide burst.
+            row = spectra.during.reshape(1, -1)
+            left, right = Box(0, 1, low - reach, low), Box(0, 1, high, high + reach)
+            beside = max(time_profile(row, left)[0][0], time_profile(row, right)[0][0])
+            if beside > max(level / _STRONG, _FAINT):
+                low, high = _fit_band(spectra, cluttered, seed, box, beside, config)
         if turn == 0 and high - low > reach:
             narrow = _fit_narrow(cells, seed, low, high, frame_s, config)
             if len(narrow.profile):

@@ -159,17 +159,19 @@ def _join_coincident(found: Candidates, frames: int, frame_s: float, config: Det
     for index in range(len(found)):
         box = found[index]
         length = box["stop"] - box["start"]
-        slack = (length >= 2 * _TIMED_FRAMES) + length // _LONG_FRAMES
+        slack = 1 + length // (2 * _LONG_FRAMES)  # a frame that is only partly filled may go either way
         if not remain[index] or length < _TIMED_FRAMES or box["start"] <= 1 or box["stop"] >= frames - 1:
             continue
         for later in range(index + 1, len(found)):
             other = found[later]
             low, high = min(box["low"], other["low"]), max(box["high"], other["high"])
             bins, others = box["high"] - box["low"], other["high"] - other["low"]
-            together = abs(other["start"] - box["start"]) + abs(other["stop"] - box["stop"]) <= slack
+            together = max(abs(other["start"] - box["start"]), abs(other["stop"] - box["stop"])) <= slack
             alike = other["level"] > max(box["level"] * ratio(config.tone_db), FAINT_LEVEL)
             if remain[later] and together and alike and high - low <= max(reach, bins + others + _PRECISE_BINS // 4):
                 box["level"] = 1 + ((box["level"] - 1) * bins + (other["level"] - 1) * others) / (high - low)
+                box["lead"] = (box["lead"] + other["lead"] + other["start"] - box["start"]) / 2
+                box["lag"] = (box["lag"] + other["lag"] + box["stop"] - other["stop"]) / 2
                 box["low"], box["high"], box["cells"], remain[later] = low, high, box["cells"] + other["cells"], False
     return remain
 

@@ -24,6 +24,7 @@ _FEW_CELLS, _SHARE_OF_FEW = 6, 0.3  # so low a quantile of such small tiles woul
 _CENSORED = 0.005  # the share of noise that the second step leaves out, which lowers the mean by under 0.2%
 _BAND_SHARES = (0.08, 0.35, 0.6)  # of a block's tiles: its low, its own and its high level
 _DRIFT = 0.08  # of the floor, within which it is used again
+_RIPPLE = 1.15  # by which a block of noise may exceed the quietest ones
 _STEP = 1.3  # the least change of gain that counts as a step
 _COMPRESSING = 30.0  # a block this much louder than the quiet ones drives the receiver, and has another noise
 
@@ -142,7 +143,9 @@ class FloorTracker:
         # A rise at the stream's own ends counts as a step. At a window's end it stays a burst until more is known.
         padded = np.pad(level, (reach, 0), mode="constant", constant_values=np.median(level[:3]))
         padded = np.pad(padded, (0, reach), mode="edge" if final else "reflect")
-        return ndimage.median_filter(padded, 2 * reach + 1)[reach:-reach]
+        # Dense traffic may fill the band for most of the time, but only a step leaves no quiet block.
+        lasting = np.minimum(padded, _RIPPLE * ndimage.grey_opening(padded, reach | 1))
+        return ndimage.median_filter(lasting, 2 * reach + 1)[reach:-reach]
 
     def _spectrum(self, blocks: Floats, gain: Floats, length: int) -> tuple[Floats, float]:
         """Return each bin's noise at a gain of one, and its relative standard error."""

@@ -105,6 +105,37 @@ def test_a_narrow_burst_is_followed_through_a_wide_one(narrow_db):
     assert_found(bursts(samples, 20e6), box(150_000, 20_000, 0, 0.8, 20e6), box(130_000, 60_000, 0.2, 0.04, 20e6))
 
 
+def busy_channel(count):
+    """Frames that fill most of the band for two thirds of the time."""
+    placed = [
+        (start, 20_000, 0.03, 0.85) for start in range(10_000, count - 20_000, 25_000) if start % 150_000 > 10_000
+    ]
+    samples = noise(count)
+    for each in placed:
+        add_burst(samples, *each, 20, each[0])
+    return samples, [box(*each, 20e6) for each in placed]
+
+
+def test_dense_wide_frames_are_each_one_burst_and_no_change_of_gain():
+    samples, sent = busy_channel(2_500_000)
+    found = bursts(samples, 20e6)
+    assert_found(found, *sent, iou=0.85)
+    assert [burst.snr_db for burst in found] == pytest.approx([20] * len(sent), abs=1)
+
+
+def test_a_narrow_burst_a_little_above_dense_wide_frames_has_its_own_box():
+    samples, _ = busy_channel(1_000_000)
+    placed = [(start, 30_000, 0.3 - start / 2e6, 0.04) for start in range(40_000, 950_000, 93_000)]
+    for each in placed:
+        add_burst(samples, *each, 26, each[0] + 1)
+    found = bursts(samples, 20e6)
+    assert sum(any(box(*each, 20e6).iou(burst) > 0.6 for burst in found) for each in placed) >= len(placed) - 1
+
+
+def test_the_edge_of_a_sloped_band_is_no_line_in_a_brief_recording():
+    assert [each for seed in range(10) for each in bursts(tilted(noise(56_000, seed), 6), 56e6)] == []
+
+
 def test_a_frame_and_its_acknowledgement_are_two_bursts():
     samples = add_burst(add_burst(noise(200_000), 50_100, 9000, 0, 0.83, 20), 59_420, 880, 0, 0.83, 20, seed=4)
     assert_found(bursts(samples, 20e6), box(50_100, 9000, 0, 0.83, 20e6), box(59_420, 880, 0, 0.83, 20e6), iou=0.8)

@@ -61,17 +61,12 @@ class Detector:
         self._continuous: list[Continuous] = []
 
     @property
-    def longest_s(self) -> float:
-        """A burst that lasts longer is reported in pieces of this length. A continuous signal comes by strides."""
-        return self._longest / self._rate_hz
-
-    @property
     def settled_s(self) -> float:
         """No burst that is still to come starts before this."""
         return self._first_frame * self._power.shape[1] / self._rate_hz
 
     def feed(self, block: Samples) -> list[BurstSegment]:
-        """Take the next samples, and return the bursts that are now known to be complete."""
+        """Take the next samples, which must not change afterwards. Return the bursts that are now complete."""
         return [each for stride in self.spectrogram.feed(block) for each in self.search(stride)]
 
     def finish(self) -> list[BurstSegment]:
@@ -98,13 +93,9 @@ class Detector:
         keep_from, decided, segments = frames - 2 * tail, frames - tail, []
         if floor := floors.estimate(self._power, self._samples, stride.quantisation, stride.final, brief):
             cells, blocks = floor.normalise(self._power)
-            continuous = (
-                []
-                if brief
-                else find_continuous(
-                    cells, blocks, self._continuous, not seen or frames * size >= self._stride, frame_s, config
-                )
-            )
+            continuous, whole = [], not seen or frames * size >= self._stride
+            if not brief:
+                continuous = find_continuous(cells, blocks, floor.gain > 0, self._continuous, whole, frame_s, config)
             clutter = apply_clutter_map(cells, continuous, config)
             window = Window(self._power, self._envelope, floor, continuous, clutter, config)
             found = np.concatenate((search(cells, floor, clutter, frame_s, config), _as_candidates(continuous)))

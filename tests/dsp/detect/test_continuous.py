@@ -54,6 +54,13 @@ def test_fm_that_swings_out_of_its_usual_band_is_one_signal():
     assert_one_signal(segments(noise(900_000) + 30 * np.exp(2j * np.pi * np.cumsum(tones)), 2.4e6), 0.375)
 
 
+@pytest.mark.parametrize("label", ["ofdm", "fsk"])
+def test_a_zero_filled_gap_is_no_pause(label):
+    samples = continuous(label, 1e6, 10e6, 0.25, 2e6, 22)
+    samples.reshape(10, -1)[:, 50_000:66_384] = 0
+    assert_one_signal(segments(samples, 10e6), 0.25)
+
+
 def test_a_sweep_is_one_signal():
     tones = 0.4 * (np.arange(3_000_000) / 5000 % 1 - 0.5)
     assert_one_signal(segments(noise(3_000_000) + 10 * np.exp(2j * np.pi * np.cumsum(tones)), 20e6), 0.15)

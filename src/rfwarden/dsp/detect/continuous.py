@@ -16,7 +16,7 @@ from rfwarden.dsp.compiled import kernel
 from rfwarden.dsp.detect.boxes import CLUTTER, Box, extent, time_profile
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.plateaus import LINE_BINS, runs
-from rfwarden.dsp.detect.spectrogram import independent_bins, noise_level
+from rfwarden.dsp.detect.spectrogram import BLOCK_FRAMES, independent_bins, noise_level, pool_frames
 
 _LIT_SHARE = 0.85  # of a window; video's field blanking takes 8%
 _PAUSED_SHARE = 0.02  # of the frames, up to which the dips are those of noise
@@ -63,12 +63,25 @@ class ClutterMap:
 
 
 def find_continuous(
-    cells: Floats, blocks: Floats, known: Sequence[Continuous], whole: bool, frame_s: float, config: DetectorConfig
+    cells: Floats,
+    blocks: Floats,
+    heard: Flags,
+    known: Sequence[Continuous],
+    whole: bool,
+    frame_s: float,
+    config: DetectorConfig,
 ) -> list[Continuous]:
     """Return the continuous signals in `cells` (frames, bins). One of the `known`, from the last window, may end here.
 
-    A window that is not `whole` is too short to show a new one.
+    Frames that are not `heard` are gaps, and no pauses. A window that is not `whole` is too short to show a new one.
     """
+    if len(heard) > heard.sum() > max(len(heard) / 2, BLOCK_FRAMES):
+        rows, ends = cells[heard], np.r_[0, np.flatnonzero(heard)[1:], len(heard)].tolist()
+        pooled = pool_frames(rows, len(cells) // len(blocks))
+        return [
+            replace(each, box=each.box._replace(start=ends[each.box.start], stop=ends[each.box.stop]))
+            for each in find_continuous(rows, pooled, heard[heard], known, whole, frame_s, config)
+        ]
     size, gap = cells.shape[1], int(config.longest_pause_s / frame_s)
     lasting = ndimage.uniform_filter1d(np.sort(blocks.T)[:, int((1 - _LIT_SHARE) * len(blocks))], 3)
     series = _sub_bands(cells, bins := max(size // _SUB_BANDS, 1))

@@ -123,7 +123,9 @@ class FloorTracker:
             spurs = np.where(lowered, 0, np.maximum(spectrum - _smooth(spectrum), 0)) * (gain.max() - gain.min())
         # A step falls somewhere inside a block, so its neighbours take the higher side.
         by_block = np.interp(np.arange(len(live)), np.flatnonzero(live), ndimage.maximum_filter1d(gain, 3))
-        by_frame = by_block[np.minimum(np.arange(frames) // length, len(live) - 1)] * heard
+        by_frame = by_block[np.minimum(np.arange(frames) // length, len(live) - 1)]
+        # A frame that a gap cuts into splatters. In a squelched recording, it is a burst's own edge.
+        by_frame *= ndimage.minimum_filter1d(heard, 3) if heard.mean() > 0.5 else heard
         floor = Floor(cleared.astype(np.float32), spurs.astype(np.float32), by_frame.astype(np.float32), error, lowered)
         settled = len(self._history) >= _HISTORY_BLOCKS // 2 and by_frame.max() < (1 + _DRIFT) * by_frame.min()
         self._steady, self._steady_levels, self._age_s = floor if settled else None, _quiet_levels(recent, floor), 0.0

@@ -175,7 +175,8 @@ def _select(regions: Sequence[_Candidates]) -> list[Flags]:
 
     A burst's specificity is own - other: the share of the label's other regions that hold a burst like it, less that
     share under other labels. A burst is kept if it is not faint, its specificity is near the region's best, and the
-    bursts like it hold a fair share of the energy.
+    bursts like it hold a fair share of the energy. A neighbour that is heard under most labels is left out, even where
+    the emitter is silent, unless it is the most specific burst in half of the label's regions.
     """
     by_label = defaultdict(list)
     for index, region in enumerate(regions):
@@ -187,21 +188,24 @@ def _select(regions: Sequence[_Candidates]) -> list[Flags]:
     samples = [_thinned(list(sample), _REFERENCE_BURSTS) for sample in samples]
     pooled, starts = np.concatenate(samples), np.cumsum([0, *map(len, samples[:-1])])
     labels = np.array([regions[i].label for i in references])
-    chosen, best, everywhere = [], [], []
+    specificity, everywhere = [], []
     for index, region in enumerate(regions):
         found_in = np.logical_or.reduceat(_alike(region.features, pooled), starts, axis=1)
         own = _share(found_in[:, (labels == region.label) & (references != index)])
         other = _share(found_in[:, labels != region.label])
-        best.append((own - other)[plausible[index]].max())
-        typical = plausible[index] & (own - other >= best[index] - _LEAD)
-        energy_of_kind = _alike(region.features, region.features) @ (region.energies * typical)
-        chosen.append(typical & (energy_of_kind >= _SMALLEST_SHARE * energy_of_kind[typical].max()))
+        specificity.append(np.where(plausible[index], own - other, -np.inf))
         everywhere.append(np.minimum(own, other) >= _EVERYWHERE)
-    for each in by_label.values():
-        usual_best = np.median([best[index] for index in each])
-        for index in each:
-            if best[index] < usual_best - _LEAD:  # the emitter was silent here, and a neighbour must not stand in
-                chosen[index] &= ~everywhere[index]
+    has_own_kind = {
+        label: np.mean([not everywhere[i][specificity[i].argmax()] for i in each]) > 0.5
+        for label, each in by_label.items()
+    }
+    chosen = []
+    for index, region in enumerate(regions):
+        typical = specificity[index] >= specificity[index].max() - _LEAD
+        if has_own_kind[region.label]:
+            typical &= ~everywhere[index]
+        energy_of_kind = _alike(region.features, region.features) @ (region.energies * typical)
+        chosen.append(typical & (energy_of_kind >= _SMALLEST_SHARE * energy_of_kind[typical].max(initial=0)))
     return chosen
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from waves import add_burst, bursts, carrier, noise, segments
+from waves import add_burst, bursts, carrier, noise, pulse_train, segments
 
 from rfwarden import simulate as sim
 
@@ -80,6 +80,14 @@ def test_a_burst_on_top_of_a_continuous_signal_is_found():
     (burst,) = [each.burst for each in found if not each.context.continuous]
     assert (burst.start_s, burst.duration_s, burst.offset_hz) == pytest.approx((0.075, 0.002, 2.2e6), rel=0.1)
     assert len(found) == plain + 1
+
+
+def test_a_strong_pulse_train_on_a_faint_continuous_signal_is_one_burst():
+    samples = continuous("qpsk", 20e3, 250e3, 0.9, 50e3, 9)
+    sent = carrier(30 * pulse_train(250, [1000, 2000], count=60), 0.21)
+    samples[50_000:][: len(sent)] += sent
+    found = [each.burst.duration_s for each in segments(samples, 250e3) if not each.context.continuous]
+    assert found == pytest.approx([len(sent) / 250e3], rel=0.02)
 
 
 def test_a_carrier_in_a_burst_is_marked_to_be_taken_out():

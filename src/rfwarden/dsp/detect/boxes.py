@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfwarden.core.arrays import Flags, Floats, Integers
+from rfwarden.core.arrays import Floats, Integers
 from rfwarden.dsp.compiled import kernel
 from rfwarden.dsp.detect.config import DetectorConfig, ratio
 from rfwarden.dsp.detect.spectrogram import independent_bins
@@ -218,7 +218,7 @@ def spectra_of(cells: Floats, box: Box, profile: Floats, level: float) -> Spectr
 
 @kernel
 def _fit_band(
-    spectra: Spectra, cluttered: Flags, seed: Box, box: Box, level: float, config: DetectorConfig
+    spectra: Spectra, cluttered: Floats, seed: Box, box: Box, level: float, config: DetectorConfig
 ) -> tuple[int, int]:
     """Return the core around the seed, and as much of its skirts as starts and stops with it."""
     size = len(spectra.during)
@@ -315,8 +315,8 @@ def _effective_bins(spectrum: Floats, low: int, high: int) -> float:
 
 
 @kernel
-def fit_box(cells: Floats, cluttered: Flags, seed: Box, frame_s: float, config: DetectorConfig) -> Fit:
-    """Grow `seed` to the whole burst that it lies in. `cluttered` (bins,) is where continuous signals mask cells."""
+def fit_box(cells: Floats, cluttered: Floats, seed: Box, frame_s: float, config: DetectorConfig) -> Fit:
+    """Grow `seed` to the whole burst that it lies in. `cluttered` (bins,) is `ClutterMap.masked`."""
     size, reach = cells.shape[1], int(config.widest_shift_hz * frame_s)
     fit = _fit_core(cells, cluttered, seed, reach, frame_s, config)
     for _ in range(_ROUNDS):
@@ -332,7 +332,7 @@ def fit_box(cells: Floats, cluttered: Flags, seed: Box, frame_s: float, config: 
 
 
 @kernel
-def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: float, config: DetectorConfig) -> Fit:
+def _fit_core(cells: Floats, cluttered: Floats, seed: Box, reach: int, frame_s: float, config: DetectorConfig) -> Fit:
     """Fit the band and the time by turns, until the time stays the same."""
     single = seed.stop - seed.start == 1
     box = Box(max(seed.start - single, 0), min(seed.stop + single, len(cells)), seed.low, seed.high)
@@ -364,7 +364,7 @@ def _fit_core(cells: Floats, cluttered: Flags, seed: Box, reach: int, frame_s: f
         if bins <= _UNRESOLVED_BINS or effective < 2 * _TONE_BINS:
             bins = min(bins, 3 * effective if effective > _CARRIER_BINS else _TONE_BINS)
         # What a continuous signal leaves unmasked would be chained into a pulse train.
-        gap = 0 if cluttered[(low + high) // 2 & (len(cluttered) - 1)] else int(gap_frames(bins, frame_s, config))
+        gap = int(gap_frames(bins, frame_s, config)) * (level > cluttered[(low + high) // 2 & (len(cluttered) - 1)])
         fit = _fit_span(cells, anchor, level, gap, frame_s, config)
         level = lit_level(fit.profile, fit.weights)
         if level <= 1 or (fit.box.start, fit.box.stop) == (box.start, box.stop):

@@ -2,9 +2,9 @@
 
 A tile that is too bright for noise seeds a box. The box is a burst if noise would reach its level with a chance under
 
-    false_alarms * sqrt(n) / 100,
+    false_alarms * sqrt(n) / 300,
 
-where n is its number of independent cells: the fit can reach about 100 boxes for each cell, and fewer of a larger size.
+where n is its number of independent cells: the fit can reach about 300 boxes for each cell, and fewer of a larger size.
 The strongest burst comes first, as in CLEAN (Hogbom, 1974). It and its leakage are then masked, so they seed nothing.
 """
 
@@ -43,7 +43,7 @@ FAINT_LEVEL = 4.0
 _SCALES, _SCALE_STEP = 6, 4  # tiles of 1 to 1,024 frames by 1 to 256 bins
 _LARGEST_TILE = 4096  # cells; a larger one is surely seen in its parts, or is fainter than real noise is even
 _SEEDS_PER_CELL = 1e-7  # in noise, for each shape; a false seed costs only the time to fit it
-_BOXES_PER_CELL = 100
+_BOXES_PER_CELL = 300
 _PRECISE_BINS = 32  # from here on, one frame gives a level to within a fifth
 _FULL = 0.85  # of a burst's level: as full a frame as its noise can show
 _TIMED_FRAMES, _LONG_FRAMES = 6, 32  # from here on, two bursts seldom, and never, start and stop together by chance
@@ -112,7 +112,7 @@ def _find_peaks(
 def _search(
     cells: Floats,
     noise: Floats,
-    cluttered: Flags,
+    cluttered: Floats,
     tiles: Integers,
     limits: Floats,
     doubt: float,

@@ -31,6 +31,7 @@ _RIDGE = 0.9  # of a wandering signal's power in each frame, which is masked
 _CALM_SHARE = 0.3  # of the blocks
 _SIDEBAND_WIDTHS = 2.0  # how far from its edges a signal's sidebands and subcarriers lie
 _TILE, _HEADROOM = 4, 3.0  # noise exceeds three times its mean in one 4 x 4 tile in a million
+_PEAKS = 30.0  # times its mean
 _RAISED = 1.3  # clutter below this level is lost in the error of its estimate
 
 
@@ -56,8 +57,8 @@ class Continuous:
 
 @dataclass(frozen=True)
 class ClutterMap:
-    masked: Flags
-    """(bins,) where continuous signals have masked cells."""
+    masked: Floats
+    """(bins,) where continuous signals have masked cells, the level that their unmasked peaks may reach. Else zero."""
     sidebands: Floats
     """(bins,) the level that their sidebands may reach, which a seed must exceed."""
 
@@ -252,7 +253,7 @@ def _is_rhythmic(series: Floats, bins: int, longest_period: int) -> Flags:
 
 def apply_clutter_map(cells: Floats, signals: Sequence[Continuous], config: DetectorConfig) -> ClutterMap:
     """Mask the cells that the signals explain."""
-    masked, sidebands = np.zeros(cells.shape[1], bool), np.zeros(cells.shape[1], np.float32)
+    masked, sidebands = np.zeros((2, cells.shape[1]), np.float32)
     for signal in signals:
         rows, (low, high) = cells[max(signal.box.start - 1, 0) : signal.box.stop + 1], signal.box[2:]
         np.maximum(sidebands, _sidebands(signal, config), out=sidebands)
@@ -260,11 +261,11 @@ def apply_clutter_map(cells: Floats, signals: Sequence[Continuous], config: Dete
             ridge = slice(*signal.ridge)
             alone = _is_alone(rows[:, ridge])
             _mask_ridge(rows, ~alone, *signal.ridge, _RIDGE * (signal.level - 1) * (high - low))
-            rows[alone, ridge], masked[ridge] = CLUTTER, True
+            rows[alone, ridge], masked[ridge] = CLUTTER, np.inf
         limits = _HEADROOM * (1 + signal.load * (signal.clutter - 1)) * (signal.clutter > _RAISED)
         limits = ndimage.maximum_filter1d(limits, 3).reshape(-1, _TILE).max(axis=1).astype(np.float32)
         _mask_clutter(rows, limits)
-        masked |= limits.repeat(_TILE) > 0
+        np.maximum(masked, (limits.repeat(_TILE) > 0) * _PEAKS * signal.level, out=masked)
     return ClutterMap(masked, sidebands)
 
 

@@ -160,7 +160,8 @@ def clutter(found: Candidates, window: Window) -> Flags:
             if claimed > _SURE * (deviation * np.sqrt(1 / (stop - start) + 1 / _FLANK_FRAMES) + drift):
                 flanks = total[max(start - 1 - _FLANK_FRAMES, 0) : max(start - 1, 0)], total[stop + 1 :][:_FLANK_FRAMES]
                 beside = min((flank.mean() for flank in flanks if len(flank)), default=np.inf)
-                dropped[index] = np.sort(total[start:stop])[(stop - start) // 2] - beside < claimed / 2
+                added = np.sort(total[start:stop])[(stop - start) // 2] - beside
+                dropped[index] = added < claimed / 2 < slow[len(slow) // 3]  # it cannot move more than it has
             else:  # too small to show in the total, so it could be the signal's own
                 dropped[index] = inside[index] and level < _SURE * signal.level
     return dropped

@@ -170,9 +170,12 @@ def _join_coincident(found: Candidates, frames: int, frame_s: float, config: Det
             alike = other["level"] > max(box["level"] * ratio(config.tone_db), FAINT_LEVEL)
             if remain[later] and together and alike and high - low <= max(reach, bins + others + _PRECISE_BINS // 4):
                 box["level"] = 1 + ((box["level"] - 1) * bins + (other["level"] - 1) * others) / (high - low)
-                box["lead"] = (box["lead"] + other["lead"] + other["start"] - box["start"]) / 2
-                box["lag"] = (box["lag"] + other["lag"] + box["stop"] - other["stop"]) / 2
-                box["low"], box["high"], box["cells"], remain[later] = low, high, box["cells"] + other["cells"], False
+                begins = (box["start"] + box["lead"] + other["start"] + other["lead"]) / 2
+                ends = (box["stop"] - box["lag"] + other["stop"] - other["lag"]) / 2
+                box["start"], box["stop"] = min(box["start"], other["start"]), max(box["stop"], other["stop"])
+                box["lead"], box["lag"] = begins - box["start"], box["stop"] - ends
+                box["cells"] = (box["cells"] + other["cells"]) * (high - low) / (bins + others)
+                box["low"], box["high"], remain[later] = low, high, False
     return remain
 
 

@@ -59,7 +59,7 @@ class DetectorConfig(NamedTuple):
     # Box fit
     edge_db: float = -7.0
     """Of a burst's level, where it ends in time, and its core in frequency. Tuned."""
-    skirt_db: float = -15.0
+    skirt_db: float = -13.0
     """Of a burst's peak, down to which its box takes in what starts and stops with it. Tuned."""
     narrow_gap_cycles: float = 200.0
     wide_gap_cycles: float = 80.0

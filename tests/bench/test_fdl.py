@@ -10,11 +10,12 @@ TRIALS = 'measure = "fdl.trials.trials"\ndata = "optional"\ncommon.sensors = 5\n
 
 def test_a_buffer_takes_less_simulated_time_for_the_same_accuracy(tmp_path):
     text = "common.settings.simulation.slow_share = 0.2\n[runs]\nall = {}\nbuffer = { settings.federation.buffer = 4 }"
-    waiting, buffered = run_definition(tmp_path, TRIALS + text).values()
+    waiting, buffered = run_definition(tmp_path, TRIALS + 'common.conditions = "ordinary"\n' + text).values()
     assert buffered["simulated_s"] < 0.6 * waiting["simulated_s"]
     assert buffered["training_bytes"] == waiting["training_bytes"] * 4 / 5
     for kind in ("network", "whole"):
         assert min(waiting[kind]["accuracy"], buffered[kind]["accuracy"]) > 0.7  # chance is 1/8
+        assert buffered[kind]["accuracy"] > waiting[kind]["accuracy"] - 0.06  # two of the 40 examples
 
 
 def test_gossip_sends_each_network_to_both_neighbours(tmp_path):
@@ -58,7 +59,7 @@ def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, trai
 def test_jamming_lowers_accuracy_while_it_lasts(tmp_path):
     (run,) = run_experiment("jamming", "smoke", None, tmp_path)["runs"].values()
     assert run["accuracies"] == [run["before"], run["jammed"], run["after"]]
-    assert run["jammed"] < min(run["before"], run["after"]) - 0.1
+    assert run["jammed"] < min(run["before"], run["after"]) - 0.075  # twelve of the 160 examples
 
 
 def test_many_sensors_reports_the_coordinators_share_of_each_step(tmp_path):

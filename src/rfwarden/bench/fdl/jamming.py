@@ -69,7 +69,7 @@ def _measure(context: Context, run: Jamming, seed: int) -> Result:
     )
     networks, tests = Networks(start.spec.architecture), {}
     for channel in ("fading", "jammed"):
-        test = task.examples("test", context.size(55, 1100), channel)
+        test = task.examples("test", context.size(220, 1100), channel)
         tests[channel] = Embedder(test.take(np.flatnonzero(test.labels < len(LABELS))), networks)
     attacks = {
         name: partial(_JammedTrainer, jammed=own, run=run)

@@ -51,7 +51,7 @@ def moving_power():
 
 def ramp_before_a_packet():
     samples = add_burst(noise(COUNT), 300_000, 60_000, 0.2, 0.1, 40)
-    samples[294_000:300_000] += carrier(np.full(6000, 1), 0.2)
+    samples[294_000:300_000] += carrier(np.full(6000, 0.6), 0.2)
     return samples, 1
 
 

@@ -108,7 +108,9 @@ def find_continuous(
             box = _span(cells, each.box._replace(start=0, stop=gap + 2), each.level, gap)[0]
             level = np.median(cells[: box.stop, box.low : box.high].mean(axis=1))
             if box.start <= gap and box.stop > 2 * gap + 2 and level > ratio(config.edge_db) * each.level:
-                found.append(replace(each, box=box))
+                growth = max(float(level) / each.level, 1.0)
+                clutter = np.where(each.clutter > _RAISED, growth * each.clutter, 1)
+                found.append(replace(each, box=box, level=growth * each.level, clutter=clutter))
     return found
 
 
@@ -172,8 +174,8 @@ def _unbroken(
     if paused or span.stop - span.start < _LIT_SHARE * frames:
         return None, own
     own |= _own_bins(lasting * lit, mean, low, high, config)
-    # Beyond its band, a hopper may be there in most of the calm blocks.
-    clutter = np.minimum(usual, _RAISED * lasting)
+    # Beyond its band, a hopper may be there in most of the calm blocks, and what is brighter is not its own.
+    clutter = np.minimum(usual, _RAISED * lasting) * (lasting < mean[low:high].max())
     clutter[low:high] = usual[low:high]
     load = swing * ratio(config.load_db) if swing > _UNSTEADY and not ridge else 1.0
     box = span._replace(low=low, high=high)

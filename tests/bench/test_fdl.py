@@ -33,9 +33,8 @@ def test_a_private_trial_learns(tmp_path, repeatable_noise):
 
 
 def test_each_site_is_scored_with_its_own_model(tmp_path):
-    runs = run_definition(
-        tmp_path, TRIALS + "runs.own = { sites = true, sensors = 2, settings.training.personal_epochs = 1 }"
-    )
+    own = 'runs.own = { sites = true, sensors = 2, conditions = "ordinary", settings.training.personal_epochs = 1 }'
+    runs = run_definition(tmp_path, TRIALS + own)
     assert runs["own"]["site_models"]["whole"]["accuracy"] > 0.25  # twice chance, under interference
     assert runs["own"]["site_models"]["whole"] != runs["own"]["whole"]
 
@@ -59,7 +58,7 @@ def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, trai
 def test_jamming_lowers_accuracy_while_it_lasts(tmp_path):
     (run,) = run_experiment("jamming", "smoke", None, tmp_path)["runs"].values()
     assert run["accuracies"] == [run["before"], run["jammed"], run["after"]]
-    assert run["jammed"] < min(run["before"], run["after"]) - 0.075  # twelve of the 160 examples
+    assert run["jammed"] < min(run["before"], run["after"]) - 0.1
 
 
 def test_many_sensors_reports_the_coordinators_share_of_each_step(tmp_path):

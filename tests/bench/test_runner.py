@@ -20,6 +20,9 @@ FIGURES = {
     "stand-in": lambda result: result["by_snr_db"]["12"] > 0.7,
     "busy-scenes": lambda result: result["recall_of_boxes_alone"] >= result["recall"] > 0.7,
     "modulations": lambda result: result["awgn"]["accuracy"] > 0.8,
+    "quick-look": lambda result: (
+        result["harmless"]["wifi"]["all"]["share"] > 0.8 and result["others"]["drones"]["all"]["share"] < 0.05
+    ),
     "hoppers": lambda result: result["right"] == result["scenes"] == 1,
     "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["dense"]["bursts_per_s"],
     "whole-signals": lambda result: result["scenes"]["dense"]["recall_of_clear"] > 0.5,

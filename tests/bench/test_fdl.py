@@ -56,9 +56,12 @@ def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, trai
 
 
 def test_jamming_lowers_accuracy_while_it_lasts(tmp_path):
-    (run,) = run_experiment("jamming", "smoke", None, tmp_path)["runs"].values()
+    # The network is all but frozen, as a few steps of training would move its accuracy as much as the jammer does.
+    text = """measure = "fdl.jamming.jamming"
+    runs.frozen = { first = 2, last = 2, settings.training = { rounds = 3, learning_rate = 1e-9 } }"""
+    (run,) = run_definition(tmp_path, text).values()
     assert run["accuracies"] == [run["before"], run["jammed"], run["after"]]
-    assert run["jammed"] < min(run["before"], run["after"]) - 0.1
+    assert run["jammed"] < run["before"] == run["after"]
 
 
 def test_many_sensors_reports_the_coordinators_share_of_each_step(tmp_path):

@@ -36,7 +36,7 @@ class Jamming(Run):
 
     def for_smoke(self) -> Self:
         run = super().for_smoke()
-        steps = {"training": run.settings["training"] | {"rounds": 3, "local_steps": 8}}  # or there is nothing to lose
+        steps = {"training": run.settings["training"] | {"rounds": 3}}
         return run.model_copy(update={"first": 2, "last": 2, "settings": run.settings | steps})
 
 

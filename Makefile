@@ -6,8 +6,9 @@ INSTALLED := .venv/.installed
 
 install: $(INSTALLED)
 
+# Torch's idle threads would spin on the other worker's core.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -m faults tests/fleet

@@ -183,9 +183,9 @@ class Detector:
             )
             cut_short = self._first_frame + start <= 1 or stop >= frames - 1 or last - first >= self._longest
             noise = gain * float((even if continuous else cluttered)[column]) * (1 + min(interference, 2 * excess))
-            samples = self._samples[
-                clean_first : min(clean_last, clean_first + _SAMPLE_CYCLES * size // bins) if continuous else clean_last
-            ]
+            # A continuous signal's level is that of most of the piece, and so of its middle.
+            spare = max(clean_last - clean_first - _SAMPLE_CYCLES * size // bins, 0) // 2 if continuous else 0
+            samples = self._samples[clean_first + spare : clean_last - spare]
             segments.append(
                 BurstSegment(
                     burst,

@@ -23,6 +23,7 @@ _WIDEST_SPUR_BINS = 16  # with the window's lobes
 _FLANK_FRAMES = _SWING_BINS = 8
 _SURVIVING = 0.2  # of a box's cells; with fewer unmasked, it is made of the peaks of leakage
 _EDGE_BINS = _EDGE_FRAMES = 2
+_PUMPED_FRAMES = 32
 _SLIVER = 16  # times narrower than its host
 
 
@@ -200,7 +201,9 @@ def _find_fragments(found: Candidates, density: Floats, hidden: Flags, size: int
             ramp = contrast < share and apart <= _EDGE_BINS
             edge = within and apart <= _EDGE_BINS + width // 8
             edge |= within and contrast < share / 2 and apart <= width // 2  # the splatter of its symbols' edges
-            edge |= within and contrast < share / 2 and box["level"] < FAINT_LEVEL and 8 * width < size
+            # A strong narrow burst has faint sidebands, and pumps the receiver's gain, and with it the noise.
+            pumped = length >= _PUMPED_FRAMES and box["high"] - box["low"] > _WIDE * size
+            edge |= within and contrast < share / 2 and 8 * width < size and (pumped or box["level"] < FAINT_LEVEL)
             click = within and length <= _EDGE_FRAMES
             # Another link's packets are shorter than that, or lie farther off.
             product = contrast < ghost and (apart < 4 * width or 2 * length > frames or not host["continuous"])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rfwarden.core.labels import UNKNOWN, Kind
 from rfwarden.core.text import format_baud
+from rfwarden.identity import identity_fields
 
 if TYPE_CHECKING:  # reading the journal must not load the signal processing
     from rfwarden.scan.pipeline import Detection
@@ -91,6 +92,7 @@ def json_fields(name: str, detection: "Detection") -> dict[str, object]:
         "novelty": round(verdict.novelty, 4),
         "track": detection.track,
         "confirmed": detection.confirmed,
+        "identity": identity_fields(detection.identity),
     }
 
 

@@ -25,6 +25,7 @@ from rfwarden.dsp.detect.spectrogram import frame_size, stride_samples
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
+from rfwarden.identity import Identity
 from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import KnownClass, Recogniser, Verdict
 from rfwarden.scan.engine import KEPT_TUNINGS, Found, Pool
@@ -98,6 +99,8 @@ class Detection:
     """The labels of the recogniser that gave the verdict."""
     confirmed: bool = False
     """Whether its emitter was confirmed when its label was settled."""
+    identity: Identity | None = None
+    """What the burst itself says, if it is a drone's broadcast."""
 
     @property
     def drone(self) -> bool:

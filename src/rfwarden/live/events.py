@@ -23,15 +23,18 @@ CRASHED = "sensor crashed"
 """The kind of a trouble, and the reason for which the crashed sensor's alerts and troubles are closed."""
 SOURCE_LOST = "source lost"
 State = Literal["watching", "blind", "stopped", "offline"]
+Position = tuple[float, float]
+"""Degrees north and east."""
+_POSITION_KEYS = ("sensor_latitude", "sensor_longitude")
 
 
 @dataclass(frozen=True)
 class Alert:
-    """An emitter has appeared or left."""
+    """An emitter has appeared, is still there, or has left."""
 
     id: str
-    """The same for an emitter's arrival and its leaving, and never used again."""
-    event: Literal["appeared", "left"]
+    """The same for an emitter's arrival, its updates and its leaving, and never used again."""
+    event: Literal["appeared", "updated", "left"]
     time: float
     """Unix time."""
     sensor: str
@@ -42,6 +45,8 @@ class Alert:
     """Why it left: silent, renamed, allowance ended, sensor stopped or sensor crashed."""
     allowed: bool = False
     """Whether the policy allows the emitter, in which case only the journal gets this."""
+    position: Position | None = None
+    """The sensor's, if it was given."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class Status:
     """In a run's first heartbeat, the time since the sensor last ran."""
     source: str | None = None
     """The source that the trouble concerns, if the sensor has several."""
+    position: Position | None = None
+    """The sensor's, if it was given."""
 
 
 Report = Alert | Status
@@ -124,8 +131,11 @@ def sensor_tag(sensor: str) -> str:
 def report_fields(report: Report) -> dict[str, object]:
     """Return the event as one flat JSON object. A number that is not finite becomes null."""
     if isinstance(report, Alert):
-        return _alert_fields(report)
-    return asdict(report) | {"time": iso_time(report.time), "troubles": list(report.troubles)}
+        fields = _alert_fields(report)
+    else:
+        fields = asdict(report) | {"time": iso_time(report.time), "troubles": list(report.troubles)}
+        del fields["position"]
+    return fields | dict(zip(_POSITION_KEYS, report.position or (None, None), strict=True))
 
 
 def report_json(report: Report) -> str:
@@ -136,6 +146,8 @@ def parse_report(text: str) -> Report:
     """Return the event that `report_json` wrote. Its time is to the millisecond."""
     fields = json.loads(text)
     fields["time"] = datetime.fromisoformat(fields["time"]).timestamp()
+    position = tuple(fields.pop(key, None) for key in _POSITION_KEYS)
+    fields["position"] = None if None in position else position
     if "track" not in fields:
         return Status(**fields | {"troubles": tuple(fields["troubles"])})
     numbers = ("first_s", "last_s", "bandwidth_hz", "snr_db", "novelty")

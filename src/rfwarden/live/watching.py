@@ -109,7 +109,7 @@ class Watch:
         self._recorder = AlertRecorder(
             sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put
         )
-        self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put)
+        self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put, position=options.position)
         self._troubles = Troubles(sensor)
 
     @property

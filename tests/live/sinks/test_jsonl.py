@@ -21,6 +21,7 @@ def test_fields_are_flat_finite_and_plain():
         **{"label": "elrs", "nearest": "elrs", "drone": True, "first_s": 1.5, "last_s": 2.0, "bursts": 2},
         **{"channels_hz": [1e6], "bandwidth_hz": 8e5, "period_s": 0.01, "snr_db": 3, "novelty": None, "clip": None},
         **{"label_kind": "drone", "reason": None, "allowed": False},
+        **{"sensor_latitude": None, "sensor_longitude": None},
         **{"power_dbfs": None, "continuous": False, "confirmed": False, "video_channels": []},
         **dict.fromkeys(("description", "mode", "evidence", "modulation", "symbol_rate_hz")),
     }

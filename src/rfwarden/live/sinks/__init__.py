@@ -49,7 +49,7 @@ def open_sink(url: str, position: tuple[float, float] | None, sensor: str | None
         raise InputError(str(address), "needs paho-mqtt", "Run: pip install 'rfwarden[live]'")
     from rfwarden.live.sinks.mqtt import MqttSink
 
-    return MqttSink(address, sensor)
+    return MqttSink(address, sensor, position)
 
 
 def sink_file(url: str) -> Path | None:

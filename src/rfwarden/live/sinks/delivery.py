@@ -15,6 +15,8 @@ from rfwarden.live.events import Notice, Report
 from rfwarden.live.journal import Outcome, sink_key
 from rfwarden.live.sinks.sink import RefusedError, Sink
 
+PERISHABLE = ("heartbeat", "updated")
+"""Events that the next of their kind outdates. Only the latest waits, behind all others, and not in the outbox."""
 _KEEP_ALIVE_S = 1.0
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 10.0
 OFFER_AGAIN_S = 300.0
@@ -28,6 +30,10 @@ class _Pending:
     due_at: float = 0.0
 
 
+def _subject(report: Report) -> str:
+    return report.id if report.event == "updated" else report.event
+
+
 class DeliveryWorker(threading.Thread):
     """Holds up to `limit` events, and drops the oldest beyond that. `settle` is told what becomes of each."""
 
@@ -39,22 +45,24 @@ class DeliveryWorker(threading.Thread):
         self.lost = 0
         self._limit, self._settle, self._notify = limit, settle, notify
         self._queue, self._refused = deque[_Pending](), deque[_Pending]()
-        self._heartbeat: _Pending | None = None
+        self._latest: dict[str, _Pending] = {}
+        """The perishable events, by their `_subject`."""
         self._lock = threading.RLock()
         self._wake, self._draining, self._abandoned = threading.Event(), threading.Event(), threading.Event()
         self._troubles: set[str] = set()
-        self._heartbeat_refused = False
+        self._refused_subjects: set[str] = set()
 
     @property
     def waiting(self) -> int:
         return len(self._queue) + len(self._refused)
 
     def add(self, report: Report) -> None:
-        """Queue an event. Only the latest heartbeat waits, behind all other events."""
         with self._lock:
-            if report.event == "heartbeat":
-                self._heartbeat = _Pending(report)
+            if report.event in PERISHABLE:
+                self._latest[_subject(report)] = _Pending(report)
             else:
+                self._latest.pop(report.id, None)  # an update after its alert's end would open it again
+                self._refused_subjects.discard(report.id)
                 self._queue.append(_Pending(report))
                 self._trim()
         self._wake.set()
@@ -111,7 +119,7 @@ class DeliveryWorker(threading.Thread):
             if self._queue:
                 return self._queue[0]
             due = self._refused and self._refused[0].due_at <= time.monotonic()
-            return self._heartbeat or (self._refused[0] if due else None)
+            return next(iter(self._latest.values()), self._refused[0] if due else None)
 
     def _deliver(self, item: _Pending) -> None:
         refusal = None
@@ -125,9 +133,11 @@ class DeliveryWorker(threading.Thread):
             self._close()
             refusal = type(error).__name__
         with self._lock:
-            if item.report.event == "heartbeat":
-                self._heartbeat = None if self._heartbeat is item else self._heartbeat
-                self._heartbeat_refused = refusal is not None
+            if item.report.event in PERISHABLE:
+                if self._latest.get(subject := _subject(item.report)) is item:
+                    del self._latest[subject]
+                    self._refused_subjects.discard(subject)
+                    self._refused_subjects.update([subject] * (refusal is not None))
             elif refusal is None:
                 self._remove(item)
                 # An arrival that came after its own leaving would stay open for ever.
@@ -141,7 +151,7 @@ class DeliveryWorker(threading.Thread):
             if refusal is not None:
                 text = f"refused the {item.report.event} event {item.report.id} ({refusal})"
                 self._set_trouble("event refused", True, f"{text}. Such events are set aside, and later ones go on")
-            elif not (self._refused or self._heartbeat_refused):
+            elif not (self._refused or self._refused_subjects):
                 self._set_trouble("event refused", False, "no longer refuses any event")
 
     def _trim(self) -> None:

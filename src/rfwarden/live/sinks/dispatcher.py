@@ -8,13 +8,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.events import Alert, Notice, Report, Status
+from rfwarden.live.events import Alert, Notice, Position, Report, Status
 from rfwarden.live.journal import Entry, Journal, Outcome, migrate_spool
-from rfwarden.live.sinks.delivery import DeliveryWorker
+from rfwarden.live.sinks.delivery import PERISHABLE, DeliveryWorker
 from rfwarden.live.sinks.sink import Sink
 from rfwarden.storage import home_path
 
@@ -37,12 +38,14 @@ class Dispatcher:
         sensor: str,
         notify: Callable[[Notice], None],
         *,
+        position: Position | None = None,
         limit: int = OUTBOX_LIMIT,
         patience_s: float = 1.5,
     ) -> None:
         self.down_s: float | None = None
         """The time since this sensor last ran, once the block has begun."""
         self._home, self._sensor, self._listener, self._patience_s = home, sensor, notify, patience_s
+        self._position = position
         distinct = {sink.name: sink for sink in sinks}.values()
         self._workers = [DeliveryWorker(sink, limit, self._queue, self._notify) for sink in distinct]
         self._writer = threading.Thread(target=self._write, name="journal", daemon=True)
@@ -62,10 +65,11 @@ class Dispatcher:
 
     def send(self, report: Report, journal_only: bool = False) -> None:
         """Record an event and queue it for the sinks. No sink is told of its own trouble, or of an allowed emitter."""
+        report = replace(report, position=self._position)
         journal_only |= isinstance(report, Alert) and report.allowed
         concerned = report.sink if isinstance(report, Status) else None
         workers = [each for each in self._workers if not journal_only and each.sink.name != concerned]
-        self._queue(Entry(report, [each.key for each in workers if report.event != "heartbeat"]))
+        self._queue(Entry(report, [each.key for each in workers if report.event not in PERISHABLE]))
         with self._changed:
             # What a sink has heard of must be in the journal, or a crash would leave it open.
             if not (self._behind or self._failing):

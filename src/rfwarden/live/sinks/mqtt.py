@@ -14,7 +14,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.live.events import Alert, Report, Status, report_fields, report_json
+from rfwarden.live.events import Alert, Position, Report, Status, report_fields, report_json
 from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, Address, RefusedError
 from rfwarden.live.sinks.tls import tls_context
 
@@ -39,8 +39,8 @@ def topic_level(text: str) -> str:
 class MqttSink:
     """Publishes at QoS 1. Each connection gets a new client, so that only the outbox resends, and never paho."""
 
-    def __init__(self, address: Address, sensor: str | None) -> None:
-        self._sensor = sensor
+    def __init__(self, address: Address, sensor: str | None, position: Position | None = None) -> None:
+        self._sensor, self._position = sensor, position
         self._address = address
         self._prefix = address.path or "rfwarden"
         if not self._prefix.isprintable() or set(self._prefix) & set("+#") or self._prefix.startswith("$"):
@@ -61,7 +61,8 @@ class MqttSink:
     def deliver(self, report: Report, inherited: bool) -> None:
         client = self._client or self._connect()
         if isinstance(report, Alert):
-            self._publish(client, self._topic(report.sensor, topic_level(report.track.label or UNKNOWN)), report)
+            levels = topic_level(report.track.label or UNKNOWN) + "/updated" * (report.event == "updated")
+            self._publish(client, self._topic(report.sensor, levels), report)
         elif report.event == "heartbeat":
             self._heartbeat = None
             self._publish(client, self._topic(report.sensor, _STATUS), report, retain=True)
@@ -107,7 +108,7 @@ class MqttSink:
         client = Client(CallbackAPIVersion.VERSION2, self._client_id, protocol=protocol, reconnect_on_failure=False)
         self._client = client
         if with_will and self._sensor:
-            client.will_set(self._topic(self._sensor, _STATUS), _will(self._sensor), qos=1, retain=True)
+            client.will_set(self._topic(self._sensor, _STATUS), _will(self._sensor, self._position), qos=1, retain=True)
         client.connect_timeout = NETWORK_TIMEOUT_S
         if self._address.user:
             client.username_pw_set(self._address.user, self._password and os.fsencode(self._password))  # type: ignore[arg-type]
@@ -133,10 +134,10 @@ class MqttSink:
         return client
 
 
-def _will(sensor: str) -> str:
+def _will(sensor: str, position: Position | None) -> str:
     """Return the last will. Its `time` is null, as the broker publishes it at a time that is not known."""
     kind, message = "sensor offline", "The broker lost its connection to the sensor."
-    will = Status(secrets.token_hex(8), "trouble", 0, sensor, "offline", (kind,), kind, message)
+    will = Status(secrets.token_hex(8), "trouble", 0, sensor, "offline", (kind,), kind, message, position=position)
     return json.dumps(report_fields(will) | {"time": None})
 
 

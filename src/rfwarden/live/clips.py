@@ -21,7 +21,7 @@ from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.downconversion import decimated
 from rfwarden.live.alerts import Change
 from rfwarden.live.events import Alert, Notice, new_id, sensor_tag
-from rfwarden.recordings import GENERATOR, Annotation, write_sigmf
+from rfwarden.recordings import GENERATOR, Annotation, open_recording, write_sigmf
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.verdicts import is_clear
 
@@ -32,6 +32,7 @@ _MAX_BURST_SAMPLES = 1 << 17  # with its margins, after decimation
 _MAX_HELD_SAMPLES = 1 << 22  # of all tracks' clips: 32 MB
 _LOOKBACK_SAMPLES = 1 << 18  # kept for the noise before a burst
 _METADATA_BYTES = 4096
+_PICTURE_SIZE = (480, 160)  # pixels
 _TIME_AND_TOKEN = f"{'[0-9]' * 8}T{'[0-9]' * 6}Z-{'[0-9a-f]' * 8}"  # how an event's id begins
 
 
@@ -117,6 +118,21 @@ class ClipCollector:
         )
         clip.pieces.append(piece.astype(np.complex64))
         return True
+
+
+def clip_picture(path: Path) -> bytes:
+    """Return a PNG of the clip with this metadata file: its spectrogram, with time to the right and frequency upward.
+
+    It raises `InputError` if the clip is gone or damaged.
+    """
+    from rfwarden.workflows.report.spectrogram import Spectrogram, View  # matplotlib is slow to load
+
+    recording = open_recording(path)
+    rate_hz = recording.sample_rate_hz
+    picture = Spectrogram(View(0, recording.duration_s, -rate_hz / 2, rate_hz / 2), rate_hz)
+    for block in recording.blocks():
+        picture.feed(block)
+    return picture.png(_PICTURE_SIZE)
 
 
 def make_room(folder: Path, sensor: str, needed_bytes: int, quota_bytes: float) -> bool:

@@ -22,6 +22,9 @@ HEARTBEAT_S = 30.0
 CRASHED = "sensor crashed"
 """The kind of a trouble, and the reason for which the crashed sensor's alerts and troubles are closed."""
 SOURCE_LOST = "source lost"
+JAMMING = "jamming"
+BLINDING_TROUBLES = (JAMMING, "dead input", SOURCE_LOST)
+"""The kinds of trouble during which an emitter could send unheard."""
 State = Literal["watching", "blind", "stopped", "offline"]
 Position = tuple[float, float]
 """Degrees north and east."""

@@ -10,19 +10,17 @@ from dataclasses import dataclass, replace
 from rfwarden.core.arrays import Samples
 from rfwarden.core.text import format_hertz
 from rfwarden.dsp.levels import WINDOW_S, Fault, FloorMeter, LevelMeter
-from rfwarden.live.events import SOURCE_LOST, Health, Notice, State, Status, new_id
+from rfwarden.live.events import BLINDING_TROUBLES, JAMMING, Health, Notice, State, Status, new_id
 from rfwarden.live.sweep_plan import SHORTEST_DWELL_S
 
 _MAX_TUNINGS = 1024
 _LEFT_AFTER_S, _LEFT_AFTER_REVISITS = 60.0, 3  # the troubles of a tuning that has been left for both are over
 
-_JAMMING = "jamming"
-_BLINDING_TROUBLES = {_JAMMING, Fault.DEAD.value, SOURCE_LOST}
 _ENDED = {
     Fault.DEAD.value: "The input is alive again",
     Fault.STARVED.value: "The input has enough gain again",
     Fault.CLIPPING.value: "The input no longer clips",
-    _JAMMING: "The noise floor is back to its usual level",
+    JAMMING: "The noise floor is back to its usual level",
 }
 
 
@@ -55,7 +53,7 @@ class _Tuning:
         self.troubles = {
             Fault.STARVED.value: _Hysteresis(0.7, 5.0),
             Fault.CLIPPING.value: _Hysteresis(0.0, 5.0),
-            _JAMMING: _Hysteresis(0.45, 1.0),
+            JAMMING: _Hysteresis(0.45, 1.0),
         }
         self.heard_s, self.jammed = 0.0, False
 
@@ -98,12 +96,12 @@ class InputHealth:
             self._dead.update(f"{Fault.DEAD.capitalize()}: {Fault.DEAD.advice}" if is_dead else None, *span_s)
             wrong = {fault.value: f"{fault.capitalize()}{place}: {fault.advice}"} if fault else {}
             if rise_db := tuning.floor.rise_db(backoff_db):
-                wrong[_JAMMING] = (
+                wrong[JAMMING] = (
                     f"Jamming{place}, or a transmitter close by: the noise floor is {rise_db:.0f} dB above usual"
                 )
             for topic, trouble in tuning.troubles.items():
                 trouble.update(wrong.get(topic), *span_s)
-            self._is_dead, tuning.jammed = is_dead, bool(rise_db and tuning.troubles[_JAMMING].message)
+            self._is_dead, tuning.jammed = is_dead, bool(rise_db and tuning.troubles[JAMMING].message)
             notices += self._changes()
         self.blind = self._is_dead or tuning.jammed
         return notices
@@ -193,4 +191,4 @@ class Troubles:
     def _state(self) -> State:
         if self.stopped:
             return "stopped"
-        return "blind" if _BLINDING_TROUBLES.intersection(self.kinds) else "watching"
+        return "blind" if set(self.kinds).intersection(BLINDING_TROUBLES) else "watching"

@@ -24,6 +24,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.text import printable
 from rfwarden.live.events import CRASHED, Alert, Report, Status, new_id, parse_report, report_json
+from rfwarden.live.journal_index import build_index, has_index, index_event, prune_index
 from rfwarden.storage import Database, home_folder, home_path
 
 FORMAT = 1
@@ -84,12 +85,22 @@ class Handover:
     """The outbox's rows for this run's sinks, oldest first."""
 
 
+@dataclass(frozen=True)
+class Run:
+    """One `watch` that has not ended in good order."""
+
+    id: str
+    sensor: str
+    last_time: float
+    crashed: bool
+
+
 class Journal:
     """One run's access to the journal. Its methods wait for the disk, and raise `InputError` or `OSError`."""
 
     def __init__(self, home: Path | None, sensor: str, sinks: Collection[str], quota_bytes: int = QUOTA_BYTES) -> None:
         self._folder = home_folder(home, _FOLDER)
-        self._database = Database(self._folder / _FILE, FORMAT, _SCHEMA)
+        self._database = _opened(self._folder / _FILE)
         self._sensor, self._sinks, self._quota_bytes = sensor, list(sinks), quota_bytes
         self._run = secrets.token_hex(8)
         self._lock: BinaryIO | None = None
@@ -128,7 +139,8 @@ class Journal:
                 report = change.report
                 if isinstance(change, Entry):
                     _record(connection, self._run, change)
-                    connection.execute("UPDATE runs SET last_time = ? WHERE id = ?", (report.time, self._run))
+                    row = (report.time, self._run)
+                    connection.execute("UPDATE runs SET last_time = max(last_time, ?) WHERE id = ?", row)
                 else:
                     action = "UPDATE outbox SET refused = 1" if change.refused else "DELETE FROM outbox"
                     key = (change.sink, report.id, report.event)
@@ -167,6 +179,10 @@ class Journal:
             crash = Status(
                 new_id(sensor, last_time), "trouble", last_time, sensor, "offline", (CRASHED,), CRASHED, message
             )
+            latest = connection.execute(
+                "SELECT fields FROM events WHERE sensor = ? AND routine = 0 ORDER BY number DESC LIMIT 1", (sensor,)
+            ).fetchone()
+            crash = replace(crash, position=parse_report(latest[0]).position if latest else None)
             _record(connection, run, Entry(crash, json.loads(sinks)))
             connection.execute("UPDATE runs SET ended = 1 WHERE id = ?", (run,))
             _lock_path(self._folder, run).unlink(missing_ok=True)
@@ -188,9 +204,9 @@ def read_journal(
 ) -> Iterator[str]:
     """Yield the JSON of each event from `since` to `until`, in Unix time, oldest first.
 
-    Without `routine`, the heartbeats between a run's first and last are left out.
+    Without `routine`, alerts' updates and the heartbeats between a run's first and last are left out.
     """
-    if (database := _existing(home)) is None:
+    if (database := open_journal(home)) is None:
         return
     after = (since, 0)
     while True:
@@ -208,32 +224,52 @@ def read_journal(
 
 def crashed_sensors(home: Path | None = None) -> list[tuple[str, float]]:
     """Return the name and the last event's time of each sensor whose crash no later run has recorded."""
-    if (database := _existing(home)) is None:
+    if (database := open_journal(home)) is None:
         return []
     with database.transaction(writing=False) as connection:
-        rows = connection.execute("SELECT id, sensor, last_time FROM runs WHERE NOT ended").fetchall()
-        return [(sensor, last_time) for run, sensor, last_time in rows if not _is_running(database.path.parent, run)]
+        return [(run.sensor, run.last_time) for run in unended_runs(connection, database.path.parent) if run.crashed]
 
 
-def _existing(home: Path | None) -> Database | None:
+def unended_runs(connection: Connection, folder: Path) -> list[Run]:
+    """Return the runs that still go on, and those whose crash no later run has recorded."""
+    rows = connection.execute("SELECT id, sensor, last_time FROM runs WHERE NOT ended").fetchall()
+    return [Run(run, sensor, last_time, not _is_running(folder, run)) for run, sensor, last_time in rows]
+
+
+def open_journal(home: Path | None) -> Database | None:
+    """Return the journal's file for reading, or None if no sensor has made one."""
     if home and not home.is_dir():
         raise InputError(home, "is not a folder", "Give the --home that `watch` was given")
     path = home_path(home) / _FOLDER / _FILE
     try:
-        return Database(path, FORMAT, _SCHEMA) if path.exists() else None
+        return _opened(path) if path.exists() else None
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror})", "Run as the sensor's user") from error
 
 
+def _opened(path: Path) -> Database:
+    database = Database(path, FORMAT, _SCHEMA)
+    with database.transaction(writing=False) as connection:
+        if has_index(connection):
+            return database
+    with database.transaction() as connection:
+        build_index(connection)
+    return database
+
+
 def _record(connection: Connection, run: str, entry: Entry) -> None:
     report, text, sensor = entry.report, report_json(entry.report), printable(entry.report.sensor)
-    routine = isinstance(report, Status) and report.event == "heartbeat" and report.message is None
+    news = report.reason if isinstance(report, Alert) else report.message
     # To the millisecond, so that a time that was printed selects its own event.
-    time = parse_report(text).time
-    connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (time, sensor, routine, text))
+    stored = parse_report(text)
+    event = (stored.time, sensor, report.event in ("heartbeat", "updated") and news is None, text)
+    number = connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", event).lastrowid
+    index_event(connection, number or 0, sensor, stored)
     if report.event in ("appeared", "trouble"):
         row = (report.id, run, sensor, json.dumps(list(entry.sinks)), text)
         connection.execute("INSERT OR IGNORE INTO open_events VALUES (?, ?, ?, ?, ?)", row)
+    elif report.event == "updated":  # so that a crash closes the alert with its last level
+        connection.execute("UPDATE open_events SET fields = ? WHERE id = ?", (text, report.id))
     else:
         connection.execute("DELETE FROM open_events WHERE id = ?", (report.id,))
     for sink in entry.sinks:
@@ -260,11 +296,11 @@ def _closed(opened: Report, time: float, reason: str) -> Report:
         return replace(opened, event="left", time=time, reason=reason)
     duration_s = round(max(time - opened.time, 0), 3)
     closed = Status(opened.id, "recovered", time, opened.sensor, "offline", (), opened.kind, None, opened.sink)
-    return replace(closed, reason=reason, duration_s=duration_s, source=opened.source)
+    return replace(closed, reason=reason, duration_s=duration_s, source=opened.source, position=opened.position)
 
 
 def _prune(connection: Connection, quota_bytes: int) -> None:
-    """Delete from the sensor with the most events: first its oldest routine heartbeats, then its oldest events."""
+    """Delete from the sensor with the most events: first its oldest heartbeats and updates, then its oldest events."""
     used = "SELECT (page_count - freelist_count) * page_size "
     used += "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
     while connection.execute(used).fetchone()[0] > quota_bytes:
@@ -272,12 +308,13 @@ def _prune(connection: Connection, quota_bytes: int) -> None:
         if not largest:
             return
         left = math.ceil(_PRUNED_SHARE * largest[1])
+        oldest = "SELECT number, time FROM events WHERE sensor = ? AND routine = ? ORDER BY number LIMIT ?"
         for routine in (True, False):
-            left -= connection.execute(
-                "DELETE FROM events WHERE number IN "
-                "(SELECT number FROM events WHERE sensor = ? AND routine = ? ORDER BY number LIMIT ?)",
-                (largest[0], routine, left),
-            ).rowcount
+            doomed = connection.execute(oldest, (largest[0], routine, left)).fetchall()
+            connection.executemany("DELETE FROM events WHERE number = ?", (row[:1] for row in doomed))
+            left -= len(doomed)
+        if doomed:
+            prune_index(connection, largest[0], max(time for _, time in doomed))
 
 
 def _lock_path(folder: Path, run: str) -> Path:

@@ -14,7 +14,9 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 
 import numpy as np
-from matplotlib.image import imsave
+from matplotlib import colormaps
+from numpy.typing import NDArray
+from PIL import Image
 from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
@@ -100,6 +102,19 @@ class Spectrogram:
 
     def data_url(self) -> str:
         """Return a grey JPEG, in which the noise is nearly black, as a data URL."""
+        file = io.BytesIO()
+        Image.fromarray(self._shades()).save(file, "jpeg", quality=70)
+        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+    def png(self, size: tuple[int, int]) -> bytes:
+        """Return a PNG in colour, of this width and height."""
+        image = Image.fromarray(self._shades()).resize(size, Image.Resampling.BOX).point(lambda shade: shade // 8)
+        image.putpalette(colormaps["magma"](np.linspace(0, 1, 32), bytes=True)[:, :3].tobytes())
+        file = io.BytesIO()
+        image.save(file, "png")
+        return file.getvalue()
+
+    def _shades(self) -> NDArray[np.uint8]:
         levels, is_lit = self.levels_db(), self._power.any(axis=1)
         lit = levels[:, is_lit] if is_lit.any() else levels  # gaps say nothing of the noise
         top = float(np.quantile(lit, 0.9995))
@@ -107,9 +122,7 @@ class Spectrogram:
         # A recording with no noise has no floor to speak of.
         floor = max(floor, top - 2 * _CONTRAST_DB[1])
         span = float(np.clip(top - floor, *_CONTRAST_DB))
-        file = io.BytesIO()
-        imsave(file, levels, floor - 0.08 * span, floor + 1.15 * span, "gray", "jpeg", pil_kwargs={"quality": 70})
-        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        return np.interp(levels, (floor - 0.08 * span, floor + 1.15 * span), (0, 255)).astype(np.uint8)
 
 
 @dataclass(frozen=True)

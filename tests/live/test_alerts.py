@@ -42,6 +42,11 @@ def test_a_link_raises_one_alert_on_its_fourth_burst_and_one_when_it_leaves():
     assert changes(link("frsky", 0.01, 2)) == [("appeared", "frsky", 4), ("left", "frsky", 200)]
 
 
+def test_two_drones_of_a_kind_in_bands_that_no_link_moves_between_raise_two_alerts():
+    low = [replace(each, frequency_hz=868e6) for each in link("frsky", 9e-3, 1, 4e-3)]
+    assert events(in_order(link("frsky", 9e-3, 1), low)).count(("appeared", "frsky")) == 2
+
+
 def test_a_link_that_returns_is_announced_again():
     visits = link("frsky", 0.01, 1) + link("frsky", 0.01, 5, 4) + link("frsky", 0.01, 12, 11)
     assert [event for event, _ in events(visits)] == ["appeared", "left"] * 2

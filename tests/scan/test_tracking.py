@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from detections import CENTER_HZ, bluetooth, heard, in_order, link, picture, pieces, settled
+from detections import CENTER_HZ, bluetooth, heard, in_order, link, picture, pieces, received, settled
 
 from rfwarden import simulate as sim
 from rfwarden.scan.files import Summary
@@ -69,6 +69,13 @@ def test_two_devices_of_a_kind_are_two_tracks(other):
     assert sum(each.bursts for each in found) == len(first) + len(second)
 
 
+def test_a_hopper_that_a_sweep_hears_now_and_then_is_not_split_from_its_own_past():
+    packets = sim.LINKS["expresslrs"].draw(np.random.default_rng(0), "flrc").packets()
+    heard_all = received(packets, "expresslrs", 12, CENTER_HZ)
+    visits = [each for each in heard_all if each.burst.start_s < 0.5 or each.burst.start_s % 1.5 < 0.06]
+    assert [each.bursts for each in tracks(visits)] == [len(visits)]
+
+
 def test_a_reply_on_the_same_channel_is_the_same_link():
     channels_hz = (0.0, 1e6, 2e6, 3e6)
     replies = link("frsky", 9e-3, 1, 3e-3, channels_hz, snr_db=8.0)
@@ -113,7 +120,15 @@ def retuned(detections, shift_hz):
     return [replace(each, burst=replace(each.burst, offset_hz=each.burst.offset_hz - shift_hz)) for each in detections]
 
 
+def video(until_s, from_s=0.0, offset_hz=0.0, bandwidth_hz=3e6, snr_db=18.0):
+    return pieces("fpv-analog", until_s, from_s, bandwidth_hz=bandwidth_hz, channels_hz=(offset_hz,), snr_db=snr_db)
+
+
+SCRAPS = [heard(0.021 * turn**1.1, None, 7.5e6, 8e-3, 2e5, 5) for turn in range(12)]
 ONE_EMITTER = {
+    "video, and a sideband at the next tuning": [*video(0.2), *retuned(video(1.3, 1, 5e6, 4e5, 4), 12e6)],
+    "a sideband of video before its core": [*retuned(video(0.3, 0, 5e6, 4e5, 4), 12e6), *video(1.2, 1)],
+    "video, and scraps of its sound at the next tuning": in_order(video(0, -0.2), retuned(SCRAPS, 12e6)),
     "pieces with any label": [piece(0), piece(1, "wifi"), piece(2, "dji"), piece(3)],
     "FM whose width follows its sound": [piece(0), piece(1, bandwidth_hz=200, snr_db=52), piece(2, bandwidth_hz=4e3)],
     "a cell whose load changes": [piece(0), piece(1, offset_hz=900, bandwidth_hz=1.2e3, snr_db=55), piece(2)],
@@ -151,6 +166,9 @@ ONE_EMITTER = {
     ],
 }
 TWO_EMITTERS = {
+    "faint video on the next channel": [*video(0.2), *retuned(video(1.3, 1, 19e6, snr_db=2), 12e6)],
+    "video of the same level within the channel": [*video(0.2), *retuned(video(1.3, 1, 8e6), 12e6)],
+    "one link at 868 MHz and another at 2.4 GHz": [heard(0, "frsky"), replace(heard(1, "frsky"), frequency_hz=868e6)],
     "adjacent channels": [piece(0, "dji"), piece(0, "dji", 3.2e3), piece(1, "dji"), piece(1, "dji", 3.2e3)],
     "adjacent channels in turn": [piece(0), piece(1.2, offset_hz=3.5e3)],
     "one offset at two tunings": [piece(0), replace(piece(1), frequency_hz=CENTER_HZ + 1e6)],

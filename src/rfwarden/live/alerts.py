@@ -21,6 +21,7 @@ from rfwarden.live.policy import Policy
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.profiles import Range
 from rfwarden.scan.evidence import THRESHOLD
+from rfwarden.scan.footprints import Footprint
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.pri import are_commensurate, are_heard_together
 from rfwarden.scan.track import NEARLY_KNOWN, Track
@@ -199,9 +200,10 @@ class Alerter:
 def _may_be_one(track: Track, other: Track) -> bool:
     """Say whether two tracks may be one emitter. Continuous signals on different channels are not, under any label."""
     if track.continuous == other.continuous:
-        return not track.continuous
+        return not track.continuous and track.may_reach(other.recent[-1])
     whole, part = (track, other) if track.continuous else (other, track)
-    return all(abs(each - whole.channels_hz[0]) < 2 * whole.bandwidth_hz for each in part.channels_hz)
+    is_near = all(abs(each - whole.channels_hz[0]) < 2 * whole.bandwidth_hz for each in part.channels_hz)
+    return is_near or whole.has_sideband(Footprint.of(part.recent[-1]))
 
 
 def _are_two_links(track: Track, other: Track) -> bool:

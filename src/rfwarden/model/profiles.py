@@ -11,6 +11,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 MOST_RANGES = 64
 _BAND_MARGIN = 0.003  # of the frequency, for a receiver's tuning error and a cut burst's centre
+SUB_GHZ_HZ = 1e9
+"""The top of the sub-GHz bands, whose transceivers and links are of other kinds than those above."""
 
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:

@@ -11,6 +11,8 @@ import numpy as np
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
+from rfwarden.core.video_channels import ANALOGUE_VIDEO
+from rfwarden.model.profiles import SUB_GHZ_HZ
 from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan import footprints
 from rfwarden.scan.evidence import Fit
@@ -31,6 +33,8 @@ _SETTLED = 24  # bursts
 _DRIFT = 1e-4  # of a period, by which a slot may be off
 CLEARLY_PERIODIC = 12  # bursts; stray mistakes keep a PRI by chance for about half as many
 _NARROWEST_VIDEO_HZ = 1e6
+_AWAY_S = 10.0  # for which a signal is taken to go on while a sweep listens elsewhere
+_WIDEST_BAND = 0.2  # of its frequency
 _OTHER_LENGTH = math.log(2.8)  # two packets that the detector merges are within it
 
 
@@ -264,10 +268,36 @@ class Track:
         piece = self.pieces.get(box.tuning_hz)
         return piece is not None and footprints.is_fragment_of_continuous(box, piece, self._span_hz)
 
+    def has_sideband(self, box: Footprint) -> bool:
+        """Return whether a box is a sideband of its analogue video. A tuning may hear those, and not the core."""
+        if self.match != ANALOGUE_VIDEO or self.displaced:
+            return False
+        core = Footprint.of(self.recent[-1])
+        is_on = box.start_s < core.end_s + (LONG_S if box.tuning_hz == core.tuning_hz else _AWAY_S)
+        return is_on and footprints.is_sideband(box, core)
+
+    def is_sideband_of(self, detection: Detection, piece: Footprint) -> bool:
+        """Return whether all that it has heard of analogue video is a sideband of this piece, from another tuning."""
+        last = Footprint.of(self.recent[-1])
+        is_video = self.match == detection.verdict.label == ANALOGUE_VIDEO
+        return is_video and last.tuning_hz != piece.tuning_hz and footprints.is_sideband(last, piece)
+
     def shows_picture_of(self, other: "Track") -> bool:
-        """Return whether its bursts come with each field of what may be the other's video, and no faster."""
-        is_faster = self.steady and (self.period_s or 0) < 0.9 * min(FIELDS_S)
-        return other.bandwidth_hz > _NARROWEST_VIDEO_HZ and not is_faster and footprints.follow_a_picture(self.recent)
+        """Return whether its bursts come with each field of the other's video or in its sidebands, and no faster."""
+        if other.bandwidth_hz < _NARROWEST_VIDEO_HZ or (self.steady and (self.period_s or 0) < 0.9 * min(FIELDS_S)):
+            return False
+        sidebands = sum(other.has_sideband(Footprint.of(each)) for each in self.recent)
+        return sidebands > len(self.recent) / 2 or footprints.follow_a_picture(self.recent)
+
+    def shares_band(self, detection: Detection) -> bool:
+        """Return whether a burst lies in the band where it was last heard. A sweep hears several."""
+        own_hz, last_hz = detection.absolute_hz, self.recent[-1].absolute_hz
+        return own_hz is None or last_hz is None or abs(own_hz - last_hz) < _WIDEST_BAND * max(own_hz, last_hz)
+
+    def may_reach(self, detection: Detection) -> bool:
+        """Return whether its link could send such a burst. Some move between 2.4 and 5 GHz, but none to sub-GHz."""
+        lowest_hz = min(detection.absolute_hz or math.inf, self.recent[-1].absolute_hz or math.inf)
+        return lowest_hz > SUB_GHZ_HZ or self.shares_band(detection)
 
     def _take(self, detection: Detection, collided: bool) -> float:
         """Update what bursts and pieces share, and return the step of the running means."""
@@ -341,9 +371,15 @@ class Track:
 
     def is_on_slot(self, start_s: float) -> bool:
         return bool(self.slots) and any(
-            each.error_s(start_s) < self.tolerance_s + _DRIFT * abs(start_s - each.anchor_s) < each.period_s / 4
-            for each in self.slots
+            each.error_s(start_s) < self._reach_s(each, start_s) < each.period_s / 4 for each in self.slots
         )
+
+    def is_off_slot(self, start_s: float) -> bool:
+        """Return whether a time is surely on none of its slots. One that is long before them is neither on nor off."""
+        return all(each.error_s(start_s) >= self._reach_s(each, start_s) for each in self.slots)
+
+    def _reach_s(self, slot: PriSlot, start_s: float) -> float:
+        return self.tolerance_s + _DRIFT * abs(start_s - slot.anchor_s)
 
     def expects(self, detection: Detection) -> bool:
         """Return whether a burst comes where its next one should: on its slot or, if it keeps one, on its channel."""

@@ -16,6 +16,7 @@ from itertools import compress, count, pairwise
 import numpy as np
 
 from rfwarden.core.labels import Kind
+from rfwarden.core.video_channels import ANALOGUE_VIDEO
 from rfwarden.scan import footprints
 from rfwarden.scan.evidence import SLOT_S, on_one_clock
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S, Footprint, place_hz
@@ -28,7 +29,6 @@ _MOST_TRACKS, _MOST_TENTATIVE = 256, 32
 _HOSTS = 48  # the last bursts, among which a fragment's host is sought
 _YOUNG = 3  # bursts; a track with fewer may itself be made of fragments
 _ALIKE = 2.5  # distance of a burst's features from a track's mean
-_WIDEST_BAND = 0.2  # of its frequency
 _FIRST_REVIEWS = frozenset((6, 12, 24, 48, 96))  # bursts
 _REVIEW_EVERY_S = 2.0
 _SLOWEST_HOPS_S = 0.1
@@ -55,6 +55,8 @@ class Tracker:
         detection = _within_bands(detection)
         if detection.continuous or detection.burst.duration_s > LONG_S:
             piece = Footprint.of(detection)
+            if detection.continuous and (video := self._video_beside(piece)):
+                return self._add_fragment(video, detection)
             if whole := next((each for each in self._continuous if each.has_slice(detection, piece)), None):
                 whole.add_slice(detection, piece)
                 return changed(detection, track=whole.number, partial=True)
@@ -68,14 +70,16 @@ class Tracker:
         if named and (not namesake or named.steady):
             return self._add_burst(named, detection, detection)
         box = Footprint.of(detection)
-        host = namesake or next(
-            (each for each in self._continuous if label in (None, each.match) and each.holds(box)), None
-        )
+        video = self._video_beside(box) if label in (None, ANALOGUE_VIDEO) else None
+        holders = (each for each in self._continuous if label in (None, each.match) and each.holds(box))
+        host = namesake or video or next(holders, None)
         if namesake and not namesake.holds(box) and box.duration_s < LONG_S:
             namesake.widen(box)
         # A continuous signal touches whatever lies on it, so that is no sign of a collision.
         own = changed(detection, partial=False) if host else detection
         track = None if namesake else self._match(own, self.tracks.values())
+        if video and track and not (track.match or track.steady or track.split_from):
+            track = None  # it began with sidebands, before the core was heard
         if not (track and (track.own_bursts >= _YOUNG or track.match)):
             host, in_step = (host, False) if host or label else self._burst_host(box)
             if host and host is not track:
@@ -126,6 +130,9 @@ class Tracker:
         host.count(detection)
         self._heard(detection, None)
         return changed(detection, track=host.number, partial=True)
+
+    def _video_beside(self, box: Footprint) -> Track | None:
+        return next((each for each in self._continuous if each.has_sideband(box)), None)
 
     def _beacon_of(self, detection: Detection) -> Track | None:
         """Return the harmless emitter whose channel, size and slot the burst has, while that emitter is on."""
@@ -186,6 +193,9 @@ class Tracker:
             return best if detection.continuous or is_pause else None
         if not detection.continuous:
             return None
+        if beside := next((each for each in self._continuous if each.is_sideband_of(detection, piece)), None):
+            beside.pieces.clear()  # so that the core describes it from here on
+            return beside
         # A signal that came on late in a stride began as a burst.
         for first, track in reversed(self._hosts):
             is_start = track.own_bursts < _YOUNG and not track.continuous and first.burst.duration_s > LONG_S / 2
@@ -240,7 +250,7 @@ class Tracker:
                 return each
         same, known = self._named.get(label, []), detection.known(label)
         if known.kind is not Kind.HARMLESS:
-            same = [each for each in same if not each.has_other_length(detection)]
+            same = [each for each in same if each.may_reach(detection) and not each.has_other_length(detection)]
         own: Track | None = same[0] if same else None
         if len(same) > 1:
             own = max(same, key=lambda t: (t.expects(detection), t.size_distance(detection) < 1, t.bursts))
@@ -269,7 +279,7 @@ class Tracker:
                 return max(named, key=lambda track: (track.is_on_slot(start_s), track.bursts))
             # A part has any size, but it keeps its emitter's time.
             owners = (each for each in tracks if each.slots and each.suspect and each.is_on_slot(start_s))
-            if detection.partial and (owner := next((each for each in owners if _shares_band(each, detection)), None)):
+            if detection.partial and (owner := next((each for each in owners if each.shares_band(detection)), None)):
                 return owner
         # A burst that the quick look settled has no features, so nothing shows it to be like a track that has them.
         comparable = (each for each in sized if detection.features is not None or each.features is None)
@@ -334,14 +344,8 @@ def _sized(detection: Detection, tracks: Collection[Track]) -> list[Track]:
         if 0.5 < each.duration_s / length_s < 2
         and 1 / (most := 2.5 if each.snr_db < faint_db else 1.5) < each.bandwidth_hz / width_hz < most
         and not each.pieces
-        and _shares_band(each, detection)
+        and each.shares_band(detection)
     ]
-
-
-def _shares_band(track: Track, detection: Detection) -> bool:
-    """Return whether a burst lies in the band where the track was last heard. A sweep hears several."""
-    own_hz, last_hz = detection.absolute_hz, track.recent[-1].absolute_hz
-    return own_hz is None or last_hz is None or abs(own_hz - last_hz) < _WIDEST_BAND * max(own_hz, last_hz)
 
 
 def _is_alike(track: Track, detection: Detection) -> bool:
@@ -379,7 +383,7 @@ def _second_channel(track: Track, recent: list[Detection]) -> list[Detection]:
 def _second_device(track: Track, recent: list[Detection]) -> tuple[list[PriSlot], list[Detection]]:
     """Return the slots and bursts of a second device among the sorted bursts that gave the track its slots."""
     groups = [(slot, [recent[index] for index in slot.members]) for slot in track.slots]
-    rest = [each for each in recent if not track.is_on_slot(each.burst.start_s)]
+    rest = [each for each in recent if track.is_off_slot(each.burst.start_s)]
     groups += [(slot, [rest[index] for index in slot.members]) for slot in track.slots_among(rest)]
     link_slots = track.link_slots or 0
     if link_slots > 1 and track.last_s < track.split_s + _REVIEW_EVERY_S:  # it still holds the other's bursts

@@ -25,7 +25,7 @@ from rfwarden.scan.inference import Detection, Recognised
 from rfwarden.scan.pri import are_commensurate
 from rfwarden.scan.track import CLEARLY_PERIODIC, Track, changed
 from rfwarden.scan.tracking import Tracker
-from rfwarden.scan.waveform_evidence import MATCH, is_faint, speaks_for
+from rfwarden.scan.waveform_evidence import HEAVY_S, MATCH, is_faint, speaks_for
 
 HOLD_S = 3.0
 """How long a burst may wait for its emitter's verdict, and a possible link for its confirmation."""
@@ -39,7 +39,6 @@ _STEADY_TIMING = 10.0  # a log ratio that stray mistakes do not reach
 _TRAFFIC_MEMORY_S, _UNKNOWN_MEMORY_S = 3.0, 10.0
 _CELL = 0.25  # in the logarithms of width and length
 _LEAST_SHARE = 0.25  # of the bursts of its size; below that, a few mistakes among those could be the whole track
-_HEAVY_S = 0.5  # a longer burst counts as several, as too few of them fit into the memory
 _UNKNOWN_PIECES_PER_S = 9.0  # reaches the default threshold in 1.4 s
 _PERSISTENT_S = 1.0
 _NARROWEST_RESIDENT, _WIDEST_RESIDENT = 0.4, 2.0  # of a continuous resident's width, which follows its load or sound
@@ -84,9 +83,7 @@ class _Case:
             return
         # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its PRI, or by a length that Wi-Fi lacks.
         is_stray_slice = detection.sliced and burst.duration_s <= LONG_S and not track.regular
-        self.clear.add(
-            burst.start_s, max(burst.duration_s / _HEAVY_S, 1) * (is_clear(detection) and not is_stray_slice)
-        )
+        self.clear.add(burst.start_s, max(burst.duration_s / HEAVY_S, 1) * (is_clear(detection) and not is_stray_slice))
 
 
 class ScoredTracker(Tracker):

@@ -22,7 +22,8 @@ _FIRM = 25.0  # about a dozen bursts in a row
 _CLEAR_DB, _FAINT_WEIGHT = 8.0, 0.2  # a link's bursts are seldom named at 0 dB, so being unnamed says little there
 _PIECE_MISMATCH = -2.0  # so that one named piece in two is too few
 _PIECE_S, _HEAVIEST_PIECE = 0.2, 2.0  # a longer piece counts for more, but never for an alert alone
-_HEAVY_S = 0.5  # a longer burst counts as several
+HEAVY_S = 0.5
+"""A longer burst counts as several, as too few of them fit into the memory of a fading sum."""
 
 
 class WaveformEvidence:
@@ -42,7 +43,7 @@ class WaveformEvidence:
             weight, mismatch = min(max(burst.duration_s / _PIECE_S, 1), _HEAVIEST_PIECE), _PIECE_MISMATCH
         else:
             clarity = 1.0 if label else min(max(burst.snr_db / _CLEAR_DB, _FAINT_WEIGHT), 1)
-            weight, mismatch = min(max(burst.duration_s / _HEAVY_S, 1), _HEAVIEST_PIECE), MISMATCH * clarity
+            weight, mismatch = min(max(burst.duration_s / HEAVY_S, 1), _HEAVIEST_PIECE), MISMATCH * clarity
         fade = _BURST_MEMORY * math.exp(min(self._time_s - burst.start_s, 0) / _MEMORY_S)
         self._time_s = max(self._time_s, burst.start_s)
         self._mismatches = fade * self._mismatches + weight * mismatch

@@ -22,13 +22,14 @@ from rfwarden.bench.runs import cached_result, run_key, user_cache
 from rfwarden.bench.sensing.alerts import sensed_blocks
 from rfwarden.dsp.detect.spectrogram import stride_samples
 from rfwarden.model.file import load_model, open_model, save_model
+from rfwarden.model.profiles import SUB_GHZ_HZ
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.simulate.baseband import pooled_noise
 from rfwarden.simulate.choices import draw_seed, pick
 from rfwarden.simulate.resample import FLAT_SHARE
 
 _DRONES = {label: kind for label, kind in sim.LINKS.items() if kind.is_drone}
-_WIDE_RATE_HZ, _RTL_SDR_RATE_HZ, _SUB_GHZ = 20e6, 2.4e6, 1e9
+_WIDE_RATE_HZ, _RTL_SDR_RATE_HZ = 20e6, 2.4e6
 _CLEAR_DB = 10
 _PROMPT_S, _PATIENT_S, _UNKNOWN_S = 1.0, 3.0, 6.0
 _LEAD_S = 0.05  # of noise alone, and then up to a stride more
@@ -90,7 +91,7 @@ def draw_trial(label: str, modes: Sequence[str], rate_hz: float, snr_db: float, 
     while True:
         emitter = kind.build(rng, label, mode := pick(rng, modes))
         packets = [each for each in islice(emitter.packets(), _PACKETS_TO_TUNE_BY) if each.mode == mode]
-        if rate_hz > _RTL_SDR_RATE_HZ or packets[0].frequency_hz < _SUB_GHZ:
+        if rate_hz > _RTL_SDR_RATE_HZ or packets[0].frequency_hz < SUB_GHZ_HZ:
             break
     reach_hz = max(FLAT_SHARE * rate_hz - packets[0].bandwidth_hz, 0) / 2
     channels_hz = [each.frequency_hz for each in packets]
@@ -120,7 +121,7 @@ def each_link(context: Context) -> Result:
         for label, kind in _DRONES.items()
         for mode, spec in kind.specs.items()
         for rate_hz in (_WIDE_RATE_HZ, _RTL_SDR_RATE_HZ)
-        if rate_hz == _WIDE_RATE_HZ or min(spec.bands_hz)[0] < _SUB_GHZ
+        if rate_hz == _WIDE_RATE_HZ or min(spec.bands_hz)[0] < SUB_GHZ_HZ
     ]
     modes, by_link = {}, dict[str, list[float]]()
     for label, mode, rate_hz in cases[:: context.size(20, 1)]:

@@ -12,14 +12,13 @@ from itertools import groupby, islice, pairwise
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.model.profiles import Mode, Profile, Twins
+from rfwarden.model.profiles import SUB_GHZ_HZ, Mode, Profile, Twins
 from rfwarden.simulate.specs import ChannelPlan, ModeSpec
 
 _DEVICES, _PACKETS = 24, 60  # of each mode
 _USUAL = 0.95  # the quantile of gaps and dwells
 _WIDEST_GUESS = 1.5  # high over low; a wider range of unverified periods is no period
 _WIDEST_STOCK_HZ = 3e6  # a wider waveform needs a radio of its own
-_SUB_GHZ = 1e9
 # The users of a SiK radio set its band edges and its number of channels, and so its grid.
 _FURTHER_SPACINGS_HZ = {"sik-telemetry": ((80e3, 300e3),)}
 
@@ -62,7 +61,7 @@ def _modes(kind: sim.EmitterKind, name: str) -> Iterator[Mode]:
     for plan in spec.plans or (None,):
         bands_hz = _bands_hz(spec, plan)
         twins: Twins = "few" if widths_hz.max() < _WIDEST_STOCK_HZ else "none"
-        mode = _changed(common, bands_hz=bands_hz, twins="many" if max(bands_hz)[1] < _SUB_GHZ else twins)
+        mode = _changed(common, bands_hz=bands_hz, twins="many" if max(bands_hz)[1] < SUB_GHZ_HZ else twins)
         if plan:
             mode = _changed(
                 mode,

@@ -25,7 +25,7 @@ _MOST_SAMPLES = 120_000
 _LONGEST_PACKET_S = 0.06
 _SLOW_RATES_HZ = (48e3, 250e3, 1e6, 1.92e6)
 _CENTRE_HZ = 2437e6
-_SUB_GHZ = 918e6, (2.4e6, 4e6, 10e6), ("lora", "hopping-meter")
+_SUB_GHZ_SITE = 918e6, (2.4e6, 4e6, 10e6), ("lora", "hopping-meter")
 
 # 3GPP TS 36.101: the resource blocks of each width of channel.
 _LTE_CHANNELS_HZ = {6: 1.4e6, 15: 3e6, 25: 5e6, 50: 10e6, 75: 15e6, 100: 20e6}
@@ -119,7 +119,7 @@ def packet_scene(
 def _busy_scene(rng: np.random.Generator) -> SceneSample:
     """Draw four links of one band among its harmless traffic."""
     centre_hz, rates_hz, harmless = pick(
-        rng, (*[(_CENTRE_HZ, (10e6, 20e6, 20e6, 40e6), ("wifi", "bluetooth"))] * 3, _SUB_GHZ)
+        rng, (*[(_CENTRE_HZ, (10e6, 20e6, 20e6, 40e6), ("wifi", "bluetooth"))] * 3, _SUB_GHZ_SITE)
     )
     links = [label for label, kind in sim.LINKS.items() if kind.is_drone and not kind.distance_hz(centre_hz)]
     labels, rate_hz = [*rng.choice(links, 4).tolist(), *harmless], pick(rng, rates_hz)

@@ -4,10 +4,20 @@ An identity is a claim. Neither broadcast is authenticated, so anyone can send a
 Importing this module loads no signal processing.
 """
 
+import math
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from rfwarden.core.text import printable
+
+Position = tuple[float, float]
+"""Degrees north and east."""
+DRONE_ID, REMOTE_ID = "dji-droneid", "remote-id"
+"""The labels of the bursts and tracks that have an identity."""
+_EARTH_RADIUS_M = 6_371_008.8  # the mean radius of WGS 84
 
 
 class Source(StrEnum):
@@ -16,6 +26,17 @@ class Source(StrEnum):
     DRONEID = "droneid"
     REMOTE_ID_BLUETOOTH = "remote-id-bluetooth"
     REMOTE_ID_WIFI = "remote-id-wifi"
+
+
+class Concern(StrEnum):
+    """What is amiss with a drone's identity. Each value reads as a phrase."""
+
+    NO_IDENTITY = "no identity heard"
+    FURTHER_LINK = "one link more than the allowed drones have"
+    TWO_PLACES = "serial sent from two places"
+    TOO_FAST = "position moves impossibly fast"
+    TOO_FAR = "position impossibly far"
+    FLOOD = "more identities than can be followed"
 
 
 @dataclass(frozen=True)
@@ -36,6 +57,39 @@ class Identity:
     """False for a beacon whose content is encrypted or of an unknown kind. It then has only its source."""
     sender: bytes | None = field(default=None, compare=False, repr=False)
     """An opaque key that is the same in all packets of one transmitter. It is never output or stored."""
+    transport: str = field(default="", compare=False, repr=False)
+    """The kind of packet, where the source has several, such as `nan`. A drone may have a sender for each."""
+
+    @property
+    def place(self) -> Position | None:
+        """The drone's reported position."""
+        return _paired(self.latitude, self.longitude)
+
+    @property
+    def operator_place(self) -> Position | None:
+        return _paired(self.operator_latitude, self.operator_longitude)
+
+    @property
+    def summary(self) -> str:
+        """What it says, in words.
+
+        >>> Identity(Source.DRONEID, "1WNB", "Mavic Air 2", 51.446334, 7.267216, 4.2).summary
+        'serial 1WNB, Mavic Air 2, at 51.44633 7.26722, 4 m up'
+        """
+        if not self.readable:
+            return "not readable"
+        words = (
+            f"serial {self.serial}" if self.serial else "no serial",
+            self.model,
+            self.place and "at {:.5f} {:.5f}".format(*self.place),
+            None if self.height_m is None else f"{round(self.height_m)} m up",
+            self.operator_place and "operator at {:.5f} {:.5f}".format(*self.operator_place),
+        )
+        return ", ".join(each for each in words if each)
+
+
+def _paired(latitude: float | None, longitude: float | None) -> Position | None:
+    return None if latitude is None or longitude is None else (latitude, longitude)
 
 
 def identity_fields(identity: Identity | None) -> dict[str, object] | None:
@@ -51,6 +105,36 @@ def identity_fields(identity: Identity | None) -> dict[str, object] | None:
         "operator_longitude": identity.operator_longitude,
         "readable": identity.readable,
     }
+
+
+def parse_identity(fields: dict[str, Any] | None) -> Identity | None:
+    """Return the identity that `identity_fields` gave."""
+    return Identity(**fields | {"source": Source(fields["source"])}) if fields else None
+
+
+def serial_key(serial: str) -> str:
+    """Return a serial in the form in which serials are compared: in capitals, without spaces and dashes.
+
+    >>> serial_key(" 1wnb h39-002 ")
+    '1WNBH39002'
+    """
+    visible = "".join(c for c in unicodedata.normalize("NFKC", serial) if unicodedata.category(c) not in ("Cf", "Pd"))
+    return re.sub(r"\s", "", visible).upper()
+
+
+def range_and_bearing(origin: Position, target: Position) -> tuple[float, float]:
+    """Return the great-circle distance in metres, and the bearing at `origin` in degrees clockwise from true north.
+
+    The Earth is taken for a sphere, which is within 0.6% in range.
+
+    >>> [round(each) for each in (*range_and_bearing((0, 0), (1, 0)), *range_and_bearing((60, -179.99), (60, 179.99)))]
+    [111195, 0, 1112, 270]
+    """
+    start, end, across = map(math.radians, (origin[0], target[0], target[1] - origin[1]))
+    east = math.cos(end) * math.sin(across)
+    north = math.cos(start) * math.sin(end) - math.sin(start) * math.cos(end) * math.cos(across)
+    up = math.sin(start) * math.sin(end) + math.cos(start) * math.cos(end) * math.cos(across)
+    return _EARTH_RADIUS_M * math.atan2(math.hypot(east, north), up), math.degrees(math.atan2(east, north)) % 360
 
 
 def air_text(padded: bytes) -> str | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rfwarden.core.labels import UNKNOWN, Kind
 from rfwarden.core.text import format_baud
-from rfwarden.identity import identity_fields
+from rfwarden.identity import Concern, Identity, identity_fields
 
 if TYPE_CHECKING:  # reading the journal must not load the signal processing
     from rfwarden.scan.pipeline import Detection
@@ -50,6 +50,9 @@ class TrackView:
     """These two are measured only for an unknown emitter, and are None where they cannot be said."""
     video_channels: tuple[str, ...] = ()
     """Of analogue video, the names of the channels that fit its frequency."""
+    identity: Identity | None = None
+    """All that its drone has broadcast, with the latest position."""
+    concern: Concern | None = None
 
     @property
     def name(self) -> str:
@@ -66,6 +69,11 @@ class TrackView:
             self.symbol_rate_hz and format_baud(self.symbol_rate_hz),
         )
         return ", ".join(each for each in words if isinstance(each, str) and each)
+
+    @property
+    def claim(self) -> str:
+        """Its identity and its concern in words, such as `serial 1WNB, position impossibly far`. May be empty."""
+        return ", ".join(each for each in (self.identity and self.identity.summary, self.concern) if each)
 
     @property
     def possible(self) -> bool:
@@ -121,6 +129,8 @@ def track_fields(track: TrackView) -> dict[str, object]:
         "modulation": track.modulation,
         "symbol_rate_hz": _finite(track.symbol_rate_hz),
         "video_channels": list(track.video_channels),
+        "identity": identity_fields(track.identity),
+        "concern": track.concern,
     }
 
 

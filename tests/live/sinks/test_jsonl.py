@@ -23,7 +23,7 @@ def test_fields_are_flat_finite_and_plain():
         **{"label_kind": "drone", "reason": None, "allowed": False},
         **{"sensor_latitude": None, "sensor_longitude": None},
         **{"power_dbfs": None, "continuous": False, "confirmed": False, "video_channels": []},
-        **dict.fromkeys(("description", "mode", "evidence", "modulation", "symbol_rate_hz")),
+        **dict.fromkeys(("description", "mode", "evidence", "modulation", "symbol_rate_hz", "identity", "concern")),
     }
 
 

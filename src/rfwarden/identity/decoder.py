@@ -11,7 +11,7 @@ from rfwarden.identity import Identity
 
 
 class Candidate(NamedTuple):
-    """A box of the detector, which may hold a packet, a part of one, or more than one."""
+    """A box of the detector, which may hold a packet, a part of one, or several. It may be a continuous piece."""
 
     box: Burst
     sample_rate_hz: float
@@ -24,7 +24,8 @@ class Candidate(NamedTuple):
     read: Callable[[int, int], Samples]
     """Returns the whole band's complex64 samples from one index up to another, and zeros where there are none.
 
-    The box starts at index `box.start_s * sample_rate_hz`. The array is shared, and must not be written to.
+    The box starts at index `box.start_s * sample_rate_hz`. Samples are held from 20 ms before it, and up to the end
+    of the stride. The array is shared, and must not be written to.
     """
 
 
@@ -33,7 +34,7 @@ class Packet(NamedTuple):
 
     identity: Identity
     burst: Burst
-    """Where the decoder found it, in the terms of the candidate's box. Other boxes within it are its fragments."""
+    """Where the decoder found it, in the terms of the candidate's box. Boxes of about its band within it are fragments."""
 
 
 class Decoder(Protocol):
@@ -42,8 +43,8 @@ class Decoder(Protocol):
     def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
         """Return whether the box could be one of its packets. Every box is asked, so this takes a microsecond."""
 
-    def decode(self, candidate: Candidate) -> Packet | None:
-        """Return the drone's packet in the candidate. Nothing of any other traffic leaves the decoder."""
+    def decode(self, candidate: Candidate) -> list[Packet]:
+        """Return the drones' packets in the candidate. Nothing of any other traffic leaves the decoder."""
 
 
 @dataclass(frozen=True)

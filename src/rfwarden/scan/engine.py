@@ -9,11 +9,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Generic, Self, TypeVar
 
 from rfwarden.core.arrays import Samples
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import BurstSegment
 from rfwarden.dsp.detect.spectrogram import Stride, stride_samples
 from rfwarden.dsp.detector import Detector
@@ -24,6 +25,7 @@ _Mapped = TypeVar("_Mapped")
 
 _STRIDES_IN_FLIGHT = 3  # one for each stage; a stride holds 13 bytes for each sample
 _INLINE_SAMPLES = 1 << 19  # a stream no longer than this starts no thread for a stage
+_LOOKBACK_S = 0.02  # samples kept before any burst, for decoders; the longest Bluetooth packet takes 17 ms
 KEPT_TUNINGS = 64  # each holds up to 1.5 MB
 
 
@@ -59,6 +61,22 @@ class Found:
     """Of the stride, in the stream's time."""
     settled_s: float = 0.0
     """No burst of a later stride starts before this."""
+    samples: SampleBuffer = field(default_factory=SampleBuffer, compare=False, repr=False)
+    """The stream around the segments, up to the stride's end. Its indices count from the origin."""
+
+
+class _History:
+    """The latest blocks of a run of samples."""
+
+    def __init__(self) -> None:
+        self._blocks, self._first = deque[Samples](), 0
+
+    def extend(self, blocks: Iterable[Samples], needed_from: int) -> SampleBuffer:
+        """Forget the blocks before a sample, add these, and return a buffer that later calls leave alone."""
+        while self._blocks and self._first + len(self._blocks[0]) <= needed_from:
+            self._first += len(self._blocks.popleft())
+        self._blocks.extend(blocks)
+        return SampleBuffer(*self._blocks, first=self._first)
 
 
 class Engine(Generic[_Result]):
@@ -80,6 +98,7 @@ class Engine(Generic[_Result]):
         self._centre_hz: float | None = None
         self._origin_s, self._stride = 0.0, stride_samples(sample_rate_hz)
         self._blocks: list[Samples] = []
+        self._history = _History()
         self._samples = self._run_samples = self._submitted = 0  # all; since the origin; and of those, in strides
         self._stages = [ThreadPoolExecutor(1, name) for name in ("spectrogram", "search", "inference")]
         self._pool = Pool()
@@ -114,6 +133,7 @@ class Engine(Generic[_Result]):
         if self._run_samples:
             self._submit(self._run_samples - self._submitted, final=True)
         self._origin_s, self._centre_hz, self._run_samples, self._submitted = at_s, center_frequency_hz, 0, 0
+        self._history = _History()
 
     def poll(self) -> Iterator[_Result]:
         return self._results(_STRIDES_IN_FLIGHT * self._stride)
@@ -129,7 +149,7 @@ class Engine(Generic[_Result]):
 
     def _submit(self, count: int, final: bool) -> None:
         detector, origin_s, centre_hz = self._detectors(self._centre_hz), self._origin_s, self._centre_hz
-        blocks, self._blocks = self._blocks, []
+        blocks, self._blocks, history = self._blocks, [], self._history
         self._submitted += count
         end_s = origin_s + self._submitted / self._rate_hz
 
@@ -137,10 +157,12 @@ class Engine(Generic[_Result]):
             strides = [stride for block in blocks for stride in detector.spectrogram.feed(block)]
             return strides + detector.spectrogram.finish() if final else strides
 
-        def search(strides: Callable[[], list[Stride]]) -> Found:
-            segments = [segment for stride in strides() for segment in detector.search(stride)]
+        def search(transformed: Callable[[], list[Stride]]) -> Found:
+            strides, needed_from = transformed(), round((detector.settled_s - _LOOKBACK_S) * self._rate_hz)
+            samples = history.extend((block for stride in strides for block in stride.blocks), needed_from)
+            segments = [segment for stride in strides for segment in detector.search(stride)]
             settled_s = end_s if final else origin_s + detector.settled_s
-            return Found(segments, origin_s, centre_hz, count / self._rate_hz, end_s, settled_s)
+            return Found(segments, origin_s, centre_hz, count / self._rate_hz, end_s, settled_s, samples)
 
         def infer(searched: Callable[[], Found]) -> tuple[float, Sequence[_Result]]:
             found = searched()

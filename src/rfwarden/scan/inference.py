@@ -2,6 +2,7 @@
 
 | A segment | Gets |
 |---|---|
+| A drone's broadcast, which `scan.decoding` has read | The network, and its identity. It is never shed |
 | A piece of a continuous signal whose verdict is steady | That verdict again, and the network once a second |
 | A burst in a crowd, which the quick look settles | A harmless label. A sample of those audits it with the network |
 | Any other | The network, unless a live sensor is behind and sheds it |
@@ -10,7 +11,7 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from itertools import chain
@@ -25,15 +26,19 @@ from rfwarden.dsp.detect.spectrogram import frame_size, stride_samples
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
-from rfwarden.identity import Identity
+from rfwarden.identity import Identity, Source
+from rfwarden.identity.decoder import Decoder
+from rfwarden.identity.droneid import receiver as droneid
 from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import KnownClass, Recogniser, Verdict
+from rfwarden.scan.decoding import DECODERS, Decoding
 from rfwarden.scan.engine import KEPT_TUNINGS, Found, Pool
 from rfwarden.scan.quick_look import LABELS, QuickLook, Settled, is_eligible
 
 _Item = TypeVar("_Item")
 
 BATCH = 8
+DRONEID_LABEL, REMOTE_ID_LABEL = "dji-droneid", "remote-id"
 _EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter cuts into a burst
 
 _MOST_COMPARED = 1000  # bursts in a stride, among which each one's packet train is sought
@@ -178,10 +183,11 @@ class _QuickLookAudit:
         self._dissent = {label: deque[float](maxlen=_AUDITS_KEPT) for label in LABELS}
         self._distrusted_until_s = dict.fromkeys(LABELS, -math.inf)
 
-    def settle(self, found: Found) -> tuple[dict[int, Settled], list[int]]:
+    def settle(self, found: Found, exempt: Container[int]) -> tuple[dict[int, Settled], list[int]]:
         """Return the bursts that are settled, by their place in `found`, and the sample of them to audit."""
         self._tokens = min(self._tokens + _AUDITS_PER_S * found.duration_s, _MOST_AUDITS)
-        places = [place for place, segment in enumerate(found.segments) if self.prototypes and is_eligible(segment)]
+        segments = enumerate(found.segments if self.prototypes else ())
+        places = [place for place, segment in segments if is_eligible(segment) and place not in exempt]
         if len(places) <= self._tokens:
             self._tokens -= len(places)
             return {}, []
@@ -293,13 +299,16 @@ class _FairQueue:
 class Inference:
     """The engine's last stage. `offset_hz` is where the middle of the stream's band lies, from the tuning."""
 
-    def __init__(self, recogniser: Recogniser, offset_hz: float = 0.0, radio: int = 0) -> None:
+    def __init__(
+        self, recogniser: Recogniser, offset_hz: float = 0.0, radio: int = 0, decoders: Sequence[Decoder] = DECODERS
+    ) -> None:
         self.recogniser = recogniser
         """May be replaced at any time."""
         self.pressure: Callable[[float], float | None] | None = None
         """For a live sensor: given a stride's end, how full the sample queue is from 0 to 1, or None if it keeps up."""
         self.shed_bursts = 0
         self._offset_hz, self._radio, self._queue = offset_hz, radio, _FairQueue()
+        self._decoding = Decoding(decoders, offset_hz)
         self._adopt(recogniser)
 
     def _adopt(self, recogniser: Recogniser) -> None:
@@ -312,12 +321,15 @@ class Inference:
         return [replace(batch, bursts=[self._placed(burst, found) for burst in batch.bursts]) for batch in batches]
 
     def detections(self, found: Found, pool: Pool) -> list[Recognised]:
-        """Return each burst with its verdict, in the detector's order."""
+        """Return each burst with its verdict and any identity, in the detector's order."""
         if (recogniser := self.recogniser) is not self._audit.recogniser:
             self._adopt(recogniser)
         audit, began, time_s = self._audit, time.monotonic(), found.end_s
+        found, identities = self._decoding.identify(found, pool)
         results = self._carried(found)
-        settled, audited = audit.settle(found)
+        for place, (detection, subband) in self._classified(found, list(identities), pool, math.inf).items():
+            results[place] = identified(detection, identities[place], recogniser), subband
+        settled, audited = audit.settle(found, identities)
         doubtful = [place for place in range(len(found.segments)) if place not in results and place not in settled]
         if self.pressure:
             doubtful = self._queue.order(found, doubtful)
@@ -419,6 +431,19 @@ class Inference:
         return replace(burst, start_s=found.origin_s + burst.start_s, offset_hz=burst.offset_hz + self._offset_hz)
 
 
+def identified(detection: Detection, identity: Identity, recogniser: Recogniser) -> Detection:
+    """Return a detection as the drone's broadcast that it has proved to be.
+
+    The broadcast's label replaces any verdict of the bundled drone model. A user's label, or a modulation, stays.
+    """
+    verdict, label = detection.verdict, DRONEID_LABEL if identity.source is Source.DRONEID else REMOTE_ID_LABEL
+    for model in (member.model for member in recogniser.members):
+        has_links = model.has_background_class and DRONEID_LABEL in model.trained_labels
+        if has_links and verdict.label != label and verdict.label in (None, *model.trained_labels):
+            verdict = replace(verdict, label=label, evidence={})
+    return replace(detection, verdict=verdict, kind=Kind.DRONE, identity=identity)
+
+
 @cache
 def _frame_s(sample_rate_hz: float) -> float:
     return frame_size(sample_rate_hz, stride_samples(sample_rate_hz)) / sample_rate_hz
@@ -476,3 +501,4 @@ def warm_up(recogniser: Recogniser) -> None:
         segments.append(BurstSegment(box, heard, rate_hz, 0.1, notches))
     recogniser.joint_verdicts(extract_features(segments, recogniser).member_features)
     _quick_look().settle(segments)
+    droneid.warm_up()

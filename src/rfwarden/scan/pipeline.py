@@ -2,10 +2,11 @@
 
 import logging
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, tee
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -18,10 +19,13 @@ from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, RealToComplex, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
 from rfwarden.dsp.levels import LevelMeter
+from rfwarden.identity import Identity
+from rfwarden.identity.decoder import Decoder
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Recording
+from rfwarden.scan.decoding import DECODERS, Decoding
 from rfwarden.scan.engine import Engine, Found, Pool, detectors_by_tuning
-from rfwarden.scan.inference import BATCH, FeatureBatch, Inference, Recognised
+from rfwarden.scan.inference import BATCH, FeatureBatch, Inference, Recognised, identified
 from rfwarden.scan.inference import Detection as Detection
 from rfwarden.scan.verdicts import ScoredTracker
 
@@ -152,9 +156,9 @@ def recognise_recording(
 def match_recording(
     recording: Recording, recogniser: Recogniser, on_block: OnBlock | None = None
 ) -> Iterator[Recognised]:
-    """Yield every burst in the recording with the match of its waveform alone. Times include the recording's gaps."""
+    """Yield every burst in the recording with its waveform's match and any identity. Times include the gaps."""
     stream = checked_stream(recording, recogniser.model.manifest.front_end, on_block)
-    for detection, subband in _match_stream(stream, recogniser):
+    for detection, subband in _match_stream(stream, recogniser, DECODERS):
         burst, reception = detection.burst, detection.reception
         if lost_s := recording.lost_before_s(round(burst.start_s * recording.sample_rate_hz)):
             reception = reception and reception._replace(since_s=reception.since_s + lost_s)
@@ -163,8 +167,10 @@ def match_recording(
             yield detection, subband
 
 
-def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
+def scan_stream(stream: Stream, recogniser: Recogniser, decoders: Sequence[Decoder] = ()) -> Iterator[Detection]:
     """Yield every burst in the stream with the match of its waveform alone, and with no track.
+
+    With `decoders`, such as `scan.decoding.DECODERS`, a drone's broadcast also has its identity.
 
     >>> import numpy as np
     >>> from rfwarden.model.recogniser import bundled_recogniser
@@ -174,13 +180,35 @@ def scan_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:
     >>> round(found.burst.start_s, 2), round(found.burst.offset_hz, -3), found.verdict.label
     (0.04, 100000.0, None)
     """
-    return (detection for detection, _ in _match_stream(stream, recogniser))
+    return (detection for detection, _ in _match_stream(stream, recogniser, decoders))
 
 
-def _match_stream(stream: Stream, recogniser: Recogniser) -> Iterator[Recognised]:
+def _match_stream(stream: Stream, recogniser: Recogniser, decoders: Sequence[Decoder]) -> Iterator[Recognised]:
     if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
-        return ((detection, None) for detection in _window_detections(stream, recogniser))
-    return run_engine(stream, Inference(recogniser, stream.offset_hz).detections)
+        return ((detection, None) for detection in _identified_windows(stream, recogniser, decoders))
+    return run_engine(stream, Inference(recogniser, stream.offset_hz, decoders=decoders).detections)
+
+
+def _identified_windows(stream: Stream, recogniser: Recogniser, decoders: Sequence[Decoder]) -> Iterator[Detection]:
+    """Yield the paper's windows. The detector runs beside them, and a packet's identity goes to the next free one."""
+    if not decoders:
+        yield from _window_detections(stream, recogniser)
+        return
+    decoding, (for_windows, for_packets) = Decoding(decoders, stream.offset_hz), tee(stream.blocks)
+
+    def decode(found: Found, pool: Pool) -> list[tuple[float, list[tuple[float, Identity]]]]:
+        found, identities = decoding.identify(found, pool)
+        heard = [(found.origin_s + found.segments[place].burst.start_s, each) for place, each in identities.items()]
+        return [(found.settled_s, heard)]
+
+    strides = run_engine(replace(stream, blocks=for_packets), decode)
+    settled_s, waiting = 0.0, deque[tuple[float, Identity]]()
+    for window in _window_detections(replace(stream, blocks=for_windows), recogniser):
+        while settled_s < window.burst.end_s and (stride := next(strides, None)):
+            settled_s = stride[0]
+            waiting.extend(stride[1])
+        is_due = waiting and waiting[0][0] < window.burst.end_s
+        yield identified(window, waiting.popleft()[1], recogniser) if is_due else window
 
 
 def _window_detections(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:

@@ -1,0 +1,227 @@
+"""The OFDM receiver for DroneID: from a box that may hold a burst, or a part of one, to soft bits.
+
+A burst has nine symbols of 600 carriers, 15 kHz apart. Symbols 3 and 5 are Zadoff-Chu sequences, symbol 0 is fixed,
+and the others hold QPSK. Older aircraft are said to leave out symbol 0, so nothing here depends on it.
+
+| Step | Method |
+|---|---|
+| Detection | Symbol 3 is a linear chirp, so its matched filter takes a frequency error for a delay, and still finds it. It sweeps the other way if I and Q are swapped |
+| Timing, and frequency modulo 15 kHz | Correlation of the cyclic prefixes (van de Beek et al., 1997) |
+| Frequency in whole carriers | Symbol 5 times the conjugate of symbol 3, in which the channel cancels |
+| Channel | Least squares on both, then a Wiener filter over the delays |
+"""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from rfwarden.core.arrays import Flags, Floats, Integers, Samples
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features.fourier import moving_mean, powers, rotation, transform
+from rfwarden.identity.decoder import Candidate, Packet
+from rfwarden.identity.droneid import frame
+
+RATE_HZ, FFT_SIZE, CARRIERS = 15.36e6, 1024, 601
+PREFIXES = (80, *[72] * 7, 80)
+ROOTS = {3: 600, 5: 147}
+"""Of the Zadoff-Chu sequences, by symbol."""
+DATA_SYMBOLS = [1, 2, 4, 6, 7, 8]
+
+_PREFIX, _PERIOD = PREFIXES[1], PREFIXES[1] + FFT_SIZE
+_BODIES = np.cumsum(np.add(PREFIXES, FFT_SIZE)) - FFT_SIZE  # each symbol's first sample after its prefix
+_BINS = np.delete(np.arange(CARRIERS) - CARRIERS // 2, CARRIERS // 2)
+_DURATION_S, _SYMBOL_S = float(_BODIES[-1] + FFT_SIZE) / RATE_HZ, _PERIOD / RATE_HZ
+_BANDWIDTH_HZ = CARRIERS * RATE_HZ / FFT_SIZE
+_CHIRP_S = float(_BODIES[3] + FFT_SIZE / 2) / RATE_HZ  # from the burst's start to the middle of symbol 3
+_SWEEP_HZ_PER_S = _BANDWIDTH_HZ * RATE_HZ / FFT_SIZE
+
+# Boxes that are tried. A collision makes a box wider or longer, and noise or a collision breaks it into fragments.
+_NARROWEST_HZ, _CLEAN_HZ, _WIDEST_HZ = 3e6, 10e6, 30e6
+_SHORTEST_S, _WHOLE_S, _LONGEST_S = 100e-6, (520e-6, 720e-6), 5e-3
+
+# The matched filter runs on probes: short stretches, of which some bins around one frequency are kept.
+_PROBE_S, _PROBE_BINS = 160e-6, 2048
+_PROBE_STEP_S, _PROBE_STEP_HZ = 110e-6, 5e6
+_LEAST_PEAK = 25.0  # over the mean. Noise passes it once in 10^7 probes, and a burst at -4 dB gives about 100
+_MOST_ATTEMPTS = 3
+
+_STRETCH, _LEAD = 12 * FFT_SIZE, 600  # samples that are demodulated, and of those, before the burst's expected start
+_INTERFERENCE = 3.0  # power over the median, in frequency or in time, from which samples are turned down
+_EARLY = 24  # samples by which the FFT starts within the prefix, to allow for an error in timing
+_MOST_CARRIERS_OFF = 250
+_LEAST_MATCH = 14.0  # over the mean, for symbols 3 and 5 together. A burst at -4 dB gives about 50
+
+
+def zadoff_chu(root: int, length: int) -> Samples:
+    """Return the Zadoff-Chu sequence exp(-j pi root n (n + 1) / length), for an odd length."""
+    n = np.arange(length)
+    return np.exp(-1j * np.pi * (root * n * (n + 1) % (2 * length)) / length).astype(np.complex64)
+
+
+_REFERENCES = np.array([zadoff_chu(root, CARRIERS)[_BINS + CARRIERS // 2] for root in ROOTS.values()])
+
+
+class _Chirp(NamedTuple):
+    """The highest peak of the matched filter in one probe."""
+
+    peak: float
+    time_s: float
+    """Of the middle of symbol 3, if the burst is centred on `offset_hz`."""
+    offset_hz: float
+    swapped: bool
+
+
+class DroneIdDecoder:
+    """The `Decoder` for DroneID. It takes any frequency, as only some of the channels are known."""
+
+    def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
+        if box.bandwidth_hz <= _CLEAN_HZ:
+            return box.bandwidth_hz >= _NARROWEST_HZ and _SHORTEST_S <= box.duration_s <= _LONGEST_S
+        return box.bandwidth_hz <= _WIDEST_HZ and _WHOLE_S[0] <= box.duration_s <= _WHOLE_S[1]
+
+    def decode(self, candidate: Candidate) -> list[Packet]:
+        times_s, offsets_hz = _probed_times_s(candidate.box), _probed_offsets_hz(candidate.box)
+        chirps = (_probe(candidate, time_s, offset_hz) for time_s in times_s for offset_hz in offsets_hz)
+        packets: list[Packet] = []
+        for chirp in sorted((each for each in chirps if each.peak > _LEAST_PEAK), reverse=True)[:_MOST_ATTEMPTS]:
+            is_new = not any(each.burst.start_s < chirp.time_s < each.burst.end_s for each in packets)
+            if is_new and (packet := _receive(candidate, chirp)):
+                packets.append(packet)
+        return packets
+
+
+def _probed_times_s(box: Burst) -> list[float]:
+    """Return where symbol 3 may be: anywhere that puts the box within the burst, or at either end of a longer box."""
+    by_start_s, by_end_s = box.start_s + _CHIRP_S - _SYMBOL_S / 2, box.end_s - _DURATION_S + _CHIRP_S
+    if box.duration_s > _WHOLE_S[1]:
+        return [by_start_s, by_end_s]
+    return _spread((by_start_s + by_end_s) / 2, by_start_s + _SYMBOL_S / 2 - by_end_s, _PROBE_STEP_S)
+
+
+def _probed_offsets_hz(box: Burst) -> list[float]:
+    return _spread(box.offset_hz, box.bandwidth_hz - _BANDWIDTH_HZ, _PROBE_STEP_HZ)
+
+
+def _spread(middle: float, span: float, step: float) -> list[float]:
+    """Return the fewest evenly spaced points that leave no part of the span more than half a step away."""
+    count = max(math.ceil(span / step), 1)
+    return [middle + span * ((each + 0.5) / count - 0.5) for each in range(count)]
+
+
+def _probe(candidate: Candidate, time_s: float, offset_hz: float) -> _Chirp:
+    """Run the matched filter on the spectrum's phases alone, so that a narrow interferer counts only by its width."""
+    rate_hz = candidate.sample_rate_hz
+    size = fft.next_fast_len(round(_PROBE_S * rate_hz), real=True)
+    first, bins = round(time_s * rate_hz) - size // 2, min(_PROBE_BINS, size)
+    spectrum = transform(candidate.read(first, first + size), round(offset_hz / rate_hz * size), bins)
+    spectrum *= 1 / (np.abs(spectrum) + np.float32(1e-30))
+    matched = np.abs(fft.ifft(spectrum * _matched_filters(bins, rate_hz / size), norm="ortho", overwrite_x=True))
+    swapped, place = divmod(int(matched.argmax()), bins)
+    return _Chirp(
+        float(matched[swapped, place]) ** 2, (first + place * size / bins) / rate_hz, offset_hz, bool(swapped)
+    )
+
+
+@lru_cache
+def _matched_filters(bins: int, bin_hz: float) -> Samples:
+    """Return (2, bins) in FFT order: for the falling chirp that is sent, and for a rising one."""
+    phase = np.pi * (fft.fftfreq(bins) * bins * bin_hz) ** 2 / _SWEEP_HZ_PER_S
+    return np.exp([-1j * phase, 1j * phase]).astype(np.complex64)
+
+
+def _receive(candidate: Candidate, chirp: _Chirp) -> Packet | None:
+    first = round((chirp.time_s - _CHIRP_S - _LEAD / RATE_HZ) * candidate.sample_rate_hz)
+    samples = _baseband(candidate, first, chirp.offset_hz)
+    if chirp.swapped:
+        samples = samples.conj()
+    if not (synchronised := _synchronise(samples)):
+        return None
+    start, carriers_off = synchronised
+    grid = _spectra(samples, start + _BODIES, carriers_off)[:, _BINS]
+    soft, has_first_symbol = _demodulate(grid)
+    if not (identity := frame.decode(soft)):
+        return None
+    left_out_s = 0.0 if has_first_symbol else _SYMBOL_S
+    burst = replace(
+        candidate.box,
+        start_s=first / candidate.sample_rate_hz + start / RATE_HZ + left_out_s,
+        duration_s=_DURATION_S - left_out_s,
+        offset_hz=chirp.offset_hz + (-carriers_off if chirp.swapped else carriers_off) * RATE_HZ / FFT_SIZE,
+        bandwidth_hz=_BANDWIDTH_HZ,
+    )
+    return Packet(identity, burst)
+
+
+def _baseband(candidate: Candidate, first: int, offset_hz: float) -> Samples:
+    """Return `_STRETCH` samples at `RATE_HZ` and about unit power, with narrow or brief interference turned down."""
+    size = round(_STRETCH * candidate.sample_rate_hz / RATE_HZ)
+    kept = min(size, _STRETCH)
+    bins = np.arange(kept) - kept // 2
+    whole = fft.fft(candidate.read(first, first + size) - np.complex64(candidate.dc), norm="forward")
+    band = whole.take(bins + round(offset_hz / RATE_HZ * _STRETCH), mode="wrap")
+    band /= np.abs(band).max() + np.float32(1e-30)
+    spectrum = np.zeros(_STRETCH, np.complex64)
+    spectrum[bins] = _without_interference(band, 64, np.abs(bins) < _BANDWIDTH_HZ / 2 / RATE_HZ * _STRETCH)
+    return _without_interference(fft.ifft(spectrum), 256, slice(_LEAD + _BODIES[1], _LEAD + _BODIES[6]))
+
+
+def _without_interference(values: Samples, width: int, burst: slice | Flags) -> Samples:
+    """Weight the values by the inverse of their local power, where that is well above the median of the burst's."""
+    power = moving_mean(powers(values), width)
+    usual = np.median(power[burst]) + np.float32(1e-30)
+    return values * (_INTERFERENCE / np.maximum(power / usual, _INTERFERENCE) / np.sqrt(usual))
+
+
+def _synchronise(samples: Samples) -> tuple[int, float] | None:
+    """Return the burst's first sample and its frequency in carriers, or None if the two roots are not there."""
+    products = samples[FFT_SIZE:] * samples[:-FFT_SIZE].conj()
+    folded = products[: len(products) // _PERIOD * _PERIOD].reshape(-1, _PERIOD).sum(axis=0)
+    prefixes = np.convolve(np.resize(folded, _PERIOD + _PREFIX - 1), np.ones(_PREFIX), "valid")
+    prefix = int(np.abs(prefixes).argmax())
+    fraction = float(np.angle(prefixes[prefix])) / (2 * np.pi)
+    # The chirp's time may be a symbol out, so symbol 3 is sought in three places, and symbol 5 two after each.
+    nearest = round((_LEAD + _BODIES[3] - prefix - _PREFIX) / _PERIOD)
+    bodies = prefix + _PREFIX + _PERIOD * np.arange(nearest - 1, nearest + 4)
+    spectra, expected = _spectra(samples, bodies, fraction), np.zeros(FFT_SIZE, np.complex64)
+    expected[_BINS] = _REFERENCES[1] * _REFERENCES[0].conj()
+    shifts = np.arange(-_MOST_CARRIERS_OFF, _MOST_CARRIERS_OFF + 1)
+    match = np.abs(fft.ifft(fft.fft(spectra[2:] * spectra[:3].conj()) * fft.fft(expected).conj())[:, shifts]) ** 2
+    symbol, shift = divmod(int(match.argmax()), len(shifts))
+    if not match[symbol, shift] > _LEAST_MATCH * match[symbol].mean():
+        return None
+    return int(bodies[symbol] - _BODIES[3]), fraction + int(shifts[shift])
+
+
+def _spectra(samples: Samples, bodies: Integers, carriers_off: float) -> Samples:
+    """Return (symbols, `FFT_SIZE`) in FFT order, for symbols whose prefixes end at `bodies`."""
+    centred = samples * rotation(-carriers_off / FFT_SIZE, len(samples))
+    return fft.fft(centred.take(bodies[:, None] - _EARLY + np.arange(FFT_SIZE), mode="wrap"), norm="ortho")
+
+
+def _demodulate(grid: Samples) -> tuple[Floats, bool]:
+    """Return the soft bits of a (9, 600) grid, and whether symbol 0 was sent."""
+    early, late = grid[list(ROOTS)] * _REFERENCES.conj()
+    turn = np.angle(np.vdot(_smoothed(early), late)) / 2  # in each symbol, from the frequency error that remains
+    channel = _smoothed((early * np.exp(1j * turn) + late * np.exp(-1j * turn)) / 2)
+    equalised = grid[DATA_SYMBOLS] * channel.conj() * np.exp(-1j * turn * (np.array(DATA_SYMBOLS)[:, None] - 4))
+    power = np.mean(np.abs(grid) ** 2, axis=1)
+    has_first_symbol = power[0] > power[list(ROOTS)].mean() - np.mean(np.abs(channel) ** 2) / 2
+    return np.stack((equalised.real, equalised.imag), axis=-1).ravel(), bool(has_first_symbol)
+
+
+def _smoothed(channel: Samples) -> Samples:
+    """Return a noisy estimate of each carrier's gain with only the delays that stand clear of the noise."""
+    spectrum = np.zeros(FFT_SIZE, np.complex64)
+    spectrum[_BINS] = channel
+    response = fft.ifft(spectrum)
+    power = moving_mean(powers(response), 5)
+    return fft.fft(response * np.maximum(1 - 3 * np.median(power) / (power + 1e-30), 0))[_BINS]
+
+
+def warm_up() -> None:
+    """Load or compile the turbo decoder's kernel."""
+    frame.decode(np.zeros(frame.scrambling().shape))

@@ -1,0 +1,116 @@
+"""The decoding stage: it offers every box of a stride to the decoders, before the quick look or shedding can drop one.
+
+A box may be a fragment of a packet, or hold several, so the decoders read the stream's samples around it. Each packet
+that they find becomes one burst. Only its identity leaves the stage.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from rfwarden.core.arrays import Samples
+from rfwarden.dsp.buffer import SampleBuffer
+from rfwarden.dsp.bursts import BurstSegment, Context
+from rfwarden.identity import Identity
+from rfwarden.identity.decoder import Candidate, Decoder, Packet
+from rfwarden.identity.droneid.receiver import DroneIdDecoder
+from rfwarden.scan.engine import Found, Pool
+
+DECODERS: tuple[Decoder, ...] = (DroneIdDecoder(),)
+
+_BATCH = 32  # boxes in one job of the pool
+_SAME = 0.7  # the intersection over union from which two boxes are of one packet
+# A fragment has this share of its area within the packet, and of the packet's width. A narrower burst is another's.
+_FRAGMENT_INSIDE, _FRAGMENT_WIDTH = 0.6, 0.3
+_REMEMBERED = 16  # packets, as fragments of one may come in two strides
+
+
+class Decoding:
+    """Decodes the strides of one stream, in order. `offset_hz` is where the middle of its band lies, from the tuning."""
+
+    def __init__(self, decoders: Sequence[Decoder] = DECODERS, offset_hz: float = 0.0) -> None:
+        self._decoders, self._offset_hz = decoders, offset_hz
+        self._recent, self._origin_s = deque[Packet](maxlen=_REMEMBERED), 0.0
+
+    def identify(self, found: Found, pool: Pool) -> tuple[Found, dict[int, Identity]]:
+        """Return the stride with one segment for each packet, and the packets' identities by their segments' places."""
+        packets = self._packets(found, pool)
+        if not packets:
+            return found, {}
+        segments: list[tuple[BurstSegment, Identity | None]] = [
+            (each, None) for each in found.segments if not any(_is_fragment(each, packet) for _, packet in packets)
+        ]
+        for source, packet in packets:
+            if not any(_is_same(packet, each) for each in self._recent):
+                self._recent.append(packet)
+                segments.append((_segment_of(packet, source, found.samples), packet.identity))
+        segments.sort(key=lambda each: (each[0].burst.start_s, each[0].burst.offset_hz))
+        identities = {place: identity for place, (_, identity) in enumerate(segments) if identity}
+        return replace(found, segments=[segment for segment, _ in segments]), identities
+
+    def _packets(self, found: Found, pool: Pool) -> list[tuple[BurstSegment, Packet]]:
+        """Return each packet with the segment in which it was found."""
+        if found.origin_s != self._origin_s:  # times start again
+            self._recent.clear()
+            self._origin_s = found.origin_s
+        # Some recorders write a centre of zero for none.
+        centre_hz = found.center_frequency_hz + self._offset_hz if found.center_frequency_hz else None
+        read = partial(_read, found.samples)
+
+        def decode(batch: Sequence[tuple[Decoder, BurstSegment]]) -> list[tuple[BurstSegment, Packet]]:
+            return [
+                (each, packet)
+                for decoder, each in batch
+                for packet in decoder.decode(
+                    Candidate(each.burst, each.sample_rate_hz, centre_hz, each.noise_power, each.dc, read)
+                )
+            ]
+
+        fitting = [
+            (decoder, each)
+            for decoder in self._decoders
+            for each in found.segments
+            if decoder.fits(each.burst, each.sample_rate_hz, centre_hz)
+        ]
+        batches = [fitting[first : first + _BATCH] for first in range(0, len(fitting), _BATCH)]
+        return list(chain.from_iterable(pool.map(decode, batches)))
+
+
+def _read(samples: SampleBuffer, first: int, last: int) -> Samples:
+    """Return the samples between two indices of the run, with zeros where none are held."""
+    held = samples[max(first - samples.first, 0) : max(last - samples.first, 0)]
+    if len(held) == last - first:
+        return held
+    padded, lead = np.zeros(max(last - first, 0), np.complex64), max(samples.first - first, 0)
+    padded[lead : lead + len(held)] = held
+    return padded
+
+
+def _is_same(one: Packet, other: Packet) -> bool:
+    return one.identity == other.identity and one.burst.iou(other.burst) > 0
+
+
+def _is_fragment(segment: BurstSegment, packet: Packet) -> bool:
+    """Return whether the segment is the packet, or a part of it."""
+    box = segment.burst
+    return (
+        box.overlap(packet.burst) > _FRAGMENT_INSIDE * box.duration_s * box.bandwidth_hz
+        and box.bandwidth_hz > _FRAGMENT_WIDTH * packet.burst.bandwidth_hz
+        and not segment.context.continuous
+    )
+
+
+def _segment_of(packet: Packet, source: BurstSegment, samples: SampleBuffer) -> BurstSegment:
+    """Return the segment in which the packet was found if that fits it, and otherwise one that is cut to the packet."""
+    burst, rate_hz = packet.burst, source.sample_rate_hz
+    if burst.iou(source.burst) > _SAME and not source.context.continuous:
+        return source
+    sent = round(burst.start_s * rate_hz), round(burst.end_s * rate_hz)
+    first, last = max(sent[0], samples.first), min(sent[1], samples.end)
+    box = replace(burst, start_s=first / rate_hz, duration_s=(last - first) / rate_hz)
+    context = Context(cut_short=(first, last) != sent)
+    return replace(source, burst=box, samples=_read(samples, first, last), notches=(), context=context)

@@ -24,7 +24,7 @@ class ModelReloader:
         self._site = Site(name, home, lambda message: notify(Notice("model", message, False)), self._warnings.append)
         self._notify = notify
         self._lock = threading.Lock()
-        self._seen = self._stamps()
+        self._seen = self._site.stamp()
         self.recogniser = self._load()
 
     def follow(self, stop: threading.Event) -> None:
@@ -35,7 +35,7 @@ class ModelReloader:
     def reload_if_changed(self) -> None:
         """Change to the model on disk if it or its additions have changed, and can be loaded."""
         with self._lock:
-            if (stamps := self._stamps()) != self._seen:
+            if (stamps := self._site.stamp()) != self._seen:
                 self._seen = stamps
                 try:
                     self.recogniser = self._load()
@@ -48,7 +48,7 @@ class ModelReloader:
         with self._lock:
             with self._site.editing(self.name) as draft:
                 draft.enrol(prepare_track_enrolment(draft.model, label, bursts, kind, change_kind))
-            self._seen = self._stamps()
+            self._seen = self._site.stamp()
             self.recogniser = self._load()
 
     def _load(self) -> Recogniser:
@@ -59,14 +59,3 @@ class ModelReloader:
             self._trouble = trouble
             self._notify(Notice("site", trouble or "Every enrolment fits the model.", bool(trouble)))
         return live_recogniser(model)
-
-    def _stamps(self) -> list[tuple[int, int, int] | None]:
-        return [_stamp(path) for path in (self._site.model_path, self._site.path)]
-
-
-def _stamp(path: Path) -> tuple[int, int, int] | None:
-    try:
-        facts = path.stat()
-    except OSError:
-        return None
-    return facts.st_ino, facts.st_mtime_ns, facts.st_size

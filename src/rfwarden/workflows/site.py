@@ -46,6 +46,8 @@ _SUFFIX = ".additions"
 _KEY = "additions"
 _READ_ERRORS = (OSError, ValueError, KeyError, safetensors.SafetensorError)
 Notify = Callable[[str], None]
+Stamp = tuple[int, int, int] | None
+"""A file's inode, modification time and size, or None if it is missing."""
 _DEFAULT = "drones"
 _NOT_OWN = "is a bundled model or a fleet's, and cannot be replaced"
 _RELEASES = ("model.rfw", "cluster.rfw", "personal.rfw")
@@ -200,7 +202,7 @@ def _quiet(_: str) -> None:
     pass
 
 
-def open_site_model(name: str, home: Path | None = None, notify: Notify = _quiet) -> Model:
+def open_site_model(name: str | Path, home: str | Path | None = None, notify: Notify = _quiet) -> Model:
     """Return the model of this bundled name or path, with the site's additions, as every command uses it.
 
     >>> "wifi" in open_site_model("drones", home=Path("no-additions")).manifest.labels
@@ -269,7 +271,10 @@ class Site:
     `notify` is told of migrations and copies. `warn`, if given, is told of an enrolment that cannot be used.
     """
 
-    def __init__(self, name: str, home: Path | None, notify: Notify = _quiet, warn: Notify | None = None) -> None:
+    def __init__(
+        self, name: str | Path, home: str | Path | None, notify: Notify = _quiet, warn: Notify | None = None
+    ) -> None:
+        name, home = str(name), None if home is None else Path(home)
         self.name = name
         self._home, self._notify, self._warn = home, notify, warn or notify
         self.model_path = model_path(name)
@@ -282,6 +287,10 @@ class Site:
         """Return the model with its additions applied."""
         self._migrate()
         return self._read().model
+
+    def stamp(self) -> tuple[Stamp, Stamp]:
+        """Return values that change when the model's file does, and when the file that changes go into does."""
+        return _stamp(self.model_path), _stamp(self.path)
 
     def source(self, model: str | None = None) -> "Site":
         """Return what a change starts from: `model` if given, else what is here, else the default bundled model."""
@@ -401,6 +410,14 @@ def _additions_path(name: str, home: Path | None) -> Path | None:
     in_home = path.parent == Path(os.path.realpath(home_path(home) / "fleet"))
     in_fleet = in_home or any(_is_file(path.parent / each) for each in _FLEET_STATE)
     return path.with_suffix(_SUFFIX) if in_fleet and path.name in _RELEASES else None
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_size
 
 
 def _is_file(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +17,7 @@ from rfwarden.cli.options import (
     with_recording_options,
 )
 from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
+from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.text import format_hertz, format_seconds
 from rfwarden.recordings import Overrides
@@ -36,8 +38,9 @@ def scan(
     paths: Annotated[list[str], typer.Argument(metavar="FILE|DIR...", help="Recordings, or folders of them.")],
     model: ModelName = "drones",
     as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for a spreadsheet.")] = False,
     tracks: Annotated[
-        bool, typer.Option("--tracks", help="With --json, print one object for each emitter, not each burst.")
+        bool, typer.Option("--tracks", help="With --json or --csv, print a line for each emitter, not each burst.")
     ] = False,
     write_annotations: Annotated[
         bool, typer.Option("--annotate", help="Write the bursts as SigMF annotations.")
@@ -58,21 +61,25 @@ def scan(
     """Find the bursts in recordings, and name each one or call it unknown."""
     from rfwarden.model.recogniser import Recogniser
     from rfwarden.scan.files import Failed, Found, scan_files
+    from rfwarden.scan.spreadsheet import CsvWriter
     from rfwarden.workflows.site import open_site_model
 
+    if as_json and as_csv:
+        raise InputError("--csv", "is given with --json", "Choose one")
     selection = chosen_selection(min_snr, frequency, start, end, drones)
     recogniser = Recogniser(open_site_model(model, home, note))
-    shows_emitters = bool(tracks or report or write_annotations or not as_json)
+    shows_emitters = bool(tracks or report or write_annotations or not (as_json or as_csv))
     events = scan_files(paths, recogniser, overrides, write_annotations, selection, shows_emitters)
     if report:
         from rfwarden.workflows.report import reporting
 
         events = reporting(events, recogniser.model, report)
+    say_row = CsvWriter(sys.stdout, tracks).write if as_csv else say_json if as_json else None
     failed, flushed_at = False, -math.inf
     for event in events:
         failed |= isinstance(event, Failed)
         try:
-            _say_scan_event(event, as_json, tracks)
+            _say_scan_event(event, say_row, tracks)
             if not isinstance(event, Found) or time.monotonic() > flushed_at + _FLUSH_EVERY_S:
                 sys.stdout.flush()
                 flushed_at = time.monotonic()
@@ -86,13 +93,13 @@ def scan(
         raise typer.Exit(2)
 
 
-def _say_scan_event(event: "ScanEvent", as_json: bool, tracks: bool) -> None:
+def _say_scan_event(event: "ScanEvent", say_row: Callable[[dict[str, object]], None] | None, tracks: bool) -> None:
     from rfwarden.scan import files
 
     match event:
         case files.Found(name, detection):
-            if as_json and not tracks:
-                say_json(json_fields(name, detection))
+            if say_row and not tracks:
+                say_row(json_fields(name, detection))
         case files.Opened(name, recording):
             # A conflict that the user settled with a flag needs no remark.
             for field in {
@@ -102,11 +109,11 @@ def _say_scan_event(event: "ScanEvent", as_json: bool, tracks: bool) -> None:
                 note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
         case files.Warned(name, _, message):
             note(f"warning: {name}: {message}")
-        case files.Scanned(name, summary) if not as_json:
+        case files.Scanned(name, summary) if not say_row:
             say_summary(name, summary)
-        case files.Scanned(name, summary) if tracks:
+        case files.Scanned(name, summary) if say_row and tracks:
             for track in summary.tracks:
-                say_json({"file": name} | track_fields(track))
+                say_row({"file": name} | track_fields(track))
         case files.Annotated(_, metadata_path):
             note(f"Annotated {metadata_path}")
         case files.Skipped(name, count, skipped):

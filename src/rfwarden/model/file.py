@@ -18,6 +18,7 @@ from rfwarden.core.arrays import Tensors, digest
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.labels import Kind
+from rfwarden.core.paths import StrPath
 from rfwarden.dsp.features.front_end import FRONT_END_VERSION
 from rfwarden.model.gallery import Features, Gallery, stored_gallery_shapes
 from rfwarden.model.model import Manifest, Model, ModelSpec
@@ -149,9 +150,9 @@ def locked(path: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: Model, path: StrPath) -> None:
     """Write the model atomically, in the current format."""
-    with replacing(path) as file:
+    with replacing(Path(path)) as file:
         file.write(model_bytes(model))
 
 
@@ -169,7 +170,7 @@ def model_from_bytes(content: bytes) -> Model:
         return load_model(Path(scratch, "model"))
 
 
-def open_model(name: str) -> Model:
+def open_model(name: StrPath) -> Model:
     """Return a bundled model as it was shipped, or else the model at that path.
 
     >>> open_model("modulations").manifest.labels
@@ -178,12 +179,13 @@ def open_model(name: str) -> Model:
     return load_model(model_path(name))
 
 
-def model_path(name: str) -> Path:
+def model_path(name: StrPath) -> Path:
     return BUNDLED_FOLDER / f"{name}{SUFFIX}" if name in BUNDLED else Path(name)
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: StrPath) -> Model:
     """Read and check a model file of any released format. A bad or a newer one raises `InputError`."""
+    path = Path(path)
     remedy = f"Give a file that `rfwarden train` wrote, or a bundled model ({', '.join(BUNDLED)})"
     try:
         size = path.stat().st_size

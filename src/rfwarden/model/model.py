@@ -28,6 +28,7 @@ CENTRE, SCALE = "input.centre", "input.scale"
 HEAD_CENTRE = "input.head_centre"
 """Where present, the head takes its inputs less this."""
 LEAST_SCALE = 0.05  # so that a feature that hardly varied is not blown up
+_SHOWN_LABELS = 6
 
 
 class ModelSpec(BaseModel):
@@ -121,11 +122,18 @@ class LabelFacts:
     duration_s: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
+    """All that a model file holds: its labels and thresholds, the network's weights, and the gallery."""
+
     manifest: Manifest
     weights: Tensors
     gallery: Gallery
+
+    def __repr__(self) -> str:
+        labels = self.manifest.labels
+        shown = ", ".join(labels[:_SHOWN_LABELS]) + ", ..." * (len(labels) > _SHOWN_LABELS)
+        return f"<Model of {len(labels)} label{'s' * (len(labels) != 1)}: {shown}>"
 
     @property
     def trained_labels(self) -> tuple[str, ...]:

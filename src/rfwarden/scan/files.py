@@ -250,7 +250,8 @@ def scan_files(
             yield skipped
         for name in names:
             try:
-                yield from _scan_file(name, recogniser, overrides, write_annotations, selection, describe)
+                recording = open_recording(Path(name), overrides, quiet=True)
+                yield from scan_events(name, recording, recogniser, write_annotations, selection, describe)
             except InputError as error:
                 yield Failed(name, error)
 
@@ -265,15 +266,15 @@ def _names(given: str, overrides: Overrides) -> tuple[list[str], Skipped]:
     return names, Skipped(given, listing.skipped, tuple(listing.skipped_files))
 
 
-def _scan_file(
+def scan_events(
     name: str,
+    recording: Recording,
     recogniser: Recogniser,
-    overrides: Overrides,
-    write_annotations: bool,
-    selection: Selection,
-    describe: bool,
+    write_annotations: bool = False,
+    selection: Selection = EVERYTHING,
+    describe: bool = True,
 ) -> Iterator[Event]:
-    recording = open_recording(Path(name), overrides, quiet=True)
+    """Yield the events of one opened recording, as `scan_files` does. Bad samples raise `InputError`."""
     yield Opened(name, recording, selection)
     yield from (Warned(name, flaw.kind, flaw.message) for flaw in recording.flaws)
     yield from (Warned(name, "filter", remark) for remark in selection.remarks(recording))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
+from rfwarden.core.paths import StrPath
 from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, SIGMF_VERSION
 from rfwarden.simulate.choices import require_choice
 from rfwarden.simulate.scene import Scene, Truth
@@ -22,7 +24,7 @@ RECORDER = "rfwarden simulate"
 _CREST_FACTOR = 4
 
 
-def write_scene(scene: Scene, stem: Path, datatype: str = "cf32") -> Path:
+def write_scene(scene: Scene, stem: StrPath, datatype: str = "cf32") -> Path:
     """Stream the scene to `stem.sigmf-data`, put its truth in `stem.sigmf-meta`, and return the latter.
 
     Full scale is the receiver's. If that has none, it leaves room for a collision of the strongest bursts.
@@ -43,7 +45,7 @@ def write_scene(scene: Scene, stem: Path, datatype: str = "cf32") -> Path:
         "annotations": [_annotation(burst, scene) for burst in truth],
     }
     full_scale = _full_scale(scene, truth, stored)
-    base = str(stem).removesuffix(SIGMF_META).removesuffix(SIGMF_DATA)
+    base = os.fspath(stem).removesuffix(SIGMF_META).removesuffix(SIGMF_DATA)
     path = Path(base + SIGMF_META)
     # The data are put in place first, so metadata never describe a file that is missing.
     with replacing(path) as metadata, replacing(Path(base + SIGMF_DATA)) as data:

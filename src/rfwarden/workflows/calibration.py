@@ -20,12 +20,14 @@ import numpy as np
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
+from rfwarden.core.paths import Paths, as_paths
 from rfwarden.core.progress import Progress, silent
 from rfwarden.dsp.levels import Fault
 from rfwarden.model.calibration import DRONE_SCORE, MOST_RESIDENTS, Calibration, Resident
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser, live_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.pipeline import Detection, checking_levels, match_recording
 from rfwarden.scan.track import Track
 from rfwarden.scan.verdicts import ScoredTracker, as_resident, is_resident
@@ -70,13 +72,14 @@ class Calibrated:
 
 def calibrate(
     model: Model,
-    paths: Sequence[Path],
-    overrides: Overrides,
+    paths: Paths,
+    overrides: Overrides = NO_OVERRIDES,
     false_alerts_per_hour: float = 0.1,
     progress: Progress = silent,
 ) -> Calibrated:
     """Learn the background as `watch` will see it. The recordings must hold the site's usual traffic, and no drone."""
     model.manifest.require_bursts("--model")
+    paths = as_paths(paths)
     files = [file for given in paths for file in require_recordings(given, overrides).recordings]
     recordings, recogniser = open_recordings(files, overrides), live_recogniser(model)
     name, seconds = ", ".join(map(str, paths)), sum(each.duration_s for each in recordings)

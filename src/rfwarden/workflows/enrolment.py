@@ -15,6 +15,7 @@ import numpy as np
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind, clean_label
+from rfwarden.core.paths import Paths, as_paths
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
 from rfwarden.datasets.labelled import Labelled, annotated_regions
@@ -27,6 +28,7 @@ from rfwarden.model.model import Model
 from rfwarden.model.profiles import Profile
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.inference import member_features
 from rfwarden.scan.pipeline import Stream
 from rfwarden.simulate import LINKS, single_burst
@@ -70,8 +72,8 @@ class KindChangeError(InputError):
 def enroll(
     model: Model,
     label: str,
-    paths: Sequence[Path],
-    overrides: Overrides,
+    paths: Paths,
+    overrides: Overrides = NO_OVERRIDES,
     progress: Progress = silent,
     kind: Kind | None = None,
     notify: Callable[[str], None] = lambda _: None,
@@ -85,7 +87,7 @@ def enroll(
     emitter. `InputError` is raised if the class would miss its own bursts or take those of another class, or if a
     drone link would join a harmless label without `kind`.
     """
-    enrolment = prepare_enrolment(model, label, paths, overrides, progress, kind, notify, change_kind)
+    enrolment = prepare_enrolment(model, label, as_paths(paths), overrides, progress, kind, notify, change_kind)
     return with_enrolment(model, enrolment)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from rfwarden.core.arrays import Floats
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
+from rfwarden.core.paths import StrPath, optional_path
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
@@ -25,6 +26,7 @@ from rfwarden.model.model import Manifest, Model
 from rfwarden.model.network import without_features
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Overrides, Recording
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.inference import FeatureBatch
 from rfwarden.scan.pipeline import checked_stream, checking_levels, feature_batches
 
@@ -196,11 +198,11 @@ class Evaluation:
 
 def evaluate(
     model: Model,
-    folder: Path,
-    unknown: Path | None,
-    overrides: Overrides,
+    folder: StrPath,
+    unknown: StrPath | None = None,
+    overrides: Overrides = NO_OVERRIDES,
     progress: Progress = silent,
-    home: Path | None = None,
+    home: StrPath | None = None,
     on_training_data: bool = False,
 ) -> Evaluation:
     """Score a model on the recordings in `folder`. A recording's answer is the label of most of its bursts' energy.
@@ -208,7 +210,7 @@ def evaluate(
     Labels in `folder` that the model lacks count as unknown, as does everything in `unknown`. Recordings that `home`
     knows the model was trained on are refused, unless `on_training_data`, which also takes a set's training part.
     """
-    labels = model.manifest.labels
+    labels, folder, unknown = model.manifest.labels, Path(folder), optional_path(unknown)
     items = read_labelled(folder, overrides, UNKNOWN, "train" if on_training_data else "test")
     if not any(label in labels for item in items for label in item.labels):
         remedy = f"Put each recording in a subfolder named for one of {', '.join(labels)}"
@@ -220,7 +222,7 @@ def evaluate(
     items, unknown_items = identified(items, progress), identified(unknown_items, progress)
     refuse_two_labels(items)
     refuse_shared(unknown_items, items, f"in {folder}")
-    seen = None if on_training_data else trained_on(model, home)
+    seen = None if on_training_data else trained_on(model, optional_path(home))
     refuse_trained(items + unknown_items, seen or ())
     return replace(score(model, items, unknown_items, progress), checked=seen is not None)
 

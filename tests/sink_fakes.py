@@ -1,11 +1,15 @@
 """Alerts, sinks and certificates for the tests of sinks."""
 
 import ipaddress
+import json
 import socket
+import ssl
 import threading
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -80,3 +84,42 @@ def certificate(folder, name):
         + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
     return path
+
+
+class WebServer:
+    """Takes posts on loopback. It answers with `status`, and can be stopped and started on the same port."""
+
+    def __init__(self, pem=None):
+        self.port, self.status, self.posts, self.tries, self._pem = free_port(), 200, [], 0, pem
+        self.start()
+
+    def start(self):
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body, status = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), outer.status
+                if status == 200:
+                    outer.posts.append(SimpleNamespace(path=self.path, headers=self.headers, body=body))
+                outer.tries += 1
+                self.send_response(status)
+                self.send_header("Location", "/elsewhere")
+                self.end_headers()
+
+            def do_GET(self):
+                self.send_response(200)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = HTTPServer(("127.0.0.1", self.port), Handler)
+        if self._pem:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self._pem)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()

@@ -58,7 +58,7 @@ def test_ctrl_c_ends_it_after_a_leaving_alert(start):
     assert b"unknown emitter appeared" in process.stdout.readline()
     process.send_signal(signal.SIGINT)
     assert process.wait(120) == 0
-    assert b"unknown emitter left (sensor stopped)" in process.stdout.read()
+    assert b"unknown emitter alert closed (sensor stopped)" in process.stdout.read()
     assert process.stderr.read().splitlines()[-1].startswith(b"Watched 3.")
 
 

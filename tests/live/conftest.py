@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
-from sink_fakes import certificate, free_port, until
+from sink_fakes import WebServer, certificate, free_port, until
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
 
@@ -76,3 +76,11 @@ def broker(tmp_path):
         yield broker
     finally:
         broker.stop()
+
+
+@pytest.fixture
+def web(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    server = WebServer()
+    yield server
+    server.close()

@@ -132,7 +132,7 @@ def test_a_sensor_that_is_behind_sheds_bursts_and_says_so(tmp_path, monkeypatch)
     events = list(watching(tmp_path, on_air(["gate"] * 39, 0)[0]).events())
     began, ended = only(Notice, events)
     assert (began.topic, began.trouble, ended.topic, ended.trouble) == ("shedding", True, "shedding", False)
-    assert ended.message.endswith(f"was {39 - len(only(Detection, events))}")
+    assert ended.message.endswith(f"skipped: {39 - len(only(Detection, events))}.")
 
 
 def test_a_named_track_and_the_calibration_pass_to_each_new_model(tmp_path):
@@ -234,3 +234,16 @@ def test_an_unexpected_error_is_recorded_as_a_crash(tmp_path):
         ("trouble", "sensor crashed"),
         ("left", "sensor crashed"),
     ]
+
+
+def test_an_open_alert_is_updated_in_the_journal_and_at_a_webhook(tmp_path, web, monkeypatch):
+    monkeypatch.setattr("rfwarden.live.watching._HOUSEKEEPING_S", 0)
+    monkeypatch.setattr("rfwarden.live.updates.HEARTBEAT_S", 0.2)
+    watch = watching(tmp_path, on_air(["meter"] * 32, 0)[0], position=(1, 2), sinks=(f"http://127.0.0.1:{web.port}",))
+    assert [each.event for each in watch.events() if isinstance(each, Alert)] == ["appeared", "left"]
+    journal = [json.loads(text) for text in read_journal(tmp_path)]
+    appeared, *updates, left = (each for each in journal if "track" in each)
+    assert {(each["id"], each["event"]) for each in updates} == {(appeared["id"], "updated")}
+    assert {(each["sensor_latitude"], each["sensor_longitude"]) for each in journal} == {(1, 2)}
+    posted = [each.body for each in web.posts if "track" in each.body]
+    assert (posted[0], posted[-1]) == (appeared, left)

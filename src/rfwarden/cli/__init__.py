@@ -3,7 +3,7 @@
 | Module | Holds |
 |---|---|
 | `sensing` | `scan` |
-| `watch` | `watch`, `service`, `history` |
+| `watch` | `watch`, `test-sink`, `service`, `history` |
 | `radios` | `radios`, `record` |
 | `models` | `info`, `enroll`, `calibrate`, `model` |
 | `training` | `train`, `evaluate`, `rebuild` |
@@ -37,7 +37,7 @@ _MISSING = {
 }
 
 app = typer.Typer(
-    help="Find transmissions in IQ recordings, name the known emitters and reject the unknown ones.",
+    help="Find the emitters in IQ recordings or on a live radio, name drones, and flag unknown emitters.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -46,6 +46,7 @@ for command in (
     models.info,
     sensing.scan,
     watch.watch,
+    watch.test_sink,
     watch.service,
     watch.history,
     radios.radios,

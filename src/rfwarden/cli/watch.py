@@ -3,6 +3,7 @@
 import getpass
 import math
 import signal
+import socket
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -35,6 +36,17 @@ if TYPE_CHECKING:
 
 
 _SOURCES = "soapy:driver=NAME, rtl_tcp://HOST:PORT, zmq://HOST:PORT, -, a recording to replay, or simulate."
+_SINKS = (
+    "a file, a webhook's https://, a service such as ntfys://, tgram:// or mailto://, mqtt://, or cot+udp://. "
+    "Other users can read a command line, so give a URL with a secret as env:VARIABLE or in the --config file."
+)
+_ConfigPath = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE.toml", help="The sensor's settings. Options override them.")
+]
+_Position = Annotated[
+    str | None, typer.Option(metavar="LAT,LON", help="Where the sensor is, in degrees. Every event carries it.")
+]
+_SensorName = Annotated[str | None, typer.Option(help="The sensor's name in alerts. The default is the host name.")]
 _TIMES = "a date, a local or zoned ISO 8601 time such as 2026-11-14T22:00, or an age such as 90s, 30m, 12h or 7d"
 
 
@@ -42,25 +54,26 @@ _TIMES = "a date, a local or zoned ISO 8601 time such as 2026-11-14T22:00, or an
 def watch(
     sources: Annotated[list[str] | None, typer.Argument(metavar="[SOURCE]...", help=_SOURCES)] = None,
     band: Bands = None,
-    config_path: Annotated[
-        Path | None, typer.Option("--config", metavar="FILE.toml", help="The sensor's settings. Flags win over it.")
-    ] = None,
+    config_path: _ConfigPath = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help="A bundled model or a model file, if not drones.")
+        str | None, typer.Option(metavar="NAME|PATH", help="A bundled model or a model file. The default is drones.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print every burst as JSON, and alerts as messages.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print bursts as JSON, and alerts on standard error.")
+    ] = False,
     policy: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Which emitters are allowed.")] = None,
     sink: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Also send events to a file, mqtt:// or cot+udp://.")
+        list[str] | None, typer.Option(metavar="URL", help=f"Send events to {_SINKS} May be repeated.")
     ] = None,
-    position: Annotated[str | None, typer.Option(metavar="LAT,LON", help="The sensor's place, for TAK.")] = None,
-    name: Annotated[str | None, typer.Option(help="The sensor's name in alerts, if not this machine's.")] = None,
+    position: _Position = None,
+    name: _SensorName = None,
     console: Annotated[bool | None, typer.Option(help="Serve a page with the waterfall and the alerts.")] = None,
     console_address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where the page is served, if not 127.0.0.1:8765.")
+        str | None, typer.Option(metavar="HOST:PORT", help="The page's address. The default is 127.0.0.1:8765.")
     ] = None,
     clip_quota: Annotated[
-        float | None, typer.Option(min=0, max=1e9, metavar="MB", help="Disk for alerts' clips, if not 500.")
+        float | None,
+        typer.Option(min=0, max=1e9, metavar="MB", help="Disk space for alerts' clips. The default is 500."),
     ] = None,
     gain: Gain = None,
     home: Home = None,
@@ -68,18 +81,48 @@ def watch(
 ) -> None:
     """Watch radios, and raise an alert when a drone or a lasting unknown emitter appears, and when it leaves."""
     from rfwarden.live.bands import parse_band
-    from rfwarden.live.config import SensorConfig, parse_position, read_config
+    from rfwarden.live.config import SensorConfig, read_config
 
-    try:
-        place = None if position is None else parse_position(position)
-    except ValueError as error:
-        remedy = "Give degrees north and east, such as 51.47,-0.45"
-        raise InputError("--position", f"{position!r} is not a place", remedy) from error
+    place = _place(position)
     config = read_config(config_path) if config_path else SensorConfig()
     config = config.with_sources(sources or (), [parse_band(each) for each in band or ()], gain, overrides)
     flags = _given(model=model, policy=policy, position=place, name=name, clip_quota_mb=clip_quota, home=home)
     options = replace(config.options, sinks=tuple(sink or config.options.sinks), **flags)
     _run_sensor(replace(config, options=options, **_given(console=console, console_address=console_address)), as_json)
+
+
+def test_sink(
+    urls: Annotated[list[str] | None, typer.Argument(metavar="[URL]...", help=f"Each is {_SINKS}")] = None,
+    config_path: _ConfigPath = None,
+    position: _Position = None,
+    name: _SensorName = None,
+) -> None:
+    """Send a test message to these sinks, or to those of the --config file. The status is 1 if any fails."""
+    from rfwarden.live.config import SensorConfig, read_config
+    from rfwarden.live.sinks import open_sink, send_test
+
+    options = (read_config(config_path) if config_path else SensorConfig()).options
+    place, sensor = _place(position) or options.position, name or options.name or socket.gethostname()
+    # Without the sensor's name an MQTT sink leaves no last will, which would report a running sensor as offline.
+    sinks = [open_sink(url, place) for url in urls or options.sinks]
+    if not sinks:
+        raise InputError("test-sink", "no sink was given", "Give a URL, or a --config file that lists sinks")
+    failed = False
+    for sink in sinks:
+        cause = send_test(sink, sensor, place)
+        failed |= cause is not None
+        say(f"{sink.name}: the test message was {'sent' if cause is None else f'not sent ({cause})'}.")
+    raise typer.Exit(int(failed))
+
+
+def _place(position: str | None) -> tuple[float, float] | None:
+    from rfwarden.live.config import parse_position
+
+    try:
+        return None if position is None else parse_position(position)
+    except ValueError as error:
+        remedy = "Give degrees north and east, such as 51.47,-0.45"
+        raise InputError("--position", f"{position!r} is not a latitude and a longitude", remedy) from error
 
 
 def _given(**flags: Any) -> dict[str, Any]:
@@ -197,8 +240,12 @@ def _describe_alert(alert: "Alert") -> str:
     remarks = ["drone"] if track.drone else ["kind unstated"] if track.kind == Kind.UNSTATED else []
     remarks += ["allowed"] if alert.allowed else []
     who = (track.label or f"{UNKNOWN} emitter") + (f" ({', '.join(remarks)})" if remarks else "")
-    why = f" ({alert.reason})" if alert.reason else ""
-    return f"{who} {alert.event}{why}, track {track.id}: {', '.join(facts)}"
+    news = f"{who} {alert.event}" + f" ({alert.reason})" * bool(alert.reason)
+    if alert.event == "updated" and alert.reason:
+        news = f"now called {who}"
+    elif alert.event == "left" and alert.reason != "silent":  # the emitter may still be there
+        news = f"{who} alert closed ({alert.reason})"
+    return f"{news}, track {track.id}: {', '.join(facts)}"
 
 
 def _describe_status(status: "Status") -> str:

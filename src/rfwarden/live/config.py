@@ -75,7 +75,7 @@ class SensorConfig:
     """All that `rfwarden watch` needs to know."""
 
     sources: tuple[SourceConfig, ...] = ()
-    options: WatchOptions = field(default=WatchOptions(), repr=False)  # a sink's URL may hold a password
+    options: WatchOptions = field(default=WatchOptions())
     console: bool = False
     console_address: str = "127.0.0.1:8765"
 
@@ -175,7 +175,7 @@ class _SensorFile(BaseModel):
         default=None, description="degrees north and east, such as [51.47, -0.45]"
     )
     sinks: Annotated[list[_Text], BeforeValidator(_as_list)] = Field(
-        default=[], repr=False, description='a list of paths and URLs, such as ["alerts.jsonl", "mqtt://HOST"]'
+        default=[], repr=False, description='a list of paths and URLs, such as ["alerts.jsonl", "env:PHONE_URL"]'
     )
     console: StrictBool = Field(default=False, description="true or false. Its address goes into console_address")
     console_address: _Text = Field(default=SensorConfig.console_address, description='"HOST:PORT"')

@@ -25,7 +25,7 @@ SOURCE_LOST = "source lost"
 JAMMING = "jamming"
 BLINDING_TROUBLES = (JAMMING, "dead input", SOURCE_LOST)
 """The kinds of trouble during which an emitter could send unheard."""
-State = Literal["watching", "blind", "stopped", "offline"]
+State = Literal["watching", "blind", "stopped", "offline", "test"]
 Position = tuple[float, float]
 """Degrees north and east."""
 _POSITION_KEYS = ("sensor_latitude", "sensor_longitude")

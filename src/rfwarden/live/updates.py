@@ -28,7 +28,7 @@ class Updates:
         self._told: dict[int, Alert] = {}
 
     def follow(self, alerts: Iterable[Alert]) -> None:
-        """Take note of arrivals and departures."""
+        """Take note of arrivals, new names and departures."""
         for alert in alerts:
             if alert.event == "left":
                 del self._told[alert.track.id]
@@ -38,7 +38,7 @@ class Updates:
     def due(self, view: Callable[[int], TrackView], now: float) -> list[Alert]:
         """Return the updates to send at this Unix time. `view` gives the track that has a number."""
         updates = [
-            replace(told, event="updated", time=now, track=named_as(told.track, track))
+            replace(told, event="updated", time=now, reason=None, track=named_as(told.track, track))
             for number, told in self._told.items()
             if _is_news(track := view(number), told.track)
         ]

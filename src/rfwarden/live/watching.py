@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
@@ -31,6 +31,7 @@ from rfwarden.live.sources import Source
 from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.reader import DwellEnd
 from rfwarden.live.sweep_plan import unheard_links
+from rfwarden.live.updates import Updates
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.inference import Detection, warm_up
 from rfwarden.scan.waveforms import BestBursts
@@ -50,7 +51,7 @@ class WatchOptions:
 
     model: str = "drones"
     policy: Policy | Path | None = None
-    sinks: tuple[str, ...] = ()
+    sinks: tuple[str, ...] = field(default=(), repr=False)  # a URL may hold a password
     position: tuple[float, float] | None = None
     name: str | None = None
     """The sensor's name in events. The default is the host name."""
@@ -77,7 +78,7 @@ class Watch:
         watched = [Watched(source)] if isinstance(source, Source) else source
         self._options = options
         self._notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
-        self._clips, self._best = Clips(), BestBursts()
+        self._clips, self._best, self._updates = Clips(), BestBursts(), Updates()
         with ExitStack() as on_failure:
             for each in watched:
                 on_failure.callback(each.source.close)
@@ -97,7 +98,7 @@ class Watch:
         if not watched:
             raise InputError("watch", "has no source", "Give at least one")
         sensor = options.name or socket.gethostname()
-        sinks = [open_sink(url, options.position, sensor) for url in options.sinks]
+        sinks = [open_sink(url, options.position, sensor, home_path(options.home) / "sinks") for url in options.sinks]
         self._models = ModelReloader(options.model, options.home, self._notices.put)
         recogniser, clock = self._models.recogniser, SensorClock() if len(watched) > 1 else None
         self._alerter = Alerter(load_policy(options.policy, recogniser.labels), recogniser.model.manifest.calibration)
@@ -272,6 +273,7 @@ class Watch:
         """Send all the alerts before any is yielded, as the caller may drop the iterator at any one."""
         changes = [replace(each, track=self._best.described(each.track)) for each in changes]
         alerts = [self._recorder.alert(each, time.time(), self._clips.get(each.track.id)) for each in changes]
+        self._updates.follow(alerts)
         for alert in alerts:
             self._dispatcher.send(alert)
             if not alert.allowed:
@@ -290,6 +292,8 @@ class Watch:
         self._best.keep_only(tracks.keys())
         shown = (each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS)
         self.console_state.update(self.health, tuple(self._best.described(each, measure=False) for each in shown))
+        for update in self._updates.due(lambda each: self._best.described(tracks[each].view(), False), time.time()):
+            self._dispatcher.send(update)
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
             self._send_heartbeat()
 
@@ -298,11 +302,11 @@ class Watch:
         shed = sum(each.inference.shed_bursts for each in self._inputs)
         if shed > self._shed_seen:
             if self._shed_seen == self._shed_told:
-                message = "Too many bursts to keep up with, so the commonest and faintest are skipped"
+                message = "There are too many bursts to keep up with, so the commonest and faintest are skipped."
                 self._notices.put(Notice(_SHEDDING, message, True))
             self._shed_seen, self._shed_at = shed, time.monotonic()
         if shed > self._shed_told and time.monotonic() - self._shed_at >= calm_s:
-            message = f"No more bursts are skipped; the count was {shed - self._shed_told:,}"
+            message = f"The sensor keeps up again. Bursts that were skipped: {shed - self._shed_told:,}."
             self._notices.put(Notice(_SHEDDING, message, False))
             self._shed_told = shed
 

@@ -1,10 +1,11 @@
 import math
 import socket
+from pathlib import Path
 
 import pytest
 
 from rfwarden.core.errors import InputError
-from rfwarden.live.sinks import open_sink
+from rfwarden.live.sinks import open_sink, relocate_sink
 
 
 @pytest.fixture(autouse=True)
@@ -29,10 +30,10 @@ def test_names(url, name):
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        ("mqt://ann:hunter@localhost", "no known kind"),
-        ("ann:hunter@localhost", "no known kind"),
-        ("mqtt//ann:hunter@localhost", "no known kind"),
-        ("cot+tls//localhost?key_password=hunter", "no known kind"),
+        ("mqt://ann:hunter@localhost", "not an address that rfwarden or Apprise"),
+        ("ann:hunter@localhost", "neither a file"),
+        ("mqtt//ann:hunter@localhost", "neither a file"),
+        ("cot+tls//localhost?key_password=hunter", "neither a file"),
         ("cot+tcp://localhost?mode=hunter", "mode=direct"),
         ("cot+udp://localhost?drone_type=drone", "no CoT type"),
         ("mqtt:/ann:hunter@localhost", "no valid host"),
@@ -49,6 +50,21 @@ def test_names(url, name):
         ("cot+tls://localhost?key=a", "no certificate"),
         ("cot+tls://localhost?name=.a", "server name"),
         ("cot+tcp://ann:hunter@localhost", "no user"),
+        ("tgram:/1:hunter/2", "neither a file"),
+        ("https//localhost/hunter", "neither a file"),
+        ("notify:hunter", "neither a file"),
+        ("tgram://hunter", "not an address"),
+        ("ntfy://localhost/hunter/another", "has 2 recipients"),
+        ("https:/localhost/hunter", "no valid host"),
+        ("https://ann:12/hunter@localhost/", "an @ after its port"),
+        ("https://ann:12#hunter@localhost/", "an @ after its port"),
+        ("https://localhost/hunter two", "a space"),
+        ("https://localhost/#hunter", "parameter"),
+        ("https://localhost/#token=hunter%0A", "cannot be sent"),
+        ("https://ann@localhost/#token=hunter", "both a user and a token"),
+        ("env:ntfy://localhost/hunter", "does not name"),
+        ("env:RFWARDEN_NOT_SET", "is not set"),
+        ("env:PATH", "does not hold a URL"),
         ("file:", "not the name of a file"),
         (".", "not the name of a file"),
         ("no/such/folder/alerts", "does not exist"),
@@ -58,6 +74,26 @@ def test_refusals_keep_the_password_to_themselves(url, cause):
     with pytest.raises(InputError, match=cause) as caught:
         open_sink(url, (0, 0))
     assert "hunter" not in f"{caught.value} {caught.value.__context__}"
+
+
+@pytest.mark.parametrize(
+    "form", ["https://ann:{}@localhost/{}", "https://ann:{}@localhost/?key={}", "ntfy://ann:{}@localhost/{}"]
+)
+def test_a_name_tells_addresses_apart_and_outlasts_a_new_password(form, monkeypatch):
+    monkeypatch.setenv("PHONE", f" {form.format('hunter', 'hunter')}\r")
+    name = open_sink("env:PHONE", None).name
+    assert "hunter" not in name
+    assert (
+        open_sink(form.format("new", "hunter"), None).name == name != open_sink(form.format("hunter", "b"), None).name
+    )
+
+
+def test_only_the_sinks_own_parameters_name_files():
+    urls = ["https://localhost/?key=a#ca=b", "json://localhost/?key=a", "env:PHONE"]
+    assert [relocate_sink(url, lambda name: Path("/etc", name)) for url in urls] == [
+        "https://localhost/?key=a#ca=/etc/b",
+        *urls[1:],
+    ]
 
 
 @pytest.mark.parametrize("position", [None, (91, 0), (0, -181), (math.nan, 0)])

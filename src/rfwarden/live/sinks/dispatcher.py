@@ -40,7 +40,7 @@ class Dispatcher:
         *,
         position: Position | None = None,
         limit: int = OUTBOX_LIMIT,
-        patience_s: float = 1.5,
+        patience_s: float = 5.0,
     ) -> None:
         self.down_s: float | None = None
         """The time since this sensor last ran, once the block has begun."""
@@ -69,6 +69,7 @@ class Dispatcher:
         journal_only |= isinstance(report, Alert) and report.allowed
         concerned = report.sink if isinstance(report, Status) else None
         workers = [each for each in self._workers if not journal_only and each.sink.name != concerned]
+        workers = [each for each in workers if each.wants(report)]
         self._queue(Entry(report, [each.key for each in workers if report.event not in PERISHABLE]))
         with self._changed:
             # What a sink has heard of must be in the journal, or a crash would leave it open.

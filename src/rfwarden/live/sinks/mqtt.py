@@ -55,14 +55,18 @@ class MqttSink:
         self._client_id = f"rfwarden{secrets.token_hex(7)}"  # brokers need accept only 23 letters and digits
         self._heartbeat: Status | None = None
         self._status_is_current = False
+        self._labels: dict[str, str] = {}
+        """The topic level that each open alert appeared under. It keeps that when the user names its emitter."""
         self._hang_ups = Counter[str]()
         self.name = f"{address}/{self._prefix}"
 
     def deliver(self, report: Report, inherited: bool) -> None:
         client = self._client or self._connect()
         if isinstance(report, Alert):
-            levels = topic_level(report.track.label or UNKNOWN) + "/updated" * (report.event == "updated")
-            self._publish(client, self._topic(report.sensor, levels), report)
+            label = self._labels.setdefault(report.id, topic_level(report.track.label or UNKNOWN))
+            self._publish(client, self._topic(report.sensor, label + "/updated" * (report.event == "updated")), report)
+            if report.event == "left":
+                del self._labels[report.id]
         elif report.event == "heartbeat":
             self._heartbeat = None
             self._publish(client, self._topic(report.sensor, _STATUS), report, retain=True)

@@ -1,0 +1,206 @@
+"""Events as one message for a phone: a title and a few plain sentences, in the sensor's local time."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum
+
+from rfwarden.core.text import format_hertz_range, printable
+from rfwarden.identity import Identity
+from rfwarden.live.events import BLINDING_TROUBLES, CRASHED, Alert, Report, Status, TrackView
+
+_LONGEST_BODY = 900  # characters; Pushover takes 1,024
+_LONGEST_NAME, _LONGEST_SENTENCE = 60, 200
+# Apprise escapes HTML and Markdown in a body. It leaves titles alone, and apps find links and mentions in plain text.
+_STAND_INS = str.maketrans(
+    {
+        "@": "(at)",
+        "[": "(",
+        "]": ")",
+        "`": "'",
+        "~": "-",
+        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
+        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+        "*": "\N{ASTERISK OPERATOR}",
+        "|": "\N{BROKEN BAR}",
+        "\\": "\N{SET MINUS}",
+        "#": "\N{MUSIC SHARP SIGN}",
+    }
+)
+_PATTERNS = (
+    (r"[.\u3002\uff0e\uff61](?=[^\W\d]|\d+\.\d|\d+[^\W\d]\w*\.)", "\N{ONE DOT LEADER}"),  # hosts, but not decimals
+    (r":(?=\S)(?!(?<=\d:)\d)", "\N{RATIO}"),  # URLs and :emoji:, but not times
+    (r"(?<!\w)/", "\N{DIVISION SLASH}"),  # bots' commands
+    (r"(?<![^\W_])_|_(?![^\W_])", "\N{MODIFIER LETTER LOW MACRON}"),  # emphasis, but not snake_case
+    (r"&(?=\S)", "\N{FULLWIDTH AMPERSAND}"),  # entities
+    (r"\uff20", "(at)"),
+)
+
+
+class Gravity(IntEnum):
+    """The gravest news in a message gives it its title and its colour."""
+
+    ROUTINE = 0
+    WARNING = 1
+    PAST_DRONE = 2
+    NOT_WATCHING = 3
+    DRONE = 4
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    body: str
+    gravity: Gravity
+
+
+@dataclass(frozen=True)
+class _Story:
+    """All that there is to tell of one alert or trouble."""
+
+    gravity: Gravity
+    title: str
+    subject: str
+    """Stories with the same title and subject are counted in one line."""
+    sentence: str
+    time: float
+    details: tuple[str, ...] = ()
+
+
+def inert(text: str, longest: int = _LONGEST_NAME) -> str:
+    """Return text on one line, with look-alikes for what a chat service would take as a link, a mention or markup.
+
+    >>> inert("@all [DJI_Mini 2.4 GHz]")
+    '(at)all (DJI_Mini 2.4 GHz)'
+    """
+    text = printable(text).translate(_STAND_INS)
+    for pattern, stand_in in _PATTERNS:
+        text = re.sub(pattern, stand_in, text)
+    return text if len(text) <= longest else f"{text[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def is_blinding(status: Status) -> bool:
+    """Say whether the status is of a trouble during which a drone could go unheard."""
+    return status.kind in (*BLINDING_TROUBLES, CRASHED)
+
+
+def compose(reports: Iterable[Report], now: float) -> Message:
+    """Return one message that tells the gravest and latest of the events in full, and sums up the others."""
+    by_id = defaultdict[str, list[Report]](list)
+    for report in reports:
+        by_id[report.id].append(report)
+    stories = (_story(events[0], events[-1], now) for events in by_id.values())
+    first, *others = sorted(stories, key=lambda each: (each.gravity, each.time), reverse=True)
+    alike = defaultdict[tuple[str, str], list[_Story]](list)
+    for story in others:
+        alike[story.title, story.subject].append(story)
+    body, untold = "\n".join((first.sentence, *first.details)) + "\n\nAlso:" * bool(others), len(others)
+    for latest, *earlier in alike.values():
+        count = f" ({len(earlier)} more like it since {_when(earlier[-1].time, now)})" if earlier else ""
+        line = f"\n{latest.title}: {latest.sentence}{count}"
+        if len(body + line) > _LONGEST_BODY:
+            body += f"\n{untold:,} more, which are in the sensor's history."
+            break
+        body, untold = body + line, untold - 1 - len(earlier)
+    return Message(first.title, body, first.gravity)
+
+
+def _story(first: Report, last: Report, now: float) -> _Story:
+    if isinstance(last, Alert):
+        return _emitter_story(first, last, now)
+    return (
+        _run_story(last, now) if last.event == "heartbeat" or last.state == "test" else _trouble_story(first, last, now)
+    )
+
+
+def _emitter_story(first: Report, last: Alert, now: float) -> _Story:
+    track, sensor, who = last.track, inert(last.sensor), _who(last.track)
+    what = "Drone" if track.drone else "Transmitter" if track.label else "Unknown transmitter"
+    since = f"heard from {_when(first.time, now)}, " if first.event == "appeared" else ""
+    details = (*_signal(track), *_claims(getattr(track, "identity", None)))
+    if last.event != "left":
+        if last.position and track.drone:
+            details += (f"The sensor is at {_place(*last.position)}.",)
+        news = "first heard" if first.event == "appeared" else "given this name" if last.reason else "still there"
+        sentence = f"{who}, {news} at {_when(first.time, now)}."
+        gravity = Gravity.DRONE if track.drone else Gravity.WARNING
+        return _Story(gravity, f"{what} near {sensor}", who, sentence, last.time, details)
+    gravity = Gravity.PAST_DRONE if track.drone else Gravity.ROUTINE
+    if last.reason == "silent":
+        title, end = f"{what} no longer heard at {sensor}", f"gone by {_when(last.time, now)}."
+    else:
+        why = "it is taken for something else" if last.reason == "renamed" else f"the {last.reason}"
+        title = f"{what} alert closed at {sensor}"
+        end = f"closed at {_when(last.time, now)} because {why}. It may still be there."
+    return _Story(gravity, title, who, f"{who}, {since}{end}", last.time, details)
+
+
+def _who(track: TrackView) -> str:
+    label, details = inert(track.label or ""), inert(track.details, 2 * _LONGEST_NAME)
+    who = f"{details} ({label})" if label and details else label or f"A signal{f' ({details})' * bool(details)}"
+    identity = getattr(track, "identity", None)
+    return f"{who}, serial {inert(identity.serial)}" if identity and identity.serial else who
+
+
+def _signal(track: TrackView) -> Iterator[str]:
+    if math.isfinite(track.snr_db):
+        band = format_hertz_range(min(track.channels_hz), max(track.channels_hz), 4) if track.channels_hz else None
+        yield f"Signal: {track.snr_db:.0f} dB above the noise{f', at {band}' * bool(band)}."
+
+
+def _claims(identity: Identity | None) -> Iterator[str]:
+    if identity is None:
+        return
+    if identity.model:
+        yield f"It says that its model is {inert(identity.model)}."
+    if identity.latitude is not None and identity.longitude is not None:
+        height = "" if identity.height_m is None else f", {identity.height_m:.0f} m up"
+        yield f"It says that it is at {_place(identity.latitude, identity.longitude)}{height}."
+    if identity.operator_latitude is not None and identity.operator_longitude is not None:
+        yield f"It says that its operator is at {_place(identity.operator_latitude, identity.operator_longitude)}."
+
+
+def _trouble_story(first: Report, last: Status, now: float) -> _Story:
+    sensor, kind, when = inert(last.sensor), inert(last.kind or ""), _when(last.time, now)
+    said = first.message if isinstance(first, Status) else None
+    details = (inert(said, _LONGEST_SENTENCE),) if said else ()
+    if last.event == "recovered":
+        began = _when(last.time - (last.duration_s or 0), now)
+        end = f"until the {last.reason} at {when}" if last.reason else f"to {when}"
+        if last.kind == CRASHED:
+            return _Story(
+                Gravity.WARNING, f"Sensor {sensor} was down", kind, f"From {began} {end}.", last.time, details
+            )
+        title = f"Trouble {'closed' if last.reason else 'over'} at {sensor}"
+        return _Story(Gravity.ROUTINE, title, kind, f"{kind.capitalize()}, from {began} {end}.", last.time, details)
+    gravity, title = Gravity.WARNING, f"Trouble at {sensor}"
+    if is_blinding(last):
+        gravity, title = Gravity.NOT_WATCHING, f"Sensor {sensor} may miss drones"
+    return _Story(gravity, title, kind, f"{kind.capitalize()}, since {when}.", last.time, details)
+
+
+def _run_story(status: Status, now: float) -> _Story:
+    sensor, when = inert(status.sensor), _when(status.time, now)
+    if status.state == "test":
+        gravity, title, sentence = Gravity.ROUTINE, f"Test from sensor {sensor}", f"Sent at {when}. Nothing is wrong."
+    elif status.state == "stopped":
+        gravity, title = Gravity.NOT_WATCHING, f"Sensor {sensor} has stopped"
+        sentence = f"It stopped at {when}, and raises no alerts until it is started again."
+    else:
+        gravity, title, sentence = Gravity.ROUTINE, f"Sensor {sensor} has started", f"It started at {when}."
+    return _Story(gravity, title, "", sentence, status.time)
+
+
+def _when(unix_time: float, now: float) -> str:
+    """Return the local time, with its date unless that is today."""
+    moment = datetime.fromtimestamp(unix_time)
+    is_today = moment.date() == datetime.fromtimestamp(now).date()
+    return f"{moment:%H:%M:%S}" if is_today else f"{moment:%H:%M:%S} on {moment.day} {moment:%b}"
+
+
+def _place(latitude: float, longitude: float) -> str:
+    """Return degrees to about a metre, in the form that a map's search box takes."""
+    return f"{latitude:.5f}, {longitude:.5f}"

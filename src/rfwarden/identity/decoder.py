@@ -34,7 +34,7 @@ class Packet(NamedTuple):
 
     identity: Identity
     burst: Burst
-    """Where the decoder found it, in the terms of the candidate's box. Boxes of about its band within it are fragments."""
+    """Where the decoder found it, in the terms of the candidate's box. Like boxes within it are its fragments."""
 
 
 class Decoder(Protocol):

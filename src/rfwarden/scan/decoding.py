@@ -11,16 +11,20 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
+from scipy import fft
 
 from rfwarden.core.arrays import Samples
 from rfwarden.dsp.buffer import SampleBuffer
-from rfwarden.dsp.bursts import BurstSegment, Context
+from rfwarden.dsp.bursts import Burst, BurstSegment, Context
 from rfwarden.identity import Identity
 from rfwarden.identity.decoder import Candidate, Decoder, Packet
 from rfwarden.identity.droneid.receiver import DroneIdDecoder
 from rfwarden.scan.engine import Found, Pool
 
 DECODERS: tuple[Decoder, ...] = (DroneIdDecoder(),)
+# The detector may take a burst that fills much of a short recording for the floor, so that is searched whole too.
+_EXHAUSTIVE: tuple[Decoder, ...] = (DroneIdDecoder(exhaustive=True),)
+_SHORT_S = 0.012
 
 _BATCH = 32  # boxes in one job of the pool
 _SAME = 0.7  # the intersection over union from which two boxes are of one packet
@@ -28,17 +32,22 @@ _SAME = 0.7  # the intersection over union from which two boxes are of one packe
 _FRAGMENT_INSIDE, _FRAGMENT_WIDTH = 0.6, 0.3
 _REMEMBERED = 16  # packets, as fragments of one may come in two strides
 
+_Offer = tuple[Decoder, BurstSegment]
+
 
 class Decoding:
-    """Decodes the strides of one stream, in order. `offset_hz` is where the middle of its band lies, from the tuning."""
+    """Decodes one stream's strides in order. `offset_hz` is where the middle of its band lies, from the tuning."""
 
     def __init__(self, decoders: Sequence[Decoder] = DECODERS, offset_hz: float = 0.0) -> None:
         self._decoders, self._offset_hz = decoders, offset_hz
         self._recent, self._origin_s = deque[Packet](maxlen=_REMEMBERED), 0.0
 
-    def identify(self, found: Found, pool: Pool) -> tuple[Found, dict[int, Identity]]:
+    def identify(self, found: Found, pool: Pool, is_live: bool = False) -> tuple[Found, dict[int, Identity]]:
         """Return the stride with one segment for each packet, and the packets' identities by their segments' places."""
-        packets = self._packets(found, pool)
+        offers = [(decoder, each) for decoder in self._decoders for each in found.segments]
+        if self._decoders and not is_live and 0 < found.samples.end <= _SHORT_S * found.sample_rate_hz:
+            offers += [(decoder, _whole(found)) for decoder in _EXHAUSTIVE]
+        packets = self._packets(found, offers, pool)
         if not packets:
             return found, {}
         segments: list[tuple[BurstSegment, Identity | None]] = [
@@ -52,7 +61,7 @@ class Decoding:
         identities = {place: identity for place, (_, identity) in enumerate(segments) if identity}
         return replace(found, segments=[segment for segment, _ in segments]), identities
 
-    def _packets(self, found: Found, pool: Pool) -> list[tuple[BurstSegment, Packet]]:
+    def _packets(self, found: Found, offers: list[_Offer], pool: Pool) -> list[tuple[BurstSegment, Packet]]:
         """Return each packet with the segment in which it was found."""
         if found.origin_s != self._origin_s:  # times start again
             self._recent.clear()
@@ -61,7 +70,7 @@ class Decoding:
         centre_hz = found.center_frequency_hz + self._offset_hz if found.center_frequency_hz else None
         read = partial(_read, found.samples)
 
-        def decode(batch: Sequence[tuple[Decoder, BurstSegment]]) -> list[tuple[BurstSegment, Packet]]:
+        def decode(batch: Sequence[_Offer]) -> list[tuple[BurstSegment, Packet]]:
             return [
                 (each, packet)
                 for decoder, each in batch
@@ -71,13 +80,17 @@ class Decoding:
             ]
 
         fitting = [
-            (decoder, each)
-            for decoder in self._decoders
-            for each in found.segments
-            if decoder.fits(each.burst, each.sample_rate_hz, centre_hz)
+            (decoder, each) for decoder, each in offers if decoder.fits(each.burst, each.sample_rate_hz, centre_hz)
         ]
         batches = [fitting[first : first + _BATCH] for first in range(0, len(fitting), _BATCH)]
         return list(chain.from_iterable(pool.map(decode, batches)))
+
+
+def _whole(found: Found) -> BurstSegment:
+    """Return all of a short run as one continuous piece, whose noise is not known."""
+    samples, rate_hz = found.samples[:], found.sample_rate_hz
+    box = Burst(0.0, len(samples) / rate_hz, 0.0, rate_hz, 0.0)
+    return BurstSegment(box, samples, rate_hz, 0.0, dc=complex(samples.mean()), context=Context(continuous=True))
 
 
 def _read(samples: SampleBuffer, first: int, last: int) -> Samples:
@@ -112,5 +125,13 @@ def _segment_of(packet: Packet, source: BurstSegment, samples: SampleBuffer) -> 
     sent = round(burst.start_s * rate_hz), round(burst.end_s * rate_hz)
     first, last = max(sent[0], samples.first), min(sent[1], samples.end)
     box = replace(burst, start_s=first / rate_hz, duration_s=(last - first) / rate_hz)
-    context = Context(cut_short=(first, last) != sent)
-    return replace(source, burst=box, samples=_read(samples, first, last), notches=(), context=context)
+    own, context = _read(samples, first, last), Context(cut_short=(first, last) != sent)
+    noise_power = source.noise_power or _noise_power(own, box, rate_hz)
+    return BurstSegment(box, own, rate_hz, noise_power, dc=source.dc, context=context)
+
+
+def _noise_power(samples: Samples, box: Burst, sample_rate_hz: float) -> float:
+    """Return the whole band's noise power that the power in a box and its SNR imply."""
+    bins = np.arange(*(round(edge_hz / sample_rate_hz * len(samples)) for edge_hz in (box.low_hz, box.high_hz)))
+    density = np.mean(np.abs(fft.fft(samples, norm="ortho").take(bins, mode="wrap"), dtype=float) ** 2)
+    return float(density) / (1 + 10 ** (box.snr_db / 10))

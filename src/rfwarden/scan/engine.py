@@ -63,6 +63,7 @@ class Found:
     """No burst of a later stride starts before this."""
     samples: SampleBuffer = field(default_factory=SampleBuffer, compare=False, repr=False)
     """The stream around the segments, up to the stride's end. Its indices count from the origin."""
+    sample_rate_hz: float = 0.0
 
 
 class _History:
@@ -162,7 +163,7 @@ class Engine(Generic[_Result]):
             samples = history.extend((block for stride in strides for block in stride.blocks), needed_from)
             segments = [segment for stride in strides for segment in detector.search(stride)]
             settled_s = end_s if final else origin_s + detector.settled_s
-            return Found(segments, origin_s, centre_hz, count / self._rate_hz, end_s, settled_s, samples)
+            return Found(segments, origin_s, centre_hz, count / self._rate_hz, end_s, settled_s, samples, self._rate_hz)
 
         def infer(searched: Callable[[], Found]) -> tuple[float, Sequence[_Result]]:
             found = searched()

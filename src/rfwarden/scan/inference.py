@@ -325,7 +325,7 @@ class Inference:
         if (recogniser := self.recogniser) is not self._audit.recogniser:
             self._adopt(recogniser)
         audit, began, time_s = self._audit, time.monotonic(), found.end_s
-        found, identities = self._decoding.identify(found, pool)
+        found, identities = self._decoding.identify(found, pool, is_live=bool(self.pressure))
         results = self._carried(found)
         for place, (detection, subband) in self._classified(found, list(identities), pool, math.inf).items():
             results[place] = identified(detection, identities[place], recogniser), subband

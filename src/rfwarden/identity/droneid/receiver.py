@@ -5,14 +5,15 @@ and the others hold QPSK. Older aircraft are said to leave out symbol 0, so noth
 
 | Step | Method |
 |---|---|
-| Detection | Symbol 3 is a linear chirp, so its matched filter takes a frequency error for a delay, and still finds it. It sweeps the other way if I and Q are swapped |
+| Detection | A filter matched to symbol 3. That is a linear chirp, so a frequency error only delays the peak |
 | Timing, and frequency modulo 15 kHz | Correlation of the cyclic prefixes (van de Beek et al., 1997) |
 | Frequency in whole carriers | Symbol 5 times the conjugate of symbol 3, in which the channel cancels |
 | Channel | Least squares on both, then a Wiener filter over the delays |
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ _SHORTEST_S, _WHOLE_S, _LONGEST_S = 100e-6, (520e-6, 720e-6), 5e-3
 _PROBE_S, _PROBE_BINS = 160e-6, 2048
 _PROBE_STEP_S, _PROBE_STEP_HZ = 110e-6, 5e6
 _LEAST_PEAK = 25.0  # over the mean. Noise passes it once in 10^7 probes, and a burst at -4 dB gives about 100
-_MOST_ATTEMPTS = 3
+_PROBES_PER_FAILURE, _FAILURES = 16, 3  # bound the attempts on chirps that lead to no packet
 
 _STRETCH, _LEAD = 12 * FFT_SIZE, 600  # samples that are demodulated, and of those, before the burst's expected start
 _INTERFERENCE = 3.0  # power over the median, in frequency or in time, from which samples are turned down
@@ -73,37 +74,46 @@ class _Chirp(NamedTuple):
     """Of the middle of symbol 3, if the burst is centred on `offset_hz`."""
     offset_hz: float
     swapped: bool
+    """Whether it rises, as it does if I and Q are swapped."""
+
+    def belongs_to(self, burst: Burst) -> bool:
+        return burst.start_s < self.time_s < burst.end_s and abs(self.offset_hz - burst.offset_hz) < _CLEAN_HZ
 
 
+@dataclass(frozen=True)
 class DroneIdDecoder:
     """The `Decoder` for DroneID. It takes any frequency, as only some of the channels are known."""
 
+    exhaustive: bool = False
+    """Whether it searches all of any box, which takes some times as long as the box lasts."""
+
     def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
+        if self.exhaustive:
+            return box.bandwidth_hz >= _NARROWEST_HZ
         if box.bandwidth_hz <= _CLEAN_HZ:
             return box.bandwidth_hz >= _NARROWEST_HZ and _SHORTEST_S <= box.duration_s <= _LONGEST_S
         return box.bandwidth_hz <= _WIDEST_HZ and _WHOLE_S[0] <= box.duration_s <= _WHOLE_S[1]
 
     def decode(self, candidate: Candidate) -> list[Packet]:
-        times_s, offsets_hz = _probed_times_s(candidate.box), _probed_offsets_hz(candidate.box)
-        chirps = (_probe(candidate, time_s, offset_hz) for time_s in times_s for offset_hz in offsets_hz)
-        packets: list[Packet] = []
-        for chirp in sorted((each for each in chirps if each.peak > _LEAST_PEAK), reverse=True)[:_MOST_ATTEMPTS]:
-            is_new = not any(each.burst.start_s < chirp.time_s < each.burst.end_s for each in packets)
-            if is_new and (packet := _receive(candidate, chirp)):
-                packets.append(packet)
+        box = candidate.box
+        offsets_hz = _spread(box.offset_hz, box.bandwidth_hz - _BANDWIDTH_HZ, _PROBE_STEP_HZ)
+        times_s = self._probed_times_s(box)
+        chirps = sorted((chirp for time_s in times_s for chirp in _probe(candidate, time_s, offsets_hz)), reverse=True)
+        packets, failures_left = list[Packet](), _FAILURES + len(times_s) // _PROBES_PER_FAILURE
+        for chirp in chirps:
+            if failures_left and not any(chirp.belongs_to(each.burst) for each in packets):
+                if packet := _receive(candidate, chirp):
+                    packets.append(packet)
+                else:
+                    failures_left -= 1
         return packets
 
-
-def _probed_times_s(box: Burst) -> list[float]:
-    """Return where symbol 3 may be: anywhere that puts the box within the burst, or at either end of a longer box."""
-    by_start_s, by_end_s = box.start_s + _CHIRP_S - _SYMBOL_S / 2, box.end_s - _DURATION_S + _CHIRP_S
-    if box.duration_s > _WHOLE_S[1]:
-        return [by_start_s, by_end_s]
-    return _spread((by_start_s + by_end_s) / 2, by_start_s + _SYMBOL_S / 2 - by_end_s, _PROBE_STEP_S)
-
-
-def _probed_offsets_hz(box: Burst) -> list[float]:
-    return _spread(box.offset_hz, box.bandwidth_hz - _BANDWIDTH_HZ, _PROBE_STEP_HZ)
+    def _probed_times_s(self, box: Burst) -> list[float]:
+        """Return where symbol 3 may be: anywhere that puts the box within the burst, or at an end of a longer box."""
+        by_start_s, by_end_s = box.start_s + _CHIRP_S - _SYMBOL_S / 2, box.end_s - _DURATION_S + _CHIRP_S
+        if box.duration_s > _WHOLE_S[1] and not self.exhaustive:
+            return [by_start_s, by_end_s]
+        return _spread((by_start_s + by_end_s) / 2, abs(by_start_s - by_end_s) + _SYMBOL_S / 2, _PROBE_STEP_S)
 
 
 def _spread(middle: float, span: float, step: float) -> list[float]:
@@ -112,24 +122,30 @@ def _spread(middle: float, span: float, step: float) -> list[float]:
     return [middle + span * ((each + 0.5) / count - 0.5) for each in range(count)]
 
 
-def _probe(candidate: Candidate, time_s: float, offset_hz: float) -> _Chirp:
-    """Run the matched filter on the spectrum's phases alone, so that a narrow interferer counts only by its width."""
+def _probe(candidate: Candidate, time_s: float, offsets_hz: list[float]) -> Iterator[_Chirp]:
+    """Yield the chirps near a time, for rising offsets.
+
+    The filter takes the spectrum's phases alone, so that a narrow interferer counts only by its width.
+    """
     rate_hz = candidate.sample_rate_hz
     size = fft.next_fast_len(round(_PROBE_S * rate_hz), real=True)
     first, bins = round(time_s * rate_hz) - size // 2, min(_PROBE_BINS, size)
-    spectrum = transform(candidate.read(first, first + size), round(offset_hz / rate_hz * size), bins)
-    spectrum *= 1 / (np.abs(spectrum) + np.float32(1e-30))
-    matched = np.abs(fft.ifft(spectrum * _matched_filters(bins, rate_hz / size), norm="ortho", overwrite_x=True))
-    swapped, place = divmod(int(matched.argmax()), bins)
-    return _Chirp(
-        float(matched[swapped, place]) ** 2, (first + place * size / bins) / rate_hz, offset_hz, bool(swapped)
-    )
+    centres = [round(each / rate_hz * size) for each in offsets_hz]
+    count = centres[-1] - centres[0] + bins
+    phases = fft.fftshift(transform(candidate.read(first, first + size), centres[0] - bins // 2 + count // 2, count))
+    phases *= 1 / (np.abs(phases) + np.float32(1e-30))
+    filters = _matched_filters(bins, rate_hz / size)
+    filtered = np.array([phases[each - centres[0] :][:bins] * filters for each in centres])
+    for offset_hz, matched in zip(offsets_hz, np.abs(fft.ifft(filtered, norm="ortho", overwrite_x=True)), strict=True):
+        swapped, place = divmod(int(matched.argmax()), bins)
+        if (peak := float(matched[swapped, place]) ** 2) > _LEAST_PEAK:
+            yield _Chirp(peak, (first + place * size / bins) / rate_hz, offset_hz, bool(swapped))
 
 
 @lru_cache
 def _matched_filters(bins: int, bin_hz: float) -> Samples:
-    """Return (2, bins) in FFT order: for the falling chirp that is sent, and for a rising one."""
-    phase = np.pi * (fft.fftfreq(bins) * bins * bin_hz) ** 2 / _SWEEP_HZ_PER_S
+    """Return (2, bins), lowest frequency first: for the falling chirp that is sent, and for a rising one."""
+    phase = np.pi * ((np.arange(bins) - bins // 2) * bin_hz) ** 2 / _SWEEP_HZ_PER_S
     return np.exp([-1j * phase, 1j * phase]).astype(np.complex64)
 
 
@@ -142,16 +158,16 @@ def _receive(candidate: Candidate, chirp: _Chirp) -> Packet | None:
         return None
     start, carriers_off = synchronised
     grid = _spectra(samples, start + _BODIES, carriers_off)[:, _BINS]
-    soft, has_first_symbol = _demodulate(grid)
+    soft, snr_db, has_first_symbol = _demodulate(grid)
     if not (identity := frame.decode(soft)):
         return None
     left_out_s = 0.0 if has_first_symbol else _SYMBOL_S
-    burst = replace(
-        candidate.box,
+    burst = Burst(
         start_s=first / candidate.sample_rate_hz + start / RATE_HZ + left_out_s,
         duration_s=_DURATION_S - left_out_s,
         offset_hz=chirp.offset_hz + (-carriers_off if chirp.swapped else carriers_off) * RATE_HZ / FFT_SIZE,
         bandwidth_hz=_BANDWIDTH_HZ,
+        snr_db=snr_db,
     )
     return Packet(identity, burst)
 
@@ -202,15 +218,16 @@ def _spectra(samples: Samples, bodies: Integers, carriers_off: float) -> Samples
     return fft.fft(centred.take(bodies[:, None] - _EARLY + np.arange(FFT_SIZE), mode="wrap"), norm="ortho")
 
 
-def _demodulate(grid: Samples) -> tuple[Floats, bool]:
-    """Return the soft bits of a (9, 600) grid, and whether symbol 0 was sent."""
+def _demodulate(grid: Samples) -> tuple[Floats, float, bool]:
+    """Return the soft bits of a (9, 600) grid, its SNR in dB, and whether symbol 0 was sent."""
     early, late = grid[list(ROOTS)] * _REFERENCES.conj()
     turn = np.angle(np.vdot(_smoothed(early), late)) / 2  # in each symbol, from the frequency error that remains
-    channel = _smoothed((early * np.exp(1j * turn) + late * np.exp(-1j * turn)) / 2)
+    early, late = early * np.exp(1j * turn), late * np.exp(-1j * turn)
+    channel = _smoothed((early + late) / 2)
     equalised = grid[DATA_SYMBOLS] * channel.conj() * np.exp(-1j * turn * (np.array(DATA_SYMBOLS)[:, None] - 4))
-    power = np.mean(np.abs(grid) ** 2, axis=1)
-    has_first_symbol = power[0] > power[list(ROOTS)].mean() - np.mean(np.abs(channel) ** 2) / 2
-    return np.stack((equalised.real, equalised.imag), axis=-1).ravel(), bool(has_first_symbol)
+    signal, noise, first = (float(np.mean(np.abs(each) ** 2)) + 1e-30 for each in (channel, early - late, grid[0]))
+    soft = np.stack((equalised.real, equalised.imag), axis=-1).ravel()
+    return soft, 10 * math.log10(2 * signal / noise), first > (signal + noise) / 2
 
 
 def _smoothed(channel: Samples) -> Samples:

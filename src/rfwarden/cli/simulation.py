@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,10 @@ def simulate(
     emitters: Annotated[
         list[str] | None,
         _option("--emitter", "LABEL", "One device; repeatable. See --list.", "a mix of the tuned band's"),
+    ] = None,
+    broadcasts: Annotated[
+        list[str] | None,
+        _option("--broadcast", "NAME[,FIELD=VALUE...]", "A drone's identity broadcast; repeatable. See --list."),
     ] = None,
     strangers: Annotated[int | None, _option("--strangers", "N", "Add N emitters that no bundled model knows.")] = None,
     duration: Annotated[str | None, _option("--duration", "TIME", "Such as 2, 2s or 50ms.", "250ms")] = None,
@@ -62,6 +67,7 @@ def simulate(
     snr_db = None if snr is None else _parse_decibels(snr)
     scene_options: dict[str, Any] = {
         "emitters": emitters or None,
+        "broadcasts": broadcasts or None,
         "strangers": strangers,
         "duration_s": None if duration is None else _parse_seconds(duration),
         "sample_rate_hz": rate,
@@ -100,7 +106,7 @@ def _parse_decibels(text: str) -> tuple[float, float]:
 
 
 def _say_choices() -> None:
-    from rfwarden.simulate import LINKS, MODULATIONS, STRANGERS
+    from rfwarden.simulate import BROADCASTS, LINKS, MODULATIONS, STRANGERS, Flight
     from rfwarden.workflows.simulation import CHANNELS
     from rfwarden.workflows.stand_ins import STAND_INS
 
@@ -108,6 +114,9 @@ def _say_choices() -> None:
     rows += [(label, "modulation", "") for label in MODULATIONS]
     rows += [(label, "stranger", kind.description) for label, kind in STRANGERS.items()]
     say_table(("--emitter", "kind", "what it is"), rows)
+    say()
+    say_table(("--broadcast", "what it is"), [(name, kind.description) for name, kind in BROADCASTS.items()])
+    say(f"Its fields: {', '.join(field.name for field in fields(Flight))}")
     say()
     say(f"--channel: {', '.join(CHANNELS)}")
     say(f"--stand-in: {', '.join(STAND_INS)}")

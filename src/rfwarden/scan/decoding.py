@@ -19,9 +19,11 @@ from rfwarden.dsp.bursts import Burst, BurstSegment, Context
 from rfwarden.identity import Identity
 from rfwarden.identity.decoder import Candidate, Decoder, Packet
 from rfwarden.identity.droneid.receiver import DroneIdDecoder
+from rfwarden.identity.remote_id.bluetooth import BluetoothDecoder
+from rfwarden.identity.remote_id.wifi import WifiDecoder
 from rfwarden.scan.engine import Found, Pool
 
-DECODERS: tuple[Decoder, ...] = (DroneIdDecoder(),)
+DECODERS: tuple[Decoder, ...] = (DroneIdDecoder(), BluetoothDecoder(), WifiDecoder())
 # The detector may take a burst that fills much of a short recording for the floor, so that is searched whole too.
 _EXHAUSTIVE: tuple[Decoder, ...] = (DroneIdDecoder(exhaustive=True),)
 _SHORT_S = 0.012

@@ -29,6 +29,7 @@ from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
 from rfwarden.identity import Identity, Source
 from rfwarden.identity.decoder import Decoder
 from rfwarden.identity.droneid import receiver as droneid
+from rfwarden.identity.remote_id import bluetooth, wifi
 from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import KnownClass, Recogniser, Verdict
 from rfwarden.scan.decoding import DECODERS, Decoding
@@ -501,4 +502,5 @@ def warm_up(recogniser: Recogniser) -> None:
         segments.append(BurstSegment(box, heard, rate_hz, 0.1, notches))
     recogniser.joint_verdicts(extract_features(segments, recogniser).member_features)
     _quick_look().settle(segments)
-    droneid.warm_up()
+    for receiver in (droneid, bluetooth, wifi):
+        receiver.warm_up()

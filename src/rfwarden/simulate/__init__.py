@@ -4,6 +4,7 @@
 
 - `links`: the drone links and networks known by name, and how to add one; `specs`: their bands, periods and channels
 - `generic`: modulations and unknown emitters; `meters`: the unknown ones below 1 GHz
+- `broadcasts`: identities that can be decoded; `flight`: what they say, and their emitter; `remote_id`: its frames
 - `waveforms`: the modulators that those share; `emitter`: packets, transmitters and schedules
 - `channel`: fading and interference; `receiver`: an SDR's impairments
 - `scene`: emitters in noise, with ground truth; `busy`: a random crowded band; `export`: a scene as SigMF
@@ -11,6 +12,7 @@
 - `baseband`, `resample`, `choices`: carriers, noise and power; rate conversion; drawing and checking parameters
 """
 
+from rfwarden.simulate.broadcasts import BROADCASTS, broadcast
 from rfwarden.simulate.busy import KINDS, busy_scene
 from rfwarden.simulate.channel import (
     AWGN,
@@ -25,6 +27,7 @@ from rfwarden.simulate.channel import (
 )
 from rfwarden.simulate.emitter import Emitter, EmitterKind, Packet, Shifted, tuned
 from rfwarden.simulate.export import DATATYPES, write_scene
+from rfwarden.simulate.flight import Flight
 from rfwarden.simulate.generic import MODULATIONS, STRANGERS
 from rfwarden.simulate.links import LINKS
 from rfwarden.simulate.receiver import Receiver, Spur, draw_receiver
@@ -42,6 +45,7 @@ from rfwarden.simulate.windows import (
 
 __all__ = [
     "AWGN",
+    "BROADCASTS",
     "DATATYPES",
     "FDL_CLASSES",
     "FDL_RATE_HZ",
@@ -58,6 +62,7 @@ __all__ = [
     "Dropouts",
     "Emitter",
     "EmitterKind",
+    "Flight",
     "ImpulsiveJamming",
     "ModeSpec",
     "Packet",
@@ -67,6 +72,7 @@ __all__ = [
     "Source",
     "Spur",
     "Truth",
+    "broadcast",
     "busy_scene",
     "draw_channel",
     "draw_receiver",

@@ -12,8 +12,10 @@ from rfwarden import simulate as sim
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import GENERATOR, Overrides
 from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, read_document
+from rfwarden.simulate.broadcasts import parse_broadcast
 from rfwarden.simulate.choices import require_choice, require_positive
 from rfwarden.simulate.export import RECORDER
+from rfwarden.simulate.resample import USABLE_SHARE
 
 # A small room, crossed at walking to driving speed.
 _DELAYS_S, _DOPPLER_HZ = (0.0, 100e-9, 250e-9), 50.0
@@ -36,7 +38,7 @@ class SceneChoices:
     """What `rfwarden simulate` can be asked for. The SNR is drawn for each emitter, in its own band."""
 
     emitters: Sequence[str] = ()
-    """Labels of `simulate.KINDS`. With none, up to three drone links of the tuned band and its harmless neighbours."""
+    """Labels of `simulate.KINDS`. With none and no broadcast, the drone links and neighbours of the tuned band."""
     strangers: int = 0
     duration_s: float = 0.25
     sample_rate_hz: float = 20e6
@@ -47,6 +49,8 @@ class SceneChoices:
     receiver: str = "ideal"
     datatype: str = "cf32"
     seed: int = 0
+    broadcasts: Sequence[str] = ()
+    """Each is a name of `simulate.BROADCASTS` and any fields of a `Flight`, as in `beacon-dsss,serial=1581F0123`."""
 
     def __post_init__(self) -> None:
         for label in self.emitters:
@@ -94,14 +98,15 @@ def build_scene(choices: SceneChoices) -> sim.Scene:
         choices.sample_rate_hz,
         choices.center_frequency_hz,
         choices.duration_s,
-        choices.emitters or None,
+        choices.emitters if choices.emitters or choices.broadcasts else None,
         choices.snr_db,
         choices.strangers,
     )
-    channel_rng, receiver_rng = np.random.default_rng([choices.seed, 0, 2]).spawn(2)
+    channel_rng, receiver_rng, broadcast_rng = np.random.default_rng([choices.seed, 0, 2]).spawn(3)
+    sources = (*scene.sources, *(_broadcast_source(text, choices, broadcast_rng) for text in choices.broadcasts))
     return replace(
         scene,
-        sources=tuple(replace(source, channel=_channel(choices, channel_rng)) for source in scene.sources),
+        sources=tuple(replace(source, channel=_channel(choices, channel_rng)) for source in sources),
         receiver=sim.draw_receiver(receiver_rng, scene.sample_rate_hz)
         if choices.receiver == "real"
         else scene.receiver,
@@ -122,6 +127,15 @@ def simulate_recording(choices: SceneChoices, stem: Path, overwrite: bool = Fals
     check_free_space(data.parent, choices.duration_s * choices.sample_rate_hz * sample_bytes, "Shorten --duration")
     scene = build_scene(choices)
     return sim.write_scene(scene, stem, choices.datatype), scene
+
+
+def _broadcast_source(text: str, choices: SceneChoices, rng: np.random.Generator) -> sim.Source:
+    emitter = sim.broadcast(*parse_broadcast(text), rng, choices.center_frequency_hz)
+    packet = next(emitter.packets())
+    if abs(packet.frequency_hz - choices.center_frequency_hz) > USABLE_SHARE * choices.sample_rate_hz / 2:
+        remedy = f"Tune to its nearest one, with --center {emitter.channels_hz[0] / 1e6:g}M"
+        raise InputError("--broadcast", f"{emitter.label} has no channel in the band", remedy)
+    return sim.Source(emitter, rng.uniform(*choices.snr_db))
 
 
 def _channel(choices: SceneChoices, rng: np.random.Generator) -> sim.Channel:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfwarden.core.arrays import Samples
+from rfwarden.identity.remote_id.bluetooth import CODE, TAIL_BITS, spread
 from rfwarden.simulate.baseband import phasor
 from rfwarden.simulate.choices import draw_seed, log_uniform, pick
 from rfwarden.simulate.emitter import (
@@ -37,7 +38,6 @@ _LONGEST_SYMBOLS = {1: 366, 3: 1622, 5: 2870}
 _CODED_SYMBOLS = {"le-coded-s2": 2, "le-coded-s8": 8}
 _CODED_WORDS = ("0011", "1100")
 _CODED_PREAMBLE = (-1, -1, 1, 1, 1, 1, -1, -1) * 10
-_TERMINATION_BITS = 3
 
 _LOW_ENERGY = ModeSpec((ISM_2400,), plans=(grid(2402e6, 2e6, 40),), packets_per_hop=(1, 2))
 _CLASSIC = ModeSpec((ISM_2400,), plans=(grid(2402e6, 1e6, 79),))
@@ -102,7 +102,7 @@ class LowEnergyDevice:
                 # Two bytes of header and three of CRC go with the payload.
                 symbols = 8 * (size + 5)
                 if self.mode in _CODED_SYMBOLS:
-                    symbols = (symbols + _TERMINATION_BITS) * _CODED_SYMBOLS[self.mode]
+                    symbols = (symbols + TAIL_BITS) * _CODED_SYMBOLS[self.mode]
                 duration_s = (len(self.waveform.preamble) + symbols) / self.waveform.symbol_rate_hz
                 frequency_hz *= self.crystal
                 yield Packet(
@@ -147,10 +147,9 @@ class Piconet:
 
 
 def _coded_at_s8(chips: tuple[int, ...]) -> tuple[int, ...]:
-    """Return the symbols of these bits, all as +1 and -1, after the code (1 + D + D^2 + D^3, 1 + D^2 + D^3) and S=8."""
-    bits = np.array(chips) > 0
-    coded = np.column_stack([np.convolve(bits, taps)[: len(bits)] % 2 for taps in ((1, 1, 1, 1), (1, 0, 1, 1))])
-    return tuple(np.outer(2 * coded.ravel() - 1, (1, 1, -1, -1)).ravel().tolist())
+    """Return the symbols of these bits, all as +1 and -1, after the convolutional code and S=8."""
+    symbols = spread(CODE.encode((np.array(chips) > 0).astype(np.uint8)))
+    return tuple(2 * symbol - 1 for symbol in symbols.tolist())
 
 
 def _bluetooth(rng: np.random.Generator, label: str, mode: str) -> Emitter:
@@ -166,7 +165,7 @@ def _bluetooth(rng: np.random.Generator, label: str, mode: str) -> Emitter:
     advertising = mode in ("le-1m", "le-coded-s8") and rng.random() < 0.35
     address = bipolar(_ADVERTISING_ADDRESS, 32) if advertising else random_chips(rng, 32)
     if mode in _CODED_SYMBOLS:
-        header = _CODED_PREAMBLE + _coded_at_s8((*address, *bipolar(mode == "le-coded-s2", 2 + _TERMINATION_BITS)))
+        header = _CODED_PREAMBLE + _coded_at_s8((*address, *bipolar(mode == "le-coded-s2", 2 + TAIL_BITS)))
     else:
         header = (address[0], -address[0]) * (4 * speed) + address
     preamble, words = (0,) * (lead_us * speed) + header, _CODED_WORDS if mode == "le-coded-s8" else ()

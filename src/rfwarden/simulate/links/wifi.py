@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Samples
+from rfwarden.identity.remote_id.ofdm import LONG_TRAINING, PILOT_POLARITY, PILOT_SIGNS, PILOTS
 from rfwarden.simulate.choices import draw_seed, log_uniform, pick
 from rfwarden.simulate.emitter import (
     Emitter,
@@ -27,11 +28,9 @@ from rfwarden.simulate.waveforms.ofdm import modulate
 
 # A grid has carriers -28 to 28. An FFT of twice the standard's 64 points leaves room for the skirts.
 _DC, _WIDTH, _FFT = 28, 57, 128
-_PILOTS = _DC + np.array([-21, -7, 7, 21])
-_PILOT_SIGNS = np.array([1, 1, 1, -1])
+_PILOTS = _DC + PILOTS
 _SHORT_SIGNS = "+-+--+0--++++"  # carriers -24, -20, ..., 24
-_LONG_SIGNS = "++" + "++--++-+-++++++--++-+-++++0+--++-+-+-----++--+-+-++++" + "--"  # 802.11n adds the outer pairs
-_BARKER = np.array([1, -1, 1, 1, -1, 1, 1, 1, -1, -1, -1], np.float32)
+BARKER = np.array([1, -1, 1, 1, -1, 1, 1, 1, -1, -1, -1], np.float32)
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
 # Which of a CCK word's phases 2, 3 and 4 each chip carries, and the chips' fixed signs.
 _CCK_PHASES = np.array([[1, 0, 1, 0, 1, 0, 1, 0], [1, 1, 0, 0, 1, 1, 0, 0], [1, 1, 1, 1, 0, 0, 0, 0]])
@@ -69,27 +68,19 @@ def _signs(text: str) -> Floats:
 
 
 @cache
-def _pilot_polarity() -> Floats:
-    """Return the 127 pilot polarities: the output of the scrambler x^7 + x^4 + 1, started from all ones."""
-    bits = [1] * 7
-    for _ in range(127):
-        bits.append(bits[-7] ^ bits[-4])
-    return 1 - 2 * np.array(bits[7:], np.float32)
-
-
-@cache
-def _training_fields() -> tuple[Samples, Floats, Floats]:
+def training_fields() -> tuple[Samples, Floats, Floats]:
     """Return the short training field, 802.11n's long one, and a mask of the carriers that 802.11a/g has."""
     short = np.zeros(_WIDTH, np.complex64)
     short[_DC - 24 : _DC + 25 : 4] = _signs(_SHORT_SIGNS) * (1 + 1j) * np.sqrt(13 / 6)
     distance = np.abs(np.arange(_WIDTH) - _DC)
-    return short, _signs(_LONG_SIGNS), ((distance > 0) & (distance <= 26)).astype(np.float32)
+    wide_long = np.concatenate([_signs("++"), LONG_TRAINING, _signs("--")])  # 802.11n adds the outer pairs
+    return short, wide_long, ((distance > 0) & (distance <= 26)).astype(np.float32)
 
 
 def _signal_fields(rng: np.random.Generator, count: int) -> Samples:
     """Draw the BPSK symbols that follow the training fields, of shape (count, _WIDTH)."""
-    signal = random_symbols(rng, 2, (count, _WIDTH)) * _training_fields()[2]
-    signal[:, _PILOTS] = np.outer(_pilot_polarity()[:count], _PILOT_SIGNS)
+    signal = random_symbols(rng, 2, (count, _WIDTH)) * training_fields()[2]
+    signal[:, _PILOTS] = np.outer(PILOT_POLARITY[:count], PILOT_SIGNS)
     return signal
 
 
@@ -112,7 +103,7 @@ class WifiOfdm:
         return (36e-6 if self.high_throughput else 20e-6) + data_symbols * (3.6e-6 if self.short_guard else 4e-6)
 
     def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
-        short, wide_long, legacy = _training_fields()
+        short, wide_long, legacy = training_fields()
         guard = 16 if self.short_guard else 32
         signal = _signal_fields(rng, 3)
         signal[1:] *= np.where(np.isin(np.arange(_WIDTH), _PILOTS), 1, 1j)  # HT-SIG is BPSK turned by 90 degrees
@@ -121,12 +112,12 @@ class WifiOfdm:
         # Each 8 us training field is one symbol with a double prefix, then the same with none.
         fields = [short, short, wide_long * legacy, wide_long * legacy, signal[0]]
         if self.high_throughput:
-            rotated = _PILOT_SIGNS[(numbers[:, None] + np.arange(4)) % 4]
-            data[:, _PILOTS] = rotated * _pilot_polarity()[(numbers + 3) % 127, None]
+            rotated = PILOT_SIGNS[(numbers[:, None] + np.arange(4)) % 4]
+            data[:, _PILOTS] = rotated * PILOT_POLARITY[(numbers + 3) % 127, None]
             data *= np.float32(np.sqrt(52 / 56))
             fields += [signal[1], signal[2], short, wide_long * np.sqrt(52 / 56)]
         else:
-            data[:, _PILOTS] = np.outer(_pilot_polarity()[(numbers + 1) % 127], _PILOT_SIGNS)
+            data[:, _PILOTS] = np.outer(PILOT_POLARITY[(numbers + 1) % 127], PILOT_SIGNS)
             data *= legacy
         preamble = np.array(fields, np.complex64)
         preamble[:, _DC] = data[:, _DC] = 0
@@ -171,14 +162,14 @@ class WifiWide:
         data = random_symbols(rng, self.order, (count // (size + guard) + 1, len(distance)))
         data[0] = known = random_symbols(np.random.default_rng(highest), 2, len(distance))
         is_pilot = np.isin(distance, pilots)
-        data[1:, is_pilot] = np.outer(np.resize(_pilot_polarity(), len(data) - 1), known[is_pilot])
+        data[1:, is_pilot] = np.outer(np.resize(PILOT_POLARITY, len(data) - 1), known[is_pilot])
         used = distance >= lowest
         data *= (used * np.sqrt(size / used.sum())).astype(np.float32)
         yield np.concatenate([self._preamble(rng), modulate(data, size, np.full(len(data), guard), self.taper)])
 
     def _preamble(self, rng: np.random.Generator) -> Samples:
         """Return the fields that are sent in each 20 MHz of the channel, at unit power."""
-        short, wide_long, legacy = _training_fields()
+        short, wide_long, legacy = training_fields()
         signal = _signal_fields(rng, 4 if self.high_efficiency else 3)
         fields = np.array([short, short, wide_long * legacy, wide_long * legacy, *signal, short], np.complex64)
         halves = self.channel_mhz // 20
@@ -211,13 +202,13 @@ class WifiDsss:
         # Scrambled data make the differential phases independent, so the phases themselves can be drawn.
         binary, quaternary = (72, 24) if self.short_preamble else (192, 0)
         header = np.concatenate([2 * rng.integers(2, size=binary), rng.integers(4, size=quaternary)])
-        chips = np.concatenate([np.outer(_QUARTER_TURNS[header], _BARKER).ravel(), self._payload(rng, count // 3)])
+        chips = np.concatenate([np.outer(_QUARTER_TURNS[header], BARKER).ravel(), self._payload(rng, count // 3)])
         return pulse_train([chips[: count // 3 + 16]], pulse(self.shape, self.shape_parameter, 3), 3)
 
     def _payload(self, rng: np.random.Generator, chips: int) -> Samples:
         if self.megabits_per_s <= 2:
             turns = rng.integers(4, size=chips // 11 + 1) * (2 if self.megabits_per_s == 1 else 1)
-            return np.outer(_QUARTER_TURNS[turns % 4], _BARKER).ravel()
+            return np.outer(_QUARTER_TURNS[turns % 4], BARKER).ravel()
         phases = rng.integers(4, size=(chips // 8 + 1, 4))
         if self.megabits_per_s < 11:
             phases[:, 1:] = phases[:, 1:] * [2, 0, 2] + [1, 0, 0]

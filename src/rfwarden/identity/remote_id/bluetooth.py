@@ -1,0 +1,336 @@
+"""The receiver for Bluetooth advertising on LE 1M and LE Coded (Core Specification, volume 6, part B).
+
+A packet is found by its phase steps, x(t) conj(x(t - T)), which a carrier offset only turns. Its bits come from
+noncoherent multiple-symbol detection (Osborne and Luntz, 1974): five symbols, or five patterns at S=8, are correlated
+with all 32 waveforms, and the middle one's soft bit is max |c| with a one there, less max |c| with a zero.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.compiled import kernel
+from rfwarden.identity.decoder import Candidate, Packet
+from rfwarden.identity.remote_id.baseband import Channel, angle, as_bank, correlate, lagged, power, search_box, turned
+from rfwarden.identity.remote_id.coding import Bits, ConvolutionalCode, to_bits
+from rfwarden.identity.remote_id.frames import SERVICE_DATA, read_advertisement
+
+SYMBOL_S = 1e-6
+BANDWIDTH_HZ = 1.05e6
+ACCESS_ADDRESS = to_bits(bytes.fromhex("d6be898e"))
+PREAMBLE, CODED_PREAMBLE = to_bits(b"\xaa"), to_bits(b"\x3c" * 10)
+CODE = ConvolutionalCode((1, 1, 1, 1), (1, 0, 1, 1))
+TAIL_BITS = 3
+LONGEST_PDU_BYTES = 260
+"""With its header and CRC."""
+
+_OVERSAMPLING = 4
+_CHANNEL = Channel(_OVERSAMPLING / SYMBOL_S, cutoff_hz=0.7e6, span_s=3.4e-6)
+_WINDOW = 5  # symbols or patterns
+_PATTERN = np.array([1, 1, 0, 0], np.uint8)  # a one at S=8; a zero is its inverse
+_INDICATOR_SYMBOLS = 8 * (2 + TAIL_BITS)
+_HEAD_BYTES = 28  # up to the service data, after the longest extended header of fixed fields and an element of flags
+_LAG = 8  # symbols, over which the carrier offset is refined
+
+# Boxes. Tuned on simulated packets, but for the lengths.
+_WIDTHS_HZ, _ONE_CHANNEL_HZ = (0.4e6, 3.6e6), 1.9e6
+_DURATIONS_S = (120e-6, 34.5e-3)  # a third of a legacy packet; two of the longest
+_SHORTEST_CODED_S = 450e-6  # longer than a legacy packet, and under half of the shortest coded Remote ID
+_TRIAL_S = 3.4e-3  # the longest uncoded packet of another device, and a sync word after it
+_MARGIN_S = 80e-6  # by which a faint box may start late
+
+
+def whitening(channel_index: int, count: int) -> Bits:
+    """Return the first `count` bits of a channel's whitening sequence.
+
+    >>> np.packbits(whitening(37, 32), bitorder="little").tobytes().hex()
+    '8dd257a1'
+    """
+    register, period = 0x40 + channel_index, np.empty(127, np.uint8)
+    for n in range(127):
+        period[n] = bit = register & 1
+        register = register >> 1 ^ 0x44 * bit
+    return np.resize(period, count)
+
+
+def spread(coded: Bits) -> Bits:
+    """Return the four symbols of each code bit at S=8."""
+    return (_PATTERN ^ 1 ^ coded[:, None]).ravel()
+
+
+def first_block(spreading: int) -> Bits:
+    """Return the code bits of the access address, the coding indicator for S=8 or S=2, and their tail."""
+    return CODE.encode(np.append(ACCESS_ADDRESS, [spreading == 2, 0] + [0] * TAIL_BITS).astype(np.uint8))
+
+
+def _gfsk(symbols: Bits) -> Samples:
+    """Return the waveform for a modulation index of 0.5 and BT = 0.5. Sample 0 is at the first symbol's start."""
+    # The phase is the integral of a Gaussian-filtered rectangle, here summed on a finer grid.
+    fine, deviation = 8 * _OVERSAMPLING, math.sqrt(math.log(2)) / math.pi
+    gaussian = np.exp(-0.5 * (np.arange(-2 * fine, 2 * fine + 1) / fine / deviation) ** 2)
+    frequency = np.convolve(np.repeat(2.0 * symbols - 1, fine), gaussian / gaussian.sum())
+    radians = np.pi / 2 / fine * np.cumsum(frequency)[2 * fine - 1 : -2 * fine - 1 : 8]
+    return np.exp(1j * radians).astype(np.complex64)
+
+
+@cache
+def _bank(spreading: int) -> Floats:
+    """Return the waveforms of all windows. Their numbers' middle bit is the window's."""
+    windows = np.array(list(itertools.product((0, 1), repeat=_WINDOW)), np.uint8)
+    return as_bank(np.array([_gfsk(spread(bits) if spreading == 8 else bits) for bits in windows]))
+
+
+@cache
+def _whitenings() -> Bits:
+    """(channels, bytes)"""
+    return np.packbits([whitening(index, 8 * LONGEST_PDU_BYTES) for index in range(40)], axis=1, bitorder="little")
+
+
+@cache
+def _indicator_contrast() -> Floats:
+    """Return the weights whose sum with the indicator's soft bits is positive for S=2."""
+    return (first_block(2).astype(np.float32) - first_block(8))[2 * len(ACCESS_ADDRESS) :]
+
+
+@dataclass(frozen=True)
+class SyncWord:
+    """The fixed symbols that open a packet."""
+
+    symbols: Bits
+    threshold: float
+    """Of the correlation of the phase steps, which is 1 without noise."""
+    coded: bool = False
+
+    @cached_property
+    def waveform(self) -> Samples:
+        return _gfsk(self.symbols)
+
+    @cached_property
+    def steps(self) -> Floats:
+        """The sine of each symbol's phase step. Their mean is removed, so that a bare carrier does not match."""
+        edges = self.waveform[::_OVERSAMPLING]
+        sines = (edges[1:] * edges[:-1].conj()).imag
+        sines -= sines.mean()
+        return sines / np.sum(sines**2)
+
+
+# Each threshold is about four standard deviations of what it is tried on: other packets' data, and noise.
+UNCODED = SyncWord(np.append(PREAMBLE, ACCESS_ADDRESS), 0.6)
+CODED = SyncWord(np.append(CODED_PREAMBLE, spread(CODE.encode(ACCESS_ADDRESS))), 0.22, coded=True)
+
+
+class Sync(NamedTuple):
+    """A sync word that was found."""
+
+    start_s: float
+    offset_hz: float
+    mirrored: bool
+    """Whether I and Q are swapped."""
+    word: SyncWord
+
+    @property
+    def end_s(self) -> float:
+        return self.start_s + len(self.word.symbols) * SYMBOL_S
+
+
+class BluetoothDecoder:
+    """Reads Remote ID from advertisements. It tries every whitening, and so needs no centre frequency."""
+
+    def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
+        return (
+            _WIDTHS_HZ[0] <= box.bandwidth_hz <= _WIDTHS_HZ[1]
+            and _DURATIONS_S[0] <= box.duration_s <= _DURATIONS_S[1]
+            and sample_rate_hz >= BANDWIDTH_HZ
+        )
+
+    def decode(self, candidate: Candidate) -> list[Packet]:
+        words = (UNCODED, CODED) if candidate.box.duration_s >= _SHORTEST_CODED_S else (UNCODED,)
+        packets: list[Packet] = []
+        for sync in find_syncs(candidate, words):
+            if not any(_holds(packet.burst, sync) for packet in packets):
+                packets += itertools.islice(_read_packets(candidate, sync), 1)
+        return packets
+
+
+def warm_up() -> None:
+    """Load or compile the kernels that only this receiver has."""
+    silence = np.zeros(1, np.complex64)
+    _find(silence, UNCODED.steps, UNCODED.waveform, UNCODED.threshold)
+    _detect(silence, _bank(1), 0)
+
+
+def _holds(burst: Burst, sync: Sync) -> bool:
+    return burst.start_s < sync.end_s < burst.end_s and burst.low_hz < sync.offset_hz < burst.high_hz
+
+
+def find_syncs(candidate: Candidate, words: tuple[SyncWord, ...]) -> list[Sync]:
+    """Return where any of the sync words start in the box. One that is too wide is searched at both its edges."""
+
+    def search(offset_hz: float, start_s: float, duration_s: float) -> list[Sync]:
+        samples, rate_hz = _CHANNEL.read(candidate, offset_hz, start_s, duration_s), _CHANNEL.rate_hz
+        return [
+            Sync(start_s + at / rate_hz, offset_hz + radians / (2 * math.pi) * rate_hz, bool(mirrored), word)
+            for word in words
+            for at, radians, mirrored in _find(samples, word.steps, word.waveform, word.threshold).tolist()
+        ]
+
+    box, inset_hz, overlap_s = candidate.box, BANDWIDTH_HZ / 2, (len(CODED.symbols) + 8) * SYMBOL_S
+    is_wide = box.bandwidth_hz > _ONE_CHANNEL_HZ
+    return [
+        sync
+        for offset_hz in ((box.low_hz + inset_hz, box.high_hz - inset_hz) if is_wide else (box.offset_hz,))
+        for sync in search_box(partial(search, offset_hz), box.start_s - _MARGIN_S, box.end_s, _TRIAL_S, overlap_s)
+    ]
+
+
+def soft_bits(candidate: Candidate, sync: Sync, start_s: float, count: int, spreading: int = 1) -> Floats:
+    """Return `count` soft bits from `start_s` on. Each is one symbol, or at S=8 a pattern of four."""
+    symbols = len(_PATTERN) if spreading == 8 else 1
+    hop_s = symbols * SYMBOL_S
+    samples = _CHANNEL.read(candidate, sync.offset_hz, start_s - _WINDOW // 2 * hop_s, (count + _WINDOW + 1) * hop_s)
+    return _detect(samples.conj() if sync.mirrored else samples, _bank(8 if spreading == 8 else 1), count)
+
+
+def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
+    """Demodulate as much as the box holds, and the whole packet if a whitening shows Remote ID's service data in it."""
+    start_s, spreading, tail = sync.end_s, 1, 0
+    if sync.word.coded:
+        indicator = soft_bits(candidate, sync, start_s, len(_indicator_contrast()), 8)
+        start_s += _INDICATOR_SYMBOLS * SYMBOL_S
+        spreading, tail = 2 if indicator @ _indicator_contrast() > 0 else 8, TAIL_BITS
+
+    def read(count: int) -> Bits:
+        if sync.word.coded:
+            bits = CODE.decode(soft_bits(candidate, sync, start_s, 2 * (8 * count + tail), spreading))
+        else:
+            bits = (soft_bits(candidate, sync, start_s, 8 * count) > 0).view(np.uint8)
+        return np.packbits(bits[: 8 * count], bitorder="little")
+
+    byte_s = 8 * spreading * SYMBOL_S
+    count = min(max(round((candidate.box.end_s - start_s) / byte_s) + 2, _HEAD_BYTES), LONGEST_PDU_BYTES)
+    whitened = read(count)
+    tried = (whitened ^ _whitenings()[:, :count]).tobytes()
+    at = tried.find(SERVICE_DATA)
+    while at >= 0:
+        index = at // count
+        size = tried[index * count + 1] + 5
+        pdu = (whitened[:size] if size <= count else read(size)) ^ _whitenings()[index, :size]
+        if identity := read_advertisement(pdu.tobytes()):
+            identity = replace(identity, transport="long range") if sync.word.coded else identity
+            duration_s = start_s - sync.start_s + (size + tail / 8) * byte_s
+            where = {"start_s": sync.start_s, "duration_s": duration_s, "offset_hz": sync.offset_hz}
+            yield Packet(identity, replace(candidate.box, bandwidth_hz=BANDWIDTH_HZ, **where))
+        at = tried.find(SERVICE_DATA, (index + 1) * count)
+
+
+_STRIDE = _OVERSAMPLING // 2  # samples between the places at which a sync word is tried
+_RUN = 512  # places that are correlated at a time, so that they stay in the cache
+_LEAST_COHERENCE = 0.75  # of the word's threshold. Tuned
+
+
+@kernel
+def _find(samples: Samples, steps: Floats, waveform: Samples, threshold: float) -> Floats:
+    """Return (found, 3): each sync word's first sample, its carrier in radians a sample, and 1 if it is mirrored."""
+    count = max((len(samples) - _OVERSAMPLING) // _STRIDE, 0)
+    real, imag = np.empty(count, np.float32), np.empty(count, np.float32)
+    for n in range(count):
+        step = samples[_STRIDE * n + _OVERSAMPLING] * samples[_STRIDE * n].conjugate()
+        scale = np.float32(1) / (np.sqrt(power(step)) + np.float32(1e-20))
+        real[n], imag[n] = step.real * scale, step.imag * scale
+    places = max(count - 2 * len(steps) - 2, 0)
+    sum_real, sum_imag = np.zeros(places, np.float32), np.zeros(places, np.float32)
+    for run in range(0, places, _RUN):
+        for symbol in range(len(steps)):
+            weight, to, of = steps[symbol], np.uint64(run), np.uint64(run + 2 * symbol)
+            for k in range(np.uint64(min(_RUN, places - run))):
+                sum_real[to + k] += weight * real[of + k]
+                sum_imag[to + k] += weight * imag[of + k]
+    # A peak stands if none is higher within a word's length after it, or half of that before.
+    found, number = np.empty((places // len(steps) + 1, 3), np.float64), 0
+    best, highest = -1, threshold * threshold
+    for n in range(1, places + 1):
+        if best >= 0 and (n == places or n > best + 2 * len(steps)):
+            at, radians, mirrored, coherence = _refine(
+                samples, _STRIDE * best, math.atan2(sum_imag[best], sum_real[best]), waveform
+            )
+            found[number, 0], found[number, 1], found[number, 2] = at, radians, mirrored
+            number += coherence > _LEAST_COHERENCE * threshold
+            best, highest = -1, threshold * threshold
+        if n < places and sum_real[n] ** 2 + sum_imag[n] ** 2 > highest:
+            best, highest = n, sum_real[n] ** 2 + sum_imag[n] ** 2
+    return found[:number]
+
+
+@kernel
+def _refine(samples: Samples, near: int, phase: float, waveform: Samples) -> tuple[int, float, int, float]:
+    """Return the start, carrier and mirroring under which what is left without the word's modulation is most coherent.
+
+    The `phase` of the steps' correlation is the carrier's turn in a symbol, plus a quarter turn, or minus if mirrored.
+    """
+    symbols = len(waveform) // _OVERSAMPLING
+    left, best = np.empty(symbols, np.complex64), (near, 0.0, 0, 0.0)
+    energy = _OVERSAMPLING * lagged(samples, near, len(waveform), 0).real + 1e-20
+    for mirrored in range(2):
+        radians = angle(turned(phase + (mirrored - 0.5) * math.pi)) / _OVERSAMPLING
+        for at in range(near - 1, near + 2):
+            mixer, turn = np.complex64(1), turned(-radians)
+            for symbol in range(symbols):
+                total = np.complex64(0)
+                for n in range(symbol * _OVERSAMPLING, (symbol + 1) * _OVERSAMPLING):
+                    total += samples[at + n] * mixer * (waveform[n] if mirrored else waveform[n].conjugate())
+                    mixer *= turn
+                left[symbol] = total
+            advance = lagged(left, 0, symbols - _LAG, _LAG)
+            coherence = math.sqrt(power(advance)) / energy * symbols / (symbols - _LAG)
+            if coherence > best[3]:
+                best = (at, radians + angle(advance) / (_LAG * _OVERSAMPLING), mirrored, coherence)
+    return best
+
+
+_TRACK_EVERY, _TIME_EVERY = 4, 64  # soft bits between updates of the carrier, and of the timing
+
+
+@kernel
+def _detect(samples: Samples, bank: Floats, count: int) -> Floats:
+    """Return the soft bits. The best waveform of each window steers the carrier and the timing."""
+    length, soft, scores = len(bank), np.empty(count, np.float32), np.empty(bank.shape[2], np.complex64)
+    at, radians, early, prompt, late = 0, 0.0, 0.0, 0.0, 0.0
+    for bit in range(count):
+        correlate(samples, at, radians, bank, scores)
+        zero, one, best = np.float32(0), np.float32(0), 0
+        for number in range(len(scores)):
+            score = power(scores[number])
+            if score > max(zero, one):
+                best = number
+            if number >> _WINDOW // 2 & 1:
+                one = max(one, score)
+            else:
+                zero = max(zero, score)
+        soft[bit] = np.sqrt(one) - np.sqrt(zero)
+        if bit % _TRACK_EVERY == 0 and 0 < at < len(samples) - length:
+            before = after = first_half = second_half = np.complex64(0)
+            mixer, turn = np.complex64(1), turned(-radians)
+            for n in range(length):
+                weight = np.complex64(complex(bank[n, 0, best], -bank[n, 1, best])) * mixer
+                mixer *= turn
+                before += samples[at + n - 1] * weight
+                after += samples[at + n + 1] * weight
+                if 2 * n < length:
+                    first_half += samples[at + n] * weight
+                else:
+                    second_half += samples[at + n] * weight
+            radians += angle(second_half * first_half.conjugate()) * 2 / length / 16
+            early, prompt, late = early + power(before), prompt + max(zero, one), late + power(after)
+        if bit % _TIME_EVERY == _TIME_EVERY - 1:
+            if max(early, late) > prompt:
+                at += 1 if late > early else -1
+            early = prompt = late = 0.0
+        at += length // _WINDOW
+    return soft

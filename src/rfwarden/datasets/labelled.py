@@ -1,7 +1,7 @@
 """Recordings, and the labels that their folders or SigMF annotations give them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,9 @@ from rfwarden.core.labels import UNKNOWN, clean_label
 from rfwarden.datasets.noisy_drone import Part, read_set
 from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
+
+MARKER = "rfwarden group"
+"""The generator of annotations that mark one emitter's bursts. They have no label, and take their folder's."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class Labelled:
         """Label the whole of a recording."""
         # Twice the band, as a burst at the band's edge wraps around it.
         return cls(recording, (Region(label, Burst(0, recording.duration_s, 0, 2 * recording.sample_rate_hz, 0)),))
+
+    @classmethod
+    def marked(cls, recording: Recording, label: str) -> "Labelled":
+        """Label the bursts that `group` marked in a recording, or the whole of one that has no marks."""
+        marks = tuple(replace(note, label=label) for note in recording.annotations if note.generator == MARKER)
+        if regions := annotated_regions(replace(recording, annotations=marks)):
+            return cls(recording, regions, content=recording.content_hash())
+        return cls.whole(recording, label)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -78,12 +89,22 @@ def read_labelled(
         if regions := annotated_regions(recording):
             found.append(Labelled(recording, regions))
         elif subfolders and not (unlabelled and subfolders[0].casefold() == UNKNOWN):
-            found.append(Labelled.whole(recording, clean_label(subfolders[0], folder / subfolders[0])))
+            found.append(Labelled.marked(recording, clean_label(subfolders[0], folder / subfolders[0])))
         elif unlabelled:
-            found.append(Labelled.whole(recording, unlabelled))
+            found.append(Labelled.marked(recording, unlabelled))
         else:
             raise InputError(path, "has no label", "Put it in a subfolder named for its label, or annotate it in SigMF")
-    return found
+    return _joined(found)
+
+
+def _joined(items: Sequence[Labelled]) -> list[Labelled]:
+    """Join the marked copies of a recording, which lie in the folder of each of its emitters."""
+    joined: dict[object, Labelled] = {}
+    for index, item in enumerate(items):
+        first = joined.setdefault(item.content or index, item)
+        if first is not item:
+            joined[item.content] = replace(first, regions=tuple(dict.fromkeys((*first.regions, *item.regions))))
+    return list(joined.values())
 
 
 def annotated_regions(recording: Recording) -> tuple[Region, ...]:

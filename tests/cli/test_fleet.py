@@ -1,3 +1,4 @@
+import time
 from contextlib import suppress
 
 import psutil
@@ -6,6 +7,7 @@ from remotes import KNOWN, record, record_labels
 from scripted import enrolled, execute
 
 from rfwarden.fleet.loopback import SERVER, Site
+from rfwarden.fleet.processes import exclusive_lock
 from rfwarden.fleet.server.state import Fleet
 from rfwarden.model.file import load_model
 
@@ -50,7 +52,7 @@ def test_from_nothing_to_a_model_that_scans(rfwarden, tmp_path):
         (status,) = run("fleet", "status", SERVER, "--json").objects
         assert (status["outcome"], status["rounds_finished"], status["refusals"]) == ("released version 1", 2, [])
         assert {tuple(each["admitted"]) for each in status["rounds"]} == {sensors}
-        until(lambda: all("Got version 1" in site.log(name) for name in (*sensors, "desk")))
+        until(lambda: all("Installed model version 1" in site.log(name) for name in (*sensors, "desk")))
         run("fleet", "revoke", SERVER, "desk")
         assert site.commands["desk"].wait(120) == 2
         assert "refuses this sensor: revoked" in site.log("desk")
@@ -122,6 +124,38 @@ def test_names_and_labels_stay_text(rfwarden, fleet):
     assert (sensor["name"], sensor["labels"]) == ("1e3", sorted(labels))
 
 
+@pytest.mark.parametrize("twin", ["hideki", "Hi deki", "Hi_deki", "\uff28ideki", "Hideki\u200b", "H\u00eddeki"])
+def test_all_leaves_out_labels_that_look_alike(rfwarden, fleet, twin):
+    def approved():
+        return [each["labels"] for each in rfwarden("fleet", "status", "site", "--json").objects[0]["sensors"]]
+
+    enrolled(fleet, "north", ("Hideki", "bell"))
+    enrolled(fleet, "south", (twin,))
+    assert f"'Hideki', from north, looks like {twin!r}" in rfwarden("fleet", "approve", "site", "--all").err
+    assert approved() == [["bell"], []]
+    rfwarden("fleet", "approve", "site", "Hideki")
+    assert f"{twin!r}, from south, looks like 'Hideki'" in rfwarden("fleet", "approve", "site", "--all").err
+    assert "looks like 'Hideki'" in rfwarden("fleet", "status", "site").out
+    assert approved() == [["Hideki", "bell"], []]
+    assert "are separate labels" in rfwarden("fleet", "approve", "site", twin).err
+    assert approved() == [["Hideki", "bell"], [twin]]
+
+
+def test_status_shows_which_sensors_run(rfwarden, fleet):
+    def states():
+        rows = [line.split() for line in rfwarden("fleet", "status", "site").out.splitlines() if "contribute" in line]
+        return [row[2] for row in rows]
+
+    for name, seen_at in (("east", "NULL"), ("north", time.time()), ("south", time.time() - 30)):
+        enrolled(fleet, name)
+        execute(fleet, f"UPDATE sensors SET seen_at = {seen_at} WHERE name = '{name}'")
+    with exclusive_lock(fleet.folder, "fleet serve"):
+        assert states() == ["not", "online", "offline"]
+        (found,) = rfwarden("fleet", "status", "site", "--json").objects
+    assert [each["online"] for each in found["sensors"]] == [False, True, False]
+    assert states() == ["not", "offline", "offline"]
+
+
 def test_approve_prints_which_labels_will_alert(rfwarden, fleet):
     enrolled(fleet, "north", ("bell", "mast", "quad"))
     lines = rfwarden("fleet", "approve", "site", "mast", "--drone", "quad", "--harmless", "bell").out.splitlines()
@@ -133,7 +167,7 @@ def test_status_says_what_waits_for_consent_and_how_to_give_it(rfwarden, fleet):
     enrolled(fleet, "north", "a")
     enrolled(fleet, "south", "a", epsilon=0.5)
     rfwarden("fleet", "approve", "site", "--all")
-    command = rfwarden("fleet", "status", "site").out.split("`")[1]
+    command = rfwarden("fleet", "status", "site").out.splitlines()[-1].split("`")[1]
     assert command == "fleet allow-private FLEET_DIR --epsilon 0.5"
     assert rfwarden(*command.replace("FLEET_DIR", "site").split()).status == 0
     (found,) = rfwarden("fleet", "status", "site", "--json").objects
@@ -142,6 +176,6 @@ def test_status_says_what_waits_for_consent_and_how_to_give_it(rfwarden, fleet):
 
 
 def test_a_changed_log_ends_audit_with_status_2(rfwarden, fleet):
-    assert "The log is whole: 1 entries" in rfwarden("fleet", "audit", "site").out
+    assert "The log is intact. Entries: 1." in rfwarden("fleet", "audit", "site").out
     execute(fleet, "DELETE FROM audit")
     rfwarden("fleet", "audit", "site").assert_refused("the audit log", "lost its last entries", "backup")

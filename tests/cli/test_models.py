@@ -168,7 +168,7 @@ def test_a_drone_link_joins_a_harmless_label_only_on_the_users_word(rfwarden, tm
 def test_calibrate_finds_a_resident_and_says_what_the_data_can_show(rfwarden, tmp_path):
     outcome = rfwarden("calibrate", record(tmp_path / "site", ["meter"] * 59), "--out", "site.rfw", "--home", "home")
     assert outcome.status == 0
-    assert "down to 1,800 false alerts an hour" in outcome.out and "would take 30 hours" in outcome.out
+    assert "is an estimate" in outcome.out and "would take 30 hours" in outcome.out
     calibration = load_model(tmp_path / "site.rfw").manifest.calibration
     assert calibration.background_s == 6
     assert [each.duration_s for each in calibration.residents] == pytest.approx([0.0437], rel=0.1)

@@ -26,7 +26,7 @@ def test_a_set_is_trained_on_and_then_tested(rfwarden, tmp_path, windows, recipe
     (found,) = outcome.objects
     assert (found["known"], found["unknown"], found["snr_is_stated"]) == (6, 0, True)
     assert [(band["low_db"], band["count"]) for band in found["network"]["accuracy_by_snr"]] == [(10, 3), (20, 3)]
-    assert "Not checked" not in outcome.err and "own SNR" in (tmp_path / "r.html").read_text()
+    assert "may include training data" not in outcome.err and "own SNR" in (tmp_path / "r.html").read_text()
     if recipe == "default":
         assert found["signature"]["confusion"]["noise"] == {"noise": 2}
         assert found["signature"]["balanced_accuracy"] == 1
@@ -53,7 +53,7 @@ def test_training_data_is_refused_as_a_test_unless_it_is_meant(rfwarden, tmp_pat
     command = ("evaluate", "test", "--model", shutil.copy(model_path, "renamed.rfw"), "--json")
     rfwarden(*command).assert_refused(name, "was trained on", "--on-training-data")
     assert rfwarden(*command, "--on-training-data").objects[0]["both"]["accuracy"] == 1
-    assert "Not checked" in rfwarden(*command, "--home", "elsewhere").err
+    assert "may include training data" in rfwarden(*command, "--home", "elsewhere").err
     content = open_recording(tmp_path / "test/bell" / name, Overrides()).content_hash()
     assert content.encode() not in model_path.read_bytes()
 

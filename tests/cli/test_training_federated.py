@@ -101,4 +101,4 @@ def test_the_summary_names_only_what_the_model_went_without(tmp_path, capsys):
     ]
     say_trained(Federated(open_model("drones"), {}, records, 0), tmp_path / "m.rfw")
     lines = [line for line in capsys.readouterr().out.splitlines() if "why" in line]
-    assert lines == ["Left out 2 updates from b: why.", "The gallery leaves out statistics from c: why."]
+    assert lines == ["Left out 2 updates from b: why.", "Left out the class statistics from c: why."]

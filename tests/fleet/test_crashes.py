@@ -133,7 +133,7 @@ def test_a_partition_of_two_minutes(site):
 def test_the_run_ends_within_its_budget_in_a_model_that_every_sensor_gets(site):
     site.relay.upward_delay_s = 0
     assert site.wait(lambda: site.status().outcome) == "released version 1"
-    site.wait(lambda: all("Got version 1" in site.log(name) for name in SENSORS))
+    site.wait(lambda: all("Installed model version 1" in site.log(name) for name in SENSORS))
     assert_accounts_are_right(site)
     assert site.status().rounds_finished == ROUNDS
     assert max(spent(site, name) for name in SENSORS) <= 1 + 1e-9

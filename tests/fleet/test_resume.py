@@ -44,5 +44,5 @@ def test_a_server_that_is_killed_in_a_round_resumes_from_its_checkpoint(tmp_path
     with site.fleet.database.transaction() as connection:
         entries = [entry.details for _, entry in verified_entries(connection, site.fleet.setup.pins.signing_key)]
     assert [each["round"] for each in entries if each.get("task") == "train"] == list(range(found.rounds_finished))
-    assert all(f"The {part} ended with status -9, and is started again." in site.log(SERVER) for part in PARTS)
+    assert all(f"The {part} process ended with status -9. Restarting it." in site.log(SERVER) for part in PARTS)
     assert "Traceback" not in site.log(SERVER)

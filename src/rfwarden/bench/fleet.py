@@ -29,7 +29,7 @@ _LONGEST_S = 3600
 _LABELS = ("bluetooth", "wifi")
 _RECORDINGS = 4  # of each label, at each sensor
 _RATE_HZ = 40e6
-_ANSWERED = re.compile(r"Answered the train plan of round (\d+) in ([\d.]+) s")
+_ANSWERED = re.compile(r"Trained round (\d+) in ([\d.]+) s")
 
 
 def fleet(context: Context) -> Result:

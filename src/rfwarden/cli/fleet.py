@@ -46,14 +46,18 @@ def init(
     from rfwarden.fleet.server.state import create_fleet
 
     fleet = create_fleet(folder, address, validation, config, overrides)
-    say(f"Made a fleet at {fleet.setup.pins.address}. Next come `fleet invite` and `fleet serve`.")
+    say(
+        f"Made a fleet at {fleet.setup.pins.address}. Add sensors with `fleet invite`, and start it with `fleet serve`."
+    )
 
 
 @app.command()
 def invite(
     folder: _Folder,
     name: _Name,
-    receive_only: Annotated[bool, typer.Option("--receive-only", help="It gets models, and sends no updates.")] = False,
+    receive_only: Annotated[
+        bool, typer.Option("--receive-only", help="The sensor gets models, but does not train them.")
+    ] = False,
     hours: Annotated[float, typer.Option(min=0, max=24 * 90, help="How long the token can be used.")] = 24,
 ) -> None:
     """Print a token with which one sensor can join."""
@@ -68,10 +72,11 @@ def invite(
 def serve(
     folder: _Folder,
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="If not the fleet's address, as behind NAT.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="The local address, if it differs from the fleet's, as behind NAT."),
     ] = None,
 ) -> None:
-    """Run the server until it is interrupted."""
+    """Run the fleet's server, which leads the training and hands out models, until it is interrupted."""
     from rfwarden.fleet.processes import log_to_stderr
     from rfwarden.fleet.server import service
 
@@ -84,7 +89,9 @@ def serve(
 def approve(
     folder: _Folder,
     labels: Annotated[list[str] | None, typer.Argument(metavar="[LABEL]...", help="Labels that sensors offer.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every label that is on offer now.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every label on offer, except look-alikes of another.")
+    ] = False,
     sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this sensor.")] = None,
     drones: Drones = None,
     harmless: Harmless = None,
@@ -101,21 +108,21 @@ def approve(
     pairs = approvals.approve(fleet, None if everything else labels or (), sensor, stated)
     for label in dict(pairs):
         say(f"Approved {label}, from {', '.join(name for each, name in pairs if each == label)}.")
-    if not (pairs or stated):
-        note("Nothing was waiting for approval.")
     found = status_of(fleet)
+    if not (pairs or stated or found.look_alikes):
+        note("Nothing was waiting for approval.")
     say_alerts(ModelSpec.model_construct(labels=tuple(found.kinds)).with_kinds(found.kinds))
-    for line in found.awaiting_consent:
+    for line in (*found.look_alikes, *found.awaiting_consent):
         note(line)
 
 
 @app.command("allow-private")
 def allow_private(
     folder: _Folder,
-    epsilon: Annotated[float | None, typer.Option(metavar="E", help="The smallest budget to let into runs.")] = None,
-    never: Annotated[bool, typer.Option("--never", help="Let no sensor with a budget into runs.")] = False,
+    epsilon: Annotated[float | None, typer.Option(metavar="E", help="The smallest privacy budget to accept.")] = None,
+    never: Annotated[bool, typer.Option("--never", help="Keep all sensors with a privacy budget out.")] = False,
 ) -> None:
-    """Consent to private runs, whose models are weaker, the more so at a small epsilon."""
+    """Let sensors with a privacy budget take part in training. The smaller their epsilon, the weaker the model."""
     from rfwarden.fleet.server import approvals
     from rfwarden.fleet.server.service import status as status_of
 
@@ -130,18 +137,18 @@ def allow_private(
 
 @app.command()
 def accept(folder: _Folder) -> None:
-    """Release the model that is held for consent."""
+    """Release the new model that is waiting for your decision."""
     from rfwarden.fleet.server import releases
 
-    say(f"Version {releases.accept(_open(folder)).version} is out.")
+    say(f"Released model version {releases.accept(_open(folder)).version}. Sensors will fetch it.")
 
 
 @app.command()
 def discard(folder: _Folder) -> None:
-    """Drop the model that is held for consent."""
+    """Discard the new model that is waiting for your decision, and keep the current one."""
     from rfwarden.fleet.server import releases
 
-    say(f"Dropped the model of run {releases.discard(_open(folder)).run}.")
+    say(f"Discarded the model of run {releases.discard(_open(folder)).run}.")
 
 
 @app.command()
@@ -150,7 +157,7 @@ def withdraw(
     label: Annotated[str, typer.Argument(help="An approved label.")],
     sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this sensor.")] = None,
 ) -> None:
-    """Take back an approval."""
+    """Withdraw a label's approval, so that later runs leave it out."""
     from rfwarden.fleet.server import approvals
 
     approvals.withdraw(_open(folder), label, sensor)
@@ -159,21 +166,23 @@ def withdraw(
 
 @app.command()
 def status(folder: _Folder, as_json: Json = False) -> None:
-    """Show sensors, rounds, refusals and privacy spent."""
+    """Show the current model, which sensors are online, and what waits for your decision."""
     from rfwarden.fleet.server.service import status as status_of
 
     found = status_of(_open(folder))
     if as_json:
         say_json(asdict(found))
         return
-    say(f"{found.address}: {(found.activity or 'Starting.') if found.serving else 'not being served.'}")
-    model = f"version {found.version} is out, of {len(found.versions)}" if found.version else "no model is out"
-    say(f"{found.rounds_finished} rounds finished; {model}.")
+    idle = "The server is not running. Start it with `fleet serve`."
+    say(f"{found.address}: {(found.activity or 'Starting.') if found.serving else idle}")
+    others = ", ".join(str(each) for each in found.versions if each != found.version)
+    model = f"The current model is version {found.version}." if found.version else "No model has been released yet."
+    say(model + f" Other versions: {others}." * bool(others) + f" Training rounds finished: {found.rounds_finished}.")
     rows = [
         (
             each.name,
             each.role,
-            each.standing + ", left out" * each.left_out,
+            each.state + ", left out of training" * each.left_out,
             _when(each.seen_at),
             f"{each.epsilon_spent:.2f} of {each.epsilon:g}"
             if each.epsilon
@@ -184,21 +193,21 @@ def status(folder: _Folder, as_json: Json = False) -> None:
         for each in found.sensors
     ]
     if rows:
-        say_table(("sensor", "role", "standing", "last seen", "epsilon", "labels", "awaiting approval"), rows)
+        say_table(("sensor", "role", "state", "last seen", "epsilon spent", "labels", "awaiting approval"), rows)
     if found.refusals:
         say_table(
-            ("refused", "reason", "times", "last"),
+            ("refused sensor", "reason", "times", "last time"),
             [(r.sensor, r.reason, r.count, _when(r.last_at)) for r in found.refusals],
         )
     if used := [each.name for each in found.sensors if each.epsilon and each.labels and not each.ready]:
-        say(f"Before another run, these need new recordings and their owners' `fleet offer`: {', '.join(used)}.")
-    for line in found.awaiting_consent:
+        say(f"These sensors need new recordings, and then `fleet offer`, before another run: {', '.join(used)}.")
+    for line in (*found.look_alikes, *found.awaiting_consent):
         say(line)
 
 
 @app.command()
 def revoke(folder: _Folder, name: _Name) -> None:
-    """Shut a sensor out, at once and for good."""
+    """Remove a sensor from the fleet at once. It can return only with a new invitation."""
     from rfwarden.fleet.server import registry
 
     registry.revoke(_open(folder), name)
@@ -216,12 +225,13 @@ def reinstate(folder: _Folder, name: _Name) -> None:
 
 @app.command()
 def rollback(
-    folder: _Folder, to: Annotated[int | None, typer.Option(metavar="VERSION", help="If not the one before.")] = None
+    folder: _Folder,
+    to: Annotated[int | None, typer.Option(metavar="VERSION", help="The default is the previous one.")] = None,
 ) -> None:
-    """Put an earlier model out again."""
+    """Return the fleet to an earlier model."""
     from rfwarden.fleet.server import releases
 
-    say(f"Version {releases.rollback(_open(folder), to).version} is out again.")
+    say(f"Rolled back to model version {releases.rollback(_open(folder), to).version}. Sensors will fetch it.")
 
 
 @app.command()
@@ -234,14 +244,17 @@ def audit(folder: _Folder, as_json: Annotated[bool, typer.Option("--json", help=
         entries = list(verified_entries(connection, fleet.key.public_key().public_bytes_raw()))
     for hashed, entry in entries if as_json else ():
         say_json({"sha256": hashed, **entry.model_dump()})
-    (note if as_json else say)(f"The log is whole: {len(entries)} entries, ending in {entries[-1][0]}.")
+    (note if as_json else say)(f"The log is intact. Entries: {len(entries)}. Hash of the last: {entries[-1][0]}.")
 
 
 @app.command()
 @with_recording_options
 def join(
-    token: Annotated[str, typer.Argument(help="From `fleet invite`.")],
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="DIR/label/recording, or annotated SigMF.")] = None,
+    token: Annotated[str, typer.Argument(help="The token that `fleet invite` printed.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Recordings to train on: DIR/label/recording, or annotated SigMF."),
+    ] = None,
     epsilon: Epsilon = None,
     no_privacy: Annotated[
         bool, typer.Option("--no-privacy", help="Send exact updates, which can reveal recordings.")
@@ -257,7 +270,7 @@ def join(
     home: Home = None,
     overrides: Overrides = NO_OVERRIDES,
 ) -> None:
-    """Make this machine a sensor of a fleet."""
+    """Join this machine to a fleet, to help train its model or only to receive it."""
     _require_flower()
     from rfwarden.fleet.protocol import Token
     from rfwarden.fleet.sensor import membership
@@ -275,7 +288,7 @@ def join(
     terms = Terms(data=data.resolve(), epsilon=epsilon, unit_s=unit, overrides=overrides) if data else None
     joined, offer = membership.join(Token.parse(token), terms, home, new_ledger)
     offering = f", offering {', '.join(offer.labels)}" * bool(offer.labels)
-    say(f"Joined {joined.pins.address} as {joined.sensor}{offering}. Start it with `fleet run`.")
+    say(f"Joined {joined.pins.address} as {joined.sensor}{offering}. Next, start `fleet run`.")
     if offer.epsilon:
         note("Recordings that are added later are used only after `fleet offer`.")
         if unit:
@@ -284,7 +297,7 @@ def join(
 
 @app.command("offer")
 def renew_offer(home: Home = None, new_ledger: NewLedger = False) -> None:
-    """Offer this private sensor's present recordings for the next run."""
+    """On a sensor with a privacy budget, offer its current recordings for the next training run."""
     _require_flower()
     from rfwarden.fleet.sensor import membership
 
@@ -293,7 +306,7 @@ def renew_offer(home: Home = None, new_ledger: NewLedger = False) -> None:
 
 @app.command()
 def run(home: Home = None, new_ledger: NewLedger = False) -> None:
-    """Run this sensor until it is interrupted."""
+    """Take part in the fleet's training and fetch its models, until interrupted. To raise alerts, use `watch`."""
     _require_flower()
     from rfwarden.fleet.processes import log_to_stderr
     from rfwarden.fleet.sensor import membership

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _FIELDS = {"format": "format", "sample_rate_hz": "sample rate", "center_frequency_hz": "centre"}
 app = typer.Typer(help="Remove, rename, mark or describe a model's labels.", no_args_is_help=True)
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a bundled model's name.")]
-_Labels = Annotated[list[str], typer.Argument(metavar="LABEL...")]
+_Labels = Annotated[list[str], typer.Argument(metavar="LABEL...", help="Labels of the model.")]
 _Out = Annotated[Path | None, typer.Option("--out", metavar="MODEL", help="Write a copy, and leave MODEL as it is.")]
 
 
@@ -217,10 +217,10 @@ def calibrate(
     ],
     out: ModelOut,
     model: BaseModelName = None,
-    false_alerts: Annotated[float, typer.Option(metavar="N", help="How many an hour can be borne.")] = 0.1,
+    false_alerts: Annotated[float, typer.Option(metavar="N", help="The false alerts per hour that you accept.")] = 0.1,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the earlier calibration, of every band.")] = False,
     duration: Annotated[
-        str | None, typer.Option(metavar="TIME", help="How long to listen to a live source. By default 2min.")
+        str | None, typer.Option(metavar="TIME", help="How long to listen to a live source. The default is 2min.")
     ] = None,
     band: Bands = None,
     gain: Gain = None,
@@ -256,22 +256,31 @@ def calibrate(
     say(f"Wrote {site.path}, from {seconds:.0f} s of background.")
     if before.epsilon is not None:
         note("A calibration holds exact facts about the site, so the model is no longer private.")
+    if merged.residents:
+        say("Residents are the site's regular unknown emitters. They raise no alert.")
     for each in merged.residents:
-        say(_describe_resident(each, "Resident" if each in result.found.residents else "Resident, as before"))
+        say(
+            _describe_resident(
+                each, "Resident" if each in result.found.residents else "Resident, from an earlier calibration"
+            )
+        )
     for each in before.calibration.residents if before.calibration else ():
         if each not in merged.residents:
-            say(_describe_resident(each, "Replaced or dropped"))
+            say(_describe_resident(each, "No longer a resident"))
     say(f"Any other unknown emitter raises an alert after about {merged.unknown_evidence:.0f} bursts.")
     for label, needed in merged.drone_evidence.items():
-        say(f"Some bursts were taken for {label}. Unless it keeps a steady period, it now needs about {needed:.0f}.")
+        say(f"Some background looked like {label}. Without a steady period, its alert needs about {needed:.0f} bursts.")
     for label in result.alerting:
         command = shlex.join(["rfwarden", "model", "mark", str(out), label, "--harmless"])
         say(f"{label} is in the background, and will alert. If it belongs there: {command}")
-    supported = format_number(result.supported_per_hour)
-    say(f"That much background can show a rate down to {supported} false alerts an hour.")
     if false_alerts < result.supported_per_hour:
         hours = format_number(seconds / 3600 * result.supported_per_hour / false_alerts)
-        say(f"The {false_alerts:g} an hour that you asked for is extrapolated. Showing it would take {hours} hours.")
+        say(
+            f"The target of {false_alerts:g} false alerts an hour is an estimate, as this background is too short to "
+            f"check it. That would take {hours} hours of background."
+        )
+    else:
+        say(f"This background is long enough to check the target of {false_alerts:g} false alerts an hour.")
 
 
 @app.command()
@@ -287,8 +296,8 @@ def remove(model: _Model, labels: _Labels, out: _Out = None, home: Home = None) 
 @app.command()
 def rename(
     model: _Model,
-    label: Annotated[str, typer.Argument(metavar="LABEL")],
-    new: Annotated[str, typer.Argument(metavar="NEW")],
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="The label to rename.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Its new name.")],
     out: _Out = None,
     home: Home = None,
 ) -> None:
@@ -318,12 +327,12 @@ def mark(
 @app.command()
 def describe(
     model: _Model,
-    label: Annotated[str, typer.Argument(metavar="LABEL")],
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="The label to describe.")],
     description: Annotated[str, typer.Argument(metavar="DESCRIPTION", help="Up to 200 characters. Empty removes it.")],
     out: _Out = None,
     home: Home = None,
 ) -> None:
-    """Say in plain words what a label is. They are shown with it."""
+    """Give a label a description in plain words, which is shown with it."""
     with _editing(model, out, home) as draft:
         draft.describe(clean_label(label, "LABEL"), description)
 

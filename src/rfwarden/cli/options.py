@@ -80,7 +80,7 @@ ModelName = Annotated[
 BaseModelName = Annotated[
     str | None,
     typer.Option(
-        "--model", metavar="NAME|PATH", help="The model to build on. By default --out if it exists, or drones."
+        "--model", metavar="NAME|PATH", help="The model to build on. The default is --out if it exists, or else drones."
     ),
 ]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file to write.")]
@@ -91,16 +91,20 @@ Harmless = Annotated[
     list[str] | None, typer.Option("--harmless", metavar="LABEL", help="This label raises no alert. May be repeated.")
 ]
 Validation = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The coordinator's own labelled recordings, to judge models by.")
+    Path | None, typer.Option(metavar="DIR", help="Labelled recordings that no sensor trains on, to check models with.")
 ]
 Epsilon = Annotated[
     float | None,
-    typer.Option(metavar="E", help="Differential privacy: the budget of each recording, for its whole life."),
+    typer.Option(
+        metavar="E", help="Each recording's lifetime budget of differential privacy. Smaller is more private."
+    ),
 ]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="Where to train: auto, cpu, cuda or cuda:N.")]
 Home = Annotated[
     Path | None,
-    typer.Option("--home", metavar="DIR", help="Where the sensor's state is kept, if not the user's data folder."),
+    typer.Option(
+        "--home", metavar="DIR", help="The folder for rfwarden's own data. The default is in the user's data folder."
+    ),
 ]
 NewLedger = Annotated[
     bool,
@@ -108,7 +112,8 @@ NewLedger = Annotated[
 ]
 Report = Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")]
 DataSet = Annotated[
-    Path, typer.Argument(metavar="DIR", help="DIR/label/recording, annotated SigMF, or a Noisy Drone RF set.")
+    Path,
+    typer.Argument(metavar="DIR", help="Labelled recordings: DIR/label/recording, annotated SigMF, or Noisy Drone RF."),
 ]
 
 

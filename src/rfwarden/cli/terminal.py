@@ -20,7 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import Kind
+from rfwarden.core.labels import Kind, look_alikes, quoted_labels
 from rfwarden.core.progress import Progress
 from rfwarden.core.text import printable
 
@@ -130,10 +130,12 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def say_alerts(spec: "ModelSpec") -> None:
-    """Print which labels will alert, with a line for each kind."""
+    """Print which labels will alert, with a line for each kind, and warn of labels that look like one."""
     for kind, words in _ALERTS.items():
         if labels := spec.labels_of(kind):
             say(f"{words}: {', '.join(labels)}")
+    for group in look_alikes(spec.labels):
+        note(f"warning: {quoted_labels(group)} are separate labels. If they are one emitter, keep one spelling.")
 
 
 @contextmanager

@@ -46,13 +46,17 @@ if TYPE_CHECKING:
 def train(
     folder: DataSet,
     out: ModelOut,
-    sensors: Annotated[int | None, typer.Option(min=1, metavar="N", help="Deal the recordings to N sensors.")] = None,
-    sites: Annotated[bool, typer.Option("--sites", help="Read DIR/site/label/recording: one sensor a site.")] = False,
+    sensors: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Split the recordings among N simulated sensors.")
+    ] = None,
+    sites: Annotated[
+        bool, typer.Option("--sites", help="Read DIR/site/label/recording: each site is a sensor.")
+    ] = False,
     drone: Drones = None,
     harmless: Harmless = None,
     epsilon: Epsilon = None,
     new_ledger: NewLedger = False,
-    recipe: Annotated[Recipe, typer.Option(help="Ours, or the LSNet paper's.")] = "default",
+    recipe: Annotated[Recipe, typer.Option(help="rfwarden's own recipe, or the LSNet paper's.")] = "default",
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Settings that differ from the recipe's.")
     ] = None,
@@ -113,8 +117,8 @@ def say_trained(result: "Federated", out: Path) -> None:
     # The shared model has a trial gallery and then its own. Those of clusters follow.
     galleries = [record for record in result.records[trained:] if record.task is Task.STATISTICS][:2]
     for sensor, why in galleries[-1].left_out.items() if galleries else ():
-        say(f"The gallery leaves out statistics from {sensor}: {why}.")
-    say(f"Wrote {out}, from {manifest.data}.")
+        say(f"Left out the class statistics from {sensor}: {why}.")
+    say(f"Wrote {out}, trained on {manifest.data}.")
     for sensor, model in result.site_models.items():
         say(f"Wrote {site_model_path(out, sensor)}{model.manifest.data.removeprefix(manifest.data).replace(';', ',')}.")
     say(f"Labels: {', '.join(manifest.labels)}")
@@ -124,9 +128,9 @@ def say_trained(result: "Federated", out: Path) -> None:
         if result.unit_s:
             say(f"privacy.unit_s cut the recordings into units. {group_note(manifest.epsilon, result.unit_s)}.")
     elif manifest.wrong_rejections is None:
-        say("No recording could be held out, so the threshold is a default. Two recordings of a label would set it.")
+        say("The threshold for unknown emitters is a default, as measuring it takes two recordings of a label.")
     else:
-        say(f"The threshold rejects {manifest.wrong_rejections:.1%} of the held-out known examples.")
+        say(f"Of the held-out examples of these labels, {manifest.wrong_rejections:.1%} are wrongly called unknown.")
 
 
 @with_recording_options
@@ -144,7 +148,10 @@ def evaluate(
     home: Home = None,
     overrides: Overrides = NO_OVERRIDES,
 ) -> None:
-    """Score a model on labelled recordings: whole (both), its network, and its features (signature) or images alone."""
+    """Measure a model's accuracy on labelled recordings, and how well it rejects unknown emitters.
+
+    The column `both` is the model as it is used. The others show its parts; `signature` is the measured features.
+    """
     from rfwarden.model.file import BUNDLED
     from rfwarden.workflows import evaluation
     from rfwarden.workflows.site import open_site_model
@@ -157,7 +164,7 @@ def evaluate(
     with progress_bars() as progress:
         result = evaluation.evaluate(loaded, folder, unknown, overrides, progress, home, on_training_data)
     if not (result.checked or on_training_data or model in BUNDLED):
-        note("Not checked against the model's training data: only the --home that trained it knows those.")
+        note("These recordings may include training data: only the --home that trained the model can tell.")
     if report:
         write_evaluation_report(result, loaded.manifest, report, str(folder))
         note(f"Wrote {report}")
@@ -187,7 +194,7 @@ def _say_evaluation(result: "Evaluation") -> None:
     confusion = next(iter(figures.values())).confusion
     labels = sorted({*confusion, *(label for row in confusion.values() for label in row)})
     say()
-    say("Confusion: the true label down, the nearest class across", "bold")
+    say("Confusion matrix: rows are true labels, and columns the nearest classes", "bold")
     rows = [
         (f"{labels.index(truth) + 1} {truth}", *(row.get(label, ".") for label in labels))
         for truth, row in confusion.items()
@@ -198,7 +205,8 @@ def _say_evaluation(result: "Evaluation") -> None:
 
 def rebuild(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="NAME...", help="drones, modulations, quick-look, or by default all.")
+        list[str] | None,
+        typer.Argument(metavar="NAME...", help="drones, modulations or quick-look. The default is all."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for NAME.rfw.")] = Path(),
     device: Device = "auto",

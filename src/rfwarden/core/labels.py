@@ -1,6 +1,8 @@
 """The names of classes, and their kinds."""
 
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -9,6 +11,7 @@ from rfwarden.core.errors import InputError
 UNKNOWN = "unknown"
 """What people are shown for a burst with no label, and so not a label itself."""
 LONGEST_LABEL = 200
+_SEPARATORS = ("Cf", "Pc", "Pd", "Zl", "Zp", "Zs")  # Unicode's invisible characters, underscores, dashes and spaces
 
 
 class Kind(StrEnum):
@@ -43,6 +46,24 @@ def clean_description(text: str, source: object) -> str:
 
 def _is_one_line(text: str) -> bool:
     return len(text) <= LONGEST_LABEL and not any(unicodedata.category(c) in ("Cc", "Cs") for c in text)
+
+
+def look_alikes(labels: Iterable[str]) -> list[list[str]]:
+    """Return each group of labels that differ only in case, accents, spacing, dashes, underscores or Unicode form.
+
+    >>> look_alikes(["Hideki", "hideki", "door bell", "door-bell", "gate"])
+    [['Hideki', 'hideki'], ['door bell', 'door-bell']]
+    """
+    groups = defaultdict[str, list[str]](list)
+    for label in sorted(set(labels)):
+        letters = re.sub("[\u0300-\u036f\ufe00-\ufe0f]", "", unicodedata.normalize("NFKD", label)).casefold()
+        groups["".join(c for c in letters if unicodedata.category(c) not in _SEPARATORS)].append(label)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def quoted_labels(labels: Iterable[str]) -> str:
+    """Return the labels in quotes, which show their spaces."""
+    return " and ".join(map(repr, labels))
 
 
 def stated_kinds(drones: Iterable[str] | None, harmless: Iterable[str] | None) -> dict[str, Kind]:

@@ -78,7 +78,7 @@ class Finaliser:
             payloads = self._gather(task, weights, gallery, with_held_out)
             for index, label in enumerate(self._spec.labels):
                 if not any(payload.counts[index] for payload in payloads):
-                    cause = f"no sensor that holds it sent {task.value} that could be admitted"
+                    cause = "no sensor that has this label sent usable statistics for it"
                     raise InputError(f"label {label!r}", cause, "Check those sensors, or leave the label out")
             return payloads
 

@@ -81,7 +81,7 @@ def supervise(modules: Sequence[str], folder: Path, *arguments: str) -> bool:
                     child.pause_s = 0.5 if now - child.due_at > _SETTLED_S else min(2 * child.pause_s, _LONGEST_PAUSE_S)
                     child.process, child.due_at = None, now + child.pause_s
                     name = child.module.rpartition(".")[2]
-                    _log.warning("The %s ended with status %s, and is started again.", name, status)
+                    _log.warning("The %s process ended with status %s. Restarting it.", name, status)
         return True
     finally:
         for process in filter(None, (child.process for child in children)):

@@ -113,7 +113,7 @@ def test_a_model_that_loses_an_approved_label_is_held(fleet, finish, model):
     with_budgets(fleet, None, None, None)
     finish("one")
     assert finish("two") == "released version 2"
-    assert "lacks the present model's tyre" in finish("three", other)
+    assert "lacks the current model's tyre" in finish("three", other)
     withdraw(fleet, "tyre")
     assert (finish("four", other), status(fleet).awaiting_consent) == ("released version 3", [])
 

@@ -114,11 +114,13 @@ def few_strangers(monkeypatch):
 def test_a_model_that_is_broken_or_rejects_all_or_nothing_is_withheld(fleet, model, few_strangers):
     broken = replace(model, weights={name: value * np.nan for name, value in model.weights.items()})
     assert reason_to_withhold(model, None, fleet.setup) is None
-    assert "not those of a working model" in reason_to_withhold(broken, None, fleet.setup)
+    assert "has impossible values" in reason_to_withhold(broken, None, fleet.setup)
     assert "rejects 60% of the sensors' own" in reason_to_withhold(
         changed(model, wrong_rejections=0.6), None, fleet.setup
     )
-    assert "only 0% of simulated strangers" in reason_to_withhold(with_thresholds(model, 1e30), None, fleet.setup)
+    assert "only 0% of simulated unknown emitters" in reason_to_withhold(
+        with_thresholds(model, 1e30), None, fleet.setup
+    )
 
 
 def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_folder, few_strangers):
@@ -126,7 +128,7 @@ def test_a_model_must_be_right_on_the_operators_recordings(fleet, model, fresh_f
     forgetful = replace(model, gallery=replace(model.gallery, prototype_labels=np.array([0, 1, 1])))
     assert reason_to_withhold(model, model, setup) is None
     assert "right on only 0%" in reason_to_withhold(with_thresholds(model, 1e-6), None, setup)
-    assert "right on 67% of the validation recordings, and the present model on 100%" in coordinator._on_validation(
+    assert "right on 67% of the validation recordings, and the current model on 100%" in coordinator._on_validation(
         forgetful, model, setup
     )
 

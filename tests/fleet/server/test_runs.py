@@ -113,7 +113,7 @@ def test_the_opening_of_a_private_run_has_spent_privacy_too(three):
 def test_rounds_need_half_the_sensors_and_the_closing_every_label(three):
     run = begin(three)
     require_quorum(three, run, NAMES[:2], every_label=False)
-    with pytest.raises(Waiting, match="Out of reach: east, north"):
+    with pytest.raises(Waiting, match="Offline: east, north"):
         require_quorum(three, run, ["west"], every_label=False)
     with pytest.raises(Waiting, match="recordings of b"):
         require_quorum(three, run, NAMES[:2], every_label=True)

@@ -137,7 +137,7 @@ class PrivateDataSet:
                 found = read_labelled(path, overrides, label)
                 items += [replace(item, content=item.recording.content_hash()) for item in found]
             except InputError as error:
-                _log.warning("Left out %s", error)
+                _log.warning("A recording is left out. %s", error)
         if not items:
             raise InputError(data, "has none of the offered recordings", "Put them back, or run `rfwarden fleet offer`")
         return items

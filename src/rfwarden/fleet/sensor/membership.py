@@ -185,7 +185,7 @@ def renew_offer(home: Path | None = None, new_ledger: bool = False) -> Offer:
     folder = fleet_folder(home)
     terms = load_membership(folder).terms
     if not (terms and terms.epsilon):
-        cause = "is a sensor without a budget, which offers any new recordings by itself"
+        cause = "is a sensor without a privacy budget, which offers any new recordings by itself"
         raise InputError(folder.parent, cause, "Keep `rfwarden fleet run` running")
     data_set = PrivateDataSet(terms, folder, new_ledger)
     data_set.save(data_set.draft())

@@ -50,7 +50,14 @@ _POLL_RANGE_S = (0.1, 2.0)
 _REFRESH_OFFER_S = 60
 _STUCK = 2  # plan lifetimes
 _SHORTEST_STEP_S = 2.0
-_USED = "The offered recordings have spent their budget. Once there are enough new ones, run `rfwarden fleet offer`."
+_USED = "The offered recordings have spent their privacy budget. Record enough new ones, then run `fleet offer`."
+_DONE = {
+    Task.TRAIN: "Trained round {round}",
+    Task.STATISTICS: "Computed each label's statistics",
+    Task.SPREADS: "Measured how much each label varies",
+    Task.SCORES: "Scored the held-out examples",
+}
+_REQUESTS = {"hello": "to connect", "model": "for the model", "plan": "for work, or its answer"}
 
 
 class Inbox:
@@ -173,7 +180,7 @@ class Sensor:
             contributor, since = self._contributor, self._busy_since
             busy_s = None if since is None else time.monotonic() - since
             if contributor and (busy_s or 0) > _STUCK * contributor.config.settings.federation.plan_lifetime_s:
-                _log.warning("A plan has taken twice as long as it may.")
+                _log.warning("The server's task has taken twice its time limit, so this process restarts.")
                 os._exit(1)
             hello = self._hello(contributor, busy_s)
             welcome = None
@@ -199,8 +206,8 @@ class Sensor:
             return self._http.post(MODEL, content=hashed).content
 
         if welcome.release and (release := self._inbox.accept(welcome.release, fetch)):
-            verb = "Back to" if release.rollback else "Got"
-            _log.info("%s version %s: %s", verb, release.version, self._folder / SHARED)
+            verb = "Rolled back to" if release.rollback else "Installed"
+            _log.info("%s model version %s: %s", verb, release.version, self._folder / SHARED)
             if self._contributor and self._contributor.config.settings.training.personal_epochs:
                 self._personalise(self._contributor, CLUSTER if self._membership.sensor in release.clusters else SHARED)
 
@@ -252,7 +259,7 @@ class Sensor:
         from rfwarden.fleet.sensor.contributor import Contributor  # a sensor that only receives has no torch
 
         self._contributor = None  # frees its memory first
-        self._say("run", f"Making examples for run {announcement.run[:8]}.")
+        self._say("run", f"Preparing the recordings for training run {announcement.run[:8]}.")
         with self._padded():
             contributor = Contributor(announcement, self._membership, self._data, self._key, self._folder)
         self._contributor = contributor
@@ -269,8 +276,7 @@ class Sensor:
         began = time.monotonic()
         with self._padded():
             update, plan = self._contributor.answer(signed_plan, tensors), SignedPlan.unverified(signed_plan).plan
-        which = f"the train plan of round {plan.round + 1}" if plan.task is Task.TRAIN else f"a plan for {plan.task}"
-        _log.info("Answered %s in %.2f s.", which, time.monotonic() - began)
+        _log.info("%s in %.2f s.", _DONE[plan.task].format(round=plan.round + 1), time.monotonic() - began)
         self._spent = self._private.epsilon_spent() if self._private else 0.0
         return update
 
@@ -283,7 +289,10 @@ class Sensor:
             self._spent = self._private.epsilon_spent() if self._private else 0.0
             line = f"Offering {', '.join(self._offer.labels)}." if self._offer.ready else _USED
         except InputError as error:  # such as a recording that is still being copied
-            self._offer, line = self._offer.model_copy(update={"ready": False}), f"Not ready. {error}"
+            self._offer, line = (
+                self._offer.model_copy(update={"ready": False}),
+                f"The recordings cannot be offered yet. {error}",
+            )
         self._say("offer", line)
         self._news.set()
 
@@ -308,11 +317,11 @@ class Sensor:
         except Refusal as refusal:
             if topic == "hello" and refusal.reason in (*_FINAL, Reason.BAD_SIGNATURE):
                 give_up(InputError(address, f"refuses this sensor: {refusal}", "Ask its operator for a new token"))
-            self._say(topic, f"A {topic} was refused: {refusal}.")
+            self._say(topic, f"This sensor's request {_REQUESTS[topic]} failed: {refusal}.")
         except (httpx.HTTPError, ValidationError) as error:
             self._say("hello", f"{address} cannot be reached ({explain(error)}). Trying again.")
         except InputError as error:
-            self._say(topic, f"Held up by {error}")
+            self._say(topic, f"Waiting until this is put right: {error}")
         if topic != "hello":
             time.sleep(_POLL_RANGE_S[1])
 

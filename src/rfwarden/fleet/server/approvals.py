@@ -7,12 +7,11 @@ decides, runs take only the sensors with the largest budget, where having none c
 import math
 import sqlite3
 import time
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import Kind
+from rfwarden.core.labels import Kind, clean_label, look_alikes, quoted_labels
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.robust import FEWEST_FOR_A_MAJORITY
 from rfwarden.fleet.server.registry import Sensor, known, sensors
@@ -57,15 +56,33 @@ def label_kinds(connection: sqlite3.Connection) -> dict[str, Kind]:
     return dict(sorted((dict.fromkeys(approved_labels(connection), Kind.UNSTATED) | kinds(connection)).items()))
 
 
+def doubtful_labels(connection: sqlite3.Connection) -> dict[str, str]:
+    """Return each new offer that looks like another label, with a line that says what the operator can do.
+
+    One emitter under two labels would be split between two classes that no model can tell apart.
+    """
+    offered, approved = _offered(connection, None), approved_labels(connection)
+    lines = {}
+    for group in look_alikes(approved.union(label for label, _ in offered)):
+        for label in sorted(set(group) - approved):
+            names = ", ".join(name for each, name in offered if each == label)
+            lines[label] = (
+                f"{label!r}, from {names}, looks like {quoted_labels(each for each in group if each != label)}, so "
+                "--all leaves it out. If they are one emitter, use one spelling at every sensor. If not, approve it "
+                "by name."
+            )
+    return lines
+
+
 def approve(
     fleet: Fleet, labels: Collection[str] | None, sensor: str | None = None, stated: Mapping[str, Kind] | None = None
 ) -> list[tuple[str, str]]:
     """Approve these labels, or all, for the sensors that offer them now, or for one. Return the new pairs.
 
-    `stated` gives labels their kinds, and approves those that no sensor is approved for yet. The model that is out is
-    sent again if that changes it.
+    `stated` gives labels their kinds, and approves those that no sensor is approved for yet. The current model is
+    sent again if that changes it. A label of `doubtful_labels` is approved only by name.
     """
-    stated, wanted = stated or {}, None if labels is None else {unicodedata.normalize("NFC", each) for each in labels}
+    stated, wanted = stated or {}, None if labels is None else {clean_label(each, "LABEL") for each in labels}
     with fleet.database.transaction() as connection:
         unjudged = {label for label, _ in _offered(connection, None)} - kinds(connection).keys() - stated.keys()
     drones = validation_drones(fleet.setup, unjudged if wanted is None else unjudged & wanted)  # slow, so not locked
@@ -78,8 +95,10 @@ def approve(
             raise InputError(
                 label, f"is not offered by {only or 'any sensor'}", "See the offers with `rfwarden fleet status`"
             )
+        if wanted is None:
+            needed |= {label for label, _ in offered} - doubtful_labels(connection).keys()
         new = []
-        for label, name in sorted(pair for pair in offered if wanted is None or pair[0] in needed):
+        for label, name in sorted(pair for pair in offered if pair[0] in needed):
             if connection.execute("INSERT OR IGNORE INTO approvals VALUES (?, ?)", (label, name)).rowcount:
                 log_event(connection, fleet.key, "approved", label=label, sensor=name)
                 new.append((label, name))
@@ -99,7 +118,7 @@ def validation_drones(setup: Setup, labels: Collection[str]) -> set[str]:
 
 def withdraw(fleet: Fleet, label: str, sensor: str | None = None) -> None:
     """Take back a label's approval, from all sensors or from one."""
-    label = unicodedata.normalize("NFC", label)
+    label = clean_label(label, "LABEL")
     with fleet.database.transaction() as connection:
         only = sensor and known(connection, sensor).name
         if not connection.execute(
@@ -138,7 +157,7 @@ def pending_consent(connection: sqlite3.Connection) -> str | None:
         return None
     named = ", ".join(f"{name} (epsilon {epsilon:g})" for name, epsilon in budgets.items())
     return (
-        f"Left out of runs, as a smaller budget weakens the whole fleet's model: {named}. "
-        f"`fleet allow-private FLEET_DIR --epsilon {min(budgets.values())}` consents to that. "
-        "A larger --epsilon, or --never, declines."
+        f"These sensors are left out of training, as a smaller privacy budget weakens the fleet's model: {named}. "
+        f"`fleet allow-private FLEET_DIR --epsilon {min(budgets.values())}` lets them in. "
+        "A larger --epsilon, or --never, keeps them out."
     )

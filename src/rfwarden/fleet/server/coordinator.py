@@ -78,7 +78,7 @@ class RunManager:
             self._say(str(waiting))
             time.sleep(_PAUSE_S)
         except InputError as error:  # the operator can put it right without a restart
-            self._say(f"Held up by {error}")
+            self._say(f"Waiting until this is put right: {error}")
             time.sleep(_RETRY_S)
 
     def _begin(self, last: Run | None) -> None:
@@ -101,11 +101,11 @@ class RunManager:
         initialising = not run.rounds_finished and coordinator.needs_head_initialisation
         if not run.rounds_finished:
             unprepared = (run.contributors.keys() & self._transport.present().keys()) - prepared
-            self._wait_for(unprepared, "to make their examples", config.settings.federation.plan_lifetime_s)
+            self._wait_for(unprepared, "to prepare their recordings", config.settings.federation.plan_lifetime_s)
         require_quorum(fleet, run, prepared, every_label=initialising or coordinator.is_done)
         try:
             if initialising:
-                self._say(f"Opening run {run.number}, of {len(config.spec.labels)} labels.")
+                self._say(f"Starting run {run.number}. Labels: {len(config.spec.labels)}.")
                 coordinator.initialise_head()
             elif not coordinator.is_done:
                 self._say(f"Training round {run.rounds_finished + 1} of {config.settings.training.rounds}.")
@@ -120,7 +120,7 @@ class RunManager:
         self._commit(run, coordinator)
         if not initialising and coordinator.state.progression.rounds_finished == run.rounds_finished:
             raise InputError(
-                f"round {run.rounds_finished + 1}", "had too few updates that could be used", "It is tried again"
+                f"round {run.rounds_finished + 1}", "had too few updates that could be used", "It will be tried again"
             )
 
     def _finish(self, run: Run, coordinator: Coordinator) -> None:
@@ -207,11 +207,11 @@ def reason_to_withhold(model: Model, present: Model | None, setup: Setup) -> str
     try:
         model_from_bytes(model_bytes(model))
     except InputError:
-        return "its arrays are not those of a working model"
+        return "it is damaged or has impossible values"
     if (model.manifest.wrong_rejections or 0) > _LEAST_SHARE:
         return f"it rejects {model.manifest.wrong_rejections:.0%} of the sensors' own known examples"
     if (rejected := _unknowns_rejected(model)) < _LEAST_SHARE:
-        return f"it rejects only {rejected:.0%} of simulated strangers"
+        return f"it rejects only {rejected:.0%} of simulated unknown emitters"
     return _on_validation(model, present, setup) if setup.validation else None
 
 
@@ -225,7 +225,7 @@ def _on_validation(model: Model, present: Model | None, setup: Setup) -> str | N
     if shared := new.keys() & old.keys():
         now, before = (np.mean([each[label] for label in shared]) for each in (new, old))
         if now < before - _TOLERANCE:
-            return f"it is right on {now:.0%} of the validation recordings, and the present model on {before:.0%}"
+            return f"it is right on {now:.0%} of the validation recordings, and the current model on {before:.0%}"
     return None
 
 
@@ -257,7 +257,7 @@ def _first_weights(config: RunConfig) -> Tensors:
         from rfwarden.learn.trainer import TorchTrainer, choose_device
     except ModuleNotFoundError as error:
         raise InputError(
-            "network.start", "is from scratch, which needs torch here", "Install the `train` extra"
+            "network.start", "is 'scratch', which needs torch on the server", "Install the `train` extra"
         ) from error
     return TorchTrainer(spec.architecture, len(spec.labels), config.settings, 0, choose_device("cpu")).initial_weights
 

@@ -10,14 +10,15 @@ from typing import Literal
 
 from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Reason, Refusal
-from rfwarden.fleet.protocol import Admission, Application, Hello, Offer, Role, Token, sha256
+from rfwarden.fleet.protocol import HELLO_EVERY_S, Admission, Application, Hello, Offer, Role, Token, sha256
 from rfwarden.fleet.server.state import Fleet, log_event
 
 DAY_S = 86_400
 UNKNOWN = "(unknown)"
 """Stands for every sender that proved no identity. It cannot be a sensor's name."""
 _NAME = re.compile(r"\w[\w .-]{0,63}")
-_SEEN_STEP_S = 60  # a hello without news is stored only this often
+_SEEN_STEP_S = 10  # a hello without news is stored only this often
+_OFFLINE_AFTER_S = _SEEN_STEP_S + 4 * HELLO_EVERY_S
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Sensor:
     seen_at: float | None
     strikes: int
     """Its refused updates since the last that was admitted."""
+
+    def is_online(self, now: float) -> bool:
+        return self.seen_at is not None and now - self.seen_at < _OFFLINE_AFTER_S
 
     def barred(self, now: float, contributing: bool) -> Reason | None:
         """Return why the sensor is refused, if it is. Contributing needs more standing than receiving does."""
@@ -153,7 +157,7 @@ def reinstate(fleet: Fleet, name: str) -> None:
     with fleet.database.transaction() as connection:
         sensor = known(connection, name)
         if sensor.standing != "quarantined":
-            raise InputError(name, "is not in quarantine", "A revoked sensor needs a new invitation")
+            raise InputError(name, "is not in quarantine", "If it was revoked, invite it again with `fleet invite`")
         connection.execute("UPDATE sensors SET standing = 'good', strikes = 0 WHERE name = ?", (sensor.name,))
         log_event(connection, fleet.key, "reinstated", sensor=sensor.name)
 

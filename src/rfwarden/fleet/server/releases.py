@@ -34,7 +34,7 @@ class Held(Document):
     @property
     def question(self) -> str:
         return (
-            f"Run {self.run}'s model is held, as {self.why}. Compare {HELD_FILE} with {MODEL_FILE} by `evaluate`. "
+            f"Run {self.run}'s model is held, as {self.why}. Compare {HELD_FILE} and {MODEL_FILE} with `evaluate`. "
             "`fleet accept FLEET_DIR` releases it, and `fleet discard FLEET_DIR` drops it."
         )
 
@@ -85,8 +85,8 @@ def reason_to_hold(model: Model, present: Model | None, private: bool, approved:
     if present is None:
         return None
     if lost := sorted(set(present.manifest.labels).intersection(approved).difference(model.manifest.labels)):
-        return f"it lacks the present model's {', '.join(lost)}"
-    return "it was trained privately, and may be weaker than the present model" if private else None
+        return f"it lacks the current model's {', '.join(lost)}"
+    return "it was trained privately, and may be weaker than the current model" if private else None
 
 
 def hold(connection: sqlite3.Connection, run: int, why: str, model: Model, clusters: Mapping[str, Model]) -> None:
@@ -141,7 +141,9 @@ def rollback(fleet: Fleet, version: int | None = None) -> Release:
         if wanted not in by_version or wanted == history[-1].version:
             others = ", ".join(str(each) for each in sorted(by_version) if each != history[-1].version)
             raise InputError(
-                "--to", f"cannot be {wanted} while version {history[-1].version} is out", f"Give one of {others}"
+                "--to",
+                f"cannot be {wanted} while the current version is {history[-1].version}",
+                f"Give one of {others}",
             )
         earlier = by_version[wanted]
         release = _issue(connection, fleet, "rolled back", wanted, True, earlier.sha256, earlier.clusters)
@@ -165,7 +167,7 @@ def write_model_file(fleet: Fleet) -> None:
 
 def _take_held(connection: sqlite3.Connection, fleet: Fleet, event: str) -> Held:
     if (waiting := held(connection)) is None:
-        raise InputError(fleet.folder, "holds no model for consent", "See `rfwarden fleet status`")
+        raise InputError(fleet.folder, "holds no model that waits for a decision", "See `rfwarden fleet status`")
     set_fact(connection, _HELD, "")
     log_event(connection, fleet.key, event, run=waiting.run, sha256=waiting.sha256)
     return waiting

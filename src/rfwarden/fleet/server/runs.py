@@ -165,7 +165,7 @@ def next_run(
         offers = {name: each.offer for name, each in contributors(connection).items()}
         allowed, offered, undecided = _participants(connection), editions(connection), pending_consent(connection)
         if not _labels(allowed) and left_out(connection):
-            raise Waiting("Every sensor's budget is smaller than `fleet allow-private` allows.")
+            raise Waiting("Every sensor's privacy budget is smaller than `fleet allow-private` allows.")
     labels = _labels(allowed)
     if not labels:
         raise Waiting(
@@ -230,7 +230,9 @@ def require_quorum(fleet: Fleet, run: Run, reachable: Collection[str], every_lab
     there = allowed.keys() & set(reachable)
     expected = run.contributors.keys() & allowed.keys() & (ready | there)
     if not there or 2 * len(there) < len(expected):
-        raise Waiting(f"Waiting for half of the run's sensors. Out of reach: {', '.join(sorted(expected - there))}.")
+        raise Waiting(
+            f"Waiting until half of the run's sensors can be reached. Offline: {', '.join(sorted(expected - there))}."
+        )
     if every_label:
         _require_holders(set(run.config.spec.labels) & set(_labels(allowed)), allowed, there)
 

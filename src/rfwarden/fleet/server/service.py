@@ -8,7 +8,7 @@ from pathlib import Path
 from rfwarden.core.labels import Kind
 from rfwarden.federated.messages import Reason, RoundRecord
 from rfwarden.fleet.processes import exclusive_lock, is_running, supervise
-from rfwarden.fleet.server.approvals import label_kinds, left_out, pending_consent, permitted
+from rfwarden.fleet.server.approvals import doubtful_labels, label_kinds, left_out, pending_consent, permitted
 from rfwarden.fleet.server.registry import sensors
 from rfwarden.fleet.server.releases import held, releases
 from rfwarden.fleet.server.runs import latest_run, run_records
@@ -45,6 +45,16 @@ class SensorStatus:
     """Whether its budget is smaller than the operator has consented to."""
     ready: bool
     """Whether it has recordings for a new run."""
+    online: bool
+    """Whether the server runs, and has just heard from it."""
+
+    @property
+    def state(self) -> str:
+        """What the operator needs to know of it first. Good standing says nothing of whether it runs."""
+        if self.standing in ("revoked", "expired"):
+            return self.standing
+        link = "online" if self.online else "offline" if self.seen_at else "not started"
+        return link if self.standing == "good" else f"{link}, {self.standing}"
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,7 @@ class Status:
     run: int | None
     outcome: str | None
     version: int | None
-    """The version of the model that is out."""
+    """The version of the current model."""
     versions: list[int]
     sensors: list[SensorStatus]
     refusals: list[Refusals]
@@ -76,6 +86,8 @@ class Status:
     kinds: dict[str, Kind]
     awaiting_consent: list[str]
     """What waits for the operator, each with the commands that settle it."""
+    look_alikes: list[str]
+    """A line for each offered label that `approve --all` leaves out, as it looks like another."""
 
 
 def status(fleet: Fleet) -> Status:
@@ -96,6 +108,7 @@ def status(fleet: Fleet) -> Status:
                 each.expires_at,
                 name in excluded,
                 each.offer.ready,
+                serving and each.is_online(time.time()) and not each.barred(time.time(), False),
             )
             for name, each in sensors(connection).items()
         ]
@@ -113,4 +126,5 @@ def status(fleet: Fleet) -> Status:
             run_records(connection, run) if run else [],
             label_kinds(connection),
             [each for each in (pending_consent(connection), waiting and waiting.question) if each],
+            list(doubtful_labels(connection).values()),
         )

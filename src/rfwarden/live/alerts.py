@@ -5,6 +5,8 @@ policy allows raises no alert. It leaves when its verdict changes or its allowan
 sensor has listened to its channels in vain exceeds
 
     max(leave_after_s, 4 x PRI)
+
+`live.serials` says what an allowed serial covers, and `live.drones` which tracks share one alert.
 """
 
 import math
@@ -16,8 +18,12 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from rfwarden.core.labels import Kind
+from rfwarden.identity import Position
+from rfwarden.live.drones import GRACE_S, Drones
 from rfwarden.live.events import TrackView
 from rfwarden.live.policy import Policy
+from rfwarden.live.serials import AllowedSerials
+from rfwarden.live.updates import named_as
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.profiles import Range
 from rfwarden.scan.evidence import THRESHOLD
@@ -28,21 +34,21 @@ from rfwarden.scan.track import NEARLY_KNOWN, Track
 from rfwarden.scan.verdicts import ScoredTracker
 
 _PERIODS_OF_SILENCE = 4
-_NAME = ("label", "kind", "drone", "description", "mode", "confirmed")
 _UNCONFIRMED_TIMEOUT_S = 15.0  # so that a beacon that is heard every few seconds can be confirmed
+_LONGEST_BROADCAST_GAP_S = 4.0  # DroneID's, if one of its six channels is in view
 _MAX_SIZE_DISTANCE, _MIN_SHARED_CHANNELS = 1.5, 0.3  # tuned: within these, two tracks are alike
 
 
 @dataclass(frozen=True)
 class Change:
-    """A track has appeared or left. `clips.AlertRecorder` makes an `Alert` of it."""
+    """A track has appeared, been identified or left. `clips.AlertRecorder` makes an `Alert` of it."""
 
-    event: Literal["appeared", "left"]
+    event: Literal["appeared", "updated", "left"]
     track: TrackView
     allowed: bool = False
     """Whether the policy allows the emitter, which is then recorded and raises no alert."""
     reason: str | None = None
-    """Why it left."""
+    """Why it left or is updated."""
 
 
 @dataclass
@@ -58,15 +64,32 @@ class _Silence:
 class Alerter:
     """Tracks bursts, and decides who appears and leaves. Times are stream times, but `clock` gives Unix time."""
 
-    def __init__(self, policy: Policy, calibration: Calibration | None, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        calibration: Calibration | None,
+        clock: Callable[[], float] = time.time,
+        position: Position | None = None,
+    ) -> None:
         self.tracker = ScoredTracker(calibration)
         self._policy, self._clock = policy, clock
         self._present: dict[int, Change] = {}
         self._held: dict[int, tuple[str, Kind | None]] = {}
         """The label that a track last held firmly, with its kind."""
         self._silences: WeakKeyDictionary[Track, _Silence] = WeakKeyDictionary()  # tentative tracks have no number
-        self.revisit_s = 0.0
+        self._serials = AllowedSerials(policy, self.tracker.broadcasters, position)
+        self._drones = Drones(self._serials)
+        self._waiting: dict[Track, float] = {}
+        """Since when each track has needed an alert, while that waits for a serial."""
+
+    @property
+    def revisit_s(self) -> float:
         """For a sensor that sweeps, the longest time between two visits of a tuning."""
+        return self._serials.revisit_s
+
+    @revisit_s.setter
+    def revisit_s(self, seconds: float) -> None:
+        self._serials.revisit_s = seconds
 
     @property
     def announced(self) -> Collection[int]:
@@ -75,22 +98,32 @@ class Alerter:
 
     def add(self, detection: Detection) -> tuple[Detection, list[Change]]:
         """Return the detection with its track's number, and the changes that it causes."""
+        broadcasters = self.tracker.broadcasters.tracks
         detection = self.tracker.add(detection)
         track, changes = self.tracker.tracks[detection.track or 0], list[Change]()
+        if detection.identity:
+            self._serials.check_range(track)
+            changes += [change for each in broadcasters if each.joined_to for change in self._end(each, "joined")]
         if track.label and (track.confirmed or track.firm):
             self._held[track.number] = track.label, track.kind
         announced = self._present.get(track.number)
         if not announced and track.kind is Kind.HARMLESS and not self.is_wanted(track):
             return detection, changes
         if announced and self._is_renamed(track, announced):
-            changes.append(self._leave(track, "renamed"))
-        elif announced and announced.allowed and not self._has_room(announced.track.label, track):
-            changes.append(self._leave(track, "allowance ended"))
+            changes += self._leave(track, "renamed")
+        elif announced and announced.allowed and (reason := self._lapse(track, announced.track.label)):
+            changes += self._leave(track, reason)
+        elif announced and self._drones.has_parted(track):
+            self._leave(track, "parted")
         if track.number not in self._present and self._should_appear(track):
-            view = replace(track.view(), confirmed=True)
-            self._present[track.number] = Change("appeared", view, self._is_allowed(track))
-            changes.append(self._present[track.number])
+            changes += self._appear(track, track.last_s)
+        elif detection.identity:
+            changes += self._identified(track)
         return detection, changes
+
+    def view(self, number: int) -> TrackView:
+        """Return a track, with the identity and the concern of all that shares its alert."""
+        return self._drones.view(self.tracker.tracks[number])
 
     def is_wanted(self, track: Track) -> bool:
         """Say whether the policy asks for an alert on the track's label, even if that is harmless."""
@@ -101,14 +134,71 @@ class Alerter:
 
         The sensor has listened from `since_s` on, to this band or else to all. Other time is not silence.
         """
-        for track in self.tracker.expire(lambda track: self._is_over(track, since_s, settled_s, band_hz)):
-            self._held.pop(track.number, None)
-            if track.number in self._present:
-                yield self._leave(track, "silent")
+        yield from self._end_waits(settled_s)
+
+        def is_over(track: Track) -> bool:
+            whole = (track, *self._drones.joined_to(track))
+            are_over = [self._is_over(each, since_s, settled_s, band_hz) for each in whole]
+            return all(are_over) and track not in self._waiting
+
+        for track in self.tracker.expire(is_over):
+            yield from self._end(track, "silent")
 
     def close(self, reason: str) -> list[Change]:
-        """Close every open alert, as the sensor ends."""
-        return [self._leave(self.tracker.tracks[number], reason) for number in list(self._present)]
+        """Raise the alerts that still wait, and close every open one, as the sensor ends."""
+        changes = self._end_waits(math.inf)
+        return changes + [
+            each for number in list(self._present) for each in self._end(self.tracker.tracks[number], reason)
+        ]
+
+    def _appear(self, track: Track, now_s: float) -> list[Change]:
+        """Announce the track, unless it shares another's alert or must still wait for a serial."""
+        is_allowed = self._serials.claim(track, track.label) or self._is_allowed(track)
+        is_joined = False
+        if not is_allowed:
+            since_s = self._waiting.setdefault(track, track.last_s)
+            is_joined = self._drones.join(track, since_s)
+            if not is_joined:
+                if now_s < since_s + GRACE_S + self.revisit_s and self._should_wait(track):
+                    return []
+                self._drones.open(track, since_s)
+        self._waiting.pop(track, None)
+        self._present[track.number] = Change("appeared", replace(self._drones.view(track), confirmed=True), is_allowed)
+        return self._identified(track) if is_joined else [self._present[track.number]]
+
+    def _should_wait(self, track: Track) -> bool:
+        """Say whether a serial that is still to come may allow the track, or show that another stands for its drone."""
+        return self._serials.may_cover(track) or self.tracker.broadcasters.may_join_an_older(track)
+
+    def _end_waits(self, now_s: float) -> list[Change]:
+        changes = []
+        for track, since_s in sorted(self._waiting.items(), key=lambda each: (not each[0].claims, each[1])):
+            if self._should_appear(track):
+                changes += self._appear(track, now_s)
+            elif now_s >= since_s + GRACE_S + self.revisit_s:
+                del self._waiting[track]
+        return changes
+
+    def _identified(self, track: Track) -> list[Change]:
+        """Update the alert that stands for the track, if it has gained an identity, a part of one, or a concern."""
+        holder = self._drones.holder(track)
+        told = self._present.get(holder.number)
+        if not told or _gist(view := self._drones.view(holder)) == _gist(told.track):
+            return []
+        self._present[holder.number] = told = replace(told, track=named_as(told.track, view))
+        return [replace(told, event="updated", reason="identified")]
+
+    def _lapse(self, track: Track, label: str | None) -> str | None:
+        """Return why a track that was allowed under this label is no longer, or None if it still is."""
+        was_covered = track.number in self._serials.covered
+        if self._serials.claim(track, label) or self._has_room(label, track):
+            return None
+        return (was_covered and self._serials.lapse(track)) or "allowance ended"
+
+    def _end(self, track: Track, reason: str) -> list[Change]:
+        self._held.pop(track.number, None)
+        self._waiting.pop(track, None)
+        return self._leave(track, reason) if track.number in self._present else []
 
     def _is_over(self, track: Track, since_s: float, settled_s: float, band_hz: Range | None) -> bool:
         """Count the listening towards the track's silence, and say whether that is too long.
@@ -123,17 +213,22 @@ class Alerter:
             silence.length_s += max(settled_s - max(since_s, silence.counted_s), 0)
             silence.counted_s = max(settled_s, silence.counted_s)
         gap_s = track.period_s or (track.last_s - track.first_s) / track.bursts * track.suspect
+        if track.claims:
+            gap_s = min((track.last_s - track.first_s) / max(track.own_bursts - 1, 1), _LONGEST_BROADCAST_GAP_S)
         timeout_s = max(self._policy.leave_after_s, _PERIODS_OF_SILENCE * gap_s)
         if not is_announced:
             timeout_s = max(timeout_s, _UNCONFIRMED_TIMEOUT_S * track.suspect) + self.revisit_s
         return silence.length_s > timeout_s
 
-    def _leave(self, track: Track, reason: str) -> Change:
-        """Close an alert under the name that it appeared with, so that a subscriber to that name gets it."""
-        announced = self._present.pop(track.number)
-        name = announced.track
-        last = replace(track.view(), **{field: getattr(name, field) for field in _NAME})
-        return Change("left", last, announced.allowed, reason)
+    def _leave(self, track: Track, reason: str) -> list[Change]:
+        """Close the track's alert under the name that it appeared with. One that shares another's leaves unsaid."""
+        announced, is_holder = self._present.pop(track.number), self._drones.holder(track) is track
+        last = named_as(announced.track, self._drones.view(track))
+        for each in self._drones.joined_to(track):
+            del self._present[each.number]
+        self._drones.drop(track)
+        self._serials.covered.pop(track.number, None)
+        return [Change("left", last, announced.allowed, reason)] * is_holder
 
     def _is_renamed(self, track: Track, announced: Change) -> bool:
         """Say whether to replace the announced verdict: by a graver one when confirmed, a milder one when firm."""
@@ -160,13 +255,15 @@ class Alerter:
         return track.confirmed
 
     def _is_allowed(self, track: Track) -> bool:
-        return (track.alerts_by_name or self.is_wanted(track)) and self._has_room(track.label, track)
+        is_covered = self._serials.covers(track, track.label)
+        return is_covered or ((track.alerts_by_name or self.is_wanted(track)) and self._has_room(track.label, track))
 
     def _has_room(self, label: str | None, track: Track) -> bool:
         """Say whether the policy allows the track under this label, besides the allowed ones that came before it."""
         most = self._policy.most_allowed(label, self._clock()) if label else 0
         earlier = takewhile(lambda each: each.track.id != track.number, self._present.values())
-        return sum(each.allowed and each.track.label == label for each in earlier) < most
+        counted = (each for each in earlier if each.allowed and each.track.id not in self._serials.covered)
+        return sum(each.track.label == label for each in counted) < most
 
     def _alerts(self, track: Track) -> bool:
         if track.label:
@@ -178,11 +275,12 @@ class Alerter:
         label, kind = self._held.get(track.number, (None, None))
         if not label or label != track.recent[-1].verdict.nearest or track.novelty >= NEARLY_KNOWN:
             return False
-        return kind is Kind.HARMLESS or self._policy.most_allowed(label, self._clock()) > 0
+        is_allowed = track.number in self._serials.covered or self._policy.most_allowed(label, self._clock()) > 0
+        return kind is Kind.HARMLESS or is_allowed
 
     def _is_duplicate(self, track: Track) -> bool:
         """Say whether another track stands for this emitter, as its first bursts can start two tracks."""
-        if track.split_from:
+        if track.split_from or track.claims:
             return False
         others = [
             (self.tracker.tracks[number], each) for number, each in self._present.items() if number != track.number
@@ -192,9 +290,15 @@ class Alerter:
             namesakes = (
                 other for other, each in others if (each.track.label, each.track.kind) == (track.label, track.kind)
             )
-            return not all(_are_two_links(track, other) for other in namesakes)
+            return not all(other.claims or _are_two_links(track, other) for other in namesakes)
         # An allowed emitter raised no alert, so it cannot stand in for one.
         return any(_is_fragment(track, other) for other, each in others if not each.allowed)
+
+
+def _gist(track: TrackView) -> tuple[object, ...]:
+    """Return what is worth telling at once of a track's identity. Its movements are left to `live.updates`."""
+    identity = track.identity
+    return track.concern, identity and (identity.serial, bool(identity.operator_place))
 
 
 def _may_be_one(track: Track, other: Track) -> bool:

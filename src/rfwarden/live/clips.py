@@ -19,6 +19,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.downconversion import decimated
+from rfwarden.identity import Identity, Source
 from rfwarden.live.alerts import Change
 from rfwarden.live.events import Alert, Notice, new_id, sensor_tag
 from rfwarden.recordings import GENERATOR, Annotation, open_recording, write_sigmf
@@ -85,6 +86,8 @@ class ClipCollector:
     def cut(self, detection: Detection) -> bool:
         """Add the burst to its track's clip, if that has room. An unclear burst is taken only for want of any."""
         burst, number = detection.burst, detection.track or 0
+        if _is_personal(detection.identity):
+            return False
         if (clip := self.clips.get(number)) is None:
             decimation = max(int(self._rate_hz / (_OVERSAMPLING * burst.bandwidth_hz)), 1)
             clip = Clip(decimation, self._rate_hz / decimation, detection.frequency_hz)
@@ -118,6 +121,11 @@ class ClipCollector:
         )
         clip.pieces.append(piece.astype(np.complex64))
         return True
+
+
+def _is_personal(identity: Identity | None) -> bool:
+    """Return whether it came by Remote ID, whose samples hold the device's address and the operator's registration."""
+    return identity is not None and identity.source is not Source.DRONEID
 
 
 def clip_picture(path: Path) -> bytes:
@@ -162,13 +170,16 @@ class AlertRecorder:
         self._failing = False
 
     def alert(self, change: Change, now: float, clip: Clip | None) -> Alert:
-        """Return the alert for a change. A departure shares the id and the clip of its arrival."""
+        """Return the alert for a change. An update and a departure share the id and the clip of the arrival."""
         track = change.track
+        if change.event == "updated":
+            return replace(self._open[track.id], event="updated", time=now, track=track, reason=change.reason)
         if change.event == "left":
             alert = replace(self._open.pop(track.id), event="left", time=now, track=track, reason=change.reason)
         else:
             name = new_id(self._sensor, now)
-            path = str(self._folder / f"{name}.sigmf-meta") if self._quota_bytes and not change.allowed else None
+            has_clip = self._quota_bytes and not (change.allowed or _is_personal(track.identity))
+            path = str(self._folder / f"{name}.sigmf-meta") if has_clip else None
             alert = Alert(name, "appeared", now, self._sensor, track, path, allowed=change.allowed)
             self._open[track.id] = alert
         self._save(alert, clip)

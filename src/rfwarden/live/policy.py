@@ -1,4 +1,4 @@
-"""A site's policy: which emitters are allowed, when and how many, and which harmless ones raise an alert."""
+"""A site's policy: which emitters and drones are allowed, when and how many, and which harmless ones raise an alert."""
 
 import math
 import re
@@ -26,11 +26,13 @@ from pydantic import (
 
 from rfwarden.core.errors import InputError, parse_settings
 from rfwarden.core.text import read_toml
+from rfwarden.identity import DRONE_ID, REMOTE_ID, serial_key
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DASH = r"\s*[-\N{EN DASH}]\s*"
 _CLOCK = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _MINUTES_A_DAY, _NOON = 24 * 60, 12 * 60
+_SERIAL = r"[!-+\--~]{1,20}"  # printable ASCII but the comma, as long as Remote ID's field
 _MOMENT = "a date or a time, such as 2027-03-05 or 2027-03-05T14:00:00"
 
 
@@ -85,7 +87,26 @@ def _parse_moment(value: object) -> date:
     return value
 
 
+def _parse_serials(value: object) -> tuple[str, ...]:
+    serials = tuple(dict.fromkeys(map(serial_key, _items(value))))
+    if not all(re.fullmatch(_SERIAL, each) for each in serials):
+        raise ValueError
+    return serials
+
+
+def _as_tables(value: object) -> object:
+    """Return `allowed_serials` with a table for each drone. Commas in a plain string part drones."""
+    drones = list[object]()
+    for each in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(each, dict | AllowedDrone):
+            drones.append(each)
+        else:
+            drones += [{"serial": one} for one in (_items(each) if isinstance(each, str) else [each])]
+    return drones
+
+
 _Label = Annotated[StrictStr, AfterValidator(lambda text: unicodedata.normalize("NFC", text.strip()))]
+_Labels = Annotated[tuple[_Label, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 _Moment = Annotated[date | None, PlainValidator(_parse_moment)]
 
 
@@ -94,9 +115,9 @@ class Allowance(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    labels: Annotated[
-        tuple[_Label, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-    ] = Field(alias="label", min_length=1, description='a label, such as "dji-ocusync", or a list of them')
+    labels: _Labels = Field(
+        alias="label", min_length=1, description='a label, such as "dji-ocusync", or a list of them'
+    )
     days: Annotated[frozenset[int], PlainValidator(_parse_days)] = Field(
         default=frozenset(range(7)), description='days in English, such as "mon-fri" or "sat, sun"'
     )
@@ -134,6 +155,20 @@ def _unix_time(moment: date, zone: ZoneInfo | None, days_later: int) -> float:
     return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
 
 
+class AllowedDrone(BaseModel):
+    """A drone that is allowed by the serial that it broadcasts. `live.serials` says what that covers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    serials: Annotated[tuple[str, ...], PlainValidator(_parse_serials)] = Field(
+        alias="serial",
+        description='a serial in quotes, of up to 20 Latin letters and digits, such as "1WNBH3900201N1", '
+        "or a list of one drone's serials",
+    )
+    links: _Labels | None = Field(default=None, description='a list of labels, such as ["expresslrs", "fpv-analog"]')
+    """The labels of its links. Without them, a DJI drone has OcuSync, and any other has none."""
+
+
 class Policy(BaseModel):
     """Which emitters raise an alert, and when they have left.
 
@@ -145,6 +180,9 @@ class Policy(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     allowed: tuple[_Label, ...] = Field(default=(), description='a list of labels, such as ["dji-ocusync"]')
+    allowed_serials: Annotated[tuple[AllowedDrone, ...], BeforeValidator(_as_tables)] = Field(
+        default=(), description='a list of serials, such as ["1WNBH3900201N1"]'
+    )
     alert_on_unknown: StrictBool = Field(default=True, description="true or false")
     leave_after_s: StrictFloat = Field(default=5.0, ge=0.5, le=3600, description="0.5 to 3600 seconds")
     alert_on: tuple[_Label, ...] = Field(default=(), description='a list of labels, such as ["lora"]')
@@ -163,6 +201,10 @@ class Policy(BaseModel):
             start, end = each.span(self.timezone)
             if start >= end:
                 raise ValueError(f"the allowance of {each.labels[0]!r} ends before it starts. Swap from and until")
+        owners = dict[str, AllowedDrone]()
+        for drone in self.allowed_serials:
+            for serial in (each for each in drone.serials if owners.setdefault(each, drone) != drone):
+                raise ValueError(f"{serial!r} is in two entries of allowed_serials that differ. Keep one of them")
         return self
 
     def most_allowed(self, label: str, now: float) -> float:
@@ -175,8 +217,9 @@ class Policy(BaseModel):
     def check_labels(self, known: Collection[str], source: str | Path) -> None:
         """Refuse a label that the model does not know, as a typo would go unnoticed."""
         named = [("allowed", self.allowed), ("alert_on", self.alert_on)]
+        named += [("allowed_serials", each.links or ()) for each in self.allowed_serials]
         for key, labels in named + [("[[allow]]", each.labels) for each in self.allow]:
-            for label in sorted(set(labels) - set(known)):
+            for label in sorted(set(labels) - {*known, DRONE_ID, REMOTE_ID}):
                 cause = f"{key} has {label!r}, which the model does not know"
                 raise InputError(source, cause, f"Use any of {', '.join(known)}")
 

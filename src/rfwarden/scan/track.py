@@ -15,6 +15,7 @@ from rfwarden.core.video_channels import ANALOGUE_VIDEO
 from rfwarden.model.profiles import SUB_GHZ_HZ
 from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan import footprints
+from rfwarden.scan.claims import Claims
 from rfwarden.scan.evidence import Fit
 from rfwarden.scan.fields import TrackView
 from rfwarden.scan.footprints import FIELDS_S, LONG_S, Footprint, place_hz
@@ -80,6 +81,10 @@ class Track:
         """Of a continuous signal, the last piece at each tuning."""
         self.displaced = False
         """Whether another continuous signal has taken its band since its last piece."""
+        self.claims: Claims | None = None
+        """What it broadcasts, if `scan.broadcasters` has given it a burst with an identity."""
+        self.joined_to: Track | None = None
+        """The track that has taken its place, as both had one serial."""
         self._keyed_s, self._frame_s = self.first_s, first.frame_s
         self._span_hz = math.inf, -math.inf  # the band that its recent pieces cover together
         self._nearest = Counter({first.verdict.nearest: 0})
@@ -186,7 +191,9 @@ class Track:
             self.confirmed,
             self.classes[self.label].profile.description or None if self.label else None,
             fit.mode.name or None if fit else None,
-            round(fit.ratio, 2) if fit else None,
+            round(fit.ratio, 2) if fit and not self.claims else None,
+            identity=self.claims and self.claims.identity,
+            concern=self.claims and self.claims.concern,
         )
 
     def count(self, detection: Detection) -> float:

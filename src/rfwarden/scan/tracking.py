@@ -4,7 +4,8 @@ Association is greedy: each burst joins the best track whose gates it passes, or
 waveform, a track's `match`, whatever the verdict on the emitter will be. The pieces of a continuous
 signal go by their band, until a run of another verdict shows that the band has changed hands. Fragments go to their
 host, and also to a tentative track, which gets a number once it shows an emitter of its own. A periodic review
-estimates a track's PRI, and de-interleaves two devices of one kind.
+estimates a track's PRI, and de-interleaves two devices of one kind. A burst with an identity goes by that alone, as
+`scan.broadcasters` decides.
 """
 
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from rfwarden.core.labels import Kind
 from rfwarden.core.video_channels import ANALOGUE_VIDEO
 from rfwarden.scan import footprints
+from rfwarden.scan.broadcasters import Broadcasters, as_broadcast
 from rfwarden.scan.evidence import SLOT_S, on_one_clock
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S, Footprint, place_hz
 from rfwarden.scan.inference import Detection
@@ -49,10 +51,16 @@ class Tracker:
         self._continuous: list[Track] = []
         self._tentative: deque[Track] = deque(maxlen=_MOST_TENTATIVE)
         self._hosts: deque[tuple[Detection, Track]] = deque(maxlen=_HOSTS)
+        self.broadcasters = Broadcasters(self.tracks, self._numbers, self._regroup)
 
     def add(self, detection: Detection) -> Detection:
         """Return the detection with its track's number. A fragment comes back as `partial`."""
+        if detection.identity:
+            own = as_broadcast(detection)
+            return self._add_burst(self.broadcasters.take(own), detection if detection.verdict.label else own, own)
         detection = _within_bands(detection)
+        if detection.kind is Kind.DRONE and (beacon := self.broadcasters.take_undecoded(detection)):
+            return self._add_burst(beacon, detection, detection)
         if detection.continuous or detection.burst.duration_s > LONG_S:
             piece = Footprint.of(detection)
             if detection.continuous and (video := self._video_beside(piece)):
@@ -102,14 +110,19 @@ class Tracker:
     def _heard(self, detection: Detection, track: Track | None) -> None:
         """Take note of a burst of this track, or of a fragment. A subclass gives the verdict."""
 
+    def _regroup(self) -> None:
+        self.expire(lambda track: track.joined_to is not None)
+        self._index()
+
     def _index(self) -> None:
+        self.broadcasters.index()
         self._continuous, self._named = [each for each in self.tracks.values() if each.continuous], {}
         self._beacons = [
             each for each in self.tracks.values() if each.cleared and each.slots and len(each.channels_hz) == 1
         ]
         self._impostors = [each for each in self.tracks.values() if each.impostor]
         for track in self.tracks.values():
-            if track.match and not track.continuous:
+            if track.match and not (track.continuous or track.claims):
                 self._named.setdefault(track.match, []).append(track)
 
     def _add_burst(self, track: Track, detection: Detection, own: Detection) -> Detection:
@@ -199,7 +212,7 @@ class Tracker:
         # A signal that came on late in a stride began as a burst.
         for first, track in reversed(self._hosts):
             is_start = track.own_bursts < _YOUNG and not track.continuous and first.burst.duration_s > LONG_S / 2
-            if is_start and footprints.continuity(piece, Footprint.of(first)):
+            if is_start and not track.claims and footprints.continuity(piece, Footprint.of(first)):
                 return track
         if len(self._continuous) >= _MOST_TRACKS:
             return min(self._continuous, key=lambda each: abs(each.channels_hz[0] - piece.centre_hz))
@@ -278,7 +291,7 @@ class Tracker:
             ]:
                 return max(named, key=lambda track: (track.is_on_slot(start_s), track.bursts))
             # A part has any size, but it keeps its emitter's time.
-            owners = (each for each in tracks if each.slots and each.suspect and each.is_on_slot(start_s))
+            owners = (each for each in tracks if each.suspect and not each.claims and each.is_on_slot(start_s))
             if detection.partial and (owner := next((each for each in owners if each.shares_band(detection)), None)):
                 return owner
         # A burst that the quick look settled has no features, so nothing shows it to be like a track that has them.
@@ -297,6 +310,8 @@ class Tracker:
         """Estimate the track's PRI, and split off a second device of the same kind."""
         recent = sorted(on_one_clock(track.recent), key=lambda each: each.burst.start_s)
         track.slots = first = track.slots_among(recent)
+        if track.claims:
+            return
         if track.match and not track.suspect:  # Wi-Fi and Bluetooth tracks mix many devices anyway
             if _is_impostor(track, recent):
                 track.impostor = True
@@ -343,7 +358,7 @@ def _sized(detection: Detection, tracks: Collection[Track]) -> list[Track]:
         for each in tracks
         if 0.5 < each.duration_s / length_s < 2
         and 1 / (most := 2.5 if each.snr_db < faint_db else 1.5) < each.bandwidth_hz / width_hz < most
-        and not each.pieces
+        and not (each.pieces or each.claims)
         and each.shares_band(detection)
     ]
 

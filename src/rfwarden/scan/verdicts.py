@@ -2,6 +2,7 @@
 
 | A track is | If |
 |---|---|
+| A confirmed broadcast | It has a burst with an identity |
 | A confirmed link | The log-likelihood ratio of `scan.evidence` has passed its threshold |
 | A possible link | It is near that threshold, or has a clear burst of a distinctive waveform and nothing against it |
 | Harmless | Its waveform is, in that network's bands, and it is no impostor |
@@ -18,6 +19,7 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.dsp.features.downconversion import Subband
+from rfwarden.identity import DRONE_ID
 from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
 from rfwarden.scan.evidence import THRESHOLD, Fit, Heard, best_fit, has_size, is_known_by_period
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S
@@ -133,6 +135,9 @@ class ScoredTracker(Tracker):
             if detection.burst.end_s > time_s - HOLD_S and len(held) < _MOST_HELD and _must_wait(detection, track):
                 return
             held.popleft()
+            while track.joined_to:
+                track = track.joined_to
+                detection = changed(detection, track=track.number)
             detection = labelled(detection, track)
             if detection.verdict.label and track.alerts_by_name and (case := self._cases.get(track.number)):
                 case.reported = detection.verdict.label, track.confirmed, track.fit
@@ -161,6 +166,10 @@ class ScoredTracker(Tracker):
             case = self._cases[track.number] = _Case()
             for each in track.recent:
                 case.count(each, track)
+        if track.claims:  # it needs no test, but a sweep follows DroneID by its fit
+            if track.label == DRONE_ID and track.last_s > case.tested_s + _TESTED_EVERY_S:
+                case.tested_s, track.fit = track.last_s, self._fit(track, DRONE_ID, Heard(track.recent, False))
+            return
         if track.confirmed and _is_refuted(track):
             _give(track, None, False)
         if track.cleared:
@@ -291,6 +300,8 @@ def _can_be_judged(detection: Detection, fit: Fit | None) -> bool:
 def _must_wait(detection: Detection, track: Track) -> bool:
     """Return whether the burst's label depends on a verdict that is still open."""
     label = detection.verdict.label
+    if track.claims:  # its serial may join it to another track
+        return track.claims.awaits_serial and not track.joined_to and detection.burst.start_s < track.first_s + HOLD_S
     if track.confirmed:
         return False
     if label:
@@ -301,11 +312,11 @@ def _must_wait(detection: Detection, track: Track) -> bool:
 def labelled(detection: Detection, track: Track) -> Detection:
     """Return a burst of the track with the track's label, or with none.
 
-    It keeps the label if its own waveform has it. A confirmed drone link also lends it to its other whole, clear
-    bursts. A window of the paper's recipe is no burst, and keeps its own verdict.
+    It keeps the label if its own waveform or its identity has it. A confirmed drone link also lends it to its other
+    whole, clear bursts. A window of the paper's recipe is no burst, and keeps its own verdict.
     """
     verdict, label = detection.verdict, track.label
-    if label != verdict.label:
+    if label != verdict.label and not detection.identity:
         if detection.features is not None and not detection.features.size:
             return detection
         is_whole = not detection.partial or speaks_for(detection, label)

@@ -32,7 +32,7 @@ def test_a_policy_is_read_as_people_type_it(text, policy, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("alowed = []", "alowed is not a setting.*allowed, alert_on_unknown"),
+        ("alowed = []", "alowed is not a setting.*allowed, allowed_serials, alert_on_unknown"),
         ('allow = ["wifi"]', "allow cannot be 'wifi'.*as `allowed`"),
         ('[allow]\nlabel = "wifi"', r"headed \[\[allow]]"),
         ("[[allow]]\ncount = 1", "label in allow 1 is missing"),

@@ -15,6 +15,8 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from rfwarden.core.labels import Kind
+from rfwarden.identity import Concern, parse_identity
+from rfwarden.identity import Position as Position
 from rfwarden.scan.fields import TrackView as TrackView
 from rfwarden.scan.fields import track_fields
 
@@ -26,8 +28,6 @@ JAMMING = "jamming"
 BLINDING_TROUBLES = (JAMMING, "dead input", SOURCE_LOST)
 """The kinds of trouble during which an emitter could send unheard."""
 State = Literal["watching", "blind", "stopped", "offline", "test"]
-Position = tuple[float, float]
-"""Degrees north and east."""
 _POSITION_KEYS = ("sensor_latitude", "sensor_longitude")
 
 
@@ -45,7 +45,7 @@ class Alert:
     clip: str | None
     """The path of its SigMF metadata."""
     reason: str | None = None
-    """Why it left: silent, renamed, allowance ended, sensor stopped or sensor crashed."""
+    """Why it left, such as `silent` or `sensor stopped`, or why it is updated at once, such as `identified`."""
     allowed: bool = False
     """Whether the policy allows the emitter, in which case only the journal gets this."""
     position: Position | None = None
@@ -160,6 +160,8 @@ def parse_report(text: str) -> Report:
         kind=Kind(kind) if (kind := fields.pop("label_kind")) else None,
         channels_hz=tuple(fields.pop("channels_hz")),
         video_channels=tuple(fields.pop("video_channels", ())),
+        identity=parse_identity(fields.pop("identity", None)),
+        concern=Concern(concern) if (concern := fields.pop("concern", None)) else None,
         **{
             each.name: fields.pop(each.name)
             for each in dataclass_fields(TrackView)

@@ -101,7 +101,8 @@ class Watch:
         sinks = [open_sink(url, options.position, sensor, home_path(options.home) / "sinks") for url in options.sinks]
         self._models = ModelReloader(options.model, options.home, self._notices.put)
         recogniser, clock = self._models.recogniser, SensorClock() if len(watched) > 1 else None
-        self._alerter = Alerter(load_policy(options.policy, recogniser.labels), recogniser.model.manifest.calibration)
+        policy = load_policy(options.policy, recogniser.labels)
+        self._alerter = Alerter(policy, recogniser.model.manifest.calibration, position=options.position)
         self._inputs = [Input(each, recogniser, number, self._clips, clock) for number, each in enumerate(watched)]
         self._names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
         self._alerter.revisit_s = max((each.sweep.longest_revisit_s for each in self._inputs if each.sweep), default=0)
@@ -290,9 +291,11 @@ class Watch:
         self._report_shedding(_SHEDDING_CALM_S)
         self.console_state.keep_only(tracks.keys())
         self._best.keep_only(tracks.keys())
-        shown = (each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS)
+        shown = (each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS or each.claims)
         self.console_state.update(self.health, tuple(self._best.described(each, measure=False) for each in shown))
-        for update in self._updates.due(lambda each: self._best.described(tracks[each].view(), False), time.time()):
+        for update in self._updates.due(
+            lambda each: self._best.described(self._alerter.view(each), False), time.time()
+        ):
             self._dispatcher.send(update)
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
             self._send_heartbeat()

@@ -2,11 +2,13 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from xml.etree.ElementTree import fromstring
 
 import pytest
 from sink_fakes import PATIENCE_S, alert, certificate, status
 
+from rfwarden.identity import Concern, Identity, Source
 from rfwarden.live.sinks import open_sink
 from rfwarden.live.sinks.sink import parse_address
 from rfwarden.live.sinks.tak import TakSink
@@ -57,6 +59,36 @@ def test_a_marker_is_at_the_sensor_and_its_label_stays_text(udp):
     unknown = dict.fromkeys(("hae", "ce", "le"), "9999999.0")
     assert event.find("point").attrib == {"lat": "48.2000000", "lon": "-0.0000100", **unknown}
     assert event.find("detail/contact").get("callsign") == '<script>&"雷\\x00 drone near tør'
+
+
+def places(events):
+    return {each.get("uid"): tuple(float(each.find("point").get(key)) for key in ("lat", "lon")) for each in events}
+
+
+def test_a_drone_and_its_operator_are_marked_where_they_are_reported_until_the_alert_ends(udp):
+    sink, now, events = udp
+    first = Identity(Source.DRONEID, "<b>&\0", None, 48.21, 0.0, 30.0, 48.2, 0.002)
+    sink.deliver(alert("a", identity=first), False)
+    assert places(sent := events()) == {"rfwarden-a": (48.21, 0.0), "rfwarden-a-operator": (48.2, 0.002)}
+    assert sent[0].find("detail/contact").get("callsign") == "elrs drone <b>&\\x00"
+    assert "1112 m from the sensor on bearing 000" in sent[0].findtext("detail/remarks")
+    moved = replace(first, latitude=48.22)
+    sink.deliver(alert("a", "updated", identity=moved), False)
+    now[0] += 20
+    sink.keep_alive()
+    assert places(events()[2:]) == {"rfwarden-a": (48.22, 0.0), "rfwarden-a-operator": (48.2, 0.002)}
+    sink.deliver(alert("a", "left", identity=moved), False)
+    now[0] += 20
+    sink.keep_alive()
+    assert [each.find("detail/link").get("uid") for each in events()] == ["rfwarden-a", "rfwarden-a-operator"]
+
+
+def test_an_impossible_position_leaves_the_marker_at_the_sensor(udp):
+    sink, _, events = udp
+    far = Identity(Source.DRONEID, "A", None, 10.0, 10.0, None, 10.0, 10.0)
+    sink.deliver(alert("a", identity=far, concern=Concern.TOO_FAR), False)
+    assert places(sent := events()) == {"rfwarden-a": POSITION}
+    assert "impossibly far" in sent[0].findtext("detail/remarks")
 
 
 def test_a_marker_is_refreshed_until_its_emitter_leaves(udp):

@@ -1,4 +1,4 @@
-"""Alerts and the sensor as markers on a TAK map, in Cursor on Target (CoT) 2.0 over UDP, TCP or TLS."""
+"""Alerts, operators and the sensor as markers on a TAK map, in Cursor on Target (CoT) 2.0 over UDP, TCP or TLS."""
 
 import re
 import socket
@@ -7,10 +7,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import printable
+from rfwarden.identity import Concern, Position, range_and_bearing
 from rfwarden.live.events import HEARTBEAT_S, Alert, Report, Status, iso_time
 from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, Address
 from rfwarden.live.sinks.tls import tls_context
@@ -22,15 +24,23 @@ _SENSOR_TYPE = "a-f-G-E-S"  # friendly ground equipment: a sensor
 _DRONE_TYPE, _OTHER_TYPE = "a-u-A", "a-u-G"
 _DIRECT_PORT = 4242  # ATAK's own TCP input
 _UNKNOWN = "9999999.0"  # CoT's value for a height or an error that is not known
-_NAME_CHARACTERS, _DETAIL_CHARACTERS = 80, 100  # keep an event within a datagram
+_NAME_CHARACTERS, _DETAIL_CHARACTERS, _CLAIM_CHARACTERS = 80, 100, 220  # keep an event within a datagram
 
 _SETTLE_S = 0.25
 _READS = 256  # so that a server that never stops talking cannot hold up an alert
 _REFRESH_S = STALE_S / 4  # a marker outlives two lost datagrams
 
 
+class _Marker(NamedTuple):
+    uid: str
+    kind: str
+    position: Position
+    callsign: str
+    remarks: str
+
+
 class TakSink:
-    """Keeps a marker for the sensor and for each open alert, and refreshes them before they go stale."""
+    """Keeps markers for the sensor and for each open alert, and refreshes them before they go stale."""
 
     def __init__(
         self, address: Address, position: tuple[float, float] | None, clock: Callable[[], float] = time.time
@@ -60,11 +70,12 @@ class TakSink:
                 self._status = report
         elif report.event == "left":
             self._present.pop(report.id, None)
-            self._link.send(_removal_event(report, self._cot_type(report), self._position, self._clock()))
+            for marker in self._markers(report):
+                self._link.send(_removal_event(marker, report.reason, self._clock()))
         elif inherited:
-            self._link.send(_marker_event(report, self._cot_type(report), self._position, report.time))
+            self._show(report, report.time)
         else:
-            self._link.send(_marker_event(report, self._cot_type(report), self._position, self._clock()))
+            self._show(report, self._clock())
             self._present[report.id] = report
 
     def keep_alive(self) -> None:
@@ -72,7 +83,7 @@ class TakSink:
         now = self._clock()
         if self._refreshed is None or abs(now - self._refreshed) >= _REFRESH_S:
             for alert in self._present.values():
-                self._link.send(_marker_event(alert, self._cot_type(alert), self._position, now))
+                self._show(alert, now)
             if self._status:
                 self._link.send(_sensor_event(self._status, self._position))
             self._refreshed = now
@@ -81,28 +92,54 @@ class TakSink:
         self._refreshed = None  # a server that restarts has forgotten the markers
         self._link.close()
 
-    def _cot_type(self, alert: Alert) -> str:
-        return self._drone_type if alert.track.drone else _OTHER_TYPE
+    def _show(self, alert: Alert, now: float) -> None:
+        for marker in self._markers(alert):
+            self._link.send(_marker_event(marker, now))
+
+    def _markers(self, alert: Alert) -> list[_Marker]:
+        return _markers(alert, self._drone_type if alert.track.drone else _OTHER_TYPE, self._position)
 
 
-def _marker_event(alert: Alert, kind: str, position: tuple[float, float], now: float) -> bytes:
-    track = alert.track
+def _markers(alert: Alert, kind: str, sensor_position: Position) -> list[_Marker]:
+    """Return the emitter's marker, and its operator's if that position was reported."""
+    track, uid = alert.track, f"rfwarden-{printable(alert.id)}"
     label, sensor = (printable(name)[:_NAME_CHARACTERS] for name in (track.label or "unknown emitter", alert.sensor))
-    event, detail = _event(_uid(alert), kind, position, now)
-    SubElement(detail, "contact", callsign=f"{label}{' drone' * track.drone} near {sensor}")
     details = f" ({printable(track.details)[:_DETAIL_CHARACTERS]})" if track.details else ""
-    SubElement(detail, "remarks").text = (
-        f"{label}{details} heard by {sensor} at {iso_time(alert.time)}, SNR {track.snr_db:.0f} dB. "
-        "The marker is at the sensor: the emitter's position is not known."
-    )
+    remarks = f"{label}{details} heard by {sensor} at {iso_time(alert.time)}, SNR {track.snr_db:.0f} dB."
+    remarks += f" Identity: {printable(track.claim)[:_CLAIM_CHARACTERS]}." * bool(track.claim)
+    name = f"{label}{' drone' * track.drone}"
+    if track.identity and track.identity.serial:
+        name += f" {printable(track.identity.serial)[:_NAME_CHARACTERS]}"
+    # A position that cannot be true would take the alert off the map.
+    identity = None if track.concern is Concern.TOO_FAR else track.identity
+    if identity and identity.place:
+        markers = [_Marker(uid, kind, identity.place, name, f"{remarks} {_reported(identity.place, sensor_position)}")]
+    else:
+        where = "The marker is at the sensor: the emitter's position is not known."
+        markers = [_Marker(uid, kind, sensor_position, f"{name} near {sensor}", f"{remarks} {where}")]
+    if identity and (place := identity.operator_place):
+        where = f"The operator or take-off point of {name}. {_reported(place, sensor_position)}"
+        markers.append(_Marker(f"{uid}-operator", _OTHER_TYPE, place, f"operator of {name}", where))
+    return markers
+
+
+def _reported(place: Position, sensor_position: Position) -> str:
+    range_m, bearing = range_and_bearing(sensor_position, place)
+    return f"The drone reports this position, {range_m:.0f} m from the sensor on bearing {round(bearing) % 360:03d}."
+
+
+def _marker_event(marker: _Marker, now: float) -> bytes:
+    event, detail = _event(marker.uid, marker.kind, marker.position, now)
+    SubElement(detail, "contact", callsign=marker.callsign)
+    SubElement(detail, "remarks").text = marker.remarks
     return _serialised(event)
 
 
-def _removal_event(alert: Alert, kind: str, position: tuple[float, float], now: float) -> bytes:
-    event, detail = _event(f"{_uid(alert)}-left", "t-x-d-d", position, now)
-    SubElement(detail, "link", uid=_uid(alert), relation="none", type=kind)
+def _removal_event(marker: _Marker, reason: str | None, now: float) -> bytes:
+    event, detail = _event(f"{marker.uid}-left", "t-x-d-d", marker.position, now)
+    SubElement(detail, "link", uid=marker.uid, relation="none", type=marker.kind)
     SubElement(detail, "__forcedelete")
-    SubElement(detail, "remarks").text = alert.reason
+    SubElement(detail, "remarks").text = reason
     return _serialised(event)
 
 
@@ -115,10 +152,6 @@ def _sensor_event(status: Status, position: tuple[float, float]) -> bytes:
     remarks = f"RF sensor {sensor} is {status.state}. Trouble: {', '.join(status.troubles) or 'none'}."
     SubElement(detail, "remarks").text = remarks
     return _serialised(event)
-
-
-def _uid(alert: Alert) -> str:
-    return f"rfwarden-{printable(alert.id)}"
 
 
 def _event(

@@ -241,11 +241,11 @@ def _describe_alert(alert: "Alert") -> str:
     remarks += ["allowed"] if alert.allowed else []
     who = (track.label or f"{UNKNOWN} emitter") + (f" ({', '.join(remarks)})" if remarks else "")
     news = f"{who} {alert.event}" + f" ({alert.reason})" * bool(alert.reason)
-    if alert.event == "updated" and alert.reason:
+    if alert.event == "updated" and alert.reason == "renamed":
         news = f"now called {who}"
     elif alert.event == "left" and alert.reason != "silent":  # the emitter may still be there
         news = f"{who} alert closed ({alert.reason})"
-    return f"{news}, track {track.id}: {', '.join(facts)}"
+    return f"{news}, track {track.id}: {', '.join(facts)}" + f"; {track.claim}" * bool(track.claim)
 
 
 def _describe_status(status: "Status") -> str:

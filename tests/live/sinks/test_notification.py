@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from sink_fakes import PATIENCE_S, alert, status, until
 
+from rfwarden.identity import Concern, Identity, Source
 from rfwarden.live.sinks import Dispatcher, open_sink, send_test
 from rfwarden.live.sinks.messages import compose, inert
 from rfwarden.live.sinks.notification import NotificationSink
@@ -48,6 +49,27 @@ def test_a_drone_reads_in_plain_words_and_local_time():
     ]
 
 
+def test_an_identity_is_told_as_a_claim_and_once():
+    serial = Identity(Source.DRONEID, "@here")
+    whole = Identity(Source.DRONEID, "@here", "<b>Mini", 0.01, 0.01, 80.2, -0.001, 0.0)
+    updates = [
+        alert("a", "updated", identity=each) for each in (None, serial, serial, whole, replace(whole, latitude=1))
+    ]
+    sink = open_sink("ntfy://127.0.0.1/topic", None)
+    assert [sink.wants(each) for each in (alert("a"), *updates)] == [True, False, True, False, True, False]
+    told = replace(
+        alert("a", "updated", identity=whole, concern=Concern.TOO_FAST), position=(0, 0), reason="identified"
+    )
+    first, _, *claims, _ = compose([told], NOW).body.splitlines()
+    assert first == "elrs, serial (at)here, identified at 07:13:20."
+    assert claims == [
+        "It says that its model is \u2039b\u203aMini.",
+        "It says that it is at 0.01000, 0.01000 (1.6 km north-east of the sensor), 80 m up.",
+        "It says that its operator is at -0.00100, 0.00000 (110 m south of the sensor).",
+        "Note: position moves impossibly fast.",
+    ]
+
+
 def test_late_news_has_its_date_and_only_silence_means_gone():
     gone, stopped = (replace(alert("a", "left"), time=NOW + 60, reason=each) for each in ("silent", "sensor stopped"))
     message = compose([alert("a"), gone], NOW + 86_400)
@@ -68,6 +90,7 @@ def test_a_long_summary_is_short_and_counts_every_event():
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
 def test_text_from_elsewhere_stays_text(web, form):
     sink = open_sink(f"json://127.0.0.1:{web.port}/?format={form}&emojis=yes", None)
+    sink._service.request_rate_per_sec = 0
     parts = HOSTILE.split(" ")
     for text in (" ".join(parts[:4]), " ".join(parts[4:])):
         trouble = status("t", "trouble", sensor=text, kind="site", message=text)

@@ -9,11 +9,12 @@ from datetime import datetime
 from enum import IntEnum
 
 from rfwarden.core.text import format_hertz_range, printable
-from rfwarden.identity import Identity
-from rfwarden.live.events import BLINDING_TROUBLES, CRASHED, Alert, Report, Status, TrackView
+from rfwarden.identity import range_and_bearing
+from rfwarden.live.events import BLINDING_TROUBLES, CRASHED, Alert, Position, Report, Status, TrackView
 
 _LONGEST_BODY = 900  # characters; Pushover takes 1,024
 _LONGEST_NAME, _LONGEST_SENTENCE = 60, 200
+_COMPASS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
 # Apprise escapes HTML and Markdown in a body. It leaves titles alone, and apps find links and mentions in plain text.
 _STAND_INS = str.maketrans(
     {
@@ -120,11 +121,11 @@ def _emitter_story(first: Report, last: Alert, now: float) -> _Story:
     track, sensor, who = last.track, inert(last.sensor), _who(last.track)
     what = "Drone" if track.drone else "Transmitter" if track.label else "Unknown transmitter"
     since = f"heard from {_when(first.time, now)}, " if first.event == "appeared" else ""
-    details = (*_signal(track), *_claims(getattr(track, "identity", None)))
+    details = (*_signal(track), *_claims(track, last.position))
     if last.event != "left":
         if last.position and track.drone:
-            details += (f"The sensor is at {_place(*last.position)}.",)
-        news = "first heard" if first.event == "appeared" else "given this name" if last.reason else "still there"
+            details += (f"The sensor is at {_place(last.position)}.",)
+        news = "first heard" if first.event == "appeared" else last.reason or "still there"
         sentence = f"{who}, {news} at {_when(first.time, now)}."
         gravity = Gravity.DRONE if track.drone else Gravity.WARNING
         return _Story(gravity, f"{what} near {sensor}", who, sentence, last.time, details)
@@ -132,7 +133,7 @@ def _emitter_story(first: Report, last: Alert, now: float) -> _Story:
     if last.reason == "silent":
         title, end = f"{what} no longer heard at {sensor}", f"gone by {_when(last.time, now)}."
     else:
-        why = "it is taken for something else" if last.reason == "renamed" else f"the {last.reason}"
+        why = "it was renamed" if last.reason == "renamed" else f"the {last.reason}"
         title = f"{what} alert closed at {sensor}"
         end = f"closed at {_when(last.time, now)} because {why}. It may still be there."
     return _Story(gravity, title, who, f"{who}, {since}{end}", last.time, details)
@@ -141,7 +142,7 @@ def _emitter_story(first: Report, last: Alert, now: float) -> _Story:
 def _who(track: TrackView) -> str:
     label, details = inert(track.label or ""), inert(track.details, 2 * _LONGEST_NAME)
     who = f"{details} ({label})" if label and details else label or f"A signal{f' ({details})' * bool(details)}"
-    identity = getattr(track, "identity", None)
+    identity = track.identity
     return f"{who}, serial {inert(identity.serial)}" if identity and identity.serial else who
 
 
@@ -151,16 +152,18 @@ def _signal(track: TrackView) -> Iterator[str]:
         yield f"Signal: {track.snr_db:.0f} dB above the noise{f', at {band}' * bool(band)}."
 
 
-def _claims(identity: Identity | None) -> Iterator[str]:
-    if identity is None:
-        return
-    if identity.model:
-        yield f"It says that its model is {inert(identity.model)}."
-    if identity.latitude is not None and identity.longitude is not None:
-        height = "" if identity.height_m is None else f", {identity.height_m:.0f} m up"
-        yield f"It says that it is at {_place(identity.latitude, identity.longitude)}{height}."
-    if identity.operator_latitude is not None and identity.operator_longitude is not None:
-        yield f"It says that its operator is at {_place(identity.operator_latitude, identity.operator_longitude)}."
+def _claims(track: TrackView, sensor: Position | None) -> Iterator[str]:
+    """Yield what the drone broadcasts of itself, as claims: anyone can send any."""
+    if identity := track.identity:
+        if identity.model:
+            yield f"It says that its model is {inert(identity.model)}."
+        if identity.place:
+            height = "" if identity.height_m is None else f", {round(identity.height_m)} m up"
+            yield f"It says that it is at {_place(identity.place, sensor)}{height}."
+        if identity.operator_place:
+            yield f"It says that its operator is at {_place(identity.operator_place, sensor)}."
+    if track.concern:
+        yield f"Note: {track.concern}."
 
 
 def _trouble_story(first: Report, last: Status, now: float) -> _Story:
@@ -201,6 +204,15 @@ def _when(unix_time: float, now: float) -> str:
     return f"{moment:%H:%M:%S}" if is_today else f"{moment:%H:%M:%S} on {moment.day} {moment:%b}"
 
 
-def _place(latitude: float, longitude: float) -> str:
-    """Return degrees to about a metre, in the form that a map's search box takes."""
-    return f"{latitude:.5f}, {longitude:.5f}"
+def _place(place: Position, sensor: Position | None = None) -> str:
+    """Return degrees to about a metre, as a map's search box takes them, and the way there from the sensor.
+
+    >>> _place((51.47, -0.44), (51.47, -0.45))
+    '51.47000, -0.44000 (690 m east of the sensor)'
+    """
+    degrees = f"{place[0]:.5f}, {place[1]:.5f}"
+    if sensor is None:
+        return degrees
+    range_m, bearing = range_and_bearing(sensor, place)
+    distance = f"{round(range_m, -1):.0f} m" if range_m < 995 else f"{range_m / 1000:,.1f} km"
+    return f"{degrees} ({distance} {_COMPASS[round(bearing / 45) % 8]} of the sensor)"

@@ -91,9 +91,10 @@ class NotificationSink(PacedSink):
             return report.event != "heartbeat" or report.message is not None
         told = self._claimed.pop(report.id, set())
         parts = ("serial", "latitude", "operator_latitude")
-        claimed = {part for part in parts if getattr(getattr(report.track, "identity", None), part, None) is not None}
-        if report.event != "left":
-            self._claimed[report.id] = told | claimed
+        claimed = {part for part in parts if getattr(report.track.identity, part, None) is not None}
+        if report.event == "left":
+            return report.reason != "joined"  # the drone is still there, under another alert
+        self._claimed[report.id] = told | claimed
         return report.event != "updated" or report.reason is not None or not claimed <= told
 
     def select(self, waiting: Sequence[Report]) -> Sequence[Report]:

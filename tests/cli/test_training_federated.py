@@ -85,7 +85,7 @@ def test_validation_recordings_of_other_labels_are_refused(train, tmp_path):
 def test_sites_cannot_be_dealt_a_skew(train, tmp_path):
     record_labels(tmp_path / "sites/north", ["bell"], 1)
     outcome = train("[simulation]\nlabel_skew = 0.3", "--sites", folder="sites")
-    outcome.assert_refused("simulation.label_skew", "sites have their own", "--sensors")
+    outcome.assert_refused("simulation.label_skew", "each site has its own", "--sensors")
 
 
 def test_a_sites_model_does_not_replace_another_kind_of_thing(train, tmp_path):

@@ -110,7 +110,7 @@ def test_too_little_data_is_refused_before_anything_is_spent(train, tmp_path):
         "unit_s. Epsilon 1 then holds for each unit alone: an emitter that is heard in 10 units has epsilon 14.4",
     )
     record(tmp_path / "data/meter/quiet", ["meter", *[("meter", -200)] * 9])
-    train().assert_refused("data", "'meter' has 1. Nothing was spent", "Record more")
+    train().assert_refused("data", "'meter' has 1. With fewer", "Record more")
     assert (most_spent(tmp_path), (tmp_path / "m.rfw").exists()) == (0, False)
 
 

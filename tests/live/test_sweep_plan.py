@@ -84,7 +84,7 @@ def test_what_a_radio_cannot_hear_is_named_with_the_reason():
     assert "outside the watched bands" in planned and "tbs-crossfire" in planned and "sik" not in planned + ranged
     assert "out of the radio's range" in ranged and "dji-droneid" in ranged
     narrow, *_ = unheard_links([Hearing(4e6, [(2435e6, 2439e6)], None)], CLASSES)
-    assert narrow == "Cannot hear, as they are too wide for the sample rate: dji-droneid, fpv-analog."
+    assert narrow == "Not watched, as they are too wide for the sample rate: dji-droneid, fpv-analog."
     assert unheard_links([Hearing(20e6, plan("868M", "2.4G", "5.8G").passbands_hz, None)], CLASSES) == []
 
 

@@ -45,7 +45,7 @@ def radios(as_json: Json = False) -> None:
     elif not listed:
         note("No driver for a local radio is installed. Install one, such as soapysdr0.8-module-hackrf on Debian.")
     if unasked:
-        note(f"Not asked, as they may search the network: {', '.join(unasked)}. Name one as soapy:driver=NAME.")
+        note(f"Skipped, as they may search the network: {', '.join(unasked)}. Use one as soapy:driver=NAME.")
 
 
 @with_recording_options

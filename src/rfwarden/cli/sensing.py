@@ -106,7 +106,7 @@ def _say_scan_event(event: "ScanEvent", say_row: Callable[[dict[str, object]], N
                 each.field for each in recording.conflicts if getattr(recording.origins, each.field) != "flag"
             }:
                 origin = getattr(recording.origins, field)
-                note(f"{name}: its sources disagree on {field}, so its {origin} is used. See `rfwarden info`")
+                note(f"{name}: its metadata conflicts on {field}, so its {origin} is used. See `rfwarden info`")
         case files.Warned(name, _, message):
             note(f"warning: {name}: {message}")
         case files.Scanned(name, summary) if not say_row:

@@ -31,28 +31,34 @@ def simulate(
     ] = None,
     emitters: Annotated[
         list[str] | None,
-        _option("--emitter", "LABEL", "One device; repeatable. See --list.", "a mix of the tuned band's"),
+        _option("--emitter", "LABEL", "Add one device. May be repeated. See --list.", "a mix for the tuned band"),
     ] = None,
     broadcasts: Annotated[
         list[str] | None,
         _option("--broadcast", "NAME[,FIELD=VALUE...]", "A drone's identity broadcast; repeatable. See --list."),
     ] = None,
     strangers: Annotated[int | None, _option("--strangers", "N", "Add N emitters that no bundled model knows.")] = None,
-    duration: Annotated[str | None, _option("--duration", "TIME", "Such as 2, 2s or 50ms.", "250ms")] = None,
+    duration: Annotated[str | None, _option("--duration", "TIME", "Length, such as 2s or 50ms.", "250ms")] = None,
     rate: Annotated[float | None, _option("--rate", "HZ", "Sample rate.", "20M", parser=hertz)] = None,
     center: Annotated[float | None, _option("--center", "HZ", "Centre frequency.", "2437M", parser=hertz)] = None,
-    snr: Annotated[str | None, _option("--snr", "DB|LOW:HIGH", "In each emitter's own band.", "10:30")] = None,
+    snr: Annotated[str | None, _option("--snr", "DB|LOW:HIGH", "Each emitter's SNR, in its own band.", "10:30")] = None,
     channels: Annotated[
-        list[str] | None, _option("--channel", "NAME", "Fading or interference; repeatable. See --list.", "awgn")
+        list[str] | None, _option("--channel", "NAME", "Fading or interference. May be repeated. See --list.", "awgn")
     ] = None,
-    receiver: Annotated[str | None, _option("--receiver", "ideal|real", "A real one has flaws.", "ideal")] = None,
-    sample_format: Annotated[str | None, _option("--format", "TYPE", "cf32, ci16, ci8 or cu8.", "cf32")] = None,
+    receiver: Annotated[
+        str | None, _option("--receiver", "ideal|real", "real adds a receiver's flaws.", "ideal")
+    ] = None,
+    sample_format: Annotated[
+        str | None, _option("--format", "TYPE", "Sample type: cf32, ci16, ci8 or cu8.", "cf32")
+    ] = None,
     seed: Annotated[int, _option("--seed", "N", "The same seed gives the same samples.", "0")] = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any recording named OUT.")] = False,
     stand_in: Annotated[
         str | None, _option("--stand-in", "SET", "Write noisy-drone, fdl or fdl-fading as OUT/label/recording.")
     ] = None,
-    count: Annotated[int | None, _option("--count", "N", "A stand-in's windows per class.", "one per SNR")] = None,
+    count: Annotated[
+        int | None, _option("--count", "N", "Recordings per label, with --stand-in.", "one per SNR")
+    ] = None,
     list_choices: Annotated[bool, typer.Option("--list", help="List the emitters, channels and sets.")] = False,
 ) -> None:
     """Write a simulated recording as SigMF, with every burst annotated."""
@@ -123,11 +129,11 @@ def _say_choices() -> None:
 
 
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, the scene and the report.")] = Path(
-        "rfwarden-demo"
-    ),
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the model, the scene and the report.")
+    ] = Path("rfwarden-demo"),
 ) -> None:
-    """Five simulated sites train one model together. It then scans a busy scene with a stranger in it."""
+    """Train one model across five simulated sites, then scan a busy scene that holds an unknown emitter."""
     from rfwarden.learn.demo import FAULTY_SITE, SITES, STRANGER, demonstrate
 
     say("Five sites each hear a few links. They share signed updates, and no IQ. All of it is simulated.", "bold")
@@ -149,8 +155,12 @@ def bench(
     scale: Annotated[
         Scale, typer.Option(help="smoke only shows that it runs. paper uses the papers' own sizes, and takes weeks.")
     ] = "default",
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Real recordings, where it uses them.")] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the JSON, tables and plots.")] = Path("rfwarden-bench"),
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Real recordings, if the benchmark uses any.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the JSON, tables and plots.")] = Path(
+        "rfwarden-bench"
+    ),
     list_all: Annotated[bool, typer.Option("--list", help="List the benchmarks.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Print its definition, to copy and change.")] = False,
 ) -> None:

@@ -147,7 +147,7 @@ def _require_updates(record: RoundRecord) -> None:
         raise InputError(f"round {record.round + 1}", cause, "Use the rule 'filtered', or more sensors")
     if not record.admitted:
         reasons = sorted({reason for _, reason in record.refused})
-        cause = f"no update was admitted ({', '.join(reasons) or 'none came in time'})"
+        cause = f"no sensor's update could be used ({', '.join(reasons) or 'none came in time'})"
         remedies = (_REMEDIES[reason] for reason in reasons if reason in _REMEDIES)
         raise InputError(f"round {record.round + 1}", cause, next(remedies, "Raise federation.plan_lifetime_s"))
 

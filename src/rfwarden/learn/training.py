@@ -188,7 +188,9 @@ def _read_inputs(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings
         settings = read_settings(options.config, settings)
     validate_settings(settings, count, options.validation is not None, private)
     if options.sites and settings.simulation.label_skew:
-        raise InputError("simulation.label_skew", "deals recordings, and sites have their own", "Use --sensors")
+        raise InputError(
+            "simulation.label_skew", "cannot go with --sites, where each site has its own recordings", "Use --sensors"
+        )
     return sites, settings
 
 

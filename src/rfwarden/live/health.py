@@ -17,7 +17,7 @@ _MAX_TUNINGS = 1024
 _LEFT_AFTER_S, _LEFT_AFTER_REVISITS = 60.0, 3  # the troubles of a tuning that has been left for both are over
 
 _ENDED = {
-    Fault.DEAD.value: "The input is alive again",
+    Fault.DEAD.value: "The radio delivers a signal again",
     Fault.STARVED.value: "The input has enough gain again",
     Fault.CLIPPING.value: "The input no longer clips",
     JAMMING: "The noise floor is back to its usual level",

@@ -39,9 +39,15 @@ class ModelReloader:
                 self._seen = stamps
                 try:
                     self.recogniser = self._load()
-                    self._notify(Notice("model", f"Now using the new {self.name}.", False))
+                    self._notify(
+                        Notice("model", f"The model {self.name} has changed, and its new version is in use.", False)
+                    )
                 except InputError as error:
-                    self._notify(Notice("model", f"Keeping the model that was in use. {error}", True))
+                    self._notify(
+                        Notice(
+                            "model", f"The changed model cannot be loaded, so the old one stays in use. {error}", True
+                        )
+                    )
 
     def enrol(self, bursts: TrackBursts, label: str, kind: Kind, change_kind: bool) -> None:
         """Name a track in the model on disk, which may be newer than the one in use, and change to that."""
@@ -57,5 +63,7 @@ class ModelReloader:
         model.manifest.require_bursts(self.name)
         if (trouble := " ".join(dict.fromkeys(self._warnings))) != self._trouble:
             self._trouble = trouble
-            self._notify(Notice("site", trouble or "Every enrolment fits the model.", bool(trouble)))
+            self._notify(
+                Notice("site", trouble or "All of this site's additions to the model are in use again.", bool(trouble))
+            )
         return live_recogniser(model)

@@ -205,7 +205,7 @@ def unheard_links(hearings: Sequence[Hearing], classes: Classes) -> list[str]:
             unheard[reasons[0 if tuned else 1 if is_in_range else 2]].append(label)
         elif any(mode not in fitting for mode, _ in tuned):
             partly[label] = None
-    lines = [f"Cannot hear, as they are {reason}: {', '.join(labels)}." for reason, labels in unheard.items() if labels]
+    lines = [f"Not watched, as they are {reason}: {', '.join(labels)}." for reason, labels in unheard.items() if labels]
     return lines + [f"Some modes are too wide for the sample rate: {', '.join(partly)}."] * bool(partly)
 
 

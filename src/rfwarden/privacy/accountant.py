@@ -128,5 +128,5 @@ def require_enough(
         cause += f"label, and {rarest!r} has {fresh[rarest]}"
         cause += f", beside {used[rarest]} whose budget is spent" * bool(used[rarest])
         remedy = f"Record more, raise epsilon, or declare long captures as several units with {unit_option}"
-        cause += ". Nothing was spent, as with fewer the noise would keep the model from rejecting unknown emitters"
+        cause += ". With fewer, the noise would keep the model from rejecting unknown emitters. Nothing was spent"
         raise InputError(subject, cause, f"{remedy}. {group_note(epsilon)}")

@@ -119,7 +119,7 @@ class PrivateFinaliser:
         answers = self._ask(task, pack(weights, gallery), False)
         self._log(answers.record)
         if not answers.payloads:
-            raise InputError("the sensors", f"sent no {task.value} that could be admitted", "Check them")
+            raise InputError("the sensors", "sent no usable statistics", "Check their logs")
         payloads, self._sensors = list(answers.payloads.values()), len(answers.payloads)
         robust = self._config.settings.aggregation.vet_statistics and len(payloads) >= FEWEST_FOR_A_MAJORITY
         claims = {name: [each.tensors[name].astype(np.float64) for each in payloads] for name in payloads[0].tensors}

@@ -133,7 +133,7 @@ def prepare_enrolment(
     if former_label not in (None, label):
         notify(f"The model called these bursts {former_label}. Any emitter that is just like them is now {label}.")
     if model.manifest.epsilon is not None:
-        notify("The new class's statistics are exact, so the model is no longer private.")
+        notify("An enrolment holds exact facts about its recordings, so the model is no longer private.")
     modes = learned_modes(Recogniser(extended), label, items)
     return replace(enrolment, facts=enrolment.facts.model_copy(update={"modes": modes}))
 

@@ -22,6 +22,17 @@ def test_names_stay_one_level(broker):
     ]
 
 
+def test_an_alert_keeps_its_topic_and_its_updates_have_their_own(broker):
+    with closing(open_sink(broker.url, None)) as sink:
+        for one in (alert("a", label=None), alert("a", "updated"), alert("a", "left")):
+            sink.deliver(one, False)
+    assert [each.topic.removeprefix("rfwarden/roof/") for each in broker.read()] == [
+        "unknown",
+        "unknown/updated",
+        "unknown",
+    ]
+
+
 def test_alerts_outlast_a_stopped_broker(broker, tmp_path):
     notices, early = [], []
     with Dispatcher(

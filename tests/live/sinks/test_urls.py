@@ -3,6 +3,7 @@ import socket
 from pathlib import Path
 
 import pytest
+import urllib3  # noqa: F401 (its import opens a socket, to see whether the machine has IPv6)
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.sinks import open_sink, relocate_sink

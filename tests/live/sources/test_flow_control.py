@@ -70,7 +70,7 @@ def test_a_radio_with_a_backlog_is_never_held_and_loses_long_runs(rate_hz):
     sent += bench.send(7)
     assert bench.firsts[-1] == (sent - 1) * bench.count
     assert bench.notices[1:] == [
-        Notice("overload", f"Keeping up again; {bench.flow.blind_s(bench.now):.3g} s was lost", False)
+        Notice("overload", f"The sensor keeps up again; {bench.flow.blind_s(bench.now):.3g} s was lost", False)
     ]
 
 
@@ -122,7 +122,7 @@ def test_an_outage_advances_the_clock_from_the_last_arrival():
     assert bench.firsts[-2:] == [blocks * bench.count, 8 * 819_200]
     assert bench.notices == [
         Notice("source lost", "fake: gone", True),
-        Notice("source lost", "fake: samples are arriving; 7 s was lost", False),
+        Notice("source lost", "fake: samples are arriving again; 7 s was lost", False),
     ]
 
 

@@ -106,6 +106,8 @@ def relocate_sink(url: str, locate: Callable[[str], Path]) -> str:
         return f"file:{locate(name)}" + "/" * name.endswith("/")
     scheme = _split(url)[0]
     if scheme not in (*_SCHEMES, *_WEBHOOKS):
+        if scheme != _VARIABLE:
+            open_sink(url, None)  # refuses a mistyped scheme, which only Apprise can tell from one of its own
         return url
     server, mark, parameters = url.partition("#" if scheme in _WEBHOOKS else "?")
     parameter = rf"((?:^|&)(?:{'|'.join(FILE_PARAMETERS)})=)([^&#@]+)(?=&|$)"

@@ -175,9 +175,9 @@ class FlowControl:
         self._full_s = self.full_bytes / bytes_per_s
         self._pacing, self._meter = Pacing(bytes_per_s), _SpeedMeter()
         self._bytes_per_s = bytes_per_s
-        self._input = _ThrottledTrouble(SOURCE_LOST, f"{source.name}: samples are arriving")
-        self._missing = _ThrottledTrouble("missing samples", f"{source.name}: all samples are arriving")
-        self._overload = _ThrottledTrouble("overload", "Keeping up again")
+        self._input = _ThrottledTrouble(SOURCE_LOST, f"{source.name}: samples are arriving again")
+        self._missing = _ThrottledTrouble("missing samples", f"{source.name}: no more samples are missing")
+        self._overload = _ThrottledTrouble("overload", "The sensor keeps up again")
         self._next_sample = self._blind_samples = self._skipped = 0
         self._backlog_bytes = self._extra_queue_bytes = 0
         self._probe = b""
@@ -248,12 +248,12 @@ class FlowControl:
         items += self._keep_time(count, now, chunk.leftover)
         bad = self._repair(chunk)
         if bad:
-            message = f"{self._source.name}: some samples are not finite or far too large; check --format"
+            message = f"{self._source.name}: some samples are NaN, infinite or far too large; check --format"
             items += self._missing.seen(now, message, _CALM_S)
         items += self._input.absent(now) + self._missing.absent(now)
         if self._must_drop(len(chunk.raw), queued_bytes):
             self._lose(count, self._overload)
-            items += self._overload.seen(now, "Cannot keep up, so samples are dropped; lower the rate", _CALM_S)
+            items += self._overload.seen(now, "The sensor cannot keep up, and drops samples; lower --rate", _CALM_S)
             return items
         items += self._overload.absent(now)
         if bad > _MAX_REPAIR_SHARE * count:
@@ -293,7 +293,7 @@ class FlowControl:
             return []
         self._lose(round(shortfall_s * self._rate_hz), self._missing)
         span_s, self._whole_since = (self._next_sample - self._whole_since) / self._rate_hz, self._next_sample
-        message = f"{self._source.name}: fewer samples arrive than the clock says; check --rate, --format and the link"
+        message = f"{self._source.name}: too few samples arrive for the rate; check --rate, --format and the link"
         # A slow leak takes a while to show again, and is not over in the meantime.
         return self._missing.seen(now, message, min(max(2 * span_s, _CALM_S), _LONGEST_CALM_S))
 
@@ -307,7 +307,7 @@ class FlowControl:
         self._meter.add(count / self._rate_hz, waited_s)
         if not is_first or (speed := self._meter.speed or 0) <= _LEAK:
             return []
-        message = f"{self._source.name}: samples arrive {speed:.1f} times as fast as the clock says"
+        message = f"{self._source.name}: samples arrive {speed:.1f} times as fast as the sample rate calls for"
         return [Notice("fast input", f"{message}; if a radio sends them, check --rate and --format", False)]
 
     def _check_type(self, chunk: Chunk) -> None:

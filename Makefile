@@ -33,5 +33,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[train,fleet,live,dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[train,fleet,live,hdf5,dev]'
 	touch $@

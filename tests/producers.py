@@ -8,8 +8,11 @@ import lzma
 import struct
 import tarfile
 import zipfile
+import zlib
 
+import h5py
 import numpy as np
+import scipy.io
 import zstandard
 
 CENTER_HZ = 433_920_000
@@ -64,6 +67,61 @@ def npy(array):
     return out.getvalue()
 
 
+def cs12(samples):
+    """As SoapySDR packs it: 24 bits, little-endian, with I in the low 12."""
+    i, q = (np.round(part * 2048).astype(int) & 0xFFF for part in (samples.real, samples.imag))
+    return b"".join(int(word).to_bytes(3, "little") for word in i | q << 12)
+
+
+def sdriq(samples, bits):
+    header = struct.pack("<IQQII", 250_000, CENTER_HZ, 1_700_000_000_000, bits, 0)
+    counts = np.round(np.asarray(samples, np.complex64).view(np.float32) * 2 ** (bits - 1))
+    return header + struct.pack("<I", zlib.crc32(header)) + counts.astype("<i2" if bits == 16 else "<i4").tobytes()
+
+
+def gnuradio_header(data_bytes, time_s=0.0, center_hz=CENTER_HZ, rate_hz=250e3, kind=5, size=8, link=b"\x09"):
+    def dictionary(**values):
+        pairs = (link + struct.pack(">BBH", 7, 2, len(key)) + key.encode() + value for key, value in values.items())
+        return b"".join(pairs) + b"\x06"
+
+    tags = dictionary(rx_freq=struct.pack(">Bd", 4, center_hz))
+    fixed = dictionary(
+        strt=struct.pack(">BQ", 11, 149 + len(tags)),
+        bytes=struct.pack(">BQ", 11, data_bytes),
+        rx_rate=struct.pack(">Bd", 4, rate_hz),
+        rx_time=struct.pack(">BIBQBd", 12, 2, 11, int(time_s), 4, time_s % 1),
+        cplx=b"\0",
+        type=struct.pack(">Bi", 3, kind),
+        size=struct.pack(">Bi", 3, size),
+        version=struct.pack(">Bi", 3, 0),
+    )
+    return fixed + tags
+
+
+def mat(compressed=False, **variables):
+    scipy.io.savemat(out := io.BytesIO(), variables, do_compression=compressed)
+    return out.getvalue()
+
+
+def hdf5(arrays, attributes=(), **options):
+    with h5py.File(out := io.BytesIO(), "w") as file:
+        for name, values in arrays.items():
+            file.create_dataset(name, data=values, **(options if np.ndim(values) else {}))
+        file.attrs.update(attributes)
+    return out.getvalue()
+
+
+def mat_7_3(**variables):
+    """As MATLAB writes it: a text header, reversed axes, and complex numbers as pairs."""
+    with h5py.File(out := io.BytesIO(), "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            values = np.atleast_2d(value).T
+            if np.iscomplexobj(values):
+                values = values.astype("c16", order="C").view([("real", "f8"), ("imag", "f8")])
+            file.create_dataset(name, data=values, compression="gzip").attrs["MATLAB_class"] = np.bytes_("double")
+    return b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM" + out.getvalue()[128:]
+
+
 def forms_that_need_no_flags(samples):
     """For each form, its files by name. The first is the one that a folder's scan names."""
     u8, i8, u16, i16, i32, f32 = (encode(samples, dtype) for dtype in ("u1", "i1", "<u2", "<i2", "<i4", "<f4"))
@@ -116,6 +174,22 @@ def forms_that_need_no_flags(samples):
             "a.bin": b"header:" + i16[:4000] + b"header:" + i16[4000:] + b"end",
             "a.sigmf-meta": meta(captures=captures, dataset="a.bin", trailing_bytes=3),
         },
+        {"a.sigmf-data.sigmf-meta": meta(), "a.sigmf-data": i16},
+        {"a_433.92M_250k.cs12": cs12(samples)},
+        {"2026-03-04_10-20-30_250000SPS_433920000Hz.s16": i16},
+        {"2026-03-04_10-20-30-123_250000SPS_433920000Hz.cf32": f32},
+        {"sigdigger_20260304_102030Z_250000_433920000_float32_iq.raw": f32},
+        {"2016-05-04-12-00-00_hackrf_433920000Hz_250000Sps.iq": i8},
+        {"20200101T120000Z_433920000_roof_iq.wav": wav(i16)},
+        {"a.sdriq": sdriq(samples, 16)},
+        {"b.sdriq": sdriq(samples, 24)},
+        {"a.dat": gnuradio_header(8000) + f32[:8000] + gnuradio_header(len(f32) - 8000, 0.004) + f32[8000:]},
+        {"crashed.dat": gnuradio_header(0, kind=1, size=4, link=b"\x07") + i16},
+        {"b.dat": f32, "b.dat.hdr": gnuradio_header(8000) + gnuradio_header(0, 0.004)},
+        {"a.mat": mat(iq=samples.astype("c8"), Fs=250e3, fc=CENTER_HZ, note="é", t=np.arange(len(samples)) / 250e3)},
+        {"vsa.mat": mat(True, Y=samples[:, None], XDelta=4e-6, InputCenter=CENTER_HZ)},
+        {"b.mat": mat_7_3(x=samples, sample_rate=250e3, center_frequency=CENTER_HZ)},
+        {"a.h5": hdf5({"rx/iq": samples}, {"sample_rate": 250e3, "center_freq": CENTER_HZ}, chunks=(500,))},
         {"a.sigmf": tar(pair)},
         {"a.SIGMF.GZ": gzip.compress(tar(pair), 1)},
         {"a.sigmf.xz": lzma.compress(tar(pair), preset=0)},

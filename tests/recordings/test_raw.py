@@ -54,6 +54,9 @@ def test_the_extension_gives_the_type(tmp_path, suffix, format):
         ("HackRF-20200101_120000-433_92MHz-2MSps", 2e6, 433.92e6),
         ("HackRF-433_92MHz-2MSps", 2e6, None),
         ("HackRF-20200101_120000-433_92MHz-2_5MSps-2MHz", 2.5e6, 433.92e6),
+        ("sigdigger_2000000_433920000_float32_iq", 2e6, 433.92e6),
+        ("roof_2026-03-04_10-20-30_433MHz_2Msps", 2e6, 433e6),
+        ("14-36-41_433920000Hz", None, 433.92e6),
         ("gqrx_20200101_120000_433920000_2000000_fc", 2e6, 433.92e6),
     ],
 )
@@ -74,8 +77,24 @@ def test_any_name_gives_usable_values_or_none(start, middle, suffix):
     assert found.center_frequency_hz is None or 0 < found.center_frequency_hz <= 1e12
 
 
-def test_a_bandwidth_in_the_name_is_not_the_centre(tmp_path):
-    assert open_recording(write(tmp_path / "wifi_20MHz.cs16"), Overrides(None, 20e6)).center_frequency_hz is None
+@pytest.mark.parametrize(
+    ("stem", "doubt"),
+    [
+        ("wifi_20MHz", "may be a bandwidth"),
+        ("a_433_92MHz", "may mean 433.92MHz or 92MHz"),
+        ("a_433M_868M", "has 433M and 868M"),
+        ("a_433,92M", "433,92M in its name"),
+    ],
+)
+def test_an_ambiguous_centre_is_left_unknown_and_explained(tmp_path, stem, doubt):
+    recording = open_recording(path := write(tmp_path / f"{stem}.cs16"), Overrides(None, 20e6))
+    assert recording.center_frequency_hz is None and doubt in recording.flaws[0].message
+    assert not open_recording(path, Overrides(None, 20e6, 1e9)).flaws
+
+
+def test_other_programs_names_for_a_type():
+    names = {"CS16": "ci16_le", "sc16_be": "ci16_be", "cs8": "ci8", "fc32": "cf32_le", "complex64": "cf32_le"}
+    assert {name: Overrides(name).sample_type.name for name in names} == names
 
 
 def test_flags_win_over_names(tmp_path):
@@ -101,7 +120,14 @@ def test_implausible_flags_are_refused(flags, message):
 
 @pytest.mark.parametrize(
     ("name", "size", "message"),
-    [("a.cu8", 8, "--rate"), ("a_250k.dat", 8, "--format"), ("a_250k.cu8", 0, "empty"), ("a_250k.cu8", 1, "cut off")],
+    [
+        ("a_250k_1000k.cu8", 8, "ambiguous: its name has 250k and 1000k"),
+        ("a_250k.s16", 8, "ci16 for the first"),
+        ("a.cu8", 8, "--rate"),
+        ("a_250k.dat", 8, "--format"),
+        ("a_250k.cu8", 0, "empty"),
+        ("a_250k.cu8", 1, "cut off"),
+    ],
 )
 def test_bad_files_are_explained(tmp_path, name, size, message):
     with pytest.raises(InputError, match=f"{name}: .*{message}"):

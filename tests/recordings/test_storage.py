@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import re
 import tracemalloc
 from contextlib import suppress
 
@@ -16,8 +17,7 @@ from hypothesis import strategies as st
 from producers import encode, forms_that_need_no_flags, meta, npy, tar, wav, write_files, zipped
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings import Annotation, Overrides, annotate, open_recording, write_sigmf
-from rfwarden.recordings.opening import CONTAINERS, Container
+from rfwarden.recordings import Annotation, Overrides, annotate, containers, open_recording, write_sigmf
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.recordings.recording import Description, Header
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -41,7 +41,7 @@ def test_every_form_gives_the_samples_and_is_annotated_or_left_alone(tmp_path, f
     try:
         annotate(recording, [Annotation(5, 10, -1e3, 1e3, "x")])
     except InputError as error:
-        assert "compressed or an archive" in error.cause
+        assert re.search("compressed or an archive|where an array lies|12-bit", error.cause)
         assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
     else:
         again = open_recording(recording.path)
@@ -126,7 +126,7 @@ def test_a_new_format_needs_only_a_reader_and_a_row_in_the_table(tmp_path, monke
     def read_header(stored, type_is_stated):
         return Header(Description("header", SIGMF_TYPES["cf32"], 250e3), [(4, stored.size - 4)])
 
-    monkeypatch.setitem(CONTAINERS, ".new", Container(b"NEW!", read_header))
+    monkeypatch.setattr(containers, "CONTAINERS", [containers.Container("New", b"NEW!", ".new", read_header)])
     content = b"NEW!" + NOISE.tobytes()
     path = write_files(tmp_path, {name: gzip.compress(content) if name.endswith(".gz") else content})
     np.testing.assert_array_equal(read(open_recording(path)), NOISE)
@@ -145,7 +145,7 @@ def test_a_new_format_needs_only_a_reader_and_a_row_in_the_table(tmp_path, monke
         ({"a_250k.npy": npy(np.zeros((2, 50), np.float32).T)}, r"shape \(50, 2\)"),
         ({"a_250k.npy": npy(NOISE.reshape(-1, 2))}, "not one run"),
         *(({"a_250k.cu8": pack(NOISE.tobytes())}, f"not bare samples. Add .{end}") for end, pack in PACKERS.items()),
-        ({"a_250k.cf32": b"\x89HDF\r\n\x1a\n" + NOISE.tobytes()}, "HDF5 format"),
+        ({"a_250k.cf32": b"\x89HDF\r\n\x1a\n" + NOISE.tobytes()}, "HDF5 file that is cut off"),
         ({"a.C16": bytes(8), "a.TXT": b"sample_rate=2,4"}, "a.TXT: has a wrong sample_rate.*hertz"),
         ({"a.iq": bytes(8), "a.xml": b"<SignalHoundIQFile>"}, "a.xml: is not plain, valid XML"),
         ({"a.iq": bytes(8), "a.xml": b'<!DOCTYPE a [<!ENTITY b "c">]><SignalHoundIQFile/>'}, "not plain"),

@@ -26,6 +26,7 @@ from rfwarden.live.sources.source import POLL_S
 from rfwarden.model.recogniser import bundled_recogniser
 from rfwarden.recordings.annotations import EXTENSION
 from rfwarden.recordings.recording import GENERATOR
+from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.sigmf import MAX_ANNOTATIONS, SIGMF_DATA, SIGMF_META, SIGMF_VERSION, Document
 
 _FIRST_SAMPLE_S = 10.0  # after which a source that has sent nothing is given up
@@ -126,6 +127,9 @@ class _Writer:
         stem = name.with_suffix("") if name.suffix.lower() in (SIGMF_META, SIGMF_DATA, ".sigmf") else name
         self._source, self._overwrite = source, overwrite
         self.metadata_path, self._data_path = Path(f"{stem}{SIGMF_META}"), Path(f"{stem}{SIGMF_DATA}")
+        if source.sample_type.name not in SIGMF_TYPES:
+            cause = f"sends {source.sample_type.name} samples, for which SigMF has no type"
+            raise InputError(source.name, cause, "Have it send ci16")
         if name.is_dir() or not os.access(name.parent, os.W_OK):
             raise InputError(name, "cannot be a recording's name", "Give a file's name, in a folder that you can write")
         for path in filter(os.path.lexists, (self.metadata_path, self._data_path)):

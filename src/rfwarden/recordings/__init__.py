@@ -2,8 +2,9 @@
 
 `open_recording` returns a `Recording`, which is read in blocks. The modules:
 
-- `sigmf`, `wav`, `npy`, `raw`: one for each container; `raw` is headerless IQ
-- `opening`: `open_recording`, and the table `CONTAINERS`, where a new file format is added
+- `sigmf`, `wav`, `npy`, `sdriq`, `gnuradio`, `matlab`, `hdf5`: one for each container; `raw` is headerless IQ
+- `containers`: the table `CONTAINERS`, where a new file format is added; `opening`: `open_recording`
+- `arrays`: which of a MATLAB or HDF5 file's arrays holds the samples
 - `precedence`: which value wins when flags, header, metadata, sidecar and file name disagree
 - `recording`: the data types; `sample_types`: how samples are stored; `storage`: files, compression and archives
 - `annotations`: reading and writing SigMF annotations; `listing`: finding the recordings in a folder
@@ -11,6 +12,7 @@
 
 from rfwarden.recordings.annotations import annotate, write_sigmf
 from rfwarden.recordings.listing import Listing, find_recordings, require_recordings
+from rfwarden.recordings.npy import array_recording
 from rfwarden.recordings.opening import open_recording, open_recordings
 from rfwarden.recordings.precedence import Overrides
 from rfwarden.recordings.recording import GENERATOR, Annotation, Conflict, Flaw, Origins, Recording
@@ -25,6 +27,7 @@ __all__ = [
     "Overrides",
     "Recording",
     "annotate",
+    "array_recording",
     "find_recordings",
     "open_recording",
     "open_recordings",

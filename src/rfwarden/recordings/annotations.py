@@ -15,6 +15,7 @@ import numpy as np
 from rfwarden.core.arrays import Samples
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
+from rfwarden.core.paths import StrPath
 from rfwarden.core.text import format_hertz
 from rfwarden.recordings.recording import GENERATOR, Annotation, Flaw, Recording
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -163,7 +164,9 @@ def _check_describable(recording: Recording) -> None:
     """Refuse a recording whose annotations other SigMF tools would misread, or whose earlier results would be lost."""
     is_packed = is_archive(recording.data_path) or unpacked_name(recording.data_path) != recording.data_path
     if recording.format not in SIGMF_TYPES:
-        why, remedy = f"SigMF has no {recording.sample_type.bits}-bit sample type", "Convert it to 32-bit or float WAV"
+        why, remedy = f"SigMF has no {recording.sample_type.bits}-bit sample type", "Convert it to a wider one"
+    elif recording.decoded:
+        why, remedy = "SigMF cannot say where an array lies in its file", "Save it with numpy.save"
     elif is_packed and recording.metadata_path is None:
         why, remedy = "it is compressed or an archive", "Unpack it"
     elif recording.channels > 1:
@@ -176,14 +179,14 @@ def _check_describable(recording: Recording) -> None:
 
 
 def write_sigmf(
-    stem: Path,
+    stem: StrPath,
     samples: Samples,
     sample_rate_hz: float,
     center_frequency_hz: float | None = None,
     annotations: Iterable[Annotation] = (),
 ) -> Path:
     """Write `samples`, of shape (n,), as a cf32 SigMF pair, and return the metadata's path."""
-    path = Path(f"{stem}{SIGMF_META}")
+    path = Path(f"{Path(stem)}{SIGMF_META}")
     tuning = {} if center_frequency_hz is None else {"core:frequency": float(center_frequency_hz)}
     document = {
         "global": {"core:datatype": "cf32_le", "core:sample_rate": float(sample_rate_hz)},
@@ -198,7 +201,9 @@ def write_sigmf(
 
 def _is_uniform(recording: Recording, document: Document) -> bool:
     """Whether the captures in our sidecar only locate the samples, and state no retuning or gap."""
-    centers_hz = {capture.get("core:frequency") for capture in document.get("captures", ())}
+    if "captures" not in document:
+        return True
+    centers_hz = {capture.get("core:frequency") for capture in document["captures"]}
     is_chunked = recording.origins.samples == "header" and len(centers_hz) <= 1 and not recording.gaps
     return len(recording.segments) == 1 or is_chunked
 
@@ -219,6 +224,8 @@ def _describe(recording: Recording, document: Document) -> None:
     for capture, segment in zip(captures, recording.segments, strict=False):
         if segment.center_frequency_hz is not None:
             capture["core:frequency"] = float(segment.center_frequency_hz)
+        if segment.lost_samples:
+            capture["core:global_index"] = segment.start_sample + segment.lost_samples
         if recording.origins.samples == "header":
             capture["core:header_bytes"] = segment.start_byte - end_byte
             end_byte = segment.start_byte + segment.sample_count * recording.frame_bytes

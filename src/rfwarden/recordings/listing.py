@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.opening import CONTAINERS
+from rfwarden.core.paths import StrPath
+from rfwarden.recordings.containers import container_named
+from rfwarden.recordings.gnuradio import detached_header
 from rfwarden.recordings.precedence import NO_OVERRIDES, Overrides
 from rfwarden.recordings.raw import RAW_SUFFIXES, describe_name, find_sidecar
 from rfwarden.recordings.sigmf import SIGMF_DATA, SIGMF_META, complete_stem, data_beside, data_named_by, find_metadata
@@ -26,7 +28,7 @@ from rfwarden.recordings.storage import (
     unpacked_name,
 )
 
-_RECORDING_SUFFIXES = {SIGMF_META, SIGMF_DATA, SIGMF_ARCHIVE, *CONTAINERS, *RAW_SUFFIXES}
+_RECORDING_SUFFIXES = {SIGMF_META, SIGMF_DATA, SIGMF_ARCHIVE, *RAW_SUFFIXES}
 
 # What else lies beside recordings. Text under any other extension is known by its content.
 _OTHER_KINDS = {
@@ -54,12 +56,13 @@ class Listing:
     """Those of them that are not hidden."""
 
 
-def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
+def find_recordings(path: StrPath, overrides: Overrides = NO_OVERRIDES) -> Listing:
     """List every recording below a folder, once and in sorted order. A file lists only itself.
 
     Whatever may be a recording is listed even if it will not open, so that it gets an error of its own.
     That is any file that neither its extension nor its first bytes show to be something else.
     """
+    path = Path(path)
     with explain_os_errors(path):
         complete_stem(path).stat()
         if not path.is_dir():
@@ -67,7 +70,7 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
         # An unreadable top folder is an error. One further down is listed, to get an error of its own.
         next(path.iterdir(), None)
     unreadable: list[Path] = []
-    files = set(_walk(path, frozenset(), unreadable))
+    files = set(walk(path, frozenset(), unreadable))
     visible = {file for file in files if not file.name.startswith(".")}
     recordings = {file for file in visible if _is_recording(file) or (overrides.format and _is_bare(file))}
     companions = set()
@@ -76,6 +79,8 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
         with suppress(InputError):
             if sidecar := find_sidecar(unpacked_name(file)):
                 companions.add(sidecar)
+        if header := detached_header(unpacked_name(file)):
+            companions.add(header)
     for metadata_path in [file for file in visible if suffix_of(file) == SIGMF_META]:
         if pair := _pair(metadata_path, visible):
             recordings.add(pair[0])
@@ -84,7 +89,7 @@ def find_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
     return Listing(sorted([*(recordings - companions), *unreadable]), len(skipped), sorted(skipped & visible))
 
 
-def require_recordings(path: Path, overrides: Overrides = NO_OVERRIDES) -> Listing:
+def require_recordings(path: StrPath, overrides: Overrides = NO_OVERRIDES) -> Listing:
     """List as `find_recordings` does, and raise InputError if there are none."""
     if not (listing := find_recordings(path, overrides)).recordings:
         raise InputError(path, "holds no recordings", "Check the path, or give --format for files with no known type")
@@ -116,7 +121,8 @@ def _holds_nothing(file: Path) -> bool:
 def _is_named_as_recording(file: Path) -> bool:
     """Whether the name is that of a recording, even one that cannot be read: that gets an error and is not skipped."""
     suffix = suffix_of(Path(file.stem) if suffix_of(file) == ZIP else unpacked_name(file))
-    return suffix in _RECORDING_SUFFIXES or describe_name(unpacked_name(file)).sample_type is not None
+    is_read = (container := container_named(suffix)) is not None and container.read_header is not None
+    return is_read or suffix in _RECORDING_SUFFIXES or describe_name(unpacked_name(file)).sample_type is not None
 
 
 def _is_bare(file: Path) -> bool:
@@ -138,7 +144,7 @@ def _pair(metadata_path: Path, files: set[Path]) -> tuple[Path, Path] | None:
     return (metadata_path, data_path) if data_path in files and data_path != metadata_path else None
 
 
-def _walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> Iterator[Path]:
+def walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> Iterator[Path]:
     """Yield the files below a folder. Follow links, from which data sets are often assembled, but not round a loop."""
     real = folder.resolve()
     if real in ancestors:
@@ -152,7 +158,7 @@ def _walk(folder: Path, ancestors: frozenset[Path], unreadable: list[Path]) -> I
         if not os.path.isdir(child):  # noqa: PTH112 (Path.is_dir raises where permission is lacking)
             yield child
         elif not child.name.startswith("."):
-            yield from _walk(child, ancestors | {real}, unreadable)
+            yield from walk(child, ancestors | {real}, unreadable)
 
 
 def _is_text(path: Path) -> bool:

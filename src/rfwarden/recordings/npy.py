@@ -1,19 +1,28 @@
-"""NumPy's .npy: the sample type, and where the samples lie. Only the header is parsed, so nothing is unpickled."""
+"""NumPy arrays, in a .npy file or in memory. Of a file only the header is parsed, so nothing is unpickled."""
 
 import io
 import math
 import warnings
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
+import numpy as np
 from numpy.lib import format as npy_format
+from numpy.typing import ArrayLike, NDArray
 
 from rfwarden.core.errors import InputError
-from rfwarden.recordings.recording import Description, Flaw, Header
+from rfwarden.recordings.arrays import Array, Columns, Interleaved, real_or_interleaved
+from rfwarden.recordings.precedence import Overrides
+from rfwarden.recordings.recording import Description, Flaw, Header, Origins, Recording, Segment
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.storage import StoredFile, open_decompressed
 
 _HEADER_BYTES = 1 << 14  # NumPy itself refuses a header of over 10,000
-_SAVE = "Save one complex value for each sample, as with numpy.save(name, (i + 1j * q).astype('complex64'))"
+_SAVE = "Use one complex value for each sample, as in (i + 1j * q).astype('complex64')"
 
 
 def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
@@ -31,14 +40,7 @@ def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
             shape, fortran, dtype = read(start)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, MemoryError, IndexError) as error:
         raise InputError(path, "is damaged, or is not a NumPy array", "Copy it again") from error
-    is_complex, order = dtype.kind == "c", "_be" if dtype.str[0] == ">" else ""
-    number = f"{'f' if is_complex else dtype.kind}{dtype.itemsize * (4 if is_complex else 8)}{order}"
-    if f"c{number}" not in SIGMF_TYPES:
-        raise InputError(path, f"is an array of {dtype!s:.60}, which is not a sample type", _SAVE)
-    sizes = [size for size in shape if size != 1]
-    in_columns = not is_complex and not fortran and sizes[1:] == [2]
-    if len(sizes) != 1 and not in_columns:
-        raise InputError(path, f"is an array of shape {shape}, which is not one run of samples", _SAVE)
+    number, is_iq = _layout(path, shape, dtype, is_interleaved=not fortran)
     data_bytes, present = math.prod(shape) * dtype.itemsize, stored.size - start.tell()
     chunks = [(start.tell(), min(data_bytes, present))]
     flaws: tuple[Flaw, ...] = ()
@@ -46,12 +48,68 @@ def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
         flaws = (Flaw("cut off", f"is cut off: it has {present} of the {data_bytes} bytes that its header states"),)
     elif data_bytes < present:  # as when numpy.save is called again on one open file
         flaws = (Flaw("extra bytes", f"has {present - data_bytes} bytes after its array, which are not read"),)
-    if is_complex or in_columns:
+    if is_iq:
         return Header(Description("header", SIGMF_TYPES[f"c{number}"]), chunks, flaws=flaws)
     if not type_is_stated:
-        raise InputError(
-            path,
-            "is an array of real numbers, which may be a real signal or I and Q in turn",
-            f"Give --format r{number} for the first, or --format c{number} for the second",
-        )
+        raise real_or_interleaved(path, "is an array of real numbers", number)
     return Header(Description("header"), chunks, flaws=flaws)
+
+
+def _layout(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], is_interleaved: bool) -> tuple[str, bool]:
+    """Return SigMF's name for the array's numbers, such as f32, and whether its type or shape shows I and Q."""
+    is_complex, order = dtype.kind == "c", "_be" if dtype.str[0] == ">" else ""
+    number = f"{'f' if is_complex else dtype.kind}{dtype.itemsize * (4 if is_complex else 8)}{order}"
+    if f"c{number}" not in SIGMF_TYPES:
+        raise InputError(path, f"is an array of {dtype!s:.60}, which is not a sample type", _SAVE)
+    sizes = [size for size in shape if size != 1]
+    in_columns = not is_complex and is_interleaved and sizes[1:] == [2]
+    if len(sizes) != 1 and not in_columns:
+        raise InputError(path, f"is an array of shape {shape}, which is not one run of samples", _SAVE)
+    return number, is_complex or in_columns
+
+
+def array_recording(samples: ArrayLike, overrides: Overrides) -> Recording:
+    """Return a recording that reads an array a block at a time, by the rules for a .npy file. The array is not copied.
+
+    Messages name the arguments of `rfwarden.detect`.
+
+    >>> recording = array_recording(np.array([[16384, 0], [0, -16384]], np.int16), Overrides(sample_rate_hz=1e6))
+    >>> recording.format, next(recording.blocks()).tolist()
+    ('ci16_le', [(0.5+0j), -0.5j])
+    """
+    path = Path("array")
+    try:
+        array = np.asarray(samples)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(path, f"is not an array of numbers ({error!s:.100})", _SAVE) from error
+    number, is_iq = _layout(path, array.shape, array.dtype, is_interleaved=True)
+    own, stated = SIGMF_TYPES[f"c{number}"], overrides.sample_type
+    if not stated and not is_iq:
+        remedy = f"Give format='r{number}' for the first, or format='c{number}' for the second"
+        raise InputError(path, "holds real numbers, which may be a real signal or I and Q in turn", remedy)
+    if stated and ((stated.kind, stated.bits) != (own.kind, own.bits) or (is_iq and stated.is_real)):
+        remedy = "Leave out format=" if is_iq else f"Give format='r{number}' or format='c{number}'"
+        raise InputError(path, f"holds {array.dtype}, and not {stated.name}", remedy)
+    if overrides.sample_rate_hz is None:
+        raise InputError(path, "has no sample rate", "Give it, as in sample_rate_hz=2.4e6")
+    sample_type = replace(stated or own, big_endian=False)
+    rows, dtype = array.squeeze(), array.real.dtype
+    stored = Array("", rows.shape, dtype, array.dtype.kind == "c", partial(_columns, rows))
+    decoded = Interleaved((stored,), dtype.newbyteorder("<"), 1 + is_iq)
+    if not (count := array.nbytes // sample_type.sample_bytes):
+        raise InputError(path, "holds no samples", "Give a longer array")
+    center_hz = overrides.center_frequency_hz
+    return Recording(
+        path,
+        path,
+        overrides.oriented(path, sample_type),
+        overrides.sample_rate_hz,
+        (Segment(0, count, 0, center_hz),),
+        Origins("flag" if stated else "header", "flag", None if center_hz is None else "flag", "header"),
+        channel=overrides.channel_of(path, 1, sample_type),
+        decoded=decoded,
+    )
+
+
+def _columns(rows: NDArray[Any]) -> AbstractContextManager[Columns]:
+    return nullcontext(lambda start, stop: [np.ascontiguousarray(rows[start:stop]).view(rows.real.dtype)])

@@ -2,10 +2,9 @@
 
 import logging
 import os
-import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -13,12 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.paths import StrPath
 from rfwarden.core.text import format_seconds, printable
 from rfwarden.recordings.annotations import annotations_past_end, read_annotations
-from rfwarden.recordings.npy import read_npy_header
+from rfwarden.recordings.containers import recognise
+from rfwarden.recordings.gnuradio import DETACHED, detached_header
 from rfwarden.recordings.precedence import (
     NO_OVERRIDES,
     Overrides,
+    certain_type,
     choose_centers,
     choose_rate,
     choose_type,
@@ -27,7 +29,7 @@ from rfwarden.recordings.precedence import (
     reconcile_capture_rates,
     without_false_center,
 )
-from rfwarden.recordings.recording import Flaw, Header, Origins, Recording, Segment
+from rfwarden.recordings.recording import Flaw, Header, Origins, Recording, Segment, Tuning
 from rfwarden.recordings.sample_types import SampleType, likely_type
 from rfwarden.recordings.sigmf import (
     SIGMF_META,
@@ -40,41 +42,9 @@ from rfwarden.recordings.sigmf import (
     read_archive,
     read_document,
 )
-from rfwarden.recordings.storage import StoredFile, first_bytes, is_archive, open_decompressed, size_of, suffix_of
-from rfwarden.recordings.wav import read_wav_header
+from rfwarden.recordings.storage import StoredFile, is_archive, open_decompressed, size_of, suffix_of
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Container:
-    """A file format in which a header describes the samples."""
-
-    signature: bytes
-    """A regular expression for the file's first bytes, by which it is recognised under any extension."""
-    read_header: Callable[[StoredFile, bool], Header]
-    """Takes the file, and whether the flags or SigMF metadata state its sample type."""
-
-
-CONTAINERS = {
-    ".wav": Container(rb"(?s)(RIFF|RIFX|RF64|BW64).{4}WAVE", read_wav_header),
-    ".npy": Container(rb"\x93NUMPY", read_npy_header),
-}
-"""The formats with a header, by lower-case extension. To add one, write its reader in a module and list it here."""
-
-_CONVERT = "Convert it to SigMF, WAV or .npy"
-# Read as bare samples, these would pass for noise, or have I and Q in the wrong places.
-_UNSUPPORTED = {
-    rb"\x1f\x8b\x08[\x00\x08]": ("gzip", "Add .gz to its name"),
-    rb"\xfd7zXZ\x00": ("xz", "Add .xz to its name"),
-    rb"BZh[1-9]1AY&SY": ("bzip2", "Add .bz2 to its name"),
-    rb"\x28\xb5\x2f\xfd": ("Zstandard", "Add .zst to its name"),
-    rb"PK\x03\x04": ("ZIP", "Unpack it"),
-    rb"fLaC": ("FLAC", _CONVERT),
-    rb"OggS\x00": ("Ogg", _CONVERT),
-    rb"\x89HDF\r\n": ("HDF5", _CONVERT),
-    rb"MATLAB \d": ("MATLAB", _CONVERT),
-}
 
 # The host takes a capture's time stamp when a buffer arrives, and by another clock than the ADC's.
 _STAMP_JITTER_S = 0.1
@@ -85,8 +55,8 @@ _PIECES, _PIECE_BYTES = 8, 2048
 _PACKED_REACH_BYTES = 4 << 20  # from the start of a compressed file, as seeking means decoding
 
 
-def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES, *, quiet: bool = False) -> Recording:
-    """Open a SigMF recording (by either file, their stem or their archive), WAV, .npy or headerless samples.
+def open_recording(path: StrPath, overrides: Overrides = NO_OVERRIDES, *, quiet: bool = False) -> Recording:
+    """Open a SigMF recording (by either file, their stem or their archive), another container or headerless samples.
 
     Flags win over a header, metadata or sidecar, and those over the file's name. Only a few samples are read, to check
     their type, but a compressed file is read through to measure it. The recording's `flaws`, such as being cut off,
@@ -101,7 +71,7 @@ def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES, *, quiet: bo
     >>> recording.sample_rate_hz, recording.center_frequency_hz, samples.tolist()
     (250000.0, 433920000.0, [(0.5+0j), -0.5j])
     """
-    recording = _open_with_metadata(path, overrides)
+    recording = _open_with_metadata(Path(path), overrides)
     # One cut can cause several flaws of a kind. The first is the most direct.
     flaws: dict[str, Flaw] = {}
     for flaw in recording.flaws:
@@ -110,7 +80,7 @@ def open_recording(path: Path, overrides: Overrides = NO_OVERRIDES, *, quiet: bo
     return replace(recording, flaws=tuple(flaws.values()))
 
 
-def open_recordings(paths: Iterable[Path], overrides: Overrides = NO_OVERRIDES) -> list[Recording]:
+def open_recordings(paths: Iterable[StrPath], overrides: Overrides = NO_OVERRIDES) -> list[Recording]:
     """Open every path. If several fail, raise the last error and log the others, so that each file is named."""
     recordings, failure = [], None
     for path in paths:
@@ -129,6 +99,8 @@ def _open_with_metadata(path: Path, overrides: Overrides) -> Recording:
     """Find and parse the SigMF metadata, if there is any, then open the samples and add the annotations."""
     file = complete_stem(path)
     size_of(file)
+    if file.suffix == DETACHED and detached_header(file.with_suffix("")):
+        file = file.with_suffix("")
     if suffix_of(file) == ".sigmf-collection":
         raise InputError(file, "is a SigMF collection", "Name one of its recordings, or their folder")
     metadata_path = None
@@ -170,6 +142,7 @@ def _open(path: Path, stored: StoredFile, overrides: Overrides, metadata: Metada
         flaws += rate_flaws
     descriptions = rank_descriptions(stored, overrides, header, metadata)
     sample_type, type_origin = choose_type(stored.path, stored.name, descriptions)
+    sample_type = certain_type(stored.path, header, sample_type) if header else sample_type
     rate_hz, rate_origin = choose_rate(path, descriptions)
     channels = _channels(sample_type, header, metadata)
     segments, layout_flaws = _segments(stored, header, metadata, channels * sample_type.sample_bytes, rate_hz)
@@ -185,10 +158,12 @@ def _open(path: Path, stored: StoredFile, overrides: Overrides, metadata: Metada
         channels=channels,
         channel=overrides.channel_of(path, channels, sample_type),
         zip_member=stored.zip_member,
+        decoded=header.decoded if header else None,
         conflicts=tuple(find_conflicts(descriptions)),
         flaws=(*flaws, *layout_flaws, *center_flaws),
     )
     confirmed = type_origin == "flag" and any(each.sample_type == sample_type for each in descriptions[1:])
+    confirmed |= header is not None and header.type_is_certain
     if not confirmed and (type_origin != "header" or sample_type.bits == 8):
         _check_sample_type(recording, stored.is_packed)
     return recording
@@ -196,24 +171,15 @@ def _open(path: Path, stored: StoredFile, overrides: Overrides, metadata: Metada
 
 def _header(stored: StoredFile, overrides: Overrides, metadata: Metadata | None) -> Header | None:
     """Return the header of the file's container, or None for headerless samples."""
-    container = CONTAINERS.get(suffix_of(stored.name))
-    if container is None and not metadata and not is_archive(stored.path):
-        # Under a wrong extension, a header would be read as samples, and what it states would be lost.
-        container = _recognise(stored.path)
-    if container is None:
+    container = recognise(stored)
+    # Metadata that counts a header's bytes shows where the samples are, even in a format that we cannot read.
+    if container is None or (metadata and metadata.captures[0].header_bytes and not container.is_in_place):
         return None
     if is_archive(stored.path):
         raise InputError(stored.path, f"is an archive of {stored.name.name}, not of bare samples", "Unpack it")
+    if container.read_header is None:
+        raise InputError(stored.path, f"is in {container.name} format, and not bare samples", container.remedy)
     return container.read_header(stored, bool(overrides.format or metadata))
-
-
-def _recognise(path: Path) -> Container | None:
-    """Return the container that the first bytes show, or None for bare samples. Refuse one that cannot be read."""
-    start = first_bytes(path)
-    for signature, (kind, remedy) in _UNSUPPORTED.items():
-        if re.match(signature, start):
-            raise InputError(path, f"is in {kind} format, and not bare samples", remedy)
-    return next((each for each in CONTAINERS.values() if re.match(each.signature, start)), None)
 
 
 def _channels(sample_type: SampleType, header: Header | None, metadata: Metadata | None) -> int:
@@ -277,14 +243,15 @@ def _segments(
         raise InputError(stored.path, "is cut off: it holds no samples beyond its headers", "Record or copy it again")
     lost = _lost_samples(stored, captures, rate_hz)
     lost_at_first = lost[max(bisect_right(starts, 0) - 1, 0)]
-    segments = []
+    segments, is_tuned = [], any(capture.frequency is not None for capture in captures)
     for start, stop in pairwise(sorted({*chunk_starts, *(each for each in starts if each < samples)})):
         # Samples before the first capture are taken to share its tuning.
         chunk, capture = bisect_right(chunk_starts, start) - 1, max(bisect_right(starts, start) - 1, 0)
         start_byte = stored.start_byte + chunks[chunk][0] + (start - chunk_starts[chunk]) * frame_bytes
-        segments.append(
-            Segment(start, stop - start, start_byte, captures[capture].frequency, lost[capture] - lost_at_first)
-        )
+        tuning = header.tunings[chunk] if header and header.tunings else Tuning(None, 0)
+        center_hz = captures[capture].frequency if is_tuned else tuning.center_frequency_hz
+        lost_samples = lost[capture] - lost_at_first if lost[-1] else tuning.lost_samples
+        segments.append(Segment(start, stop - start, start_byte, center_hz, lost_samples))
     flaws = []
     if starts[-1] > samples:
         flaws.append(Flaw("cut off", f"is cut off: it ends at sample {samples}, but a capture starts at {starts[-1]}"))

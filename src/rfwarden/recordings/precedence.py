@@ -29,7 +29,7 @@ from rfwarden.recordings.recording import (
     Segment,
     is_plausible_rate,
 )
-from rfwarden.recordings.sample_types import SIGMF_TYPES, TYPE_CHOICES, SampleType
+from rfwarden.recordings.sample_types import NAMED_TYPES, SIGMF_TYPES, TYPE_CHOICES, SampleType, either_domain
 from rfwarden.recordings.sigmf import SIGMF_DATA, Metadata, other_half
 from rfwarden.recordings.storage import StoredFile, is_archive, suffix_of
 
@@ -54,7 +54,10 @@ class Overrides:
     swap_iq: bool = False
 
     def __post_init__(self) -> None:
-        if self.format is not None and self.format.lower() not in SIGMF_TYPES:
+        if self.format is not None and self.format.lower() not in NAMED_TYPES:
+            if number := either_domain(self.format):
+                cause = f"{self.format!r} does not say whether the samples are I and Q"
+                raise InputError("--format", cause, f"Use c{number} if they are, or r{number} for a real signal")
             raise InputError("--format", f"{self.format!r} is not a sample type", f"Use {TYPE_CHOICES}")
         rate_hz, center_hz = self.sample_rate_hz, self.center_frequency_hz
         if rate_hz is not None and not is_plausible_rate(rate_hz):
@@ -72,7 +75,7 @@ class Overrides:
 
     @property
     def sample_type(self) -> SampleType | None:
-        return None if self.format is None else SIGMF_TYPES[self.format.lower()]
+        return None if self.format is None else NAMED_TYPES[self.format.lower()]
 
     def describe(self) -> Description:
         return Description("flag", self.sample_type, self.sample_rate_hz, self.center_frequency_hz)
@@ -127,6 +130,11 @@ def choose_type(data_path: Path, name: Path, descriptions: Sequence[Description]
             f"has no metadata: {other_half(name).name} is missing or describes another file",
             "Put its metadata in the same folder, or give --format and --rate",
         )
+    if number := either_domain(name.suffix[1:]):
+        cause = f"its extension, {name.suffix}, means I and Q to some programs and a real signal to others"
+        raise InputError(
+            data_path, cause, f"Give --format c{number} for the first, or --format r{number} for the second"
+        )
     has_rate = any(description.sample_rate_hz for description in descriptions)
     raise InputError(
         data_path,
@@ -134,6 +142,18 @@ def choose_type(data_path: Path, name: Path, descriptions: Sequence[Description]
         "Give the type with --format, such as cu8 (rtl_sdr), ci8 (HackRF), ci16 (UHD) or cf32 (GNU Radio)"
         + ("" if has_rate else ", and the sample rate with --rate"),
     )
+
+
+def certain_type(path: Path, header: Header, chosen: SampleType) -> SampleType:
+    """Return the header's type, as real or complex as `chosen`. Refuse a --format that contradicts it otherwise."""
+    stated = header.description.sample_type
+    if not header.type_is_certain or stated is None:
+        return chosen
+    settled = replace(stated, is_real=stated.is_real and chosen.is_real)
+    if settled.name != chosen.name:
+        remedy = f"Give --format {stated.name} or c{stated.name[1:]}" if stated.is_real else "Leave out --format"
+        raise InputError(path, f"its header states that its samples are {stated.name}, and not {chosen.name}", remedy)
+    return settled
 
 
 def choose_rate(path: Path, descriptions: Sequence[Description]) -> tuple[float, Origin]:
@@ -151,9 +171,10 @@ def choose_rate(path: Path, descriptions: Sequence[Description]) -> tuple[float,
         return rate_hz, description.origin
     if any(description.origin == "metadata" for description in descriptions):
         raise InputError(path, "its metadata has no core:sample_rate", "Add that key, or give the rate with --rate")
+    doubts = [description.rate_doubt for description in descriptions if description.rate_doubt]
     raise InputError(
         path,
-        "its name does not state one clear sample rate",
+        f"its sample rate is ambiguous: {doubts[0]}" if doubts else "its name does not state one clear sample rate",
         "Give the rate with --rate, such as --rate 2.4M, or name the file like g001_433.92M_250k.cu8",
     )
 
@@ -176,19 +197,24 @@ def reconcile_capture_rates(path: Path, metadata: Metadata, flag_hz: float | Non
 
 def without_false_center(description: Description, sample_type: SampleType, rate_hz: float) -> Description:
     """Drop a centre that is really a bandwidth, as in wifi_20MHz, or the tuning at which audio was demodulated."""
-    is_width = description.center_may_be_width and (description.center_frequency_hz or 0) <= rate_hz
-    if is_width or (sample_type.is_real and description.origin in ("name", "header")):
-        return replace(description, center_frequency_hz=None)
+    if sample_type.is_real and description.origin in ("name", "header"):
+        return replace(description, center_frequency_hz=None, center_doubt=None)
+    if description.center_may_be_width and 0 < (center_hz := description.center_frequency_hz or 0) <= rate_hz:
+        doubt = f"{format_hertz(center_hz)} in its name is no more than the sample rate, and may be a bandwidth"
+        return replace(description, center_frequency_hz=None, center_doubt=doubt)
     return description
 
 
 def choose_centers(
     path: Path, segments: tuple[Segment, ...], descriptions: Sequence[Description]
 ) -> tuple[tuple[Segment, ...], Origin | None, list[Flaw]]:
-    """Return the segments with their centre frequencies, the source of those, and flaws for a 32-bit overflow."""
+    """Return the segments with their centre frequencies, the source of those, and flaws if they are in doubt."""
     segments, origin = _tune(path, segments, descriptions)
     if origin == "flag":
         return segments, origin, []
+    if origin is None:
+        doubts = [description.center_doubt for description in descriptions if description.center_doubt]
+        return segments, None, [Flaw("centre", f"its centre is ambiguous: {each}. Give --center") for each in doubts]
     name_hz, flaws = _center_in_name(descriptions), list[Flaw]()
     for stated_hz in dict.fromkeys(each.center_frequency_hz or 0 for each in segments):
         flaws += _wrap_flaws(stated_hz, name_hz, origin)
@@ -202,17 +228,20 @@ def _center_in_name(descriptions: Sequence[Description]) -> float | None:
 def _tune(
     path: Path, segments: tuple[Segment, ...], descriptions: Sequence[Description]
 ) -> tuple[tuple[Segment, ...], Origin | None]:
-    """Give every segment the first centre that is stated. Only metadata can state one for each segment."""
+    """Give every segment the first centre that is stated. Metadata or a header may state one for each segment."""
     for description in descriptions:
-        if description.origin == "metadata" and any(each.center_frequency_hz is not None for each in segments):
+        may_retune = description.origin == "metadata" or (
+            description.origin == "header" and description.center_frequency_hz is not None
+        )
+        if may_retune and any(each.center_frequency_hz is not None for each in segments):
             for center_hz in (each.center_frequency_hz or 0 for each in segments):
                 if 0 < center_hz < MIN_CENTER_HZ:
                     cause = f"its core:frequency, {center_hz:g}, is neither 0 nor between 1 kHz and 1 THz"
                     raise InputError(path, cause, "Write it in hertz, such as 433.92e6, or give --center")
-            return segments, "metadata"
+            return segments, description.origin
         if (stated_hz := description.center_frequency_hz) is not None:
             return tuple(replace(each, center_frequency_hz=stated_hz) for each in segments), description.origin
-    return segments, None
+    return tuple(replace(each, center_frequency_hz=None) for each in segments), None
 
 
 def _unwrapped(tuned: _Tuned, name_hz: float | None) -> _Tuned:

@@ -6,26 +6,28 @@ file that it writes beside the samples to `_SIDECARS`.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import parse_hertz
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ, Description, is_plausible_rate
-from rfwarden.recordings.sample_types import SIGMF_TYPES
+from rfwarden.recordings.sample_types import NAMED_TYPES, SIGMF_TYPES
 from rfwarden.recordings.storage import explain_os_errors, in_either_case, suffix_of
 
 # Universal Radio Hacker counts the bits of I and Q together, so its .complex16s is 8-bit.
 _SUFFIXES = {
     "cu8": (".cu8", ".uc8", ".data", ".complex16u"),
     "ci8": (".ci8", ".cs8", ".sc8", ".c8", ".complex16s"),
+    "ci12": (".ci12", ".cs12"),
     "cu16": (".cu16", ".complex32u"),
     "ci16": (".ci16", ".cs16", ".sc16", ".c16", ".complex32s"),
+    "cu32": (".cu32",),
     "ci32": (".ci32", ".cs32", ".sc32"),
     "cf32": (".cf32", ".fc32", ".cfile", ".complex"),
     "cf64": (".cf64", ".fc64"),
 }
-_TYPES = {suffix: SIGMF_TYPES[name] for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
+_TYPES = {suffix: NAMED_TYPES[name] for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
 
 # Programs disagree: .dat is int16 from UHD and float32 from GNU Radio.
 _AMBIGUOUS = (".dat", ".raw", ".iq", ".bin")
@@ -48,9 +50,13 @@ _CONVENTIONS = {
     "Universal Radio Hacker": rf"-{_STAMP}{_URH}",
     "Universal Radio Hacker, undated": rf"[a-z]\d*{_URH}.*\.complex(?:\d\d[su])?$",
     "SDR# and its like": rf"(?:SDRSharp|HDSDR|SDRuno|SDRconnect_IQ|HackRF)_{_STAMP}_{_HERTZ}.*\.wav$",
+    "SatDump": r"\d\d-\d\d(?:-\d{3,4})?_(?P<rate>\d+sps)_(?P<center>\d+hz)(?:\.(?P<type>f32|s16|s8|u8)$|\.\w+$)",
+    "SigDigger": rf"sigdigger_(?:{_STAMP}_)?(?P<rate>\d+)_(?P<center>\d+)_(?P<type>float32)_iq",
+    "RF Analyzer": r"\d\d_(?P<type>hackrf|rtlsdr)_(?P<center>\d+hz)_(?P<rate>\d+sps)\.iq$",
+    "KiwiSDR": r"\d{8}T\d{6}Z_(?P<center>\d+)_(?:.*_)?iq\.wav$",
     "SDR++": rf"baseband_{_HERTZ}_\d\d-\d\d-\d\d_",
 }
-_TYPE_WORDS = {"fc": "cf32", "raw": "cf32"}
+_TYPE_WORDS = {"fc": "cf32", "raw": "cf32", "float32": "cf32", "hackrf": "ci8", "rtlsdr": "cu8"}
 # From SDR# and HDSDR, SDR++ and gqrx. They write two channels, which are not I and Q.
 _AUDIO = rf"\dk?hz_AF\b.*\.wav$|audio_{_HERTZ}_\d\d-\d\d-\d\d_|gqrx_{_STAMP}_\d+\.wav$"
 _FLAGS = re.IGNORECASE | re.ASCII
@@ -59,15 +65,18 @@ _FLAGS = re.IGNORECASE | re.ASCII
 _RATE = re.compile(r"(\d[\d.,]*)(?:k|[kmg]?sps)", re.IGNORECASE | re.ASCII)
 _CENTER = re.compile(r"(\d[\d.,]*)(?:(?-i:M)|[kmg]?hz)", re.IGNORECASE | re.ASCII)
 _WHOLE_PART = re.compile(r"0|[1-9]\d{0,3}")
-_WHOLE_KILOSAMPLES = re.compile(r"[1-9]\d{2,}k")
+_WHOLE_VALUE = re.compile(r"[1-9]\d{2,}k|\d{4,}(?i:hz|sps)")
+_DATE_AND_TIME = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?:[-_T ]\d\d[-_]\d\d[-_]\d\d)?(?=[-_ ])", re.ASCII)
 _OTHER_BEFORE = {"bw", "bandwidth", "dev", "deviation", "offset"}
 _OTHER_AFTER = {"samples", "baud", "bps"}
 
 
 def _rtl_433(stem: str) -> Description:
     """Read a name such as g001_433.92M_250k, in which M or Hz marks the centre, and k or sps the rate."""
-    words = re.split(r"[-_\s]+", stem)
-    return _name_description(None, _only_value(words, _RATE), _only_value(words, _CENTER), center_may_be_width=True)
+    words = re.split(r"[-_\s]+", _DATE_AND_TIME.sub("", stem))
+    (rate_hz, rate_doubt), (center_hz, center_doubt) = _only_value(words, _RATE), _only_value(words, _CENTER)
+    described = _name_description(None, rate_hz, center_hz, center_may_be_width=True)
+    return replace(described, rate_doubt=rate_doubt, center_doubt=center_doubt)
 
 
 def _name_description(
@@ -82,21 +91,23 @@ def _name_description(
     )
 
 
-def _only_value(words: list[str], pattern: re.Pattern[str]) -> float | None:
-    """Return the value in Hz of the words that match, or None if they disagree or one can be read in two ways."""
-    values = set()
+def _only_value(words: list[str], pattern: re.Pattern[str]) -> tuple[float | None, str | None]:
+    """Return the value in Hz of the words that match; or why not, if they disagree or one can be read in two ways."""
+    values: dict[float, str] = {}
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         match = pattern.fullmatch(word)
         if match is None or before.lower() in _OTHER_BEFORE or after.lower() in _OTHER_AFTER:
             continue
         # 433_92MHz is 433.92 MHz to Universal Radio Hacker. But 7_250k is a seventh file, not 7.25 kS/s.
-        if match[1].isdigit() and _WHOLE_PART.fullmatch(before) and not _WHOLE_KILOSAMPLES.fullmatch(word):
-            return None
+        if match[1].isdigit() and _WHOLE_PART.fullmatch(before) and not _WHOLE_VALUE.fullmatch(word):
+            return None, f"its name may mean {before}.{word} or {word}"
         try:
-            values.add(parse_hertz(word))
+            values[parse_hertz(word)] = word
         except ValueError:
-            return None
-    return values.pop() if len(values) == 1 else None
+            return None, f"{word} in its name is not a number with one decimal point"
+    if len(values) > 1:
+        return None, f"its name has {' and '.join(values.values())}"
+    return next(iter(values), None), None
 
 
 def _number(word: str | None) -> float | None:
@@ -156,7 +167,8 @@ def _portapack(path: Path, content: bytes) -> Description:
     return Description("sidecar", None, _hertz(path, values, "sample_rate"), _hertz(path, values, "center_frequency"))
 
 
-def _signal_hound(path: Path, content: bytes) -> Description:
+def read_signal_hound(path: Path, content: bytes) -> Description:
+    """Return what the XML that Signal Hound's programs and RFUAV keep beside their samples states."""
     from defusedxml import ElementTree
 
     try:
@@ -184,7 +196,7 @@ _PORTAPACK = _SidecarFormat(".txt", re.compile(rb"(sample_rate|center_frequency)
 _SIDECARS = {
     ".c8": _PORTAPACK,
     ".c16": _PORTAPACK,
-    ".iq": _SidecarFormat(".xml", re.compile(b"<SignalHoundIQFile"), _signal_hound),
+    ".iq": _SidecarFormat(".xml", re.compile(b"<SignalHoundIQFile"), read_signal_hound),
 }
 """The sidecar's format, by the extension of the file of samples."""
 

@@ -3,11 +3,12 @@
 import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +56,9 @@ class Description:
     center_frequency_hz: float | None = None
     center_may_be_width: bool = False
     """Whether the centre may really be a bandwidth, as in the name wifi_20MHz."""
+    rate_doubt: str | None = None
+    """Why the rate is left unknown though the source seems to state one, as a clause."""
+    center_doubt: str | None = None
 
 
 def is_plausible_rate(sample_rate_hz: float) -> bool:
@@ -90,6 +94,20 @@ class Flaw:
     message: str
 
 
+class Decoded(Protocol):
+    """Samples that do not lie in their file as they would in a headerless one, such as a MATLAB variable's."""
+
+    def open(self) -> AbstractContextManager[BufferedReader]:
+        """Give the bytes that a headerless file of them would have."""
+
+
+class Tuning(NamedTuple):
+    """What a header states about one chunk, as a `Segment` does."""
+
+    center_frequency_hz: float | None
+    lost_samples: int
+
+
 @dataclass(frozen=True)
 class Header:
     """What a container's header states about its samples. Each container's reader returns one."""
@@ -102,6 +120,12 @@ class Header:
     center_frequency_hz: float | None = None
     """Kept apart from `description`, as it ranks below SigMF metadata and the rest of a header ranks above."""
     flaws: tuple[Flaw, ...] = ()
+    tunings: list[Tuning] | None = None
+    """One for each chunk, if the container records retunes and gaps."""
+    type_is_certain: bool = False
+    """Whether the type of its numbers cannot be wrong, so that `--format` may only say if they are I and Q."""
+    decoded: Decoded | None = None
+    """If given, `chunks` count its bytes and not the file's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +158,7 @@ class Recording:
     channel: int = field(default=0, kw_only=True)
     """The channel that `blocks` reads, from 0."""
     zip_member: str | None = field(default=None, kw_only=True)
+    decoded: Decoded | None = field(default=None, kw_only=True, compare=False, repr=False)
     conflicts: tuple[Conflict, ...] = field(default=(), kw_only=True)
     flaws: tuple[Flaw, ...] = field(default=(), kw_only=True)
 
@@ -222,7 +247,7 @@ class Recording:
             raise ValueError(f"block_samples must be positive, not {block_samples}")
         size = self.sample_type.sample_bytes
         # Plain reads: the pages of a memory map would count as resident, and grow with the file.
-        with open_decompressed(self.data_path, self.zip_member) as file:
+        with self.decoded.open() if self.decoded else open_decompressed(self.data_path, self.zip_member) as file:
             for start in range(0, self.samples, block_samples):
                 stop = min(start + block_samples, self.samples)
                 raw = np.empty((stop - start) * size, np.uint8)

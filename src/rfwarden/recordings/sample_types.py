@@ -5,6 +5,7 @@ Gaussian code of variance P stores each in log2(sqrt(2 pi e P)) bits: well under
 they cost as much as random bytes or more. A type is refused only when another one costs far less.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ MAX_MAGNITUDE = 1e12
 
 @dataclass(frozen=True)
 class SampleType:
-    """One of SigMF's sample types, or WAV's 24-bit one."""
+    """One of SigMF's sample types, WAV's 24-bit one, or the packed 12-bit one."""
 
     is_real: bool
     kind: Literal["f", "i", "u"]
@@ -25,6 +26,8 @@ class SampleType:
     big_endian: bool = False
     swapped: bool = False
     """Q is stored before I."""
+    spare_bits: int = 0
+    """High bits of an integer that only repeat its sign, and so lower full scale."""
 
     @property
     def name(self) -> str:
@@ -40,7 +43,10 @@ class SampleType:
         return self.values_per_sample * self.bits // 8
 
     def values(self, raw: NDArray[np.uint8]) -> NDArray[Any]:
-        """Return the numbers stored in `raw`, with I and Q interleaved. 24-bit ones fill the top of an int32."""
+        """Return the numbers stored in `raw`, with I and Q interleaved. Those of 12 or 24 bits fill a word's top."""
+        if self.bits == 12:  # SoapySDR's CS12: three bytes, little-endian, hold I and then Q
+            low, middle, high = raw.reshape(-1, 3).T.astype(np.uint16, order="C")
+            return np.stack((middle << 12 | low << 4, high << 8 | middle & 0xF0), axis=1).reshape(-1).view(np.int16)
         if self.bits == 24:
             wide = np.zeros((raw.size // 3, 4), np.uint8)
             wide[:, 1:] = raw.reshape(-1, 3)
@@ -59,7 +65,7 @@ class SampleType:
             floats -= midpoint
             floats *= 1 / midpoint
         elif self.kind == "i":
-            floats *= 2.0 ** (1 - 8 * values.itemsize)
+            floats *= 2.0 ** (1 + self.spare_bits - 8 * values.itemsize)
         single = floats.astype(np.float32, copy=False)
         return single if self.is_real else single.view(np.complex64)
 
@@ -74,6 +80,29 @@ SIGMF_TYPES = {
     for order in ("", "_le", "_be")
 }
 """By lower-case name. Without a byte order, a name means little-endian."""
+
+_OTHER_SPELLINGS = {"cs": "ci", "sc": "ci", "uc": "cu", "fc": "cf", "rs": "ri"}
+NAMED_TYPES = {
+    **SIGMF_TYPES,
+    **{
+        other + name[2:]: stored
+        for other, own in _OTHER_SPELLINGS.items()
+        for name, stored in SIGMF_TYPES.items()
+        if name.startswith(own)
+    },
+    **dict.fromkeys(("ci12", "ci12_le", "cs12"), SampleType(False, "i", 12)),
+    "complex64": SIGMF_TYPES["cf32"],
+    "complex128": SIGMF_TYPES["cf64"],
+}
+"""What `--format` takes: SigMF's names, and those of SoapySDR and rtl_433 (cs16), UHD (sc16, fc32) and NumPy."""
+
+
+def either_domain(word: str) -> str | None:
+    """Return SigMF's name for a number type that does not say whether samples are real: i16 for s16 or int16."""
+    match = re.fullmatch(r"(?:(f)(?:loat)?|(u)(?:int)?|s|i|int)(\d+)", word.lower())
+    name = match and f"{match[1] or match[2] or 'i'}{match[3]}"
+    return name if f"c{name}" in SIGMF_TYPES else None
+
 
 TYPE_CHOICES = (
     "cu8, ci8, cu16, ci16, cu32, ci32, cf32 or cf64, with r in place of c for real samples and _be after it "
@@ -96,7 +125,7 @@ def likely_type(raw: NDArray[np.uint8], stated: SampleType) -> SampleType | None
     words = raw.view(np.uint64)
     raw = words[words != 0].view(np.uint8)  # silence suits every type
     raw = raw[: len(raw) // _RUN_BYTES * _RUN_BYTES]
-    if len(raw) < _MIN_BYTES or stated.bits == 24:
+    if len(raw) < _MIN_BYTES or stated.bits in (12, 24):
         return None
     with np.errstate(all="ignore"):
         numbers = _numbers(raw, stated)

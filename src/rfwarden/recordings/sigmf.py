@@ -316,7 +316,9 @@ def other_half(path: Path) -> Path:
 def data_beside(metadata_path: Path) -> Path:
     """Return the .sigmf-data of the same stem, or else a compressed one."""
     plain = other_half(metadata_path)
-    candidates = (plain, *(Path(f"{plain}{suffix}") for suffix in DECODERS))
+    # Some recorders add their extension to the whole name, as in a.sigmf-data.sigmf-meta.
+    names = [plain, whole] if suffix_of(whole := metadata_path.with_suffix("")) == SIGMF_DATA else [plain]
+    candidates = (Path(f"{name}{suffix}") for name in names for suffix in ("", *DECODERS))
     return next((candidate for candidate in candidates if os.path.lexists(candidate)), plain)
 
 
@@ -345,7 +347,7 @@ def free_metadata_name(data_path: Path) -> Path:
 
 def _metadata_names(data_path: Path) -> tuple[Path, ...]:
     if suffix_of(unpacked_name(data_path)) == SIGMF_DATA:
-        return (other_half(unpacked_name(data_path)),)
+        return other_half(unpacked_name(data_path)), Path(f"{unpacked_name(data_path)}{SIGMF_META}")
     # Other SigMF tools expect the first. The second lets a.cu8 and a.wav share a folder.
     names = data_path.with_suffix(SIGMF_META), Path(f"{data_path}{SIGMF_META}")
     return tuple(in_either_case(name) or name for name in names)
@@ -373,6 +375,7 @@ def read_archive(path: Path) -> tuple[Document | None, StoredFile]:
     wanted = PurePosixPath(names[0]).with_suffix(SIGMF_DATA)
     # Writers rename the samples as they archive them, and some leave core:dataset as it was.
     data = members.get(str(wanted.parent / str(dataset)).lower() if dataset else "") or members.get(str(wanted))
+    data = data or members.get(names[0].removesuffix(SIGMF_META))
     if data is None:
         cause = f"{'is cut off' if is_cut_off else 'has no samples'}: {dataset or wanted.name} is not in the archive"
         raise InputError(path, cause, "Archive it again")

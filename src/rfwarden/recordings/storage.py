@@ -150,14 +150,14 @@ class _DecompressedStream(io.RawIOBase):
     A forward seek decodes everything on the way, and a backward seek starts again.
     """
 
-    def __init__(self, path: Path, file: IO[bytes], decoder: Decoder) -> None:
-        self._path, self._file, self._decoder = path, file, decoder
+    def __init__(self, path: Path, file: IO[bytes], decoder: Decoder, start_byte: int = 0) -> None:
+        self._path, self._file, self._decoder, self._start_byte = path, file, decoder, start_byte
         self.is_cut_off = False
         """Known once the end has been reached."""
         self._restart()
 
     def _restart(self) -> None:
-        self._file.seek(0)
+        self._file.seek(self._start_byte)
         self._position = 0
         with _explain_decoder_errors(self._path):
             self._stream = self._decoder(self._file)
@@ -195,18 +195,52 @@ class _DecompressedStream(io.RawIOBase):
             except EOFError:
                 content, self.is_cut_off = b"", True
         self._position += len(content)
-        if self._position > FREE_EXPANSION_BYTES + MAX_EXPANSION * (self._file.tell() - self._packed_start):
-            cause = f"expands more than {MAX_EXPANSION} times, which is the limit"
-            raise InputError(self._path, cause, "If you trust it, unpack it yourself")
+        check_expansion(self._path, self._position, self._file.tell() - self._packed_start)
         return content
+
+
+def check_expansion(path: Path, size: int, packed_size: int) -> None:
+    if size > FREE_EXPANSION_BYTES + MAX_EXPANSION * packed_size:
+        cause = f"expands more than {MAX_EXPANSION} times, which is the limit"
+        raise InputError(path, cause, "If you trust it, unpack it yourself")
+
+
+def decoding(path: Path, file: IO[bytes], decoder: Decoder, start_byte: int = 0) -> io.BufferedReader:
+    """Return what `decoder` makes of `file` from `start_byte` on. `path` is for messages."""
+    return io.BufferedReader(_DecompressedStream(path, file, decoder, start_byte))
+
+
+class RandomAccess(io.RawIOBase):
+    """A file of `size` bytes. `read(position, count)` gives up to `count` of them, and at least one."""
+
+    def __init__(self, size: int, read: Callable[[int, int], bytes | memoryview]) -> None:
+        self._size, self._read, self._position = size, read, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if (count := min(len(buffer), self._size - self._position)) <= 0:
+            return 0
+        content = self._read(self._position, count)
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 @contextmanager
 def open_decompressed(path: Path, zip_member: str | None = None) -> Iterator[io.BufferedReader]:
     """Open a file's bytes, decompressed if its extension says so, or those of one member of a ZIP archive."""
-    decoder = partial(_open_zip_member, name=zip_member) if zip_member else DECODERS.get(suffix_of(path))
+    decoder = partial(open_zip_member, name=zip_member) if zip_member else DECODERS.get(suffix_of(path))
     with open_file(path) as file:
-        yield io.BufferedReader(_DecompressedStream(path, file, decoder)) if decoder else file
+        yield decoding(path, file, decoder) if decoder else file
 
 
 def _measure(file: io.BufferedReader) -> tuple[int, bool]:
@@ -286,7 +320,7 @@ def _zip_entries(file: IO[bytes]) -> Iterator[zipfile.ZipInfo]:
     return _local_headers(file) if _zip_is_cut_off(file) else iter(zipfile.ZipFile(file).infolist())
 
 
-def _open_zip_member(file: IO[bytes], name: str) -> IO[bytes] | zipfile.ZipExtFile:
+def open_zip_member(file: IO[bytes], name: str) -> IO[bytes] | zipfile.ZipExtFile:
     if not _zip_is_cut_off(file):
         return zipfile.ZipFile(file).open(name)
     return zipfile.ZipExtFile(file, "r", next(each for each in _local_headers(file) if each.filename == name))

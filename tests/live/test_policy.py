@@ -59,6 +59,13 @@ def test_a_policy_is_read_as_people_type_it(text, policy, tmp_path):
         ("allowed = [dji]", "not valid TOML"),
         ('alert_on_unknown = "no"', "true or false"),
         ('leave_after_s = "5s"', "0.5 to 3600 seconds"),
+        ("allowed_serials = [1581]", "serial in allowed_serials 1 cannot be 1581.*in quotes"),
+        ('allowed_serials = ["A", ""]', "serial in allowed_serials 2 cannot be ''"),
+        ('allowed_serials = ["1581\\u0410"]', "Latin letters"),
+        (f'allowed_serials = ["{"1" * 21}"]', "up to 20"),
+        ('allowed_serials = ["A", ["a", "B"]]', "'A' is in two entries"),
+        ('allowed_serials = [{serial = "A", links = "elrs"}]', "'elrs', which the model does not know"),
+        ('allowed_serials = [{serial = "A", link = "wifi"}]', "link in allowed_serials 1 is not a setting"),
         ("leave_after_s = nan", "0.5 to 3600 seconds"),
     ],
 )
@@ -66,6 +73,20 @@ def test_a_mistake_is_named(text, message, tmp_path):
     (path := tmp_path / "policy.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_policy(path, POLICY_LABELS)
+
+
+@pytest.mark.parametrize(
+    ("text", "drones"),
+    [
+        ('allowed_serials = [" 1wnb h39-002\\u200b", "1WNBH39002"]', [("1WNBH39002",)] * 2),
+        ('allowed_serials = "a, b"', [("A",), ("B",)]),
+        ('allowed_serials = [["a", "b"], "c"]', [("A", "B"), ("C",)]),
+        ('[[allowed_serials]]\nserial = ["a", "b"]\nlinks = []', [("A", "B")]),
+    ],
+)
+def test_serials_are_read_as_people_type_them(text, drones, tmp_path):
+    (path := tmp_path / "policy.toml").write_text(text)
+    assert [each.serials for each in load_policy(path, POLICY_LABELS).allowed_serials] == drones
 
 
 def unix(text):

@@ -5,7 +5,9 @@ from detections import in_order, link
 from rfwarden.identity import Concern
 from rfwarden.live.alerts import Alerter
 from rfwarden.live.drones import GRACE_S
+from rfwarden.live.events import Alert, parse_report, report_json
 from rfwarden.live.policy import Policy
+from rfwarden.live.updates import Updates
 
 OURS = ["OURS"]
 DJI = "1581FOURS"
@@ -142,6 +144,18 @@ def test_an_alert_ends_with_its_drone_although_the_allowed_link_was_taken_for_th
 )
 def test_an_impossible_position_ends_the_allowance(beacon, position, concern):
     assert alerts(links(), beacon, position=position) == [("dji-droneid", "OURS", concern)]
+
+
+def test_an_alert_is_updated_as_its_drone_moves_and_reads_back_from_its_json():
+    alerter, updates, sent = Alerter(Policy(), None, position=north(60e3)), Updates(), []
+    for each in drone_id("X", 4, speed_m_s=20):
+        updates.follow(Alert("a", change.event, 1.0, "roof", change.track, None) for change in alerter.add(each)[1])
+        sent += updates.due(alerter.view, 2.0)
+    assert [each.track.identity.place for each in sent] == [
+        pytest.approx(north(20 * t), abs=1e-7) for t in (1.5, 2.7, 3.9)
+    ]
+    assert parse_report(report_json(sent[-1])) == sent[-1]
+    assert parse_report(report_json(sent[-1])).track.concern is Concern.TOO_FAR
 
 
 def test_a_possible_position_does_not():

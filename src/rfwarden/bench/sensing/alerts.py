@@ -35,6 +35,8 @@ class SensedBlock(NamedTuple):
     bursts: int
     alerts: list[str | None]
     """The label of each emitter that appeared. An unknown one has None."""
+    identities: int = 0
+    """How many of the bursts had one."""
 
 
 def sensed_blocks(scene: sim.Scene, recogniser: Recogniser) -> Iterator[SensedBlock]:
@@ -51,7 +53,8 @@ def sensed_blocks(scene: sim.Scene, recogniser: Recogniser) -> Iterator[SensedBl
             changes = [each for detection, _ in found for each in alerter.add(detection)[1]]
             changes += alerter.advance(engine.settled_s)
             alerts = [each.track.label for each in changes if each.event == "appeared"]
-            yield SensedBlock(samples / scene.sample_rate_hz, len(found), alerts)
+            identities = sum(detection.identity is not None for detection, _ in found)
+            yield SensedBlock(samples / scene.sample_rate_hz, len(found), alerts, identities)
 
 
 def alert_latency(context: Context) -> Result:
@@ -96,7 +99,7 @@ def hoppers(context: Context) -> Result:
 
 
 def quiet_night(context: Context) -> Result:
-    """Count the alerts of an uncalibrated sensor in an hour of harmless background, at many sites in several bands."""
+    """Count an uncalibrated sensor's alerts and identities in an hour of harmless background, at many sites."""
     recogniser, bands = Recogniser(open_model("drones")), {}
     for name, band in BACKGROUNDS.items():
         watch = partial(_watch_site, recogniser, band, band.duration_s / context.size(50, 1))
@@ -111,11 +114,13 @@ def _watch_site(recogniser: Recogniser, band: Background, duration_s: float, sit
     return {
         "watched_s": blocks[-1].end_s,
         "bursts": sum(block.bursts for block in blocks),
+        "identities": sum(block.identities for block in blocks),
         "drone_alerts": [label for label in labels if label],
         "unknown_alerts": labels.count(None),
     }
 
 
 def _added_up(results: Sequence[Result]) -> Result:
-    sums = {key: sum(each[key] for each in results) for key in ("watched_s", "bursts", "unknown_alerts", "seconds")}
+    counts = ("watched_s", "bursts", "identities", "unknown_alerts", "seconds")
+    sums = {key: sum(each[key] for each in results) for key in counts}
     return sums | {"drone_alerts": sorted(label for each in results for label in each["drone_alerts"])}

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import pytest
+import requests
 from sink_fakes import PATIENCE_S, alert, status, until
 
 from rfwarden.identity import Concern, Identity, Source
@@ -100,6 +101,24 @@ def test_text_from_elsewhere_stays_text(web, form):
         assert not re.search(r"[@<>*`#\[\r💀]|://|b\\?\.example|_d|:skull|10\\?\.0\\?\.0|/start|&lt", sent)
         assert "\n" not in post.body["title"]
     assert "everyone" in web.posts[0].body["message"]
+
+
+@pytest.mark.parametrize(
+    ("url", "answer"),
+    [
+        ("tgram://123456789:abcdefg_hijklmnop/12345", b"{}"),
+        ("notify:https://hooks.slack.com/services/T000/B000/abc", b"ok"),
+        (f"discord://1234567890/{'t' * 64}", b"{}"),
+    ],
+)
+def test_chat_services_get_the_message_and_no_link(url, answer, monkeypatch):
+    sent, response = [], requests.Response()
+    response.status_code, response._content = 200, answer
+    monkeypatch.setattr(requests.Session, "request", lambda *_, data, **__: sent.append(data) or response)
+    open_sink(url, None).deliver(alert("a", label="<!here> @everyone"), False)
+    (payload,) = sent
+    assert "Drone near roof" in payload and "first heard at" in payload
+    assert not re.search("<!|@|http", payload)
 
 
 @pytest.mark.parametrize("text", ["Wi-Fi 2.4 GHz, channel R7/F8", "my_drone (Zoë's), 雷", "Lost at 22:13. Q & A: no"])

@@ -78,7 +78,13 @@ def test_refusals_keep_the_password_to_themselves(url, cause):
 
 
 @pytest.mark.parametrize(
-    "form", ["https://ann:{}@localhost/{}", "https://ann:{}@localhost/?key={}", "ntfy://ann:{}@localhost/{}"]
+    "form",
+    [
+        "https://ann:{}@localhost/{}",
+        "https://ann:{}@localhost/?key={}",
+        "ntfy://ann:{}@localhost/{}",
+        "mailto://ann:{}@example.org?to={}@example.org",
+    ],
 )
 def test_a_name_tells_addresses_apart_and_outlasts_a_new_password(form, monkeypatch):
     monkeypatch.setenv("PHONE", f" {form.format('hunter', 'hunter')}\r")

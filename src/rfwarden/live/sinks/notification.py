@@ -108,7 +108,10 @@ class NotificationSink(PacedSink):
         with withheld_logs() as said:
             try:
                 is_sent = self._service.notify(
-                    message.body, message.title, _TYPES[message.gravity], body_format=NotifyFormat.TEXT
+                    body=message.body,
+                    title=message.title,
+                    notify_type=_TYPES[message.gravity],
+                    body_format=NotifyFormat.TEXT,
                 )
             except Exception as error:  # its text may hold the URL
                 raise ConnectionError(f"Apprise failed with {type(error).__name__}") from None

@@ -91,7 +91,7 @@ def secret_tag(url: str) -> str:
 
     A password after the user's name is left out, so that correcting it keeps the sink's outbox.
     """
-    kept = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url, count=1)
+    kept = re.sub(r"(://[^/?:@]*):[^/?]*@", r"\1@", url, count=1)
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(kept), b"rfwarden sink", 20_000, 3).hex()
 
 

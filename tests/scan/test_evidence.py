@@ -7,7 +7,7 @@ import pytest
 from detections import heard
 
 from rfwarden.model.profiles import Mode
-from rfwarden.scan.evidence import EMITTERS_PER_HOUR, FALSE_ALERTS_PER_HOUR, THRESHOLD, Heard, best_fit, saturated
+from rfwarden.scan.evidence import EMITTERS_PER_HOUR, FALSE_ALERTS_PER_HOUR, THRESHOLD, PulseTrain, best_fit, saturated
 
 TIMED = Mode(periods_s=((4e-3, 4e-3),), hop_span_hz=1, channels=1)
 
@@ -31,7 +31,7 @@ def test_random_traffic_passes_a_timing_level_no_more_often_than_villes_inequali
     rng, peaks = np.random.default_rng(0), []
     for _ in range(150):
         bursts = [heard(each) for each in np.cumsum(np.ceil(rng.exponential(8e-3, 8) / slot_s)) * slot_s]
-        peaks.append(max(best_fit([TIMED], 20.0, Heard(bursts[:count])).timing for count in range(2, 9)))
+        peaks.append(max(best_fit([TIMED], 20.0, PulseTrain(bursts[:count])).timing for count in range(2, 9)))
     assert all(np.mean(np.array(peaks) >= math.log(level)) <= 1 / level for level in (2, 5, 20))
     assert max(peaks) > 0
 
@@ -39,12 +39,13 @@ def test_random_traffic_passes_a_timing_level_no_more_often_than_villes_inequali
 def test_each_gap_on_the_period_adds_the_log_of_its_odds():
     """A gap is a multiple of 4 ms by chance 1.25 times in 4, and with one of the last two bursts twice as often."""
     one, two = (0.15 + 0.85 / (lags * 1.25 / 4) for lags in (1, 2))
-    fit = best_fit([TIMED], 20.0, Heard([heard(turn * 4e-3) for turn in (0, 1, 3, 4, 7, 8, 9)]))
+    fit = best_fit([TIMED], 20.0, PulseTrain([heard(turn * 4e-3) for turn in (0, 1, 3, 4, 7, 8, 9)]))
     assert fit.timing == pytest.approx(math.log((one**6 + two**6) / 2), abs=0.01)
 
 
 def test_no_waveform_evidence_confirms_a_link_without_its_timing():
     starts_s = np.cumsum(np.random.default_rng(0).uniform(5e-3, 9e-3, 48))
     assert all(
-        best_fit([TIMED], 1e3, Heard([heard(each) for each in starts_s[:n]])).ratio < THRESHOLD for n in range(1, 49)
+        best_fit([TIMED], 1e3, PulseTrain([heard(each) for each in starts_s[:n]])).ratio < THRESHOLD
+        for n in range(1, 49)
     )

@@ -24,7 +24,7 @@ from rfwarden.live.sources.source import POLL_S
 from rfwarden.live.sweep_plan import SHORTEST_DWELL_S, WIDEST_SHARE, SweepPlan, hop_interval_s
 from rfwarden.model.calibration import Resident
 from rfwarden.model.profiles import Range
-from rfwarden.scan.evidence import Heard, is_beacon
+from rfwarden.scan.evidence import PulseTrain, is_beacon
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, place_hz, side_cut
 from rfwarden.scan.inference import Detection
 from rfwarden.scan.track import Track
@@ -83,7 +83,7 @@ def find_leads(
         if track.suspect and track.fit and not track.continuous:
             mode = track.fit.mode
             if not is_beacon(mode):
-                gap_s = hop_interval_s(mode) / Heard(own).share_in_view(mode)
+                gap_s = hop_interval_s(mode) / PulseTrain(own).share_in_view(mode)
             elif len(own) < 3 or own[-1].burst.start_s - own[-3].burst.start_s > mode.periods_s[0][0]:
                 gap_s, beacon_s = hop_interval_s(mode), mode.periods_s[0]  # or else it sends too often to be one
         leads.append(

@@ -151,9 +151,14 @@ class Model:
     @property
     def prototype_widths_hz(self) -> list[float]:
         """Each prototype's 90% power bandwidth. Empty if the model measures nothing in hertz."""
+        return self._prototype_sizes()[:, 0].tolist()
+
+    def _prototype_sizes(self) -> Floats:
+        """Return each prototype's width in hertz and duration in seconds, (prototypes, 2), or no rows."""
         if not self.manifest.leading("signature"):
-            return []
-        return np.exp(2 * self.gallery.spaces["signature"].means[:, 0]).tolist()  # the feature is half its logarithm
+            return np.empty((0, 2))
+        # The first and the fourth feature are half their logarithms.
+        return np.exp(2 * self.gallery.spaces["signature"].means[:, [0, 3]])
 
     def describe(self, label: str) -> LabelFacts:
         """Return what `info` shows of a label."""
@@ -162,10 +167,8 @@ class Model:
         bandwidth_hz = duration_s = None
         learned: Literal["bundled", "trained"] = "bundled" if self.has_background_class else "trained"
         origin: Origin = learned if label in self.trained_labels else "enrolled"
-        if origin != "bundled" and manifest.leading("signature"):
-            # The first and the fourth feature are half the logarithms of the width and of the duration.
-            halves = np.median(self.gallery.spaces["signature"].means[own][:, [0, 3]], axis=0)
-            bandwidth_hz, duration_s = np.exp(2 * halves).tolist()
+        if origin != "bundled" and len(sizes := self._prototype_sizes()):
+            bandwidth_hz, duration_s = np.exp(np.median(np.log(sizes[own]), axis=0)).tolist()
         return LabelFacts(
             label,
             manifest.kind(label),

@@ -14,6 +14,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -80,7 +81,25 @@ def on_one_clock(detections: Sequence[Detection]) -> list[Detection]:
     return [each for each in detections if not (last and each.reception) or each.reception.radio == last.radio]
 
 
-class Heard:
+class Pulses(NamedTuple):
+    """The pulse descriptor words of some bursts, as an array (bursts,) for each field."""
+
+    starts_s: Floats
+    lengths_s: Floats
+    centres_hz: Floats
+    widths_hz: Floats
+    snrs_db: Floats
+    since_s: Floats
+    """From when the receiver had been listening."""
+    partial: Floats
+    cut: Floats
+    """These two are the detections' flags, as zero or one."""
+
+    def only(self, which: Flags | slice) -> "Pulses":
+        return Pulses(*(each[which] for each in self))
+
+
+class PulseTrain:
     """A track's last bursts as arrays, in the order of time. They are made only if a mode needs them."""
 
     def __init__(self, detections: Sequence[Detection], continuous: bool = False) -> None:
@@ -89,8 +108,7 @@ class Heard:
         self.frequency_hz, self.reception, self.frame_s = last.absolute_hz, last.reception, last.frame_s
 
     @cached_property
-    def columns(self) -> Floats:
-        """(8, bursts): start, length, centre, width, SNR, since when it could be heard, `partial` and `cut`."""
+    def pulses(self) -> Pulses:
         rows = [
             (
                 *(each.burst.start_s, each.burst.duration_s, place_hz(each), each.burst.bandwidth_hz),
@@ -98,7 +116,7 @@ class Heard:
             )
             for each in on_one_clock(self.detections)
         ]
-        return np.array(sorted(rows)[-WINDOW:]).T
+        return Pulses(*np.array(sorted(rows)[-WINDOW:]).T)
 
     def share_in_view(self, mode: Mode) -> float:
         """Return the share of the mode's hop set that the receiver hears, erring low."""
@@ -121,28 +139,29 @@ def saturated(log_ratio: float, shared: float, lacking: float = 0.0) -> float:
     return math.log(ratio / (1 - shared + shared * ratio))
 
 
-def best_fit(modes: Sequence[Mode], waveform: float | None, heard: Heard) -> Fit | None:
+def best_fit(modes: Sequence[Mode], waveform: float | None, train: PulseTrain) -> Fit | None:
     """Return the likeliest of a label's modes, or None if none can be there.
 
     `waveform` is the waveform's log ratio, or None to leave that trait out.
     """
-    modes = [mode for mode in modes if _can_be(mode, heard)]
-    sizes = [_size(mode, heard) for mode in modes]
+    modes = [mode for mode in modes if _can_be(mode, train)]
+    sizes = [_size(mode, train) for mode in modes]
     # A mode of another size is tried only if none has the size, and the network has named the bursts.
     least = -math.inf if (waveform or 0) >= MATCH and all(size < 0 for size, _ in sizes) else 0
-    fits = [_fit(mode, waveform, heard, *size) for mode, size in zip(modes, sizes, strict=True) if size[0] >= least]
+    fits = [_fit(mode, waveform, train, *size) for mode, size in zip(modes, sizes, strict=True) if size[0] >= least]
     if len(fits) < 2:
         return fits[0] if fits else None
     best = max(fit.ratio for fit in fits)  # the ratios saturate, so size decides among the modes that are about as good
-    closest = min((fit for fit in fits if fit.ratio > best - 1), key=lambda fit: (_misfit(fit.mode, heard), -fit.ratio))
+    closest = min((fit for fit in fits if fit.ratio > best - 1), key=lambda fit: (_misfit(fit.mode, train), -fit.ratio))
     return replace(closest, ratio=best)
 
 
-def _misfit(mode: Mode, heard: Heard) -> float:
+def _misfit(mode: Mode, train: PulseTrain) -> float:
     """Return how far the usual burst lies outside the mode's lengths and widths, as a sum of logarithms."""
-    if heard.continuous or not (mode.duration_s and mode.bandwidth_hz):
+    if train.continuous or not (mode.duration_s and mode.bandwidth_hz):
         return 0.0
-    pairs = zip(np.median(heard.columns[[1, 3]], axis=1), (mode.duration_s, mode.bandwidth_hz), (1, 0.25), strict=True)
+    usual_sizes = np.median((train.pulses.lengths_s, train.pulses.widths_hz), axis=1)
+    pairs = zip(usual_sizes, (mode.duration_s, mode.bandwidth_hz), (1, 0.25), strict=True)
     return sum(weight * max(math.log(low / usual), math.log(usual / high), 0) for usual, (low, high), weight in pairs)
 
 
@@ -157,42 +176,42 @@ def is_known_by_period(mode: Mode, period_s: float) -> bool:
     return any(low * (1 - _CLOCK_ERROR) < period_s < high * (1 + _CLOCK_ERROR) for low, high in mode.periods_s)
 
 
-def _can_be(mode: Mode, heard: Heard) -> bool:
-    in_band = heard.frequency_hz is None or mode.covers(heard.frequency_hz)
-    return in_band and not (heard.continuous and mode.channels > 1)
+def _can_be(mode: Mode, train: PulseTrain) -> bool:
+    in_band = train.frequency_hz is None or mode.covers(train.frequency_hz)
+    return in_band and not (train.continuous and mode.channels > 1)
 
 
-def _fit(mode: Mode, waveform: float | None, heard: Heard, size: float, own: Flags | slice) -> Fit:
-    may_be_sub_ghz = heard.frequency_hz is None and heard.detections[-1].burst.bandwidth_hz < _WIDEST_SUB_GHZ_HZ
+def _fit(mode: Mode, waveform: float | None, train: PulseTrain, size: float, own: Flags | slice) -> Fit:
+    may_be_sub_ghz = train.frequency_hz is None and train.detections[-1].burst.bandwidth_hz < _WIDEST_SUB_GHZ_HZ
     twins = "many" if mode.twins == "few" and may_be_sub_ghz else mode.twins
-    if is_beacon(mode) and mode.twins == "none" and np.median(heard.columns[4]) < FAINTEST_DB:
+    if is_beacon(mode) and mode.twins == "none" and np.median(train.pulses.snrs_db) < FAINTEST_DB:
         twins = "many"  # in noise, any scrap of Wi-Fi looks like it, and it has no hop set to tell it by
     total = saturated(waveform or 0, _SAME_WAVEFORM[twins])
-    total -= math.log(_SAME_BAND) * (bool(mode.bands_hz) and heard.frequency_hz is not None)
-    if heard.continuous or not (mode.duration_s or mode.periods_s or mode.channels > 1):
+    total -= math.log(_SAME_BAND) * (bool(mode.bands_hz) and train.frequency_hz is not None)
+    if train.continuous or not (mode.duration_s or mode.periods_s or mode.channels > 1):
         return Fit(mode, total, has_twins=twins == "many")
 
     total += saturated(size, _SAME_SIZE, _OTHER_SIZE)
-    columns, in_view = heard.columns[:, own], heard.share_in_view(mode)
-    error = _FAINT_ERRORS if columns[4].mean() < FAINTEST_DB else 1.0
-    channels_hz = _channels_hz(mode, columns)
-    timing, period_s = _timing(mode, columns, in_view, error, heard.frame_s, len(channels_hz))
+    pulses, in_view = train.pulses.only(own), train.share_in_view(mode)
+    error = _FAINT_ERRORS if pulses.snrs_db.mean() < FAINTEST_DB else 1.0
+    channels_hz = _channels_hz(mode, pulses)
+    timing, period_s = _timing(mode, pulses, in_view, error, train.frame_s, len(channels_hz))
     needed = _NEEDED_WAVEFORM if mode.periods_s or mode.spacings_hz else _NEEDED_SOLE_WAVEFORM
     margins = [math.inf if waveform is None else waveform - needed]
     if is_beacon(mode):
-        starts_s = heard.columns[0]
+        starts_s = train.pulses.starts_s
         is_too_often = len(starts_s) > 4 and np.median(starts_s[4:] - starts_s[:-4]) < mode.periods_s[0][0]
         total += saturated(timing, _same_period(mode), 0.0 if is_too_often else _OTHER_FIGURE)
     elif mode.periods_s or mode.interval_s:
         total += saturated(timing, _same_period(mode))
         margins.append(timing - _NEEDED_TIMING)
     if mode.channels > 1 and not is_beacon(mode) and min(margins) > -THRESHOLD:  # or else nothing can save it
-        hops = _hops(mode, columns, in_view * mode.channels)
+        hops = _hops(mode, pulses, in_view * mode.channels)
         total += saturated(hops, _HOPPING)
         margins.append(hops - _NEEDED_HOPS)
-        whole = columns[:, columns[7] == 0]  # the band's edge moves a burst's centre
-        if mode.spacings_hz and whole.size and len(channels_hz := _channels_hz(mode, whole)) > 1:
-            grid = _grid(mode, channels_hz, error * _CENTRE_ERROR * float(np.median(columns[3])))
+        whole = pulses.only(pulses.cut == 0)  # the band's edge moves a burst's centre
+        if mode.spacings_hz and whole.starts_s.size and len(channels_hz := _channels_hz(mode, whole)) > 1:
+            grid = _grid(mode, channels_hz, error * _CENTRE_ERROR * float(np.median(pulses.widths_hz)))
             is_exact = all(low == high for low, high in mode.spacings_hz)
             total += saturated(grid, _SAME_GRID, 0.0 if is_exact else _OTHER_FIGURE)
             if is_exact or not mode.periods_s:
@@ -233,27 +252,27 @@ def has_size(mode: Mode, lengths_s: Floats, widths_hz: Floats, snrs_db: Floats, 
     return fits
 
 
-def _size(mode: Mode, heard: Heard) -> tuple[float, Flags | slice]:
+def _size(mode: Mode, train: PulseTrain) -> tuple[float, Flags | slice]:
     """Return the log ratio of the bursts' sizes, and which bursts to time: those of the mode's size, if it has any."""
-    if heard.continuous or not mode.duration_s:
+    if train.continuous or not mode.duration_s:
         return 0.0, slice(None)
-    columns = heard.columns
-    fits = has_size(mode, columns[1], columns[3], columns[4], heard.frame_s)
-    ratio = float(_trials(fits[fits | ~columns[6:].any(axis=0)], _SIZE_BY_CHANCE, _OFF_SIZE))
+    pulses = train.pulses
+    fits = has_size(mode, pulses.lengths_s, pulses.widths_hz, pulses.snrs_db, train.frame_s)
+    ratio = float(_trials(fits[fits | (pulses.partial + pulses.cut == 0)], _SIZE_BY_CHANCE, _OFF_SIZE))
     return ratio, fits if ratio > 0 else slice(None)
 
 
 def _timing(
-    mode: Mode, columns: Floats, in_view: float, error: float, frame_s: float, channels: int
+    mode: Mode, pulses: Pulses, in_view: float, error: float, frame_s: float, channels: int
 ) -> tuple[float, float | None]:
     """Return the log ratio of the gaps between the bursts, and the period that fits them best.
 
     A gap must be a multiple of the period, since packets are lost or out of view, and must not be overdue.
     """
-    starts_s = columns[0]
+    starts_s = pulses.starts_s
     usual_s = max(mode.dwell_s, mode.interval_s or 0, *(high for _, high in mode.periods_s)) / in_view
     overdue_s = max(_OVERDUE_GAPS * error * usual_s, _SOONEST_OVERDUE_S)
-    in_time = starts_s[1:] - np.maximum(starts_s[:-1], columns[5, 1:]) < overdue_s
+    in_time = starts_s[1:] - np.maximum(starts_s[:-1], pulses.since_s[1:]) < overdue_s
     if not mode.periods_s or len(starts_s) < 2:
         return float(_trials(in_time, 0.5, _OFF_BEAT)), None
     # With a reply or a second device, a burst keeps time with the last burst but one.
@@ -261,9 +280,9 @@ def _timing(
     gaps_s = np.zeros((lags, len(starts_s) - 1))
     for lag in range(1, min(lags + 1, len(starts_s))):
         gaps_s[lag - 1, lag - 1 :] = starts_s[lag:] - starts_s[:-lag]
-    tolerance_s = timing_tolerance_s(error * float(np.median(columns[1])), frame_s)
+    tolerance_s = timing_tolerance_s(error * float(np.median(pulses.lengths_s)), frame_s)
     # On one or two channels a link is heard once in its hop cycle, and merged packets come once in each hop.
-    shows_its_period = channels >= 3 and not is_beacon(mode) and np.median(columns[1]) < max(mode.periods_s)[1]
+    shows_its_period = channels >= 3 and not is_beacon(mode) and np.median(pulses.lengths_s) < max(mode.periods_s)[1]
     # In a fixed sequence, a few channels may well all lie a multiple of one of its length's factors apart.
     is_chance = channels < _MANY_IN_VIEW and mode.dwell_s < 1.01 * max(mode.periods_s)[1]
     primes = _SMALL_PRIMES[mode.channels % _SMALL_PRIMES > 0] if is_chance else _SMALL_PRIMES
@@ -273,7 +292,8 @@ def _timing(
         ratio, period_s, turns = _lattice(gaps_s * in_time, ends, tolerance_s + jitter_s, SLOT_S, _OFF_BEAT, overdue_s)
         if shows_its_period and (turns % primes[:, None] == 0).sum(axis=1).max() > 0.9 * len(turns):
             ratio = min(ratio, 0.0)  # a slower emitter
-        halves = (np.abs(gaps_s[0] - period_s / 2) < tolerance_s) & (np.abs(np.diff(columns[2])) < columns[3, 1:] / 4)
+        stays = np.abs(np.diff(pulses.centres_hz)) < pulses.widths_hz[1:] / 4
+        halves = stays & (np.abs(gaps_s[0] - period_s / 2) < tolerance_s)
         if mode.packets == 1 and tolerance_s < period_s / 8 and halves.mean() > _OFF_BEAT:
             ratio = min(ratio, 0.0)  # a faster one, as two devices would not share their channels
         found.append((ratio, period_s))
@@ -305,26 +325,27 @@ def _log_mean(log_ratios: Floats) -> float:
     return top + math.log(np.exp(log_ratios - top).mean())
 
 
-def _channel_width_hz(mode: Mode, columns: Floats) -> float:
+def _channel_width_hz(mode: Mode, pulses: Pulses) -> float:
     """Return the distance beyond which two bursts are on different channels."""
-    return 0.45 * min((float(np.median(columns[3])), *(low for low, _ in mode.spacings_hz)))
+    return 0.45 * min((float(np.median(pulses.widths_hz)), *(low for low, _ in mode.spacings_hz)))
 
 
-def _channels_hz(mode: Mode, columns: Floats) -> Floats:
+def _channels_hz(mode: Mode, pulses: Pulses) -> Floats:
     """Return the centre of each channel that was used, the most used first."""
-    centres_hz = np.sort(columns[2])
-    numbers = np.cumsum(np.diff(centres_hz, prepend=centres_hz[0]) > _channel_width_hz(mode, columns))
+    centres_hz = np.sort(pulses.centres_hz)
+    numbers = np.cumsum(np.diff(centres_hz, prepend=centres_hz[0]) > _channel_width_hz(mode, pulses))
     uses = np.bincount(numbers)
     return (np.bincount(numbers, centres_hz) / uses)[np.argsort(-uses, kind="stable")]
 
 
-def _hops(mode: Mode, columns: Floats, channels_in_view: float) -> float:
+def _hops(mode: Mode, pulses: Pulses, channels_in_view: float) -> float:
     """Return the log ratio of hopping against staying on one channel.
 
     Where only one of its channels may be in view, a link shows its hopping by when it returns: after whole hop
     cycles or, if it shuffles its channels, after long and uneven times. One that dwells for several periods shuffles.
     """
-    starts_s, centres_hz, width_hz = columns[0].tolist(), columns[2].tolist(), _channel_width_hz(mode, columns)
+    starts_s, centres_hz = pulses.starts_s.tolist(), pulses.centres_hz.tolist()
+    width_hz = _channel_width_hz(mode, pulses)
     is_sparse = bool(mode.spacings_hz) and mode.hop_span_hz > 1.5 * mode.channels * mode.spacings_hz[0][1]
     may_be_alone = channels_in_view < _TWO_IN_VIEW or is_sparse
     cycles_s = [  # a few of them, as visits may be lost

@@ -21,7 +21,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.dsp.features.downconversion import Subband
 from rfwarden.identity import DRONE_ID
 from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
-from rfwarden.scan.evidence import THRESHOLD, Fit, Heard, best_fit, has_size, is_known_by_period
+from rfwarden.scan.evidence import THRESHOLD, Fit, PulseTrain, best_fit, has_size, is_known_by_period
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S
 from rfwarden.scan.inference import Detection, Recognised
 from rfwarden.scan.pri import are_commensurate
@@ -206,7 +206,7 @@ class ScoredTracker(Tracker):
         labels = [each for each in track.waveform.candidates() if track.classes[each].kind is not Kind.HARMLESS]
         if leader and track.classes[leader].profile.twins == {"none"}:  # a waveform of its own has no rivals
             labels = [leader] * (leader in labels)
-        heard, fits = Heard(track.recent, track.continuous), dict[str, Fit]()
+        heard, fits = PulseTrain(track.recent, track.continuous), dict[str, Fit]()
         for label in sorted(labels, key=lambda each: each != leader)[:_MOST_CANDIDATES]:
             if fit := self._fit(track, label, heard):
                 fits[label] = fit
@@ -226,7 +226,7 @@ class ScoredTracker(Tracker):
         elif not track.label and track.match and not track.suspect:
             _give(track, track.match, False)
 
-    def _fit(self, track: Track, label: str, heard: Heard) -> Fit | None:
+    def _fit(self, track: Track, label: str, heard: PulseTrain) -> Fit | None:
         """Return the label's best mode. Where the model errs often, a burst says less unless the timing is sure."""
         modes, waveform = track.classes[label].profile.modes, track.waveform.of(label) * self.discount(track)
         fit, needed = best_fit(modes, waveform, heard), self.calibration.drone_evidence.get(label, DRONE_SCORE)
@@ -253,7 +253,7 @@ class ScoredTracker(Tracker):
         return min(self._cases[track.number].every.at(track.last_s) / max(traffic, 1e-9) / _LEAST_SHARE, 1) ** 2
 
 
-def _fits_by_period(track: Track, heard: Heard) -> dict[str, Fit]:
+def _fits_by_period(track: Track, heard: PulseTrain) -> dict[str, Fit]:
     """Return the links that a steady hopper is by its other traits, if it is too faint for its waveform to count."""
     fits = {}
     if track.snr_db < FAINTEST_DB and (period_s := track.period_s) and track.steady:

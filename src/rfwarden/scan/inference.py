@@ -26,7 +26,7 @@ from rfwarden.dsp.detect.spectrogram import frame_size, stride_samples
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
-from rfwarden.identity import Identity, Source
+from rfwarden.identity import Identity
 from rfwarden.identity.decoder import Decoder
 from rfwarden.identity.droneid import receiver as droneid
 from rfwarden.identity.remote_id import bluetooth, wifi
@@ -39,7 +39,6 @@ from rfwarden.scan.quick_look import LABELS, QuickLook, Settled, is_eligible
 _Item = TypeVar("_Item")
 
 BATCH = 8
-DRONEID_LABEL, REMOTE_ID_LABEL = "dji-droneid", "remote-id"
 _EDGE = 0.46  # of the rate, from the centre: beyond it a receiver's filter cuts into a burst
 
 _MOST_COMPARED = 1000  # bursts in a stride, among which each one's packet train is sought
@@ -120,6 +119,10 @@ class Detection:
     def absolute_hz(self) -> float | None:
         """Its frequency on the air, if that is known. Some recorders write a centre of zero for none."""
         return None if self.frequency_hz == self.burst.offset_hz else self.frequency_hz
+
+    def identified(self, identity: Identity) -> "Detection":
+        """Return it as a drone's broadcast, whatever its waveform matches. The tracker gives it that label."""
+        return replace(self, kind=Kind.DRONE, identity=identity)
 
     def known(self, label: str) -> KnownClass:
         """Return what the recogniser knows of a label that the verdict names."""
@@ -329,7 +332,7 @@ class Inference:
         found, identities = self._decoding.identify(found, pool, is_live=bool(self.pressure))
         results = self._carried(found)
         for place, (detection, subband) in self._classified(found, list(identities), pool, math.inf).items():
-            results[place] = identified(detection, identities[place], recogniser), subband
+            results[place] = detection.identified(identities[place]), subband
         settled, audited = audit.settle(found, identities)
         doubtful = [place for place in range(len(found.segments)) if place not in results and place not in settled]
         if self.pressure:
@@ -430,19 +433,6 @@ class Inference:
         if not found.origin_s and not self._offset_hz:
             return burst
         return replace(burst, start_s=found.origin_s + burst.start_s, offset_hz=burst.offset_hz + self._offset_hz)
-
-
-def identified(detection: Detection, identity: Identity, recogniser: Recogniser) -> Detection:
-    """Return a detection as the drone's broadcast that it has proved to be.
-
-    The broadcast's label replaces any verdict of the bundled drone model. A user's label, or a modulation, stays.
-    """
-    verdict, label = detection.verdict, DRONEID_LABEL if identity.source is Source.DRONEID else REMOTE_ID_LABEL
-    for model in (member.model for member in recogniser.members):
-        has_links = model.has_background_class and DRONEID_LABEL in model.trained_labels
-        if has_links and verdict.label != label and verdict.label in (None, *model.trained_labels):
-            verdict = replace(verdict, label=label, evidence={})
-    return replace(detection, verdict=verdict, kind=Kind.DRONE, identity=identity)
 
 
 @cache

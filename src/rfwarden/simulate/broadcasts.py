@@ -9,8 +9,9 @@ from rfwarden.simulate import remote_id
 from rfwarden.simulate.choices import draw_seed, require_choice, require_positive
 from rfwarden.simulate.emitter import crystal_error
 from rfwarden.simulate.flight import Broadcaster, BroadcastKind, Flight
+from rfwarden.simulate.links import dji
 
-BROADCASTS: dict[str, BroadcastKind] = {**remote_id.KINDS}
+BROADCASTS: dict[str, BroadcastKind] = {**dji.BROADCASTS, **remote_id.KINDS}
 _EARLIEST_S, _LATEST_S = 2e-3, 10e-3  # of the first packet, so that a short scene holds it
 
 

@@ -25,6 +25,7 @@ from rfwarden.model.file import open_model
 from rfwarden.model.network import Network, weight_shapes
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Recording
+from rfwarden.scan.decoding import DECODERS
 from rfwarden.scan.inference import BATCH
 from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.scan.tracking import Tracker
@@ -59,10 +60,10 @@ def speed(context: Context) -> Result:
 
 
 def time_engine(recordings: Sequence[Recording], recogniser: Recogniser) -> tuple[float, int]:
-    """Return the seconds to read, detect, classify and track recordings as one stream, and the count of bursts."""
+    """Return the seconds to read, detect, decode, classify and track recordings as one stream, and their bursts."""
     stream = Stream(chain.from_iterable(each.blocks() for each in recordings), recordings[0].sample_rate_hz)
     began = time.perf_counter()
-    bursts = sum(1 for _ in map(Tracker().add, scan_stream(stream, recogniser)))
+    bursts = sum(1 for _ in map(Tracker().add, scan_stream(stream, recogniser, DECODERS)))
     return time.perf_counter() - began, bursts
 
 

@@ -14,17 +14,22 @@ from rfwarden.identity import Identity, Source, air_text, position
 from rfwarden.identity.decoder import Crc
 from rfwarden.identity.droneid import turbo
 
+Place = tuple[float, float]
+"""Latitude and longitude, in degrees."""
+
 BLOCK_CRC = Crc(24, 0x864CFB)
 FRAME_CRC = Crc(16, 0x1021, start=0x3692, reflected=True)
 _BLOCK_BYTES = turbo.BLOCK_BITS // 8
 
-POSITION_TYPE, _SERIAL_TYPE = 0x10, 0x11
-POSITION_FRAME = struct.Struct("<BBBHH16sii2xh16xii8xB21x")
-"""Length, type, version, sequence, state, serial, longitude, latitude, height, the pilot's latitude and longitude,
-and the model. The bytes that are skipped hold the altitude, speeds, yaw, time, home position and user ID."""
+_POSITION_TYPE, _SERIAL_TYPE = 0x10, 0x11
+# Length, type, version, sequence, state, serial, longitude, latitude, height, the pilot's latitude and longitude, and
+# the model. The bytes that are skipped hold the altitude, speeds, yaw, time, home position and user ID.
+_POSITION_FRAME = struct.Struct("<BBBHH16sii2xh16xii8xB21x")
 _SERIAL_FRAME = struct.Struct("<2x16s")
-STEPS_PER_DEGREE = 174533
-STEPS_PER_METRE = 10  # inferred from the climb in the real capture; others read the height as feet
+_VERSION, _IN_FLIGHT = 2, 0x1FF7  # as in the real capture
+_STEPS_PER_DEGREE = 174533
+_STEPS_PER_METRE = 10  # inferred from the climb in the real capture; others read the height as feet
+LONGEST_SERIAL, HIGHEST_M = 16, 3276
 
 # Only 58 is confirmed by a capture.
 _MODELS = {
@@ -56,6 +61,19 @@ def scrambling() -> Integers:
     return np.array(bits[1600:], np.uint8)
 
 
+def position_frame(sequence: int, serial: str, drone: Place, height_m: float, pilot: Place, model: int = 58) -> bytes:
+    """Return a frame with its CRC-16, for the simulator. The fields that `parse` skips are zero.
+
+    >>> identity = parse(position_frame(0, "1WNB01", (51.4, 7.2), 12.5, (0, 0)))
+    >>> identity.serial, identity.model, round(identity.longitude, 5), identity.height_m, identity.operator_latitude
+    ('1WNB01', 'Mavic Air 2', 7.2, 12.5, None)
+    """
+    north, east, *pilot_steps = (round(degrees * _STEPS_PER_DEGREE) for degrees in (*drone, *pilot))
+    header = _POSITION_FRAME.size - 1, _POSITION_TYPE, _VERSION, sequence % (1 << 16), _IN_FLIGHT
+    fields = serial.encode(), east, north, round(height_m * _STEPS_PER_METRE), *pilot_steps, model
+    return FRAME_CRC.appended(_POSITION_FRAME.pack(*header, *fields))
+
+
 def encode(content: bytes) -> Integers:
     """Return the scrambled bits of the block that begins with these bytes."""
     block = BLOCK_CRC.appended(content.ljust(_BLOCK_BYTES - BLOCK_CRC.bits // 8, b"\0"))
@@ -78,8 +96,8 @@ def parse(block: bytes) -> Identity:
         if block[1] == _SERIAL_TYPE:
             serial = air_text(*_SERIAL_FRAME.unpack_from(block))
             return Identity(Source.DRONEID, serial, sender=_sender(serial))
-        if block[1] == POSITION_TYPE and size == POSITION_FRAME.size:
-            return _with_position(*POSITION_FRAME.unpack_from(block)[5:])
+        if block[1] == _POSITION_TYPE and size == _POSITION_FRAME.size:
+            return _with_position(*_POSITION_FRAME.unpack_from(block)[5:])
     return Identity(Source.DRONEID, readable=False)
 
 
@@ -91,9 +109,9 @@ def _with_position(
         Source.DRONEID,
         serial,
         _MODELS.get(model),
-        *position(north / STEPS_PER_DEGREE, east / STEPS_PER_DEGREE),
-        height / STEPS_PER_METRE,
-        *position(pilot_north / STEPS_PER_DEGREE, pilot_east / STEPS_PER_DEGREE),
+        *position(north / _STEPS_PER_DEGREE, east / _STEPS_PER_DEGREE),
+        height / _STEPS_PER_METRE,
+        *position(pilot_north / _STEPS_PER_DEGREE, pilot_east / _STEPS_PER_DEGREE),
         sender=_sender(serial),
     )
 

@@ -24,13 +24,7 @@ from rfwarden.core.arrays import Flags, Floats, Integers, Samples
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.fourier import moving_mean, powers, rotation, transform
 from rfwarden.identity.decoder import Candidate, Packet
-from rfwarden.identity.droneid import frame
-
-RATE_HZ, FFT_SIZE, CARRIERS = 15.36e6, 1024, 601
-PREFIXES = (80, *[72] * 7, 80)
-ROOTS = {3: 600, 5: 147}
-"""Of the Zadoff-Chu sequences, by symbol."""
-DATA_SYMBOLS = [1, 2, 4, 6, 7, 8]
+from rfwarden.identity.droneid import CARRIERS, DATA_SYMBOLS, FFT_SIZE, PREFIXES, RATE_HZ, ROOTS, frame, zadoff_chu
 
 _PREFIX, _PERIOD = PREFIXES[1], PREFIXES[1] + FFT_SIZE
 _BODIES = np.cumsum(np.add(PREFIXES, FFT_SIZE)) - FFT_SIZE  # each symbol's first sample after its prefix
@@ -55,12 +49,6 @@ _INTERFERENCE = 3.0  # power over the median, in frequency or in time, from whic
 _EARLY = 24  # samples by which the FFT starts within the prefix, to allow for an error in timing
 _MOST_CARRIERS_OFF = 250
 _LEAST_MATCH = 14.0  # over the mean, for symbols 3 and 5 together. A burst at -4 dB gives about 50
-
-
-def zadoff_chu(root: int, length: int) -> Samples:
-    """Return the Zadoff-Chu sequence exp(-j pi root n (n + 1) / length), for an odd length."""
-    n = np.arange(length)
-    return np.exp(-1j * np.pi * (root * n * (n + 1) % (2 * length)) / length).astype(np.complex64)
 
 
 _REFERENCES = np.array([zadoff_chu(root, CARRIERS)[_BINS + CARRIERS // 2] for root in ROOTS.values()])

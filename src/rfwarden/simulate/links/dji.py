@@ -4,16 +4,23 @@ Lightbridge's timing is from Gluege et al. (NCTA 2023). Carriers, prefixes and t
 those of RUB-SysSec/DroneSecurity. DroneID's two roots and their mapping are those of proto17/dji_droneid. The
 frames of O3 and O4 are users' measurements (huangjiansheng321-cloud/dji-ocusync-research), and unverified. What is
 unverified is drawn for each device.
+
+The link `dji-droneid` is the waveform that models learn and are tested on, with a random payload that decodes to
+nothing. `BROADCASTS` has the same bursts with real frames.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from rfwarden.core.arrays import Samples
+from rfwarden.core.errors import InputError
+from rfwarden.identity import droneid
+from rfwarden.identity.droneid import frame as droneid_frame
+from rfwarden.identity.droneid import zadoff_chu
 from rfwarden.simulate.baseband import OCCUPIED_SHARE
 from rfwarden.simulate.choices import draw_seed, pick
 from rfwarden.simulate.emitter import (
@@ -25,8 +32,9 @@ from rfwarden.simulate.emitter import (
     draw_hopper,
     draw_linear_transmitter,
 )
+from rfwarden.simulate.flight import BroadcastKind, Flight, Recorded, Sender
 from rfwarden.simulate.specs import ISM_2400, ModeSpec, Range, grid
-from rfwarden.simulate.waveforms.linear import random_symbols, zadoff_chu
+from rfwarden.simulate.waveforms.linear import random_symbols
 from rfwarden.simulate.waveforms.ofdm import LTE_SPACING_HZ, Ofdm, modulate
 
 # DroneID's channels at 2399.5 and 5721.5 MHz lie outside the licence-free bands.
@@ -103,17 +111,47 @@ class DjiFrame:
         return (self.symbols * self.fft_size + sum(self.prefixes)) / self.rate_hz
 
     def chunks(self, rng: np.random.Generator, count: int) -> Iterator[Samples]:
-        symbols = random_symbols(rng, self.order, (self.symbols, self.carriers))
+        yield self.modulated(random_symbols(rng, self.order, (self.symbols, self.carriers)), count // self.fft_size + 1)
+
+    def modulated(self, symbols: Samples, needed: int) -> Samples:
+        """Put the references into a (symbols, carriers) grid, and return the samples of its first `needed` symbols."""
         for symbol, root in self.references:
             symbols[symbol] = zadoff_chu(root, self.carriers)
         symbols[:, self.carriers // 2] = 0
-        needed = count // self.fft_size + 1
-        yield modulate(symbols[:needed], self.fft_size, self.prefixes[:needed], self.taper)
+        return modulate(symbols[:needed], self.fft_size, self.prefixes[:needed], self.taper)
 
 
 def _drone_id_frame(symbols: int = 9, taper: int = 0) -> DjiFrame:
     """Return DroneID's frame of nine symbols, or of eight for older aircraft, which leave out the first."""
-    return DjiFrame(601, 1024, symbols, ((symbols - 6, 600), (symbols - 4, 147)), taper=taper)
+    references = tuple((place + symbols - len(droneid.PREFIXES), root) for place, root in droneid.ROOTS.items())
+    return DjiFrame(droneid.CARRIERS, droneid.FFT_SIZE, symbols, references, taper=taper)
+
+
+def drone_id_burst(content: bytes, symbols: int = 9) -> Recorded:
+    """Return the DroneID burst whose block begins with these bytes. Symbol 0 holds the start of the Gold sequence."""
+    shape, used = _drone_id_frame(symbols), droneid.CARRIERS - 1
+    bits = np.concatenate((droneid_frame.scrambling()[: 2 * used], droneid_frame.encode(content)))
+    grid = np.zeros((len(droneid.PREFIXES), used), np.complex64)
+    grid[[0, *droneid.DATA_SYMBOLS]] = ((1 - 2.0 * bits) / math.sqrt(2)).view(complex).reshape(-1, used)
+    samples = shape.modulated(np.insert(grid[-symbols:], used // 2, 0, axis=1), symbols)
+    return Recorded(samples, shape.rate_hz, shape.bandwidth_hz)
+
+
+def _drone_id_sender(symbols: int, rng: np.random.Generator, flight: Flight) -> Sender:
+    if len(flight.serial) > droneid_frame.LONGEST_SERIAL:
+        raise InputError("serial", f"is {flight.serial!r}", f"DroneID holds {droneid_frame.LONGEST_SERIAL} characters")
+    if flight.height_m > droneid_frame.HIGHEST_M:
+        raise InputError("height_m", f"is {flight.height_m}", f"DroneID holds up to {droneid_frame.HIGHEST_M}")
+    first = int(rng.integers(1000))
+
+    def send(number: int, time_s: float, _: float) -> tuple[Recorded, float]:
+        now, pilot = flight.at(time_s), (flight.operator_latitude, flight.operator_longitude)
+        place = now.latitude, now.longitude
+        content = droneid_frame.position_frame(first + number, now.serial, place, now.height_m, pilot)
+        burst = drone_id_burst(content, symbols)
+        return burst, burst.duration_s
+
+    return send
 
 
 def _lightbridge(rng: np.random.Generator, label: str, mode: str) -> Emitter:
@@ -194,3 +232,11 @@ KINDS = (
         is_drone=True,
     ),
 )
+
+BROADCASTS = {
+    name: BroadcastKind(description, droneid.CHANNELS_HZ, 0.6, partial(_drone_id_sender, symbols))
+    for name, description, symbols in (
+        ("droneid", "DJI DroneID", 9),
+        ("droneid-8-symbol", "DJI DroneID without its first symbol", 8),
+    )
+}

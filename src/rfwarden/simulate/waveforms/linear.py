@@ -35,12 +35,6 @@ def random_symbols(rng: np.random.Generator, order: int, shape: int | tuple[int,
     return constellation(order).take(rng.integers(order, size=shape, dtype=np.uint8))
 
 
-def zadoff_chu(root: int, length: int) -> Samples:
-    """Return the Zadoff-Chu sequence exp(-j pi root n (n + 1) / length), for an odd length."""
-    n = np.arange(length)
-    return np.exp(-1j * np.pi * (root * n * (n + 1) % (2 * length)) / length).astype(np.complex64)
-
-
 def plain_bytes(rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
     """Draw a payload that is not whitened: encrypted, text, a counter, or fields of which many are empty."""
     noise = rng.integers(256, size=count)

@@ -13,9 +13,10 @@ import numpy as np
 from scipy import fft
 
 from rfwarden.core.arrays import Integers, Samples
+from rfwarden.identity.droneid import zadoff_chu
 from rfwarden.simulate.baseband import OCCUPIED_SHARE, occupied_band, phasor, tone
 from rfwarden.simulate.emitter import CHUNK
-from rfwarden.simulate.waveforms.linear import random_symbols, zadoff_chu
+from rfwarden.simulate.waveforms.linear import random_symbols
 
 LTE_SPACING_HZ = 15e3
 """LTE's subcarrier spacing, which DJI's frames also use."""

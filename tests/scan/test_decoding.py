@@ -1,0 +1,209 @@
+import json
+import os
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import signal
+from typer.testing import CliRunner
+from waves import add_burst, noise
+
+from rfwarden import simulate as sim
+from rfwarden.cli import app
+from rfwarden.core.errors import InputError
+from rfwarden.dsp.buffer import SampleBuffer
+from rfwarden.dsp.bursts import Burst, BurstSegment
+from rfwarden.dsp.detect.spectrogram import stride_samples
+from rfwarden.identity import Identity, Source
+from rfwarden.identity.decoder import Packet
+from rfwarden.identity.droneid.frame import position_frame
+from rfwarden.model.recogniser import bundled_recogniser
+from rfwarden.recordings import Overrides, open_recording
+from rfwarden.scan.decoding import DECODERS, Decoding
+from rfwarden.scan.engine import Found, Pool
+from rfwarden.scan.inference import Inference
+from rfwarden.scan.pipeline import Stream, run_engine, scan_stream
+from rfwarden.simulate.links.dji import drone_id_burst
+
+RATE_HZ = 20e6
+LONG = 300_000  # samples: too many for the exhaustive search
+
+
+def send(samples, first, serial="A1", snr_db=10, offset_hz=2e6, symbols=9, clock=1.0):
+    """Add a DroneID burst to noise of unit power."""
+    waveform = drone_id_burst(position_frame(0, serial, (51.4, 7.2), 30, (51.3, 7.1)), symbols)
+    packet = sim.Packet(0, waveform.duration_s / clock, 0, "", replace(waveform, rate_hz=waveform.rate_hz * clock), 0)
+    burst = packet.samples(RATE_HZ, offset_hz)
+    samples[first : first + len(burst)] += burst * np.float32((10 ** (snr_db / 10) * 9e6 / RATE_HZ) ** 0.5)
+    return samples
+
+
+def decoded(samples, rate_hz=RATE_HZ, recogniser=None):
+    stream = Stream([samples.astype(np.complex64)], rate_hz)
+    return [each for each in scan_stream(stream, recogniser or bundled_recogniser(), DECODERS) if each.identity]
+
+
+def identify(samples, boxes, stage=None):
+    """Return the bursts that the stage makes of these boxes, each with its serial."""
+    segments = [BurstSegment(box, samples, RATE_HZ, 1.0) for box in boxes]
+    found = Found(segments, 0.0, None, 0.1, 0.1, 0.1, SampleBuffer(samples), RATE_HZ)
+    found, identities = (stage or Decoding()).identify(found, Pool())
+    return [(each.burst, place in identities and identities[place].serial) for place, each in enumerate(found.segments)]
+
+
+@pytest.mark.parametrize("symbols", [9, 8])
+@pytest.mark.parametrize("swapped", [False, True])
+def test_faint_bursts_decode_at_any_offset_with_a_wrong_clock(symbols, swapped):
+    samples, rng = noise(2 * LONG), np.random.default_rng(0)
+    for number in range(6):
+        offset_hz, clock = rng.uniform(-4e6, 4e6), 1 + rng.choice([-50e-6, 50e-6])
+        send(samples, 50_000 + 90_001 * number, f"S{number}", -0.5, offset_hz, symbols, clock)
+    found = decoded(samples.conj() if swapped else samples)
+    assert [(each.identity.serial, each.drone) for each in found] == [(f"S{number}", True) for number in range(6)]
+
+
+@pytest.mark.parametrize("harm", ["echo", "narrow interferer", "brief interferer", "DC"])
+def test_a_burst_decodes_through(harm):
+    samples = send(np.zeros(LONG, np.complex64), 100_000, snr_db=6)
+    if harm == "echo":
+        samples += 0.8 * np.roll(samples, 40)
+    elif harm == "narrow interferer":
+        add_burst(samples, 99_000, 15_000, 0.15, 0.04, 30)
+    elif harm == "brief interferer":
+        add_burst(samples, 109_500, 1_500, 0.1, 0.7, 30)
+    box = Burst(5e-3, 643e-6, 2e6, 9e6, 6)
+    assert identify(samples + noise(LONG) + 30 * (harm == "DC"), [box]) == [(box, "A1")]
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [Burst(5e-3, 120e-6, 2e6, 9e6, 5), Burst(5.5e-3, 140e-6, 2e6, 8e6, 5)],
+        [Burst(5e-3, 640e-6, -0.5e6, 4e6, 5), Burst(5e-3, 640e-6, 4.7e6, 3.5e6, 5)],
+    ],
+    ids=["in time", "in frequency"],
+)
+def test_fragments_become_one_whole_burst_and_leave_a_narrow_neighbour(boxes):
+    neighbour = Burst(5.2e-3, 200e-6, 3e6, 1e6, 20)
+    (whole, serial), other = identify(send(noise(LONG), 100_000), [*boxes, neighbour])
+    assert whole.iou(Burst(5e-3, 643.2e-6, 2e6, 9.015e6, 0)) > 0.99 and whole.snr_db == pytest.approx(10, abs=1)
+    assert (serial, other) == ("A1", (neighbour, False))
+
+
+def test_fragments_in_two_strides_give_one_burst():
+    samples, stage = send(noise(LONG), 100_000), Decoding()
+    assert len(identify(samples, [Burst(5e-3, 200e-6, 2e6, 9e6, 5)], stage)) == 1
+    assert identify(samples, [Burst(5.4e-3, 200e-6, 2e6, 9e6, 5)], stage) == []
+
+
+def test_a_box_that_merges_two_drones_gives_both():
+    samples = send(send(noise(LONG), 100_000, symbols=8), 111_500, "B2")
+    found = [(each.duration_s, serial) for each, serial in identify(samples, [Burst(5e-3, 1.22e-3, 2e6, 9e6, 10)])]
+    assert [(round(length_s * 1e6), serial) for length_s, serial in found if serial] == [(572, "A1"), (643, "B2")]
+
+
+def test_a_burst_across_strides_and_blocks_is_decoded_once_in_each_run():
+    first = stride_samples(RATE_HZ) - 6_000
+    samples = send(noise(first + 100_000), first)
+    stream = Stream(np.array_split(np.tile(samples, 2), 300), RATE_HZ, breaks=[len(samples)])
+    starts_s = [each.burst.start_s for each in scan_stream(stream, bundled_recogniser(), DECODERS) if each.identity]
+    assert starts_s == pytest.approx([first / RATE_HZ, (len(samples) + first) / RATE_HZ], abs=2e-5)
+
+
+def test_a_capture_that_is_cut_to_the_burst_is_decoded_at_its_level():
+    (found,) = decoded(send(noise(13_000), 50, snr_db=3, offset_hz=-4e6))
+    assert (found.burst.snr_db, found.power_dbfs) == pytest.approx((3, 3 + 10 * np.log10(9 / 20)), abs=1)
+
+
+class EveryTenth:
+    """A decoder that finds a packet in any box that starts at a multiple of 10 ms."""
+
+    def fits(self, box, sample_rate_hz, center_frequency_hz):
+        return round(box.start_s * 1e3) % 10 == 0
+
+    def decode(self, candidate):
+        return [Packet(Identity(Source.REMOTE_ID_WIFI, "W"), candidate.box)]
+
+
+@pytest.mark.parametrize("pressure", [None, 1.0])
+def test_neither_the_quick_look_nor_shedding_hides_a_packet(pressure):
+    rng = np.random.default_rng(0)
+    samples, _ = sim.single_burst(sim.LINKS["wifi"].draw(rng, "ofdm"), rng, 40e6, 20, offset_hz=0, margin_s=2e-3)
+    wifi = max((each for found in Stream([samples], 40e6).segments() for each in found), key=lambda s: s.burst.energy)
+    segments = [replace(wifi, burst=replace(wifi.burst, start_s=k / 1e3, duration_s=5e-4)) for k in range(120)]
+    stage = Inference(bundled_recogniser(), decoders=[EveryTenth()])
+    stage.pressure = lambda _: pressure
+    found = [each for each, _ in stage.detections(Found(segments, 0.0, None, 0.12, 0.12), Pool())]
+    assert [each.burst.start_s for each in found if each.identity and each.drone] == [k / 100 for k in range(12)]
+    assert stage.shed_bursts if pressure else any(each.features is None for each in found)
+
+
+def test_dji_links_with_random_payloads_give_no_identity_and_nor_does_a_bare_match():
+    rng = np.random.default_rng(0)
+    for label, mode in (("dji-droneid", "9-symbol"), ("dji-ocusync", "downlink-9")):
+        assert not decoded(sim.single_burst(sim.LINKS[label].draw(rng, mode), rng, RATE_HZ, 20, offset_hz=0)[0])
+    stream = Stream([send(noise(LONG), 100_000)], RATE_HZ)
+    assert {each.identity for each in scan_stream(stream, bundled_recogniser())} == {None}
+
+
+def test_a_simulated_flight_is_decoded_as_it_moves():
+    flight = sim.Flight("SIM1", -33.9, 151.2, 80, -33.8, 151.1, north_m_s=100)
+    emitter = sim.broadcast("droneid", flight, np.random.default_rng(0), 2430e6, period_s=0.03)
+    scene = sim.Scene(RATE_HZ, 2430e6, 0.05, (sim.Source(emitter, 5),))
+    found = run_engine(Stream(scene.blocks(), RATE_HZ), Inference(bundled_recogniser()).detections)
+    first, second = (each.identity for each, _ in found)
+    assert (first.serial, first.height_m) == ("SIM1", 80)
+    assert (first.latitude, first.longitude, first.operator_latitude) == pytest.approx((-33.9, 151.2, -33.8), abs=2e-5)
+    assert (second.latitude - first.latitude) * 111_195 == pytest.approx(3, abs=0.7)
+    for unfit in (sim.Flight("1" * 17), sim.Flight(height_m=4000)):
+        with pytest.raises(InputError, match="DroneID holds"):
+            sim.broadcast("droneid", unfit, np.random.default_rng(0), 2430e6)
+
+
+MAVIC = Path(os.environ.get("RFWARDEN_RECORDINGS", "")) / "wideband" / "mavic_air_2.sigmf-meta"
+real = pytest.mark.skipif(not os.environ.get("RFWARDEN_RECORDINGS"), reason="RFWARDEN_RECORDINGS is not set")
+REAL_BURSTS = {None: (92_972, 2.0074e6), 3.7: (128_591, 2.0074e6), 4.2: (165_430, -12.4702e6)}  # by height
+
+
+def real_samples():
+    return np.concatenate(list(open_recording(MAVIC, Overrides()).blocks()))
+
+
+def retuned(samples, offset_hz, rate_hz):
+    ratio = Fraction(round(rate_hz), 50_000_000)
+    mixed = samples * np.exp(-2j * np.pi * offset_hz / 50e6 * np.arange(len(samples)))
+    return signal.resample_poly(mixed, ratio.numerator, ratio.denominator)
+
+
+@real
+def test_a_scan_of_the_real_capture_gives_its_serial_and_positions():
+    lines = map(json.loads, CliRunner().invoke(app, ["scan", str(MAVIC), "--json"]).stdout.splitlines())
+    found = [each["identity"] for each in lines if each["identity"] and each["drone"]]
+    assert [each["serial"] for each in found] == ["1WNBH3900201N1"] * 4
+    for each in found[1:]:
+        places = [each[f"{who}{axis}"] for who in ("", "operator_") for axis in ("latitude", "longitude")]
+        assert places == pytest.approx([51.446334, 7.267216, 51.446208, 7.267101], abs=1e-6)
+
+
+@real
+@pytest.mark.parametrize(
+    ("rate_hz", "offset_hz", "heights_m"),
+    [(10e6, 2e6, [None, 3.7]), (15.36e6, -11e6, [4.2, 4.5]), (30.72e6, -5e6, [None, 3.7, 4.2, 4.5])],
+)
+def test_the_real_capture_decodes_resampled_retuned_and_swapped(rate_hz, offset_hz, heights_m):
+    samples = retuned(real_samples(), offset_hz, rate_hz)
+    for each in (samples, 1j * samples.conj()):
+        assert [found.identity.height_m for found in decoded(each, rate_hz)] == heights_m
+
+
+@real
+def test_nine_in_ten_real_bursts_decode_at_minus_1_db_among_quiet_samples():
+    samples, heights_m = real_samples(), []
+    for first, offset_hz in REAL_BURSTS.values():
+        burst, quiet = retuned(samples[first : first + 32_200], offset_hz - 1e6, RATE_HZ), np.zeros(60_000)
+        in_band = np.abs(np.fft.fft(burst) / len(burst))[abs(np.fft.fftfreq(len(burst), 1 / RATE_HZ) - 1e6) < 4.5e6]
+        train = np.tile(np.r_[quiet, burst * (10**-0.1 * 9e6 / RATE_HZ / np.sum(in_band**2)) ** 0.5], 10)
+        heights_m += [each.identity.height_m for each in decoded(train + noise(len(train), first))]
+    assert min(heights_m.count(each) for each in REAL_BURSTS) >= 9

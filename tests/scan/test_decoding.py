@@ -3,6 +3,7 @@ import os
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +17,11 @@ from rfwarden.core.errors import InputError
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.detect.spectrogram import stride_samples
+from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, WindowFrontEnd
 from rfwarden.identity import Identity, Source
 from rfwarden.identity.decoder import Packet
 from rfwarden.identity.droneid.frame import position_frame
-from rfwarden.model.recogniser import bundled_recogniser
+from rfwarden.model.recogniser import Verdict, bundled_recogniser
 from rfwarden.recordings import Overrides, open_recording
 from rfwarden.scan.decoding import DECODERS, Decoding
 from rfwarden.scan.engine import Found, Pool
@@ -81,7 +83,7 @@ def test_a_burst_decodes_through(harm):
     "boxes",
     [
         [Burst(5e-3, 120e-6, 2e6, 9e6, 5), Burst(5.5e-3, 140e-6, 2e6, 8e6, 5)],
-        [Burst(5e-3, 640e-6, -0.5e6, 4e6, 5), Burst(5e-3, 640e-6, 4.7e6, 3.5e6, 5)],
+        [Burst(5e-3, 640e-6, -1.9e6, 1e6, 5), Burst(5e-3, 640e-6, 5.7e6, 1.5e6, 5)],
     ],
     ids=["in time", "in frequency"],
 )
@@ -146,6 +148,20 @@ def test_dji_links_with_random_payloads_give_no_identity_and_nor_does_a_bare_mat
         assert not decoded(sim.single_burst(sim.LINKS[label].draw(rng, mode), rng, RATE_HZ, 20, offset_hz=0)[0])
     stream = Stream([send(noise(LONG), 100_000)], RATE_HZ)
     assert {each.identity for each in scan_stream(stream, bundled_recogniser())} == {None}
+
+
+def test_a_model_of_the_papers_recipe_has_the_identity_in_one_window():
+    model = bundled_recogniser().model
+    manifest = model.manifest.model_copy(update={"front_end": WindowFrontEnd(sample_rate_hz=RATE_HZ)})
+    recogniser = SimpleNamespace(
+        model=SimpleNamespace(manifest=manifest),
+        features=lambda examples: SimpleNamespace(measured=np.empty((len(examples), 0))),
+        verdicts=lambda features: [Verdict(None, "wifi", 2.0, 0)] * len(features.measured),
+    )
+    samples = send(noise(1_500_000), 1_200_000)
+    windows = list(scan_stream(Stream(iter(np.array_split(samples, 9)), RATE_HZ), recogniser, DECODERS))
+    assert len(windows) == len(samples) // WINDOW_SAMPLES
+    assert [place for place, each in enumerate(windows) if each.identity] == [1_200_000 // WINDOW_SAMPLES]
 
 
 def test_a_simulated_flight_is_decoded_as_it_moves():

@@ -4,7 +4,7 @@ A box may be a fragment of a packet, or hold several, so the decoders read the s
 that they find becomes one burst. Only its identity leaves the stage.
 """
 
-from collections import deque
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,9 +30,9 @@ _SHORT_S = 0.012
 
 _BATCH = 32  # boxes in one job of the pool
 _SAME = 0.7  # the intersection over union from which two boxes are of one packet
-# A fragment has this share of its area within the packet, and of the packet's width. A narrower burst is another's.
-_FRAGMENT_INSIDE, _FRAGMENT_WIDTH = 0.6, 0.3
-_REMEMBERED = 16  # packets, as fragments of one may come in two strides
+# A fragment has this share of its area within the packet, and this share of the packet's width or else its length to
+# within this tolerance. Any other burst there is another emitter's.
+_FRAGMENT_INSIDE, _FRAGMENT_WIDTH, _SAME_LENGTH = 0.6, 0.3, 0.05
 
 _Offer = tuple[Decoder, BurstSegment]
 
@@ -42,7 +42,7 @@ class Decoding:
 
     def __init__(self, decoders: Sequence[Decoder] = DECODERS, offset_hz: float = 0.0) -> None:
         self._decoders, self._offset_hz = decoders, offset_hz
-        self._recent, self._origin_s = deque[Packet](maxlen=_REMEMBERED), 0.0
+        self._recent, self._origin_s = list[Packet](), 0.0
 
     def identify(self, found: Found, pool: Pool, is_live: bool = False) -> tuple[Found, dict[int, Identity]]:
         """Return the stride with one segment for each packet, and the packets' identities by their segments' places."""
@@ -50,14 +50,16 @@ class Decoding:
         if self._decoders and not is_live and 0 < found.samples.end <= _SHORT_S * found.sample_rate_hz:
             offers += [(decoder, _whole(found)) for decoder in _EXHAUSTIVE]
         packets = self._packets(found, offers, pool)
+        # Fragments of one packet may come in two strides.
+        known, self._recent = self._recent, [packet for _, packet in packets]
         if not packets:
             return found, {}
         segments: list[tuple[BurstSegment, Identity | None]] = [
             (each, None) for each in found.segments if not any(_is_fragment(each, packet) for _, packet in packets)
         ]
         for source, packet in packets:
-            if not any(_is_same(packet, each) for each in self._recent):
-                self._recent.append(packet)
+            if not any(_is_same(packet, each) for each in known):
+                known.append(packet)
                 segments.append((_segment_of(packet, source, found.samples), packet.identity))
         segments.sort(key=lambda each: (each[0].burst.start_s, each[0].burst.offset_hz))
         identities = {place: identity for place, (_, identity) in enumerate(segments) if identity}
@@ -111,12 +113,11 @@ def _is_same(one: Packet, other: Packet) -> bool:
 
 def _is_fragment(segment: BurstSegment, packet: Packet) -> bool:
     """Return whether the segment is the packet, or a part of it."""
-    box = segment.burst
-    return (
-        box.overlap(packet.burst) > _FRAGMENT_INSIDE * box.duration_s * box.bandwidth_hz
-        and box.bandwidth_hz > _FRAGMENT_WIDTH * packet.burst.bandwidth_hz
-        and not segment.context.continuous
-    )
+    box, whole = segment.burst, packet.burst
+    if segment.context.continuous or box.overlap(whole) <= _FRAGMENT_INSIDE * box.duration_s * box.bandwidth_hz:
+        return False
+    is_strip = math.isclose(box.duration_s, whole.duration_s, rel_tol=_SAME_LENGTH)
+    return is_strip or box.bandwidth_hz > _FRAGMENT_WIDTH * whole.bandwidth_hz
 
 
 def _segment_of(packet: Packet, source: BurstSegment, samples: SampleBuffer) -> BurstSegment:

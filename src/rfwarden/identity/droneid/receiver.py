@@ -34,9 +34,10 @@ _BANDWIDTH_HZ = CARRIERS * RATE_HZ / FFT_SIZE
 _CHIRP_S = float(_BODIES[3] + FFT_SIZE / 2) / RATE_HZ  # from the burst's start to the middle of symbol 3
 _SWEEP_HZ_PER_S = _BANDWIDTH_HZ * RATE_HZ / FFT_SIZE
 
-# Boxes that are tried. A collision makes a box wider or longer, and noise or a collision breaks it into fragments.
-_NARROWEST_HZ, _CLEAN_HZ, _WIDEST_HZ = 3e6, 10e6, 30e6
-_SHORTEST_S, _WHOLE_S, _LONGEST_S = 100e-6, (520e-6, 720e-6), 5e-3
+# Boxes that are tried. One of about the right width may have any length, as noise or a collision breaks a burst or
+# joins it to another. One of the right length may have almost any width, as echoes notch a burst into strips.
+_WIDTHS_HZ, _ANY_LENGTH_S = (3e6, 10e6), (100e-6, 5e-3)
+_LENGTHS_S, _ANY_WIDTH_HZ = (520e-6, 720e-6), (0.8e6, 30e6)
 
 # The matched filter runs on probes: short stretches, of which some bins around one frequency are kept.
 _PROBE_S, _PROBE_BINS = 160e-6, 2048
@@ -65,7 +66,7 @@ class _Chirp(NamedTuple):
     """Whether it rises, as it does if I and Q are swapped."""
 
     def belongs_to(self, burst: Burst) -> bool:
-        return burst.start_s < self.time_s < burst.end_s and abs(self.offset_hz - burst.offset_hz) < _CLEAN_HZ
+        return burst.start_s < self.time_s < burst.end_s and abs(self.offset_hz - burst.offset_hz) < _WIDTHS_HZ[1]
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,16 @@ class DroneIdDecoder:
     """Whether it searches all of any box, which takes some times as long as the box lasts."""
 
     def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
-        if self.exhaustive:
-            return box.bandwidth_hz >= _NARROWEST_HZ
-        if box.bandwidth_hz <= _CLEAN_HZ:
-            return box.bandwidth_hz >= _NARROWEST_HZ and _SHORTEST_S <= box.duration_s <= _LONGEST_S
-        return box.bandwidth_hz <= _WIDEST_HZ and _WHOLE_S[0] <= box.duration_s <= _WHOLE_S[1]
+        width_hz, length_s = box.bandwidth_hz, box.duration_s
+        return sample_rate_hz >= _WIDTHS_HZ[0] and (
+            (_WIDTHS_HZ[0] <= width_hz <= _WIDTHS_HZ[1] and _ANY_LENGTH_S[0] <= length_s <= _ANY_LENGTH_S[1])
+            or (_LENGTHS_S[0] <= length_s <= _LENGTHS_S[1] and _ANY_WIDTH_HZ[0] <= width_hz <= _ANY_WIDTH_HZ[1])
+            or self.exhaustive
+        )
 
     def decode(self, candidate: Candidate) -> list[Packet]:
         box = candidate.box
-        offsets_hz = _spread(box.offset_hz, box.bandwidth_hz - _BANDWIDTH_HZ, _PROBE_STEP_HZ)
+        offsets_hz = _spread(box.offset_hz, abs(box.bandwidth_hz - _BANDWIDTH_HZ), _PROBE_STEP_HZ)
         times_s = self._probed_times_s(box)
         chirps = sorted((chirp for time_s in times_s for chirp in _probe(candidate, time_s, offsets_hz)), reverse=True)
         packets, failures_left = list[Packet](), _FAILURES + len(times_s) // _PROBES_PER_FAILURE
@@ -99,7 +101,7 @@ class DroneIdDecoder:
     def _probed_times_s(self, box: Burst) -> list[float]:
         """Return where symbol 3 may be: anywhere that puts the box within the burst, or at an end of a longer box."""
         by_start_s, by_end_s = box.start_s + _CHIRP_S - _SYMBOL_S / 2, box.end_s - _DURATION_S + _CHIRP_S
-        if box.duration_s > _WHOLE_S[1] and not self.exhaustive:
+        if box.duration_s > _LENGTHS_S[1] and not self.exhaustive:
             return [by_start_s, by_end_s]
         return _spread((by_start_s + by_end_s) / 2, abs(by_start_s - by_end_s) + _SYMBOL_S / 2, _PROBE_STEP_S)
 

@@ -168,7 +168,7 @@ class ScoredTracker(Tracker):
                 case.count(each, track)
         if track.claims:  # it needs no test, but a sweep follows DroneID by its fit
             if track.label == DRONE_ID and track.last_s > case.tested_s + _TESTED_EVERY_S:
-                case.tested_s, track.fit = track.last_s, self._fit(track, DRONE_ID, Heard(track.recent, False))
+                case.tested_s, track.fit = track.last_s, self._fit(track, DRONE_ID, PulseTrain(track.recent, False))
             return
         if track.confirmed and _is_refuted(track):
             _give(track, None, False)

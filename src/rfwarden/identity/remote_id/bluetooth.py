@@ -2,7 +2,8 @@
 
 A packet is found by its phase steps, x(t) conj(x(t - T)), which a carrier offset only turns. Its bits come from
 noncoherent multiple-symbol detection (Osborne and Luntz, 1974): five symbols, or five patterns at S=8, are correlated
-with all 32 waveforms, and the middle one's soft bit is max |c| with a one there, less max |c| with a zero.
+with all 32 waveforms, and the middle one's soft bit is max |c| with a one there, less max |c| with a zero. A
+Remote ID packet whose CRC fails is tried once more, after a blind equaliser.
 """
 
 import itertools
@@ -37,14 +38,18 @@ _WINDOW = 5  # symbols or patterns
 _PATTERN = np.array([1, 1, 0, 0], np.uint8)  # a one at S=8; a zero is its inverse
 _INDICATOR_SYMBOLS = 8 * (2 + TAIL_BITS)
 _HEAD_BYTES = 28  # up to the service data, after the longest extended header of fixed fields and an element of flags
+_EQUALISER_SYMBOLS, _EQUALISER_ROUNDS = 4, 16  # on either side. Tuned
+_STRIDE = _OVERSAMPLING // 2  # samples between the equaliser's taps, and between the tries of a sync word
 _LAG = 8  # symbols, over which the carrier offset is refined
 
-# Boxes. Tuned on simulated packets, but for the lengths.
-_WIDTHS_HZ, _ONE_CHANNEL_HZ = (0.4e6, 3.6e6), 1.9e6
-_DURATIONS_S = (120e-6, 34.5e-3)  # a third of a legacy packet; two of the longest
+# Boxes. The widths are tuned on simulated packets. A faint packet's box may be only one of its spectral lines.
+_FRAGMENT_HZ, _ONE_CHANNEL_HZ, _WIDEST_HZ = 0.4e6, 1.9e6, 3.6e6
+_SHORTEST_S = 120e-6  # a third of a legacy packet
 _SHORTEST_CODED_S = 450e-6  # longer than a legacy packet, and under half of the shortest coded Remote ID
+_LONGEST_S = 18e-3  # a longer box is a train of packets, which the detector took for a continuous signal
 _TRIAL_S = 3.4e-3  # the longest uncoded packet of another device, and a sync word after it
-_MARGIN_S = 80e-6  # by which a faint box may start late
+_MARGIN_S, _MARGIN_SAMPLES = 80e-6, 600  # by which a faint box may start late: more than one of the detector's frames
+_BAND_HZ = (2400e6, 2483.5e6)
 
 
 def whitening(channel_index: int, count: int) -> Bits:
@@ -144,11 +149,7 @@ class BluetoothDecoder:
     """Reads Remote ID from advertisements. It tries every whitening, and so needs no centre frequency."""
 
     def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
-        return (
-            _WIDTHS_HZ[0] <= box.bandwidth_hz <= _WIDTHS_HZ[1]
-            and _DURATIONS_S[0] <= box.duration_s <= _DURATIONS_S[1]
-            and sample_rate_hz >= BANDWIDTH_HZ
-        )
+        return box.bandwidth_hz <= _WIDEST_HZ and box.duration_s >= _SHORTEST_S and sample_rate_hz >= BANDWIDTH_HZ
 
     def decode(self, candidate: Candidate) -> list[Packet]:
         words = (UNCODED, CODED) if candidate.box.duration_s >= _SHORTEST_CODED_S else (UNCODED,)
@@ -182,20 +183,38 @@ def find_syncs(candidate: Candidate, words: tuple[SyncWord, ...]) -> list[Sync]:
         ]
 
     box, inset_hz, overlap_s = candidate.box, BANDWIDTH_HZ / 2, (len(CODED.symbols) + 8) * SYMBOL_S
-    is_wide = box.bandwidth_hz > _ONE_CHANNEL_HZ
+    is_wide, margin_s = box.bandwidth_hz > _ONE_CHANNEL_HZ, max(_MARGIN_S, _MARGIN_SAMPLES / candidate.sample_rate_hz)
+    centre_hz, trial_s = candidate.center_frequency_hz, margin_s + _TRIAL_S
+    if box.bandwidth_hz < _FRAGMENT_HZ:
+        trial_s = 2 * margin_s + overlap_s
+    elif box.duration_s > _LONGEST_S and (centre_hz is None or _BAND_HZ[0] < centre_hz + box.offset_hz < _BAND_HZ[1]):
+        trial_s = math.inf
     return [
         sync
         for offset_hz in ((box.low_hz + inset_hz, box.high_hz - inset_hz) if is_wide else (box.offset_hz,))
-        for sync in search_box(partial(search, offset_hz), box.start_s - _MARGIN_S, box.end_s, _TRIAL_S, overlap_s)
+        for sync in search_box(partial(search, offset_hz), box.start_s - margin_s, box.end_s, trial_s, overlap_s)
     ]
 
 
-def soft_bits(candidate: Candidate, sync: Sync, start_s: float, count: int, spreading: int = 1) -> Floats:
+def soft_bits(
+    candidate: Candidate, sync: Sync, start_s: float, count: int, spreading: int = 1, equalise: bool = False
+) -> Floats:
     """Return `count` soft bits from `start_s` on. Each is one symbol, or at S=8 a pattern of four."""
     symbols = len(_PATTERN) if spreading == 8 else 1
     hop_s = symbols * SYMBOL_S
     samples = _CHANNEL.read(candidate, sync.offset_hz, start_s - _WINDOW // 2 * hop_s, (count + _WINDOW + 1) * hop_s)
+    samples = _equalised(samples) if equalise else samples
     return _detect(samples.conj() if sync.mirrored else samples, _bank(8 if spreading == 8 else 1), count)
+
+
+def _equalised(samples: Samples) -> Samples:
+    """Undo an echo with the filter that makes the envelope most nearly constant (least-squares CMA; Agee, 1986)."""
+    reach = _EQUALISER_SYMBOLS * _OVERSAMPLING
+    delayed = np.lib.stride_tricks.sliding_window_view(np.pad(samples, reach), 2 * reach + 1)[:, ::_STRIDE]
+    solver = np.linalg.pinv(delayed, rcond=0.03)
+    for _ in range(_EQUALISER_ROUNDS):
+        samples = delayed @ (solver @ (samples / (np.abs(samples) + np.float32(1e-20))))
+    return samples
 
 
 def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
@@ -206,11 +225,11 @@ def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
         start_s += _INDICATOR_SYMBOLS * SYMBOL_S
         spreading, tail = 2 if indicator @ _indicator_contrast() > 0 else 8, TAIL_BITS
 
-    def read(count: int) -> Bits:
+    def read(count: int, equalise: bool = False) -> Bits:
         if sync.word.coded:
-            bits = CODE.decode(soft_bits(candidate, sync, start_s, 2 * (8 * count + tail), spreading))
+            bits = CODE.decode(soft_bits(candidate, sync, start_s, 2 * (8 * count + tail), spreading, equalise))
         else:
-            bits = (soft_bits(candidate, sync, start_s, 8 * count) > 0).view(np.uint8)
+            bits = (soft_bits(candidate, sync, start_s, 8 * count, 1, equalise) > 0).view(np.uint8)
         return np.packbits(bits[: 8 * count], bitorder="little")
 
     byte_s = 8 * spreading * SYMBOL_S
@@ -221,16 +240,15 @@ def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
     while at >= 0:
         index = at // count
         size = tried[index * count + 1] + 5
-        pdu = (whitened[:size] if size <= count else read(size)) ^ _whitenings()[index, :size]
-        if identity := read_advertisement(pdu.tobytes()):
+        mask = _whitenings()[index, :size]
+        identity = read_advertisement(((whitened[:size] if size <= count else read(size)) ^ mask).tobytes())
+        if identity := identity or read_advertisement((read(size, equalise=True) ^ mask).tobytes()):
             identity = replace(identity, transport="long range") if sync.word.coded else identity
             duration_s = start_s - sync.start_s + (size + tail / 8) * byte_s
-            where = {"start_s": sync.start_s, "duration_s": duration_s, "offset_hz": sync.offset_hz}
-            yield Packet(identity, replace(candidate.box, bandwidth_hz=BANDWIDTH_HZ, **where))
+            yield Packet(identity, Burst(sync.start_s, duration_s, sync.offset_hz, BANDWIDTH_HZ, candidate.box.snr_db))
         at = tried.find(SERVICE_DATA, (index + 1) * count)
 
 
-_STRIDE = _OVERSAMPLING // 2  # samples between the places at which a sync word is tried
 _RUN = 512  # places that are correlated at a time, so that they stay in the cache
 _LEAST_COHERENCE = 0.75  # of the word's threshold. Tuned
 

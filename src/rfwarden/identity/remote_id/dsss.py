@@ -16,6 +16,7 @@ from rfwarden.identity.remote_id.baseband import angle, lagged, power, turned
 from rfwarden.identity.remote_id.coding import Bits, to_bits, to_bytes
 
 SYMBOL_S = 1e-6
+BANDWIDTH_HZ = 14e6
 SYNC_BITS, HEADER_BITS = 128, 48
 START_OF_FRAME = bytes.fromhex("a0f3")
 HEADER_CRC = Crc(16, 0x1021, 0xFFFF, reflected=True, final_xor=0xFFFF)

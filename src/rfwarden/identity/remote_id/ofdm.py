@@ -146,7 +146,7 @@ def _demodulate(samples: Samples, at: int, radians: float, side: int, symbols: i
         channel[k] = total * np.float32(1 / weight)
     scale = 2 * len(DATA_CARRIERS) / (lagged(channel, 0, _FFT, 0).real + 1e-20)
     soft, spectrum = np.empty(symbols * len(DATA_CARRIERS), np.float32), np.empty(_FFT, np.complex64)
-    phase = slope = 0.0
+    phase, slope, noise, mean_noise = 0.0, 0.0, np.zeros(len(DATA_CARRIERS), np.float32), 1e-20
     for symbol in range(symbols):
         correlate(samples, at + _SYMBOL * symbol + _SYMBOL - _FFT, radians, _DFT, spectrum)
         # The pilots give the common phase roughly. The data, squared, give it closely, but only modulo half a turn.
@@ -172,5 +172,11 @@ def _demodulate(samples: Samples, at: int, radians: float, side: int, symbols: i
             k = _DC + side * DATA_CARRIERS[n]
             value = spectrum[k] * back
             soft[symbol * len(DATA_CARRIERS) + n] = bit = (value * channel[k].conjugate()).real * scale
-            channel[k] += (value * np.float32(1 if bit > 0 else -1) - channel[k]) * np.float32(_FORGETTING)
+            residual = value * np.float32(1 if bit > 0 else -1) - channel[k]
+            channel[k] += residual * np.float32(_FORGETTING)
+            noise[n] += power(residual)
+            mean_noise += power(residual) / len(noise)
+    # A subcarrier under a narrow interferer, such as Bluetooth, counts for less. Few symbols measure that only roughly.
+    for n in range(len(soft)):
+        soft[n] *= mean_noise / (noise[n % len(noise)] + mean_noise * (0.05 + 1 / symbols))
     return soft

@@ -4,8 +4,8 @@ Each step reads only what it needs to refuse a frame: the preamble, then the rat
 beacons and action frames are demodulated whole.
 """
 
+import cmath
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,10 +19,11 @@ from rfwarden.identity.remote_id.coding import Bits, to_bytes
 from rfwarden.identity.remote_id.frames import ACTION, BEACON, SHORTEST_WIFI_BYTES, read_wifi_frame
 
 CHANNEL = Channel(20e6, cutoff_hz=10e6, span_s=0.5e-6)
+_LOWEST_RATE_HZ = 8e6
 _LONGEST_BYTES = 2200  # 18 ms at 1 Mb/s, and far more than any drone's beacon
 
-# Boxes. Tuned on simulated frames, but for the lengths.
-_WIDTHS_HZ, _ONE_CHANNEL_HZ = (4e6, 60e6), 26e6  # an echo's notch can cut a frame's box in two
+# Boxes. The widths are tuned on simulated frames. An echo's notches cut a frame into fragments.
+_NARROWEST_HZ, _FRAGMENT_HZ, _ONE_CHANNEL_HZ = 1.5e6, 4e6, 26e6
 _HALF_CHANNEL_HZ = 9e6
 _SHORTEST_S = 60e-6  # longer than an acknowledgement, and half of the shortest frame with a message
 _TRIAL_S = 5.6e-3  # the longest frame of another device, and a preamble after it
@@ -34,7 +35,7 @@ class WifiDecoder:
     """Reads Remote ID from Wi-Fi frames on any frequency."""
 
     def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
-        return _WIDTHS_HZ[0] <= box.bandwidth_hz <= _WIDTHS_HZ[1] and box.duration_s >= _SHORTEST_S
+        return box.bandwidth_hz >= _NARROWEST_HZ and box.duration_s >= _SHORTEST_S and sample_rate_hz >= _LOWEST_RATE_HZ
 
     def decode(self, candidate: Candidate) -> list[Packet]:
         box, packets = candidate.box, []
@@ -42,9 +43,10 @@ class WifiDecoder:
         offsets_hz = (box.low_hz + _HALF_CHANNEL_HZ, box.high_hz - _HALF_CHANNEL_HZ) if is_wide else (box.offset_hz,)
         # Beyond the band's edge, the mixer would bring in the other edge.
         limit_hz = max(candidate.sample_rate_hz / 2 - _HALF_CHANNEL_HZ, 0)
+        trial_s = _TRIAL_S if box.bandwidth_hz >= _FRAGMENT_HZ else 2 * (_MARGIN_S + _OVERLAP_S)
         for offset_hz in offsets_hz:
             search = partial(_search, candidate, min(max(offset_hz, -limit_hz), limit_hz))
-            for packet in search_box(search, box.start_s - _MARGIN_S, box.end_s, _TRIAL_S, _OVERLAP_S):
+            for packet in search_box(search, box.start_s - _MARGIN_S, box.end_s, trial_s, _OVERLAP_S):
                 if packet and not any(packet.burst.iou(each.burst) > 0.5 for each in packets):
                     packets.append(packet)
         return packets
@@ -90,26 +92,31 @@ def _read_ofdm(
     offset_hz += radians / (2 * math.pi) * CHANNEL.rate_hz
     whole = CHANNEL.read(candidate, offset_hz, start_s, duration_s)
     identity = read_wifi_frame(ofdm.descrambled(ofdm.decode(whole, 0, 0.0, mirrored, symbols), size))
-    where = {"start_s": start_s, "duration_s": duration_s, "offset_hz": offset_hz, "bandwidth_hz": ofdm.BANDWIDTH_HZ}
-    return identity and Packet(identity, replace(candidate.box, **where))
+    return identity and Packet(identity, Burst(start_s, duration_s, offset_hz, ofdm.BANDWIDTH_HZ, candidate.box.snr_db))
 
 
 def _read_dsss(candidate: Candidate, offset_hz: float, sync_s: float, radians: float) -> tuple[Packet | None, float]:
     """Return the packet if it is Remote ID, and the time up to which it has been dealt with."""
 
-    def read(count: int) -> Bits:
-        # A sample before, and a symbol after, leave room for the timing to move.
+    def read(count: int) -> tuple[Bits, Samples]:
+        # A sample before, and two symbols after, leave room for the timing to move.
         samples = CHANNEL.read(candidate, offset_hz, sync_s - 1 / CHANNEL.rate_hz, (count + 2) * dsss.SYMBOL_S)
-        return dsss.despread(samples, 1, radians, count)
+        return dsss.despread(samples, 1, radians, count), samples
 
-    head = read(dsss.HEAD_SYMBOLS)
+    head, _ = read(dsss.HEAD_SYMBOLS)
     if not (header := dsss.read_header(head)):
         return None, sync_s
     first, size = header
     header_end_s = sync_s + first * dsss.SYMBOL_S
     if not _is_wanted(size, to_bytes(head[first : first + 8])):
         return None, header_end_s
-    identity = read_wifi_frame(to_bytes(read(first + 8 * size)[first:]))
+    bits, samples = read(first + 8 * size)
+    if not (identity := read_wifi_frame(to_bytes(bits[first:]))):
+        return None, header_end_s
     start_s = header_end_s - (dsss.PREAMBLE_BITS + dsss.HEADER_BITS) * dsss.SYMBOL_S
-    burst = replace(candidate.box, start_s=start_s, duration_s=header_end_s - start_s + 8 * size * dsss.SYMBOL_S)
-    return identity and Packet(identity, burst), header_end_s
+    offset_hz += cmath.phase(np.vdot(samples[:-1], samples[1:])) / (2 * math.pi) * CHANNEL.rate_hz  # the centroid
+    duration_s, width_hz = (
+        header_end_s - start_s + 8 * size * dsss.SYMBOL_S,
+        min(dsss.BANDWIDTH_HZ, candidate.sample_rate_hz),
+    )
+    return Packet(identity, Burst(start_s, duration_s, offset_hz, width_hz, candidate.box.snr_db)), header_end_s

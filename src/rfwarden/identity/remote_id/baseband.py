@@ -1,18 +1,14 @@
 """What the receivers share: a polyphase resampler that takes a channel out of the band, and a bank of correlators."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.compiled import kernel
 from rfwarden.identity.decoder import Candidate
-
-_Found = TypeVar("_Found")
 
 _PHASES = 32
 _TAP_MULTIPLE = 32  # compiled loops take this many floats at a time
@@ -38,16 +34,6 @@ class Channel:
         samples = candidate.read(first, first + int(count * step) + length + 2)
         gain = (candidate.noise_power * (1 + 10 ** (candidate.box.snr_db / 10)) or 1.0) ** -0.5
         return _resampled(samples, complex(candidate.dc), gain, offset_hz / from_hz, taps, fraction, step, count)
-
-
-def search_box(
-    search: Callable[[float, float], list[_Found]], start_s: float, end_s: float, trial_s: float, overlap_s: float
-) -> list[_Found]:
-    """Return what `search(start_s, duration_s)` finds. If the first `trial_s` hold nothing, the rest is not tried."""
-    found = search(start_s, min(end_s - start_s, trial_s))
-    if found and end_s - start_s > trial_s:
-        found += search(start_s + trial_s - overlap_s, end_s - start_s - trial_s + overlap_s)
-    return found
 
 
 @lru_cache(maxsize=16)

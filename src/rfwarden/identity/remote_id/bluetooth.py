@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.compiled import kernel
 from rfwarden.identity.decoder import Candidate, Packet
-from rfwarden.identity.remote_id.baseband import Channel, angle, as_bank, correlate, lagged, power, search_box, turned
+from rfwarden.identity.remote_id.baseband import Channel, angle, as_bank, correlate, lagged, power, turned
 from rfwarden.identity.remote_id.coding import Bits, ConvolutionalCode, to_bits
 from rfwarden.identity.remote_id.frames import SERVICE_DATA, read_advertisement
 
@@ -37,17 +37,18 @@ _CHANNEL = Channel(_OVERSAMPLING / SYMBOL_S, cutoff_hz=0.7e6, span_s=3.4e-6)
 _WINDOW = 5  # symbols or patterns
 _PATTERN = np.array([1, 1, 0, 0], np.uint8)  # a one at S=8; a zero is its inverse
 _INDICATOR_SYMBOLS = 8 * (2 + TAIL_BITS)
-_HEAD_BYTES = 28  # up to the service data, after the longest extended header of fixed fields and an element of flags
+_HEAD_BYTES = 24  # up to the service data, after a usual extended header and an element of flags
+_SHORT_PDU_BYTES = 60  # one message fills most of it, so the service data lies in the head
 _EQUALISER_SYMBOLS, _EQUALISER_ROUNDS = 4, 16  # on either side. Tuned
 _STRIDE = _OVERSAMPLING // 2  # samples between the equaliser's taps, and between the tries of a sync word
 _LAG = 8  # symbols, over which the carrier offset is refined
 
 # Boxes. The widths are tuned on simulated packets. A faint packet's box may be only one of its spectral lines.
 _FRAGMENT_HZ, _ONE_CHANNEL_HZ, _WIDEST_HZ = 0.4e6, 1.9e6, 3.6e6
-_SHORTEST_S = 120e-6  # a third of a legacy packet
+_SHORTEST_S = 240e-6  # two thirds of a legacy packet
 _SHORTEST_CODED_S = 450e-6  # longer than a legacy packet, and under half of the shortest coded Remote ID
 _LONGEST_S = 18e-3  # a longer box is a train of packets, which the detector took for a continuous signal
-_TRIAL_S = 3.4e-3  # the longest uncoded packet of another device, and a sync word after it
+_TRIAL_S = 1.2e-3  # two legacy packets of other devices, and a sync word after them
 _MARGIN_S, _MARGIN_SAMPLES = 80e-6, 600  # by which a faint box may start late: more than one of the detector's frames
 _BAND_HZ = (2400e6, 2483.5e6)
 
@@ -111,6 +112,8 @@ class SyncWord:
     symbols: Bits
     threshold: float
     """Of the correlation of the phase steps, which is 1 without noise."""
+    agreement: float
+    """The least ratio of that correlation to the sum of its parts' sizes. Strong packets of other addresses fail it."""
     coded: bool = False
 
     @cached_property
@@ -127,8 +130,8 @@ class SyncWord:
 
 
 # Each threshold is about four standard deviations of what it is tried on: other packets' data, and noise.
-UNCODED = SyncWord(np.append(PREAMBLE, ACCESS_ADDRESS), 0.6)
-CODED = SyncWord(np.append(CODED_PREAMBLE, spread(CODE.encode(ACCESS_ADDRESS))), 0.22, coded=True)
+UNCODED = SyncWord(np.append(PREAMBLE, ACCESS_ADDRESS), 0.6, 0.85)
+CODED = SyncWord(np.append(CODED_PREAMBLE, spread(CODE.encode(ACCESS_ADDRESS))), 0.22, 0.62, coded=True)
 
 
 class Sync(NamedTuple):
@@ -163,7 +166,7 @@ class BluetoothDecoder:
 def warm_up() -> None:
     """Load or compile the kernels that only this receiver has."""
     silence = np.zeros(1, np.complex64)
-    _find(silence, UNCODED.steps, UNCODED.waveform, UNCODED.threshold)
+    _find(silence, UNCODED.steps, UNCODED.waveform, 1.0, 1.0, False)
     _detect(silence, _bank(1), 0)
 
 
@@ -179,7 +182,9 @@ def find_syncs(candidate: Candidate, words: tuple[SyncWord, ...]) -> list[Sync]:
         return [
             Sync(start_s + at / rate_hz, offset_hz + radians / (2 * math.pi) * rate_hz, bool(mirrored), word)
             for word in words
-            for at, radians, mirrored in _find(samples, word.steps, word.waveform, word.threshold).tolist()
+            for at, radians, mirrored in _find(
+                samples, word.steps, word.waveform, word.threshold, word.agreement, word.coded
+            ).tolist()
         ]
 
     box, inset_hz, overlap_s = candidate.box, BANDWIDTH_HZ / 2, (len(CODED.symbols) + 8) * SYMBOL_S
@@ -189,11 +194,13 @@ def find_syncs(candidate: Candidate, words: tuple[SyncWord, ...]) -> list[Sync]:
         trial_s = 2 * margin_s + overlap_s
     elif box.duration_s > _LONGEST_S and (centre_hz is None or _BAND_HZ[0] < centre_hz + box.offset_hz < _BAND_HZ[1]):
         trial_s = math.inf
-    return [
-        sync
-        for offset_hz in ((box.low_hz + inset_hz, box.high_hz - inset_hz) if is_wide else (box.offset_hz,))
-        for sync in search_box(partial(search, offset_hz), box.start_s - margin_s, box.end_s, trial_s, overlap_s)
-    ]
+    start_s, syncs = box.start_s - margin_s, []
+    for offset_hz in (box.low_hz + inset_hz, box.high_hz - inset_hz) if is_wide else (box.offset_hz,):
+        syncs += (found := search(offset_hz, start_s, min(box.end_s - start_s, trial_s)))
+        # Only a box that opens with advertising is searched to its end.
+        if found and box.end_s > start_s + trial_s:
+            syncs += search(offset_hz, start_s + trial_s - overlap_s, box.end_s - start_s - trial_s + overlap_s)
+    return syncs
 
 
 def soft_bits(
@@ -218,7 +225,7 @@ def _equalised(samples: Samples) -> Samples:
 
 
 def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
-    """Demodulate as much as the box holds, and the whole packet if a whitening shows Remote ID's service data in it."""
+    """Demodulate the head, or what a long box holds, and all if a whitening shows Remote ID's service data there."""
     start_s, spreading, tail = sync.end_s, 1, 0
     if sync.word.coded:
         indicator = soft_bits(candidate, sync, start_s, len(_indicator_contrast()), 8)
@@ -233,7 +240,8 @@ def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
         return np.packbits(bits[: 8 * count], bitorder="little")
 
     byte_s = 8 * spreading * SYMBOL_S
-    count = min(max(round((candidate.box.end_s - start_s) / byte_s) + 2, _HEAD_BYTES), LONGEST_PDU_BYTES)
+    held = round((candidate.box.end_s - start_s) / byte_s)
+    count = _HEAD_BYTES if held < _SHORT_PDU_BYTES else min(held, LONGEST_PDU_BYTES)
     whitened = read(count)
     tried = (whitened ^ _whitenings()[:, :count]).tobytes()
     at = tried.find(SERVICE_DATA)
@@ -250,11 +258,12 @@ def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:
 
 
 _RUN = 512  # places that are correlated at a time, so that they stay in the cache
-_LEAST_COHERENCE = 0.75  # of the word's threshold. Tuned
 
 
 @kernel
-def _find(samples: Samples, steps: Floats, waveform: Samples, threshold: float) -> Floats:
+def _find(
+    samples: Samples, steps: Floats, waveform: Samples, threshold: float, agreement: float, coded: bool
+) -> Floats:
     """Return (found, 3): each sync word's first sample, its carrier in radians a sample, and 1 if it is mirrored."""
     count = max((len(samples) - _OVERSAMPLING) // _STRIDE, 0)
     real, imag = np.empty(count, np.float32), np.empty(count, np.float32)
@@ -275,11 +284,16 @@ def _find(samples: Samples, steps: Floats, waveform: Samples, threshold: float) 
     best, highest = -1, threshold * threshold
     for n in range(1, places + 1):
         if best >= 0 and (n == places or n > best + 2 * len(steps)):
-            at, radians, mirrored, coherence = _refine(
-                samples, _STRIDE * best, math.atan2(sum_imag[best], sum_real[best]), waveform
-            )
-            found[number, 0], found[number, 1], found[number, 2] = at, radians, mirrored
-            number += coherence > _LEAST_COHERENCE * threshold
+            parts = part = 0.0  # a part is a symbol, or a pattern at S=8
+            for symbol in range(len(steps)):
+                place = best + 2 * symbol
+                part += steps[symbol] * (real[place] * sum_real[best] + imag[place] * sum_imag[best])
+                if not coded or symbol % len(_PATTERN) == len(_PATTERN) - 1:
+                    parts, part = parts + abs(part), 0.0
+            if highest > agreement * parts:
+                phase = math.atan2(sum_imag[best], sum_real[best])
+                found[number, 0], found[number, 1], found[number, 2] = _refine(samples, _STRIDE * best, phase, waveform)
+                number += 1
             best, highest = -1, threshold * threshold
         if n < places and sum_real[n] ** 2 + sum_imag[n] ** 2 > highest:
             best, highest = n, sum_real[n] ** 2 + sum_imag[n] ** 2
@@ -287,14 +301,13 @@ def _find(samples: Samples, steps: Floats, waveform: Samples, threshold: float) 
 
 
 @kernel
-def _refine(samples: Samples, near: int, phase: float, waveform: Samples) -> tuple[int, float, int, float]:
+def _refine(samples: Samples, near: int, phase: float, waveform: Samples) -> tuple[int, float, int]:
     """Return the start, carrier and mirroring under which what is left without the word's modulation is most coherent.
 
     The `phase` of the steps' correlation is the carrier's turn in a symbol, plus a quarter turn, or minus if mirrored.
     """
     symbols = len(waveform) // _OVERSAMPLING
-    left, best = np.empty(symbols, np.complex64), (near, 0.0, 0, 0.0)
-    energy = _OVERSAMPLING * lagged(samples, near, len(waveform), 0).real + 1e-20
+    left, best, highest = np.empty(symbols, np.complex64), (near, 0.0, 0), 0.0
     for mirrored in range(2):
         radians = angle(turned(phase + (mirrored - 0.5) * math.pi)) / _OVERSAMPLING
         for at in range(near - 1, near + 2):
@@ -306,9 +319,8 @@ def _refine(samples: Samples, near: int, phase: float, waveform: Samples) -> tup
                     mixer *= turn
                 left[symbol] = total
             advance = lagged(left, 0, symbols - _LAG, _LAG)
-            coherence = math.sqrt(power(advance)) / energy * symbols / (symbols - _LAG)
-            if coherence > best[3]:
-                best = (at, radians + angle(advance) / (_LAG * _OVERSAMPLING), mirrored, coherence)
+            if power(advance) > highest:
+                best, highest = (at, radians + angle(advance) / (_LAG * _OVERSAMPLING), mirrored), power(advance)
     return best
 
 

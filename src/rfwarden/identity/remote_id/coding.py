@@ -72,32 +72,35 @@ class ConvolutionalCode:
     def _branches(self) -> Floats:
         """(2, states / 2) the code bits, as +1 and -1, when a zero enters a state whose oldest bit is zero."""
         length = self._generators.shape[1]
-        registers = 2 * np.arange(1 << (length - 2)) >> np.arange(length)[:, None] & 1
+        registers = 2 * np.arange(1 << (length - 2)) >> np.arange(length)[::-1, None] & 1
         return (self._generators @ registers % 2 * 2 - 1).astype(np.float32)
 
 
 @kernel
 def _viterbi(soft: Floats, branches: Floats) -> Bits:
-    """A state's lowest bit is its newest. The four branches of each butterfly differ only in sign."""
-    steps, half = len(soft) // 2, branches.shape[1]
-    metrics, following = np.empty(2 * half, np.float32), np.empty(2 * half, np.float32)
-    for state in range(2 * half):
+    """A state's highest bit is its newest. The four branches of each butterfly differ only in sign."""
+    steps, half = len(soft) // 2, np.uint64(branches.shape[1])
+    metrics, following = np.empty(2 * branches.shape[1], np.float32), np.empty(2 * branches.shape[1], np.float32)
+    margins = np.empty((steps, len(metrics)), np.float32)  # by how much the path whose oldest bit is one wins
+    for state in range(len(metrics)):
         metrics[state] = -1e30 if state else 0
-    oldest_was_one = np.empty((steps, 2 * half), np.uint8)
     for step in range(steps):
-        first, second, chosen, upper = soft[2 * step], soft[2 * step + 1], oldest_was_one[step], metrics[half:]
-        for state in range(half):
-            gain = first * branches[0, state] + second * branches[1, state]
-            low, high = metrics[state], upper[state]
-            following[2 * state], chosen[2 * state] = max(low + gain, high - gain), high - gain > low + gain
-            following[2 * state + 1], chosen[2 * state + 1] = max(low - gain, high + gain), high + gain > low - gain
-        metrics, following = following, metrics
+        first, second, row = soft[2 * step], soft[2 * step + 1], np.uint64(step)
+        for low in range(half):
+            gain = first * branches[0, low] + second * branches[1, low]
+            even, odd = metrics[low + low], metrics[low + low + np.uint64(1)]
+            with_zero, with_one = odd - even - gain - gain, odd - even + gain + gain
+            margins[row, low], margins[row, low + half] = with_zero, with_one
+            following[low] = odd - gain if with_zero > 0 else even + gain
+            following[low + half] = odd + gain if with_one > 0 else even - gain
+        for each in range(half + half):
+            metrics[each] = following[each]
     best = 0
-    for state in range(2 * half):
+    for state in range(len(metrics)):
         if metrics[state] > metrics[best]:
             best = state
     bits = np.empty(steps, np.uint8)
     for step in range(steps - 1, -1, -1):
-        bits[step] = best & 1
-        best = (best >> 1) + half * oldest_was_one[step, best]
+        bits[step] = 2 * best >= len(metrics)
+        best = 2 * best % len(metrics) + int(margins[step, best] > 0)
     return bits

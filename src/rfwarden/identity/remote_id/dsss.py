@@ -36,16 +36,14 @@ _FORGETTING, _PHASE_GAIN, _FREQUENCY_GAIN = 1 / 32, 0.15, 0.015
 _TIME_EVERY = 64  # symbols
 
 
-def read_header(bits: Bits) -> tuple[int, int] | None:
-    """Return the place and the bytes of the frame that follows a preamble and a good header for 1 Mb/s in `bits`."""
+def read_header(bits: Bits) -> tuple[int, int, int] | None:
+    """Return where a frame starts after a preamble and a good header, its rate field, and its microseconds."""
     found = bits.tobytes().find(_END_OF_PREAMBLE)
     first = found + len(_END_OF_PREAMBLE) + HEADER_BITS
     if found < 0 or first + 8 > len(bits):
         return None
     header = to_bytes(bits[first - HEADER_BITS : first])
-    if header[0] != ONE_MEGABIT or not HEADER_CRC.passes(header):
-        return None
-    return first, int.from_bytes(header[2:4], "little") // 8
+    return (first, header[0], int.from_bytes(header[2:4], "little")) if HEADER_CRC.passes(header) else None
 
 
 @kernel

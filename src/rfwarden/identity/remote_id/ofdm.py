@@ -19,7 +19,8 @@ BANDWIDTH_HZ = 16.5e6
 CODE = ConvolutionalCode((1, 0, 1, 1, 0, 1, 1), (1, 1, 1, 1, 0, 0, 1))  # 133 and 171 in octal
 SYMBOL_BITS, SERVICE_BITS, TAIL_BITS = 24, 16, 6
 SIX_MEGABITS = 0b1011
-"""The RATE field, whose lowest bit is sent first."""
+MEGABITS = {SIX_MEGABITS: 6, 0b1111: 9, 0b1010: 12, 0b1110: 18, 0b1001: 24, 0b1101: 36, 0b1000: 48, 0b1100: 54}
+"""By SIGNAL's rate field, whose lowest bit is sent first."""
 HEAD_SYMBOLS = 3
 """SIGNAL, the frame's first byte, and enough after it for the decoder to settle."""
 
@@ -42,20 +43,21 @@ _PERIODS = 8  # that are summed, of the nine that repeat
 # Of the correlation at the short period over that in the long field, and of the long field's two symbols. Both are
 # some three standard deviations of noise, and pass a frame at -1 dB.
 _LEAST_CONTRAST, _LEAST_REPETITION = 0.25, 0.35
+_LEAST_MATCH = 0.42  # with the long field's signs. Derived: three standard deviations
 _FORGETTING = 1 / 12  # of the channel, in each symbol. Tuned
 
 
-def data_symbols(frame_bytes: int) -> int:
-    """Return how many symbols follow SIGNAL at 6 Mb/s."""
-    return math.ceil((SERVICE_BITS + 8 * frame_bytes + TAIL_BITS) / SYMBOL_BITS)
+def data_symbols(frame_bytes: int, megabits_per_s: int = 6) -> int:
+    """Return how many symbols follow SIGNAL."""
+    return math.ceil((SERVICE_BITS + 8 * frame_bytes + TAIL_BITS) / (4 * megabits_per_s))
 
 
 def read_signal(bits: Bits) -> tuple[int, int] | None:
-    """Return the rate field and the frame's bytes, or None if SIGNAL's parity, reserved bit or tail is wrong."""
+    """Return the Mb/s and the frame's bytes, or None if SIGNAL's parity, reserved bit, tail or rate is wrong."""
     field = int.from_bytes(to_bytes(bits[:SYMBOL_BITS]), "little")
-    if field.bit_count() % 2 or field >> 4 & 1 or field >> 18:
+    if field.bit_count() % 2 or field >> 4 & 1 or field >> 18 or field & 0xF not in MEGABITS:
         return None
-    return field & 0xF, field >> 5 & 0xFFF
+    return MEGABITS[field & 0xF], field >> 5 & 0xFFF
 
 
 def descrambled(bits: Bits, frame_bytes: int) -> bytes:
@@ -97,10 +99,11 @@ def find_preambles(samples: Samples) -> Floats:
         if math.sqrt(power(repeat)) > _LEAST_REPETITION * lagged(samples, at, 2 * _FFT, 0).real / 2:
             radians = angle(np.complex64(repeats[best + _PERIODS] - repeats[best])) / _PERIOD
             radians += angle(repeat * turned(-radians * _FFT)) / _FFT
-            shift, mirrored, delay = _align(_training_spectrum(samples, at, radians))
+            spectrum = _training_spectrum(samples, at, radians)
+            shift, mirrored, delay, match = _align(spectrum)
             found[number, 0] = at + _ADVANCE + delay - (_SHORT_FIELD + _LONG_FIELD - 2 * _FFT)
             found[number, 1], found[number, 2] = radians + 2 * math.pi * shift / _FFT, mirrored
-            number += 1
+            number += match > _LEAST_MATCH * lagged(spectrum, 0, _FFT, 0).real
     return found[:number]
 
 
@@ -115,8 +118,8 @@ def _training_spectrum(samples: Samples, at: int, radians: float) -> Samples:
 
 
 @kernel
-def _align(spectrum: Samples) -> tuple[int, int, int]:
-    """Return the long field's shift in subcarriers, its mirroring and its delay, from neighbouring subcarriers."""
+def _align(spectrum: Samples) -> tuple[int, int, int, float]:
+    """Return the long field's shift in subcarriers, mirroring, delay and correlation, from neighbouring subcarriers."""
     best, found = np.complex64(0), (0, 0)
     for mirrored in range(2):
         side = 1 - 2 * mirrored
@@ -127,10 +130,10 @@ def _align(spectrum: Samples) -> tuple[int, int, int]:
                 total += step * (_TRAINING[_DC + side * k] * _TRAINING[_DC + side * (k + 1)])
             if power(total) > power(best):
                 best, found = total, (shift, mirrored)
-    # The window was meant to start 24 samples early, and the delay is known only modulo a symbol.
+    # The window was meant to start a period into the field, and the delay is known only modulo a symbol.
     expected = _LONG_FIELD - 2 * _FFT - _PERIOD - _ADVANCE
     delay = -angle(best * turned(2 * math.pi * expected / _FFT)) / (2 * math.pi) * _FFT
-    return found[0], found[1], expected + round(delay)
+    return found[0], found[1], expected + round(delay), math.sqrt(power(best))
 
 
 @kernel

@@ -1,12 +1,13 @@
 """The receiver for Remote ID in Wi-Fi beacons and NAN frames, at 1 Mb/s DSSS and 6 Mb/s OFDM.
 
-Each step reads only what it needs to refuse a frame: the preamble, then the rate, the length and the first byte. Only
-beacons and action frames are demodulated whole.
+Each step reads only what it needs to refuse a frame: the preamble at the box's start, then the rate, the length and the
+first byte. Only beacons and action frames are demodulated whole. A frame's length says where to look for the next one.
 """
 
 import cmath
 import math
-from functools import partial
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rfwarden.core.arrays import Samples
 from rfwarden.dsp.bursts import Burst
 from rfwarden.identity.decoder import Candidate, Packet
 from rfwarden.identity.remote_id import dsss, ofdm
-from rfwarden.identity.remote_id.baseband import Channel, search_box
+from rfwarden.identity.remote_id.baseband import Channel
 from rfwarden.identity.remote_id.coding import Bits, to_bytes
 from rfwarden.identity.remote_id.frames import ACTION, BEACON, SHORTEST_WIFI_BYTES, read_wifi_frame
 
@@ -22,13 +23,23 @@ CHANNEL = Channel(20e6, cutoff_hz=10e6, span_s=0.5e-6)
 _LOWEST_RATE_HZ = 8e6
 _LONGEST_BYTES = 2200  # 18 ms at 1 Mb/s, and far more than any drone's beacon
 
-# Boxes. The widths are tuned on simulated frames. An echo's notches cut a frame into fragments.
-_NARROWEST_HZ, _FRAGMENT_HZ, _ONE_CHANNEL_HZ = 1.5e6, 4e6, 26e6
-_HALF_CHANNEL_HZ = 9e6
-_SHORTEST_S = 60e-6  # longer than an acknowledgement, and half of the shortest frame with a message
-_TRIAL_S = 5.6e-3  # the longest frame of another device, and a preamble after it
+# Boxes. The widths are tuned on simulated frames, which an echo's notches can cut into narrow fragments.
+_NARROWEST_HZ, _ONE_CHANNEL_HZ, _HALF_CHANNEL_HZ = 1.5e6, 26e6, 9e6
+_SHORTEST_S = 90e-6  # longer than an acknowledgement, and two thirds of the shortest frame with a message
 _MARGIN_S = 40e-6  # by which a faint box may start late
-_OVERLAP_S = 60e-6  # what either search needs after a preamble's start
+_HEAD_S = 130e-6  # in which a frame must show, after the box's start or another frame's end
+_LONGEST_FRAME_S = 5.6e-3  # of OFDM, with a preamble after it. A longer box may be a train of frames
+_PAUSE_S = 3e-3  # the longest in a train
+_WINDOW_S, _OVERLAP_S = 1e-3, 60e-6  # searched at a time; and what a search needs after a preamble's start
+
+
+class _Frame(NamedTuple):
+    """What is kept of a frame whose preamble was found."""
+
+    start_s: float
+    end_s: float | None
+    """None if its header could not be read."""
+    packet: Packet | None = None
 
 
 class WifiDecoder:
@@ -38,15 +49,11 @@ class WifiDecoder:
         return box.bandwidth_hz >= _NARROWEST_HZ and box.duration_s >= _SHORTEST_S and sample_rate_hz >= _LOWEST_RATE_HZ
 
     def decode(self, candidate: Candidate) -> list[Packet]:
-        box, packets = candidate.box, []
+        box, packets = candidate.box, list[Packet]()
         is_wide = box.bandwidth_hz > _ONE_CHANNEL_HZ
         offsets_hz = (box.low_hz + _HALF_CHANNEL_HZ, box.high_hz - _HALF_CHANNEL_HZ) if is_wide else (box.offset_hz,)
-        # Beyond the band's edge, the mixer would bring in the other edge.
-        limit_hz = max(candidate.sample_rate_hz / 2 - _HALF_CHANNEL_HZ, 0)
-        trial_s = _TRIAL_S if box.bandwidth_hz >= _FRAGMENT_HZ else 2 * (_MARGIN_S + _OVERLAP_S)
         for offset_hz in offsets_hz:
-            search = partial(_search, candidate, min(max(offset_hz, -limit_hz), limit_hz))
-            for packet in search_box(search, box.start_s - _MARGIN_S, box.end_s, trial_s, _OVERLAP_S):
+            for _, _, packet in _walk(candidate, offset_hz):
                 if packet and not any(packet.burst.iou(each.burst) > 0.5 for each in packets):
                     packets.append(packet)
         return packets
@@ -61,19 +68,36 @@ def warm_up() -> None:
     ofdm.decode(np.zeros(1, np.complex64), 0, 0.0, False, 1)
 
 
-def _search(candidate: Candidate, offset_hz: float, start_s: float, duration_s: float) -> list[Packet | None]:
-    """Return an entry for each preamble: its packet, or None if it is other traffic."""
+def _walk(candidate: Candidate, offset_hz: float) -> Iterator[_Frame]:
+    """Yield the box's frames on one channel. The search ends where no frame follows the last one."""
+    box, limit_hz = candidate.box, max(candidate.sample_rate_hz / 2 - _HALF_CHANNEL_HZ, 0)
+    # Beyond the band's edge, the mixer would bring in the other edge.
+    tuned_hz = min(max(offset_hz, -limit_hz), limit_hz)
+    is_train = box.duration_s > _LONGEST_FRAME_S
+    # A box of one whole channel holds Wi-Fi, so a frame that cannot be read does not end the search.
+    persists = not is_train and box.bandwidth_hz > _HALF_CHANNEL_HZ and abs(offset_hz - tuned_hz) < _NARROWEST_HZ
+    start_s, until_s = box.start_s - _MARGIN_S, box.start_s + (_LONGEST_FRAME_S if is_train else _HEAD_S)
+    while (end_s := min(until_s, box.end_s, start_s + _WINDOW_S)) > start_s + 1.5 * _OVERLAP_S:
+        frames, start_s = _search(candidate, tuned_hz, start_s, end_s - start_s), end_s - _OVERLAP_S
+        for frame in frames:
+            yield frame
+            if frame.end_s is not None:
+                start_s, until_s = max(start_s, frame.end_s), max(until_s, frame.end_s + (_PAUSE_S if is_train else _HEAD_S))
+            elif persists:
+                until_s = box.end_s
+
+
+def _search(candidate: Candidate, offset_hz: float, start_s: float, duration_s: float) -> list[_Frame]:
     samples = CHANNEL.read(candidate, offset_hz, start_s, duration_s)
-    found = [
+    frames = [
         _read_ofdm(candidate, offset_hz, start_s, samples, round(at), radians, bool(mirrored))
         for at, radians, mirrored in ofdm.find_preambles(samples).tolist()
     ]
-    busy_until_s = -math.inf
     for at, radians in dsss.find_syncs(samples).tolist():
-        if (sync_s := start_s + at / CHANNEL.rate_hz) > busy_until_s:
-            packet, busy_until_s = _read_dsss(candidate, offset_hz, sync_s, radians)
-            found.append(packet)
-    return found
+        sync_s = start_s + at / CHANNEL.rate_hz
+        if not any(each.end_s and each.start_s - _MARGIN_S < sync_s < each.end_s - _MARGIN_S for each in frames):
+            frames += _read_dsss(candidate, offset_hz, sync_s, radians)
+    return frames
 
 
 def _is_wanted(frame_bytes: int, first_byte: bytes) -> bool:
@@ -82,21 +106,24 @@ def _is_wanted(frame_bytes: int, first_byte: bytes) -> bool:
 
 def _read_ofdm(
     candidate: Candidate, offset_hz: float, origin_s: float, samples: Samples, at: int, radians: float, mirrored: bool
-) -> Packet | None:
-    head = ofdm.decode(samples, at, radians, mirrored, ofdm.HEAD_SYMBOLS)
-    rate, size = ofdm.read_signal(head) or (0, 0)
-    if rate != ofdm.SIX_MEGABITS or not _is_wanted(size, ofdm.descrambled(head, 1)):
-        return None
-    symbols = 1 + ofdm.data_symbols(size)
-    start_s, duration_s = origin_s + at / CHANNEL.rate_hz, ofdm.TRAINING_S + symbols * ofdm.SYMBOL_S
+) -> _Frame:
+    head, start_s = ofdm.decode(samples, at, radians, mirrored, ofdm.HEAD_SYMBOLS), origin_s + at / CHANNEL.rate_hz
+    if not (signal := ofdm.read_signal(head)):
+        return _Frame(start_s, None)
+    megabits_per_s, size = signal
+    symbols = 1 + ofdm.data_symbols(size, megabits_per_s)
+    duration_s = ofdm.TRAINING_S + symbols * ofdm.SYMBOL_S
+    if megabits_per_s != 6 or not _is_wanted(size, ofdm.descrambled(head, 1)):
+        return _Frame(start_s, start_s + duration_s)
     offset_hz += radians / (2 * math.pi) * CHANNEL.rate_hz
     whole = CHANNEL.read(candidate, offset_hz, start_s, duration_s)
     identity = read_wifi_frame(ofdm.descrambled(ofdm.decode(whole, 0, 0.0, mirrored, symbols), size))
-    return identity and Packet(identity, Burst(start_s, duration_s, offset_hz, ofdm.BANDWIDTH_HZ, candidate.box.snr_db))
+    burst = Burst(start_s, duration_s, offset_hz, ofdm.BANDWIDTH_HZ, candidate.box.snr_db)
+    return _Frame(start_s, burst.end_s, identity and Packet(identity, burst))
 
 
-def _read_dsss(candidate: Candidate, offset_hz: float, sync_s: float, radians: float) -> tuple[Packet | None, float]:
-    """Return the packet if it is Remote ID, and the time up to which it has been dealt with."""
+def _read_dsss(candidate: Candidate, offset_hz: float, sync_s: float, radians: float) -> list[_Frame]:
+    """Return the frame, or nothing if no header follows: a carrier can look like a sync field."""
 
     def read(count: int) -> tuple[Bits, Samples]:
         # A sample before, and two symbols after, leave room for the timing to move.
@@ -105,18 +132,16 @@ def _read_dsss(candidate: Candidate, offset_hz: float, sync_s: float, radians: f
 
     head, _ = read(dsss.HEAD_SYMBOLS)
     if not (header := dsss.read_header(head)):
-        return None, sync_s
-    first, size = header
-    header_end_s = sync_s + first * dsss.SYMBOL_S
-    if not _is_wanted(size, to_bytes(head[first : first + 8])):
-        return None, header_end_s
+        return []
+    first, rate, length_us = header
+    start_s = sync_s + (first - dsss.PREAMBLE_BITS - dsss.HEADER_BITS) * dsss.SYMBOL_S
+    end_s, size = sync_s + (first + length_us) * dsss.SYMBOL_S, length_us // 8
+    if rate != dsss.ONE_MEGABIT or not _is_wanted(size, to_bytes(head[first : first + 8])):
+        return [_Frame(start_s, end_s)]
     bits, samples = read(first + 8 * size)
     if not (identity := read_wifi_frame(to_bytes(bits[first:]))):
-        return None, header_end_s
-    start_s = header_end_s - (dsss.PREAMBLE_BITS + dsss.HEADER_BITS) * dsss.SYMBOL_S
-    offset_hz += cmath.phase(np.vdot(samples[:-1], samples[1:])) / (2 * math.pi) * CHANNEL.rate_hz  # the centroid
-    duration_s, width_hz = (
-        header_end_s - start_s + 8 * size * dsss.SYMBOL_S,
-        min(dsss.BANDWIDTH_HZ, candidate.sample_rate_hz),
-    )
-    return Packet(identity, Burst(start_s, duration_s, offset_hz, width_hz, candidate.box.snr_db)), header_end_s
+        return [_Frame(start_s, end_s)]
+    centroid_hz = offset_hz + cmath.phase(np.vdot(samples[:-1], samples[1:])) / (2 * math.pi) * CHANNEL.rate_hz
+    width_hz = min(dsss.BANDWIDTH_HZ, candidate.sample_rate_hz)
+    burst = Burst(start_s, end_s - start_s, centroid_hz, width_hz, candidate.box.snr_db)
+    return [_Frame(start_s, end_s, Packet(identity, burst))]

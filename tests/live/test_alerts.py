@@ -6,11 +6,11 @@ from detections import bluetooth, heard, in_order, link, picture, pieces
 
 from rfwarden import simulate as sim
 from rfwarden.core.labels import Kind
-from rfwarden.live.alerts import Alerter
+from rfwarden.live.alerts import Alerter, Renaming
 from rfwarden.live.policy import Policy
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.file import open_model
-from rfwarden.model.recogniser import Recogniser
+from rfwarden.model.recogniser import KnownClass, Recogniser
 from rfwarden.scan.pipeline import Stream, scan_stream
 
 
@@ -191,6 +191,27 @@ def test_an_unknown_hopper_on_top_of_video_raises_its_own_alert(period_s):
 def test_an_unknown_emitter_that_gets_a_harmless_name_leaves():
     renamed = link(None, 0.01, 2) + [heard(2 + turn * 0.01, "wifi") for turn in range(50)]
     assert events(renamed) == [("appeared", None), ("left", None)]
+
+
+def test_the_users_names_update_one_alert_until_a_harmless_one_closes_it():
+    kinds = {"meter": Kind.UNSTATED, "kite": Kind.DRONE, "wifi": Kind.HARMLESS}
+    classes = {label: KnownClass(kind) for label, kind in kinds.items()}
+    steps = [
+        (None, Renaming(classes, {}, {})),
+        ("meter", Renaming(classes, {}, {1: "meter"})),
+        ("kite", Renaming(classes, {"meter": "kite"}, {})),
+        (None, Renaming({}, {"kite": None}, {})),
+        ("kite", Renaming(classes, {}, {})),  # an undo
+        ("wifi", Renaming(classes, {"kite": "wifi"}, {})),
+    ]
+    alerter, found = Alerter(Policy(), None), []
+    for turn, (label, renaming) in enumerate(steps):
+        found += alerter.rename(renaming)
+        for each in link(label, 0.02, 2 * turn + 1.99, 2 * turn):
+            found += [*alerter.advance(each.burst.start_s), *alerter.add(each)[1]]
+    updates = [("updated", label) for label in ("meter", "kite", None, "kite")]
+    assert [(each.event, each.track.label) for each in found] == [("appeared", None), *updates, ("left", "kite")]
+    assert [each.reason for each in found[1:]] == ["renamed"] * 5 and list(alerter.tracker.tracks) == [1]
 
 
 def poor_specimens(label, until_s, from_s):

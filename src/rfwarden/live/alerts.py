@@ -11,7 +11,7 @@ sensor has listened to its channels in vain exceeds
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Literal
@@ -26,6 +26,7 @@ from rfwarden.live.serials import AllowedSerials
 from rfwarden.live.updates import named_as
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.profiles import Range
+from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan.evidence import THRESHOLD
 from rfwarden.scan.footprints import Footprint
 from rfwarden.scan.pipeline import Detection
@@ -41,7 +42,7 @@ _MAX_SIZE_DISTANCE, _MIN_SHARED_CHANNELS = 1.5, 0.3  # tuned: within these, two 
 
 @dataclass(frozen=True)
 class Change:
-    """A track has appeared, been identified or left. `clips.AlertRecorder` makes an `Alert` of it."""
+    """A track has appeared, been identified or renamed, or left. `clips.AlertRecorder` makes an `Alert` of it."""
 
     event: Literal["appeared", "updated", "left"]
     track: TrackView
@@ -49,6 +50,18 @@ class Change:
     """Whether the policy allows the emitter, which is then recorded and raises no alert."""
     reason: str | None = None
     """Why it left or is updated."""
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """What a change of model means for the tracks that are being heard."""
+
+    classes: Mapping[str, KnownClass]
+    """The new recogniser's, which each of its detections carries."""
+    labels: Mapping[str, str | None]
+    """The new name of each enrolled label that has changed its name or kind, or None if it is gone."""
+    tracks: Mapping[int, str]
+    """The label that the user gave to a track."""
 
 
 @dataclass
@@ -77,6 +90,7 @@ class Alerter:
         self._held: dict[int, tuple[str, Kind | None]] = {}
         """The label that a track last held firmly, with its kind."""
         self._silences: WeakKeyDictionary[Track, _Silence] = WeakKeyDictionary()  # tentative tracks have no number
+        self._removed_names: WeakKeyDictionary[Track, str] = WeakKeyDictionary()  # which an undo brings back
         self._serials = AllowedSerials(policy, self.tracker.broadcasters, position)
         self._drones = Drones(self._serials)
         self._waiting: dict[Track, float] = {}
@@ -124,6 +138,30 @@ class Alerter:
     def view(self, number: int) -> TrackView:
         """Return a track, with the identity and the concern of all that shares its alert."""
         return self._drones.view(self.tracker.tracks[number])
+
+    def rename(self, renaming: Renaming) -> list[Change]:
+        """Apply the user's names. An open alert goes on under the new one, and closes only if that is silent."""
+        changes = []
+        for number, track in self.tracker.tracks.items():
+            announced = self._present.get(number)
+            old = (announced and announced.track.label) or track.label or track.match
+            if number in renaming.tracks:
+                new: str | None = renaming.tracks[number]
+            elif old and old in renaming.labels:
+                new, self._removed_names[track] = renaming.labels[old], old
+            elif not old and self._removed_names.get(track) in renaming.classes:
+                new = self._removed_names[track]
+            else:
+                continue
+            self.tracker.rename(track, new, renaming.classes)
+            self._held.pop(number, None)
+            if announced and (self._is_allowed(track) if announced.allowed else self._alerts(track)):
+                self._present[number] = told = replace(announced, track=replace(self.view(number), confirmed=True))
+                if self._drones.holder(track) is track:
+                    changes.append(replace(told, event="updated", reason="renamed"))
+            elif announced:
+                changes += self._leave(track, "renamed")
+        return changes
 
     def is_wanted(self, track: Track) -> bool:
         """Say whether the policy asks for an alert on the track's label, even if that is harmless."""

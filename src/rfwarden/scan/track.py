@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from statistics import median
 
@@ -336,6 +337,20 @@ class Track:
         for name in detection.verdict.evidence:
             self.classes[name] = detection.known(name)
         self.waveform.add(detection)
+        self.rematch()
+
+    def rename(self, label: str | None, classes: Mapping[str, KnownClass]) -> None:
+        """Take the label that the user has given, or none, in place of what its bursts have said so far."""
+        self.label, self.fit, self.impostor, self.waveform = label, None, False, WaveformEvidence()
+        if label:
+            self.classes[label] = classes[label]
+            self.waveform.assume(label, self.last_s)
+        self.confirmed &= self.kind is not Kind.HARMLESS
+        nearest = label or next((name for name, _ in self._nearest.most_common() if name in classes), "")
+        self._nearest = Counter({nearest: 0})
+        verdict = replace(self.recent[-1].verdict, label=label, nearest=nearest, evidence={})
+        renamed = (changed(each, verdict=verdict, kind=self.kind, classes=classes) for each in self.recent)
+        self.recent = deque(renamed, RECENT)
         self.rematch()
 
     def rematch(self) -> None:

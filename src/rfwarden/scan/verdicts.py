@@ -11,7 +11,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.dsp.features.downconversion import Subband
 from rfwarden.identity import DRONE_ID
 from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
+from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan.evidence import THRESHOLD, Fit, PulseTrain, best_fit, has_size, is_known_by_period
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S
 from rfwarden.scan.inference import Detection, Recognised
@@ -148,6 +149,11 @@ class ScoredTracker(Tracker):
         for track in ended:
             self._cases.pop(track.number, None)
         return ended
+
+    def rename(self, track: Track, label: str | None, classes: Mapping[str, KnownClass]) -> None:
+        """Give a track the user's label, so that the bursts which a changed model names so stay in it."""
+        track.rename(label, classes)
+        self._index()
 
     def score(self, track: Track) -> float:
         """Return the evidence that `calibrate` sets thresholds on, in bursts. It is zero for a harmless emitter."""

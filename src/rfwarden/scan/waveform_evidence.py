@@ -57,6 +57,10 @@ class WaveformEvidence:
         best = max(named, key=named.__getitem__, default=None)
         self.leader = best if best and named[best] + self._mismatches > 0 else None
 
+    def assume(self, label: str, time_s: float) -> None:
+        """Take a label as firm at this time, on the user's word. Later bursts can still outweigh it."""
+        self.leader, self._named[label], self._time_s = label, 2 * _FIRM, time_s
+
     def renew(self, time_s: float) -> None:
         """Take a burst that only repeats a firm label, at no cost."""
         self._time_s = time_s

@@ -199,8 +199,8 @@ def forms_that_need_no_flags(samples):
 
 def write_files(folder, files):
     """Returns the first."""
-    folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder / next(iter(files))
 

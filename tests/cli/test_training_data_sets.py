@@ -2,7 +2,9 @@ import shutil
 
 import pytest
 from noisy_drone_files import simulated, write_v1, write_v2
+from producers import write_files, zipped
 from remotes import RATE_HZ, TINY, record_labels
+from research_files import drone_detect, drone_rf, needs_libarchive, rfuav, two_links
 
 from rfwarden.model.file import load_model
 from rfwarden.recordings import Overrides, open_recording
@@ -38,6 +40,22 @@ def test_the_bundled_model_is_scored_on_a_set(rfwarden, tmp_path, windows):
     assert (found["windows"], found["by_snr_db"]) == (6, {"10": 1, "20": 1})
     assert "by the set's own SNR" in rfwarden("evaluate", "set/dataset.pt", "--model", "drones").out
     rfwarden("train", "set", "--sites", "--out", "m.rfw").assert_refused("set", "has no sites", "--sensors")
+
+
+@pytest.mark.parametrize(
+    ("files", "trained", "tested"),
+    [
+        pytest.param(lambda: {"DroneDetect_V2.zip": zipped(drone_detect(two_links))}, 8, 2, id="DroneDetect"),
+        pytest.param(lambda: drone_rf(two_links), 8, 2, id="DroneRF"),
+        pytest.param(lambda: rfuav(two_links, packed=True), 8, 2, id="RFUAV", marks=needs_libarchive),
+    ],
+)
+def test_a_download_is_trained_on_and_then_tested(rfwarden, tmp_path, files, trained, tested):
+    write_files(tmp_path / "set", files())
+    (tmp_path / "c.toml").write_text(TINY.replace("192", "32").replace("rounds = 2", "rounds = 1"))
+    assert f"{trained} recordings" in rfwarden("train", "set", "--out", "m.rfw", "--config", "c.toml").out
+    (found,) = rfwarden("evaluate", "set", "--model", "m.rfw", "--json").objects
+    assert (found["known"], found["signature"]["accuracy"]) == (tested, 1)
 
 
 def as_raw(source, folder):

@@ -7,7 +7,7 @@ import torch
 from noisy_drone_files import NUMBERS, planes, write_v1, write_v2
 
 from rfwarden.core.errors import InputError
-from rfwarden.datasets.noisy_drone import read_set
+from rfwarden.datasets.noisy_drone import find_noisy_drone
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
 
 SAMPLES = (np.random.default_rng(0).normal(size=(70, 40, 2)) @ [1, 1j]).astype(np.complex64)
@@ -16,7 +16,7 @@ TESTED = [11, 12, 21, 22, 23, 27, 28, 30, 31, 32, 47, 48, 52, 57]  # published f
 
 
 def everything(path):
-    both = [*read_set(path, Overrides(), "train"), *read_set(path, Overrides(), "test")]
+    both = [*find_noisy_drone(path).read("train"), *find_noisy_drone(path).read("test")]
     return sorted(both, key=lambda each: each[1].number)
 
 
@@ -38,7 +38,7 @@ def test_each_window_has_its_samples_label_and_snr(tmp_path, write):
 
 
 def test_a_fifth_of_each_class_and_snr_is_tested_in_either_layout(tmp_path):
-    v1, v2 = (read_set(w(tmp_path / w.__name__, WINDOWS), Overrides(), "test") for w in (write_v1, write_v2))
+    v1, v2 = (find_noisy_drone(w(tmp_path / w.__name__, WINDOWS)).read("test") for w in (write_v1, write_v2))
     assert list(Counter((label, window.snr_db) for label, window in v1).values()) == [1] * 14
     assert [window.number for _, window in v1] == [window.number for _, window in v2] == TESTED
 
@@ -85,7 +85,7 @@ def test_another_layout_is_refused(tmp_path, changes, cause):
 def test_a_stray_file_does_not_hide_folders_of_labels(tmp_path):
     (tmp_path / "bell").mkdir()
     (tmp_path / "dataset.pt").touch()
-    assert read_set(tmp_path, Overrides(), "train") is None
+    assert find_noisy_drone(tmp_path) is None
 
 
 def test_half_a_download_is_refused(tmp_path):

@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, clean_label
-from rfwarden.datasets.noisy_drone import Part, read_set
+from rfwarden.datasets.downloads import Part, ResearchSet, list_download
+from rfwarden.datasets.drone_sets import find_drone_set
+from rfwarden.datasets.noisy_drone import find_noisy_drone
+from rfwarden.datasets.radioml import find_radioml
 from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
 
@@ -69,19 +72,36 @@ class Labelled:
         return int(indices[holds][np.argmax(iou[holds])]) if holds.any() else None
 
 
+def find_set(path: Path) -> ResearchSet | None:
+    """Return the research set that was downloaded to `path`, or None if it holds ordinary recordings."""
+    if found := find_noisy_drone(path):
+        return found
+    members = list_download(path)
+    return find_radioml(path, members) or find_drone_set(path, members)
+
+
+def _read_set(path: Path, found: ResearchSet, overrides: Overrides, part: Part) -> list[Labelled]:
+    if overrides != Overrides():
+        raise InputError(path, f"is a {found.name} set, whose format and rate are fixed", "Leave out those options")
+    if not (recordings := found.read(part)):
+        remedy = "Give the whole set, or your own part of it in a folder named train or test"
+        raise InputError(path, f"has too few recordings of {found.name} to have a {part} part", remedy)
+    # Windows are many and alike, and share their regions.
+    alike = {(label, each.samples, each.sample_rate_hz): each for label, each in recordings}
+    regions = {key: Labelled.whole(each, key[0]).regions for key, each in alike.items()}
+    return [Labelled(each, regions[label, each.samples, each.sample_rate_hz]) for label, each in recordings]
+
+
 def read_labelled(
     folder: Path, overrides: Overrides, unlabelled: str | None = None, part: Part = "train"
 ) -> list[Labelled]:
     """Open the recordings in `folder`. Each takes the labels of its SigMF annotations, or else its subfolder's name.
 
     `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
-    A research set gives the windows of one `part`.
+    A research set gives the recordings of one `part`.
     """
-    if (windows := read_set(folder, overrides, part)) is not None:
-        if not windows:
-            raise InputError(folder, f"has too few windows to have a {part} part", "Give the whole set")
-        whole = {label: Labelled.whole(window, label).regions for label, window in dict(windows).items()}
-        return [Labelled(window, whole[label]) for label, window in windows]
+    if research_set := find_set(folder):
+        return _read_set(folder, research_set, overrides, part)
     found = []
     for recording in open_recordings(require_recordings(folder, overrides).recordings, overrides):
         path = recording.path

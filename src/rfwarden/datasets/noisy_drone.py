@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
-from rfwarden.datasets.torch_file import DOWNLOAD_AGAIN, Tensor, find_tensors
-from rfwarden.recordings import Origins, Overrides, Recording, find_recordings
+from rfwarden.datasets.downloads import DOWNLOAD_AGAIN, TESTED_EVERY, Part
+from rfwarden.datasets.torch_file import Tensor, find_tensors
+from rfwarden.recordings import Origins, Recording, find_recordings
 from rfwarden.recordings.recording import Segment
 from rfwarden.recordings.sample_types import MAX_MAGNITUDE, SIGMF_TYPES
 from rfwarden.recordings.storage import explain_os_errors, open_file
@@ -25,13 +26,10 @@ from rfwarden.simulate.windows import NOISY_DRONE_CLASSES, NOISY_DRONE_RATE_HZ
 NOISE = "noise"
 """The label of a window with no drone in it."""
 
-Part = Literal["train", "test"]
-
 _V1_NAME = "dataset.pt"
 _V2_NAME = re.compile(r"IQdata_sample(\d{1,9})_target(\d{1,3})_snr(-?\d{1,3})\.pt", re.ASCII)
 _SPLIT_SEED = 0  # not --seed: every run and every evaluation must agree on the test part
-TESTED_EVERY = 5  # the LSNet paper's 80/20
-_LARGEST_SNR_DB = 200
+LARGEST_SNR_DB = 200
 _MOST_WINDOWS = 2_000_000  # version 1 has 98,705
 _TABLE_NAME = "class_stats.csv"
 _ORIGINS = Origins("header", "name", None, "header")
@@ -42,7 +40,7 @@ Planes = Callable[[int], NDArray[Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Window(Recording):
-    """One window of the set, as a recording. Its one segment counts bytes as if it were a cf32 file of its own."""
+    """One window of a set that states SNRs. Its one segment counts bytes as if it were a cf32 file of its own."""
 
     planes: Planes = field(compare=False, repr=False)
     number: int
@@ -66,22 +64,31 @@ class _Entry(NamedTuple):
     snr_db: float
 
 
-def read_set(path: Path, overrides: Overrides, part: Part) -> list[tuple[str, Window]] | None:
-    """Return the labels and windows of one part of the set at `path`, or None if there is no set."""
-    if not (files := _find_files(path)):
-        return None
-    if overrides != Overrides():
-        raise InputError(path, "is a Noisy Drone RF set, whose format and rate are fixed", "Leave out those options")
-    source = _Version2(files) if _V2_NAME.fullmatch(files[0].name) else _Version1(files[0])
-    labels, entries = _class_labels(files[0].with_name(_TABLE_NAME)), list(source.entries())
-    for file, number, target, snr_db in entries:
-        if target not in labels or not abs(snr_db) <= _LARGEST_SNR_DB:
-            cause = f"window {number} has class {target:g} at {snr_db:g} dB, unlike the set's"
-            raise InputError(file, cause, DOWNLOAD_AGAIN)
-    return [
-        (labels[int(target)], window_of(file, number, snr_db, source.samples, source.planes))
-        for file, number, target, snr_db in _split(entries, part)
-    ]
+@dataclass(frozen=True)
+class NoisyDrone:
+    """The set, found and not yet read."""
+
+    files: list[Path]
+    name: str = "Noisy Drone RF"
+
+    def read(self, part: Part) -> list[tuple[str, Window]]:
+        """Return the labels and windows of one part."""
+        first = self.files[0]
+        source = _Version2(self.files) if _V2_NAME.fullmatch(first.name) else _Version1(first)
+        labels, entries = _class_labels(first.with_name(_TABLE_NAME)), list(source.entries())
+        for file, number, target, snr_db in entries:
+            if target not in labels or not abs(snr_db) <= LARGEST_SNR_DB:
+                cause = f"window {number} has class {target:g} at {snr_db:g} dB, unlike the set's"
+                raise InputError(file, cause, DOWNLOAD_AGAIN)
+        return [
+            (labels[int(target)], window_of(file, number, snr_db, source.samples, source.planes))
+            for file, number, target, snr_db in _split(entries, part)
+        ]
+
+
+def find_noisy_drone(path: Path) -> NoisyDrone | None:
+    """Return the set at `path`, or None if there is none."""
+    return NoisyDrone(files) if (files := _find_files(path)) else None
 
 
 def window_of(file: Path, number: int, snr_db: float, samples: int, planes: Planes) -> Window:

@@ -16,8 +16,8 @@ from rfwarden.core.arrays import Integers, digest
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress, silent
-from rfwarden.datasets.labelled import Labelled, annotated_regions, read_labelled
-from rfwarden.datasets.noisy_drone import Window, read_set
+from rfwarden.datasets.labelled import Labelled, annotated_regions, find_set, read_labelled
+from rfwarden.datasets.noisy_drone import Window
 from rfwarden.model.model import Model
 from rfwarden.recordings import Overrides, open_recording, require_recordings
 from rfwarden.storage import home_folder, home_path
@@ -30,8 +30,8 @@ PROVENANCE_FOLDER = "trained"
 
 def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     """Read DIR/site/label/recording, with one sensor for each site."""
-    if read_set(folder, overrides, "train"):
-        raise InputError(folder, "is a Noisy Drone RF set, which has no sites", "Use --sensors")
+    if found := find_set(folder):
+        raise InputError(folder, f"is a {found.name} set, which has no sites", "Use --sensors")
     paths = require_recordings(folder, overrides).recordings
     if stray := next((path for path in paths if folder in (path, path.parent)), None):
         raise InputError(stray, "belongs to no site", "Lay the recordings out as DIR/site/label/recording")

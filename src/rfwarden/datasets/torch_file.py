@@ -21,8 +21,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.core.errors import InputError
+from rfwarden.datasets.downloads import DOWNLOAD_AGAIN
 
-DOWNLOAD_AGAIN = "Download and unpack the set again"
 _LARGEST_INDEX_BYTES = 1 << 20  # those of Noisy Drone RF need under 1 kB
 _LARGEST_READ_BYTES = 256 << 20  # its longest window has 8 MiB
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a zip member: the magic, and the lengths of its name and extra field

@@ -297,7 +297,7 @@ def member_names(path: Path) -> Iterator[str]:
         if suffix_of(path) == ZIP:
             names = (each.filename for each in _zip_entries(file))
         else:
-            names = (each.name for each in _tar_entries(file))
+            names = (each.name for each in tar_entries(file))
         yield from islice(names, MAX_ARCHIVE_MEMBERS)
 
 
@@ -376,7 +376,7 @@ def _zip_members(path: Path) -> tuple[list[tuple[str, StoredFile]], bool]:
 
 def _tar_members(path: Path) -> tuple[list[tuple[str, StoredFile]], bool]:
     with open_decompressed(path) as file:
-        entries = _list_within_limit(path, _tar_entries(file))
+        entries = _list_within_limit(path, tar_entries(file))
         end, is_cut_off = _measure(file)  # a compressed stream's checksum comes last
     found = []
     for each in entries:
@@ -387,7 +387,8 @@ def _tar_members(path: Path) -> tuple[list[tuple[str, StoredFile]], bool]:
     return found, is_cut_off or end % tarfile.BLOCKSIZE != 0 or any(each.is_cut_off for _, each in found)
 
 
-def _tar_entries(file: io.BufferedReader) -> Iterator[tarfile.TarInfo]:
+def tar_entries(file: io.BufferedReader) -> Iterator[tarfile.TarInfo]:
+    """Yield the members of a tar archive, reading no further than the caller asks."""
     with tarfile.open(fileobj=cast(IO[bytes], _SmallReads(file)), mode="r:") as archive:
         try:
             yield from archive

@@ -18,6 +18,7 @@ from rfwarden.core.paths import StrPath, optional_path
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
+from rfwarden.datasets.radioml import Frame
 from rfwarden.datasets.splits import identified, refuse_shared, refuse_trained, refuse_two_labels, trained_on
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.front_end import WindowFrontEnd
@@ -27,13 +28,13 @@ from rfwarden.model.network import without_features
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Overrides, Recording
 from rfwarden.recordings.precedence import NO_OVERRIDES
-from rfwarden.scan.inference import FeatureBatch
+from rfwarden.scan.inference import FeatureBatch, extract_features
 from rfwarden.scan.pipeline import checked_stream, checking_levels, feature_batches
 
 IMAGES = "images"
 """The evidence of a network whose side inputs are withheld. It is judged by the threshold of the whole network."""
 _SNR_STEP_DB = 5
-_STATED_STEP_DB = 2  # that of Noisy Drone RF
+_STATED_STEP_DB = 2  # that of Noisy Drone RF and of RadioML
 
 
 @dataclass(frozen=True)
@@ -287,10 +288,11 @@ _NO_BURSTS = _Tally()
 def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest) -> Answer:
     """Return the answer for a window of a research set.
 
-    Unless the model classifies whole windows, that is the drone label with the lowest novelty, or else noise.
+    Unless the whole window is classified, that is the drone label with the lowest novelty, or else noise.
     """
     answer = replace(answer, snr_db=window.snr_db, snr_is_stated=True)
-    if isinstance(manifest.front_end, WindowFrontEnd) or not (answer.known or answer.truth == NOISE):
+    is_whole = isinstance(window, Frame) or isinstance(manifest.front_end, WindowFrontEnd)
+    if is_whole or not (answer.known or answer.truth == NOISE):
         return answer
     drones = (verdict for label, verdict in tally.surest.items() if label in manifest.drones)
     surest = min(drones, key=lambda verdict: verdict.novelty, default=None)
@@ -300,6 +302,9 @@ def _of_window(answer: Answer, tally: _Tally, window: Window, manifest: Manifest
 
 def _described(recording: Recording, recogniser: Recogniser) -> Iterator[FeatureBatch]:
     """Yield the bursts' features. A research set's windows get no level check: nobody can mend them."""
+    if isinstance(recording, Frame) and not isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
+        yield extract_features([recording.as_burst()], recogniser)
+        return
     with checking_levels(recording) as meter:
         on_block = None if isinstance(recording, Window) else meter.add
         yield from feature_batches(checked_stream(recording, recogniser.model.manifest.front_end, on_block), recogniser)

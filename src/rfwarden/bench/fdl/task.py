@@ -17,8 +17,7 @@ from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context
 from rfwarden.bench.runs import generated_examples, user_cache
 from rfwarden.datasets.cache import cached_examples
-from rfwarden.datasets.labelled import Labelled, read_labelled
-from rfwarden.datasets.noisy_drone import read_set
+from rfwarden.datasets.labelled import Labelled, find_set, read_labelled
 from rfwarden.datasets.splits import identified, partition_rows, refuse_shared
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example, ExampleSet
 from rfwarden.federated.run_config import choose_start
@@ -200,7 +199,7 @@ class RecordedTask:
 
     @classmethod
     def read(cls, context: Context, folder: Path) -> "RecordedTask":
-        if read_set(folder, Overrides(), "train"):
+        if find_set(folder):
             training, tested = read_labelled(folder, Overrides()), read_labelled(folder, Overrides(), part="test")
         else:
             training, tested = (read_labelled(folder / part, Overrides()) for part in ("train", "test"))

@@ -13,12 +13,12 @@ from rfwarden.bench.runs import data_digest, generated_examples
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import silent
+from rfwarden.datasets.downloads import TESTED_EVERY, Part
 from rfwarden.datasets.extraction import window_examples
 from rfwarden.datasets.labelled import Labelled
-from rfwarden.datasets.noisy_drone import NOISE, TESTED_EVERY, Part, Window, read_set, window_of
+from rfwarden.datasets.noisy_drone import NOISE, Window, find_noisy_drone, window_of
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, ExampleSet, joined, windows
 from rfwarden.model.model import ModelSpec
-from rfwarden.recordings import Overrides
 from rfwarden.scan.pipeline import Stream
 from rfwarden.workflows.evaluation import auroc, openness, roc
 
@@ -89,9 +89,9 @@ class Windows:
 
 
 def read_windows(folder: Path, part: Part) -> list[tuple[str, Window]]:
-    if (found := read_set(folder, Overrides(), part)) is None:
+    if (found := find_noisy_drone(folder)) is None:
         raise InputError(folder, "is not a Noisy Drone RF set", "Give the folder of dataset.pt or of the IQdata files")
-    return found
+    return found.read(part)
 
 
 _real = cache(read_windows)

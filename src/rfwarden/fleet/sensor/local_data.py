@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,8 +12,7 @@ from pydantic import Field
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.datasets.labelled import Labelled, read_labelled
-from rfwarden.datasets.noisy_drone import read_set
+from rfwarden.datasets.labelled import Labelled, find_set, read_labelled
 from rfwarden.federated.credentials import Document
 from rfwarden.fleet.protocol import MOST_LABELS, Offer, sha256
 from rfwarden.privacy.accountant import MOST_SPENT, Unit, budget, epsilon_of, require_enough
@@ -128,8 +128,9 @@ class PrivateDataSet:
     def items(self) -> list[Labelled]:
         """Return the offered recordings that can still be read. No later one is opened."""
         data, overrides = self.terms.data, self.terms.overrides
-        if read_set(data, overrides, "train") is not None:  # a research set's windows are not files of their own
-            return read_labelled(data, overrides)
+        with suppress(InputError):  # a stray archive or HDF5 file must not stop the sensor
+            if find_set(data):  # a research set's recordings are not files of their own
+                return read_labelled(data, overrides)
         items = []
         for path, label in self._snapshot().recordings.items():
             try:

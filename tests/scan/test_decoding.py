@@ -139,6 +139,7 @@ def test_neither_the_quick_look_nor_shedding_hides_a_packet(pressure):
     stage.pressure = lambda _: pressure
     found = [each for each, _ in stage.detections(Found(segments, 0.0, None, 0.12, 0.12), Pool())]
     assert [each.burst.start_s for each in found if each.identity and each.drone] == [k / 100 for k in range(12)]
+    assert {each.verdict.label for each in found if each.identity} == {"remote-id"}
     assert stage.shed_bursts if pressure else any(each.features is None for each in found)
 
 
@@ -155,6 +156,7 @@ def test_a_model_of_the_papers_recipe_has_the_identity_in_one_window():
     manifest = model.manifest.model_copy(update={"front_end": WindowFrontEnd(sample_rate_hz=RATE_HZ)})
     recogniser = SimpleNamespace(
         model=SimpleNamespace(manifest=manifest),
+        members=(),
         features=lambda examples: SimpleNamespace(measured=np.empty((len(examples), 0))),
         verdicts=lambda features: [Verdict(None, "wifi", 2.0, 0)] * len(features.measured),
     )
@@ -162,6 +164,11 @@ def test_a_model_of_the_papers_recipe_has_the_identity_in_one_window():
     windows = list(scan_stream(Stream(iter(np.array_split(samples, 9)), RATE_HZ), recogniser, DECODERS))
     assert len(windows) == len(samples) // WINDOW_SAMPLES
     assert [place for place, each in enumerate(windows) if each.identity] == [1_200_000 // WINDOW_SAMPLES]
+
+
+def test_a_modulation_stays_the_label_of_a_broadcast():
+    (found,) = decoded(send(noise(LONG), 100_000, snr_db=20), recogniser=bundled_recogniser("modulations"))
+    assert (found.verdict.label, found.identity.serial, found.drone) == ("ofdm", "A1", True)
 
 
 def test_a_simulated_flight_is_decoded_as_it_moves():

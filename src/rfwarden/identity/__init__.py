@@ -27,6 +27,10 @@ class Source(StrEnum):
     REMOTE_ID_BLUETOOTH = "remote-id-bluetooth"
     REMOTE_ID_WIFI = "remote-id-wifi"
 
+    @property
+    def label(self) -> str:
+        return DRONE_ID if self is Source.DRONEID else REMOTE_ID
+
 
 class Concern(StrEnum):
     """What is amiss with a drone's identity. Each value reads as a phrase."""

@@ -26,7 +26,7 @@ from rfwarden.dsp.detect.spectrogram import frame_size, stride_samples
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
-from rfwarden.identity import Identity
+from rfwarden.identity import DRONE_ID, Identity
 from rfwarden.identity.decoder import Decoder
 from rfwarden.identity.droneid import receiver as droneid
 from rfwarden.identity.remote_id import bluetooth, wifi
@@ -120,9 +120,17 @@ class Detection:
         """Its frequency on the air, if that is known. Some recorders write a centre of zero for none."""
         return None if self.frequency_hz == self.burst.offset_hz else self.frequency_hz
 
-    def identified(self, identity: Identity) -> "Detection":
-        """Return it as a drone's broadcast, whatever its waveform matches. The tracker gives it that label."""
-        return replace(self, kind=Kind.DRONE, identity=identity)
+    def identified(self, identity: Identity, recogniser: Recogniser) -> "Detection":
+        """Return it as the drone's broadcast that it has proved to be.
+
+        The broadcast's label replaces any verdict of the bundled drone model. A user's label, or a modulation, stays.
+        """
+        verdict, label = self.verdict, identity.source.label
+        for model in (member.model for member in recogniser.members):
+            has_links = model.has_background_class and DRONE_ID in model.trained_labels
+            if has_links and verdict.label != label and verdict.label in (None, *model.trained_labels):
+                verdict = replace(verdict, label=label, evidence={})
+        return replace(self, verdict=verdict, kind=Kind.DRONE, identity=identity)
 
     def known(self, label: str) -> KnownClass:
         """Return what the recogniser knows of a label that the verdict names."""
@@ -332,7 +340,7 @@ class Inference:
         found, identities = self._decoding.identify(found, pool, is_live=bool(self.pressure))
         results = self._carried(found)
         for place, (detection, subband) in self._classified(found, list(identities), pool, math.inf).items():
-            results[place] = detection.identified(identities[place]), subband
+            results[place] = detection.identified(identities[place], recogniser), subband
         settled, audited = audit.settle(found, identities)
         doubtful = [place for place in range(len(found.segments)) if place not in results and place not in settled]
         if self.pressure:

@@ -208,7 +208,7 @@ def _identified_windows(stream: Stream, recogniser: Recogniser, decoders: Sequen
             settled_s = stride[0]
             waiting.extend(stride[1])
         is_due = waiting and waiting[0][0] < window.burst.end_s
-        yield window.identified(waiting.popleft()[1]) if is_due else window
+        yield window.identified(waiting.popleft()[1], recogniser) if is_due else window
 
 
 def _window_detections(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:

@@ -1,7 +1,7 @@
 import time
 from dataclasses import replace
 
-from sink_fakes import PATIENCE_S, TRACK, FakeSink, alert, until
+from sink_fakes import PATIENCE_S, TRACK, FakeSink, alert, status, until
 
 from rfwarden.live.sinks import Dispatcher
 from rfwarden.live.updates import Updates
@@ -36,3 +36,20 @@ def test_only_an_open_alerts_latest_update_outlasts_an_outage(tmp_path):
         until(lambda: sink.tries)
         sink.up = True
     assert got == [alert("a"), alert("b"), alert("b", "left"), replace(later, reason="renamed")]
+
+
+def test_updates_that_outrun_a_sink_leave_it_time_for_heartbeats(tmp_path):
+    sink, got = FakeSink(up=False), []
+
+    def deliver(report, _):
+        sink.keep_alive()
+        got.append(report.event)
+        if len(got) == 1:
+            running.send(alert("a", "updated"))
+
+    sink.deliver = deliver
+    with Dispatcher([sink], tmp_path, "roof", print, patience_s=PATIENCE_S) as running:
+        running.send(alert("a", "updated"))
+        running.send(status("beat"))
+        sink.up = True
+    assert got == ["updated", "heartbeat", "updated"]

@@ -168,9 +168,11 @@ class DeliveryWorker(threading.Thread):
 
     def _finish(self, item: _Pending, is_refused: bool) -> None:
         if item.report.event in PERISHABLE:
-            if self._latest.get(subject := _subject(item.report)) is item:
-                del self._latest[subject]
+            latest = self._latest.pop(subject := _subject(item.report), None)
+            if latest is item:
                 (self._refused_subjects.add if is_refused else self._refused_subjects.discard)(subject)
+            elif latest:  # it goes to the back, or one drone's updates could keep a slow sink from all heartbeats
+                self._latest[subject] = latest
         elif not is_refused:
             self._remove(item)
             # An arrival that came after its own leaving would stay open for ever.

@@ -168,7 +168,7 @@ def _claims(track: TrackView, sensor: Position | None) -> Iterator[str]:
 
 def _trouble_story(first: Report, last: Status, now: float) -> _Story:
     sensor, kind, when = inert(last.sensor), inert(last.kind or ""), _when(last.time, now)
-    said = first.message if isinstance(first, Status) else None
+    said = last.message or (first.message if isinstance(first, Status) else None)
     details = (inert(said, _LONGEST_SENTENCE),) if said else ()
     if last.event == "recovered":
         began = _when(last.time - (last.duration_s or 0), now)

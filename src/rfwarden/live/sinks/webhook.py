@@ -97,4 +97,4 @@ def _cause(error: BaseException) -> str:
         inner = inner.__cause__ or inner.__context__
     if isinstance(error, httpx.TimeoutException):
         return "it did not answer in time"
-    return (inner and inner.strerror) or "it gave no HTTP answer"
+    return getattr(inner, "strerror", None) or "it gave no HTTP answer"

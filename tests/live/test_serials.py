@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from broadcasts import drone_id, legacy, north, ocusync, undecoded, wifi
-from detections import in_order, link
+from detections import in_order, link, received
 
+from rfwarden.bench.sensing.serials import draw_drone
 from rfwarden.identity import Concern
 from rfwarden.live.alerts import Alerter
 from rfwarden.live.drones import GRACE_S
@@ -199,3 +201,11 @@ def test_a_label_can_allow_broadcasts_and_a_covered_link_leaves_its_count_free()
         )
         == []
     )
+
+
+def test_a_second_video_link_is_found_beside_an_allowed_drones_real_schedules():
+    rng = np.random.default_rng(1)
+    sources = draw_drone(rng, None, -1, 0.0) + draw_drone(rng, None, 1, 0.6)[1:]
+    heard = [received(each.emitter.packets(), "dji-ocusync", 1.5, 2444.5e6, 32e6) for each in sources]
+    assert alerts(drone_id("OURS", 9), *heard[:2]) == []
+    assert alerts(drone_id("OURS", 9), *heard) == [("dji-ocusync", None, Concern.FURTHER_LINK)]

@@ -22,7 +22,7 @@ from rfwarden.identity import Position
 from rfwarden.live.drones import GRACE_S, Drones
 from rfwarden.live.events import TrackView
 from rfwarden.live.policy import Policy
-from rfwarden.live.serials import AllowedSerials
+from rfwarden.live.serials import AllowedSerials, roles
 from rfwarden.live.updates import named_as
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.profiles import Range
@@ -328,7 +328,11 @@ class Alerter:
             namesakes = (
                 other for other, each in others if (each.track.label, each.track.kind) == (track.label, track.kind)
             )
-            return not all(other.claims or _are_two_links(track, other) for other in namesakes)
+            twins = [other for other in namesakes if not (other.claims or _are_two_links(track, other))]
+            if twins and all(roles(track).isdisjoint(roles(other)) for other in twins):
+                # A drone's other link needs no alert, but must take its place, or a second drone's would.
+                return not (self._serials.covers(track, track.label) or self._drones.has_room(track))
+            return bool(twins)
         # An allowed emitter raised no alert, so it cannot stand in for one.
         return any(_is_fragment(track, other) for other, each in others if not each.allowed)
 

@@ -47,6 +47,10 @@ class Drones:
         concern = self._serials.concern(track) if is_link(track) else None
         self._drones[track.number] = _Drone([track], since_s, concern)
 
+    def has_room(self, track: Track) -> bool:
+        """Say whether the track could share an alert if it needed one now."""
+        return any(self._fits(each, track, track.last_s) for each in self._drones.values())
+
     def join(self, track: Track, since_s: float) -> bool:
         """Let the track share the alert that it fits best, and say whether there is one."""
         fitting = (each for each in self._drones.values() if self._fits(each, track, since_s))

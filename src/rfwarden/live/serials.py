@@ -5,19 +5,14 @@ control link, one video link and one unreadable beacon, of the labels that its d
 belongs to which drone, so links are counted, and those that came first are covered.
 """
 
-from itertools import islice
-
-from rfwarden.identity import DRONE_ID, REMOTE_ID, Concern, Position, Source, range_and_bearing, serial_key
+from rfwarden.identity import DRONE_ID, Concern, Position, Source, range_and_bearing, serial_key
 from rfwarden.live.policy import AllowedDrone, Policy
 from rfwarden.scan.broadcasters import Broadcasters
-from rfwarden.scan.track import Track
+from rfwarden.scan.track import OCUSYNC, Track
 
-OCUSYNC = "dji-ocusync"
 DJI_LINKS = frozenset((OCUSYNC, DRONE_ID))
 _DJI_PREFIX = "1581"  # its manufacturer's code in a CTA-2063-A serial
 _FURTHEST_M = 50e3  # DJI's figure for its own fixed receiver, AeroScope
-_NARROWEST_VIDEO_HZ = 4e6  # OcuSync's uplinks are up to 2.2 MHz wide, and its downlinks 9 MHz or more
-_LATEST, _STRAY_SHARE = 24, 0.25  # bursts that show a track's roles, and the share of them that may be mistakes
 _HANDOVER_S = 2.0
 
 Role = tuple[str | None, bool]
@@ -31,15 +26,12 @@ def is_link(track: Track) -> bool:
 
 
 def roles(track: Track) -> set[Role]:
-    """Return what the track stands for. Both ends of a link may be in one track, until the tracker parts them."""
+    """Return what the track stands for. A faint OcuSync track may hold both of a drone's links."""
     if track.claims:
-        return {(DRONE_ID if source is Source.DRONEID else REMOTE_ID, False) for source in track.claims.sources}
+        return {(source.label, False) for source in track.claims.sources}
     if track.label != OCUSYNC:
         return {(track.label, False)}
-    latest = [each.burst.bandwidth_hz > _NARROWEST_VIDEO_HZ for each in islice(reversed(track.recent), _LATEST)]
-    return {
-        (track.label, is_video) for is_video in (False, True) if latest.count(is_video) > _STRAY_SHARE * len(latest)
-    }
+    return {(track.label, is_video) for is_video in track.ends or {track.keeps_a_channel}}
 
 
 class AllowedSerials:

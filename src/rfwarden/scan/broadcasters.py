@@ -32,7 +32,7 @@ def as_broadcast(detection: Detection) -> Detection:
     assert detection.identity
     verdict, label = detection.verdict, detection.verdict.label
     if not label or detection.known(label).kind is Kind.HARMLESS:
-        label = DRONE_ID if detection.identity.source is Source.DRONEID else REMOTE_ID
+        label = detection.identity.source.label
     own = (detection.classes or {}).get(label)
     known = KnownClass(Kind.DRONE, own.profile if own else Profile(description=_DESCRIPTIONS.get(label, "")))
     verdict = replace(verdict, label=label, nearest=label, evidence={})

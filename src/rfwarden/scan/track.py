@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from statistics import median
 
 import numpy as np
@@ -25,6 +25,8 @@ from rfwarden.scan.pri import PriSlot, find_slots, slots_at, timing_tolerance_s
 from rfwarden.scan.waveform_evidence import WaveformEvidence, is_faint
 
 RECENT = 128
+OCUSYNC = "dji-ocusync"
+"""The label that stands for two links of one drone: a narrow control link that hops, and a wide video link."""
 _MOST_CHANNELS = 160
 _SMALLEST_STEP = 0.03  # of the running means
 _RUN_PIECES, _RUN_S = 4, 0.8  # pieces in a row, or the time of two or more, that show another signal in a band
@@ -35,6 +37,8 @@ _SETTLED = 24  # bursts
 _DRIFT = 1e-4  # of a period, by which a slot may be off
 CLEARLY_PERIODIC = 12  # bursts; stray mistakes keep a PRI by chance for about half as many
 _NARROWEST_VIDEO_HZ = 1e6
+_WIDEST_CONTROL_HZ = 4e6  # OcuSync's uplinks are up to 2.2 MHz wide, and its downlinks 9 MHz or more
+_LATEST, _STRAY_SHARE = 16, 0.25  # bursts that show which of those a track is, and the share that may be mistakes
 _AWAY_S = 10.0  # for which a signal is taken to go on while a sweep listens elsewhere
 _WIDEST_BAND = 0.2  # of its frequency
 _OTHER_LENGTH = math.log(2.8)  # two packets that the detector merges are within it
@@ -131,6 +135,13 @@ class Track:
             return None
         mode = self.fit.mode
         return mode.packets if any(0.99 * low < period_s < 1.01 * high for low, high in mode.periods_s) else None
+
+    @property
+    def ends(self) -> set[bool]:
+        """Whether OcuSync's latest whole bursts in it are video. Faint ones may be of both its links."""
+        latest = (each for each in islice(reversed(self.recent), _LATEST) if not each.cut)
+        are_wide = [each.burst.bandwidth_hz >= _WIDEST_CONTROL_HZ for each in latest if each.verdict.label == OCUSYNC]
+        return {each for each in (False, True) if are_wide.count(each) > _STRAY_SHARE * len(are_wide)}
 
     @property
     def continuous(self) -> bool:
@@ -414,6 +425,12 @@ class Track:
         if not (self.fit and self.fit.mode.periods_s and self.fit.mode.packets == 1) or is_faint(detection):
             return False
         return not detection.partial and abs(math.log(detection.burst.duration_s / self.duration_s)) > _OTHER_LENGTH
+
+    def is_other_end(self, detection: Detection) -> bool:
+        """Return whether a burst is clearly OcuSync's video and it is the control link, or the other way round."""
+        if self.match != OCUSYNC or detection.cut or is_faint(detection):
+            return False
+        return self.ends == {detection.burst.bandwidth_hz < _WIDEST_CONTROL_HZ}
 
     def slots_among(self, among: Sequence[Detection]) -> list[PriSlot]:
         """Return the PRI slots of these detections, which must be in the order of time. Its link's PRI goes first."""

@@ -130,7 +130,8 @@ class Tracker:
         own = numbered if own is detection else changed(own, track=track.number)
         track.add(own)
         self._hosts.append((own, track))
-        every_s = _REVIEW_EVERY_S / (4 if track.fit and track.fit.period_s else 1)  # a second drone matters more
+        is_link = track.fit and (track.fit.period_s or track.keeps_a_channel)
+        every_s = _REVIEW_EVERY_S / (4 if is_link else 1)  # a second drone matters more
         if track.last_s > track.reviewed_s + every_s or track.own_bursts in _FIRST_REVIEWS:
             track.reviewed_s = track.last_s
             self._review(track)
@@ -264,6 +265,7 @@ class Tracker:
         same, known = self._named.get(label, []), detection.known(label)
         if known.kind is not Kind.HARMLESS:
             same = [each for each in same if each.may_reach(detection) and not each.has_other_length(detection)]
+            same = [each for each in same if not each.is_other_end(detection)]
         own: Track | None = same[0] if same else None
         if len(same) > 1:
             own = max(same, key=lambda t: (t.expects(detection), t.size_distance(detection) < 1, t.bursts))

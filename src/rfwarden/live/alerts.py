@@ -153,6 +153,8 @@ class Alerter:
                 new = self._removed_names[track]
             else:
                 continue
+            if track.claims and not (new and renaming.classes[new].kind is Kind.DRONE):
+                continue  # whatever its waveform is called, its identity shows a drone
             self.tracker.rename(track, new, renaming.classes)
             self._held.pop(number, None)
             if announced and (self._is_allowed(track) if announced.allowed else self._alerts(track)):

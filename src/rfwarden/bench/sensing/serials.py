@@ -65,7 +65,7 @@ def draw_sources(case: str, seed: int) -> list[sim.Source]:
 
 def allowed_serials(context: Context) -> Result:
     """Count the alerts in each of `CASES`. One is right where there is an intruder, and none where there is not."""
-    duration_s, cases = context.size(3, 40) / 10, {}
+    duration_s, cases = context.size(8, 35) / 10, {}
     for name, case in CASES.items():
         trials = [
             cached_result(context, name, ("serials", name, seed), partial(_trial, context, name, seed, duration_s))

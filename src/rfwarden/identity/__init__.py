@@ -98,7 +98,9 @@ def _paired(latitude: float | None, longitude: float | None) -> Position | None:
 
 def identity_fields(identity: Identity | None) -> dict[str, object] | None:
     """Return an identity as JSON gives it in bursts, tracks and alerts."""
-    return identity and {
+    if identity is None:
+        return None
+    return {
         "source": identity.source,
         "serial": identity.serial,
         "model": identity.model,

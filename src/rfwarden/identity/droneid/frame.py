@@ -104,14 +104,18 @@ def parse(block: bytes) -> Identity:
 def _with_position(
     padded: bytes, east: int, north: int, height: int, pilot_north: int, pilot_east: int, model: int
 ) -> Identity:
-    serial = air_text(padded)
+    serial, height_m = air_text(padded), height / _STEPS_PER_METRE
+    drone = position(north / _STEPS_PER_DEGREE, east / _STEPS_PER_DEGREE)
+    pilot = position(pilot_north / _STEPS_PER_DEGREE, pilot_east / _STEPS_PER_DEGREE)
     return Identity(
         Source.DRONEID,
         serial,
         _MODELS.get(model),
-        *position(north / _STEPS_PER_DEGREE, east / _STEPS_PER_DEGREE),
-        height / _STEPS_PER_METRE,
-        *position(pilot_north / _STEPS_PER_DEGREE, pilot_east / _STEPS_PER_DEGREE),
+        drone[0],
+        drone[1],
+        height_m,
+        pilot[0],
+        pilot[1],
         sender=_sender(serial),
     )
 

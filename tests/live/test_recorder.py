@@ -9,7 +9,7 @@ import sigmf
 from live.sources.streams import scripted
 
 from rfwarden.core.errors import InputError
-from rfwarden.live import recorder
+from rfwarden.live import raw_iq
 from rfwarden.live.inputs import Watched
 from rfwarden.live.recorder import Session, record
 from rfwarden.live.sources import open_source
@@ -89,7 +89,7 @@ def test_stopping_keeps_what_has_arrived(tmp_path):
 
 @pytest.mark.parametrize("failing_write", range(7))
 def test_a_full_disk_leaves_a_whole_recording_or_none(tmp_path, monkeypatch, failing_write):
-    writes, write_all = iter(range(99)), recorder._write_all
+    writes, write_all = iter(range(99)), raw_iq._write_all
 
     def write_half(file, content):
         if next(writes) != failing_write:
@@ -97,7 +97,7 @@ def test_a_full_disk_leaves_a_whole_recording_or_none(tmp_path, monkeypatch, fai
         write_all(file, content[: len(content) // 2 + 1])
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(recorder, "_write_all", write_half)
+    monkeypatch.setattr(raw_iq, "_write_all", write_half)
     script, kept = [chunk(1e9), chunk(2e9), chunk(3e9)], (failing_write - 1) // 2
     if kept < 1:
         with pytest.raises(InputError, match="No space left"):

@@ -71,7 +71,7 @@ def test_a_gap_keeps_the_clock_right_and_ends_no_track(tmp_path):
 def test_a_clip_teaches_a_model_to_name_the_live_emitter(tmp_path):
     appeared, left = only(Alert, watching(tmp_path, METER).events())
     assert (appeared.id, appeared.clip, appeared.track.label) == (left.id, left.clip, None)
-    assert len(open_recording(Path(left.clip), Overrides()).annotations) == 6
+    assert len(open_recording(Path(left.clip), Overrides()).annotations) == 16
     model = enroll(open_model("drones"), "meter", [Path(left.clip)], Overrides())
     labels = [each.verdict.label for each in scanned(model, record(tmp_path / "later", ["meter"] * 10 + ["tyre"]))]
     assert labels.count("meter") >= 8 and labels[-1] != "meter"
@@ -89,7 +89,7 @@ def test_train_takes_a_clip_in_the_folder_of_a_label(tiny_config, tmp_path):
 
 
 def test_a_full_disk_loses_the_clip_and_not_the_alert(tmp_path, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(clips, "write_sigmf", full)

@@ -1,6 +1,7 @@
 """Naming a live track, whose louder neighbour sends at the same moments."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,11 +65,11 @@ def test_the_name_goes_to_the_track_and_not_to_its_neighbour():
 
 
 def test_a_clip_teaches_its_own_track_and_not_the_neighbour(tmp_path):
-    collector, samples = ClipCollector(RATE_HZ, 0.0), air(0)
-    collector.hear(0, samples, 0.0)
+    collector, samples = ClipCollector(SimpleNamespace(name="air", sample_rate_hz=RATE_HZ, offset_hz=0.0)), air(0)
+    collector.hear(0, samples, None, 0.0)
     for detection, _ in heard(samples):
         collector.cut(detection)
-    path = collector.clips[QUIET].write(tmp_path / "clip", None)
+    path = collector.clips[QUIET].write(tmp_path / "clip", None, 1.8e9, {})
     assert named_by_track(enroll(open_model("drones"), "mine", [path], Overrides())) == [8, 0]
 
 

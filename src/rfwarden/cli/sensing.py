@@ -19,10 +19,10 @@ from rfwarden.cli.options import (
 from rfwarden.cli.terminal import complain, discard_output, note, say, say_json, say_table
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
-from rfwarden.core.text import format_hertz, format_seconds
+from rfwarden.core.text import format_hertz, format_local, format_seconds, format_zone
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.precedence import NO_OVERRIDES
-from rfwarden.scan.fields import TrackView, json_fields, track_fields
+from rfwarden.scan.fields import TrackView, dated, json_fields, track_fields
 
 if TYPE_CHECKING:
     from rfwarden.scan.files import EmitterSummary, Summary
@@ -97,9 +97,9 @@ def _say_scan_event(event: "ScanEvent", say_row: Callable[[dict[str, object]], N
     from rfwarden.scan import files
 
     match event:
-        case files.Found(name, detection):
+        case files.Found(name, detection, start_time):
             if say_row and not tracks:
-                say_row(json_fields(name, detection))
+                say_row(json_fields(name, detection, start_time))
         case files.Opened(name, recording):
             # A conflict that the user settled with a flag needs no remark.
             for field in {
@@ -109,11 +109,11 @@ def _say_scan_event(event: "ScanEvent", say_row: Callable[[dict[str, object]], N
                 note(f"{name}: its metadata conflicts on {field}, so its {origin} is used. See `rfwarden info`")
         case files.Warned(name, _, message):
             note(f"warning: {name}: {message}")
-        case files.Scanned(name, summary) if not say_row:
-            say_summary(name, summary)
-        case files.Scanned(name, summary) if say_row and tracks:
+        case files.Scanned(name, summary, start_time) if not say_row:
+            say_summary(name, summary, start_time)
+        case files.Scanned(name, summary, start_time) if say_row and tracks:
             for track in summary.tracks:
-                say_row({"file": name} | track_fields(track))
+                say_row({"file": name, "time": dated(start_time, track.first_s)} | track_fields(track))
         case files.Annotated(_, metadata_path):
             note(f"Annotated {metadata_path}")
         case files.Skipped(name, count, skipped):
@@ -124,11 +124,12 @@ def _say_scan_event(event: "ScanEvent", say_row: Callable[[dict[str, object]], N
             complain(error)
 
 
-def say_summary(name: str, summary: "Summary") -> None:
+def say_summary(name: str, summary: "Summary", start_time: float | None = None) -> None:
     """Print a recording's count of bursts, a line for each confirmed emitter and possible drone, and a table of all."""
     emitters, count = summary.emitters, summary.bursts
     filters = f" ({summary.selection}; {summary.hidden_bursts} left out)" if str(summary.selection) else ""
-    say(f"{name}: {count or 'no'} burst{'s' * (count != 1)}{filters}", "bold")
+    when = "" if start_time is None else f", recorded {format_local(start_time)} {format_zone(start_time)}"
+    say(f"{name}: {count or 'no'} burst{'s' * (count != 1)}{filters}{when}", "bold")
     for emitter in sorted(emitters, key=lambda each: (not each.main.confirmed, not each.drone)):
         who, where = _who(emitter.main), f"{'offset ' * (emitter.strongest.frequency_hz is None)}{emitter.place}"
         if emitter.main.confirmed:

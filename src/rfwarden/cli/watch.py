@@ -19,20 +19,30 @@ from rfwarden.cli.options import (
     Bands,
     Gain,
     Home,
+    Report,
     with_recording_options,
 )
 from rfwarden.cli.terminal import discard_output, note, say, say_json
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, Kind
-from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds, parse_seconds, printable
+from rfwarden.core.text import (
+    format_hertz,
+    format_hertz_range,
+    format_local,
+    format_seconds,
+    format_span,
+    parse_seconds,
+    printable,
+)
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.precedence import NO_OVERRIDES
-from rfwarden.scan.fields import json_fields
+from rfwarden.scan.fields import TrackView, json_fields
 
 if TYPE_CHECKING:
     from rfwarden.live.config import SensorConfig
     from rfwarden.live.events import Alert, Status
     from rfwarden.live.watching import Event as WatchEvent
+    from rfwarden.live.watching import Watch
 
 
 _SOURCES = "soapy:driver=NAME, rtl_tcp://HOST:PORT, zmq://HOST:PORT, -, a recording to replay, or simulate."
@@ -75,6 +85,9 @@ def watch(
         float | None,
         typer.Option(min=0, max=1e9, metavar="MB", help="Disk space for alerts' clips. The default is 500."),
     ] = None,
+    keep_iq: Annotated[
+        str | None, typer.Option(metavar="T", help="Also keep raw IQ for this long on each side of an alert, as in 2s.")
+    ] = None,
     gain: Gain = None,
     home: Home = None,
     overrides: Overrides = NO_OVERRIDES,
@@ -87,6 +100,11 @@ def watch(
     config = read_config(config_path) if config_path else SensorConfig()
     config = config.with_sources(sources or (), [parse_band(each) for each in band or ()], gain, overrides)
     flags = _given(model=model, policy=policy, position=place, name=name, clip_quota_mb=clip_quota, home=home)
+    if keep_iq is not None:
+        try:
+            flags["keep_iq_s"] = parse_seconds(keep_iq)
+        except ValueError as error:
+            raise InputError("--keep-iq", f"{keep_iq!r} is not a length of time", "Give one such as 2s") from error
     options = replace(config.options, sinks=tuple(sink or config.options.sinks), **flags)
     _run_sensor(replace(config, options=options, **_given(console=console, console_address=console_address)), as_json)
 
@@ -152,7 +170,7 @@ def _run_sensor(config: "SensorConfig", as_json: bool) -> None:
             """Print an event. Bursts are flushed together, when the sensor waits for samples."""
             try:
                 if event:
-                    _say_watch_event(event, config, as_json)
+                    _say_watch_event(event, running, config, as_json)
                 if not isinstance(event, Detection):
                     sys.stdout.flush()
             except (OSError, SystemExit) as error:  # rich turns a broken pipe into the second
@@ -185,22 +203,24 @@ def service(path: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The 
     print(unit, end="")
 
 
-def _say_watch_event(event: "WatchEvent", config: "SensorConfig", as_json: bool) -> None:
+def _say_watch_event(event: "WatchEvent", running: "Watch", config: "SensorConfig", as_json: bool) -> None:
     from rfwarden.live.events import Alert, Notice
 
     if isinstance(event, Notice):
         if not event.fatal:  # else the error that follows says it
             note(event.message)
     elif isinstance(event, Alert):
-        (note if as_json else say)(f"{_local_time(event.time)} {_describe_alert(event)}")
+        (note if as_json else say)(f"{format_local(event.time)} {_describe_alert(event)}")
     elif as_json:
-        say_json(json_fields(config.sources[event.reception.radio if event.reception else 0].device, event))
+        device = config.sources[event.reception.radio if event.reception else 0].device
+        say_json(json_fields(device, event, running.recorded_at))
 
 
 def history(
     since: Annotated[str | None, typer.Option(metavar="T", help=f"Start at {_TIMES}.")] = None,
     until: Annotated[str | None, typer.Option(metavar="T", help="End at this time. A date includes its day.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every event as JSON, heartbeats included.")] = False,
+    report: Report = None,
     home: Home = None,
 ) -> None:
     """Print the journal: alerts, allowed drones, troubles, blind time, and when each sensor ran."""
@@ -211,23 +231,48 @@ def history(
     last = math.inf if until is None else _parse_time(until, "--until", end_of_day=True)
     if first > last:
         raise InputError("--since", "is later than --until", "Swap them")
+    if report:
+        from rfwarden.live.history_report import write_history_report
+
+        write_history_report(report, home, first, last)
+        note(f"Wrote {report}")
+        if not as_json:
+            return
+    if since is not None and not as_json:
+        _say_what_was_open(home, first)
     count = 0
     for text in read_journal(home, first, last, routine=as_json):
         count += 1
         if as_json:
             print(text)
         else:
-            report = parse_report(text)
-            what = _describe_alert(report) if isinstance(report, Alert) else _describe_status(report)
-            print(printable(f"{_local_time(report.time)} {report.sensor}: {what}"))
+            event = parse_report(text)
+            what = _describe_alert(event) if isinstance(event, Alert) else _describe_status(event)
+            print(printable(f"{format_local(event.time)} {event.sensor}: {what}"))
     if not count:
         note("The journal has no events to show.")
     for sensor, last_time in crashed_sensors(home):
-        note(f"{sensor} has crashed, and is not watching. Its last event was at {_local_time(last_time)}.")
+        note(f"{sensor} has crashed, and is not watching. Its last event was at {format_local(last_time)}.")
 
 
-def _local_time(unix_time: float) -> str:
-    return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M:%S}"
+def _say_what_was_open(home: Path | None, since: float) -> None:
+    """Print the alerts and the gaps that began before a time and went on past it, as no later event may name them."""
+    from rfwarden.live.incidents import read_timeline
+
+    timeline, when = read_timeline(home, since, since + 1e-3), format_local(since)
+    for each in timeline.incidents:
+        if each.began < since:
+            who, claim = _who(each.track, each.allowed), f": {each.track.claim}" * bool(each.track.claim)
+            print(printable(f"{when} {each.sensor}: {who} there since {format_local(each.began)}{claim}"))
+    for gap in timeline.gaps:
+        if gap.reason != "no record":
+            print(printable(f"{when} {gap.sensor}: already {gap.state} ({gap.reason})"))
+
+
+def _who(track: TrackView, allowed: bool) -> str:
+    remarks = ["drone"] if track.drone else ["kind unstated"] if track.kind == Kind.UNSTATED else []
+    remarks += ["allowed"] if allowed else []
+    return (track.label or f"{UNKNOWN} emitter") + (f" ({', '.join(remarks)})" if remarks else "")
 
 
 def _describe_alert(alert: "Alert") -> str:
@@ -237,9 +282,7 @@ def _describe_alert(alert: "Alert") -> str:
     facts += [f"{format_hertz(track.bandwidth_hz, 2)} wide", f"{track.snr_db:.0f} dB"]
     facts += ["continuous" if track.continuous else f"{track.bursts} bursts"]
     facts += [f"every {format_seconds(track.period_s, 3)}"] if track.period_s else []
-    remarks = ["drone"] if track.drone else ["kind unstated"] if track.kind == Kind.UNSTATED else []
-    remarks += ["allowed"] if alert.allowed else []
-    who = (track.label or f"{UNKNOWN} emitter") + (f" ({', '.join(remarks)})" if remarks else "")
+    who = _who(track, alert.allowed)
     news = f"{who} {alert.event}" + f" ({alert.reason})" * bool(alert.reason)
     if alert.event == "updated" and alert.reason == "renamed":
         news = f"now called {who}"
@@ -251,26 +294,22 @@ def _describe_alert(alert: "Alert") -> str:
 def _describe_status(status: "Status") -> str:
     if status.event == "trouble":
         return f"trouble, {status.kind}: {status.message}"
-    blind = f", blind for {_format_span(status.blind_s)}" if status.blind_s else ""
+    blind = f", blind for {format_span(status.blind_s)}" if status.blind_s else ""
     if status.event == "recovered":
         how = f"closed ({status.reason})" if status.reason else "recovered"
         whose = f" of {status.source}" if status.source else ""
-        return f"{how}, {status.kind}{whose}: lasted {_format_span(status.duration_s or 0)}{blind}"
+        return f"{how}, {status.kind}{whose}: lasted {format_span(status.duration_s or 0)}{blind}"
     if status.state == "stopped":
-        return f"stopped: watched {_format_span(status.duration_s or 0)}{blind}"
-    down = "" if status.down_s is None else f" It had not run for {_format_span(status.down_s)}."
+        return f"stopped: watched {format_span(status.duration_s or 0)}{blind}"
+    down = "" if status.down_s is None else f" It had not run for {format_span(status.down_s)}."
     return f"{status.message}{down}"
-
-
-def _format_span(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
 
 
 def _parse_time(text: str, option: str, end_of_day: bool = False) -> float:
     """Return the Unix time of an age or an ISO 8601 time. With `end_of_day`, a bare date means its last moment."""
     text = text.strip()
     with suppress(ValueError):
-        return time.time() - parse_seconds(text, bare=False)
+        return max(time.time() - parse_seconds(text, bare=False), 0)
     try:
         moment = datetime.fromisoformat(text)
         if end_of_day and len(text) <= len("2026-11-14"):

@@ -3,6 +3,8 @@
 import math
 import re
 import tomllib
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -87,6 +89,39 @@ def format_hertz_range(low_hz: float, high_hz: float, digits: int) -> str:
 def format_seconds(value_s: float, digits: int = 4) -> str:
     """Return text such as `643.6 us`, in ASCII so that any terminal can print it."""
     return _with_unit(value_s, digits, {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}, "s")
+
+
+def format_utc(unix_time: float) -> str:
+    """Return a time in ISO 8601 to the microsecond, as SigMF's core:datetime takes it.
+
+    >>> format_utc(1_800_000_000.25)
+    '2027-01-15T08:00:00.250000Z'
+    """
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def format_local(unix_time: float) -> str:
+    """Return a time in this machine's zone, to the second."""
+    return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M:%S}"
+
+
+def format_zone(unix_time: float) -> str:
+    """Return this machine's zone at a time, such as `UTC+01:00`."""
+    return str(timezone(datetime.fromtimestamp(unix_time).astimezone().utcoffset() or timedelta()))
+
+
+def format_span(seconds: float) -> str:
+    """Return a length of time in at most two units.
+
+    >>> format_span(4), format_span(125), format_span(7200), format_span(100_000)
+    ('4.0 s', '2 min 5 s', '2 h', '1 d 3 h')
+    """
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    units = [("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)]
+    (large, large_s), (small, small_s) = next(pair for pair in pairwise(units) if round(seconds) >= pair[0][1])
+    count, rest = divmod(round(seconds), large_s)
+    return f"{count} {large}" + f" {rest // small_s} {small}" * (rest >= small_s)
 
 
 def format_number(value: float) -> str:

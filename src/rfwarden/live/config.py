@@ -182,6 +182,9 @@ class _SensorFile(BaseModel):
     clip_quota_mb: StrictFloat = Field(
         default=WatchOptions.clip_quota_mb, ge=0, le=1e9, description="a number of megabytes"
     )
+    keep_iq_s: StrictFloat = Field(
+        default=WatchOptions.keep_iq_s, ge=0, le=3600, description="seconds on each side of an alert, such as 2"
+    )
     home: _Text | None = Field(default=None, description=_PATH)
     policy: Policy | None = Field(default=None, description="a [policy] table, or the path of a policy's file")
     source: Annotated[list[_SourceTable], BeforeValidator(_as_list)] = Field(
@@ -202,6 +205,7 @@ def read_config(path: Path) -> SensorConfig:
         position=file.position,
         name=file.name,
         clip_quota_mb=file.clip_quota_mb,
+        keep_iq_s=file.keep_iq_s,
         home=_path(folder, file.home) if file.home else None,
     )
     sources = tuple(each.config(f"{path}, source {number}", folder) for number, each in enumerate(file.source, 1))

@@ -141,7 +141,7 @@ def read_timeline(
         state = "running" if sensor in running else "crashed" if sensor in crashed else "stopped"
         gaps += _gaps_between(sensor, [watch[1:] for watch in own], state, now)
     begins = [*(each.began for each in incidents), *(each.began for each in troubles), *(each[1] for each in watches)]
-    end = min(until, max([now, *begins]))
+    end = min(until, max([now, *begins, *(each[2] for each in watches)]))
     first = min(start if math.isfinite(start) else min(begins, default=end), end)
     cut = (_cut(gap, first, end, is_present=until >= now) for gap in gaps)
     return Timeline(
@@ -222,6 +222,6 @@ def _gaps_between(sensor: str, watches: list[tuple[float, float, str | None]], s
 
 def _cut(gap: Gap, since: float, until: float, is_present: bool) -> Gap | None:
     began, ended = max(gap.began, since), until if gap.ended is None else min(gap.ended, until)
-    if gap.ended is None and is_present:
+    if gap.ended is None and is_present and began <= until:
         return replace(gap, began=began)
     return replace(gap, began=began, ended=ended) if began < ended else None

@@ -21,6 +21,7 @@ from rfwarden.live.console_state import Waterfall, WaterfallRow
 from rfwarden.live.events import SOURCE_LOST, Notice
 from rfwarden.live.health import InputHealth
 from rfwarden.live.policy import Policy
+from rfwarden.live.raw_iq import RawBuffer
 from rfwarden.live.scheduler import Scheduler, find_leads
 from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.reader import Block, DwellEnd, SampleReader
@@ -93,7 +94,8 @@ class Input:
         self.sweep = self.scheduler if self.scheduler and self.scheduler.plan.is_swept else None
         """The scheduler, if it has more than one tuning."""
         self.inference = Inference(recogniser, source.offset_hz, number)
-        self.collector = ClipCollector(self._rate_hz, source.offset_hz, clips)
+        self.collector = ClipCollector(source, clips)
+        self.raw: RawBuffer | None = None
         self.waterfall: Waterfall | None = None
         self.center_frequency_hz = source.center_frequency_hz
         self.stream_s = self.lost_s = 0.0
@@ -207,7 +209,9 @@ class Input:
             self._masked.append((start_s, end_s))
         # A track's power must not step with the gain.
         samples = block.samples * np.float32(10 ** (backoff_db / 20)) if backoff_db else block.samples
-        self.collector.hear(first, samples, self._settled_s)
+        self.collector.hear(first, samples, centre_hz, self._settled_s)
+        if self.raw:
+            self.raw.hear(start_s, block.first_sample, block.chunk, self._settled_s)
         yield from self._findings(self._engine.feed(samples))
         if self.waterfall and (row := self.waterfall.row(first, samples)):
             yield row

@@ -28,7 +28,7 @@ from rfwarden.live.journal_index import build_index, has_index, index_event, pru
 from rfwarden.storage import Database, home_folder, home_path
 
 FORMAT = 1
-QUOTA_BYTES = 500_000_000
+QUOTA_BYTES = 750_000_000
 """Room for about a million events."""
 _PRUNED_SHARE = 0.02  # of the largest sensor's events at a time, so that pruning is rare
 _PAGE = 2000  # events that a reader takes in one transaction, during which no sensor can write

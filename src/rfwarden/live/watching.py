@@ -17,8 +17,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.text import format_seconds
 from rfwarden.live.alerts import Alerter, Change
-from rfwarden.live.clips import AlertRecorder, Clips
+from rfwarden.live.clips import AlertRecorder, Clips, Provenance
 from rfwarden.live.console_state import ConsoleState, Waterfall, WaterfallRow
 from rfwarden.live.events import CRASHED, HEARTBEAT_S, SOURCE_LOST, Alert, Health, Notice
 from rfwarden.live.health import Troubles
@@ -28,6 +29,7 @@ from rfwarden.live.model_reload import ModelReloader
 from rfwarden.live.policy import Policy, load_policy
 from rfwarden.live.sinks import Dispatcher, open_sink
 from rfwarden.live.sources import Source
+from rfwarden.live.sources.playback import Replay
 from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.reader import DwellEnd
 from rfwarden.live.sweep_plan import unheard_links
@@ -58,6 +60,8 @@ class WatchOptions:
     clip_quota_mb: float = 500
     home: Path | None = None
     waterfall: bool = False
+    keep_iq_s: float = 0.0
+    """How much raw IQ is kept on each side of an alert."""
 
 
 class Watch:
@@ -101,16 +105,24 @@ class Watch:
         sinks = [open_sink(url, options.position, sensor, home_path(options.home) / "sinks") for url in options.sinks]
         self._models = ModelReloader(options.model, options.home, self._notices.put)
         recogniser, clock = self._models.recogniser, SensorClock() if len(watched) > 1 else None
+        first = watched[0].source
+        self.recorded_at = first.recording.start_time if isinstance(first, Replay) and not clock else None
+        """The Unix time of the first sample, if the source is a dated recording."""
         policy = load_policy(options.policy, recogniser.labels)
-        self._alerter = Alerter(policy, recogniser.model.manifest.calibration, position=options.position)
+        self._alerter = Alerter(policy, recogniser.model.manifest.calibration, self._now, position=options.position)
         self._inputs = [Input(each, recogniser, number, self._clips, clock) for number, each in enumerate(watched)]
         self._names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
         self._alerter.revisit_s = max((each.sweep.longest_revisit_s for each in self._inputs if each.sweep), default=0)
         if options.waterfall:
             self._inputs[0].waterfall = Waterfall(watched[0].source.sample_rate_hz)
         self._recorder = AlertRecorder(
-            sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put
+            sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put, self._provenance
         )
+        if options.keep_iq_s:
+            if not options.clip_quota_mb:
+                raise InputError("--keep-iq", "has no room, as --clip-quota is 0", "Raise that, or leave this out")
+            for each in self._inputs:
+                each.raw = self._recorder.raw_buffer(each.source, options.keep_iq_s)
         self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put, position=options.position)
         self._troubles = Troubles(sensor)
 
@@ -121,6 +133,9 @@ class Watch:
         for each, name in zip(self._inputs, self._names, strict=True):
             lines += each.source.warnings
             prefix = f"{name}, " * (len(self._inputs) > 1)
+            if each.raw and each.raw.reach_s < self._options.keep_iq_s:
+                kept = format_seconds(each.raw.reach_s, 2)
+                lines.append(f"{prefix}Raw IQ is kept for {kept} on each side of an alert: no more fits at this rate.")
             lines += [prefix + line for line in (each.scheduler.describe() if each.scheduler else ())]
         if any(isinstance(each.source, Radio) for each in self._inputs):
             lines += unheard_links([each.hearing for each in self._inputs], self._models.recogniser.classes)
@@ -147,6 +162,14 @@ class Watch:
         return (
             one.lost_s + one.masked_s + (stream_s - one.stream_s) * (isinstance(one.ended, InputError) or one.is_hung)
         )
+
+    def _now(self) -> float:
+        """Return the Unix time of an alert."""
+        return self.recorded_at + self._inputs[0].taken_s if self.recorded_at else time.time()
+
+    def _provenance(self) -> Provenance:
+        origin = self.recorded_at or time.time() - max(each.stream_s for each in self._inputs)
+        return Provenance(origin, self._models.name, self._models.recogniser.model)
 
     def stop(self) -> None:
         """Make `events` end soon, once it has yielded what is left. This is safe in a signal handler."""
@@ -181,6 +204,9 @@ class Watch:
         if failure and SOURCE_LOST not in self._troubles.kinds:
             self._record(Notice(SOURCE_LOST, str(failure), True))
         last += self._announce(self._alerter.close(reason))
+        for each in self._inputs:
+            if each.raw:
+                each.raw.close()
         self._recorder.close()
         last += self._waiting_notices()
         self._troubles.stopped = True
@@ -262,7 +288,11 @@ class Watch:
             self._bursts += 1
             self._best.add(detection, subband)
             self.console_state.show_burst(detection, subband, track.kind, track.suspect and not track.confirmed)
-            yield from self._announce(changes)
+            alerts = self._announce(changes)
+            for alert in alerts:
+                if one.raw and alert.event == "appeared":
+                    one.raw.keep(alert.id, alert.track.last_s)
+            yield from alerts
             self._alerter.tracker.hold(detection)
             yield from self._settled_bursts(detection.burst.start_s)
 
@@ -273,7 +303,7 @@ class Watch:
     def _announce(self, changes: Iterable[Change]) -> list[Alert]:
         """Send all the alerts before any is yielded, as the caller may drop the iterator at any one."""
         changes = [replace(each, track=self._best.described(each.track)) for each in changes]
-        alerts = [self._recorder.alert(each, time.time(), self._clips.get(each.track.id)) for each in changes]
+        alerts = [self._recorder.alert(each, self._now(), self._clips.get(each.track.id)) for each in changes]
         self._updates.follow(alerts)
         for alert in alerts:
             self._dispatcher.send(alert)
@@ -294,7 +324,7 @@ class Watch:
         shown = (each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS or each.claims)
         self.console_state.update(self.health, tuple(self._best.described(each, measure=False) for each in shown))
         for update in self._updates.due(
-            lambda each: self._best.described(self._alerter.view(each), False), time.time()
+            lambda each: self._best.described(self._alerter.view(each), False), self._now()
         ):
             self._dispatcher.send(update)
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:

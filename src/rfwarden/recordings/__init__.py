@@ -7,6 +7,7 @@
 - `arrays`: which of a MATLAB or HDF5 file's arrays holds the samples
 - `precedence`: which value wins when flags, header, metadata, sidecar and file name disagree
 - `recording`: the data types; `sample_types`: how samples are stored; `storage`: files, compression and archives
+- `clips`: what marks an alert's clip, and where its bursts came from
 - `annotations`: reading and writing SigMF annotations; `listing`: finding the recordings in a folder
 """
 

@@ -17,6 +17,7 @@ from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.paths import StrPath
 from rfwarden.core.text import format_hertz
+from rfwarden.recordings.clips import is_clip_burst
 from rfwarden.recordings.recording import GENERATOR, Annotation, Flaw, Recording
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.sigmf import (
@@ -148,7 +149,11 @@ def annotate(recording: Recording, annotations: Iterable[Annotation]) -> Path:
     else:
         document = read_document(path)
         parse_metadata(path, document)
-    document["annotations"] = [entry for entry in document.get("annotations", ()) if not _is_ours(entry)]
+    document["annotations"] = [
+        entry
+        for entry in document.get("annotations", ())
+        if not _is_ours(entry) or is_clip_burst(entry.get("core:generator"), entry.get("core:comment"))
+    ]
     # Corrected flags correct our sidecar, until annotations of the user's depend on what it says.
     if document["global"].get(_SIDECAR) and not document["annotations"] and _is_uniform(recording, document):
         _describe(recording, document)
@@ -184,13 +189,19 @@ def write_sigmf(
     sample_rate_hz: float,
     center_frequency_hz: float | None = None,
     annotations: Iterable[Annotation] = (),
+    *,
+    facts: Document | None = None,
+    captures: list[Document] | None = None,
 ) -> Path:
-    """Write `samples`, of shape (n,), as a cf32 SigMF pair, and return the metadata's path."""
+    """Write `samples`, of shape (n,), as a cf32 SigMF pair, and return the metadata's path.
+
+    `facts` are further global keys, and `captures` take the place of the one at `center_frequency_hz`.
+    """
     path = Path(f"{Path(stem)}{SIGMF_META}")
     tuning = {} if center_frequency_hz is None else {"core:frequency": float(center_frequency_hz)}
     document = {
-        "global": {"core:datatype": "cf32_le", "core:sample_rate": float(sample_rate_hz)},
-        "captures": [{"core:sample_start": 0, **tuning}],
+        "global": {"core:datatype": "cf32_le", "core:sample_rate": float(sample_rate_hz), **(facts or {})},
+        "captures": captures or [{"core:sample_start": 0, **tuning}],
         "annotations": [],
     }
     content = _encode(path, document, list(annotations))

@@ -49,6 +49,8 @@ _log = logging.getLogger(__name__)
 # The host takes a capture's time stamp when a buffer arrives, and by another clock than the ADC's.
 _STAMP_JITTER_S = 0.1
 _CLOCK_ERROR = 2e-4
+# A clock that was never set counts from 1970. The calendar ends with the year 9999.
+_EARLIEST_TIME, _LATEST_TIME = 365 * 86_400.0, 2.5e11
 
 # The sample type is checked on this many pieces from across the file.
 _PIECES, _PIECE_BYTES = 8, 2048
@@ -118,7 +120,17 @@ def _open_with_metadata(path: Path, overrides: Overrides) -> Recording:
     recording = replace(_open(path, stored, overrides, metadata), metadata_path=metadata_path)
     annotations = sorted(read_annotations(recording, metadata, document), key=lambda each: each.start_sample)
     flaws = (*recording.flaws, *annotations_past_end(recording, metadata, document))
-    return replace(recording, annotations=tuple(annotations), flaws=flaws)
+    start_time, is_clip = _start_time(recording, metadata), bool(metadata.global_.clip)
+    return replace(recording, annotations=tuple(annotations), flaws=flaws, start_time=start_time, is_clip=is_clip)
+
+
+def _start_time(recording: Recording, metadata: Metadata) -> float | None:
+    """Return the Unix time of the first sample, by the first capture that is dated."""
+    for capture in metadata.captures:
+        if (time_s := capture.time_s) is not None:
+            start_time = time_s - recording.time_at(capture.sample_start - metadata.global_.offset)
+            return start_time if _EARLIEST_TIME < start_time < _LATEST_TIME - recording.span_s else None
+    return None
 
 
 def _data_of(metadata_path: Path, metadata: Metadata) -> StoredFile:
@@ -251,13 +263,13 @@ def _segments(
         tuning = header.tunings[chunk] if header and header.tunings else Tuning(None, 0)
         center_hz = captures[capture].frequency if is_tuned else tuning.center_frequency_hz
         lost_samples = lost[capture] - lost_at_first if lost[-1] else tuning.lost_samples
-        segments.append(Segment(start, stop - start, start_byte, center_hz, lost_samples))
+        segments.append(Segment(start, stop - start, start_byte, center_hz, lost_samples, captures[capture].shift_hz))
     flaws = []
     if starts[-1] > samples:
         flaws.append(Flaw("cut off", f"is cut off: it ends at sample {samples}, but a capture starts at {starts[-1]}"))
     if spare := chunks[-1][1] % frame_bytes:
         flaws.append(Flaw("cut off", f"is cut off: its last sample has {spare} of {frame_bytes} bytes"))
-    if gaps := len({each.lost_samples for each in segments}) - 1:
+    if (gaps := len({each.lost_samples for each in segments}) - 1) and not (metadata and metadata.global_.clip):
         missing = format_seconds(segments[-1].lost_samples / rate_hz, 3)
         flaws.append(Flaw("gaps", f"is missing {missing} of samples, in {gaps} gap{'s' * (gaps > 1)} between captures"))
     return tuple(segments), flaws

@@ -139,6 +139,8 @@ class Segment:
     center_frequency_hz: float | None
     lost_samples: int = 0
     """The total number of samples missing in the gaps before it."""
+    shift_hz: float = 0.0
+    """In a clip whose centre is not known, the offset from which these samples were mixed down."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,10 @@ class Recording:
     decoded: Decoded | None = field(default=None, kw_only=True, compare=False, repr=False)
     conflicts: tuple[Conflict, ...] = field(default=(), kw_only=True)
     flaws: tuple[Flaw, ...] = field(default=(), kw_only=True)
+    start_time: float | None = field(default=None, kw_only=True)
+    """The Unix time of the first sample, if SigMF's core:datetime gives it."""
+    is_clip: bool = field(default=False, kw_only=True)
+    """Whether it is an alert's clip, whose gaps and retunes follow one emitter."""
 
     @property
     def frame_bytes(self) -> int:
@@ -228,8 +234,13 @@ class Recording:
             if first < end:
                 start_byte = each.start_byte + (first - each.start_sample) * self.frame_bytes
                 lost = each.lost_samples - lost_before
-                segments.append(Segment(first - start, end - first, start_byte, each.center_frequency_hz, lost))
-        return replace(self, segments=tuple(segments), annotations=())
+                tuning_hz, shift_hz = each.center_frequency_hz, each.shift_hz
+                segments.append(Segment(first - start, end - first, start_byte, tuning_hz, lost, shift_hz))
+        return replace(self, segments=tuple(segments), annotations=(), start_time=self.unix_time(self.time_at(start)))
+
+    def unix_time(self, time_s: float) -> float | None:
+        """Return the Unix time of a moment that counts from the first sample, or None if the recording is undated."""
+        return None if self.start_time is None else self.start_time + time_s
 
     def content_hash(self) -> str:
         """Return the SHA-256 of the samples as float32, which ignores name and container. Privacy ledgers store it."""

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from rfwarden.core.errors import InputError, first_mistake
 from rfwarden.core.text import parse_hertz
+from rfwarden.recordings.clips import CLIP_VERSION, CLIP_VERSION_KEY
 from rfwarden.recordings.recording import MAX_FREQUENCY_HZ
 from rfwarden.recordings.sample_types import SIGMF_TYPES, TYPE_CHOICES
 from rfwarden.recordings.storage import (
@@ -39,6 +40,7 @@ from rfwarden.recordings.storage import (
 SIGMF_META = ".sigmf-meta"
 SIGMF_DATA = ".sigmf-data"
 SIGMF_VERSION = "1.2.0"
+SHIFT_KEY = "rfwarden:shift_hz"
 MAX_METADATA_BYTES = 128 << 20
 MAX_ANNOTATIONS = 250_000
 """The limit on annotations, and also on captures. One of rfwarden's takes about 350 bytes."""
@@ -78,6 +80,7 @@ class Global(_Section):
     trailing_bytes: Count = 0
     # A mapping before SigMF 1.0.
     extensions: list[dict[str, Any]] | dict[str, Any] = []
+    clip: Annotated[int, Field(le=CLIP_VERSION)] = Field(0, alias=CLIP_VERSION_KEY)
 
     @field_validator("datatype")
     @classmethod
@@ -103,6 +106,7 @@ class Capture(_Section):
     global_index: Count | None = None
     frequency: Frequency | None = None
     header_bytes: Count = 0
+    shift_hz: Frequency = Field(0.0, alias=SHIFT_KEY)
 
     @property
     def time_s(self) -> float | None:
@@ -251,6 +255,8 @@ _ALLOWED = {f"core:{key}": allowed for section in _KEYS.values() for key, allowe
     "core:comment": "text in double quotes",
     "core:generator": "text in double quotes",
     "core:metadata_only": "true or false",
+    CLIP_VERSION_KEY: f"a version up to {CLIP_VERSION}; a later one needs a newer rfwarden",
+    SHIFT_KEY: _HERTZ,
     "core:extensions": "a list of objects",
     "captures": "a list of objects",
     "annotations": "a list of objects",

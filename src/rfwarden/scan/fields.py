@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rfwarden.core.labels import UNKNOWN, Kind
-from rfwarden.core.text import format_baud
+from rfwarden.core.text import format_baud, format_utc
 from rfwarden.identity import Concern, Identity, identity_fields
 
 if TYPE_CHECKING:  # reading the journal must not load the signal processing
@@ -81,11 +81,15 @@ class TrackView:
         return self.kind not in (None, Kind.HARMLESS) and not self.confirmed
 
 
-def json_fields(name: str, detection: "Detection") -> dict[str, object]:
-    """Return the object that `scan --json` prints. `name` is the recording's path as it was given."""
+def json_fields(name: str, detection: "Detection", start_time: float | None = None) -> dict[str, object]:
+    """Return the object that `scan --json` prints.
+
+    `name` is the recording's path as it was given, and `start_time` the Unix time of its first sample.
+    """
     burst, verdict = detection.burst, detection.verdict
     return {
         "file": name,
+        "time": dated(start_time, burst.start_s),
         "start_s": round(burst.start_s, 9),
         "duration_s": round(burst.duration_s, 9),
         "offset_hz": round(burst.offset_hz, 2),
@@ -132,6 +136,11 @@ def track_fields(track: TrackView) -> dict[str, object]:
         "identity": identity_fields(track.identity),
         "concern": track.concern,
     }
+
+
+def dated(start_time: float | None, time_s: float) -> str | None:
+    """Return a moment of a recording in ISO 8601, or None if the time of its first sample is not known."""
+    return None if start_time is None else format_utc(start_time + time_s)
 
 
 def _finite(value: float | None) -> float | None:

@@ -17,6 +17,7 @@ from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.calibration import Calibration
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Annotation, Overrides, Recording, annotate, open_recording, require_recordings
+from rfwarden.recordings.clips import as_on_air
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.fields import TrackView
 from rfwarden.scan.footprints import place_hz
@@ -193,12 +194,15 @@ class Warned:
 class Found:
     name: str
     detection: Detection
+    start_time: float | None = None
+    """The Unix time of the recording's first sample, if it is dated."""
 
 
 @dataclass(frozen=True)
 class Scanned:
     name: str
     summary: Summary
+    start_time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -275,6 +279,7 @@ def scan_events(
     describe: bool = True,
 ) -> Iterator[Event]:
     """Yield the events of one opened recording, as `scan_files` does. Bad samples raise `InputError`."""
+    stored, recording = recording, as_on_air(recording)
     yield Opened(name, recording, selection)
     yield from (Warned(name, flaw.kind, flaw.message) for flaw in recording.flaws)
     yield from (Warned(name, "filter", remark) for remark in selection.remarks(recording))
@@ -287,24 +292,29 @@ def scan_events(
             best.add(detection, subband)
         if selection.shows(detection):
             if write_annotations:
-                annotations.append((detection.track, _to_annotation(detection, recording)))
-            yield Found(name, detection)
+                annotations.append((detection.track, _to_annotation(detection, recording, stored)))
+            yield Found(name, detection, recording.start_time)
     yield from (Warned(name, fault.value, message) for fault, message in meter.warnings().items())
     summary.describe(best)
-    yield Scanned(name, summary)
+    yield Scanned(name, summary, recording.start_time)
     if write_annotations:
         tracks: dict[int | None, TrackView] = {track.id: track for track in summary.tracks}
-        yield Annotated(name, annotate(recording, [_graded(each, tracks.get(number)) for number, each in annotations]))
+        yield Annotated(name, annotate(stored, [_graded(each, tracks.get(number)) for number, each in annotations]))
 
 
-def _to_annotation(detection: Detection, recording: Recording) -> Annotation:
+def _to_annotation(detection: Detection, recording: Recording, stored: Recording) -> Annotation:
+    """Return a burst of `recording` as an annotation of the file that it was made from."""
     burst, verdict = detection.burst, detection.verdict
     start = min(recording.sample_at(burst.start_s), recording.samples - 1)
+    segment = recording.segment_at(start)
+    skipped = 0  # samples of the file that are not in the recording
+    if recording is not stored:
+        skipped = (segment.start_byte - stored.segments[0].start_byte) // stored.frame_bytes - segment.start_sample
     return Annotation(
-        start_sample=start,
+        start_sample=start + skipped,
         sample_count=min(round(burst.duration_s * recording.sample_rate_hz), recording.samples - start),
-        low_offset_hz=round(burst.low_hz, 1),
-        high_offset_hz=round(burst.high_hz, 1),
+        low_offset_hz=round(burst.low_hz - segment.shift_hz, 1),
+        high_offset_hz=round(burst.high_hz - segment.shift_hz, 1),
         label=verdict.label or UNKNOWN,
         comment=f"SNR {burst.snr_db:.1f} dB, nearest {verdict.nearest}, novelty {verdict.novelty:.2f}",
     )

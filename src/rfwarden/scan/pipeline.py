@@ -23,6 +23,7 @@ from rfwarden.identity import Identity
 from rfwarden.identity.decoder import Decoder
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Recording
+from rfwarden.recordings.clips import as_on_air
 from rfwarden.scan.decoding import DECODERS, Decoding
 from rfwarden.scan.engine import Engine, Found, Pool, detectors_by_tuning
 from rfwarden.scan.inference import BATCH, FeatureBatch, Inference, Recognised
@@ -55,7 +56,8 @@ class Stream:
         firsts = [
             later
             for earlier, later in pairwise(recording.segments)
-            if (later.lost_samples, later.center_frequency_hz) != (earlier.lost_samples, earlier.center_frequency_hz)
+            if (later.lost_samples, later.center_frequency_hz, later.shift_hz)
+            != (earlier.lost_samples, earlier.center_frequency_hz, earlier.shift_hz)
         ]
         breaks = [each.start_sample for each in firsts]
         tunings = [each.center_frequency_hz for each in (*recording.segments[:1], *firsts)]
@@ -142,7 +144,7 @@ def scan_recording(
 
     Memory is constant. Times include the recording's gaps.
     """
-    return (detection for detection, _ in recognise_recording(recording, recogniser, on_block))
+    return (detection for detection, _ in recognise_recording(as_on_air(recording), recogniser, on_block))
 
 
 def recognise_recording(
@@ -160,9 +162,16 @@ def match_recording(
     stream = checked_stream(recording, recogniser.model.manifest.front_end, on_block)
     for detection, subband in _match_stream(stream, recogniser, DECODERS):
         burst, reception = detection.burst, detection.reception
-        if lost_s := recording.lost_before_s(round(burst.start_s * recording.sample_rate_hz)):
-            reception = reception and reception._replace(since_s=reception.since_s + lost_s)
-            yield replace(detection, burst=_delayed(burst, lost_s), reception=reception), subband
+        segment = recording.segment_at(round(burst.start_s * recording.sample_rate_hz))
+        lost_s, shift_hz = segment.lost_samples / recording.sample_rate_hz, segment.shift_hz
+        if lost_s or shift_hz:
+            burst = replace(burst, start_s=burst.start_s + lost_s, offset_hz=burst.offset_hz + shift_hz)
+            reception = reception and reception._replace(
+                low_hz=reception.low_hz + shift_hz,
+                high_hz=reception.high_hz + shift_hz,
+                since_s=reception.since_s + lost_s,
+            )
+            yield replace(detection, burst=burst, reception=reception), subband
         else:
             yield detection, subband
 

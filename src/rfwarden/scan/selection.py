@@ -1,11 +1,12 @@
 """A scan's filters: which bursts and emitters are shown. Every burst that is read still counts towards the verdicts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.text import format_hertz_range, format_seconds
+from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds
 from rfwarden.recordings import Recording
 
 if TYPE_CHECKING:  # the command line checks its options before it loads the signal processing
@@ -41,10 +42,14 @@ class Selection:
             raise InputError("--to", "is not later than --from", "Count both from the recording's first sample")
 
     def __str__(self) -> str:
+        return self.words()
+
+    def words(self, hertz: Callable[[float], str] = format_hertz) -> str:
+        """Return the filters in words, with frequencies as `hertz` writes them."""
         words = (
             self.drones and "drones only",
             self.min_snr_db is not None and f"SNR of {self.min_snr_db:g} dB or more",
-            self.frequency_hz and format_hertz_range(*self.frequency_hz, 7),
+            self.frequency_hz and " to ".join(map(hertz, self.frequency_hz)),
             self.from_s and f"from {format_seconds(self.from_s, 7)}",
             self.to_s < math.inf and f"until {format_seconds(self.to_s, 7)}",
         )
@@ -83,7 +88,7 @@ class Selection:
             return None
         part, skipped = recording.part(start, stop), start + recording.segment_at(start).lost_samples
         segments = (replace(each, lost_samples=each.lost_samples + skipped) for each in part.segments)
-        return replace(part, segments=tuple(segments))
+        return replace(part, segments=tuple(segments), start_time=recording.start_time)
 
     def remarks(self, recording: Recording) -> list[str]:
         """Return what the user should know of how the filters meet this recording, lest it pass for a quiet one.

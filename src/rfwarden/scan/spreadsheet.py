@@ -25,7 +25,7 @@ class CsvWriter:
 
     def __init__(self, file: TextIO, tracks: bool = False) -> None:
         if tracks:
-            blank = {"file": ""} | track_fields(TrackView(0, None, "", False, 0, 0, 0, (), 0, None, 0, 0))
+            blank = {"file": "", "time": None} | track_fields(TrackView(0, None, "", False, 0, 0, 0, (), 0, None, 0, 0))
         else:
             blank = json_fields("", Detection(Burst(0, 0, 0, 0, 0), Verdict(None, "", 0, 0), None, None, None))
         self._writer = csv.DictWriter(file, list(_flat(blank)), lineterminator="\n")

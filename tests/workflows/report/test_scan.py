@@ -18,7 +18,6 @@ from rfwarden.recordings import Overrides
 from rfwarden.scan.files import Failed, Scanned, scan_files
 from rfwarden.workflows.report import reporting, write_scan_report
 from rfwarden.workflows.report import scan as scan_page
-from rfwarden.workflows.report.spectrogram import _draw_axes
 
 
 def with_manifest(model, **changes):
@@ -43,7 +42,11 @@ def test_page_shows_emitters_and_loads_nothing(naming, tmp_path):
     (result,) = write_scan_report([record(tmp_path / "air", ["gate", "bell", "gate"])], Recogniser(naming), out)
     page = out.read_text()
     assert page.count('<rect class="box') == result.summary.bursts == 3
-    assert "1 possible drone link, with too little heard to confirm: gate" in words(out) and 'alarm">' not in page
+    assert re.findall(r'class="headline.*>(.*)</p>', page) == ["No confirmed drone."]
+    for track in result.summary.tracks:
+        assert f">#{track.id} {track.name}</bdi>" in page and f">#{track.id}</bdi>" in page
+        assert f"#{track.id} {track.name}" in words(out).partition("Novelty")[2]
+    assert set(re.findall(r"\b\w?Hz\b", words(out))) == {"MHz"}
     assert "Frequency (MHz)" in page and ">433.90<" in page
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:href|src)="([^"]*)"', page))
     assert not re.search(r"url\(|@import|<script|<link", page)
@@ -52,7 +55,6 @@ def test_page_shows_emitters_and_loads_nothing(naming, tmp_path):
 def test_users_matplotlib_settings_do_not_change_the_page(naming, tmp_path):
     path = record(tmp_path / "air", ["gate"])
     write_scan_report([path], Recogniser(naming), tmp_path / "plain.html")
-    _draw_axes.cache_clear()
     with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "axes.grid": True}):
         write_scan_report([path], Recogniser(naming), tmp_path / "styled.html")
     assert (tmp_path / "styled.html").read_text() == (tmp_path / "plain.html").read_text()
@@ -70,7 +72,7 @@ def test_labels_and_file_names_stay_text(naming, tmp_path):
 def test_unknown_emitter_is_compared_with_its_nearest_class(model, tmp_path):
     out = tmp_path / "report.html"
     write_scan_report([record(tmp_path / "air", ["meter"])], Recogniser(with_manifest(model, threshold=1e-3)), out)
-    assert re.search(r"unknown 1 Nearest to (bell|gate|tyre)", words(out))
+    assert re.search(r"#1 unknown Nearest to (bell|gate|tyre)", words(out))
     assert re.search(r"Length 4[3-5] ms [\d.]+ ms \S+ (times )?longer", words(out))
     assert "What differs most" in words(out)
 
@@ -80,7 +82,7 @@ def test_real_recording_without_a_centre_shows_positive_offsets(naming, tmp_path
     (samples * 1j ** np.arange(len(samples))).real.astype("<f4").tofile(tmp_path / "audio")
     out = tmp_path / "report.html"
     write_scan_report([tmp_path / "audio"], Recogniser(naming), out, Overrides("rf32", RATE_HZ))
-    assert "Time (ms) 0 20 40 60 80 100 120 Offset (kHz)" in words(out)
+    assert "Time (ms) 0 50 100 Offset (kHz)" in words(out)
 
 
 def test_folder_keeps_its_rare_recording_and_says_what_is_left_out(naming, tmp_path, monkeypatch):

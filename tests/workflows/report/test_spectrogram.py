@@ -1,5 +1,4 @@
 import itertools
-import re
 import tracemalloc
 import zlib
 from dataclasses import replace
@@ -10,6 +9,7 @@ import pytest
 from rfwarden.dsp.bursts import Burst
 from rfwarden.model.recogniser import Verdict
 from rfwarden.scan.pipeline import Detection
+from rfwarden.workflows.report.page import MEGAHERTZ
 from rfwarden.workflows.report.scan import MOST_BOXES, BurstSample
 from rfwarden.workflows.report.spectrogram import Key, Spectrogram, View, lay_out
 
@@ -88,21 +88,24 @@ def test_long_bursts_need_no_zoom():
     assert sample.busiest() is None
 
 
-def test_labels_keep_clear_of_each_other_and_of_boxes():
+@pytest.mark.parametrize("spread", [1, 0])
+def test_each_emitter_has_a_tag_that_covers_no_other_and_no_box_if_there_is_room(spread):
     rng = np.random.default_rng(0)
-    keys = {f"emitter {number}": Key(f"emitter {number}", "") for number in range(20)}
-    detections = [detection(label, rng.random(), 5e-3, rng.uniform(-4e5, 4e5)) for label in list(keys) * 10]
-    panel = lay_out(View(0, 1, -5e5, 5e5), "", None, detections, {track_of(k): v for k, v in keys.items()})
-    assert {tag.text for tag in panel.tags} == keys.keys()
-    assert not any(a.at.meets(b.at) for a, b in itertools.combinations(panel.tags, 2))
-    # A label touches its own box, which rounding may count as meeting it.
-    assert all(sum(tag.at.meets(box.at) for box in panel.boxes) <= 1 for tag in panel.tags)
+    keys = {number: Key(f"emitter {number}", "") for number in range(1, 16)}
+    bursts = (
+        detection("", 0.5 + spread * rng.uniform(-0.5, 0.5), 5e-3, spread * rng.uniform(-4e5, 4e5)) for _ in range(150)
+    )
+    detections = [replace(each, track=number) for each, number in zip(bursts, itertools.cycle(keys))]
+    panel = lay_out(View(0, 1, -5e5, 5e5), "", None, detections, keys, MEGAHERTZ)
+    assert {tag.text for tag in panel.tags} == {f"#{number} emitter {number}" for number in keys}
+    assert {tag.text for tag in panel.small_tags} == {f"#{number}" for number in keys}
+    for tags in (panel.tags, panel.small_tags):
+        assert not any(a.at.meets(b.at) for a, b in itertools.combinations(tags, 2))
+    assert not spread or not any(tag.at.meets(box.at) for tag in panel.tags for box in panel.boxes)
 
 
 def test_a_box_lies_at_the_ticks_of_its_time_and_frequency():
     burst = detection("a", 0.199, duration_s=2e-3, offset_hz=2e5)
-    panel = lay_out(View(0, 0.5, -5e5, 5e5), "", 434e6, [burst], {burst.track: Key("a", "")})
-    ticks = re.findall(r'<use [^>]*x="([\d.]+)" y="([\d.]+)".*?>([\d.]+)</text>', panel.axes, re.S)
-    places, at = {text: (float(x), float(y)) for x, y, text in ticks}, panel.boxes[0].at
-    assert at.x + at.width / 2 == pytest.approx(places["200"][0], abs=0.1)
-    assert at.y + at.height / 2 == pytest.approx(places["434.2"][1], abs=0.1)
+    panel = lay_out(View(0, 0.5, -5e5, 5e5), "", 434e6, [burst], {burst.track: Key("a", "")}, MEGAHERTZ)
+    places, at = {text: share for share, text in panel.time.ticks + panel.frequency.ticks}, panel.boxes[0].at
+    assert (at.x + at.width / 2, 1 - at.y - at.height / 2) == pytest.approx((places["200"], places["434.2"]))

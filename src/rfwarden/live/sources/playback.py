@@ -11,6 +11,7 @@ from rfwarden.core.arrays import Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.live.sources.source import Chunk, Missing, Reading, Source
 from rfwarden.recordings import Overrides, Recording, open_recording
+from rfwarden.recordings.clips import as_on_air
 from rfwarden.scan.pipeline import Stream
 
 
@@ -58,7 +59,7 @@ class Replay(Source):
 
 
 def open_replay(text: str, overrides: Overrides) -> Replay:
-    recording = open_recording(Path(text), overrides)
+    recording = as_on_air(open_recording(Path(text), overrides))
     stream = Stream.of(recording)
     return Replay(
         name=text,

@@ -1,7 +1,8 @@
 """Self-contained HTML reports, and the plots of a training run.
 
 `scan` and `evaluation` each write a page through `page`. `spectrogram` draws a scan's pictures, and `contrast` says how
-an unknown emitter differs from its nearest class. `rounds` plots a training run.
+an unknown emitter differs from its nearest class. `rounds` plots a training run. The journal's page has its template
+here, and its code in `live.history_report`.
 """
 
 from rfwarden.workflows.report.evaluation import write_evaluation_report

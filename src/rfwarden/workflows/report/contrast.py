@@ -4,15 +4,17 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from rfwarden.core.arrays import Floats
-from rfwarden.core.text import format_hertz, format_seconds
+from rfwarden.core.text import format_seconds
 from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.dsp.features.parts import FRAMING_RANGE, PARTS, REPEAT_LAGS, RUN_RANGE_S
 from rfwarden.model.model import Model
 from rfwarden.scan.pipeline import Detection
+from rfwarden.workflows.report.page import MEGAHERTZ, FrequencyUnit
 
 # Kurtosis is 1 for a constant envelope, 1.2 to 1.6 for shaped PSK and QAM, and 2 for Gaussian noise.
 _ENVELOPES = ((1.12, "steady"), (1.7, "varying"), (2.5, "noise-like"), (math.inf, "peaky"))
@@ -50,19 +52,19 @@ class Reading:
     """The ratio within which two readings count as alike."""
 
 
-def readings(parts: Mapping[str, Floats]) -> list[Reading]:
+def readings(parts: Mapping[str, Floats], unit: FrequencyUnit = MEGAHERTZ) -> list[Reading]:
     """Return the quantities that these groups of features give, in the same order for a burst and a class's mean."""
     return [
         reading
-        for needs, read in _READERS
+        for needs, read in ((("size",), partial(_size, unit)), *_READERS)
         if set(needs) <= parts.keys()
         for reading in read(*(parts[name] for name in needs))
     ]
 
 
-def _size(size: Floats) -> Iterator[Reading]:
+def _size(unit: FrequencyUnit, size: Floats) -> Iterator[Reading]:
     width_hz, duration_s, core = math.exp(2 * size[0]), math.exp(2 * size[3]), math.exp(4 * size[1])
-    yield Reading("Width (90% of the power)", format_hertz(width_hz, 2), width_hz, ("narrower", "wider"), 1.25)
+    yield Reading("Width (90% of the power)", unit.width(width_hz), width_hz, ("narrower", "wider"), 1.25)
     yield Reading("Length", format_seconds(duration_s, 2), duration_s)
     yield Reading("Half the power lies in", f"{core:.0%} of the width", core, ("more peaked", "more spread"))
 
@@ -118,7 +120,6 @@ def _peak(histogram: Floats, span: tuple[float, float]) -> float:
 
 
 _READERS: tuple[tuple[tuple[str, ...], Callable[..., Iterator[Reading]]], ...] = (
-    (("size",), _size),
     (("amplitudes",), _envelope),
     (("pulses", "amplitudes"), _keying),
     (("framing", "amplitudes"), _framing),
@@ -147,7 +148,7 @@ class Contrast:
     """Each part of the features and its share of the difference, largest first."""
 
 
-def contrast(detection: Detection, model: Model) -> Contrast | None:
+def contrast(detection: Detection, model: Model, unit: FrequencyUnit = MEGAHERTZ) -> Contrast | None:
     """Compare a burst with the mean of its nearest prototype. Return None for a model without hand-made features."""
     front_end, features, row = model.manifest.front_end, detection.features, detection.verdict.prototype
     if not isinstance(front_end, BurstFrontEnd) or features is None:
@@ -156,7 +157,9 @@ def contrast(detection: Detection, model: Model) -> Contrast | None:
     edges = itertools.accumulate((PARTS[name].size for name in front_end.parts), initial=0)
     places = {name: slice(*ends) for name, ends in zip(front_end.parts, itertools.pairwise(edges), strict=True)}
     mean = space.means[row]
-    measured, typical = (readings({name: each[place] for name, place in places.items()}) for each in (features, mean))
+    measured, typical = (
+        readings({name: each[place] for name, place in places.items()}, unit) for each in (features, mean)
+    )
 
     # A part is weighed by how far it alone would move the class's mean, by the distance that the verdict uses.
     moved = np.tile(mean, (len(places), 1))

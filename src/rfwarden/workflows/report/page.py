@@ -5,9 +5,11 @@ as mathtext and lacks the glyphs of most scripts.
 """
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
@@ -17,7 +19,7 @@ from matplotlib.figure import Figure
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.text import format_hertz, format_seconds
+from rfwarden.core.text import format_local, format_seconds, format_span, format_zone
 from rfwarden.recordings.storage import explain_os_errors, open_file
 
 _FAINT, _RULE = "#5d6875", "#dde2e7"  # as in the style sheet
@@ -40,6 +42,37 @@ _PLOT_STYLE = {
 }
 
 
+@dataclass(frozen=True)
+class FrequencyUnit:
+    """The one unit of all frequencies on a page.
+
+    >>> MEGAHERTZ(2_437_123_456, 8e5), MEGAHERTZ.range(433.92e6, 434.5e6, 2e4), MEGAHERTZ.width(12_345)
+    ('2437.12 MHz', '433.920 to 434.500 MHz', '0.012 MHz')
+    """
+
+    name: str
+    size_hz: float
+
+    def __call__(self, value_hz: float, width_hz: float | None = None) -> str:
+        """Return a frequency to within a twentieth of its signal's width, or else to the hertz."""
+        if width_hz is None:
+            return f"{round(value_hz) / self.size_hz:z.13g} {self.name}"
+        decimals = max(-math.floor(math.log10(width_hz / 10 / self.size_hz)), 0) if width_hz > 0 else 3
+        return f"{value_hz / self.size_hz:z.{decimals}f} {self.name}"
+
+    def width(self, width_hz: float) -> str:
+        return self(width_hz, width_hz)
+
+    def range(self, low_hz: float, high_hz: float, width_hz: float) -> str:
+        """Return the range of a signal's channels, or one frequency if it stays on one."""
+        if high_hz - low_hz < width_hz / 2:
+            return self((low_hz + high_hz) / 2, width_hz)
+        return f"{self(low_hz, width_hz).split()[0]} to {self(high_hz, width_hz)}"
+
+
+MEGAHERTZ, KILOHERTZ = FrequencyUnit("MHz", 1e6), FrequencyUnit("kHz", 1e3)
+
+
 def check_report_target(path: Path) -> None:
     """Refuse, before the work starts, a path where a report cannot be written or would replace something else."""
     with explain_os_errors(path):
@@ -50,8 +83,8 @@ def check_report_target(path: Path) -> None:
             raise InputError(path, "cannot be written", "Check that its folder exists and is writable")
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
-    """Fill a template with these values, and replace the file atomically."""
+def render(template: str, **values: object) -> str:
+    """Return a template, filled with these values."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rfwarden.workflows.report"),
         autoescape=True,
@@ -59,9 +92,15 @@ def write_page(path: Path, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"hertz": format_hertz, "seconds": format_seconds, "counted": _counted}
+    environment.filters |= {"seconds": format_seconds, "span": format_span, "counted": _counted, "percent": _percent}
+    environment.filters |= {"local": format_local, "zone": format_zone}
+    return environment.get_template(template).render(values)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill a template with these values, and replace the file atomically."""
     # A file name that is not UTF-8 holds lone surrogates.
-    content = environment.get_template(template).render(values).encode(errors="backslashreplace")
+    content = render(template, **values).encode(errors="backslashreplace")
     check_report_target(path)
     with replacing(path) as file:
         file.write(content)
@@ -91,6 +130,10 @@ def to_svg(axes: Axes) -> str:
 def _is_html(path: Path) -> bool:
     with open_file(path) as file:
         return file.read(256).decode("utf-8-sig", "replace").lstrip().lower().startswith(("<!doctype html", "<html"))
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3f}%"
 
 
 def _counted(count: int, noun: str) -> str:

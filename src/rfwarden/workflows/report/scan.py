@@ -15,18 +15,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import UNKNOWN
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.fields import TrackView
 from rfwarden.scan.files import EmitterSummary, Event, Failed, Found, Opened, Scanned, Summary, Warned, scan_files
-from rfwarden.scan.pipeline import Detection, Stream
+from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.selection import EVERYTHING, Selection
 from rfwarden.workflows.report.contrast import Contrast, contrast
-from rfwarden.workflows.report.page import check_report_target, write_page
-from rfwarden.workflows.report.spectrogram import Key, Panel, Spectrogram, View, lay_out
+from rfwarden.workflows.report.page import KILOHERTZ, MEGAHERTZ, FrequencyUnit, check_report_target, write_page
+from rfwarden.workflows.report.spectrogram import MOST_TAGGED, Key, Panel, View, draw_views, lay_out, whole_view
 
 MOST_BOXES = 400
 _ACTIVITY_SLOTS = 60
@@ -73,13 +72,18 @@ def reporting(events: Iterable[Event], model: Model, out: Path) -> Iterator[Even
                 findings.fail(event)
         yield event
     sections: list[tuple[_Entry, _Section]] = []
+    tops_hz = (
+        abs(each.recording.center_frequency_hz or 0) + each.recording.sample_rate_hz / 2 for each in findings.to_draw
+    )
+    unit = MEGAHERTZ if max(tops_hz, default=0) >= MEGAHERTZ.size_hz else KILOHERTZ
     for each in sorted(findings.to_draw, key=lambda each: each.entry.number):
         try:
-            sections.append((each.entry, _draw_section(each.recording, each.summary, each.sample, model)))
+            sections.append((each.entry, _draw_section(each.recording, each.summary, each.sample, model, unit)))
         except InputError as error:
             findings.fail(failure := Failed(each.entry.name, error))
             yield failure
-    write_page(out, "scan.html", manifest=model.manifest, findings=findings, sections=sections, slots=_ACTIVITY_SLOTS)
+    limits = {"slots": _ACTIVITY_SLOTS, "most_rows": MOST_TAGGED}
+    write_page(out, "scan.html", manifest=model.manifest, findings=findings, sections=sections, unit=unit, **limits)
 
 
 def _time_shown(recording: Recording, selection: Selection) -> tuple[float, float]:
@@ -204,58 +208,73 @@ class _Section:
     """One recording's part of the page."""
 
     recording: Recording
+    retuned: bool
     bursts: int
     without_box: int
     rows: list[_Row]
-    """Drone links, then unknown emitters, then the rest."""
+    """Drone links, then other confirmed emitters, then unknown ones, then the rest."""
     overview: Panel
     zoom: Panel | None
 
 
-def _draw_section(recording: Recording, summary: Summary, sample: BurstSample, model: Model) -> _Section:
+def _draw_section(
+    recording: Recording, summary: Summary, sample: BurstSample, model: Model, unit: FrequencyUnit
+) -> _Section:
     """Return a recording's section. It is read again, as the stretch to enlarge is known only after the scan."""
     emitters = sorted(
-        summary.emitters, key=lambda emitter: (not emitter.drone, emitter.main.possible, emitter.label is not None)
+        summary.emitters, key=lambda each: (not each.drone, not each.main.confirmed, each.label is not None)
     )
     keys, rows = _keys(emitters), []
     for emitter in emitters:
         activity = sorted({slot for track in emitter.tracks for slot in sample.activity[track]})
-        difference = None if emitter.label else contrast(emitter.strongest, model)
+        difference = None if emitter.label else contrast(emitter.strongest, model, unit)
         rows.append(_Row(emitter, keys[emitter.tracks[0]], activity, difference))
     part = summary.selection.part_to_read(recording) or recording
-    stream = Stream.of(part)
-    half_hz = stream.sample_rate_hz / 2
-    whole = View(*_time_shown(recording, summary.selection), stream.offset_hz - half_hz, stream.offset_hz + half_hz)
-    shown, enlarged = {whole: [each for each in sample.boxes() if each.track in keys]}, None
-    if stretch := sample.busiest():
+    start_s, end_s = _time_shown(recording, summary.selection)
+    whole = replace(whole_view(recording), start_s=start_s, end_s=end_s)
+    boxed = [each for each in sample.boxes() if each.track in keys]
+    # Every row has a box and so a tag, and the first rows have the first choice of a place for it.
+    drawn, ranks = {keys[each.track] for each in boxed}, {row.key: rank for rank, row in enumerate(rows)}
+    boxed += [
+        replace(row.emitter.strongest, track=row.emitter.main.id) for row in rows[:MOST_TAGGED] if row.key not in drawn
+    ]
+    shown, enlarged = {whole: boxed}, None
+    if not recording.is_clip and (stretch := sample.busiest()):
         enlarged = _around(stretch, whole)
         shown[enlarged] = [each for each in stretch.detections if each.track in keys][:MOST_BOXES]
-    spectrograms = {view: Spectrogram(view, stream.sample_rate_hz, stream.offset_hz) for view in shown}
-    for start_s, blocks in stream.runs():
-        for spectrogram in spectrograms.values():
-            spectrogram.skip_to(part.time_at(round(start_s * recording.sample_rate_hz)))
-        for block in blocks:
-            for spectrogram in spectrograms.values():
-                spectrogram.feed(block)
+    spectrograms = draw_views(part, shown)
     retuned = len({segment.center_frequency_hz for segment in recording.segments}) > 1
     centre_hz = None if retuned else recording.center_frequency_hz
-    overview = lay_out(whole, spectrograms[whole].data_url(), centre_hz, shown[whole], keys, enlarged)
-    zoom = lay_out(enlarged, spectrograms[enlarged].data_url(), centre_hz, shown[enlarged], keys) if enlarged else None
-    return _Section(recording, summary.bursts, sample.count - len(shown[whole]), rows, overview, zoom)
+
+    def panel(view: View, bracket: View | None = None) -> Panel:
+        ranked = sorted(shown[view], key=lambda each: ranks[keys[each.track]])
+        placed = [_as_stored(each, recording) for each in ranked]
+        return lay_out(view, spectrograms[view].data_url(), centre_hz, placed, keys, unit, bracket)
+
+    zoom = panel(enlarged) if enlarged else None
+    without_box = max(sample.count - len(boxed), 0)
+    return _Section(recording, retuned, summary.bursts, without_box, rows, panel(whole, enlarged), zoom)
+
+
+def _as_stored(detection: Detection, recording: Recording) -> Detection:
+    """Return a burst at the offset that it has in the samples, which a clip may have shifted."""
+    burst = detection.burst
+    shift_hz = recording.segment_at(recording.sample_at(burst.start_s + burst.duration_s / 2)).shift_hz
+    return replace(detection, burst=replace(burst, offset_hz=burst.offset_hz - shift_hz))
 
 
 def _keys(emitters: list[EmitterSummary]) -> dict[int | None, Key]:
     """Return each track's name and colour: warm for confirmed drone links, and cool for other known emitters."""
-    drones, others, unknowns = itertools.count(), itertools.count(), itertools.count(1)
+    drones, others = itertools.count(), itertools.count()
     keys: dict[int | None, Key] = {}
     for emitter in emitters:
         if emitter.label is None:
-            key = Key(f"{UNKNOWN} {next(unknowns)}", "unknown")
+            style = "unknown"
         elif emitter.drone and emitter.main.confirmed:
-            key = Key(emitter.label, f"warm{next(drones) % _COLOURS}")
+            style = f"warm{next(drones) % _COLOURS}"
         else:
-            key = Key(emitter.main.name, f"cool{next(others) % _COLOURS}")
-        keys |= dict.fromkeys(emitter.tracks, key)
+            style = f"cool{next(others) % _COLOURS}"
+        keys |= dict.fromkeys(emitter.tracks, Key(emitter.main.name, style, tuple(sorted(emitter.tracks))))
     return keys
 
 
@@ -312,8 +331,8 @@ class _Findings:
         self.selection = EVERYTHING
         self.bursts: Counter[_Name] = Counter()
         self.recordings: Counter[_Name] = Counter()
-        self.confirmed: dict[tuple[str | None, str, int], TrackView] = {}
-        """Of each confirmed label and its details, as many emitters as one recording held."""
+        self.confirmed: dict[tuple[object, ...], TrackView] = {}
+        """Of each confirmed label and its details and serial, as many emitters as one recording held."""
         self.listed: list[_Entry] = []
         self.to_draw: list[_Candidate] = []
         self.failures: list[Failed] = []
@@ -328,11 +347,12 @@ class _Findings:
         interest = is_first, any(not each.possible for each in drones), bool(drones), has_unknown, bool(names)
         self.scanned += 1
         self.recordings.update(names)
-        alike = Counter[tuple[str | None, str]]()
+        alike = Counter[tuple[object, ...]]()
         for emitter in emitters:
             self.bursts[_Name.of(emitter.main)] += emitter.bursts
             if emitter.main.confirmed:
-                alike[key := (emitter.label, emitter.main.details)] += 1
+                serial = emitter.main.identity and emitter.main.identity.serial
+                alike[key := (emitter.label, emitter.main.details, serial)] += 1
                 self.confirmed.setdefault((*key, alike[key]), emitter.main)
         entry = _Entry(self.scanned, name, recording.duration_s, summary.bursts, names, interest)
         # The sorts are stable, so among equals the earlier recording stays.

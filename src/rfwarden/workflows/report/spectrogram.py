@@ -1,27 +1,29 @@
-"""A report's spectrogram: a picture of fixed size from a stream of any length, with a labelled box on each burst.
+"""A report's spectrogram: a picture of fixed size from a stream of any length, with a box on each burst.
 
-Matplotlib draws the axes. The picture, boxes and labels are laid over them by the template, so that the picture is a
-small JPEG, a box has a tooltip, and the browser sets users' labels in any script.
+The template sets the axes' numbers and the emitters' tags as text around and over the picture, so that they keep their
+size on a narrow screen, and the browser sets users' labels in any script.
 """
 
 import base64
 import io
 import math
 import unicodedata
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import fft
 
 from rfwarden.core.arrays import Floats, Samples
-from rfwarden.scan.pipeline import Detection
-from rfwarden.workflows.report.page import plotting, to_svg
+from rfwarden.recordings import Recording
+from rfwarden.scan.pipeline import Detection, Stream
+from rfwarden.workflows.report.page import FrequencyUnit
 
 _COLUMNS = 1000
 _ROWS = 256
@@ -31,14 +33,15 @@ _AVERAGED_FRAMES = 8
 _LONGEST_SKIP_S = 250e-6
 _FEWEST_GROUPS = 16  # of a column, if any are skipped
 _CONTRAST_DB = (15, 50)
-_SIZE = (1056, 390)  # pixels
-_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 1040, 8, 348
-_SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6}
-_HERTZ = {"MHz": 1e6, "kHz": 1e3, "Hz": 1.0}
-_MARGIN = 1.5  # around a burst, so that the outline does not hide it
-_TAG_HEIGHT = 16
+# The picture's least size in pixels, on each side of the style sheet's breakpoint.
+_WIDE, _NARROW = (980, 340), (290, 300)
+_MARGIN = 1.5  # pixels around a burst, so that the outline does not hide it
+_TAG_HEIGHT = 17
 _TAG_CHARACTERS = 28
-_TAGS_EACH = 2
+MOST_TAGGED = 30
+_TRIED_BOXES = 25  # of an emitter, for its tag
+_MOST_TICKS = 6
+_HAIR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -101,20 +104,21 @@ class Spectrogram:
         return 10 * np.log10(fft.fftshift(self._power, axes=1)[:, self._rows].T[::-1] + 1e-30)
 
     def data_url(self) -> str:
-        """Return a grey JPEG, in which the noise is nearly black, as a data URL."""
+        """Return a grey JPEG as a data URL."""
         file = io.BytesIO()
-        Image.fromarray(self._shades()).save(file, "jpeg", quality=70)
+        Image.fromarray(self.shades()).save(file, "jpeg", quality=70)
         return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
     def png(self, size: tuple[int, int]) -> bytes:
         """Return a PNG in colour, of this width and height."""
-        image = Image.fromarray(self._shades()).resize(size, Image.Resampling.BOX).point(lambda shade: shade // 8)
+        image = Image.fromarray(self.shades()).resize(size, Image.Resampling.BOX).point(lambda shade: shade // 8)
         image.putpalette(colormaps["magma"](np.linspace(0, 1, 32), bytes=True)[:, :3].tobytes())
         file = io.BytesIO()
         image.save(file, "png")
         return file.getvalue()
 
-    def _shades(self) -> NDArray[np.uint8]:
+    def shades(self) -> NDArray[np.uint8]:
+        """Return the levels as (rows, columns) shades of grey, in which the noise is nearly black."""
         levels, is_lit = self.levels_db(), self._power.any(axis=1)
         lit = levels[:, is_lit] if is_lit.any() else levels  # gaps say nothing of the noise
         top = float(np.quantile(lit, 0.9995))
@@ -125,6 +129,25 @@ class Spectrogram:
         return np.interp(levels, (floor - 0.08 * span, floor + 1.15 * span), (0, 255)).astype(np.uint8)
 
 
+def whole_view(recording: Recording) -> View:
+    stream = Stream.of(recording)
+    half_hz = stream.sample_rate_hz / 2
+    return View(0.0, recording.span_s, stream.offset_hz - half_hz, stream.offset_hz + half_hz)
+
+
+def draw_views(recording: Recording, views: Iterable[View]) -> dict[View, Spectrogram]:
+    """Return the spectrogram of each view, from one pass over the recording."""
+    stream = Stream.of(recording)
+    spectrograms = {view: Spectrogram(view, stream.sample_rate_hz, stream.offset_hz) for view in views}
+    for start_s, blocks in stream.runs():
+        for spectrogram in spectrograms.values():
+            spectrogram.skip_to(recording.time_at(round(start_s * recording.sample_rate_hz)))
+        for block in blocks:
+            for spectrogram in spectrograms.values():
+                spectrogram.feed(block)
+    return spectrograms
+
+
 @dataclass(frozen=True)
 class Key:
     """An emitter's name and colour in the legend."""
@@ -132,11 +155,13 @@ class Key:
     name: str
     style: str
     """Classes of the style sheet."""
+    tracks: tuple[int, ...] = ()
+    """Their numbers, as the JSON gives them."""
 
 
 @dataclass(frozen=True)
 class Rectangle:
-    """A rectangle in the SVG's pixels, with y downward."""
+    """A rectangle in shares of the picture, from its top left corner."""
 
     x: float
     y: float
@@ -144,7 +169,9 @@ class Rectangle:
     height: float
 
     def meets(self, other: "Rectangle") -> bool:
-        return -other.width < other.x - self.x < self.width and -other.height < other.y - self.y < self.height
+        across, down = other.x - self.x, other.y - self.y
+        is_across = _HAIR - other.width < across < self.width - _HAIR
+        return is_across and _HAIR - other.height < down < self.height - _HAIR
 
     def holds(self, other: "Rectangle") -> bool:
         return 0 <= other.x - self.x <= self.width - other.width and 0 <= other.y - self.y <= self.height - other.height
@@ -161,11 +188,18 @@ class Box:
 
 @dataclass(frozen=True)
 class Tag:
-    """An emitter's name beside one of its boxes."""
+    """A track's number, and perhaps its name, beside one of its boxes."""
 
     at: Rectangle
     text: str
     style: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: list[tuple[float, str]]
+    """Each one's share of the way from the low end, and its number."""
 
 
 @dataclass(frozen=True)
@@ -174,11 +208,14 @@ class Panel:
 
     view: View
     picture: str
-    axes: str
+    time: Axis
+    frequency: Axis
     boxes: list[Box]
     tags: list[Tag]
-    size = _SIZE
-    frame = Rectangle(_LEFT, _TOP, _RIGHT - _LEFT, _BOTTOM - _TOP)
+    small_tags: list[Tag]
+    """For a narrow screen, with the numbers alone."""
+    bracket: tuple[float, float] | None
+    """The start and the length of an enlarged view's time, as shares of this one's."""
 
 
 def lay_out(
@@ -187,79 +224,85 @@ def lay_out(
     centre_hz: float | None,
     detections: Sequence[Detection],
     keys: Mapping[int | None, Key],
+    unit: FrequencyUnit,
     enlarged: View | None = None,
 ) -> Panel:
-    """Return the panel of a view. `keys` is by track, and earlier detections are the first to get a label.
+    """Return the panel of a view. `keys` is by track, and earlier detections are the first to get a tag.
 
-    Without `centre_hz`, the frequency axis shows offsets. A bracket above the picture marks the time of `enlarged`.
+    Without `centre_hz`, the frequency axis shows offsets.
     """
-    boxes = []
+    boxes, times_s, (across, down) = [], (view.start_s, view.end_s), np.divide(_MARGIN, _WIDE)
     for detection in detections:
         burst = detection.burst
-        left, right = np.interp((burst.start_s, burst.end_s), (view.start_s, view.end_s), (_LEFT, _RIGHT))
-        top, bottom = np.interp((burst.high_hz, burst.low_hz), (view.low_hz, view.high_hz), (_BOTTOM, _TOP))
-        at = Rectangle(left - _MARGIN, top - _MARGIN, right - left + 2 * _MARGIN, bottom - top + 2 * _MARGIN)
+        left, right = np.interp((burst.start_s, burst.end_s), times_s, (0, 1))
+        top, bottom = np.interp((burst.high_hz, burst.low_hz), (view.low_hz, view.high_hz), (1, 0))
+        at = Rectangle(left - across, top - down, right - left + 2 * across, bottom - top + 2 * down)
         boxes.append(Box(at, keys[detection.track], detection))
-    return Panel(view, picture, _draw_axes(view, centre_hz, enlarged), boxes, _tags(boxes))
+    time_unit, unit_s = ("s", 1.0) if view.end_s >= 1 else ("ms", 1e-3) if view.end_s >= 1e-3 else ("µs", 1e-6)
+    time = _axis(f"Time ({time_unit})", view.start_s / unit_s, view.end_s / unit_s)
+    band = np.add((view.low_hz, view.high_hz), centre_hz or 0) / unit.size_hz
+    frequency = _axis(f"{'Offset' if centre_hz is None else 'Frequency'} ({unit.name})", *band)
+    ends = np.interp((enlarged.start_s, enlarged.end_s), times_s, (0, 1)) if enlarged else None
+    bracket = None if ends is None else (ends[0], ends[1] - ends[0])
+    return Panel(view, picture, time, frequency, boxes, _tags(boxes, _WIDE), _tags(boxes, _NARROW), bracket)
 
 
-@lru_cache(maxsize=8)  # the recordings of a folder often have the same axes
-def _draw_axes(view: View, centre_hz: float | None, enlarged: View | None) -> str:
-    band_hz = np.add((view.low_hz, view.high_hz), centre_hz or 0)
-    time_unit, unit_s = _unit(view.end_s, _SECONDS)
-    frequency_unit, unit_hz = _unit(np.abs(band_hz).max(), _HERTZ)
-    with plotting(_SIZE, astuple(Panel.frame)) as axes:
-        axes.set(xlim=(view.start_s / unit_s, view.end_s / unit_s), ylim=band_hz / unit_hz)
-        axes.set_xlabel(f"Time ({time_unit})")
-        axes.set_ylabel(f"{'Offset' if centre_hz is None else 'Frequency'} ({frequency_unit})")
-        axes.locator_params(steps=[1, 2, 5, 10])
-        # Fixed places keep the titles inside the figure, whatever the ticks' width.
-        axes.xaxis.set_label_coords(0.5, -0.08)
-        axes.yaxis.set_label_coords(-0.061, 0.5)
-        if enlarged:
-            times = np.repeat((enlarged.start_s, enlarged.end_s), 2) / unit_s
-            axes.plot(times, (1, 1.018, 1.018, 1), "k", transform=axes.get_xaxis_transform(), clip_on=False)
-        return to_svg(axes)
+def _axis(title: str, low: float, high: float) -> Axis:
+    values = np.array(MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]).tick_values(low, high))
+    decimals = max(-math.floor(math.log10(values[1] - values[0]) + 1e-6), 0)
+    shares = (values - low) / (high - low)
+    ticks = [(share, f"{value:z.{decimals}f}") for share, value in zip(shares, values, strict=True)]
+    return Axis(title, [(share, text) for share, text in ticks if -_HAIR < share < 1 + _HAIR])
 
 
-def _unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
-    """Return the name and size of the largest unit that the value reaches, or else of the smallest."""
-    return next((each for each in units.items() if value >= each[1]), list(units.items())[-1])
+def _tags(boxes: Sequence[Box], size: tuple[int, int]) -> list[Tag]:
+    """Return a tag for each emitter, and one for each of its further tracks that has room, in a picture of this size.
 
-
-def _tags(boxes: Sequence[Box]) -> list[Tag]:
-    """Return labels for a few boxes of each emitter, where they touch no other label and no other outline."""
-    frame = Panel.frame
-    tags: list[Tag] = []
-    placed: Counter[Key] = Counter()
+    A tag never covers another. It covers an outline only if its emitter would otherwise have none.
+    """
+    by_track = defaultdict[int | None, list[Box]](list)
     for box in boxes:
-        if placed[box.key] == _TAGS_EACH:
-            continue
-        name = box.key.name
-        text = name if len(name) <= _TAG_CHARACTERS else f"{name[: _TAG_CHARACTERS - 1]}…"
-        for spot in _spots(box.at, _text_width(text) + 8):
-            # Inside another box a label would seem to name that one, unless it is a mere backdrop.
-            others = (
-                other.at
-                for other in boxes
-                if other is not box and not (other.at.width > frame.width / 3 and other.at.holds(spot))
-            )
-            if frame.holds(spot) and not any(map(spot.meets, (*(tag.at for tag in tags), *others))):
-                tags.append(Tag(spot, text, box.key.style))
-                placed[box.key] += 1
-                break
+        by_track[box.detection.track].append(box)
+    firsts = {own[0].key: own for own in reversed(by_track.values())}
+    tags: list[Tag] = []
+    for own in list(reversed(firsts.values()))[:MOST_TAGGED]:
+        text = _tag_text(own[0], size)
+        spots = [spot for box in own[:_TRIED_BOXES] for spot in _spots(box.at, text, size)]
+        clear = (spot for spot in spots if _is_clear(spot, boxes))
+        rows = range(1, size[1] // _TAG_HEIGHT)
+        moved = (replace(spots[0], y=spots[0].y + way * row * spots[0].height) for row in rows for way in (1, -1))
+        if spot := _first_free(chain(clear, spots, moved), tags):
+            tags.append(Tag(spot, text, own[0].key.style))
+    for own in [each for each in by_track.values() if each is not firsts[each[0].key]][:MOST_TAGGED]:
+        text = f"#{own[0].detection.track}"
+        if spot := _first_free((spot for spot in _spots(own[0].at, text, size) if _is_clear(spot, boxes)), tags):
+            tags.append(Tag(spot, text, own[0].key.style))
     return tags
 
 
-def _spots(box: Rectangle, width: float) -> list[Rectangle]:
-    """Return the places to try for a label: above the box, below it, and just inside a large one."""
-    heights = [box.y - _TAG_HEIGHT, box.y + box.height]
-    if box.width > width and box.height > 2 * _TAG_HEIGHT:
-        heights.append(max(box.y, _TOP))
-    lefts = (max(box.x, _LEFT), min(box.x + box.width, _RIGHT) - width)
-    return [Rectangle(x, y, width, _TAG_HEIGHT) for y in heights for x in lefts]
+def _tag_text(box: Box, size: tuple[int, int]) -> str:
+    text = f"#{box.detection.track}" + f" {box.key.name}" * (size == _WIDE)
+    return text if len(text) <= _TAG_CHARACTERS else f"{text[: _TAG_CHARACTERS - 1]}…"
+
+
+def _spots(box: Rectangle, text: str, size: tuple[int, int]) -> list[Rectangle]:
+    """Return the places to try for a tag: above the box, below it, and just inside it."""
+    width, height = (_text_width(text) + 8) / size[0], _TAG_HEIGHT / size[1]
+    lefts = (min(max(x, 0), 1 - width) for x in (box.x, box.x + box.width - width))
+    tops = [y for y in (box.y - height, box.y + box.height) if 0 <= y <= 1 - height]
+    return [Rectangle(x, y, width, height) for x in lefts for y in (*tops, min(max(box.y, 0), 1 - height))]
+
+
+def _is_clear(spot: Rectangle, boxes: Sequence[Box]) -> bool:
+    """Say whether a spot touches no outline. Inside a box a tag would seem to name it, unless that is a backdrop."""
+    return not any(spot.meets(box.at) and not (box.at.width > 1 / 3 and box.at.holds(spot)) for box in boxes)
+
+
+def _first_free(spots: Iterable[Rectangle], tags: Sequence[Tag]) -> Rectangle | None:
+    inside = (spot for spot in spots if 0 <= spot.y <= 1 - spot.height)
+    return next((spot for spot in inside if not any(spot.meets(tag.at) for tag in tags)), None)
 
 
 def _text_width(text: str) -> float:
-    """Return the width in pixels of this text in the labels' 11-pixel monospaced font."""
-    return sum(11.5 if unicodedata.east_asian_width(character) in "WF" else 6.7 for character in text)
+    """Return the width in pixels of this text in the tags' 12-pixel monospaced font."""
+    return sum(12.5 if unicodedata.east_asian_width(character) in "WF" else 7.3 for character in text)

@@ -134,6 +134,8 @@ def say_summary(name: str, summary: "Summary", start_time: float | None = None) 
         who, where = _who(emitter.main), f"{'offset ' * (emitter.strongest.frequency_hz is None)}{emitter.place}"
         if emitter.main.confirmed:
             say(f"Confirmed{' drone' * emitter.drone}: {who}, at {where}", "bold red" if emitter.drone else "bold")
+            if emitter.main.claim:
+                say(f"  Its broadcast: {emitter.main.claim}")
         elif emitter.drone:
             say(f"Possible drone: {who}, at {where}. Too little of it was heard to confirm it.")
     if emitters:
@@ -150,7 +152,7 @@ def _who(track: TrackView) -> str:
 
 
 def _emitter_row(emitter: "EmitterSummary") -> tuple[object, ...]:
-    burst, verdict = emitter.strongest.burst, emitter.strongest.verdict
+    burst, verdict, identity = emitter.strongest.burst, emitter.strongest.verdict, emitter.main.identity
     return (
         emitter.main.name + " (drone)" * emitter.drone,
         emitter.bursts,
@@ -161,5 +163,5 @@ def _emitter_row(emitter: "EmitterSummary") -> tuple[object, ...]:
         format_seconds(emitter.period_s, 3) if emitter.period_s else "",
         f"{round(burst.snr_db)} dB",
         f"{verdict.novelty:.2f}",
-        emitter.main.details,
+        ", ".join(each for each in (emitter.main.details, identity and identity.serial) if each),
     )

@@ -7,7 +7,7 @@ Importing this module loads no signal processing.
 import math
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -115,7 +115,7 @@ def identity_fields(identity: Identity | None) -> dict[str, object] | None:
 
 def parse_identity(fields: dict[str, Any] | None) -> Identity | None:
     """Return the identity that `identity_fields` gave."""
-    return Identity(**fields | {"source": Source(fields["source"])}) if fields else None
+    return replace(Identity(**fields), source=Source(fields["source"])) if fields else None
 
 
 def serial_key(serial: str) -> str:

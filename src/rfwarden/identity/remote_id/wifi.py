@@ -82,7 +82,10 @@ def _walk(candidate: Candidate, offset_hz: float) -> Iterator[_Frame]:
         for frame in frames:
             yield frame
             if frame.end_s is not None:
-                start_s, until_s = max(start_s, frame.end_s), max(until_s, frame.end_s + (_PAUSE_S if is_train else _HEAD_S))
+                start_s, until_s = (
+                    max(start_s, frame.end_s),
+                    max(until_s, frame.end_s + (_PAUSE_S if is_train else _HEAD_S)),
+                )
             elif persists:
                 until_s = box.end_s
 

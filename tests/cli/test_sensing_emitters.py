@@ -10,8 +10,9 @@ import pytest
 from remotes import record
 
 from rfwarden import simulate as sim
-from rfwarden.console.encoding import encode
+from rfwarden.console.encoding import timeline_fields
 from rfwarden.live.events import Alert, parse_report, report_fields, report_json
+from rfwarden.live.incidents import read_timeline
 from rfwarden.live.sinks.tak import _marker_event
 from rfwarden.live.sources import open_source
 from rfwarden.live.watching import Watch, WatchOptions
@@ -69,8 +70,8 @@ def test_every_display_agrees_on_a_drone_and_an_unknown_emitter(rfwarden, tmp_pa
         assert sorted(json.dumps([each[name] for name in facts[:3]]) for each in sent) == expected
     assert [parse_report(report_json(each)).track for each in alerts] == [each.track for each in alerts]
     details = {(DRONE, WORDS), (None, "QPSK, 50 kBd")}
-    shown = encode(*watch.console_state.snapshot(0, 0), None)["alerts"]
-    assert {(each["track"]["label"], each["track"]["details"]) for each in shown} == details
+    shown = timeline_fields(read_timeline(tmp_path / "home"), alerts[0].sensor)["incidents"]
+    assert {(each["label"], each["details"]) for each in shown} == details
     remarks = [ElementTree.fromstring(_marker_event(each, "a-u-G", (0, 0), 0)).findtext("*/remarks") for each in alerts]
     lines = rfwarden("history", "--home", "home").out
     assert all(f"({text}) heard" in "".join(remarks) and f": {text}, " in lines for _, text in details)

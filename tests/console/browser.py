@@ -23,7 +23,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-PATIENCE_S = 30
+PATIENCE_S = 60
 TAB, ENTER = "\ue004", "\ue007"
 
 
@@ -36,9 +36,10 @@ class Browser:
         assert response.is_success, response.text
         return response.json()["value"]
 
-    def open(self, url, width=1400, height=900):
+    def open(self, url, width=1280, height=900):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self._post("goog/cdp/execute", cmd="Emulation.setDeviceMetricsOverride", params=size)
+        self._post("url", url="about:blank")
         self._post("url", url=url)
         self.wait("document.getElementById('banner').dataset.state != 'connecting'")
 
@@ -48,11 +49,31 @@ class Browser:
     def wait(self, expression):
         deadline = time.monotonic() + PATIENCE_S
         while not self.value(expression):
-            assert time.monotonic() < deadline, f"never true: {expression}"
+            assert time.monotonic() < deadline, f"never true: {expression}\n{self.value('document.body.innerText')}"
             time.sleep(0.03)
 
     def texts(self, selector):
         return self.value(f"[...document.querySelectorAll({selector!r})].map(node => node.textContent)")
+
+    def click(self, selector):
+        """Click the middle of an element, which must be in reach of a pointer."""
+        self.wait(f"document.querySelector({selector!r})?.checkVisibility()")
+        [node] = self._post("element", using="css selector", value=selector).values()
+        self._post(f"element/{node}/click")
+
+    def point(self, x, y, press=False):
+        moves = [{"type": "pointerMove", "x": round(x), "y": round(y)}]
+        moves += [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp") if press]
+        self._post("actions", actions=[{"type": "pointer", "id": "mouse", "actions": moves}])
+
+    def download_to(self, folder):
+        place = {"behavior": "allow", "downloadPath": str(folder)}
+        self._post("goog/cdp/execute", cmd="Browser.setDownloadBehavior", params=place)
+
+    def shows(self, selector, text):
+        """Wait until an element that matches has this text in it."""
+        nodes = f"[...document.querySelectorAll({selector!r})]"
+        self.wait(f"{nodes}.some(node => node.checkVisibility() && node.textContent.includes({text!r}))")
 
     def press(self, keys):
         strokes = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]

@@ -9,13 +9,12 @@ from dataclasses import replace
 import httpx
 import numpy as np
 import pytest
-from console.fake_state import DRONE, STRANGER, FakeState, alert, noise_row
+from console.fake_state import DRONE, STRANGER, FakeState, alert, burst, row
 
+from rfwarden.console.access import Token
 from rfwarden.console.server import serving
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.bursts import Burst
-from rfwarden.live.console_state import BurstBox
 
 NAMING = {"track": 2, "label": "Gate opener", "kind": "harmless"}
 
@@ -30,8 +29,8 @@ def connected(state):
 
 
 @pytest.fixture
-def state():
-    return FakeState()
+def state(tmp_path):
+    return FakeState(tmp_path)
 
 
 @pytest.fixture
@@ -48,86 +47,108 @@ def test_the_page_is_public_under_a_strict_policy(client):
     assert [client.get(path).status_code for path in ("/docs", "/openapi.json", "/..%2fserver.py")] == [404] * 3
 
 
-def test_data_and_naming_need_the_token(client, state):
+def test_every_route_of_the_api_needs_the_token(client, state):
     right = client.headers.pop("Authorization")
     for headers in ({}, *({"Authorization": wrong} for wrong in (right[:-1], right + "x", b"Bearer \xe9"))):
-        assert client.get("/api/state", headers=headers).status_code == 401
-        assert client.post("/api/name", json=NAMING, headers=headers).status_code == 401
-    assert state.named == []
+        for path in ("state", "history?hours=1", "pictures/a1", "clips/a1"):
+            assert client.get(f"/api/{path}", headers=headers).status_code == 401
+        for path in ("name", "change", "remove", "undo", "acknowledge"):
+            assert client.post(f"/api/{path}", json=NAMING, headers=headers).status_code == 401
+    assert state.models.named == []
 
 
-def test_each_run_has_its_own_token_which_is_never_logged(client, caplog, capfd):
+def test_the_token_is_kept_for_its_owner_until_it_is_replaced_and_is_never_logged(client, tmp_path, caplog, capfd):
     caplog.set_level(logging.INFO)
-    client.get("/api/state")
-    with connected(FakeState()) as other:
-        assert other.get("/api/state", headers=client.headers).status_code == 401
-    assert client.headers["Authorization"].split()[1] not in caplog.text + "".join(capfd.readouterr())
+    token, path = client.headers["Authorization"].split()[1], tmp_path / "console/token"
+    assert (path.read_text(), path.stat().st_mode & 0o777) == (f"{token}\n", 0o600)
+    with connected(FakeState(tmp_path)) as later, connected(FakeState(tmp_path / "other")) as other:
+        assert [each.get("/api/state", headers=client.headers).status_code for each in (later, other)] == [200, 401]
+    new = {"Authorization": f"Bearer {Token(tmp_path).replace()}"}
+    assert [client.get("/api/state", headers=each).status_code for each in (None, new)] == [401, 200]
+    assert token not in caplog.text + "".join(capfd.readouterr())
 
 
-def test_only_what_is_new_is_sent(client, state):
-    state.rows, state.alerts = [noise_row(0.0)], [alert(DRONE)]
+def test_a_token_as_an_editor_saves_it_holds_and_a_damaged_one_admits_nobody(client, state, tmp_path):
+    path = tmp_path / "console/token"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().strip() + b"\r\n")
+    path.chmod(0o644)
+    assert (client.get("/api/state").status_code, path.stat().st_mode & 0o777) == (200, 0o600)
+    path.write_text("1")
+    assert client.get("/api/state", headers={"Authorization": "Bearer 1"}).status_code == 401
+    with pytest.raises(InputError, match="--new-token"), serving(state, "127.0.0.1:0"):
+        pass
+
+
+def test_a_token_that_cannot_be_stored_lasts_for_the_run(state, monkeypatch):
+    def full(*_, **__):
+        raise InputError("token", "cannot be written", "Make room")
+
+    monkeypatch.setattr("rfwarden.console.access.replacing", full)
+    with connected(state) as client:
+        assert client.get("/api/state").status_code == 200
+
+
+def test_only_what_is_new_to_this_run_is_sent(client, state):
+    state.show_row(row(0.0))
     first = client.get("/api/state").json()
-    assert [entry["track"]["label"] for entry in first["alerts"]] == ["FrSky X9D"]
-    state.rows.append(noise_row(0.02, -61.2))
-    state.marks.append(BurstBox(Burst(0.021, 0.0004, 1e6, 2e5, 20.0), 1, Kind.DRONE))
-    response = client.get("/api/state", params=first["seen"])
-    assert response.headers["content-type"] == "application/json"
-    second = response.json()
-    assert second["rows"]["times"] == [[0.02, 0.02]]
-    assert base64.b64decode(second["rows"]["levels"]) == bytes([139] * 512)
-    assert second["marks"] == [[0.021, 0.0004, 900_000, 1_100_000, 1, "drone"]]
-    assert second["alerts"] is None
-    state.alerts.append(alert(DRONE, "left"))
-    third = client.get("/api/state", params=second["seen"]).json()
-    assert [entry["event"] for entry in third["alerts"]] == ["appeared", "left"]
+    state.show_row(row(0.02, -61))
+    state.show_burst(burst(1, 0.021, 2441e6, 2e5), None, Kind.DRONE)
+    second = client.get("/api/state", params=first["seen"]).json()
+    [(*place, levels)] = second["rows"]
+    assert (place, base64.b64decode(levels)) == ([0, 0.02, 0.04, 2430e6, 2450e6], bytes([139] * 512))
+    assert second["boxes"] == [[1, 0, 0.021, 0.0211, 2440.9e6, 2441.1e6]]
+    assert len(client.get("/api/state", params=second["seen"] | {"run": "earlier"}).json()["rows"]) == 2
 
 
-def test_numbers_that_json_lacks_do_not_break_the_answer(client, state):
-    state.rows = [noise_row(0.0)]
-    state.rows[0].power_db[:4] = [np.nan, -np.inf, np.inf, 0]
-    state.tracks = [replace(STRANGER, snr_db=np.inf, bandwidth_hz=np.float32(1e6), channels_hz=())]
-    state = client.get("/api/state").json()
-    assert list(base64.b64decode(state["rows"]["levels"])[:4]) == [0, 0, 255, 200]
-    assert [state["tracks"][0][key] for key in ("snr_db", "bandwidth_hz", "range_hz")] == [None, 1e6, None]
+def test_a_drone_that_fades_keeps_its_name_and_odd_numbers_are_null(client, state):
+    state.show_alert(alert(DRONE))
+    state.hear(replace(STRANGER, id=DRONE.id, snr_db=np.inf, bandwidth_hz=np.float32(1e6), channels_hz=()))
+    [shown] = client.get("/api/state").json()["emitters"]
+    assert [shown[key] for key in ("grade", "snr_db", "bandwidth_hz", "range_hz")] == ["drone", None, 1e6, None]
+
+
+def test_a_clip_is_served_only_by_the_id_of_its_alert(client):
+    assert [client.get(f"/api/clips/{name}").status_code for name in ("a1", "..%2fconsole%2ftoken", "%00")] == [404] * 3
 
 
 def test_bad_requests_never_reach_the_sensor(client, state):
     assert client.get("/api/state?rows=-1").status_code == 400
+    assert client.get("/api/history?hours=nan").status_code == 400
     assert client.post("/api/name", content=b"{").status_code == 400
     assert client.post("/api/name", json=NAMING | {"kind": "no"}).status_code == 400
     assert client.post("/api/name", json=NAMING | {"label": " "}).status_code == 422
-    assert client.post("/api/name", json=NAMING | {"label": "x" * 5000}).status_code == 413
-    assert client.post("/api/name", content=iter([b" " * 3000] * 2)).status_code == 413
-    assert state.named == []
+    assert client.post("/api/name", json=NAMING | {"label": "x" * 50_000}).status_code == 413
+    assert client.post("/api/name", content=iter([b" " * 30_000] * 2)).status_code == 413
+    assert state.models.named == []
 
 
 def test_another_kind_for_a_label_needs_a_confirmation(client, state):
-    state.tracks, naming = [DRONE, STRANGER], NAMING | {"label": DRONE.label}
-    assert (client.post("/api/name", json=naming).status_code, state.named) == (409, [])
+    state.models.names, naming = {DRONE.label: Kind.DRONE}, NAMING | {"label": DRONE.label}
+    assert (client.post("/api/name", json=naming).status_code, state.models.named) == (409, [])
     assert client.post("/api/name", json=naming | {"change_kind": True}).status_code == 200
-    assert state.named == [(2, DRONE.label, Kind.HARMLESS)]
+    assert state.models.named == [(2, DRONE.label, Kind.HARMLESS)]
 
 
 def test_a_slow_naming_does_not_hold_up_polls(client, state):
     began, may_end = threading.Event(), threading.Event()
-    state.before_naming = lambda: (began.set(), may_end.wait(60))
+    state.models.before_naming = lambda: (began.set(), may_end.wait(60))
     with ThreadPoolExecutor() as pool:
         naming = pool.submit(client.post, "/api/name", json=NAMING)
         assert began.wait(30)
-        assert (client.get("/api/state").status_code, state.named) == (200, [])
+        assert (client.get("/api/state").status_code, state.models.named) == (200, [])
         may_end.set()
         assert naming.result().status_code == 200
-    assert state.named == [(2, "Gate opener", Kind.HARMLESS)]
+    assert state.models.named == [(2, "Gate opener", Kind.HARMLESS)]
 
 
 def test_leaving_does_not_wait_for_a_naming_and_frees_the_port(state):
     began, may_end = threading.Event(), threading.Event()
-    state.before_naming = lambda: (began.set(), may_end.wait(60))
+    state.models.before_naming = lambda: (began.set(), may_end.wait(60))
     with ThreadPoolExecutor() as pool, httpx.Client(trust_env=False, verify=False, timeout=30) as outlasting:
         with connected(state) as client:
             pool.submit(outlasting.post, client.base_url.join("/api/name"), json=NAMING, headers=client.headers)
             assert began.wait(30)
-        assert state.named == []
+        assert state.models.named == []
         assert "console" not in [thread.name for thread in threading.enumerate()]
         may_end.set()
     with serving(state, f"127.0.0.1:{client.base_url.port}") as url:

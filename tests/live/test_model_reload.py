@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 from remotes import CENTER_HZ, RATE_HZ, SLOT, on_air, record, scanned
 
+from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.live.events import Alert
 from rfwarden.live.model_reload import ModelReloader
+from rfwarden.live.policy import Policy
 from rfwarden.live.sources.source import Chunk, Source
 from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.model.file import load_model, open_model, save_model
@@ -56,6 +58,31 @@ class Meter(Source):
         yield from (Chunk.of(block, CENTER_HZ) for block in on_air(["meter"] * 24, 0)[0].reshape(-1, SLOT))
 
 
+def edit_names(models, site):
+    """Change the name "meter" in each way, and leave it as it was."""
+    models.change("meter", "gas", Kind.HARMLESS)
+    assert models.names == {"gas": Kind.HARMLESS} and "gas" in site.open().manifest.harmless
+    models.undo()
+    models.remove("meter")
+    assert (models.names, models.undoable) == ({}, "The name meter is removed.")
+    models.undo()
+    assert [each.labels for each in models.renamings()][-4:] == [
+        {"meter": "gas"},
+        {"gas": "meter"},
+        {"meter": None},
+        {},
+    ]
+    models.change("meter", "meter", Kind.DRONE)
+    with site.editing() as draft:  # which an undo would lose
+        draft.describe("meter", "The gas meter")
+    models.policy = Policy(allowed=("meter",))
+    refused = [models.undo, lambda: models.remove("wifi"), lambda: models.change("meter", "wifi", Kind.DRONE)]
+    for edit in (*refused, lambda: models.remove("meter")):
+        with pytest.raises(InputError):
+            edit()
+    assert "meter" in site.open().manifest.drones
+
+
 @pytest.mark.parametrize("folder", ["own", "fleet"])
 def test_a_console_name_goes_into_a_users_file_and_outlives_only_a_fleets(folder, tmp_path):
     base, path = open_model("drones"), tmp_path / folder / "model.rfw"
@@ -67,6 +94,7 @@ def test_a_console_name_goes_into_a_users_file_and_outlives_only_a_fleets(folder
         if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
             watch.console_state.name_track(event.track.id, "meter", Kind.DRONE)
     assert ("meter" in load_model(path).manifest.drones) == (folder == "own")
+    edit_names(watch.console_state.models, Site(path, tmp_path))
     save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
     model = ModelReloader(str(path), tmp_path, pytest.fail).recogniser.model
     labels = [each.verdict.label for each in scanned(model, record(tmp_path / "later", ["meter"] * 4)) if each.drone]

@@ -213,7 +213,7 @@ def test_an_allowed_drone_is_in_the_journal_alone(tmp_path):
     save_model(model, tmp_path / "site.rfw")
     (policy := tmp_path / "policy.toml").write_text('allowed = ["meter"]')
     watch, sink, journal = told(tmp_path, METER, model=str(tmp_path / "site.rfw"), policy=policy)
-    assert story(sink) == [] and not watch.console_state.snapshot(0, 0)[0].alerts
+    assert story(sink) == [] and not watch.console_state.snapshot().alerts
     assert [(each["event"], each["label"], each["allowed"], each["clip"]) for each in journal[1:-1]] == [
         ("appeared", "meter", True, None),
         ("left", "meter", True, None),

@@ -53,7 +53,7 @@ def console_of(samples, models):
         model = open_model("drones")
         models.append(with_enrolment(model, prepare_track_enrolment(model, label, bursts, kind, change_kind)))
 
-    console = ConsoleState(None, enrol)
+    console = ConsoleState(None, SimpleNamespace(enrol=enrol))
     for detection, subband in heard(samples):
         console.show_burst(detection, subband, None)
     return console

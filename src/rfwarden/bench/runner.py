@@ -14,7 +14,16 @@ from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress, silent
 
-_EXTRAS = {"torch": "train", "opacus": "train", "flwr": "fleet", "httpx": "fleet", "psutil": "live", "zmq": "live"}
+_EXTRAS = {
+    "torch": "train",
+    "opacus": "train",
+    "flwr": "fleet",
+    "httpx": "fleet",
+    "psutil": "live",
+    "fastapi": "live",
+    "uvicorn": "live",
+    "zmq": "live",
+}
 
 
 def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progress: Progress = silent) -> Result:

@@ -2,6 +2,7 @@
 
 import getpass
 import math
+import os
 import signal
 import socket
 import sys
@@ -161,7 +162,10 @@ def _run_sensor(config: "SensorConfig", as_json: bool) -> None:
         if config.console:
             from rfwarden.console.server import serving
 
-            note(f"Console: {stack.enter_context(serving(running.console_state, config.console_address))}")
+            url = stack.enter_context(serving(running.console_state, config.console_address))
+            # The token outlives the run, and others may read systemd's log.
+            is_logged = "NOTIFY_SOCKET" in os.environ
+            note("Console: `rfwarden console --config FILE` prints its address." if is_logged else f"Console: {url}")
         stack.callback(notifier.stopping)
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
@@ -189,6 +193,26 @@ def _run_sensor(config: "SensorConfig", as_json: bool) -> None:
         write()
     health = running.health
     note(f"Watched {health.stream_s:.1f} s, of which {health.blind_s:.2f} s were blind. {health.bursts} bursts.")
+
+
+def console(
+    config_path: _ConfigPath = None,
+    new_token: Annotated[
+        bool, typer.Option("--new-token", help="Replace the token. Pages and bookmarks that have the old one stop.")
+    ] = False,
+    console_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The address that `watch` was given, if any.")
+    ] = None,
+    home: Home = None,
+) -> None:
+    """Print the link that opens the page of `watch --console`. Anyone who has it can name and silence emitters."""
+    from rfwarden.console.access import Token, page_url, parse_address
+    from rfwarden.live.config import SensorConfig, read_config
+
+    config = read_config(config_path) if config_path else SensorConfig()
+    host, port = parse_address(console_address or config.console_address)
+    token = Token(home or config.options.home)
+    print(page_url(host, port, token.replace() if new_token else token.read()))
 
 
 def service(path: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The sensor's settings.")]) -> None:

@@ -1,63 +1,84 @@
 """The console's HTTP server, which runs in a thread beside the sensor. A bearer token guards its API."""
 
 import asyncio
-import hmac
-import ipaddress
+import io
 import json
-import os
-import secrets
-import socket
+import tarfile
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import resources
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Annotated, TypeVar
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from rfwarden.console.encoding import encode
+from rfwarden.console.access import Token, listen, page_url
+from rfwarden.console.encoding import state_fields, timeline_fields
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind, clean_label
-from rfwarden.core.text import host_and_port
-from rfwarden.live.console_state import ConsoleState
+from rfwarden.live.clips import clip_picture
+from rfwarden.live.console_state import ConsoleState, Seen
+from rfwarden.live.incidents import find_incident, read_timeline
 from rfwarden.workflows.enrolment import KindChangeError
 
-_MAX_BODY_BYTES = 4096
-"""The longest label takes 2,400 bytes when every character is escaped."""
+_Asked = TypeVar("_Asked", bound=BaseModel)
+_Result = TypeVar("_Result")
+_MAX_BODY_BYTES = 32_768
+"""Room for the ids of 800 alerts."""
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-
-_OPTION = "--console-address"
 _MAX_CONNECTIONS = 64
 """A browser opens up to six."""
+_MOST_INCIDENTS = 500
 _STOP_WAIT_S = 2.0
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class _Seen(BaseModel):
-    """What the page has already."""
+class _Poll(BaseModel):
+    run: str = ""
+    rows: _Count = 0
+    boxes: _Count = 0
+    levels: _Count = 0
 
-    rows: NonNegativeInt = 0
-    marks: NonNegativeInt = 0
-    alerts: str | None = None
+
+class _Stretch(BaseModel):
+    hours: float = Field(gt=0, le=366 * 24)
 
 
-class _NameRequest(BaseModel):
+class _Body(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
+
+class _Acknowledgement(_Body):
+    alerts: list[str]
+
+
+class _Naming(_Body):
     track: NonNegativeInt
     label: str
     kind: Kind
     change_kind: bool = False
+
+
+class _Removal(_Body):
+    label: str
+
+
+class _Change(_Removal):
+    new: str
+    kind: Kind
 
 
 class _HttpError(Exception):
@@ -69,10 +90,11 @@ class _HttpError(Exception):
 @contextmanager
 def serving(state: ConsoleState, address: str = "127.0.0.1:8765") -> Iterator[str]:
     """Serve the console, and yield the page's URL, which holds the token. Port 0 picks a free port."""
-    token = secrets.token_urlsafe(24)
-    enroller = ThreadPoolExecutor(1, "enrolment")
+    token = Token(state.installation.home)
+    # One thread each, so that slow requests wait for one another and leave the other cores to the sensor.
+    editor, reader = ThreadPoolExecutor(1, "enrolment"), ThreadPoolExecutor(1, "history")
     config = uvicorn.Config(
-        _application(state, token, enroller),
+        _application(token, _live_routes(state), _naming_routes(state, editor), _history_routes(state, reader)),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -83,8 +105,9 @@ def serving(state: ConsoleState, address: str = "127.0.0.1:8765") -> Iterator[st
         limit_concurrency=_MAX_CONNECTIONS,
     )
     server = uvicorn.Server(config)
-    with _listen(address) as listener:
-        url = f"http://{_authority(listener)}/#{token}"
+    with listen(address) as listener:
+        host, port = listener.getsockname()[:2]
+        url = page_url(host, port, token.for_run())
         thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
         thread.start()
         try:
@@ -92,11 +115,12 @@ def serving(state: ConsoleState, address: str = "127.0.0.1:8765") -> Iterator[st
         finally:
             server.should_exit = server.force_exit = True
             thread.join(_STOP_WAIT_S)
-            enroller.shutdown(wait=False, cancel_futures=True)
+            for executor in (editor, reader):
+                executor.shutdown(wait=False, cancel_futures=True)
 
 
-def _application(state: ConsoleState, token: str, enroller: Executor) -> FastAPI:
-    """Return the routes. `enroller` runs the slow calls to `name_track`."""
+def _application(token: Token, *api: APIRouter) -> FastAPI:
+    """Return the public page, and these routes behind the token."""
     app = FastAPI(openapi_url=None)
     files = {
         file.name: (file.read_bytes(), _MEDIA_TYPES[suffix])
@@ -104,39 +128,24 @@ def _application(state: ConsoleState, token: str, enroller: Executor) -> FastAPI
         if (suffix := PurePath(file.name).suffix) in _MEDIA_TYPES
     }
 
-    def check_token(request: Request) -> None:
-        if not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
-            raise _HttpError(401, "The token is missing or wrong. Open the whole address that the sensor printed.")
+    async def check_token(request: Request) -> None:
+        if not token.admits(request.headers.get("authorization", "")):
+            raise _HttpError(
+                401, "This link is incomplete or has been replaced. `rfwarden console` prints the new one."
+            )
 
     @app.exception_handler(_HttpError)
     async def refuse(request: Request, error: _HttpError) -> Response:
         return _json({"error": str(error)}, error.status)
 
-    @app.get("/api/state")
-    async def poll(request: Request) -> Response:
-        check_token(request)
-        try:
-            seen = _Seen.model_validate(dict(request.query_params))
-        except ValidationError:
-            raise _HttpError(400, "Give rows and marks as counts.") from None
-        return _json(encode(*state.snapshot(seen.rows, seen.marks), seen.alerts))
+    @app.exception_handler(InputError)
+    async def explain(request: Request, error: InputError) -> Response:
+        if isinstance(error, KindChangeError):  # whose remedy is for the command line
+            return _json({"error": f"{error.subject} {error.cause}."}, 409)
+        return _json({"error": str(error)}, 422)
 
-    @app.post("/api/name")
-    async def name(request: Request) -> Response:
-        check_token(request)
-        try:
-            asked = _NameRequest.model_validate_json(await _bounded_body(request))
-            label = clean_label(asked.label, "Label")
-            await asyncio.wrap_future(
-                enroller.submit(state.name_track, asked.track, label, asked.kind, asked.change_kind)
-            )
-        except KindChangeError as error:
-            raise _HttpError(409, f"{error.subject} {error.cause}.") from None
-        except InputError as error:
-            raise _HttpError(422, str(error)) from None
-        except ValidationError:
-            raise _HttpError(400, "Send a JSON object with track, label and kind.") from None
-        return _json({})
+    for routes in api:
+        app.include_router(routes, prefix="/api", dependencies=[Depends(check_token)])
 
     @app.get("/{name:path}")
     async def page(name: str) -> Response:
@@ -148,36 +157,113 @@ def _application(state: ConsoleState, token: str, enroller: Executor) -> FastAPI
     return app
 
 
-async def _bounded_body(request: Request) -> bytes:
+def _live_routes(state: ConsoleState) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/state")
+    async def poll(request: Request) -> Response:
+        asked = await _asked(request, _Poll)
+        return _json(state_fields(state, Seen(asked.run, asked.rows, asked.boxes, asked.levels)))
+
+    @routes.post("/acknowledge")
+    async def acknowledge(request: Request) -> Response:
+        state.acknowledge(set((await _asked(request, _Acknowledgement)).alerts), time.time())
+        return _json({})
+
+    return routes
+
+
+def _naming_routes(state: ConsoleState, editor: Executor) -> APIRouter:
+    routes = APIRouter()
+
+    async def edit(change: Callable[[], None]) -> Response:
+        await _in_thread(editor, change)
+        return _json({"done": state.models.undoable})
+
+    @routes.post("/name")
+    async def name(request: Request) -> Response:
+        asked = await _asked(request, _Naming)
+        label = clean_label(asked.label, "Name")
+        return await edit(lambda: state.name_track(asked.track, label, asked.kind, asked.change_kind))
+
+    @routes.post("/change")
+    async def change(request: Request) -> Response:
+        asked = await _asked(request, _Change)
+        return await edit(lambda: state.models.change(asked.label, asked.new, asked.kind))
+
+    @routes.post("/remove")
+    async def remove(request: Request) -> Response:
+        asked = await _asked(request, _Removal)
+        return await edit(lambda: state.models.remove(asked.label))
+
+    @routes.post("/undo")
+    async def undo() -> Response:
+        return await edit(state.models.undo)
+
+    return routes
+
+
+def _history_routes(state: ConsoleState, reader: Executor) -> APIRouter:
+    routes, home, sensor = APIRouter(), state.installation.home, state.installation.sensor
+
+    def clip(alert: str) -> Path:
+        incident = find_incident(home, alert)
+        if not (incident and incident.clip and incident.clip.exists()):
+            raise _HttpError(404, "This alert has no clip, or the clip was deleted to make room.")
+        return incident.clip
+
+    @routes.get("/history")
+    async def history(request: Request) -> Response:
+        since = time.time() - 3600 * (await _asked(request, _Stretch)).hours
+        return await _in_thread(
+            reader, lambda: _json(timeline_fields(read_timeline(home, since, latest=_MOST_INCIDENTS), sensor))
+        )
+
+    @routes.get("/pictures/{alert}")
+    async def picture(alert: str) -> Response:
+        return Response(await _in_thread(reader, lambda: clip_picture(clip(alert))), 200, _HEADERS, "image/png")
+
+    @routes.get("/clips/{alert}")
+    async def download(alert: str) -> Response:
+        return Response(await _in_thread(reader, lambda: _archive(clip(alert))), 200, _HEADERS, "application/x-tar")
+
+    return routes
+
+
+def _archive(metadata: Path) -> bytes:
+    """Return a recording's two files as a SigMF archive."""
+    content = io.BytesIO()
+    try:
+        with tarfile.open(fileobj=content, mode="w") as archive:
+            for path in (metadata, metadata.with_suffix(".sigmf-data")):
+                stored, entry = path.read_bytes(), tarfile.TarInfo(f"{path.stem}/{path.name}")
+                entry.size, entry.mtime = len(stored), int(path.stat().st_mtime)
+                archive.addfile(entry, io.BytesIO(stored))
+    except OSError as error:
+        raise _HttpError(404, f"The clip cannot be read ({error.strerror}).") from error
+    return content.getvalue()
+
+
+async def _in_thread(executor: Executor, work: Callable[[], _Result]) -> _Result:
+    return await asyncio.wrap_future(executor.submit(work))
+
+
+async def _asked(request: Request, form: type[_Asked]) -> _Asked:
+    """Return a GET's query or a POST's JSON."""
     body = b""
     async for chunk in request.stream():
         body += chunk
         if len(body) > _MAX_BODY_BYTES:
             raise _HttpError(413, f"The request is over {_MAX_BODY_BYTES} bytes.")
-    return body
+    try:
+        return (
+            form.model_validate(dict(request.query_params))
+            if request.method == "GET"
+            else form.model_validate_json(body)
+        )
+    except ValidationError:
+        raise _HttpError(400, f"The request needs valid values of {', '.join(form.model_fields)}.") from None
 
 
 def _json(content: object, status: int = 200) -> Response:
     return Response(json.dumps(content, separators=(",", ":")), status, _HEADERS, "application/json")
-
-
-def _listen(address: str) -> socket.socket:
-    try:
-        host, port = host_and_port(address, lowest_port=0)
-    except ValueError as error:
-        raise InputError(_OPTION, f"{address!r} is not an address", "Give HOST:PORT, such as 127.0.0.1:8765") from error
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError, ValueError) as error:
-        number = getattr(error, "errno", None) or 0
-        reason = os.strerror(number) if number > 0 else "no such host"
-        remedy = "Give an address of this machine and a free port, or port 0 for any"
-        raise InputError(_OPTION, f"cannot listen on {address} ({reason})", remedy) from error
-
-
-def _authority(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    everywhere = ipaddress.ip_address(host).is_unspecified
-    if listener.family == socket.AF_INET6:
-        return f"[{'::1' if everywhere else host}]:{port}"
-    return f"{'127.0.0.1' if everywhere else host}:{port}"

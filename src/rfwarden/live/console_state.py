@@ -1,109 +1,114 @@
-"""What the console shows of a running sensor: the waterfall, burst boxes, tracks, alerts and health.
+"""What the console shows of a running sensor: its waterfall, bursts, emitters, alerts and health.
 
 The sensor's thread writes to `ConsoleState`, and the console's threads read it.
 """
 
+import math
+import secrets
 import threading
+import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Generic, TypeVar
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-from scipy import fft
-
-from rfwarden.core.arrays import Floats, Samples
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.downconversion import Subband
-from rfwarden.live.events import Alert, Health, TrackView
+from rfwarden.live.events import Alert, Health, Position, TrackView
+from rfwarden.live.model_reload import ModelReloader
+from rfwarden.live.waterfall import ROW_S, Coverage, WaterfallRow
 from rfwarden.scan.pipeline import Detection
 from rfwarden.scan.verdicts import is_clear
 from rfwarden.workflows.enrolment import FEWEST_BURSTS, TrackBursts
 
-WATERFALL_BINS = 512
-
-_ROW_S = 0.02
-_FRAMES_A_ROW = 96  # spread over the row, so that its cost does not grow with the rate
-_WINDOW = (np.hanning(WATERFALL_BINS) * 2 / WATERFALL_BINS).astype(np.float32)
 _Item = TypeVar("_Item")
+_ROWS_KEPT, _BOXES_KEPT, _LEVELS_KEPT = 3000, 10_000, 5000  # a minute of one radio; two minutes of 40 tracks
+_MOST_MISSED = 100
+_WHOLE_LEVEL_S = 5  # for this long after a whole burst, fragments and collisions do not give a track's level
 _BURSTS_KEPT = 16  # of each track
 _MIN_OVERLAPPING_BURSTS = 8  # fewer, if all overlap other bursts, are likely to be fragments of those
 _MAX_HELD_SAMPLES = 1 << 22  # of all tracks' bursts: 32 MB
 
 
 @dataclass(frozen=True)
-class WaterfallRow:
-    """One line of the waterfall."""
+class Installation:
+    """The facts about a sensor that hold for a whole run."""
 
+    sensor: str = ""
+    position: Position | None = None
+    home: Path | None = None
+    radios: tuple[Coverage, ...] = ()
+
+
+class BurstBox(NamedTuple):
+    """A burst as it is drawn on the waterfall."""
+
+    track: int
+    radio: int
     start_s: float
     duration_s: float
-    power_db: Floats
-    """(WATERFALL_BINS,) peak power in dBFS, lowest frequency first."""
+    frequency_hz: float
+    bandwidth_hz: float
+
+
+class Level(NamedTuple):
+    """The mean level of a track's bursts in one second of the stream."""
+
+    track: int
+    second: int
+    power_dbfs: float
+
+
+class Seen(NamedTuple):
+    """How much of a run a page has been sent."""
+
+    run: str = ""
+    rows: int = 0
+    boxes: int = 0
+    levels: int = 0
 
 
 @dataclass(frozen=True)
-class BurstBox:
-    """A burst as it is drawn on the waterfall."""
+class ShownAlert:
+    """An alert's latest event."""
 
-    burst: Burst
-    track: int
-    kind: Kind | None
-    """The track's kind, or None for an unknown emitter."""
-    possible: bool = False
-    """Whether the track's label would alert, but is not confirmed."""
+    alert: Alert
+    appeared_at: float
+    acknowledged_at: float | None = None
+    """These two are Unix times."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    seen: Seen
     health: Health
+    silent_s: tuple[float, ...]
+    """For each radio, the time since it last gave samples, or since the start."""
     tracks: tuple[TrackView, ...]
-    alerts: tuple[Alert, ...]
-    """The latest hundred, and any earlier arrival that has not left. Oldest first."""
+    alerts: tuple[ShownAlert, ...]
+    """The open alerts, with those of allowed emitters, and drones that left unacknowledged. Oldest first."""
+    changes: int
+    """Counts alerts' events, so that a page knows when the journal has news."""
     rows: tuple[WaterfallRow, ...]
-    marks: tuple[BurstBox, ...]
-
-
-class Waterfall:
-    """A peak-hold spectrogram with a Hann window."""
-
-    def __init__(self, sample_rate_hz: float) -> None:
-        self._rate_hz = sample_rate_hz
-        self._step = max(int(_ROW_S * sample_rate_hz / WATERFALL_BINS / _FRAMES_A_ROW), 1)
-        self._first = self._next = 0
-        self._peak = np.zeros(WATERFALL_BINS, np.float32)
-
-    def row(self, first_sample: int, block: Samples) -> WaterfallRow | None:
-        """Add a block of samples, and return a row if that completes one."""
-        if first_sample != self._next:
-            self._first, self._peak = first_sample, np.zeros_like(self._peak)
-        self._next = first_sample + len(block)
-        frames = block[: len(block) // WATERFALL_BINS * WATERFALL_BINS].reshape(-1, WATERFALL_BINS)[:: self._step]
-        self._peak = np.maximum(self._peak, np.abs(fft.fft(frames * _WINDOW)).max(axis=0, initial=0))
-        if (duration_s := (self._next - self._first) / self._rate_hz) < 0.95 * _ROW_S:
-            return None
-        row = WaterfallRow(
-            self._first / self._rate_hz, duration_s, 20 * np.log10(fft.fftshift(self._peak) + np.float32(1e-9))
-        )
-        self._first, self._peak = self._next, np.zeros_like(self._peak)
-        return row
+    boxes: tuple[BurstBox, ...]
+    levels: tuple[Level, ...]
 
 
 class _Ring(Generic[_Item]):
     """A ring buffer that counts its items, so that a reader can ask for the new ones."""
 
     def __init__(self, most: int) -> None:
-        self.items: deque[_Item] = deque(maxlen=most)
+        self._items: deque[_Item] = deque(maxlen=most)
         self.count = 0
 
     def append(self, item: _Item) -> None:
-        self.items.append(item)
+        self._items.append(item)
         self.count += 1
 
     def since(self, seen: int) -> tuple[_Item, ...]:
-        new = self.count - seen if seen <= self.count else self.count  # a higher count is of an earlier run
-        return tuple(islice(self.items, max(len(self.items) - new, 0), None))
+        return tuple(islice(reversed(self._items), max(self.count - seen, 0)))[::-1]
 
 
 class _RecentBursts:
@@ -137,50 +142,103 @@ class _RecentBursts:
         )
 
 
+@dataclass(slots=True)
+class _Second:
+    """A track's bursts in the second that is going on."""
+
+    second: int
+    whole: bool
+    """Whether these bursts are whole, and not fragments or collisions."""
+    sum_db: float = 0.0
+    bursts: int = 0
+
+
 class ConsoleState:
     """The sensor as the console sees it. Any thread may call its methods."""
 
-    def __init__(self, health: Health, enrol: Callable[[TrackBursts, str, Kind, bool], None]) -> None:
-        self._enrol, self._bursts = enrol, _RecentBursts()
-        self._lock = threading.Lock()
-        self._health, self._tracks = health, tuple[TrackView, ...]()
-        self._rows, self._marks, self._alerts = _Ring[WaterfallRow](1000), _Ring[BurstBox](6000), _Ring[Alert](100)
-        self._open: dict[str, Alert] = {}
-        self._boxed_rows: dict[int, int] = {}
-
-    def show(self, item: WaterfallRow | Alert) -> None:
-        with self._lock:
-            if isinstance(item, WaterfallRow):
-                self._rows.append(item)
-            else:
-                self._alerts.append(item)
-                if item.event == "left":
-                    self._open.pop(item.id, None)
-                else:
-                    self._open[item.id] = item
-
-    def show_burst(
-        self, detection: Detection, subband: Subband | None, kind: Kind | None, possible: bool = False
+    def __init__(
+        self,
+        health: Health,
+        models: ModelReloader,
+        installation: Installation = Installation(),
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.models, self.installation, self._clock = models, installation, clock
+        self._run, self._lock = secrets.token_hex(8), threading.Lock()
+        self._health, self._tracks, self._bursts = health, tuple[TrackView, ...](), _RecentBursts()
+        self._heard_at = [clock()] * len(installation.radios)
+        self._rows = _Ring[WaterfallRow](_ROWS_KEPT * len(installation.radios))
+        self._boxes, self._levels = _Ring[BurstBox](_BOXES_KEPT), _Ring[Level](_LEVELS_KEPT)
+        self._boxed_rows: dict[int, int] = {}
+        self._seconds: dict[int, _Second] = {}
+        self._open: dict[str, ShownAlert] = {}
+        self._missed: deque[ShownAlert] = deque(maxlen=_MOST_MISSED)
+        self._changes = 0
+
+    def show_row(self, row: WaterfallRow) -> None:
+        with self._lock:
+            self._rows.append(row)
+            self._heard_at[row.radio] = self._clock()
+
+    def show_alert(self, alert: Alert) -> None:
+        with self._lock:
+            self._changes += 1
+            shown = replace(self._open.get(alert.id) or ShownAlert(alert, alert.time), alert=alert)
+            self._open[alert.id] = shown
+            if alert.event == "left":
+                del self._open[alert.id]
+                if alert.track.drone and alert.reason == "silent" and not (alert.allowed or shown.acknowledged_at):
+                    self._missed.append(shown)
+
+    def acknowledge(self, ids: Collection[str], now: float) -> None:
+        """Take note that somebody has seen these alerts at a Unix time. Any that are not shown are ignored."""
+        with self._lock:
+            for name, shown in self._open.items():
+                if name in ids and not shown.acknowledged_at:
+                    self._open[name] = replace(shown, acknowledged_at=now)
+            self._missed = deque((each for each in self._missed if each.alert.id not in ids), _MOST_MISSED)
+
+    def show_burst(self, detection: Detection, subband: Subband | None, kind: Kind | None) -> None:
         """Draw a burst of a track of this kind, and keep any samples of it to name the track by.
 
-        A harmless track gets one box in each row of the waterfall, so that a busy network does not bury the rest.
+        A harmless track gets one box in each row of the waterfall, as a busy network has thousands a second.
         """
-        track, row = detection.track or 0, int(detection.burst.start_s / _ROW_S)
-        is_in_view = not (detection.reception and detection.reception.radio)  # the waterfall is the first radio's
+        burst, track = detection.burst, detection.track or 0
+        row = int(burst.start_s / ROW_S)
+        if kind is Kind.HARMLESS and self._boxed_rows.get(track) == row:
+            return
+        frequency_hz = burst.offset_hz if detection.frequency_hz is None else detection.frequency_hz
+        radio = detection.reception.radio if detection.reception else 0
         with self._lock:
-            if is_in_view and (kind is not Kind.HARMLESS or self._boxed_rows.get(track) != row):
-                self._boxed_rows[track] = row
-                self._marks.append(BurstBox(detection.burst, track, kind, possible))
+            self._boxed_rows[track] = row
+            self._boxes.append(
+                BurstBox(track, radio, burst.start_s, burst.duration_s, frequency_hz, burst.bandwidth_hz)
+            )
+            self._add_level(track, detection)
             if subband:
                 self._bursts.add(track, subband, is_clear(detection))
 
+    def _add_level(self, track: int, detection: Detection) -> None:
+        if detection.power_dbfs is None or not math.isfinite(detection.power_dbfs):
+            return
+        second, whole = int(detection.burst.end_s), not detection.partial
+        current = self._seconds.get(track)
+        if current and current.whole > whole and second < current.second + _WHOLE_LEVEL_S:
+            return
+        if current and second > current.second:
+            self._levels.append(Level(track, current.second, current.sum_db / current.bursts))
+        if not current or second > current.second or whole > current.whole:
+            current = self._seconds[track] = _Second(second, whole)
+        current.sum_db += detection.power_dbfs
+        current.bursts += 1
+
     def keep_only(self, tracks: Collection[int]) -> None:
-        """Drop the samples of tracks that have ended."""
+        """Forget the tracks that have ended."""
         with self._lock:
             for track in self._bursts.tracks.keys() - tracks:
                 self._bursts.drop(track)
             self._boxed_rows = {track: row for track, row in self._boxed_rows.items() if track in tracks}
+            self._seconds = {track: each for track, each in self._seconds.items() if track in tracks}
 
     def name_track(self, track: int, label: str, kind: Kind, change_kind: bool = False) -> None:
         """Enrol a track's emitter under `label`, which takes seconds.
@@ -190,16 +248,24 @@ class ConsoleState:
         """
         with self._lock:
             others = {number: self._bursts.best(number) for number in self._bursts.tracks}
-        self._enrol(TrackBursts(track, others.pop(track, ()), others), label, kind, change_kind)
+        self.models.enrol(TrackBursts(track, others.pop(track, ()), others), label, kind, change_kind)
 
-    def update(self, health: Health, tracks: tuple[TrackView, ...]) -> None:
+    def update(self, health: Health, tracks: Sequence[TrackView]) -> None:
         with self._lock:
-            self._health, self._tracks = health, tracks
+            self._health, self._tracks = health, tuple(tracks)
 
-    def snapshot(self, rows_seen: int, marks_seen: int) -> tuple[Snapshot, int, int]:
-        """Return the state, with only the rows and boxes that came after these counts, and the new counts."""
+    def snapshot(self, seen: Seen | None = None) -> Snapshot:
+        """Return the state, with only the rows, boxes and levels that came after those `seen` in this run."""
+        seen = seen if seen and seen.run == self._run else Seen()
         with self._lock:
-            rows, marks = self._rows.since(rows_seen), self._marks.since(marks_seen)
-            alerts = *(each for each in self._open.values() if each not in self._alerts.items), *self._alerts.items
-            snapshot = Snapshot(self._health, self._tracks, alerts, rows, marks)
-            return snapshot, self._rows.count, self._marks.count
+            return Snapshot(
+                Seen(self._run, self._rows.count, self._boxes.count, self._levels.count),
+                self._health,
+                tuple(self._clock() - each for each in self._heard_at),
+                self._tracks,
+                (*self._missed, *self._open.values()),
+                self._changes,
+                self._rows.since(seen.rows),
+                self._boxes.since(seen.boxes),
+                self._levels.since(seen.levels),
+            )

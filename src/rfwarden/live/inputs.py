@@ -17,7 +17,6 @@ from rfwarden.core.errors import InputError
 from rfwarden.live.alerts import Alerter
 from rfwarden.live.bands import Band
 from rfwarden.live.clips import ClipCollector, Clips
-from rfwarden.live.console_state import Waterfall, WaterfallRow
 from rfwarden.live.events import SOURCE_LOST, Notice
 from rfwarden.live.health import InputHealth
 from rfwarden.live.policy import Policy
@@ -27,6 +26,7 @@ from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.reader import Block, DwellEnd, SampleReader
 from rfwarden.live.sources.source import POLL_S, Source
 from rfwarden.live.sweep_plan import Hearing, plan_sweep
+from rfwarden.live.waterfall import Waterfall, WaterfallRow
 from rfwarden.model.profiles import Range
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.engine import KEPT_TUNINGS, Engine, Found, Pool
@@ -213,8 +213,8 @@ class Input:
         if self.raw:
             self.raw.hear(start_s, block.first_sample, block.chunk, self._settled_s)
         yield from self._findings(self._engine.feed(samples))
-        if self.waterfall and (row := self.waterfall.row(first, samples)):
-            yield row
+        if self.waterfall:
+            yield from self.waterfall.rows(first, samples, (centre_hz or 0.0) + self.source.offset_hz)
 
     def _keep_time(self, block: Block) -> None:
         """Set the offset at the first block, and again whenever the radio's crystal has drifted too far."""

@@ -11,6 +11,7 @@ import queue
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -18,9 +19,9 @@ from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_seconds
-from rfwarden.live.alerts import Alerter, Change
+from rfwarden.live.alerts import Alerter, Change, Renaming
 from rfwarden.live.clips import AlertRecorder, Clips, Provenance
-from rfwarden.live.console_state import ConsoleState, Waterfall, WaterfallRow
+from rfwarden.live.console_state import ConsoleState, Installation
 from rfwarden.live.events import CRASHED, HEARTBEAT_S, SOURCE_LOST, Alert, Health, Notice
 from rfwarden.live.health import Troubles
 from rfwarden.live.inputs import Finding, Input, Searched, SensorClock
@@ -34,6 +35,7 @@ from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.reader import DwellEnd
 from rfwarden.live.sweep_plan import unheard_links
 from rfwarden.live.updates import Updates
+from rfwarden.live.waterfall import Coverage, Waterfall, WaterfallRow
 from rfwarden.model.calibration import Calibration
 from rfwarden.scan.inference import Detection, warm_up
 from rfwarden.scan.waveforms import BestBursts
@@ -94,7 +96,8 @@ class Watch:
         self._stop = threading.Event()
         self.began_at: float | None = None
         """The Unix time at which the sources were opened."""
-        self.console_state = ConsoleState(self.health, self._models.enrol)
+        self._renamings: deque[tuple[Renaming, float]] = deque()  # each with the stream's time at its model's start
+        self.console_state = ConsoleState(self.health, self._models, self._installation)
         warm_up(self._models.recogniser)
 
     def _set_up(self, watched: Sequence[Watched]) -> None:
@@ -109,12 +112,18 @@ class Watch:
         self.recorded_at = first.recording.start_time if isinstance(first, Replay) and not clock else None
         """The Unix time of the first sample, if the source is a dated recording."""
         policy = load_policy(options.policy, recogniser.labels)
+        self._models.policy = policy
         self._alerter = Alerter(policy, recogniser.model.manifest.calibration, self._now, position=options.position)
         self._inputs = [Input(each, recogniser, number, self._clips, clock) for number, each in enumerate(watched)]
         self._names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
         self._alerter.revisit_s = max((each.sweep.longest_revisit_s for each in self._inputs if each.sweep), default=0)
-        if options.waterfall:
-            self._inputs[0].waterfall = Waterfall(watched[0].source.sample_rate_hz)
+        for each in self._inputs if options.waterfall else ():
+            each.waterfall = Waterfall(each.source.sample_rate_hz, each.number, each.sweep.plan if each.sweep else None)
+        radios = (
+            Coverage(name, each.sweep.plan.bands, each.sweep.longest_revisit_s) if each.sweep else Coverage(name)
+            for each, name in zip(self._inputs, self._names, strict=True)
+        )
+        self._installation = Installation(sensor, options.position, options.home, tuple(radios))
         self._recorder = AlertRecorder(
             sensor, _clip_folder(options.home), options.clip_quota_mb * 1e6, self._notices.put, self._provenance
         )
@@ -257,13 +266,14 @@ class Watch:
     def _take(self, one: Input, findings: Iterable[Finding]) -> Iterator[Event]:
         for found in findings:
             if isinstance(found, Searched):
+                yield from self._rename(found)
                 yield from self._track_bursts(one, found)
                 yield from self._settled_bursts(found.settled_s)
                 yield from self._announce(self._alerter.advance(found.settled_s, found.since_s, found.band_hz))
             elif isinstance(found, DwellEnd):
                 one.steer(found, self._alerter.tracker, self._alerter.announced)
             elif isinstance(found, WaterfallRow):
-                self.console_state.show(found)
+                self.console_state.show_row(found)
             elif isinstance(found, Notice):
                 self._record(notice := self._named(found, one))
                 yield notice
@@ -277,6 +287,15 @@ class Watch:
         message = name + rest if rest != notice.message else f"{name}: {rest}"
         return replace(notice, message=message, source=name, fatal=notice.fatal and is_last)
 
+    def _rename(self, searched: Searched) -> Iterator[Alert]:
+        """Apply the user's names once the old model's last bursts are tracked, as those would bring back the old."""
+        classes = searched.bursts[0][0].classes if searched.bursts else None
+        while self._renamings:
+            renaming, since_s = self._renamings[0]
+            if classes is not renaming.classes and searched.since_s < since_s:
+                return
+            yield from self._announce(self._alerter.rename(self._renamings.popleft()[0]))
+
     def _track_bursts(self, one: Input, searched: Searched) -> Iterator[Event]:
         for found, subband in searched.bursts:
             detection, changes = self._alerter.add(found)
@@ -287,7 +306,7 @@ class Watch:
                 self._recorder.grown(track.number, self._clips[track.number])
             self._bursts += 1
             self._best.add(detection, subband)
-            self.console_state.show_burst(detection, subband, track.kind, track.suspect and not track.confirmed)
+            self.console_state.show_burst(detection, subband, track.kind)
             alerts = self._announce(changes)
             for alert in alerts:
                 if one.raw and alert.event == "appeared":
@@ -307,12 +326,12 @@ class Watch:
         self._updates.follow(alerts)
         for alert in alerts:
             self._dispatcher.send(alert)
-            if not alert.allowed:
-                self.console_state.show(alert)
+            self.console_state.show_alert(alert)
         return [alert for alert in alerts if not alert.allowed]
 
     def _housekeep(self) -> None:
         recogniser, tracks = self._models.recogniser, self._alerter.tracker.tracks
+        self._renamings += ((each, max(one.taken_s for one in self._inputs)) for each in self._models.renamings())
         for each in self._inputs:
             each.inference.recogniser = recogniser
         self._alerter.tracker.calibration = recogniser.model.manifest.calibration or Calibration()
@@ -321,7 +340,11 @@ class Watch:
         self._report_shedding(_SHEDDING_CALM_S)
         self.console_state.keep_only(tracks.keys())
         self._best.keep_only(tracks.keys())
-        shown = (each.view() for each in tracks.values() if each.bursts >= _MIN_SHOWN_BURSTS or each.claims)
+        shown = (
+            self._alerter.view(number)
+            for number, each in tracks.items()
+            if each.bursts >= _MIN_SHOWN_BURSTS or each.claims or each.confirmed
+        )
         self.console_state.update(self.health, tuple(self._best.described(each, measure=False) for each in shown))
         for update in self._updates.due(
             lambda each: self._best.described(self._alerter.view(each), False), self._now()

@@ -259,6 +259,11 @@ class Draft:
             self._require_own(label)
             self.model = self.model.without(label)
 
+    def restore(self, earlier: "Draft") -> None:
+        """Return to an earlier draft. A release stays as it is now, as only its additions are the site's."""
+        self.additions = earlier.additions
+        self.model = self.additions.applied(self.release, _quiet) if self.release else earlier.model
+
     def _require_own(self, label: str) -> None:
         if self.release and label in self.release.manifest.labels:
             cause = "belongs to a model that upgrades or the fleet replace"

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from itertools import cycle
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import numpy as np
 import psutil
@@ -37,7 +37,7 @@ _COMMANDS = {
 }
 _ENGINE_S = 5.0
 _MOST_BYTES = 3.5e9  # of an input, so that it stays in the page cache
-_POLL_S = 0.2  # as the console's page does
+_POLL_S = 0.25  # as the console's page does
 _SWEEP_RATE_HZ, _DWELL_S, _TUNINGS = 20e6, 0.01, 8
 _SMALL_RATE_HZ, _SMALL_SAMPLES = 2.4e6, 1 << 15
 _WATCH_REPEATS = 6
@@ -153,8 +153,8 @@ def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: P
             memory = psutil.Process(running.pid).memory_info()
             memory_mb.append(memory.rss // 10**6)
             private_mb = max(private_mb, (memory.rss - memory.shared) // 10**6)
-            if "--console" in arguments and (address := re.search(r"http://(\S+)/#(\S+)", log.read_text())):
-                seen = _poll(address[1], address[2], seen)
+            if "--console" in arguments and (address := re.search(r"http://\S+/#\S+", log.read_text())):
+                seen = poll_console(address[0], seen)
             with suppress(subprocess.TimeoutExpired):
                 running.wait(_POLL_S)
         seconds = time.perf_counter() - began
@@ -167,7 +167,9 @@ def _run(arguments: list[str], paths: Sequence[Path], like: Recording, folder: P
     return _Timed(seconds, memory_mb, private_mb, float(blind[1]) if blind else None, failure)
 
 
-def _poll(authority: str, token: str, seen: dict[str, object]) -> dict[str, object]:
+def poll_console(url: str, seen: dict[str, object]) -> dict[str, object]:
+    """Ask a console for what came after `seen`, as its page does, and return what has then been seen."""
+    _, authority, _, _, token = urlsplit(url)
     connection = HTTPConnection(authority)
     with suppress(OSError):  # the sensor has just ended
         connection.request("GET", f"/api/state?{urlencode(seen)}", headers={"Authorization": f"Bearer {token}"})

@@ -1,53 +1,69 @@
-// Polls the sensor and redraws.
+// Polls the sensor and redraws. A sensor that restarts has a new run, and the page then starts afresh by itself.
 
-import { fetchState, Refusal } from "./api.js";
+import { fetchState } from "./api.js";
+import { showFailure, showVerdict } from "./banner.js";
+import { showEmitters, showSensor } from "./cards.js";
 import { byId } from "./dom.js";
-import { clock } from "./format.js";
-import { showBanner, showPanels } from "./panels.js";
+import { followHistory } from "./history.js";
+import { showNames } from "./naming.js";
 import { extended, NOTHING } from "./recent.js";
-import { drawWaterfall } from "./waterfall.js";
+import { showWaterfalls } from "./waterfall.js";
 
-const POLL_MS = 200;
+const POLL_MS = 250;
 const RETRY_MS = 1000;
 
-let seen = {};
-let alerts = [];
 let recent = NOTHING;
 let paused = null;
+let selected = null;
 let answered = null;
 
-const draw = () => drawWaterfall(byId("waterfall"), paused ?? recent, Number(byId("span").value));
+function draw() {
+  if (recent === NOTHING || document.hidden) return;
+  showEmitters(recent, selected, select);
+  showWaterfalls(paused ?? recent, Number(byId("span").value), selected, select);
+}
 
-function showFailure(error) {
-  const since = answered ? ` What is shown is from ${clock(answered)}.` : "";
-  if (error instanceof Refusal) {
-    showBanner("lost", error.status === 401 ? "Token refused" : "Sensor not answering", error.message + since);
-  } else showBanner("lost", "Sensor unreachable", `Alerts cannot be shown. Trying again.${since}`);
+function select(id) {
+  selected = id === selected ? null : id;
+  draw();
+}
+
+function pause(held) {
+  paused = held;
+  byId("pause").textContent = paused ? "Resume" : "Pause";
+}
+
+function take(state) {
+  if (recent === NOTHING) byId("span").value = state.radios.some((radio) => radio.bands.length) ? 60 : 10;
+  if (state.seen.run !== recent.seen.run) {
+    pause(null);
+    selected = null;
+  }
+  answered = Date.now() / 1e3;
+  recent = extended(recent, state);
+  if (!recent.emitters.some((each) => each.id === selected)) selected = null;
+  showVerdict(recent);
+  showSensor(recent);
+  showNames(recent);
+  followHistory(recent);
+  draw();
 }
 
 async function poll() {
   try {
-    const state = await fetchState(seen);
-    answered = Date.now() / 1e3;
-    seen = state.seen;
-    alerts = state.alerts ?? alerts;
-    recent = extended(recent, state);
-    showPanels(state, alerts);
-    if (!paused && !document.hidden) draw();
+    take(await fetchState(recent.seen));
     setTimeout(poll, POLL_MS);
   } catch (error) {
-    showFailure(error);
     setTimeout(poll, RETRY_MS);
+    showFailure(error, answered);
   }
 }
 
 byId("pause").addEventListener("click", () => {
-  paused = paused ? null : recent;
-  byId("pause").textContent = paused ? "Paused: resume" : "Pause";
+  pause(paused ? null : recent);
   draw();
 });
 byId("span").addEventListener("change", draw);
+byId("fold").addEventListener("toggle", draw);
 addEventListener("resize", draw);
-// Another token means another run, whose counts start again.
-addEventListener("hashchange", () => location.reload());
 poll();

@@ -1,0 +1,84 @@
+"""The console's waterfall: a peak-hold spectrogram with a Hann window, and the bands over which it is drawn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from rfwarden.core.arrays import Samples
+from rfwarden.live.bands import Band
+from rfwarden.live.sweep_plan import SweepPlan
+
+ROW_S = 0.02
+LOWEST_DB = -200
+"""A level is one byte, in decibels above this."""
+_BINS = 512
+_SWEPT_ROW_S = 0.2  # most dwells are shorter, and make one row each
+_FRAMES_A_ROW = 96  # spread over `ROW_S`, so that the cost does not grow with the rate
+_WINDOW = (np.hanning(_BINS) * 2 / _BINS).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class WaterfallRow:
+    """One line of the waterfall. Frequencies are absolute where the centre is known, and offsets otherwise."""
+
+    radio: int
+    start_s: float
+    duration_s: float
+    low_hz: float
+    high_hz: float
+    levels: bytes
+    """The peak power of each bin from `low_hz` up, in dBFS less `LOWEST_DB`."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What one radio watches."""
+
+    name: str
+    bands: tuple[Band, ...] = ()
+    """The bands that it sweeps. Without any, it stays on one tuning."""
+    revisit_s: float = 0.0
+    """The longest time between two visits of a tuning."""
+
+
+class Waterfall:
+    """Makes one radio's rows. `plan` is given if it sweeps, and its rows then hold only the filter's passband."""
+
+    def __init__(self, sample_rate_hz: float, radio: int = 0, plan: SweepPlan | None = None) -> None:
+        self._rate_hz, self._radio = sample_rate_hz, radio
+        self._row_s = _SWEPT_ROW_S if plan else ROW_S
+        self._edge_bins = round(_BINS * (1 - plan.radio.usable_share) / 2) if plan else 0
+        self._step = max(int(ROW_S * sample_rate_hz / _BINS / _FRAMES_A_ROW), 1)
+        self._first = self._next = 0
+        self._middle_hz = 0.0
+        self._frames: list[Samples] = []
+
+    def rows(self, first_sample: int, block: Samples, middle_hz: float) -> list[WaterfallRow]:
+        """Add a block whose 0 Hz lies at `middle_hz`, and return the rows that it completes."""
+        rows = []
+        if (first_sample, middle_hz) != (self._next, self._middle_hz):
+            rows += self._complete()
+            self._first, self._middle_hz = first_sample, middle_hz
+        self._next = first_sample + len(block)
+        if len(frames := block[: len(block) // _BINS * _BINS].reshape(-1, _BINS)[:: self._step]):
+            self._frames.append(frames.copy())
+        if self._next - self._first >= 0.95 * self._row_s * self._rate_hz:
+            rows += self._complete()
+        return rows
+
+    def _complete(self) -> list[WaterfallRow]:
+        if not self._frames:
+            return []
+        frames = np.concatenate(self._frames)
+        frames -= frames.mean()  # the receiver's DC spike would look like a carrier at each tuning
+        frames *= _WINDOW
+        peaks = fft.fftshift(np.abs(fft.fft(frames, overwrite_x=True)).max(axis=0))
+        power_db = 20 * np.log10(peaks[self._edge_bins : _BINS - self._edge_bins] + np.float32(1e-10))
+        levels = np.fmin(np.fmax(np.rint(power_db - LOWEST_DB), 0), 255)  # fmax, unlike clip, also replaces NaN
+        bin_hz = self._rate_hz / _BINS
+        low_hz = self._middle_hz + (self._edge_bins - _BINS / 2 - 0.5) * bin_hz
+        times_s = self._first / self._rate_hz, (self._next - self._first) / self._rate_hz
+        self._first, self._frames = self._next, []
+        band_hz = low_hz, low_hz + len(levels) * bin_hz
+        return [WaterfallRow(self._radio, *times_s, *band_hz, levels.astype(np.uint8).tobytes())]

@@ -68,6 +68,13 @@ def test_a_crash_reads_the_same_once_the_next_run_has_recorded_it(night):
         assert gaps(read_timeline(night, since=3700, now=5000)) == [(3890, None, "not running", "suspended")]
 
 
+def test_a_crash_is_dated_at_the_last_alert_and_a_replays_alert_is_no_sign_of_listening(tmp_path):
+    journal = run(tmp_path, 1000, 1030, at(1045, "live"), how="running")
+    with closing(journal):
+        journal.write([Entry(at(200, "replayed"))])
+    assert [gap[:2] for gap in gaps(read_timeline(tmp_path, now=2000))] == [(200, 1000), (1045, None)]
+
+
 def test_a_range_holds_what_began_before_it(night):
     timeline = read_timeline(night, 1230, 1240)
     assert [each.id for each in timeline.incidents] == ["a"] and gaps(timeline) == [(1230, 1240, "blind", "jamming")]

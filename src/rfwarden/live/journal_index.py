@@ -45,6 +45,12 @@ def index_event(connection: Connection, number: int, sensor: str, report: Report
     """Take note of the event in row `number`."""
     if isinstance(report, Status) and not report.reason:  # a reason marks what a later run wrote on this one's behalf
         _extend_watch(connection, sensor, report)
+    elif isinstance(report, Alert):  # it never starts a watch, as a replay's alerts have their recording's time
+        connection.execute(
+            "UPDATE watches SET ended = ?1 WHERE rowid = (SELECT max(rowid) FROM watches WHERE sensor = ?2) "
+            "AND ending IS NULL AND ?1 - ended BETWEEN 0 AND ?3",
+            (report.time, sensor, LONGEST_SILENCE_S),
+        )
     if isinstance(report, Alert) or (report.event != "heartbeat" and report.kind != CRASHED):
         _extend_span(connection, number, sensor, report)
 

@@ -54,9 +54,10 @@ class Reading:
 
 def readings(parts: Mapping[str, Floats], unit: FrequencyUnit = MEGAHERTZ) -> list[Reading]:
     """Return the quantities that these groups of features give, in the same order for a burst and a class's mean."""
+    readers: list[_Reader] = [(("size",), partial(_size, unit)), *_READERS]
     return [
         reading
-        for needs, read in ((("size",), partial(_size, unit)), *_READERS)
+        for needs, read in readers
         if set(needs) <= parts.keys()
         for reading in read(*(parts[name] for name in needs))
     ]
@@ -119,7 +120,8 @@ def _peak(histogram: Floats, span: tuple[float, float]) -> float:
     return span[0] * (span[1] / span[0]) ** ((int(histogram.argmax()) + 0.5) / len(histogram))
 
 
-_READERS: tuple[tuple[tuple[str, ...], Callable[..., Iterator[Reading]]], ...] = (
+_Reader = tuple[tuple[str, ...], Callable[..., Iterator[Reading]]]
+_READERS: tuple[_Reader, ...] = (
     (("amplitudes",), _envelope),
     (("pulses", "amplitudes"), _keying),
     (("framing", "amplitudes"), _framing),

@@ -4,12 +4,12 @@ import atexit
 import gc
 import sys
 
-from rfwarden import version
+import rfwarden
 
 
 def main() -> None:
     if sys.argv[1:] == ["--version"]:  # without loading the commands
-        print("rfwarden", version())
+        print("rfwarden", rfwarden.__version__)
         return
     may_read_a_pipe = any(each == "-" or each.startswith("--config") for each in sys.argv)
     if sys.argv[1:2] == ["watch"] and may_read_a_pipe and sys.platform != "win32":

@@ -31,7 +31,7 @@ def test_the_table_has_the_values_of_the_json_and_no_formula(rfwarden, tmp_path,
 def test_a_recording_with_no_burst_gives_the_heading_alone(rfwarden, tmp_path):
     write_sigmf(tmp_path / "quiet", np.random.default_rng(0).normal(0, 0.01, 40_000).view(complex), RATE_HZ)
     (heading,) = rfwarden("scan", "quiet.sigmf-meta", "--csv").out.splitlines()
-    assert heading.startswith("file,start_s,")
+    assert {"file", "start_s", "identity_serial"} <= set(heading.split(","))
     rfwarden("scan", "quiet.sigmf-meta", "--csv", "--json").assert_refused("--csv", "--json", "Choose")
 
 

@@ -22,7 +22,7 @@ from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.text import format_hertz, format_local, format_seconds, format_zone
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.precedence import NO_OVERRIDES
-from rfwarden.scan.fields import TrackView, dated, json_fields, track_fields
+from rfwarden.scan.fields import TrackView, emitter_fields, json_fields
 
 if TYPE_CHECKING:
     from rfwarden.scan.files import EmitterSummary, Summary
@@ -113,7 +113,7 @@ def _say_scan_event(event: "ScanEvent", say_row: Callable[[dict[str, object]], N
             say_summary(name, summary, start_time)
         case files.Scanned(name, summary, start_time) if say_row and tracks:
             for track in summary.tracks:
-                say_row({"file": name, "time": dated(start_time, track.first_s)} | track_fields(track))
+                say_row(emitter_fields(name, track, start_time))
         case files.Annotated(_, metadata_path):
             note(f"Annotated {metadata_path}")
         case files.Skipped(name, count, skipped):

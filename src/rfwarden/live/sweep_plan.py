@@ -13,6 +13,8 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.text import format_hertz
 from rfwarden.core.video_channels import ANALOGUE_VIDEO
+from rfwarden.identity import DRONE_ID
+from rfwarden.identity.droneid import CHANNELS_HZ
 from rfwarden.live.bands import Band
 from rfwarden.live.sources.radio import Dwell, Radio, describe_ranges
 from rfwarden.model.profiles import Mode, Range
@@ -31,10 +33,7 @@ _LONGEST_DWELL_S, _LONGEST_BEACON_S = 0.5, 1.5
 _HOPS_IN_A_PASS = 2
 _DITHER = 1 / 80  # of the rate, to each side: the two centres of a tuning lie a dozen of the detector's bins apart
 _LEAST_OVERLAP, _MOST_OVERLAP = 0.1, 1 / 3  # of the passband
-# The channels on which DroneID has been reported (proto17/dji_droneid). It may have others.
-_KNOWN_CHANNELS_HZ = {
-    "dji-droneid": (2399.5e6, 2414.5e6, 2429.5e6, 2444.5e6, 2459.5e6, 5756.5e6, 5776.5e6, 5796.5e6),
-}
+_KNOWN_CHANNELS_HZ = {DRONE_ID: CHANNELS_HZ}
 _VIDEO_HZ = 8e6  # the least that holds the picture of analogue video, whose profile states no width
 
 

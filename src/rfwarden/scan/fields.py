@@ -108,6 +108,11 @@ def json_fields(name: str, detection: "Detection", start_time: float | None = No
     }
 
 
+def emitter_fields(name: str, track: TrackView, start_time: float | None = None) -> dict[str, object]:
+    """Return the object that `scan --json --tracks` prints. The other arguments are as in `json_fields`."""
+    return {"file": name, "time": dated(start_time, track.first_s)} | track_fields(track)
+
+
 def track_fields(track: TrackView) -> dict[str, object]:
     """Return a track as alerts and `scan --json --tracks` give it. A number that is not finite becomes null."""
     return {

@@ -13,7 +13,7 @@ from rfwarden.core.text import printable
 from rfwarden.dsp.bursts import Burst
 from rfwarden.identity import Identity, Source, identity_fields
 from rfwarden.model.recogniser import Verdict
-from rfwarden.scan.fields import TrackView, json_fields, track_fields
+from rfwarden.scan.fields import TrackView, emitter_fields, json_fields
 from rfwarden.scan.inference import Detection
 
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@\uff0d\uff0b\uff1d\uff20])")  # full-width signs count too
@@ -25,7 +25,7 @@ class CsvWriter:
 
     def __init__(self, file: TextIO, tracks: bool = False) -> None:
         if tracks:
-            blank = {"file": "", "time": None} | track_fields(TrackView(0, None, "", False, 0, 0, 0, (), 0, None, 0, 0))
+            blank = emitter_fields("", TrackView(0, None, "", False, 0, 0, 0, (), 0, None, 0, 0))
         else:
             blank = json_fields("", Detection(Burst(0, 0, 0, 0, 0), Verdict(None, "", 0, 0), None, None, None))
         self._writer = csv.DictWriter(file, list(_flat(blank)), lineterminator="\n")

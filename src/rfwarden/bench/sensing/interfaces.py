@@ -1,4 +1,4 @@
-"""The time and memory of `scan` and `watch` as users call them, beside the bare engine's time on the same samples.
+"""The time and memory of `scan`, `watch` and `detect` as users call them, beside the bare engine's.
 
 Each input repeats a short simulated scene, often enough to keep the engine busy for a few seconds on any machine. A
 command's time includes its start-up. Run this on a quiet machine.
@@ -27,6 +27,9 @@ from rfwarden.bench.sensing.scenes import RATE_HZ, named_scene, recorded
 from rfwarden.bench.sensing.speed import time_engine
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser
 from rfwarden.recordings import Recording
+from rfwarden.scan.fields import json_fields
+from rfwarden.scan.files import Found, scan_events
+from rfwarden.workflows.detection import detect
 
 _COMMANDS = {
     "scan": ["scan"],
@@ -41,6 +44,7 @@ _POLL_S = 0.25  # as the console's page does
 _SWEEP_RATE_HZ, _DWELL_S, _TUNINGS = 20e6, 0.01, 8
 _SMALL_RATE_HZ, _SMALL_SAMPLES = 2.4e6, 1 << 15
 _WATCH_REPEATS = 6
+_NOTEBOOK_SAMPLES = 16_384
 
 
 def interfaces(context: Context) -> Result:
@@ -76,6 +80,31 @@ def interfaces(context: Context) -> Result:
         count = context.size(20, 10_000)
         commands[f"scan, {count:,} files"] = _small_files(scene("typical", _SMALL_RATE_HZ), count, folder, recogniser)
     return {"commands": commands, "busy_watch": busy}
+
+
+def front_door(context: Context) -> Result:
+    """Time `detect` on arrays, once warm, beside the scan of the same samples in a file. Times are medians."""
+    short = recorded(context, named_scene("typical", context.size(1, 10) / 20, 2, _SMALL_RATE_HZ), "cf32")
+    starts = range(0, short.samples - _NOTEBOOK_SAMPLES, _NOTEBOOK_SAMPLES)
+    inputs = {"short, at 2.4 MS/s": [short.part(start, start + _NOTEBOOK_SAMPLES) for start in starts]}
+    if context.scale != "smoke":
+        inputs |= {name: [recorded(context, named_scene(name, 0.5, 1, RATE_HZ))] * 5 for name in ("typical", "dense")}
+    return {name: _detect_row(recordings) for name, recordings in inputs.items()}
+
+
+def _detect_row(recordings: Sequence[Recording]) -> Result:
+    detect_ms, scan_ms, bursts, same = [], [], 0, True
+    for recording in (recordings[0], *recordings):  # the first loads the model and the kernels
+        samples, began = np.concatenate(list(recording.blocks())), time.perf_counter()
+        found = detect(samples, recording.sample_rate_hz, recording.center_frequency_hz, bundled_recogniser())
+        between = time.perf_counter()
+        events = scan_events("array", recording, bundled_recogniser())
+        scanned = [json_fields("array", each.detection) for each in events if isinstance(each, Found)]
+        detect_ms.append(1e3 * (between - began))
+        scan_ms.append(1e3 * (time.perf_counter() - between))
+        bursts, same = bursts + len(scanned), same and found.bursts == scanned
+    times = {"detect_ms": np.median(detect_ms[1:]), "longest_ms": max(detect_ms[1:]), "scan_ms": np.median(scan_ms[1:])}
+    return {"samples": recordings[0].samples, "bursts": bursts / len(scan_ms), "same": same} | times
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,167 @@
+"""`detect`: a scan of an array or a file, whose bursts and tracks go into a DataFrame, a plot or a notebook."""
+
+import logging
+import os
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from rfwarden.core.labels import UNKNOWN
+from rfwarden.core.paths import StrPath, optional_path
+from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds, printable
+from rfwarden.model.model import Model
+from rfwarden.model.recogniser import Recogniser
+from rfwarden.recordings import Overrides, Recording, array_recording, open_recording
+from rfwarden.scan.fields import emitter_fields, json_fields
+from rfwarden.scan.files import Found, Scanned, Warned, scan_events
+from rfwarden.workflows.site import Site
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_log = logging.getLogger("rfwarden.recordings")
+_KEPT_MODELS = 4
+_SHOWN_ROWS = 20
+_COLUMNS = (  # of bursts and of tracks
+    *("track", "label", "drone", "confirmed", "identity", "bursts", "start_s", "first_s", "last_s", "duration_s"),
+    *("frequency_hz", "offset_hz", "channels_hz", "bandwidth_hz", "period_s", "snr_db", "modulation", "nearest"),
+)
+
+
+class Row(dict[str, Any]):
+    """A burst or a track, as the JSON object of `scan`. Its keys are also attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"there is no field {name!r}, only {', '.join(self)}")
+        return self[name]
+
+
+class Table(list[Row]):
+    """A list of rows, which `pandas.DataFrame` takes as it is."""
+
+    def __init__(self, rows: Iterable[Row], noun: str, bursts: "list[Row]", recording: Recording) -> None:
+        super().__init__(rows)
+        self._noun, self._bursts, self._recording = noun, bursts, recording
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the spectrogram, with a box around each burst in its track's colour, and return the axes."""
+        from rfwarden.workflows.report.plot import plot_bursts
+
+        return plot_bursts(self._recording, self._bursts, ax)
+
+    def _repr_html_(self) -> str:
+        return self.html()
+
+    def html(self, warnings: Iterable[str] = ()) -> str:
+        """Return its first rows as an HTML table, below these warnings."""
+        from rfwarden.workflows.report.page import render
+
+        rows = self[:_SHOWN_ROWS]
+        columns = [name for name in _COLUMNS if name == "label" or any(row.get(name) is not None for row in rows)]
+        cells = [[_in_words(name, row[name]) for name in columns] for row in rows]
+        return render("table.html", columns=columns, rows=cells, count=len(self), noun=self._noun, warnings=warnings)
+
+
+def _in_words(name: str, value: Any) -> str:
+    if value is None:
+        return UNKNOWN if name == "label" else ""
+    if name == "identity":
+        return str(value["serial"] or value["source"])
+    if name == "channels_hz":
+        return format_hertz_range(value[0], value[-1], 6)
+    if name.endswith("_hz"):
+        return format_hertz(value, 6 if name == "frequency_hz" else 3)
+    return format_seconds(value, 4) if name.endswith("_s") else f"{value:.1f}" if name == "snr_db" else str(value)
+
+
+@dataclass(frozen=True, repr=False)
+class ScanResult:
+    """What `detect` found."""
+
+    bursts: Table
+    tracks: Table
+    """One row for each emitter."""
+    warnings: tuple[str, ...] = ()
+    """Why the result may be wrong or incomplete, such as clipping or a dead input."""
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the spectrogram, with a box around each burst in its track's colour, and return the axes."""
+        return self.bursts.plot(ax)
+
+    def __repr__(self) -> str:
+        labels = dict.fromkeys(each["label"] or UNKNOWN for each in self.tracks)
+        counts = (
+            f"{len(rows):,} {noun}{'s' * (len(rows) != 1)}"
+            for rows, noun in ((self.bursts, "burst"), (self.tracks, "track"))
+        )
+        return printable(f"<{' in '.join(counts)}{': ' * bool(labels)}{', '.join(labels)}>")
+
+    def _repr_html_(self) -> str:
+        return self.tracks.html(self.warnings)
+
+
+def detect(
+    samples: ArrayLike | StrPath,
+    sample_rate_hz: float | None = None,
+    center_frequency_hz: float | None = None,
+    model: StrPath | Model | Recogniser = "drones",
+    *,
+    format: str | None = None,
+    channel: int | None = None,
+    swap_iq: bool = False,
+    home: StrPath | None = None,
+) -> ScanResult:
+    """Find the emitters in an array of IQ samples or in a recording, exactly as `rfwarden scan` does.
+
+    An array is complex, (n,), or holds I and Q, (n, 2), and needs `sample_rate_hz`. For a file, the arguments win over
+    its metadata. A model's name or path includes the additions of the site at `home`, and is loaded once.
+    Bad input raises `InputError`, and each of the result's `warnings` is also logged.
+
+    >>> import numpy as np
+    >>> samples = np.random.default_rng(0).normal(0, 0.01, 200_000).view(complex)
+    >>> samples[40_000:50_000] += 0.5 * np.exp(2j * np.pi * 0.1 * np.arange(10_000))
+    >>> found = detect(samples, sample_rate_hz=1e6, center_frequency_hz=433.92e6)
+    >>> found, round(found.bursts[0].frequency_hz, -3)
+    (<1 burst in 1 track: unknown>, 434020000.0)
+    """
+    overrides = Overrides(format, sample_rate_hz, center_frequency_hz, channel, swap_iq)
+    if isinstance(samples, str | os.PathLike):
+        name, recording = os.fspath(samples), open_recording(Path(samples), overrides, quiet=True)
+    else:
+        recording = array_recording(samples, overrides)
+        name = str(recording.path)
+    bursts, tracks, warnings = list[Row](), list[Row](), list[str]()
+    for event in scan_events(name, recording, _recogniser(model, optional_path(home))):
+        if isinstance(event, Found):
+            bursts.append(Row(json_fields(name, event.detection, event.start_time)))
+        elif isinstance(event, Scanned):
+            tracks += (Row(emitter_fields(name, each, event.start_time)) for each in event.summary.tracks)
+        elif isinstance(event, Warned):
+            warnings.append(event.message)
+            _log.warning("%s", printable(f"{name}: {event.message}"))
+    return ScanResult(
+        Table(bursts, "burst", bursts, recording), Table(tracks, "track", bursts, recording), tuple(warnings)
+    )
+
+
+def _recogniser(model: StrPath | Model | Recogniser, home: Path | None) -> Recogniser:
+    if isinstance(model, Recogniser):
+        return model
+    if isinstance(model, Model):
+        return _of_model(model)
+    name = os.fspath(model)
+    return _of_site(name, home, Site(name, home).stamp())
+
+
+_of_model = lru_cache(_KEPT_MODELS)(Recogniser)
+
+
+@lru_cache(_KEPT_MODELS)
+def _of_site(name: str, home: Path | None, stamp: Hashable) -> Recogniser:
+    """Load a site's model. `stamp` only keys the cache, so that a model that has changed is loaded again."""
+    return Recogniser(Site(name, home, lambda message: _log.warning("%s", printable(message))).open())

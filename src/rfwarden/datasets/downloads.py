@@ -20,6 +20,7 @@ from rfwarden.recordings.storage import (
     MAX_ARCHIVE_MEMBERS,
     SIGMF_ARCHIVE,
     ZIP,
+    StoredFile,
     archive_members,
     check_expansion,
     decoding,
@@ -93,7 +94,7 @@ def _expanded(member: Member) -> list[Member]:
         return [Member(path, (*member.inside, inner), size) for inner, size in entries]
     if suffix_of(name) != ZIP or member.inside or suffix_of(Path(name.stem)) == SIGMF_ARCHIVE:
         return [member]
-    found, is_cut_off = [], False
+    found, is_cut_off = list[tuple[str, StoredFile]](), False
     with suppress(InputError):  # then it is no set's, and the reader of ordinary recordings judges it
         found, is_cut_off = archive_members(path)
     if is_cut_off and any(inner.lower().endswith((RAR, ".dat", ".iq")) for inner, _ in found):

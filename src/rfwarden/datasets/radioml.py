@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +125,8 @@ class _Frames:
             root = stack.enter_context(open_hdf5(path, file))
             with explain_hdf5_errors(path):
                 objects = own_objects(path, root)
-                self._x, self._y, self._z = arrays = [objects.get(name) for name in "XYZ"]
+                arrays: list[Any] = [objects.get(name) for name in "XYZ"]
+                self._x, self._y, self._z = arrays
                 _check_layout(path, arrays)
                 for array in arrays:
                     check_size(path, array, size)
@@ -152,7 +153,7 @@ class _Frames:
     def frame(self, number: int, snr_db: float) -> Frame:
         window = window_of(self._path, number, float(snr_db), self._x.shape[1], self._planes)
         # The set states no rate. This nominal one is that of the bundled modulation model.
-        return Frame(**vars(window) | {"sample_rate_hz": FDL_RATE_HZ})
+        return Frame(**vars(replace(window, sample_rate_hz=FDL_RATE_HZ)))
 
     def _planes(self, number: int) -> NDArray[Any]:
         with self._lock, explain_hdf5_errors(self._path):
@@ -160,7 +161,7 @@ class _Frames:
 
 
 def _check_layout(path: Path, arrays: list[Any]) -> None:
-    x, y, z = (getattr(array, "shape", None) or () for array in arrays)
+    x, y, z = (tuple[int, ...](getattr(array, "shape", None) or ()) for array in arrays)
     fits = len(x) == 3 and x[0] and 0 < x[1] <= _LONGEST_FRAME and x[2] == 2
     if not fits or y != (x[0], len(CLASSES)) or z not in (x[:1], (x[0], 1)) or arrays[0].dtype.kind != "f":
         cause = f"has no arrays X of floats (frames, samples, 2), Y (frames, {len(CLASSES)}) and Z (frames, 1)"

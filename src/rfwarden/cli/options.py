@@ -113,7 +113,7 @@ NewLedger = Annotated[
 Report = Annotated[Path | None, typer.Option(metavar="OUT.html", help="Also write an HTML report.")]
 DataSet = Annotated[
     Path,
-    typer.Argument(metavar="DIR", help="Labelled recordings: DIR/label/recording, annotated SigMF, or Noisy Drone RF."),
+    typer.Argument(metavar="DIR", help="Labelled recordings: DIR/label/recording, annotated SigMF, or a research set."),
 ]
 
 

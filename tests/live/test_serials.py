@@ -82,6 +82,7 @@ def test_a_link_of_another_make_alerts_at_once():
 def test_an_alert_that_still_waits_is_raised_when_the_sensor_stops():
     alerter = Alerter(Policy(allowed_serials=OURS), None)
     assert not [change for each in links(1) for change in alerter.add(each)[1]]
+    assert set(alerter.announced) == alerter.tracker.tracks.keys()  # so a sweep listens for the serial
     assert [each.event for each in alerter.close("sensor stopped")] == ["appeared", "left"]
 
 

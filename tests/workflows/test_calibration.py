@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from broadcasts import legacy, wifi
 from detections import CENTER_HZ, bluetooth, in_order, link, picture, pieces
 
 from rfwarden.core.errors import InputError
@@ -20,6 +21,11 @@ def fitted(detections, seconds=20, per_hour=0.1):
 def alerts(detections, calibration):
     alerter = Alerter(Policy(), calibration)
     return sum(len(alerter.add(each)[1]) for each in detections)
+
+
+def test_a_background_with_a_drones_identity_is_refused():
+    with pytest.raises(InputError, match=r"remote-id.*while that drone is off"):
+        fitted(in_order(legacy("A", b"a", 2), wifi("A", b"b", 2)))
 
 
 def test_silence_keeps_the_defaults():

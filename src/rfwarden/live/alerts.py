@@ -107,8 +107,8 @@ class Alerter:
 
     @property
     def announced(self) -> Collection[int]:
-        """The tracks that have appeared and not left."""
-        return self._present.keys()
+        """The tracks that have appeared and not left, and those that only wait for a serial. A sweep follows both."""
+        return self._present.keys() | {each.number for each in self._waiting}
 
     def add(self, detection: Detection) -> tuple[Detection, list[Change]]:
         """Return the detection with its track's number, and the changes that it causes."""

@@ -146,7 +146,7 @@ def fit_calibration(
                     continue
                 cause = f"holds what looks like a drone link ({track.label}, from {track.first_s:.1f} s)"
                 remedy = "Calibrate without it. If it is harmless, `enroll --harmless` it under a name of its own"
-                raise InputError(path, cause, remedy)
+                raise InputError(path, cause, "Calibrate while that drone is off" if track.claims else remedy)
             lasting = not track.alerts_by_name and max(own) > _RESIDENT_SHARE * default.unknown_evidence
             if lasting and not any(is_resident(track, each) for each in residents) and len(residents) < MOST_RESIDENTS:
                 residents.append(as_resident(track))
@@ -180,7 +180,9 @@ def _joined(bands_hz: Iterable[tuple[float, float]]) -> tuple[tuple[float, float
 def _is_link(track: Track, score: float) -> bool:
     """Return whether a labelled track with this peak score is a real link, and not mistakes about other traffic."""
     shows_more_than_a_waveform = track.steady or track.continuous or (track.fit and track.fit.timing > 0)
-    return track.confirmed and bool(shows_more_than_a_waveform or (track.slots and score > _CLEARLY_A_DRONE))
+    return track.confirmed and bool(
+        track.claims or shows_more_than_a_waveform or (track.slots and score > _CLEARLY_A_DRONE)
+    )
 
 
 def _peaks(detections: Iterable[Detection], quiet_s: float) -> Iterator[tuple[Track, list[float]]]:
@@ -196,7 +198,7 @@ def _peaks(detections: Iterable[Detection], quiet_s: float) -> Iterator[tuple[Tr
         expired_s = track.last_s
         for ended in tracker.expire(lambda each: each.last_s < track.last_s - quiet_s):  # noqa: B023 (called at once)
             yield ended, list(found.pop(ended.number, {0: 0.0}).values())
-    yield from ((tracker.tracks[number], list(own.values())) for number, own in found.items())
+    yield from ((track, list(found[number].values())) for number, track in tracker.tracks.items() if number in found)
 
 
 def _threshold(peaks: Sequence[float], events: float) -> float:

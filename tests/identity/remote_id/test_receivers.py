@@ -104,6 +104,7 @@ def test_a_late_and_narrow_fragment_leads_to_the_whole_packet():
     box = {"start_s": MARGIN_S + 30e-6, "duration_s": 500e-6}
     assert len(receive(BLUETOOTH, [bluetooth_waveform(LONG_RANGE, 5, 8)], 4e6, bandwidth_hz=2e4, **box)) == 1
     assert len(receive(WIFI, [dsss_waveform(BEACON)], 20e6, bandwidth_hz=2e6, **box)) == 1
+    assert len(receive(WIFI, [dsss_waveform(BEACON)], 20e6, bandwidth_hz=0.7e6)) == 1
 
 
 def test_a_wrong_crc_gives_nothing():

@@ -25,6 +25,7 @@ _LONGEST_BYTES = 2200  # 18 ms at 1 Mb/s, and far more than any drone's beacon
 
 # Boxes. The widths are tuned on simulated frames, which an echo's notches can cut into narrow fragments.
 _NARROWEST_HZ, _ONE_CHANNEL_HZ, _HALF_CHANNEL_HZ = 1.5e6, 26e6, 9e6
+_LOBE_HZ, _SHORTEST_DSSS_S = 0.5e6, 700e-6  # a box may be only one of the lobes of DSSS, which lie 1 MHz apart
 _SHORTEST_S = 90e-6  # longer than an acknowledgement, and two thirds of the shortest frame with a message
 _MARGIN_S = 40e-6  # by which a faint box may start late
 _HEAD_S = 130e-6  # in which a frame must show, after the box's start or another frame's end
@@ -46,7 +47,8 @@ class WifiDecoder:
     """Reads Remote ID from Wi-Fi frames on any frequency."""
 
     def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
-        return box.bandwidth_hz >= _NARROWEST_HZ and box.duration_s >= _SHORTEST_S and sample_rate_hz >= _LOWEST_RATE_HZ
+        narrowest_hz = _NARROWEST_HZ if box.duration_s < _SHORTEST_DSSS_S else _LOBE_HZ
+        return box.bandwidth_hz >= narrowest_hz and box.duration_s >= _SHORTEST_S and sample_rate_hz >= _LOWEST_RATE_HZ
 
     def decode(self, candidate: Candidate) -> list[Packet]:
         box, packets = candidate.box, list[Packet]()
@@ -73,7 +75,7 @@ def _walk(candidate: Candidate, offset_hz: float) -> Iterator[_Frame]:
     box, limit_hz = candidate.box, max(candidate.sample_rate_hz / 2 - _HALF_CHANNEL_HZ, 0)
     # Beyond the band's edge, the mixer would bring in the other edge.
     tuned_hz = min(max(offset_hz, -limit_hz), limit_hz)
-    is_train = box.duration_s > _LONGEST_FRAME_S
+    is_train = box.duration_s > _LONGEST_FRAME_S and box.bandwidth_hz > _NARROWEST_HZ
     # A box of one whole channel holds Wi-Fi, so a frame that cannot be read does not end the search.
     persists = not is_train and box.bandwidth_hz > _HALF_CHANNEL_HZ and abs(offset_hz - tuned_hz) < _NARROWEST_HZ
     start_s, until_s = box.start_s - _MARGIN_S, box.start_s + (_LONGEST_FRAME_S if is_train else _HEAD_S)

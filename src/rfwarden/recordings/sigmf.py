@@ -80,7 +80,7 @@ class Global(_Section):
     trailing_bytes: Count = 0
     # A mapping before SigMF 1.0.
     extensions: list[dict[str, Any]] | dict[str, Any] = []
-    clip: Annotated[int, Field(le=CLIP_VERSION)] = Field(0, alias=CLIP_VERSION_KEY)
+    clip: Annotated[int, Field(le=CLIP_VERSION, alias=CLIP_VERSION_KEY)] = 0
 
     @field_validator("datatype")
     @classmethod
@@ -106,7 +106,7 @@ class Capture(_Section):
     global_index: Count | None = None
     frequency: Frequency | None = None
     header_bytes: Count = 0
-    shift_hz: Frequency = Field(0.0, alias=SHIFT_KEY)
+    shift_hz: Annotated[Frequency, Field(alias=SHIFT_KEY)] = 0.0
 
     @property
     def time_s(self) -> float | None:

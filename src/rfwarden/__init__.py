@@ -27,6 +27,7 @@ _MODULES = {
     "detect": "workflows.detection",
     "enroll": "workflows.enrolment",
     "evaluate": "workflows.evaluation",
+    "group": "workflows.grouping",
     "open_model": "model.file",
     "open_recording": "recordings",
     "open_source": "live.sources",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from rfwarden.workflows.detection import detect as detect
     from rfwarden.workflows.enrolment import enroll as enroll
     from rfwarden.workflows.evaluation import evaluate as evaluate
+    from rfwarden.workflows.grouping import group as group
 
     __version__: str
 else:

@@ -6,7 +6,7 @@
 | `watch` | `watch`, `test-sink`, `service`, `history` |
 | `radios` | `radios`, `record` |
 | `models` | `info`, `enroll`, `calibrate`, `model` |
-| `training` | `train`, `evaluate`, `rebuild` |
+| `training` | `group`, `train`, `evaluate`, `rebuild` |
 | `simulation` | `simulate`, `demo`, `bench` |
 | `fleet` | `fleet` |
 | `options`, `terminal` | The options that commands share, and all printing |
@@ -25,7 +25,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import typer
 
-from rfwarden import version
+import rfwarden
 from rfwarden.cli import fleet, models, radios, sensing, simulation, training, watch
 from rfwarden.cli.terminal import complain, show_warnings
 from rfwarden.core.errors import InputError
@@ -47,10 +47,12 @@ for command in (
     sensing.scan,
     watch.watch,
     watch.test_sink,
+    watch.console,
     watch.service,
     watch.history,
     radios.radios,
     radios.record,
+    training.group,
     training.train,
     training.evaluate,
     models.enroll,
@@ -67,7 +69,7 @@ app.add_typer(fleet.app, name="fleet")
 
 def _say_version(wanted: bool) -> None:
     if wanted:
-        print("rfwarden", version())
+        print("rfwarden", rfwarden.__version__)
         raise typer.Exit
 
 

@@ -1,4 +1,4 @@
-"""The commands that train models and score them: `train`, `evaluate` and `rebuild`."""
+"""The commands that train models and score them: `group`, `train`, `evaluate` and `rebuild`."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -22,7 +22,8 @@ from rfwarden.cli.options import (
     Validation,
     with_recording_options,
 )
-from rfwarden.cli.terminal import note, progress_bars, say, say_alerts, say_json, say_table
+from rfwarden.cli.terminal import complain, note, progress_bars, say, say_alerts, say_json, say_table
+from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Task
 from rfwarden.federated.settings import Recipe
@@ -37,9 +38,74 @@ _FIGURE_TITLES = {
     "auroc": "AUROC",
 }
 
+_FILES_NAMED = 10
+
 if TYPE_CHECKING:
+    from rfwarden.datasets.review import Review
     from rfwarden.learn.federation import Federated
     from rfwarden.workflows.evaluation import Evaluation
+    from rfwarden.workflows.grouping import Grouping
+
+
+@with_recording_options
+def group(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILE|DIR...", readable=False, help="Recordings, or folders of them.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to make a folder of links for each kind.")],
+    as_json: Json = False,
+    report: Report = None,
+    overrides: Overrides = NO_OVERRIDES,
+) -> None:
+    """Sort the emitters of unlabelled recordings into kinds. Rename the folders, and `train` can read them."""
+    from rfwarden.workflows import grouping
+
+    if report:
+        from rfwarden.workflows.report import check_report_target
+        from rfwarden.workflows.report.groups import write_group_report
+
+        if report.parent == out:
+            make_folder(out, "--out")
+        check_report_target(report)
+    with progress_bars() as progress:
+        result = grouping.group(paths, out, overrides, progress)
+    if report:
+        write_group_report(result, out, report)
+        note(f"Wrote {report}")
+    for error in result.errors:
+        complain(error)
+    if result.already_placed:
+        note(f"Left {_counted(result.already_placed, 'recording')} where an earlier run put them in {out}.")
+    if result.copied:
+        note(f"Copied the samples of {_counted(result.copied, 'recording')}, as links would not be read alike.")
+    if as_json:
+        for each in result.recordings:
+            fields = {"file": str(each.path), "group": each.group, "groups": each.groups, "doubtful": each.doubtful}
+            say_json(fields | {"error": each.error and str(each.error)})
+    else:
+        _say_grouping(result, out)
+    if result.errors:
+        raise typer.Exit(2)
+
+
+def _say_grouping(result: "Grouping", out: Path) -> None:
+    say(f"{_counted(len(result.recordings), 'recording')}, {_counted(len(result.groups), 'group')}", "bold")
+    if result.groups:
+        rows = [
+            (each.name, len(each.members), len(each.doubtful) or "", *each.measurements.values(), each.remark)
+            for each in result.groups
+        ]
+        say_table(("group", "recordings", "doubtful", *result.groups[0].measurements, ""), rows)
+    if result.empty:
+        say(f"No bursts in {_counted(len(result.empty), 'recording')}:")
+        for path in result.empty:
+            say(f"  {path}")
+    if result.groups:
+        say(f"Name the folders in {out} for their emitters, delete those that you do not want, and `train` on it.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @with_recording_options
@@ -70,6 +136,9 @@ def train(
     record: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write rounds.jsonl and rounds.png, the record of each round.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a page on what is learned, before the first round.")
+    ] = None,
     device: Device = "auto",
     home: Home = None,
     overrides: Overrides = NO_OVERRIDES,
@@ -78,6 +147,22 @@ def train(
     if sites and sensors:
         raise InputError("--sensors", "cannot be combined with --sites", "Give one of the two")
     from rfwarden.learn import training
+    from rfwarden.workflows.report import check_report_target
+    from rfwarden.workflows.report.groups import write_review_report
+
+    if report and epsilon is not None:
+        raise InputError("--report", "would show the recordings of a private run", "Leave it out, or use `group`")
+    if report:
+        check_report_target(report)
+    reviews = []
+
+    def reviewed(review: "Review") -> None:
+        reviews.append(review)
+        for line in _suspicions(review):  # now, while stopping costs little
+            note(f"warning: {line}")
+        if report:
+            write_review_report(review, folder, report)
+            note(f"Wrote {report}")
 
     options = training.TrainOptions(
         sensors=sensors or 1,
@@ -96,8 +181,36 @@ def train(
         harmless=harmless or (),
     )
     with progress_bars() as progress:
-        result = training.train(folder, out, options, progress, note)
+        result = training.train(folder, out, options, progress, note, reviewed)
+    for review in reviews:
+        _say_review(review)
+    if report and not reviews:
+        note(f"Did not write {report}, as the windows of a research set are not reviewed.")
     say_trained(result, out)
+
+
+def _say_review(review: "Review") -> None:
+    rows = [(each.label, each.recordings, len(each.suspects) or "", each.kept, each.reasons) for each in review.labels]
+    say_table(("label", "recordings", "suspect", "bursts kept", "dropped"), rows)
+    if review.unmarked:
+        say(f"Left out {_counted(review.unmarked, 'burst')} outside the annotations.")
+    for each in review.labels:
+        if each.unused:
+            paths = ", ".join(str(recording.path) for recording in each.unused[:_FILES_NAMED])
+            more = " and more" * (len(each.unused) > _FILES_NAMED)
+            say(f"No burst of {each.label} was kept from {_counted(len(each.unused), 'recording')}: {paths}{more}")
+    if suspicions := _suspicions(review):
+        say("These were learned as they are labelled. Correct any that are wrong, and train again:", "bold")
+        for line in suspicions:
+            say(f"  {line}")
+
+
+def _suspicions(review: "Review") -> list[str]:
+    return [
+        f"{suspect.excerpt.recording.path}: is labelled {each.label}, but {suspect.reason}"
+        for each in review.labels
+        for suspect in each.suspects
+    ]
 
 
 def say_trained(result: "Federated", out: Path) -> None:

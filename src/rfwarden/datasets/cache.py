@@ -17,17 +17,18 @@ from contextlib import suppress
 from dataclasses import astuple
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import rfwarden
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress
-from rfwarden.datasets.extraction import extract
+from rfwarden.datasets.extraction import OnSelected, Selected, extract
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import Window
 from rfwarden.datasets.splits import identified, refuse_shared, refuse_two_labels
+from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.front_end import Example, ExampleSet
 from rfwarden.model.model import ModelSpec
 from rfwarden.recordings import Overrides
@@ -35,6 +36,8 @@ from rfwarden.recordings import Overrides
 _QUOTA_BYTES = 4 << 30
 _IN_USE_S = 3600  # a run may have this entry open, or still be writing it
 _MOST_EXAMPLES_EACH = 128  # for one label in one recording
+
+_Content = TypeVar("_Content")
 
 
 class Cache:
@@ -105,9 +108,18 @@ def validation_examples(
 
 
 def cached_examples(
-    items: Sequence[Labelled], spec: ModelSpec, each: int, seed: int, store: Cache, progress: Progress
+    items: Sequence[Labelled],
+    spec: ModelSpec,
+    each: int,
+    seed: int,
+    store: Cache,
+    progress: Progress,
+    on_selected: OnSelected | None = None,
 ) -> tuple[str, ExampleSet]:
-    """Return the cache key and the examples of these recordings, about `each` for a label in a recording."""
+    """Return the cache key and the examples of these recordings, about `each` for a label in a recording.
+
+    `on_selected` is told what `extract` would tell it, even if the examples were cached.
+    """
     fields = [code_digest(), spec.labels, spec.front_end.model_dump(), each, seed]
     hashed = hashlib.sha256(json.dumps(fields).encode())
     for item in items:
@@ -115,23 +127,47 @@ def cached_examples(
     key = hashed.hexdigest()
 
     def fill(folder: Path) -> None:
-        made = extract(items, spec.front_end, each, np.random.default_rng(seed), progress)
+        selection: list[Selected] = []
+        made = extract(items, spec.front_end, each, np.random.default_rng(seed), progress, selection.append)
         known = ((e, spec.labels.index(label), item.held_out) for item, label, e in made if label in spec.labels)
         write_examples(folder, known)
+        _write_selection(folder, selection)
 
-    return key, kept_examples(store, key, fill, spec)
+    examples, selection = _read_or_refill(store, key, fill, lambda at: (_read_examples(at, spec), _read_selection(at)))
+    if on_selected:
+        for selected in selection:
+            on_selected(selected)
+    return key, examples
 
 
 def kept_examples(
     store: Cache, key: str, fill: Callable[[Path], None], spec: ModelSpec, with_units: bool = False
 ) -> ExampleSet:
     """Return the examples under `key`. If they are missing or damaged, `fill` writes them with `write_examples`."""
+    return _read_or_refill(store, key, fill, lambda entry: _read_examples(entry, spec, with_units))
+
+
+def _read_or_refill(store: Cache, key: str, fill: Callable[[Path], None], read: Callable[[Path], _Content]) -> _Content:
     entry = store.entry(key, fill)
     try:
-        return _read_examples(entry, spec, with_units)
+        return read(entry)
     except (FileNotFoundError, EOFError, ValueError):  # a cleaner, or a power cut, took part of the entry
         store.discard(key)
-        return _read_examples(store.entry(key, fill), spec, with_units)
+        return read(store.entry(key, fill))
+
+
+def _write_selection(folder: Path, selection: Sequence[Selected]) -> None:
+    rows = [(each.recording, each.label, each.counts, each.burst and astuple(each.burst)) for each in selection]
+    (folder / "selection.json").write_text(json.dumps(rows, default=float))
+    np.save(folder / "points.npy", np.array([each.point for each in selection if each.burst], np.float32))
+
+
+def _read_selection(folder: Path) -> list[Selected]:
+    points = iter(np.load(folder / "points.npy"))
+    return [
+        Selected(recording, label, counts, burst and Burst(*burst), burst and next(points))
+        for recording, label, counts, burst in json.loads((folder / "selection.json").read_text())
+    ]
 
 
 def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) -> None:
@@ -145,7 +181,7 @@ def write_examples(folder: Path, examples: Iterable[tuple[Example, int, bool]]) 
     np.save(folder / "rows.npy", np.array(rows, np.int64).reshape(-1, 2))
 
 
-def _read_examples(folder: Path, spec: ModelSpec, with_units: bool) -> ExampleSet:
+def _read_examples(folder: Path, spec: ModelSpec, with_units: bool = False) -> ExampleSet:
     labels, held_out = np.load(folder / "rows.npy").T
 
     def mapped(name: str, dtype: type, *shape: int) -> np.ndarray:

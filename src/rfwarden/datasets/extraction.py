@@ -13,24 +13,26 @@ import math
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rfwarden.core.arrays import Flags, Floats
+from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.progress import Progress
+from rfwarden.datasets.clustering import JUDGE, kinds_by_energy, squared_distances, to_points
 from rfwarden.datasets.labelled import BoxIndex, Labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
+from rfwarden.datasets.radioml import Frame
 from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.features.augment import augment
 from rfwarden.dsp.features.downconversion import down_convert, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
 from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
 
-_JUDGE = BurstFrontEnd()  # selection compares the same features, whatever the model's front end
 # Selection in a user's recordings.
 _MOST_BURSTS = 2000  # of one recording
 _ALIKE = 1.5  # distance between feature vectors: above most pairs from one emitter, below most from two
@@ -41,6 +43,7 @@ _LEAD = 0.35  # by which a burst's specificity may trail the best
 _SMALLEST_SHARE = 0.2  # of the energy of the region's main kind
 _REFERENCE_REGIONS = 12  # of each label
 _REFERENCE_BURSTS = 24  # of each such region
+_SUMMARY_BURSTS = 64  # of a label in a recording, to find its main kind
 
 # Selection in a research set.
 _REFERENCE_WINDOWS = 128  # of each label
@@ -51,21 +54,54 @@ _MOST_EACH = 4  # examples of one window, before augmented copies; version 2 wou
 _Item = TypeVar("_Item")
 
 
+class Fate(IntEnum):
+    """What selection does with a burst. Of several reasons to drop one, the first counts."""
+
+    KEPT = 0
+    UNMARKED = 1
+    SURPLUS = 2
+    FAINT = 3
+    EVERYWHERE = 4
+    UNTYPICAL = 5
+    MINOR = 6
+
+
+@dataclass(frozen=True)
+class Selected:
+    """What selection did with the bursts of one label in one recording."""
+
+    recording: int
+    """An index into the recordings that were given."""
+    label: str | None
+    """None for the bursts outside all of its annotations."""
+    counts: list[int]
+    """The number of bursts with each `Fate`."""
+    burst: Burst | None = None
+    """The strongest burst of the main kind that was kept."""
+    point: Floats | None = None
+    """That kind's mean, as `clustering.to_points` gives."""
+
+
+OnSelected = Callable[[Selected], object]
+
+
 def extract(
     items: Sequence[Labelled],
     front_end: BurstFrontEnd | WindowFrontEnd,
     examples_each: int,
     rng: np.random.Generator,
     progress: Progress,
+    on_selected: OnSelected | None = None,
 ) -> Iterator[tuple[Labelled, str, Example]]:
     """Yield the examples of each recording's labelled bursts, each with its recording and its label.
 
     Augmented copies bring each label of a recording up to about `examples_each`. Windows are not augmented.
+    `on_selected` is told what became of the bursts, except in a research set.
     """
     if items and isinstance(items[0].recording, Window):
         yield from window_examples(items, front_end, examples_each, rng, progress)
         return
-    for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress), strict=True)):
+    for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress, on_selected), strict=True)):
         stream = checked_stream(item.recording, front_end)
         if isinstance(front_end, WindowFrontEnd):
             yield from ((item, label, example) for label, example in _windows_with(stream, list(choices.values())))
@@ -135,43 +171,75 @@ class _Spill(Sequence[_Candidates]):
         return _Candidates(label, np.frombuffer(self._file.read(size), np.float32).reshape(len(energies), -1), energies)
 
 
-def _choose(items: Sequence[Labelled], rng: np.random.Generator, progress: Progress) -> list[dict[int, _Choice]]:
+def _choose(
+    items: Sequence[Labelled], rng: np.random.Generator, progress: Progress, on_selected: OnSelected | None = None
+) -> list[dict[int, _Choice]]:
     """Return, for each recording, the bursts that its labels mean, by their place in the detector's output."""
-    choices: list[dict[int, _Choice]] = [{} for _ in items]
+    choices: list[dict[int, _Choice]] = []
     with tempfile.TemporaryFile() as scratch:
-        regions, members = _Spill(scratch), []
+        regions, recordings = _Spill(scratch), []
         for number, item in enumerate(items):
-            for region, found in _bursts_by_region(item, rng).items():
+            by_region, heard = sample_bursts(item, rng)
+            members = []
+            for region, found in by_region.items():
                 indices, bursts, vectors = zip(*found, strict=True)
                 label = item.regions[region].label
+                members.append((len(regions), label, indices, bursts))
                 regions.append(_Candidates(label, np.stack(vectors), np.array([burst.energy for burst in bursts])))
-                members.append((number, label, indices, bursts))
+            recordings.append((members, heard))
             progress("Finding bursts", number + 1, len(items))
-        for (number, label, indices, bursts), keep in zip(members, _select(regions) if regions else [], strict=True):
-            choices[number] |= {indices[i]: _Choice(label, bursts[i]) for i in np.flatnonzero(keep)}
+        fates = _select(regions) if regions else []
+        for number, (members, heard) in enumerate(recordings):
+            choices.append({})
+            judged = defaultdict(list)
+            for row, label, indices, bursts in members:
+                choices[-1] |= {indices[i]: _Choice(label, bursts[i]) for i in np.flatnonzero(fates[row] == Fate.KEPT)}
+                judged[label] += zip(fates[row], bursts, regions[row].features, strict=True)
+            if on_selected:
+                for label in dict.fromkeys((*items[number].labels, *heard)):
+                    on_selected(_summary(number, label, heard[label], judged[label]))
     return choices
 
 
-def _bursts_by_region(item: Labelled, rng: np.random.Generator) -> dict[int, list[tuple[int, Burst, Floats]]]:
-    """Return a uniform sample of the bursts in the regions: each one's place in the detector's output and features."""
+def _summary(number: int, label: str | None, heard: int, judged: Sequence[tuple[int, Burst, Floats]]) -> Selected:
+    counts = np.bincount([fate for fate, _, _ in judged], minlength=len(Fate)).tolist()
+    counts[Fate.UNMARKED if label is None else Fate.SURPLUS] = heard - len(judged)
+    if not (kept := [(burst, features) for fate, burst, features in judged if fate == Fate.KEPT]):
+        return Selected(number, label, counts)
+    bursts, vectors = zip(*_thinned(kept, _SUMMARY_BURSTS), strict=True)
+    energies = np.array([burst.energy for burst in bursts])
+    rows, point = kinds_by_energy(to_points(np.stack(vectors)), energies)[0]
+    return Selected(number, label, counts, bursts[rows[energies[rows].argmax()]], point)
+
+
+def sample_bursts(
+    item: Labelled, rng: np.random.Generator
+) -> tuple[dict[int, list[tuple[int, Burst, Floats]]], Counter[str | None]]:
+    """Return a uniform sample of the bursts in the regions, and how many bursts each label has in all.
+
+    The sample is by region, and holds each burst with its place in the detector's output and its features. Bursts
+    outside the regions are counted under None.
+    """
     reservoir: list[tuple[int, int, Burst, Floats]] = []
-    seen = 0
+    seen, heard = 0, Counter[str | None]()
     with checking_levels(item.recording) as meter:
         stream = Stream.of(item.recording, meter.add)
         for index, (burst, baseband) in enumerate(map(stream.measure, _segments(stream))):
-            if (region := item.region_of(burst)) is not None:
+            region = item.region_of(burst)
+            heard[None if region is None else item.regions[region].label] += 1
+            if region is not None:
                 seen += 1
                 slot = seen - 1 if seen <= _MOST_BURSTS else int(rng.integers(seen))  # reservoir sampling
                 if slot < _MOST_BURSTS:
-                    reservoir[slot : slot + 1] = [(region, index, burst, _JUDGE.features(baseband))]
+                    reservoir[slot : slot + 1] = [(region, index, burst, JUDGE.features(baseband))]
     by_region = defaultdict(list)
     for region, index, burst, features in reservoir:
         by_region[region].append((index, burst, features))
-    return by_region
+    return by_region, heard
 
 
-def _select(regions: Sequence[_Candidates]) -> list[Flags]:
-    """Return, for each region, which of its bursts belong to its label. At least half of a label's regions keep some.
+def _select(regions: Sequence[_Candidates]) -> list[Integers]:
+    """Return, for each region, the `Fate` of each of its bursts. At least half of a label's regions keep some.
 
     A burst's specificity is own - other: the share of the label's other regions that hold a burst like it, less that
     share under other labels. A burst is kept if it is not faint, its specificity is near the region's best, and the
@@ -199,14 +267,18 @@ def _select(regions: Sequence[_Candidates]) -> list[Flags]:
         label: np.mean([not everywhere[i][specificity[i].argmax()] for i in each]) > 0.5
         for label, each in by_label.items()
     }
-    chosen = []
+    fates = []
     for index, region in enumerate(regions):
-        typical = specificity[index] >= specificity[index].max() - _LEAD
-        if has_own_kind[region.label]:
-            typical &= ~everywhere[index]
+        reasons = {
+            Fate.FAINT: ~plausible[index],
+            Fate.EVERYWHERE: everywhere[index] & has_own_kind[region.label],
+            Fate.UNTYPICAL: specificity[index] < specificity[index].max() - _LEAD,
+        }
+        typical = ~np.any(list(reasons.values()), axis=0)
         energy_of_kind = _alike(region.features, region.features) @ (region.energies * typical)
-        chosen.append(typical & (energy_of_kind >= _SMALLEST_SHARE * energy_of_kind[typical].max(initial=0)))
-    return chosen
+        reasons[Fate.MINOR] = energy_of_kind < _SMALLEST_SHARE * energy_of_kind[typical].max(initial=0)
+        fates.append(np.select(list(reasons.values()), list(reasons), Fate.KEPT))
+    return fates
 
 
 def _share(found_in: Flags) -> Floats:
@@ -215,7 +287,7 @@ def _share(found_in: Flags) -> Floats:
 
 def _alike(a: Floats, b: Floats) -> Flags:
     """Return which pairs of feature vectors are within `_ALIKE` of each other, (len(a), len(b))."""
-    return (a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1) < _ALIKE**2
+    return squared_distances(a, b) < _ALIKE**2
 
 
 def _windows_with(stream: Stream, choices: Sequence[_Choice]) -> Iterator[tuple[str, Example]]:
@@ -310,9 +382,10 @@ def _nearest(found: _Found, references: Floats) -> float:
 
 def _strongest_first(item: Labelled) -> Iterator[_Found]:
     stream = Stream.of(item.recording)
-    for segment in sorted(_segments(stream), key=lambda each: -each.burst.energy):
+    segments = [item.recording.as_burst()] if isinstance(item.recording, Frame) else _segments(stream)
+    for segment in sorted(segments, key=lambda each: -each.burst.energy):
         burst, baseband = stream.measure(segment)
-        yield _Found(segment, burst, _JUDGE.features(baseband))
+        yield _Found(segment, burst, JUDGE.features(baseband))
 
 
 def _stretches(stream: Stream, bursts: list[Burst] | None) -> Iterator[Example]:

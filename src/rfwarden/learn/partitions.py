@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,8 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.cache import Cache, cached_examples, examples_each
+from rfwarden.datasets.extraction import Selected
+from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.splits import Sensors, hold_out, partition
 from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.settings import Settings
@@ -31,6 +33,8 @@ class Partitions:
     description: str
     """What the examples are, for the model's manifest."""
     allowances: dict[str, Allowance] | None = None
+    selection: list[tuple[Labelled, Selected]] = field(default_factory=list)
+    """What became of each recording's bursts. Empty for a private run or a research set."""
 
 
 def plain_partitions(
@@ -44,14 +48,14 @@ def plain_partitions(
     progress: Progress,
 ) -> Partitions:
     """Prepare a run without privacy, as `sensor_examples` does. A label with no bursts raises `InputError`."""
-    wanted = settings.training.examples
-    keys, examples = sensor_examples(sites, spec, settings, wanted, store, progress, seed, sensor_count)
+    wanted, selection = settings.training.examples, list[tuple[Labelled, Selected]]()
+    keys, examples = sensor_examples(sites, spec, settings, wanted, store, progress, seed, sensor_count, selection)
     for index, label in enumerate(spec.labels):
         if not any(index in own.labels for own in examples.values()):
             remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
             raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
     description = f"{sum(map(len, sites.values()))} recordings at {_sensors_text(len(examples))}"
-    return Partitions(_run_name(keys, settings), examples, description)
+    return Partitions(_run_name(keys, settings), examples, description, selection=selection)
 
 
 def sensor_examples(
@@ -63,11 +67,12 @@ def sensor_examples(
     progress: Progress,
     seed: int = 0,
     sensor_count: int | None = None,
+    selection: list[tuple[Labelled, Selected]] | None = None,
 ) -> tuple[dict[str, str], dict[str, ExampleSet]]:
     """Hold recordings out, and return each sensor's cache key and examples, about `wanted` in all.
 
     Each site is a sensor, unless `sensor_count` asks to partition the recordings among that many. A fleet's sensor
-    calls this with its own recordings as the only site.
+    calls this with its own recordings as the only site. `selection` gains what became of each recording's bursts.
     """
     rng = np.random.default_rng(seed)
     sensors = hold_out(sites, settings.verdict.held_out, rng)
@@ -77,7 +82,10 @@ def sensor_examples(
     each, keys, examples = examples_each(items, wanted), {}, {}
     for name, held in sensors.items():
         report = partial(_report, progress, name if len(sensors) > 1 else "")
-        keys[name], examples[name] = cached_examples(held, spec, each, seed, store, report)
+        selected: list[Selected] = []
+        keys[name], examples[name] = cached_examples(held, spec, each, seed, store, report, selected.append)
+        if selection is not None:
+            selection += [(held[one.recording], one) for one in selected]
     # A label whose only bursts are held out gets them back for training.
     trained = np.concatenate([own.labels[~own.held_out] for own in examples.values()])
     return keys, {name: replace(e, held_out=e.held_out & np.isin(e.labels, trained)) for name, e in examples.items()}

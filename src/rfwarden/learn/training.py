@@ -9,9 +9,11 @@ from pathlib import Path
 from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind, stated_kinds
+from rfwarden.core.paths import StrPath
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.cache import Cache, validation_examples
 from rfwarden.datasets.labelled import read_labelled
+from rfwarden.datasets.review import Review, review
 from rfwarden.datasets.splits import (
     PROVENANCE_FOLDER,
     Sensors,
@@ -72,15 +74,17 @@ class TrainOptions:
 
 
 def train(
-    folder: Path,
-    out: Path,
+    folder: StrPath,
+    out: StrPath,
     options: TrainOptions = TrainOptions(),
     progress: Progress = silent,
     notify: Callable[[str], None] = lambda _: None,
+    on_review: Callable[[Review], None] | None = None,
 ) -> Federated:
     """Train on the recordings in `folder`, and write the model to `out`. The same call resumes an interrupted run.
 
-    `notify` gets a sentence for each side effect that the user should know of.
+    `notify` gets a sentence for each side effect that the user should know of. Before the first round,
+    `on_review` gets the bursts kept and dropped and the suspect recordings, except for a private run or a research set.
 
     >>> import numpy as np, tempfile
     >>> from rfwarden import simulate as sim
@@ -97,6 +101,7 @@ def train(
     >>> result.model.manifest.labels
     ('bluetooth', 'zigbee')
     """
+    folder, out = Path(folder), Path(out)
     Site(str(out), options.home, notify).prepare_replacement()
     choose_device(options.device)
     sites, settings = _read_inputs(folder, options)
@@ -122,6 +127,8 @@ def train(
         partitions = private_partitions(
             folder, sites, count, start.spec, settings, options.epsilon, ledger, store, progress
         )
+    if on_review and partitions.selection:
+        on_review(review(partitions.selection))
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:
         for name in partitions.examples:
             Site(str(site_model_path(out, name)), options.home, notify).prepare_replacement()

@@ -18,7 +18,7 @@ from rfwarden.core.labels import Kind, clean_label
 from rfwarden.core.paths import Paths, as_paths
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.extraction import extract
-from rfwarden.datasets.labelled import Labelled, annotated_regions
+from rfwarden.datasets.labelled import MARKER, Labelled, Region, annotated_regions
 from rfwarden.dsp.features.augment import augment
 from rfwarden.dsp.features.downconversion import Subband, down_convert, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
@@ -27,7 +27,8 @@ from rfwarden.model.gallery import Features, Gallery
 from rfwarden.model.model import Model
 from rfwarden.model.profiles import Profile
 from rfwarden.model.recogniser import Recogniser, bundled_recogniser, live_recogniser
-from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
+from rfwarden.recordings import Overrides, Recording, open_recordings, require_recordings
+from rfwarden.recordings.clips import is_clip_burst
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.inference import member_features
 from rfwarden.scan.pipeline import Stream
@@ -35,8 +36,6 @@ from rfwarden.simulate import LINKS, single_burst
 from rfwarden.simulate.scene import draw_packet
 from rfwarden.workflows.profiles import learned_modes
 
-CLIP_COMMENT_END = "Hz in the stream"
-"""How the comment of each annotation in an alert's clip ends."""
 _EXAMPLES = 256  # with augmented copies
 _LEAST_ANCHOR_SHARE = 0.1  # of the commonest anchor's examples, for another anchor to get a prototype
 _LEAST_NAMED = 0.5  # of its own bursts; a track takes a label at 0.35
@@ -214,16 +213,20 @@ def judged_kinds(items: Sequence[Labelled], labels: Collection[str], progress: P
 
 
 def _labelled(recording: Recording, label: str) -> Labelled:
-    """Return the recording with the label's annotations, or with the boxes of an alert's clip, or else whole."""
+    regions = emitter_regions(recording, label)
+    return Labelled(recording, regions) if regions else Labelled.whole(recording, label)
+
+
+def emitter_regions(recording: Recording, label: str) -> tuple[Region, ...]:
+    """Return the label's annotations, the boxes of an alert's clip, and the bursts that `group` marked."""
     # A clip also holds its track's neighbours, which may be louder.
     notes = tuple(
         replace(note, label=label, generator=None)
-        if note.generator == GENERATOR and (note.comment or "").endswith(CLIP_COMMENT_END)
+        if note.generator == MARKER or is_clip_burst(note.generator, note.comment)
         else note
         for note in recording.annotations
     )
-    regions = tuple(each for each in annotated_regions(replace(recording, annotations=notes)) if each.label == label)
-    return Labelled(recording, regions) if regions else Labelled.whole(recording, label)
+    return tuple(each for each in annotated_regions(replace(recording, annotations=notes)) if each.label == label)
 
 
 def _extended_gallery(model: Model, label: int, features: Features) -> Gallery:

@@ -4,7 +4,7 @@ import pytest
 from noisy_drone_files import simulated, write_v1, write_v2
 from producers import write_files, zipped
 from remotes import RATE_HZ, TINY, record_labels
-from research_files import drone_detect, drone_rf, needs_libarchive, rfuav, two_links
+from research_files import drone_detect, drone_rf, needs_libarchive, radioml, rfuav, two_links
 
 from rfwarden.model.file import load_model
 from rfwarden.recordings import Overrides, open_recording
@@ -48,6 +48,7 @@ def test_the_bundled_model_is_scored_on_a_set(rfwarden, tmp_path, windows):
         pytest.param(lambda: {"DroneDetect_V2.zip": zipped(drone_detect(two_links))}, 8, 2, id="DroneDetect"),
         pytest.param(lambda: drone_rf(two_links), 8, 2, id="DroneRF"),
         pytest.param(lambda: rfuav(two_links, packed=True), 8, 2, id="RFUAV", marks=needs_libarchive),
+        pytest.param(lambda: radioml(packed=True), 16, 4, id="RadioML"),
     ],
 )
 def test_a_download_is_trained_on_and_then_tested(rfwarden, tmp_path, files, trained, tested):

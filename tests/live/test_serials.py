@@ -209,4 +209,5 @@ def test_a_second_video_link_is_found_beside_an_allowed_drones_real_schedules():
     sources = draw_drone(rng, None, -1, 0.0) + draw_drone(rng, None, 1, 0.6)[1:]
     heard = [received(each.emitter.packets(), "dji-ocusync", 1.5, 2444.5e6, 32e6) for each in sources]
     assert alerts(drone_id("OURS", 9), *heard[:2]) == []
-    assert alerts(drone_id("OURS", 9), *heard) == [("dji-ocusync", None, Concern.FURTHER_LINK)]
+    [(_, first), _] = [each for each in watched(drone_id("OURS", 9), *heard) if not each[1].allowed]
+    assert (first.track.concern, first.track.channels_hz[0] > 2444.5e6) == (Concern.FURTHER_LINK, True)

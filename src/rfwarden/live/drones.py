@@ -114,7 +114,10 @@ class Drones:
             return False
         concerns = {each.claims.concern for each in (*drone.tracks, track) if each.claims}
         most = 2 if Concern.TWO_PLACES in concerns and is_link(track) else 1
-        if Concern.FLOOD in concerns or sum(bool(roles(each) & roles(track)) for each in drone.tracks) >= most:
+        rivals = [each for each in drone.tracks if roles(each) & roles(track)]
+        if is_link(track):
+            rivals = [each for each in rivals if not self._serials.has_handed_over(each, track)]
+        if Concern.FLOOD in concerns or len(rivals) >= most:
             return False
         labels = {each.label for each in (*drone.tracks, track) if is_link(each)}
         if is_link(track):

@@ -70,7 +70,7 @@ class AllowedSerials:
         for other in self.covered.values():
             if other is track or room <= 0:
                 break
-            room -= is_link(other) and bool(own & roles(other)) and not self._has_handed_over(other, track)
+            room -= is_link(other) and bool(own & roles(other)) and not self.has_handed_over(other, track)
         return room > 0
 
     def claim(self, track: Track, label: str | None) -> bool:
@@ -110,7 +110,7 @@ class AllowedSerials:
     def _is_trusted(self, track: Track) -> bool:
         return bool(track.claims and not track.claims.concern and self._listed(track))
 
-    def _has_handed_over(self, earlier: Track, later: Track) -> bool:
+    def has_handed_over(self, earlier: Track, later: Track) -> bool:
         """Say whether one link ended as the other began, as when a link changes its channel or its width."""
         return earlier.last_s < min(later.first_s + _HANDOVER_S, later.last_s - _HANDOVER_S - self.revisit_s)
 

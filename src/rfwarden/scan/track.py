@@ -38,7 +38,8 @@ _DRIFT = 1e-4  # of a period, by which a slot may be off
 CLEARLY_PERIODIC = 12  # bursts; stray mistakes keep a PRI by chance for about half as many
 _NARROWEST_VIDEO_HZ = 1e6
 _WIDEST_CONTROL_HZ = 4e6  # OcuSync's uplinks are up to 2.2 MHz wide, and its downlinks 9 MHz or more
-_LATEST, _STRAY_SHARE = 16, 0.25  # bursts that show which of those a track is, and the share that may be mistakes
+_LATEST = 16  # bursts, which show which of those a track is
+_STRAY_SHARE = 0.25  # of a track's bursts may be another's
 _AWAY_S = 10.0  # for which a signal is taken to go on while a sweep listens elsewhere
 _WIDEST_BAND = 0.2  # of its frequency
 _OTHER_LENGTH = math.log(2.8)  # two packets that the detector merges are within it
@@ -58,6 +59,7 @@ class Track:
         self.own_bursts = 0
         """Those that describe the emitter, and so no fragments."""
         self.first_s, self.last_s = first.burst.start_s, first.burst.end_s
+        self.first_hz = place_hz(first)
         self.strongest, self._rank = first, (False, 0.0)
         """The burst with the most energy, and no collision if it has any other."""
         self.recent: deque[Detection] = deque(maxlen=RECENT)
@@ -417,7 +419,9 @@ class Track:
     def expects(self, detection: Detection) -> bool:
         """Return whether a burst comes where its next one should: on its slot or, if it keeps one, on its channel."""
         if self.keeps_a_channel:
-            return any(abs(each - place_hz(detection)) < self.bandwidth_hz / 2 for each in self._centres_hz)
+            least = _STRAY_SHARE * max(self._uses, default=0)
+            usual_hz = (centre for centre, uses in zip(self._centres_hz, self._uses, strict=True) if uses > least)
+            return any(abs(each - place_hz(detection)) < self.bandwidth_hz / 2 for each in usual_hz)
         return self.is_on_slot(detection.burst.start_s)
 
     def has_other_length(self, detection: Detection) -> bool:

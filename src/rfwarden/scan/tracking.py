@@ -392,7 +392,8 @@ def _second_channel(track: Track, recent: list[Detection]) -> list[Detection]:
     recent = [each for each in recent if track.size_distance(each) < 2]
     if not recent:
         return []
-    away = [abs(place_hz(each) - place_hz(recent[0])) > track.bandwidth_hz / 2 for each in recent]
+    own_hz = min(map(place_hz, recent), key=lambda each: abs(each - track.first_hz))  # the first comer keeps the track
+    away = [abs(place_hz(each) - own_hz) > track.bandwidth_hz / 2 for each in recent]
     turns = sum(first != second for first, second in pairwise(away))
     return list(compress(recent, away)) if turns >= 2 * _FEWEST_ON_A_CHANNEL else []
 

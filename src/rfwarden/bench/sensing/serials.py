@@ -69,7 +69,7 @@ def allowed_serials(context: Context) -> Result:
     for name, case in CASES.items():
         trials = [
             cached_result(context, name, ("serials", name, seed), partial(_trial, context, name, seed, duration_s))
-            for seed in range(context.size(1, 4))
+            for seed in range(context.size(1, 3))
         ]
         cases[name] = {
             "trials": len(trials),

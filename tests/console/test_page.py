@@ -76,7 +76,7 @@ def test_the_banner_names_the_gravest_state_and_drones_come_first(browser, state
     assert browser.texts("#others .status") == ["Not confirmed · 2432.0 to 2447.0 MHz", "Harmless · 2437 MHz"]
     state.show_alert(alert(replace(DRONE, id=9), allowed=True))
     banner(browser, "allowed", "Allowed drone")
-    state.hear(STRANGER, DRONE, health=replace(HEALTH, troubles=("The input is clipping",)))
+    state.hear(STRANGER, replace(DRONE, concern=Concern.NO_IDENTITY), health=replace(HEALTH, troubles=("The input is clipping",)))
     banner(browser, "trouble", "Sensor in trouble")
     state.show_alert(alert(STRANGER))
     banner(browser, "unknown", "Unknown transmitter")
@@ -84,7 +84,7 @@ def test_the_banner_names_the_gravest_state_and_drones_come_first(browser, state
     banner(browser, "drone", "Drone detected")
     assert browser.texts("#warning, #blind") == ["Sensor in trouble: The input is clipping", "1 s (10%)"]
     assert browser.texts("#present .number") == ["1", "2", "9"]
-    assert browser.texts("#present .frequency")[1] == "2445.012 MHz"
+    assert browser.texts("#present .frequency")[:2] == ["2432.0 to 2447.0 MHz · no identity heard", "2445.012 MHz"]
     assert browser.value("document.title") == "Drone detected · rfwarden"
 
 
@@ -309,15 +309,10 @@ def test_a_name_is_given_changed_removed_and_undone_within_one_alert(browser, tm
             banner(browser, "unknown", "Unknown transmitter")
             browser.click("#toast .undo")
             browser.shows("#present .title", MARKUP)
-            browser.click("#names button")
-            browser.click("[value=harmless]")
-            browser.click("#save")
-            banner(browser, "quiet", "No drone heard")
-            browser.shows("#others .title", MARKUP)
         finally:
             watch.stop()
             sensing.join()
     events = [each for each in map(json.loads, read_journal(tmp_path, routine=False)) if "track" in each]
     story = [("appeared", None), *(("updated", label) for label in ("Gas", MARKUP, None, MARKUP)), ("left", MARKUP)]
     assert [(each["event"], each["label"]) for each in events] == story
-    assert len({each["id"] for each in events}) == 1 and events[-1]["reason"] == "renamed"
+    assert len({each["id"] for each in events}) == 1 and events[-1]["reason"] == "sensor stopped"

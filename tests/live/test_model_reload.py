@@ -94,7 +94,8 @@ def test_a_console_name_goes_into_a_users_file_and_outlives_only_a_fleets(folder
         if isinstance(event, Alert) and event.event == "appeared" and not event.track.label:
             watch.console_state.name_track(event.track.id, "meter", Kind.DRONE)
     assert ("meter" in load_model(path).manifest.drones) == (folder == "own")
-    edit_names(watch.console_state.models, Site(path, tmp_path))
+    if folder == "own":  # the test of the page does the same to additions
+        edit_names(watch.console_state.models, Site(path, tmp_path))
     save_model(replace(base, manifest=base.manifest.model_copy(update={"data": "the next round"})), path)
     model = ModelReloader(str(path), tmp_path, pytest.fail).recogniser.model
     labels = [each.verdict.label for each in scanned(model, record(tmp_path / "later", ["meter"] * 4)) if each.drone]

@@ -92,9 +92,9 @@ def serving(state: ConsoleState, address: str = "127.0.0.1:8765") -> Iterator[st
     """Serve the console, and yield the page's URL, which holds the token. Port 0 picks a free port."""
     token = Token(state.installation.home)
     # One thread each, so that slow requests wait for one another and leave the other cores to the sensor.
-    editor, reader = ThreadPoolExecutor(1, "enrolment"), ThreadPoolExecutor(1, "history")
+    editor, reader, painter = (ThreadPoolExecutor(1, name) for name in ("enrolment", "history", "pictures"))
     config = uvicorn.Config(
-        _application(token, _live_routes(state), _naming_routes(state, editor), _history_routes(state, reader)),
+        _application(token, _live_routes(state), _naming_routes(state, editor), _history_routes(state, reader, painter)),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -115,7 +115,7 @@ def serving(state: ConsoleState, address: str = "127.0.0.1:8765") -> Iterator[st
         finally:
             server.should_exit = server.force_exit = True
             thread.join(_STOP_WAIT_S)
-            for executor in (editor, reader):
+            for executor in (editor, reader, painter):
                 executor.shutdown(wait=False, cancel_futures=True)
 
 
@@ -203,7 +203,7 @@ def _naming_routes(state: ConsoleState, editor: Executor) -> APIRouter:
     return routes
 
 
-def _history_routes(state: ConsoleState, reader: Executor) -> APIRouter:
+def _history_routes(state: ConsoleState, reader: Executor, painter: Executor) -> APIRouter:
     routes, home, sensor = APIRouter(), state.installation.home, state.installation.sensor
 
     def clip(alert: str) -> Path:
@@ -221,7 +221,7 @@ def _history_routes(state: ConsoleState, reader: Executor) -> APIRouter:
 
     @routes.get("/pictures/{alert}")
     async def picture(alert: str) -> Response:
-        return Response(await _in_thread(reader, lambda: clip_picture(clip(alert))), 200, _HEADERS, "image/png")
+        return Response(await _in_thread(painter, lambda: clip_picture(clip(alert))), 200, _HEADERS, "image/png")
 
     @routes.get("/clips/{alert}")
     async def download(alert: str) -> Response:

@@ -10,14 +10,14 @@ const SIGNS = { drone: "!", unknown: "?", trouble: "×", lost: "×", allowed: "�
 // Pitches in hertz, and the seconds until they sound again.
 const CALLS = { drone: [[880, 1175, 880, 1175], 2], unknown: [[660, 660], 10], trouble: [[440, 330], 15] };
 const NOTE_S = 0.18;
-// A restart is over sooner than this, and needs no alarm.
-const LOST_S = 15;
+// A restart or a passing overload is over sooner than this, and needs no alarm.
+const LASTING_S = 15;
 
 const audio = new AudioContext();
 let wanted = localStorage.getItem("sound") !== "off";
 let unacknowledged = [];
 // An alert is acknowledged on the sensor, for every page. A trouble is silenced on this page, until all are over.
-let troubled = false;
+let troubled_s = null;
 let silenced = false;
 let sounded = { call: null, at_s: 0 };
 
@@ -47,12 +47,11 @@ export function showVerdict(recent) {
 // `answered` is the Unix time of the last answer, if there has been one.
 export function showFailure(error, answered) {
   const since = answered ? `Nothing is known since ${clock(answered)}.` : "";
-  const lasting = answered !== null && Date.now() / 1e3 - answered > LOST_S;
   unacknowledged = [];
   const [headline, detail] = error instanceof Refusal
     ? [error.status === 401 ? "Link not valid" : "Sensor not answering", joined([error.message, since], " ")]
     : ["No contact with the sensor", joined([since, "This page resumes by itself."], " ")];
-  show("lost", headline, detail, "", lasting, null);
+  show("lost", headline, detail, "", true, null);
 }
 
 function stalled({ radios }) {
@@ -76,9 +75,10 @@ function aboutStrangers(strangers) {
 }
 
 function show(state, headline, detail, warning, hasTrouble, alertCall) {
-  troubled = hasTrouble;
-  silenced &&= troubled;
-  const call = alertCall ?? (troubled && !silenced ? "trouble" : null);
+  const now_s = performance.now() / 1e3;
+  troubled_s = hasTrouble ? (troubled_s ?? now_s) : null;
+  silenced &&= hasTrouble;
+  const call = alertCall ?? (hasTrouble && !silenced && now_s - troubled_s > LASTING_S ? "trouble" : null);
   byId("banner").dataset.state = state;
   byId("banner").classList.toggle("urgent", Boolean(call));
   for (const [id, text] of Object.entries({ sign: SIGNS[state], headline, detail, warning })) setText(byId(id), text);
@@ -86,7 +86,6 @@ function show(state, headline, detail, warning, hasTrouble, alertCall) {
   byId("acknowledge").hidden = !(call || unacknowledged.length);
   document.title = `${headline} · rfwarden`;
   showSound();
-  const now_s = performance.now() / 1e3;
   if (call !== sounded.call || (call && now_s - sounded.at_s >= CALLS[call][1])) {
     sounded = { call, at_s: now_s };
     if (call) play(CALLS[call][0]);
@@ -118,7 +117,7 @@ byId("sound").addEventListener("click", async () => {
 });
 addEventListener("click", () => wanted && audio.resume());
 byId("acknowledge").addEventListener("click", () => {
-  silenced = troubled;
+  silenced = troubled_s !== null;
   if (unacknowledged.length) post("acknowledge", { alerts: unacknowledged }).catch((error) => tell(reason(error)));
 });
 showSound();

@@ -1,7 +1,7 @@
 // A card for each emitter, the plot of reported positions, and the sensor's own facts.
 
 import { button, byId, element, setText, setTexts, shape, showFacts, showList } from "./dom.js";
-import { behaviour, capital, clock, dbfs, distance, duration, frequency, identityFacts, joined, plural, title, trimmed } from "./format.js";
+import { behaviour, clock, concerns, dbfs, distance, duration, frequency, identityFacts, joined, plural, title, trimmed } from "./format.js";
 import { askChange, askName } from "./naming.js";
 import { LEVELS_S } from "./recent.js";
 
@@ -55,10 +55,10 @@ function fill(node, emitter, recent, selected) {
   setTexts(node, {
     title: title(emitter),
     status: joined([GRADES[emitter.grade], emitter.alert ? `since ${clock(emitter.began)}` : where, when]),
-    concern: capital(emitter.concern ?? ""),
+    concern: concerns(emitter).warning,
     trend: isSilent ? `Last heard ${duration(silent_s)} ago` : trend(levels),
     strength: joined([level_dbfs !== null && dbfs(level_dbfs), emitter.snr_db !== null && `SNR ${Math.round(emitter.snr_db)} dB`]),
-    frequency: emitter.alert ? where : "",
+    frequency: joined([emitter.alert && where, concerns(emitter).usual]),
     behaviour: behaviour(emitter),
   });
   node.querySelector("polyline").setAttribute("points", sparkPoints(levels, recent.now_s));
@@ -137,7 +137,7 @@ export function showSensor({ sensor, health }) {
     source: `${health.source}, ${trimmed(health.sample_rate_hz / 1e6, 3)} MS/s`,
     model: health.model,
     running: duration(Math.floor(health.stream_s)),
-    blind: health.blind_s ? `${duration(health.blind_s)} (${share < 0.1 ? "under 0.1" : trimmed(share, 1)}%)` : "no time",
+    blind: health.blind_s ? `${duration(health.blind_s)} (${share < 0.1 ? "under 0.1" : trimmed(share, 1)}%)` : "none",
   };
   for (const [id, text] of Object.entries(texts)) setText(byId(id), text);
   showList(byId("troubles"), [...new Set(health.troubles)], String, (text) => element("li", "", text));

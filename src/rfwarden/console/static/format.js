@@ -5,7 +5,7 @@ const BROADCASTS = { droneid: "DJI DroneID", "remote-id-bluetooth": "Remote ID b
 
 export const trimmed = (value, digits) => String(Number(value.toFixed(digits)));
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const joined = (parts, between = " · ") => parts.filter(Boolean).join(between);
 export const dbfs = (value) => `${Math.round(value)} dBFS`.replace("-", "−");
 
@@ -61,6 +61,11 @@ function place(polar, origin, latitude, longitude) {
   const [range_m, bearing] = polar;
   const direction = `${COMPASS[Math.round(bearing / 45) % 8]} (${Math.round(bearing) % 360}°)`;
   return `${distance(range_m)} ${direction} of the ${origin}, at ${degrees}`;
+}
+
+// Most drone links are heard with no identity, so that is stated plainly. Any other concern is a warning.
+export function concerns({ concern }) {
+  return concern === "no identity heard" ? { usual: concern, warning: "" } : { usual: "", warning: capital(concern ?? "") };
 }
 
 // What a drone says of itself, as terms and values.

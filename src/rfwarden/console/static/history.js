@@ -2,7 +2,7 @@
 
 import { fetchFile, fetchHistory, reason } from "./api.js";
 import { button, byId, element, setText, setTexts, showFacts, showList } from "./dom.js";
-import { capital, clock, dbfs, duration, frequency, identityFacts, joined, plural, title } from "./format.js";
+import { clock, concerns, dbfs, duration, frequency, identityFacts, joined, plural, title } from "./format.js";
 import { tell } from "./naming.js";
 
 const PAGE = 10;
@@ -74,6 +74,7 @@ function show() {
     Object.assign(node.style, { right: `min(${100 - last}%, 100% - 4px)`, width: `${last - first}%` });
     return node;
   };
+  byId("timeline").hidden = false;
   byId("alert-lane").replaceChildren(...entries.filter((each) => each.alert).map(bar));
   byId("sensor-lane").replaceChildren(...entries.filter((each) => !each.alert).map(bar));
   byId("times").replaceChildren(...[clock(since, false), clock((since + until) / 2, false), "now"].map((text) => element("span", "", text)));
@@ -110,8 +111,8 @@ function fill(node, entry) {
     setTexts(node, {
       title: GRADES[entry.grade] + title(entry),
       when: joined([when(entry), entry.ended === null ? "still here" : (ENDINGS[entry.reason] ?? entry.reason)], ", "),
-      facts: joined([frequency(entry, false), entry.peak_dbfs !== null && `up to ${dbfs(entry.peak_dbfs)}`]),
-      concern: capital(entry.concern ?? ""),
+      facts: joined([frequency(entry, false), entry.peak_dbfs !== null && `up to ${dbfs(entry.peak_dbfs)}`, concerns(entry).usual]),
+      concern: concerns(entry).warning,
     });
     showFacts(node.querySelector(".identity"), identityFacts(entry));
     node.querySelector(".evidence").hidden = !entry.has_clip;

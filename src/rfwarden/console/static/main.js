@@ -34,7 +34,7 @@ function pause(held) {
 }
 
 function take(state) {
-  if (recent === NOTHING) byId("span").value = state.radios.some((radio) => radio.bands.length) ? 60 : 10;
+  if (recent === NOTHING) byId("span").value = state.radios.some((radio) => radio.bands.length) ? 20 : 10;
   if (state.seen.run !== recent.seen.run) {
     pause(null);
     selected = null;

@@ -2,14 +2,14 @@
 
 export const LEVELS_S = 120;
 // Without samples for this long, a radio has stalled.
-export const STALLED_S = 3;
+export const STALLED_S = 5;
 const KEPT_S = 65;
 // Rows trail the stream's clock a little. Only a longer lag is blindness.
 const LAG_S = 1;
 const ORDER = ["drone", "unknown", "named", "allowed", "shared", "possible", "other", "harmless"];
 // Each emitter with an alert has a colour of its own. They are told apart by their numbers too.
 const PALETTES = {
-  drone: ["#ff5a52", "#ff9f40", "#ff7ad9", "#c9a0ff", "#ffc9b8"],
+  drone: ["#ff5a52", "#ff9f40", "#ff7ad9", "#c9a0ff", "#ffc9b8", "#ff3d8b", "#d98a5f"],
   unknown: ["#ffd43d", "#b9e34a", "#f5f0b0"],
   allowed: ["#58b2ff", "#4fe0d8"],
 };

@@ -9,9 +9,12 @@ const MARGIN = { left: 38, right: 2, top: 7, bottom: 22 };
 const RANGE_DB = 45;
 const [DARKEST, BRIGHTEST] = [[9, 13, 22], [104, 130, 166]];
 const SMALLEST_BOX = { width: 6, height: 3 };
-// Boxes that cover more of the picture than this are only tinted, so that the power under them still shows.
-const MOST_SOLID = 0.06;
-const TAG = { height: 20, gap: 7, pitch: 44, lowest: 0.85 };
+// Only the middle of a box is solid, so that the power under a wide one still shows and emitters do not merge.
+const WIDEST_SOLID = 18;
+// A box this many times its emitter's width is a collision with other traffic.
+const WIDEST_OWN = 1.8;
+// In a narrow picture a tag is only its card's number.
+const TAG = { namedFrom: 450, letters: 32, height: 20, gap: 7, pitch: 44, lowest: 0.85 };
 const REACH = 12;
 const UNHEARD = -1;
 const FONT = '12px system-ui, "Segoe UI", "Liberation Sans", sans-serif';
@@ -168,25 +171,30 @@ function rectangle({ x, y }, box) {
   return { left, top: Math.round(y((box.start_s + box.end_s) / 2) - height / 2), width, height };
 }
 
+function solidPart(whole) {
+  const width = Math.min(whole.width, WIDEST_SOLID);
+  return { ...whole, left: whole.left + ((whole.width - width) >> 1), width };
+}
+
 const touches = (one, other, gap = 0) => one.left < other.left + other.width + gap && other.left < one.left + one.width + gap
   && one.top < other.top + other.height + gap && other.top < one.top + one.height + gap;
 
 // The gravest are drawn last, and tagged first. A selection dims all the others.
 function drawEmitters(plot, emitters, allBoxes, selected, anchors) {
-  const { pen, first_s } = plot;
-  const boxes = new Map(emitters.map(({ id }) => [id, allBoxes.filter((box) => box.track === id)]));
+  const { pen } = plot;
+  const isOwn = (box, { id, bandwidth_hz }) => box.track === id && box.high_hz - box.low_hz < WIDEST_OWN * bandwidth_hz;
+  const boxes = new Map(emitters.map((each) => [each.id, allBoxes.filter((box) => isOwn(box, each))]));
   const heard = emitters.filter((each) => boxes.get(each.id).length).sort((a, b) => (b.id === selected) - (a.id === selected));
   const isDimmed = (emitter) => selected !== null && emitter.id !== selected;
   for (const emitter of heard.toReversed()) {
-    const [areas, edges] = [new Path2D(), new Path2D()];
-    let covered = 0;
-    for (const { left, top, width, height } of boxes.get(emitter.id).map((box) => rectangle(plot, box))) {
-      areas.rect(left, top, width, height);
-      for (const edge of [left, left + width - 2]) edges.rect(edge, top, 2, height);
-      covered += (width * height) / (plot.width * Math.min(plot.height, plot.y(first_s)));
+    const [areas, middles] = [new Path2D(), new Path2D()];
+    for (const whole of boxes.get(emitter.id).map((box) => rectangle(plot, box))) {
+      const middle = solidPart(whole);
+      areas.rect(whole.left, whole.top, whole.width, whole.height);
+      middles.rect(middle.left, middle.top, middle.width, middle.height);
     }
     pen.fillStyle = emitter.colour;
-    for (const [path, opacity] of [[areas, covered < MOST_SOLID ? 1 : emitter.id === selected ? 0.5 : 0.22], [edges, 1]]) {
+    for (const [path, opacity] of [[areas, emitter.id === selected ? 0.55 : 0.16], [middles, 1]]) {
       pen.globalAlpha = opacity * (isDimmed(emitter) ? 0.15 : 1);
       pen.fill(path);
     }
@@ -203,18 +211,18 @@ function drawEmitters(plot, emitters, allBoxes, selected, anchors) {
 // A tag is tied to one of its emitter's boxes and sinks with it, then moves to a new one. Returns that box.
 function drawTag(plot, emitter, boxes, anchor, placed) {
   const { pen } = plot;
-  const [name, most] = [[...title(emitter)], Math.min(32, Math.floor(plot.width / 18))];
-  const text = `${emitter.id}  ${name.length > most ? `${name.slice(0, most - 1).join("").trim()}…` : name.join("")}`;
+  const name = plot.width < TAG.namedFrom ? [] : [...title(emitter)];
+  const words = name.length > TAG.letters ? `${name.slice(0, TAG.letters - 1).join("").trim()}…` : name.join("");
+  const text = joined([String(emitter.id), words], "  ");
   pen.font = `600 ${FONT}`;
   const width = Math.ceil(pen.measureText(text).width) + 10;
   const isHigh = anchor && boxes.includes(anchor) && plot.y(anchor.end_s) < TAG.lowest * plot.height;
   const offBy = (box) => Math.abs(plot.y(box.end_s) - TAG.pitch * (placed.length + 0.4));
   for (const box of [...(isHigh ? [anchor] : []), ...boxes.toSorted((a, b) => offBy(a) - offBy(b))]) {
-    const own = rectangle(plot, box);
+    const own = solidPart(rectangle(plot, box));
     const middle = own.top + own.height / 2;
     const top = Math.max(0, Math.min(plot.height - TAG.height, Math.round(middle - TAG.height / 2)));
-    const sides = [own.left + own.width + TAG.gap, own.left - TAG.gap - width, Math.max(0, Math.min(plot.width - width, own.left + 4))];
-    const tag = sides.map((left) => ({ left, top, width, height: TAG.height }))
+    const tag = [own.left + own.width + TAG.gap, own.left - TAG.gap - width].map((left) => ({ left, top, width, height: TAG.height }))
       .find((each) => each.left >= 0 && each.left + width <= plot.width && !placed.some((other) => touches(each, other, 3)));
     if (!tag) continue;
     placed.push(tag);

@@ -134,3 +134,9 @@ def test_without_posix_locks_a_model_opens_and_a_sensor_says_where_it_runs():
     assert "wifi" in run_without("fcntl", "info", "drones").stdout
     refused = run_without("fcntl", "watch", "simulate")
     assert refused.returncode == 2 and "needs Linux or macOS" in refused.stderr
+
+
+def test_console_prints_a_lasting_link_until_its_token_is_replaced(rfwarden, tmp_path):
+    (path := tmp_path / "sensor.toml").write_text(f'home = "state"\nconsole_address = "0.0.0.0:81"\n{SOURCE}')
+    links = [rfwarden("console", "--config", path, *flags).out for flags in ([], [], ["--new-token"])]
+    assert links[0] == links[1] != links[2] == f"http://127.0.0.1:81/#{(tmp_path / 'state/console/token').read_text()}"

@@ -13,6 +13,7 @@ FIGURES = {
     "false-alarms": lambda result: result["streams"]["bursts"] == 0 < result["streams"]["samples"],
     "sensitivity": lambda result: sum(result["found"]["56000000"].values()) >= 7,
     "droneid": lambda result: result["decoded"]["40 MS/s"]["10"] == 1 > result["wrong_identities"],
+    "remote-id": lambda result: all(row["15"] == 1 > result["wrong_identities"] for row in result["decoded"].values()),
     "burst-cost": lambda result: len(result["batched"]) == 5 and min(result["alone"].values()) > 0,
     "scan-memory": lambda result: 50 < result["short"]["peak_mb"] < 2000 and result["short"]["bursts"] > 0,
     "long-scan": lambda result: result["long"]["bursts"] == 3 * result["short"]["bursts"] > 0,

@@ -38,11 +38,11 @@ _WEIGHTS = {
     "prefix": 2.0,
 }
 _SCALE_WEIGHT = 1.7
-THRESHOLD = 3.6
+THRESHOLD = 3.8
 """The distance beyond which two lone points are of different kinds."""
 _SIZE_CAP = 2
-_PRIOR_COUNT = 2  # degrees of freedom, of a prior variance of 1
-_VARIANCE_RANGE = (0.3, 1.0)  # with no upper limit, a mixed cluster would draw in ever more
+_PRIOR_COUNT = 1  # degree of freedom, of a prior variance of 1
+_VARIANCE_RANGE = (0.15, 1.0)  # with no upper limit, a mixed cluster would draw in ever more
 _LOG_DURATIONS = np.arange(-13, 3, 0.1)  # 2 µs to 20 s
 _LOG_WIDTHS = np.arange(3, 20, 0.15)  # 20 Hz to 480 MHz
 _KEYED_OFF_SHARE = 0.2  # of its time, for a burst's pulses to count in full

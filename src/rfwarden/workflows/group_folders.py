@@ -19,6 +19,8 @@ from rfwarden.core.errors import InputError
 from rfwarden.datasets.labelled import MARKER, annotated_regions
 from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import Recording, open_recording
+from rfwarden.recordings.annotations import EXTENSION
+from rfwarden.recordings.clips import CLIP_VERSION, CLIP_VERSION_KEY
 from rfwarden.recordings.gnuradio import detached_header
 from rfwarden.recordings.raw import find_sidecar
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -106,6 +108,8 @@ def _describe(data_path: Path, recording: Recording, marks: Sequence[Burst]) -> 
         "core:datatype": recording.format,
         "core:sample_rate": recording.sample_rate_hz,
         "core:version": SIGMF_VERSION,
+        "core:extensions": [EXTENSION] if recording.is_clip else None,
+        CLIP_VERSION_KEY: CLIP_VERSION if recording.is_clip else None,
         "core:dataset": None if suffix_of(name) == SIGMF_DATA else data_path.name,
         "core:trailing_bytes": data_path.stat().st_size - end_byte or None if name == data_path else None,
     }

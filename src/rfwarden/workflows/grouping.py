@@ -27,6 +27,7 @@ from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import Overrides, Recording, open_recording, require_recordings
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.recordings.storage import unpacked_name
+from rfwarden.scan.pipeline import Stream
 from rfwarden.workflows.enrolment import emitter_regions
 from rfwarden.workflows.group_folders import files_of, linked_from, place
 
@@ -34,6 +35,7 @@ from rfwarden.workflows.group_folders import files_of, linked_from, place
 _PAUSE_S, _LEVEL_RATIO = 0.04, 8.0
 # It is a second emitter, and not clutter, if it is this clear, this strong beside the first, and longer than a click.
 _CLEAR_DB, _FAINTEST, _CLICK_SAMPLES = 10.0, 1e-3, 1024
+_EDGE_SHARE = 0.44  # of the rate; a hop that lies beyond is cut by the receiver's filter
 # A kind that is never a recording's main emitter gets a folder with this many bursts, or this share of a main one's
 # energy.
 _FEWEST_BURSTS, _RIVAL_SHARE = 4, 0.1
@@ -232,7 +234,7 @@ def _listen(recording: Recording) -> _Heard:
             emitter = _Emitter([bursts[row] for row in rows], vectors[rows[0]], point)
             if whole := next((each for each in emitters if _is_part_of(emitter, each)), None):
                 whole.bursts += emitter.bursts
-            elif not emitters or not (regions or _is_clutter(emitter, emitters[0], recording.sample_rate_hz)):
+            elif not emitters or not (regions or _is_clutter(emitter, emitters[0], Stream.of(recording))):
                 emitters.append(emitter)
     return _Heard(recording, emitters, bool(regions))
 
@@ -254,10 +256,11 @@ def _is_part_of(part: _Emitter, whole: _Emitter) -> bool:
     return sum(map(continues, part.bursts)) > len(part.bursts) / 2
 
 
-def _is_clutter(emitter: _Emitter, main: _Emitter, sample_rate_hz: float) -> bool:
+def _is_clutter(emitter: _Emitter, main: _Emitter, stream: Stream) -> bool:
     burst = emitter.bursts[0]
-    is_click = burst.duration_s * sample_rate_hz < _CLICK_SAMPLES
-    return is_click or burst.snr_db < _CLEAR_DB or emitter.energy < _FAINTEST * main.energy
+    is_click = burst.duration_s * stream.sample_rate_hz < _CLICK_SAMPLES
+    is_cut = all(abs(b.offset_hz - stream.offset_hz) > _EDGE_SHARE * stream.sample_rate_hz for b in emitter.bursts)
+    return is_click or is_cut or burst.snr_db < _CLEAR_DB or emitter.energy < _FAINTEST * main.energy
 
 
 def _classify(heard: Sequence[_Heard]) -> None:

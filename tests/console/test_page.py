@@ -76,7 +76,11 @@ def test_the_banner_names_the_gravest_state_and_drones_come_first(browser, state
     assert browser.texts("#others .status") == ["Not confirmed · 2432.0 to 2447.0 MHz", "Harmless · 2437 MHz"]
     state.show_alert(alert(replace(DRONE, id=9), allowed=True))
     banner(browser, "allowed", "Allowed drone")
-    state.hear(STRANGER, replace(DRONE, concern=Concern.NO_IDENTITY), health=replace(HEALTH, troubles=("The input is clipping",)))
+    state.hear(
+        STRANGER,
+        replace(DRONE, concern=Concern.NO_IDENTITY),
+        health=replace(HEALTH, troubles=("The input is clipping",)),
+    )
     banner(browser, "trouble", "Sensor in trouble")
     state.show_alert(alert(STRANGER))
     banner(browser, "unknown", "Unknown transmitter")

@@ -94,7 +94,9 @@ def serving(state: ConsoleState, address: str = "127.0.0.1:8765") -> Iterator[st
     # One thread each, so that slow requests wait for one another and leave the other cores to the sensor.
     editor, reader, painter = (ThreadPoolExecutor(1, name) for name in ("enrolment", "history", "pictures"))
     config = uvicorn.Config(
-        _application(token, _live_routes(state), _naming_routes(state, editor), _history_routes(state, reader, painter)),
+        _application(
+            token, _live_routes(state), _naming_routes(state, editor), _history_routes(state, reader, painter)
+        ),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -14,8 +14,10 @@ LOWEST_DB = -200
 """A level is one byte, in decibels above this."""
 _BINS = 512
 _SWEPT_ROW_S = 0.2  # most dwells are shorter, and make one row each
-_FRAMES_A_ROW = 96  # spread over `ROW_S`, so that the cost does not grow with the rate
-_WINDOW = (np.hanning(_BINS) * 2 / _BINS).astype(np.float32)
+# A row takes one frame in so many, within these counts, so that it costs a small share of the detector's time.
+_STEP, _FEWEST_FRAMES, _MOST_FRAMES = 24, 16, 32
+_WINDOW = (np.hanning(_BINS + 1)[:-1] * 2 / _BINS).astype(np.complex64)
+_DC_BINS = np.array([-1, 0, 1])  # all that a constant reaches through this window
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,10 @@ class Waterfall:
     def __init__(self, sample_rate_hz: float, radio: int = 0, plan: SweepPlan | None = None) -> None:
         self._rate_hz, self._radio = sample_rate_hz, radio
         self._row_s = _SWEPT_ROW_S if plan else ROW_S
-        self._edge_bins = round(_BINS * (1 - plan.radio.usable_share) / 2) if plan else 0
-        self._step = max(int(ROW_S * sample_rate_hz / _BINS / _FRAMES_A_ROW), 1)
+        half = round(_BINS * (plan.radio.usable_share if plan else 1) / 2)
+        self._bins = np.arange(-half, half)
+        frames = ROW_S * sample_rate_hz / _BINS
+        self._step = max(round(frames / min(max(frames / _STEP, _FEWEST_FRAMES), _MOST_FRAMES)), 1)
         self._first = self._next = 0
         self._middle_hz = 0.0
         self._frames: list[Samples] = []
@@ -62,7 +66,7 @@ class Waterfall:
             self._first, self._middle_hz = first_sample, middle_hz
         self._next = first_sample + len(block)
         if len(frames := block[: len(block) // _BINS * _BINS].reshape(-1, _BINS)[:: self._step]):
-            self._frames.append(frames.copy())
+            self._frames.append(frames * _WINDOW)
         if self._next - self._first >= 0.95 * self._row_s * self._rate_hz:
             rows += self._complete()
         return rows
@@ -70,14 +74,14 @@ class Waterfall:
     def _complete(self) -> list[WaterfallRow]:
         if not self._frames:
             return []
-        frames = np.concatenate(self._frames)
-        frames -= frames.mean()  # the receiver's DC spike would look like a carrier at each tuning
-        frames *= _WINDOW
-        peaks = fft.fftshift(np.abs(fft.fft(frames, overwrite_x=True)).max(axis=0))
-        power_db = 20 * np.log10(peaks[self._edge_bins : _BINS - self._edge_bins] + np.float32(1e-10))
+        spectra = fft.fft(np.concatenate(self._frames), overwrite_x=True)
+        # The receiver's DC spike would look like a carrier at each tuning.
+        spectra[:, _DC_BINS] -= spectra[:, _DC_BINS].sum(axis=0) / len(spectra)
+        peaks = np.abs(spectra).max(axis=0)[self._bins]
+        power_db = 20 * np.log10(peaks + np.float32(1e-10))
         levels = np.fmin(np.fmax(np.rint(power_db - LOWEST_DB), 0), 255)  # fmax, unlike clip, also replaces NaN
         bin_hz = self._rate_hz / _BINS
-        low_hz = self._middle_hz + (self._edge_bins - _BINS / 2 - 0.5) * bin_hz
+        low_hz = self._middle_hz + (-len(levels) / 2 - 0.5) * bin_hz
         times_s = self._first / self._rate_hz, (self._next - self._first) / self._rate_hz
         self._first, self._frames = self._next, []
         band_hz = low_hz, low_hz + len(levels) * bin_hz

@@ -86,8 +86,9 @@ def _trial(context: Context, case: str, seed: int, duration_s: float) -> Result:
     radio = Simulated(
         name="simulate", sample_rate_hz=_RATE_HZ, center_frequency_hz=_CENTRE_HZ, pace="reader", sources=sources
     )
+    policy = Policy.model_validate({"allowed_serials": [_OURS.serial]})
     with tempfile.TemporaryDirectory(dir=context.out) as home:
-        options = WatchOptions(policy=Policy(allowed_serials=[_OURS.serial]), clip_quota_mb=0, home=Path(home))
+        options = WatchOptions(policy=policy, clip_quota_mb=0, home=Path(home))
         watch = Watch(radio, options)
         events = watch.events(lambda: watch.stop() if watch.health.stream_s >= duration_s else None)
         ends = [each.track for each in events if isinstance(each, Alert) and each.event == "left"]

@@ -1,3 +1,5 @@
+from copy import copy
+
 import numpy as np
 import pytest
 from broadcasts import drone_id, legacy, north, ocusync, undecoded, wifi
@@ -211,3 +213,14 @@ def test_a_second_video_link_is_found_beside_an_allowed_drones_real_schedules():
     assert alerts(drone_id("OURS", 9), *heard[:2]) == []
     [(_, first), _] = [each for each in watched(drone_id("OURS", 9), *heard) if not each[1].allowed]
     assert (first.track.concern, first.track.channels_hz[0] > 2444.5e6) == (Concern.FURTHER_LINK, True)
+
+
+@pytest.mark.parametrize(("split_from", "is_duplicate"), [(91, True), (1, False)])
+def test_a_link_that_is_split_off_from_two_tracks_counts_once(split_from, is_duplicate):
+    alerter = Alerter(Policy(), None)
+    for each in ocusync(False, 2):
+        alerter.add(each)
+    alerter.tracker.tracks[1].split_from = 90
+    again = copy(alerter.tracker.tracks[1])
+    again.number, again.split_from = 2, split_from
+    assert alerter._is_duplicate(again) == is_duplicate

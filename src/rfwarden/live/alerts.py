@@ -320,8 +320,10 @@ class Alerter:
 
     def _is_duplicate(self, track: Track) -> bool:
         """Say whether another track stands for this emitter, as its first bursts can start two tracks."""
-        if track.split_from or track.claims:
+        if track.claims:
             return False
+        if track.split_from:
+            return any(_is_split_twice(track, self.tracker.tracks[number]) for number in self._present)
         others = [
             (self.tracker.tracks[number], each) for number, each in self._present.items() if number != track.number
         ]
@@ -367,6 +369,14 @@ def _are_two_links(track: Track, other: Track) -> bool:
             track.period_s, other.period_s, 2e-3
         )
     return not are_commensurate(track.period_s, other.period_s, 2e-3)
+
+
+def _is_split_twice(track: Track, other: Track) -> bool:
+    """Say whether two tracks are one link, whose bursts were split off from two other tracks that had taken them."""
+    if other is track or other.split_from in (None, track.number, track.split_from) or track.split_from == other.number:
+        return False
+    has_its_period = math.isclose(track.period_s or 0, other.period_s or math.inf, rel_tol=2e-3)
+    return track.label == other.label and has_its_period and _is_in_step(track, other)
 
 
 def _is_in_step(track: Track, other: Track) -> bool:

@@ -27,9 +27,8 @@ def plainly(points):
         scatter = sum(len(each) * each.var(axis=0).sum() for each in (a, b))
         variance = (clustering._PRIOR_COUNT + scatter) / (clustering._PRIOR_COUNT + len(a) + len(b) - 2)
         m, n = np.minimum([len(a), len(b)], clustering._SIZE_CAP)
-        return (
-            2 * m * n / (m + n) * np.sum((a.mean(0) - b.mean(0)) ** 2) / np.clip(variance, *clustering._VARIANCE_RANGE)
-        )
+        weight = 2 * m * n / (m + n) / np.clip(variance, *clustering._VARIANCE_RANGE)
+        return max(weight, (THRESHOLD / clustering._FARTHEST) ** 2) * np.sum((a.mean(0) - b.mean(0)) ** 2)
 
     sets = {frozenset([index]) for index in range(len(points))}
     while len(sets) > 1 and cost(pair := min(itertools.combinations(sets, 2), key=cost)) < THRESHOLD**2:

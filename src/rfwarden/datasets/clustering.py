@@ -6,7 +6,8 @@ The method is Ward's (1963). It merges the pair of clusters with the least
 
 for sizes a and b, until every pair costs more than a threshold. It differs from Ward's in two ways. A size counts only
 up to a cap, or any kind of which there are enough recordings would be split. And the cost is divided by the pair's
-pooled variance, as in a t-test, so that two tight clusters stay apart even when they are near.
+pooled variance, as in a t-test, so that two tight clusters stay apart even when they are near. Lone points,
+which cost least, still merge only within a fixed distance.
 
 A cluster is just its size, mean and scatter, so a large input is clustered in batches whose clusters are then
 merged, as in BIRCH (Zhang et al., 1996).
@@ -39,7 +40,8 @@ _WEIGHTS = {
 }
 _SCALE_WEIGHT = 1.7
 THRESHOLD = 3.8
-"""The distance beyond which two lone points are of different kinds."""
+"""The root of the highest cost of a merge. Points this far apart are clearly of different kinds."""
+_FARTHEST = 3.3  # between two means, however small the clusters
 _SIZE_CAP = 2
 _PRIOR_COUNT = 1  # degree of freedom, of a prior variance of 1
 _VARIANCE_RANGE = (0.15, 1.0)  # with no upper limit, a mixed cluster would draw in ever more
@@ -94,7 +96,7 @@ def cluster(points: Floats) -> Integers:
             clusters[first : first + _BATCH], count = count + found, count + found.max() + 1
     centres = _means(points, clusters)
     scatters = np.bincount(clusters, ((points - centres[clusters]) ** 2).sum(axis=1))
-    return _agglomerate(centres, np.bincount(clusters).astype(float), scatters)[clusters]
+    return _agglomerate(centres, np.bincount(clusters).astype(float), scatters.astype(float))[clusters]
 
 
 def _agglomerate(centres: Floats, sizes: Floats, scatters: Floats) -> Integers:
@@ -115,7 +117,7 @@ def _agglomerate(centres: Floats, sizes: Floats, scatters: Floats) -> Integers:
         capped = np.minimum(sizes, _SIZE_CAP)
         variances = (_PRIOR_COUNT + scatters + scatters[a]) / (_PRIOR_COUNT + sizes + sizes[a] - 2)
         weights = 2 * capped * capped[a] / (capped + capped[a]) / np.clip(variances, *_VARIANCE_RANGE)
-        costs = (norms + norms[a] - 2 * (centres @ centres[a])) * weights
+        costs = (norms + norms[a] - 2 * (centres @ centres[a])) * np.maximum(weights, (THRESHOLD / _FARTHEST) ** 2)
         costs[a] = np.inf
         nearest[a], least[a], is_stale[a] = costs.argmin(), costs.min(), False
     return np.unique(merged_into, return_inverse=True)[1]

@@ -191,13 +191,13 @@ def _choose(
         fates = _select(regions) if regions else []
         for number, (members, heard) in enumerate(recordings):
             choices.append({})
-            judged = defaultdict(list)
+            judged = defaultdict[str | None, list[tuple[int, Burst, Floats]]](list)
             for row, label, indices, bursts in members:
                 choices[-1] |= {indices[i]: _Choice(label, bursts[i]) for i in np.flatnonzero(fates[row] == Fate.KEPT)}
                 judged[label] += zip(fates[row], bursts, regions[row].features, strict=True)
             if on_selected:
-                for label in dict.fromkeys((*items[number].labels, *heard)):
-                    on_selected(_summary(number, label, heard[label], judged[label]))
+                for name in dict.fromkeys((*items[number].labels, *heard)):
+                    on_selected(_summary(number, name, heard[name], judged[name]))
     return choices
 
 

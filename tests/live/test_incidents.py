@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from sink_fakes import alert, status
 
-from rfwarden.live.incidents import find_incident, read_timeline
-from rfwarden.live.journal import Entry, Journal
+from rfwarden.live.incidents import Gap, find_incident, read_timeline, time_lost_s
+from rfwarden.live.journal import Entry, Journal, read_journal
 from rfwarden.live.journal_index import MOST_LEVELS
 
 
@@ -73,6 +73,33 @@ def test_a_crash_is_dated_at_the_last_alert_and_a_replays_alert_is_no_sign_of_li
     with closing(journal):
         journal.write([Entry(at(200, "replayed"))])
     assert [gap[:2] for gap in gaps(read_timeline(tmp_path, now=2000))] == [(200, 1000), (1045, None)]
+
+
+@pytest.mark.parametrize("recorded", [200, 5000])
+def test_a_killed_replay_closes_its_alert_on_the_recordings_clock(tmp_path, recorded):
+    with closing(run(tmp_path, 1000, 1030, how="running")) as journal:
+        journal.write([Entry(at(recorded, "a")), Entry(at(recorded + 7, "a", "updated"))])
+    before = find_incident(tmp_path, "a")
+    run(tmp_path, 2000, 2030)
+    assert (before.ended, before) == (recorded + 7, find_incident(tmp_path, "a"))
+    assert (1030, 2000, "not running", "crashed") in gaps(read_timeline(tmp_path))
+
+
+@pytest.mark.parametrize("how", ["stopped", "crashed"])
+def test_a_loss_that_never_recovers_is_counted(tmp_path, how):
+    overload = status("o", "trouble", time=10, kind="overload", message="Too slow")
+    loss = replace(overload, time=60, message=None, duration_s=50, blind_s=20)
+    run(tmp_path, 0, 60, overload, loss, how=how)
+    assert time_lost_s(read_timeline(tmp_path, 0, 60).gaps, 60) == 20
+    run(tmp_path, 100, 130)
+    assert time_lost_s(read_timeline(tmp_path, 0, 130).gaps, 130) == 20 + 40
+    assert sum('"kind": "overload"' in each for each in read_journal(tmp_path, routine=False)) == 2
+
+
+def test_time_that_several_gaps_lose_counts_once():
+    whole, inner, outer = (Gap("", *span, "blind", "", s) for *span, s in ((20, 30, None), (25, 50, 9), (0, None, 30)))
+    assert [time_lost_s(each, 100) for each in ([], [whole, whole], [inner, whole])] == [0, 10, 14]
+    assert time_lost_s([outer, inner, whole], 100) == pytest.approx(30)
 
 
 def test_a_range_holds_what_began_before_it(night):

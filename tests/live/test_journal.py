@@ -16,6 +16,7 @@ def begun(home, now, sensor="roof", sinks=("sink",), **options):
 def with_a_drone_and_jamming(home):
     journal, _ = begun(home, 100)
     opened = replace(alert("a"), time=110), status("j", "trouble", time=120, kind="jamming")
+    journal.write([Entry(status("s", time=100, message="Started"))])
     journal.write([*(Entry(each, ["sink"]) for each in opened), Entry(status("h", time=130))])
     return journal
 
@@ -48,7 +49,7 @@ def test_a_sensor_that_still_runs_keeps_its_alerts_even_under_the_same_name(tmp_
     with closing(with_a_drone_and_jamming(tmp_path)):
         journal, handover = begun(tmp_path, 1000)
         journal.close()
-    assert (handover.down_s, handover.owed, len(events(tmp_path))) == (None, [], 3)
+    assert (handover.down_s, handover.owed, len(events(tmp_path))) == (None, [], 4)
 
 
 def test_another_sensor_records_a_crash_for_the_crashed_sensors_own_sinks(tmp_path):
@@ -56,7 +57,7 @@ def test_another_sensor_records_a_crash_for_the_crashed_sensors_own_sinks(tmp_pa
     gate, handover = begun(tmp_path, 1000, "gate", ["other"])
     with closing(gate):
         assert handover.owed == []
-        assert [each["event"] for each in events(tmp_path)[3:]] == ["left", "recovered", "trouble"]
+        assert [each["event"] for each in events(tmp_path)[4:]] == ["left", "recovered", "trouble"]
         roof, handover = begun(tmp_path, 2000)
         roof.close()
     assert len(handover.owed) == 6 and handover.owed[-1].report.blind_s == 1870

@@ -13,6 +13,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.live import clips
 from rfwarden.live.events import Alert, Notice
+from rfwarden.live.incidents import read_timeline
 from rfwarden.live.journal import read_journal
 from rfwarden.live.model_reload import ModelReloader
 from rfwarden.live.sources import open_source
@@ -197,12 +198,19 @@ def test_a_barrage_is_trouble_and_blind_time_and_ends_no_alert(tmp_path):
     assert watch.health.stream_s == 13 and watch.health.blind_s == pytest.approx(8, abs=0.8)
 
 
+def test_a_loss_that_lasts_until_the_sensor_stops_is_in_the_timeline_and_rings_no_sink_twice(tmp_path):
+    _, sink, _ = told(tmp_path, noise(1), Missing(round(2 * RATE_HZ)), noise(1))
+    assert [each["kind"] for each in sink if each["event"] == "trouble"] == ["missing samples"]
+    [gap] = (each for each in read_timeline(tmp_path).gaps if each.state == "blind")
+    assert (gap.reason, gap.blind_s) == ("missing samples", 2)
+
+
 def test_an_emitter_that_falls_silent_leaves_for_that_reason(tmp_path):
     assert story(told(tmp_path, METER, noise(5.5))[1]) == [("appeared", None), ("left", "silent")]
 
 
 def test_heartbeats_go_on_while_nothing_happens(tmp_path, monkeypatch):
-    monkeypatch.setattr("rfwarden.live.watching.HEARTBEAT_S", 0)
+    monkeypatch.setattr("rfwarden.live.status_reporter.HEARTBEAT_S", 0)
     first, *routine, last = told(tmp_path, noise(1))[2]
     assert (first["message"], last["message"]) == ("Started watching air.", "Stopped.")
     assert {(each["event"], each["state"], each["message"]) for each in routine} == {("heartbeat", "watching", None)}

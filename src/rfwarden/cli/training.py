@@ -25,6 +25,7 @@ from rfwarden.cli.options import (
 from rfwarden.cli.terminal import complain, note, progress_bars, say, say_alerts, say_json, say_table
 from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
+from rfwarden.core.text import counted
 from rfwarden.federated.messages import Task
 from rfwarden.federated.settings import Recipe
 from rfwarden.recordings import Overrides
@@ -75,9 +76,9 @@ def group(
     for error in result.errors:
         complain(error)
     if result.already_placed:
-        note(f"Left {_counted(result.already_placed, 'recording')} where an earlier run put them in {out}.")
+        note(f"Left {counted(result.already_placed, 'recording')} where an earlier run put them in {out}.")
     if result.copied:
-        note(f"Copied the samples of {_counted(result.copied, 'recording')}, as links would not be read alike.")
+        note(f"Copied the samples of {counted(result.copied, 'recording')}, as links would not be read alike.")
     if as_json:
         for each in result.recordings:
             fields = {"file": str(each.path), "group": each.group, "groups": each.groups, "doubtful": each.doubtful}
@@ -89,7 +90,7 @@ def group(
 
 
 def _say_grouping(result: "Grouping", out: Path) -> None:
-    say(f"{_counted(len(result.recordings), 'recording')}, {_counted(len(result.groups), 'group')}", "bold")
+    say(f"{counted(len(result.recordings), 'recording')}, {counted(len(result.groups), 'group')}", "bold")
     if result.groups:
         rows = [
             (each.name, len(each.members), len(each.doubtful) or "", *each.measurements.values(), each.remark)
@@ -97,15 +98,11 @@ def _say_grouping(result: "Grouping", out: Path) -> None:
         ]
         say_table(("group", "recordings", "doubtful", *result.groups[0].measurements, ""), rows)
     if result.empty:
-        say(f"No bursts in {_counted(len(result.empty), 'recording')}:")
+        say(f"No bursts in {counted(len(result.empty), 'recording')}:")
         for path in result.empty:
             say(f"  {path}")
     if result.groups:
         say(f"Name the folders in {out} for their emitters, delete those that you do not want, and `train` on it.")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @with_recording_options
@@ -193,12 +190,12 @@ def _say_review(review: "Review") -> None:
     rows = [(each.label, each.recordings, len(each.suspects) or "", each.kept, each.reasons) for each in review.labels]
     say_table(("label", "recordings", "suspect", "bursts kept", "dropped"), rows)
     if review.unmarked:
-        say(f"Left out {_counted(review.unmarked, 'burst')} outside the annotations.")
+        say(f"Left out {counted(review.unmarked, 'burst')} outside the annotations.")
     for each in review.labels:
         if each.unused:
             paths = ", ".join(str(recording.path) for recording in each.unused[:_FILES_NAMED])
             more = " and more" * (len(each.unused) > _FILES_NAMED)
-            say(f"No burst of {each.label} was kept from {_counted(len(each.unused), 'recording')}: {paths}{more}")
+            say(f"No burst of {each.label} was kept from {counted(len(each.unused), 'recording')}: {paths}{more}")
     if suspicions := _suspicions(review):
         say("These were learned as they are labelled. Correct any that are wrong, and train again:", "bold")
         for line in suspicions:

@@ -20,13 +20,13 @@ from rfwarden.cli.options import (
     Bands,
     Gain,
     Home,
-    Report,
     with_recording_options,
 )
 from rfwarden.cli.terminal import discard_output, note, say, say_json
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, Kind
 from rfwarden.core.text import (
+    counted,
     format_hertz,
     format_hertz_range,
     format_local,
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 _SOURCES = "soapy:driver=NAME, rtl_tcp://HOST:PORT, zmq://HOST:PORT, -, a recording to replay, or simulate."
 _SINKS = (
-    "a file, a webhook's https://, a service such as ntfys://, tgram:// or mailto://, mqtt://, or cot+udp://. "
+    "a file, a webhook's https://, a service such as ntfys://, tgram:// or mailtos://, mqtt://, or cot+udp://. "
     "Other users can read a command line, so give a URL with a secret as env:VARIABLE or in the --config file."
 )
 _ConfigPath = Annotated[
@@ -192,7 +192,8 @@ def _run_sensor(config: "SensorConfig", as_json: bool) -> None:
             write(event)
         write()
     health = running.health
-    note(f"Watched {health.stream_s:.1f} s, of which {health.blind_s:.2f} s were blind. {health.bursts} bursts.")
+    bursts = counted(health.bursts, "burst")
+    note(f"Watched {health.stream_s:.1f} s, of which {health.blind_s:.2f} s were blind. {bursts}.")
 
 
 def console(
@@ -244,7 +245,9 @@ def history(
     since: Annotated[str | None, typer.Option(metavar="T", help=f"Start at {_TIMES}.")] = None,
     until: Annotated[str | None, typer.Option(metavar="T", help="End at this time. A date includes its day.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every event as JSON, heartbeats included.")] = False,
-    report: Report = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a page with a timeline, in place of the text.")
+    ] = None,
     home: Home = None,
 ) -> None:
     """Print the journal: alerts, allowed drones, troubles, blind time, and when each sensor ran."""
@@ -304,7 +307,7 @@ def _describe_alert(alert: "Alert") -> str:
     facts = [track.details] if track.details else []
     facts += [format_hertz_range(track.channels_hz[0], track.channels_hz[-1], 6)] if track.channels_hz else []
     facts += [f"{format_hertz(track.bandwidth_hz, 2)} wide", f"{track.snr_db:.0f} dB"]
-    facts += ["continuous" if track.continuous else f"{track.bursts} bursts"]
+    facts += ["continuous" if track.continuous else counted(track.bursts, "burst")]
     facts += [f"every {format_seconds(track.period_s, 3)}"] if track.period_s else []
     who = _who(track, alert.allowed)
     news = f"{who} {alert.event}" + f" ({alert.reason})" * bool(alert.reason)

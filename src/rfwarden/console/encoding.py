@@ -9,7 +9,8 @@ from rfwarden.core.labels import Kind
 from rfwarden.identity import Identity, Position, identity_fields, range_and_bearing
 from rfwarden.live.console_state import ConsoleState, Seen, ShownAlert
 from rfwarden.live.events import TrackView
-from rfwarden.live.incidents import Incident, Timeline
+from rfwarden.live.incidents import Incident, Timeline, time_lost_s
+from rfwarden.live.model_reload import KIND_EFFECTS
 from rfwarden.live.updates import named_as
 from rfwarden.live.waterfall import LOWEST_DB
 
@@ -34,7 +35,7 @@ def state_fields(state: ConsoleState, seen: Seen) -> Fields:
         "emitters": alerting + [_track(each, _quiet_grade(each), installation.position) for each in tracks.values()],
         "missed": [{"id": each.alert.id, "time": each.alert.time} for each in snapshot.alerts if each not in alerts],
         "changes": snapshot.changes,
-        "names": list(state.models.names.items()),
+        "names": [(label, kind, KIND_EFFECTS[kind]) for label, kind in state.models.names.items()],
         "undo": state.models.undoable,
         "lowest_db": LOWEST_DB,
         "rows": [
@@ -63,6 +64,8 @@ def timeline_fields(timeline: Timeline, sensor: str) -> Fields:
         "since": since,
         "until": timeline.until,
         "complete": timeline.complete,
+        "off_s": time_lost_s((each for each in gaps if each.state != "blind"), timeline.until),
+        "blind_s": time_lost_s((each for each in gaps if each.state == "blind"), timeline.until),
         "incidents": [_incident(each) for each in timeline.incidents if each.sensor == sensor],
         "troubles": [asdict(each) for each in timeline.troubles if each.sensor == sensor],
         "gaps": [asdict(each) for each in gaps],

@@ -124,6 +124,11 @@ def format_span(seconds: float) -> str:
     return f"{count} {large}" + f" {rest // small_s} {small}" * (rest >= small_s)
 
 
+def counted(count: int, noun: str) -> str:
+    """Return text such as `1 burst` or `1,200 bursts`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_number(value: float) -> str:
     """Return three significant digits, or a large number in full, such as `2,435`."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

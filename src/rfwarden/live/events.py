@@ -27,6 +27,8 @@ SOURCE_LOST = "source lost"
 JAMMING = "jamming"
 BLINDING_TROUBLES = (JAMMING, "dead input", SOURCE_LOST)
 """The kinds of trouble during which an emitter could send unheard."""
+MISSING_SAMPLES, OVERLOAD = LOSSY_TROUBLES = ("missing samples", "overload")
+"""The kinds of trouble during which a part of the samples is lost."""
 State = Literal["watching", "blind", "stopped", "offline", "test"]
 _POSITION_KEYS = ("sensor_latitude", "sensor_longitude")
 

@@ -5,12 +5,13 @@ jammed input. `Troubles` turns the notices of all parts of the sensor into `trou
 """
 
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from rfwarden.core.arrays import Samples
 from rfwarden.core.text import format_hertz
 from rfwarden.dsp.levels import WINDOW_S, Fault, FloorMeter, LevelMeter
-from rfwarden.live.events import BLINDING_TROUBLES, JAMMING, Health, Notice, State, Status, new_id
+from rfwarden.live.events import BLINDING_TROUBLES, JAMMING, LOSSY_TROUBLES, Health, Notice, State, Status, new_id
 from rfwarden.live.sweep_plan import SHORTEST_DWELL_S
 
 _MAX_TUNINGS = 1024
@@ -162,17 +163,27 @@ class Troubles:
     def end(self, notice: Notice, now: float, blind_s: float) -> Status:
         """Return the `recovered` event of an open trouble."""
         opened = self._open.pop((notice.topic, notice.sink, notice.source))
-        own_blind_s = 0.0 if notice.sink else max(blind_s - opened.blind_before_s, 0)
-        # Blindness begins before it is noticed, and a file is read faster than the clock runs.
-        duration_s = max(now - opened.began_at, own_blind_s)
-        status = self._status(opened.id, notice, now)
-        return replace(status, duration_s=round(duration_s, 3), blind_s=round(own_blind_s, 3))
+        return self._totalled(opened, notice, now, blind_s)
+
+    def losses(self, now: float, blind_s: Callable[[str | None], float]) -> Iterator[Status]:
+        """Yield an update with the loss so far, and no message, for each open trouble that loses samples."""
+        for (kind, _, source), opened in self._open.items():
+            if kind in LOSSY_TROUBLES:
+                notice = Notice(kind, opened.message, True, source=source)
+                yield replace(self._totalled(opened, notice, now, blind_s(source)), message=None)
 
     def heartbeat(self, health: Health, now: float, message: str | None = None, down_s: float | None = None) -> Status:
         """Return a heartbeat. Only a run's first and last have a `message`."""
         status = Status(new_id(self._sensor, now), "heartbeat", now, self._sensor, self._state(), self.kinds)
         times_s = round(health.stream_s, 3), round(health.blind_s, 3)
         return replace(status, message=message, duration_s=times_s[0], blind_s=times_s[1], down_s=down_s)
+
+    def _totalled(self, opened: _OpenTrouble, notice: Notice, now: float, blind_s: float) -> Status:
+        own_blind_s = 0.0 if notice.sink else max(blind_s - opened.blind_before_s, 0)
+        # Blindness begins before it is noticed, and a file is read faster than the clock runs.
+        duration_s = max(now - opened.began_at, own_blind_s)
+        status = self._status(opened.id, notice, now)
+        return replace(status, duration_s=round(duration_s, 3), blind_s=round(own_blind_s, 3))
 
     def _status(self, name: str, notice: Notice, now: float) -> Status:
         return Status(

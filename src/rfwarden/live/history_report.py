@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_local
 from rfwarden.live.clips import RAW_FOLDER, clip_picture
-from rfwarden.live.incidents import Gap, Incident, Timeline, read_timeline
+from rfwarden.live.incidents import Incident, Timeline, read_timeline, time_lost_s
 from rfwarden.recordings.sigmf import SIGMF_META
 from rfwarden.storage import home_path
 from rfwarden.workflows.report.page import MEGAHERTZ, check_report_target, write_page
@@ -77,7 +77,7 @@ def write_history_report(
         cards=cards,
         groups={group: [card for card in cards if card.group == group] for group in _GROUPS},
         lost_s={
-            sensor: _lost_s((gap for gap in timeline.gaps if gap.sensor == sensor), timeline.until)
+            sensor: time_lost_s((gap for gap in timeline.gaps if gap.sensor == sensor), timeline.until)
             for sensor in timeline.sensors
         },
         ticks=list(_ticks(timeline.since, timeline.until)),
@@ -118,19 +118,6 @@ def _levels(incident: Incident) -> _Levels | None:
         for time, level_db in points
     )
     return _Levels("dBFS" if power else "dB above the noise", low_db, high_db, f"M{'L'.join(steps)}")
-
-
-def _lost_s(gaps: Iterable[Gap], until: float) -> float:
-    """Return the time that a sensor's gaps, given oldest first, cover. Time that several share counts once."""
-    total_s, counted = 0.0, -math.inf
-    for gap in gaps:
-        ended = until if gap.ended is None else gap.ended
-        fresh_s = max(ended - max(gap.began, counted), 0)
-        if gap.blind_s is None:
-            total_s, counted = total_s + fresh_s, max(counted, ended)
-        else:
-            total_s += min(gap.blind_s, fresh_s)
-    return total_s
 
 
 def _ticks(since: float, until: float) -> Iterator[tuple[float, str, str]]:

@@ -6,15 +6,27 @@ All times are Unix times. An `ended` of None means that it still goes on.
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Literal, NamedTuple
 
-from rfwarden.live.events import BLINDING_TROUBLES, CRASHED, Alert, Position, Status, TrackView, parse_report
-from rfwarden.live.journal import open_journal, unended_runs
+import numpy as np
+
+from rfwarden.live.events import (
+    BLINDING_TROUBLES,
+    CRASHED,
+    LOSSY_TROUBLES,
+    Alert,
+    Position,
+    Report,
+    Status,
+    TrackView,
+    parse_report,
+)
+from rfwarden.live.journal import Run, open_journal, unended_runs
 from rfwarden.live.journal_index import LONGEST_SILENCE_S
 
 MOST_ROWS = 2000
@@ -72,7 +84,7 @@ class Trouble:
     kind: str
     message: str
     blind_s: float | None
-    """How much of it the sensor was blind, which is known once it has recovered."""
+    """How much of it the sensor was blind. Before it has recovered, only one that loses samples has a figure."""
     source: str | None
     sink: str | None
 
@@ -123,7 +135,7 @@ def read_timeline(
     with database.transaction(writing=False) as connection:
         start = max(since, *(_cut_off(connection, incident, since, until, latest) for incident in (True, False)))
         runs = unended_runs(connection, database.path.parent)
-        crashes = {run.id: run.last_time for run in runs if run.crashed}
+        crashes = {run.id: run for run in runs if run.crashed}
         rows = {
             incident: connection.execute(
                 f"{_SPANS} WHERE incident = ? AND ended >= ? AND began <= ? ORDER BY ended DESC LIMIT ?",
@@ -162,7 +174,20 @@ def find_incident(home: Path | None, incident_id: str) -> Incident | None:
     with database.transaction(writing=False) as connection:
         row = connection.execute(f"{_SPANS} WHERE incident AND id = ?", (incident_id,)).fetchone()
         runs = unended_runs(connection, database.path.parent)
-    return _incident(row, {run.id: run.last_time for run in runs if run.crashed}) if row else None
+    return _incident(row, {run.id: run for run in runs if run.crashed}) if row else None
+
+
+def time_lost_s(gaps: Iterable[Gap], until: float) -> float:
+    """Return how long one sensor did not listen. A partial gap's loss includes that of the gaps that overlap it."""
+    spans = [(gap.began, until if gap.ended is None else gap.ended, gap.blind_s) for gap in gaps]
+    edges = np.unique(np.array([span[:2] for span in spans], float))
+    heard_s = np.diff(edges)  # between each two edges
+    for began, ended, blind_s in sorted(spans, key=lambda span: (span[2] is not None, span[1] - span[0])):
+        own_s = heard_s[slice(*np.searchsorted(edges, (began, ended)))]
+        left_s = 0 if blind_s is None else max(ended - began - blind_s, 0)
+        if own_s.sum() > left_s:
+            own_s *= left_s / own_s.sum()
+    return float((np.diff(edges) - heard_s).sum())
 
 
 def _cut_off(connection: Connection, incident: bool, since: float, until: float, latest: int) -> float:
@@ -174,16 +199,19 @@ def _cut_off(connection: Connection, incident: bool, since: float, until: float,
     return math.nextafter(row[0], math.inf) if row and row[0] < until else since
 
 
-def _ending(row: _Row, crashes: dict[str, float]) -> tuple[float | None, bool]:
+def _ending(row: _Row, latest: Report, crashes: dict[str, Run]) -> tuple[float | None, bool]:
     """Return when a span ended, and whether a crash that no later run has recorded ended it."""
     began, ended, *_, run = row
     if ended < math.inf:
         return ended, False
-    return (max(crashes[run], began), True) if run is not None and run in crashes else (None, False)
+    return (
+        (max(crashes[run].closing_time(latest), began), True) if run is not None and run in crashes else (None, False)
+    )
 
 
-def _incident(row: _Row, crashes: dict[str, float]) -> Incident:
-    alert, (ended, has_crashed) = parse_report(row[4]), _ending(row, crashes)
+def _incident(row: _Row, crashes: dict[str, Run]) -> Incident:
+    alert = parse_report(row[4])
+    ended, has_crashed = _ending(row, alert, crashes)
     assert isinstance(alert, Alert)
     levels = tuple(Level(*each) for each in json.loads(row[2]))
     clip, reason = Path(alert.clip) if alert.clip else None, CRASHED if has_crashed else alert.reason
@@ -192,18 +220,19 @@ def _incident(row: _Row, crashes: dict[str, float]) -> Incident:
     )
 
 
-def _trouble(row: _Row, crashes: dict[str, float]) -> Trouble:
+def _trouble(row: _Row, crashes: dict[str, Run]) -> Trouble:
     opening, latest = parse_report(row[3]), parse_report(row[4])
     assert isinstance(opening, Status) and isinstance(latest, Status)
-    kind, message, ended = opening.kind or "", opening.message or "", _ending(row, crashes)[0]
+    kind, message, ended = opening.kind or "", opening.message or "", _ending(row, latest, crashes)[0]
     return Trouble(opening.id, opening.sensor, row[0], ended, kind, message, latest.blind_s, latest.source, latest.sink)
 
 
 def _blind_gaps(troubles: list[Trouble]) -> Iterator[Gap]:
     for each in troubles:
-        if each.kind in BLINDING_TROUBLES or each.blind_s:
-            lost_s = None if each.kind in BLINDING_TROUBLES else each.blind_s
-            yield Gap(each.sensor, each.began, each.ended, "blind", each.kind, lost_s)
+        if each.kind in BLINDING_TROUBLES:
+            yield Gap(each.sensor, each.began, each.ended, "blind", each.kind)
+        elif each.kind in LOSSY_TROUBLES:
+            yield Gap(each.sensor, each.began, each.ended, "blind", each.kind, each.blind_s or 0.0)
 
 
 def _gaps_between(sensor: str, watches: list[tuple[float, float, str | None]], state: str, now: float) -> Iterator[Gap]:

@@ -24,7 +24,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.text import printable
 from rfwarden.live.events import CRASHED, Alert, Report, Status, new_id, parse_report, report_json
-from rfwarden.live.journal_index import build_index, has_index, index_event, prune_index
+from rfwarden.live.journal_index import LONGEST_SILENCE_S, build_index, has_index, index_event, prune_index
 from rfwarden.storage import Database, home_folder, home_path
 
 FORMAT = 1
@@ -93,6 +93,14 @@ class Run:
     sensor: str
     last_time: float
     crashed: bool
+    sinks: Collection[str]
+    since: float
+    """The start of the last stretch in which it ran."""
+
+    def closing_time(self, opened: Report) -> float:
+        """Return when a crash ends an alert or trouble, given its last event. A replay's alert keeps its own clock."""
+        is_replayed = isinstance(opened, Alert) and not self.since <= opened.time <= self.last_time
+        return opened.time if is_replayed else self.last_time
 
 
 class Journal:
@@ -139,8 +147,11 @@ class Journal:
                 report = change.report
                 if isinstance(change, Entry):
                     _record(connection, self._run, change)
-                    row = (report.time, self._run)
-                    connection.execute("UPDATE runs SET last_time = max(last_time, ?) WHERE id = ?", row)
+                    # A replay's alert may be dated in the future.
+                    row = (report.time, self._run, LONGEST_SILENCE_S if isinstance(report, Alert) else math.inf)
+                    connection.execute(
+                        "UPDATE runs SET last_time = ?1 WHERE id = ?2 AND ?1 - last_time BETWEEN 0 AND ?3", row
+                    )
                 else:
                     action = "UPDATE outbox SET refused = 1" if change.refused else "DELETE FROM outbox"
                     key = (change.sink, report.id, report.event)
@@ -167,14 +178,14 @@ class Journal:
     def _close_crashed_runs(self, connection: Connection) -> set[str]:
         """Record each crash, dated at its run's last event, and return the runs that are still going."""
         running = set()
-        rows = connection.execute("SELECT id, sensor, sinks, last_time FROM runs WHERE NOT ended").fetchall()
-        for run, sensor, sinks, last_time in rows:
-            if _is_running(self._folder, run):
-                running.add(run)
+        for run in unended_runs(connection, self._folder):
+            if not run.crashed:
+                running.add(run.id)
                 continue
-            for opened in _open_entries(connection, "run", run).values():
-                closed = _closed(opened.report, last_time, CRASHED)
-                _record(connection, run, Entry(closed, opened.sinks))
+            for opened in _open_entries(connection, "run", run.id).values():
+                closed = _closed(opened.report, run.closing_time(opened.report), CRASHED)
+                _record(connection, run.id, Entry(closed, opened.sinks))
+            sensor, last_time = run.sensor, run.last_time
             message = "The sensor ended without stopping: it was killed, crashed or lost power."
             crash = Status(
                 new_id(sensor, last_time), "trouble", last_time, sensor, "offline", (CRASHED,), CRASHED, message
@@ -183,9 +194,9 @@ class Journal:
                 "SELECT fields FROM events WHERE sensor = ? AND routine = 0 ORDER BY number DESC LIMIT 1", (sensor,)
             ).fetchone()
             crash = replace(crash, position=parse_report(latest[0]).position if latest else None)
-            _record(connection, run, Entry(crash, json.loads(sinks)))
-            connection.execute("UPDATE runs SET ended = 1 WHERE id = ?", (run,))
-            _lock_path(self._folder, run).unlink(missing_ok=True)
+            _record(connection, run.id, Entry(crash, run.sinks))
+            connection.execute("UPDATE runs SET ended = 1 WHERE id = ?", (run.id,))
+            _lock_path(self._folder, run.id).unlink(missing_ok=True)
         return running
 
     def _close_earlier_troubles(self, connection: Connection, running: set[str], now: float) -> None:
@@ -194,7 +205,7 @@ class Journal:
             if run not in running:
                 closed = _closed(opened.report, now, "sensor restarted")
                 if isinstance(closed, Status):
-                    blind_s = closed.duration_s if closed.kind == CRASHED else None
+                    blind_s = closed.duration_s if closed.kind == CRASHED else closed.blind_s
                     closed = replace(closed, state="watching", blind_s=blind_s)
                 _record(connection, run, Entry(closed, opened.sinks))
 
@@ -204,7 +215,7 @@ def read_journal(
 ) -> Iterator[str]:
     """Yield the JSON of each event from `since` to `until`, in Unix time, oldest first.
 
-    Without `routine`, alerts' updates and the heartbeats between a run's first and last are left out.
+    Without `routine`, the updates on levels and losses and the heartbeats between a run's first and last are left out.
     """
     if (database := open_journal(home)) is None:
         return
@@ -232,8 +243,14 @@ def crashed_sensors(home: Path | None = None) -> list[tuple[str, float]]:
 
 def unended_runs(connection: Connection, folder: Path) -> list[Run]:
     """Return the runs that still go on, and those whose crash no later run has recorded."""
-    rows = connection.execute("SELECT id, sensor, last_time FROM runs WHERE NOT ended").fetchall()
-    return [Run(run, sensor, last_time, not _is_running(folder, run)) for run, sensor, last_time in rows]
+    rows = connection.execute(
+        "SELECT id, sensor, last_time, sinks, (SELECT coalesce(max(began), 0) FROM watches WHERE sensor = runs.sensor) "
+        "FROM runs WHERE NOT ended"
+    ).fetchall()
+    return [
+        Run(run, sensor, last_time, not _is_running(folder, run), json.loads(sinks), since)
+        for run, sensor, last_time, sinks, since in rows
+    ]
 
 
 def open_journal(home: Path | None) -> Database | None:
@@ -262,14 +279,15 @@ def _record(connection: Connection, run: str, entry: Entry) -> None:
     news = report.reason if isinstance(report, Alert) else report.message
     # To the millisecond, so that a time that was printed selects its own event.
     stored = parse_report(text)
-    event = (stored.time, sensor, report.event in ("heartbeat", "updated") and news is None, text)
+    is_loss = isinstance(report, Status) and report.event == "trouble" and report.blind_s is not None
+    event = (stored.time, sensor, (is_loss or report.event in ("heartbeat", "updated")) and news is None, text)
     number = connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", event).lastrowid
     index_event(connection, number or 0, sensor, stored)
-    if report.event in ("appeared", "trouble"):
+    if is_loss or report.event == "updated":  # so that a crash closes it with its last loss or level
+        connection.execute("UPDATE open_events SET fields = ? WHERE id = ?", (text, report.id))
+    elif report.event in ("appeared", "trouble"):
         row = (report.id, run, sensor, json.dumps(list(entry.sinks)), text)
         connection.execute("INSERT OR IGNORE INTO open_events VALUES (?, ?, ?, ?, ?)", row)
-    elif report.event == "updated":  # so that a crash closes the alert with its last level
-        connection.execute("UPDATE open_events SET fields = ? WHERE id = ?", (text, report.id))
     else:
         connection.execute("DELETE FROM open_events WHERE id = ?", (report.id,))
     for sink in entry.sinks:
@@ -294,9 +312,9 @@ def _open_entries(connection: Connection, column: str, value: str) -> dict[tuple
 def _closed(opened: Report, time: float, reason: str) -> Report:
     if isinstance(opened, Alert):
         return replace(opened, event="left", time=time, reason=reason)
-    duration_s = round(max(time - opened.time, 0), 3)
-    closed = Status(opened.id, "recovered", time, opened.sensor, "offline", (), opened.kind, None, opened.sink)
-    return replace(closed, reason=reason, duration_s=duration_s, source=opened.source, position=opened.position)
+    duration_s = round(max(time - opened.time, 0) + (opened.duration_s or 0), 3)
+    ending = replace(opened, event="recovered", time=time, state="offline", troubles=(), message=None)
+    return replace(ending, reason=reason, duration_s=duration_s)
 
 
 def _prune(connection: Connection, quota_bytes: int) -> None:

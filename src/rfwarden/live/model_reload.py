@@ -17,6 +17,8 @@ from rfwarden.workflows.enrolment import TrackBursts, prepare_track_enrolment
 from rfwarden.workflows.site import Draft, Site, Stamp
 
 _POLL_S = 1.0
+KIND_EFFECTS = {Kind.UNSTATED: "alerts under this name", Kind.DRONE: "alerts as a drone", Kind.HARMLESS: "never alerts"}
+"""What each kind means to the person on duty."""
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,15 @@ class ModelReloader:
     def enrol(self, bursts: TrackBursts, label: str, kind: Kind, change_kind: bool) -> None:
         """Name a track in the model on disk, which may be newer than the one in use, and change to that."""
         label = clean_label(label, "Name")
-        with self._editing(
-            f"Transmitter {bursts.track} is now called {label} ({kind}).", {bursts.track: label}
-        ) as draft:
+        summary = f"Transmitter {bursts.track} is now called {label}, and {KIND_EFFECTS[kind]}."
+        with self._editing(summary, {bursts.track: label}) as draft:
             draft.enrol(prepare_track_enrolment(draft.model, label, bursts, kind, change_kind))
 
     def change(self, label: str, new: str, kind: Kind) -> None:
         """Give one of `names` another name or kind."""
         new = clean_label(new, "Name")
-        summary = f"{label} is now marked {kind}." if new == label else f"{label} is now called {new} ({kind})."
-        with self._editing(summary) as draft:
+        summary = f"{label} now" if new == label else f"{label} is now called {new}, and"
+        with self._editing(f"{summary} {KIND_EFFECTS[kind]}.") as draft:
             self._require_name(label)
             if new != label:
                 if new in self.recogniser.labels:  # which include those of a fallback

@@ -1,8 +1,8 @@
 """The live sensor's main loop, which joins its parts.
 
 Each of its `inputs` searches one source. Each burst that comes back goes to the alerter, the clip collector and the
-console, and after each dwell of a sweep the tracks go back to its scheduler. Alerts and troubles go to the journal and
-the sinks.
+console, and after each dwell of a sweep the tracks go back to its scheduler. Alerts go to the journal and the sinks,
+as do the troubles and heartbeats of `status_reporter`.
 """
 
 import errno
@@ -22,8 +22,7 @@ from rfwarden.core.text import format_seconds
 from rfwarden.live.alerts import Alerter, Change, Renaming
 from rfwarden.live.clips import AlertRecorder, Clips, Provenance
 from rfwarden.live.console_state import ConsoleState, Installation
-from rfwarden.live.events import CRASHED, HEARTBEAT_S, SOURCE_LOST, Alert, Health, Notice
-from rfwarden.live.health import Troubles
+from rfwarden.live.events import CRASHED, SOURCE_LOST, Alert, Health, Notice
 from rfwarden.live.inputs import Finding, Input, Searched, SensorClock
 from rfwarden.live.inputs import Watched as Watched
 from rfwarden.live.model_reload import ModelReloader
@@ -33,6 +32,7 @@ from rfwarden.live.sources import Source
 from rfwarden.live.sources.playback import Replay
 from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.reader import DwellEnd
+from rfwarden.live.status_reporter import StatusReporter
 from rfwarden.live.sweep_plan import unheard_links
 from rfwarden.live.updates import Updates
 from rfwarden.live.waterfall import Coverage, Waterfall, WaterfallRow
@@ -45,8 +45,7 @@ Event = Detection | Alert | Notice
 _POLL_S = 0.01
 _HOUSEKEEPING_S = 0.2
 _MIN_SHOWN_BURSTS = 3  # of a track, for the console
-_SHEDDING_CALM_S = 5.0
-_STOPPED, _SHEDDING = "sensor stopped", "shedding"
+_STOPPED = "sensor stopped"
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,6 @@ class Watch:
             self._set_up(watched)
             on_failure.pop_all()
         self._bursts = 0
-        self._heartbeat_at = self._shed_at = 0.0
-        self._shed_seen = self._shed_told = 0  # counts of bursts
         self._stop = threading.Event()
         self.began_at: float | None = None
         """The Unix time at which the sources were opened."""
@@ -133,7 +130,9 @@ class Watch:
             for each in self._inputs:
                 each.raw = self._recorder.raw_buffer(each.source, options.keep_iq_s)
         self._dispatcher = Dispatcher(sinks, options.home, sensor, self._notices.put, position=options.position)
-        self._troubles = Troubles(sensor)
+        self._status = StatusReporter(
+            sensor, self._inputs, self._names, self._notices, self._dispatcher, lambda: self.health
+        )
 
     @property
     def summary(self) -> list[str]:
@@ -161,7 +160,7 @@ class Watch:
             stream_s,
             min(sum(self._blind_s(each, stream_s) for each in self._inputs), stream_s),
             self._bursts,
-            self._troubles.messages,
+            self._status.troubles.messages,
             ", ".join(band.name for band in first.sweep.plan.bands) if first.sweep else None,
         )
 
@@ -191,7 +190,7 @@ class Watch:
         """
         failure, reason = None, _STOPPED
         with self._dispatcher:
-            self._send_heartbeat(f"Started watching {self.health.source}.", self._dispatcher.down_s)
+            self._status.send_heartbeat(f"Started watching {self.health.source}.", self._dispatcher.down_s)
             try:
                 yield from self._run(on_wait)
             except InputError as error:
@@ -203,25 +202,25 @@ class Watch:
             finally:  # also when the caller drops the iterator
                 last = self._finish(reason, failure)
         yield from last
-        yield from self._drained()
+        yield from self._status.take_waiting()
         if failure:
             raise failure
 
     def _finish(self, reason: str, failure: InputError | None) -> list[Event]:
         self._stop.set()
-        last: list[Event] = [*self._waiting_notices()]
-        if failure and SOURCE_LOST not in self._troubles.kinds:
-            self._record(Notice(SOURCE_LOST, str(failure), True))
+        last: list[Event] = [*self._status.record_waiting()]
+        if failure and SOURCE_LOST not in self._status.troubles.kinds:
+            self._status.record(Notice(SOURCE_LOST, str(failure), True))
         last += self._announce(self._alerter.close(reason))
         for each in self._inputs:
             if each.raw:
                 each.raw.close()
         self._recorder.close()
-        last += self._waiting_notices()
-        self._troubles.stopped = True
-        self._send_heartbeat("Stopped.")
+        last += self._status.record_waiting()
+        self._status.troubles.stopped = True
+        self._status.send_heartbeat("Stopped.")
         self._dispatcher.finish_deliveries()
-        return [*last, *self._waiting_notices()]
+        return [*last, *self._status.record_waiting()]
 
     def _run(self, on_wait: Callable[[], object]) -> Iterator[Event]:
         threading.Thread(target=self._models.follow, args=(self._stop,), daemon=True).start()
@@ -235,7 +234,7 @@ class Watch:
             for each in self._inputs:
                 yield from self._take(each, each.finish())
             yield from self._settled_bursts(math.inf)
-            self._report_shedding(calm_s=0.0)
+            self._status.report_shedding(calm_s=0.0)
         for each in self._inputs:
             if isinstance(each.ended, InputError) and self._is_fatal(each):
                 raise each.ended
@@ -258,7 +257,7 @@ class Watch:
                     return
             if all(each.is_stalled for each in self._inputs):
                 yield from self._settled_bursts(math.inf)
-            yield from self._waiting_notices()
+            yield from self._status.record_waiting()
             if time.monotonic() - housekept_at > _HOUSEKEEPING_S:
                 housekept_at = time.monotonic()
                 self._housekeep()
@@ -275,17 +274,7 @@ class Watch:
             elif isinstance(found, WaterfallRow):
                 self.console_state.show_row(found)
             elif isinstance(found, Notice):
-                self._record(notice := self._named(found, one))
-                yield notice
-
-    def _named(self, notice: Notice, one: Input) -> Notice:
-        """Return an input's notice with its name, if there are several. It is not fatal while another goes on."""
-        if len(self._inputs) == 1:
-            return notice
-        name, is_last = self._names[one.number], all(each.ended or each is one for each in self._inputs)
-        rest = notice.message.removeprefix(one.source.name)
-        message = name + rest if rest != notice.message else f"{name}: {rest}"
-        return replace(notice, message=message, source=name, fatal=notice.fatal and is_last)
+                yield self._status.record_input(found, one)
 
     def _rename(self, searched: Searched) -> Iterator[Alert]:
         """Apply the user's names once the old model's last bursts are tracked, as those would bring back the old."""
@@ -337,7 +326,6 @@ class Watch:
         self._alerter.tracker.calibration = recogniser.model.manifest.calibration or Calibration()
         for number in self._clips.keys() - tracks.keys():
             del self._clips[number]
-        self._report_shedding(_SHEDDING_CALM_S)
         self.console_state.keep_only(tracks.keys())
         self._best.keep_only(tracks.keys())
         shown = (
@@ -350,48 +338,7 @@ class Watch:
             lambda each: self._best.described(self._alerter.view(each), False), self._now()
         ):
             self._dispatcher.send(update)
-        if time.monotonic() - self._heartbeat_at >= HEARTBEAT_S:
-            self._send_heartbeat()
-
-    def _report_shedding(self, calm_s: float) -> None:
-        """Start a trouble at the first burst that is shed, and end it after `calm_s` without one."""
-        shed = sum(each.inference.shed_bursts for each in self._inputs)
-        if shed > self._shed_seen:
-            if self._shed_seen == self._shed_told:
-                message = "There are too many bursts to keep up with, so the commonest and faintest are skipped."
-                self._notices.put(Notice(_SHEDDING, message, True))
-            self._shed_seen, self._shed_at = shed, time.monotonic()
-        if shed > self._shed_told and time.monotonic() - self._shed_at >= calm_s:
-            message = f"The sensor keeps up again. Bursts that were skipped: {shed - self._shed_told:,}."
-            self._notices.put(Notice(_SHEDDING, message, False))
-            self._shed_told = shed
-
-    def _send_heartbeat(self, message: str | None = None, down_s: float | None = None) -> None:
-        self._heartbeat_at = time.monotonic()
-        self._dispatcher.send(self._troubles.heartbeat(self.health, time.time(), message, down_s))
-
-    def _drained(self) -> Iterator[Notice]:
-        while not self._notices.empty():
-            yield self._notices.get()
-
-    def _waiting_notices(self) -> Iterator[Notice]:
-        for notice in self._drained():
-            self._record(notice)
-            yield notice
-
-    def _record(self, notice: Notice) -> None:
-        """Send a trouble's start and end to the sinks, each with a heartbeat, and its updates to the journal."""
-        was_open = self._troubles.is_open(notice)
-        inputs = [each for each, name in zip(self._inputs, self._names, strict=True) if notice.source in (None, name)]
-        if notice.trouble:
-            # The reader may have counted this trouble's first gap already, but no block after that gap has been taken.
-            status = self._troubles.begin(notice, time.time(), sum(each.gaps_s + each.masked_s for each in inputs))
-            self._dispatcher.send(status, journal_only=was_open)
-        elif was_open:
-            blind_s = sum(each.lost_s + each.masked_s for each in inputs)
-            self._dispatcher.send(self._troubles.end(notice, time.time(), blind_s))
-        if notice.trouble != was_open and not self._troubles.stopped:
-            self._send_heartbeat()
+        self._status.housekeep()
 
 
 def _clip_folder(home: Path | None) -> Path:

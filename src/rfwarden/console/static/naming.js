@@ -5,7 +5,6 @@ import { button, byId, element, setText, showList } from "./dom.js";
 
 const KIND_CONFLICT = 409;
 const TOAST_MS = 20000;
-const KINDS = { unstated: "alerts under this name", drone: "alerts as a drone", harmless: "never alerts" };
 
 const dialog = byId("naming");
 const form = dialog.querySelector("form");
@@ -22,8 +21,8 @@ export function showNames({ names, undo, seen }) {
   // A restarted sensor gives the same numbers to other emitters.
   if (seen.run !== run && "track" in subject) dialog.close();
   run = seen.run;
-  showList(byId("names"), names, JSON.stringify, ([label, kind]) => element(
-    "li", "", element("span", "", element("b", "", label), ` ${KINDS[kind]}`), button("", "Change", () => askChange(label, kind))));
+  showList(byId("names"), names, JSON.stringify, ([label, kind, effect]) => element(
+    "li", "", element("span", "", element("b", "", label), ` ${effect}`), button("", "Change", () => askChange(label, kind))));
   byId("last-change").hidden = !undo;
   setText(byId("last-change").firstChild, undo ?? "");
 }

@@ -18,7 +18,7 @@ import numpy as np
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_seconds
 from rfwarden.dsp.detect.spectrogram import stride_samples
-from rfwarden.live.events import SOURCE_LOST, Notice
+from rfwarden.live.events import MISSING_SAMPLES, OVERLOAD, SOURCE_LOST, Notice
 from rfwarden.live.sources.radio import Radio
 from rfwarden.live.sources.source import SILENCE_S, Chunk, Item, Missing, Settling, Source, StartupBacklog
 from rfwarden.recordings.sample_types import MAX_MAGNITUDE, likely_type
@@ -176,8 +176,8 @@ class FlowControl:
         self._pacing, self._meter = Pacing(bytes_per_s), _SpeedMeter()
         self._bytes_per_s = bytes_per_s
         self._input = _ThrottledTrouble(SOURCE_LOST, f"{source.name}: samples are arriving again")
-        self._missing = _ThrottledTrouble("missing samples", f"{source.name}: no more samples are missing")
-        self._overload = _ThrottledTrouble("overload", "The sensor keeps up again")
+        self._missing = _ThrottledTrouble(MISSING_SAMPLES, f"{source.name}: no more samples are missing")
+        self._overload = _ThrottledTrouble(OVERLOAD, "The sensor keeps up again")
         self._next_sample = self._blind_samples = self._skipped = 0
         self._backlog_bytes = self._extra_queue_bytes = 0
         self._probe = b""

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from rfwarden.core.atomic import replacing
 from rfwarden.core.errors import InputError
-from rfwarden.core.text import format_local, format_seconds, format_span, format_zone
+from rfwarden.core.text import counted, format_local, format_seconds, format_span, format_zone
 from rfwarden.recordings.storage import explain_os_errors, open_file
 
 _FAINT, _RULE = "#5d6875", "#dde2e7"  # as in the style sheet
@@ -92,7 +92,7 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"seconds": format_seconds, "span": format_span, "counted": _counted, "percent": _percent}
+    environment.filters |= {"seconds": format_seconds, "span": format_span, "counted": counted, "percent": _percent}
     environment.filters |= {"local": format_local, "zone": format_zone}
     return environment.get_template(template).render(values)
 
@@ -134,7 +134,3 @@ def _is_html(path: Path) -> bool:
 
 def _percent(share: float) -> str:
     return f"{100 * share:.3f}%"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -50,6 +50,7 @@ SLOT_S = 1.25e-3
 """Bluetooth and LTE keep slots of up to this length, so their gaps often are multiples of a short period."""
 _OFF_BEAT, _OFF_GRID, _OFF_SIZE = 0.15, 0.25, 0.5  # of a link's bursts: strays in its track, or its other end
 _SIZE_BY_CHANCE = 0.1
+_WHOLE_LENGTH = 0.94  # derived: a start may be 6% of the length off its slot
 _WIDTH_ERROR, _LENGTH_ERROR, _CENTRE_ERROR = 1.45, 1.15, 0.06  # two factors, and a share of the width; tuned
 _FAINT_ERRORS = 2.2  # times as large
 _OVERDUE_GAPS, _SOONEST_OVERDUE_S = 5, 0.05  # a silence of so many usual gaps is not the link's
@@ -259,7 +260,10 @@ def _size(mode: Mode, train: PulseTrain) -> tuple[float, Flags | slice]:
     pulses = train.pulses
     fits = has_size(mode, pulses.lengths_s, pulses.widths_hz, pulses.snrs_db, train.frame_s)
     ratio = float(_trials(fits[fits | (pulses.partial + pulses.cut == 0)], _SIZE_BY_CHANCE, _OFF_SIZE))
-    return ratio, fits if ratio > 0 else slice(None)
+    if ratio <= 0:
+        return ratio, slice(None)
+    # A collision may have hidden the start of a burst that is shorter than the rest.
+    return ratio, fits & ((pulses.partial == 0) | (pulses.lengths_s >= _WHOLE_LENGTH * np.median(pulses.lengths_s[fits])))
 
 
 def _timing(

@@ -49,3 +49,12 @@ def test_no_waveform_evidence_confirms_a_link_without_its_timing():
         best_fit([TIMED], 1e3, PulseTrain([heard(each) for each in starts_s[:n]])).ratio < THRESHOLD
         for n in range(1, 49)
     )
+
+
+def test_bursts_whose_start_a_collision_hid_do_not_speak_against_the_period():
+    mode, rng = TIMED.model_copy(update={"duration_s": (1e-3, 3e-3)}), np.random.default_rng(0)
+    lost_s = rng.uniform(0.5e-3, 1.5e-3, 48) * (rng.random(48) < 0.45)
+    period_s = mode.periods_s[0][0]
+    bursts = [heard(turn * period_s + each, None, 0, 3e-3 - each, partial=True) for turn, each in enumerate(lost_s)]
+    whole = [each for each, hidden_s in zip(bursts, lost_s, strict=True) if not hidden_s]
+    assert best_fit([mode], 1e3, PulseTrain(bursts)).timing == best_fit([mode], 1e3, PulseTrain(whole)).timing > 10

@@ -76,6 +76,18 @@ def test_a_hopper_that_a_sweep_hears_now_and_then_is_not_split_from_its_own_past
     assert [each.bursts for each in tracks(visits)] == [len(visits)]
 
 
+@pytest.mark.parametrize("name", ["frsky-accst", "futaba-fasst", "futaba-fasstest", "graupner-hott", "tbs-crossfire"])
+def test_a_hopper_that_stays_among_collisions_in_a_narrow_receiver_is_one_track(name):
+    rng, hopper = np.random.default_rng(1), sim.LINKS[name].draw(np.random.default_rng(6))
+    centre_hz = sorted(hopper.channels_hz)[len(hopper.channels_hz) // 2] + 1e6  # so that two are in view
+    own = received(hopper.packets(), name, 20, centre_hz, min(5e6, np.ptp(hopper.channels_hz)), lost=0.2)
+    scraps = [
+        heard(start_s, None, centre_hz - CENTER_HZ, 10 ** rng.uniform(-4.3, -4), 3e6, partial=True)
+        for start_s in rng.uniform(0, 20, 1500)
+    ]
+    assert sum(each.match == name for each in tracks(in_order(own, scraps))) == 1
+
+
 def test_a_reply_on_the_same_channel_is_the_same_link():
     channels_hz = (0.0, 1e6, 2e6, 3e6)
     replies = link("frsky", 9e-3, 1, 3e-3, channels_hz, snr_db=8.0)

@@ -263,7 +263,9 @@ def _size(mode: Mode, train: PulseTrain) -> tuple[float, Flags | slice]:
     if ratio <= 0:
         return ratio, slice(None)
     # A collision may have hidden the start of a burst that is shorter than the rest.
-    return ratio, fits & ((pulses.partial == 0) | (pulses.lengths_s >= _WHOLE_LENGTH * np.median(pulses.lengths_s[fits])))
+    return ratio, fits & (
+        (pulses.partial == 0) | (pulses.lengths_s >= _WHOLE_LENGTH * np.median(pulses.lengths_s[fits]))
+    )
 
 
 def _timing(

@@ -23,6 +23,8 @@ _LAGS = (1, 2, 3, 4, 8, 16, 32, 64)
 _FEWEST_TO_SPLIT = 10  # bursts on each slot
 _FEWEST_REPEATS = 3  # bursts on a channel that their slot has already used
 _OTHER_LEVEL_DB = 3.0
+_ON_ONE_CHANNEL = 0.75  # of a slot's bursts; the rest may be strays
+_SELDOM = 4  # periods from one burst to the next
 
 
 @dataclass(frozen=True)
@@ -144,17 +146,19 @@ def are_two_devices(
     shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
     if shared_s < 0.5 * min(np.ptp(each) for each in starts):
         return False  # one device that changed its timing
-    if at_once or not are_commensurate(first[0].period_s, second[0].period_s, 2e-3):
-        return True
     places = [np.array([place_hz(each) for each in group]) for group in groups]
     same_channel = np.abs(places[0][:, None] - places[1]) < 0.3 * min(widths_hz)
-    # Other channels tell only once both hop sets have come round, as one link's groups take turns through its set.
-    # And a hopper that is heard on a few channels has a slot on each.
-    repeats = [
-        int(np.tril(np.abs(each[:, None] - each) < 0.3 * min(widths_hz), -1).any(axis=1).sum()) for each in places
-    ]
-    hopping = max(len(each) - own for each, own in zip(places, repeats, strict=True)) > 1
+    alike = [np.abs(each[:, None] - each) < 0.3 * min(widths_hz) for each in places]
+    repeats = [int(np.tril(each, -1).any(axis=1).sum()) for each in alike]
+    hopping = any(each.mean(axis=1).max() < _ON_ONE_CHANNEL for each in alike)
     shared = max(same_channel.any(axis=0).mean(), same_channel.any(axis=1).mean())
+    # A hopper that is heard on a few channels has a slot on each, at any fraction of its hop cycle.
+    is_seldom = min(np.median(np.diff(each)) for each in starts) > _SELDOM * max(first[0].period_s, second[0].period_s)
+    if is_seldom and not hopping and same_channel.mean() < 0.4:
+        return False
+    if at_once or not are_commensurate(first[0].period_s, second[0].period_s, 2e-3):
+        return True
+    # Other channels tell only once both hop sets have come round, as one link's groups take turns through its set.
     if shared < 0.4 and hopping and min(repeats) >= _FEWEST_REPEATS:
         return True
     # A reply comes on the channel of the question, and one sender's groups are equally strong.

@@ -86,6 +86,8 @@ class Tracker:
         # A continuous signal touches whatever lies on it, so that is no sign of a collision.
         own = changed(detection, partial=False) if host else detection
         track = None if namesake else self._match(own, self.tracks.values())
+        if not (label or host or (track and track.match)) and (owner := self._slot_owner(detection)):
+            return self._add_fragment(owner, detection)
         if video and track and not (track.match or track.steady or track.split_from):
             track = None  # it began with sidebands, before the core was heard
         if not (track and (track.own_bursts >= _YOUNG or track.match)):
@@ -147,6 +149,17 @@ class Tracker:
 
     def _video_beside(self, box: Footprint) -> Track | None:
         return next((each for each in self._continuous if each.has_sideband(box)), None)
+
+    def _slot_owner(self, detection: Detection) -> Track | None:
+        """Return the link on whose slot a collision begins. That may be its packet, but says nothing of it."""
+        if not detection.partial or detection.sliced:
+            return None
+        start_s = detection.burst.start_s
+        for each in self.tracks.values():
+            is_on = each.slots and each.suspect and start_s < each.recent[-1].burst.end_s + _REVIEW_EVERY_S
+            if is_on and not each.claims and each.is_on_slot(start_s) and each.shares_band(detection):
+                return each
+        return None
 
     def _beacon_of(self, detection: Detection) -> Track | None:
         """Return the harmless emitter whose channel, size and slot the burst has, while that emitter is on."""
@@ -292,10 +305,6 @@ class Tracker:
                 and (each.match == nearly or each.is_on_slot(start_s) or speaks_for(detection, each.match))
             ]:
                 return max(named, key=lambda track: (track.is_on_slot(start_s), track.bursts))
-            # A part has any size, but it keeps its emitter's time.
-            owners = (each for each in tracks if each.suspect and not each.claims and each.is_on_slot(start_s))
-            if detection.partial and (owner := next((each for each in owners if each.shares_band(detection)), None)):
-                return owner
         # A burst that the quick look settled has no features, so nothing shows it to be like a track that has them.
         comparable = (each for each in sized if detection.features is not None or each.features is None)
         unknown = sorted((each for each in comparable if not each.match), key=lambda track: -track.own_bursts)

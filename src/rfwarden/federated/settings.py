@@ -68,7 +68,7 @@ class TrainingSettings(_Section):
     """Stop once the sensors' median loss has not fallen for this many rounds."""
     tolerance: Share = 0.01
     """The share by which the loss must fall to count."""
-    examples: int = Field(default=3000, ge=1)
+    examples: int = Field(default=1000, ge=1)
     """Augmented copies fill the data up to about this many, and about 128 at most for a label in one recording. The
     `paper` recipe does not use it.
     """

@@ -23,6 +23,7 @@ _WIDEST_SPUR_BINS = 16  # with the window's lobes
 _FLANK_FRAMES = _SWING_BINS = 8
 _SURVIVING = 0.2  # of a box's cells; with fewer unmasked, it is made of the peaks of leakage
 _EDGE_BINS = _EDGE_FRAMES = 2
+_WIDEST_SCRAP_BINS = 64  # tuned
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,9 @@ def _find_fragments(found: Candidates, density: Floats, hidden: Flags, size: int
                 continue
             # A transmitter's carrier rises before its packet, and fades after it.
             ramp = contrast < share and apart <= _EDGE_BINS
-            edge = within and apart <= _EDGE_BINS + width // 8
+            # Only a link on the next channel is both wide and bright, as DroneID is beside its drone's video.
+            neighbour = contrast > share and box["high"] - box["low"] > max(width / 3, _WIDEST_SCRAP_BINS)
+            edge = within and apart <= _EDGE_BINS + width // 8 and not (neighbour and 2 * length < frames)
             edge |= within and contrast < share / 2 and apart <= width // 2  # the splatter of its symbols' edges
             edge |= within and contrast < share / 2 and box["level"] < FAINT_LEVEL and 8 * width < size  # sidebands
             click = within and length <= _EDGE_FRAMES

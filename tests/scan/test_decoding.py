@@ -27,10 +27,11 @@ from rfwarden.scan.decoding import DECODERS, Decoding
 from rfwarden.scan.engine import Found, Pool
 from rfwarden.scan.inference import Inference
 from rfwarden.scan.pipeline import Stream, run_engine, scan_stream
+from rfwarden.simulate import remote_id as rid
 from rfwarden.simulate.links.dji import drone_id_burst
 
 RATE_HZ = 20e6
-LONG = 300_000  # samples: too many for the exhaustive search
+LONG = 420_000  # samples: too many for the exhaustive search
 
 
 def send(samples, first, serial="A1", snr_db=10, offset_hz=2e6, symbols=9, clock=1.0):
@@ -47,18 +48,18 @@ def decoded(samples, rate_hz=RATE_HZ, recogniser=None):
     return [each for each in scan_stream(stream, recogniser or bundled_recogniser(), DECODERS) if each.identity]
 
 
-def identify(samples, boxes, stage=None):
+def identify(samples, boxes, stage=None, pressure=None):
     """Return the bursts that the stage makes of these boxes, each with its serial."""
     segments = [BurstSegment(box, samples, RATE_HZ, 1.0) for box in boxes]
     found = Found(segments, 0.0, None, 0.1, 0.1, 0.1, SampleBuffer(samples), RATE_HZ)
-    found, identities = (stage or Decoding()).identify(found, Pool())
+    found, identities = (stage or Decoding()).identify(found, Pool(), pressure)
     return [(each.burst, place in identities and identities[place].serial) for place, each in enumerate(found.segments)]
 
 
 @pytest.mark.parametrize("symbols", [9, 8])
 @pytest.mark.parametrize("swapped", [False, True])
 def test_faint_bursts_decode_at_any_offset_with_a_wrong_clock(symbols, swapped):
-    samples, rng = noise(2 * LONG), np.random.default_rng(0)
+    samples, rng = noise(600_000), np.random.default_rng(0)
     for number in range(6):
         offset_hz, clock = rng.uniform(-4e6, 4e6), 1 + rng.choice([-50e-6, 50e-6])
         send(samples, 50_000 + 90_001 * number, f"S{number}", -0.5, offset_hz, symbols, clock)
@@ -119,28 +120,79 @@ def test_a_capture_that_is_cut_to_the_burst_is_decoded_at_its_level():
     assert (found.burst.snr_db, found.power_dbfs) == pytest.approx((3, 3 + 10 * np.log10(9 / 20)), abs=1)
 
 
+FLIGHT = sim.Flight("RID1")
+REMOTE_IDS = {
+    "legacy": lambda: rid.bluetooth_waveform(rid.legacy_pdu(FLIGHT, 0, bytes(6)), 37),
+    "long range": lambda: rid.bluetooth_waveform(rid.extended_pdu(FLIGHT, 0, bytes(6)), 9, 8),
+    "dsss": lambda: rid.dsss_waveform(rid.nan_frame(FLIGHT, 0, bytes(6))),
+    "ofdm": lambda: rid.ofdm_waveform(rid.nan_frame(FLIGHT, 0, bytes(6))),
+}
+
+
+def remote_id(kind, rate_hz, offset_hz):
+    waveform = REMOTE_IDS[kind]()
+    return sim.Packet(0, waveform.duration_s, 0, "", waveform, 0).samples(rate_hz, offset_hz)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate_hz", "offset_hz"),
+    [("legacy", 40e6, -9e6), ("long range", 4e6, 0.6e6), ("dsss", 11e6, 0), ("ofdm", 22e6, 0), ("ofdm", 40e6, 8e6)],
+)
+@pytest.mark.parametrize(("margin_s", "noise_level"), [(0, 0), (0, 0.1), (20e-6, 0), (3e-3, 0), (30e-3, 0)])
+def test_a_lone_remote_id_packet_decodes_with_little_margin_or_no_noise(
+    kind, rate_hz, offset_hz, margin_s, noise_level
+):
+    samples = np.pad(remote_id(kind, rate_hz, offset_hz), round(margin_s * rate_hz))
+    (found,) = decoded(samples + noise_level * noise(len(samples)) if noise_level else samples, rate_hz)
+    assert found.identity.serial == "RID1"
+    assert found.burst.start_s == pytest.approx(margin_s, abs=70e-6)
+    assert found.burst.offset_hz == pytest.approx(offset_hz, abs=1.5e6)
+
+
+def test_a_packet_and_its_image_are_one_burst():
+    strong = send(np.zeros(LONG, np.complex64), 100_000, snr_db=40, offset_hz=5e6)
+    image, box = (Burst(5e-3, 643e-6, offset_hz, 9e6, snr_db) for offset_hz, snr_db in ((-5e6, 15), (5e6, 40)))
+    samples = strong + 0.05 * strong.conj() + noise(LONG)
+    assert identify(samples, [image]) == [(image, "A1")]
+    assert identify(samples, [image, box]) == [(box, "A1")]
+
+
+def test_a_burst_is_decoded_beside_longer_and_stronger_video():
+    samples = send(noise(LONG), 130_000, snr_db=11, offset_hz=5e6)
+    add_burst(samples, 100_000, 70_000, -0.24, 0.45, 22)
+    assert [each.identity.serial for each in decoded(samples)] == ["A1"]
+
+
 class EveryTenth:
     """A decoder that finds a packet in any box that starts at a multiple of 10 ms."""
 
-    def fits(self, box, sample_rate_hz, center_frequency_hz):
+    least_rate_hz = 0
+
+    def fits(self, box):
         return round(box.start_s * 1e3) % 10 == 0
 
     def decode(self, candidate):
         return [Packet(Identity(Source.REMOTE_ID_WIFI, "W"), candidate.box)]
 
 
-@pytest.mark.parametrize("pressure", [None, 1.0])
-def test_neither_the_quick_look_nor_shedding_hides_a_packet(pressure):
+def test_the_quick_look_hides_no_packet():
     rng = np.random.default_rng(0)
     samples, _ = sim.single_burst(sim.LINKS["wifi"].draw(rng, "ofdm"), rng, 40e6, 20, offset_hz=0, margin_s=2e-3)
     wifi = max((each for found in Stream([samples], 40e6).segments() for each in found), key=lambda s: s.burst.energy)
     segments = [replace(wifi, burst=replace(wifi.burst, start_s=k / 1e3, duration_s=5e-4)) for k in range(120)]
     stage = Inference(bundled_recogniser(), decoders=[EveryTenth()])
-    stage.pressure = lambda _: pressure
     found = [each for each, _ in stage.detections(Found(segments, 0.0, None, 0.12, 0.12), Pool())]
     assert [each.burst.start_s for each in found if each.identity and each.drone] == [k / 100 for k in range(12)]
     assert {each.verdict.label for each in found if each.identity} == {"remote-id"}
-    assert stage.shed_bursts if pressure else any(each.features is None for each in found)
+    assert any(each.features is None for each in found)
+
+
+def test_an_overloaded_sensor_sheds_a_flood_and_still_decodes_a_newcomer():
+    samples, stage = send(noise(LONG), 100_000), Decoding()
+    flood, beacon = [Burst(k / 1e4, 376e-6, -8e6, 1e6, 30) for k in range(40)], Burst(5e-3, 643e-6, 2e6, 9e6, 10)
+    identify(samples, flood, stage, pressure=1.0)
+    assert stage.shed_boxes == 39
+    assert identify(samples, [*flood, beacon], stage, pressure=1.0)[-1] == (beacon, "A1")
 
 
 def test_dji_links_with_random_payloads_give_no_identity_and_nor_does_a_bare_match():

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from rfwarden.core.arrays import Samples
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
 from rfwarden.identity import Identity
 
@@ -27,6 +30,18 @@ class Candidate(NamedTuple):
     The box starts at index `box.start_s * sample_rate_hz`. Samples are held from 20 ms before it, and up to the end
     of the stride. The array is shared, and must not be written to.
     """
+    exhaustive: bool = False
+    """Whether the box is the whole band over a short time, with no noise level, and a packet may be anywhere in it."""
+
+
+def zero_padded(samples: SampleBuffer, first: int, last: int) -> Samples:
+    """Return the samples between two indices of the run, with zeros where none are held."""
+    held = samples[max(first - samples.first, 0) : max(last - samples.first, 0)]
+    if len(held) == last - first:
+        return held
+    padded, lead = np.zeros(max(last - first, 0), np.complex64), max(samples.first - first, 0)
+    padded[lead : lead + len(held)] = held
+    return padded
 
 
 class Packet(NamedTuple):
@@ -40,7 +55,10 @@ class Packet(NamedTuple):
 class Decoder(Protocol):
     """A receiver for one kind of broadcast. Several threads call it at once."""
 
-    def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
+    least_rate_hz: float
+    """It is offered nothing at a lower sample rate."""
+
+    def fits(self, box: Burst) -> bool:
         """Return whether the box could be one of its packets. Every box is asked, so this takes a microsecond."""
 
     def decode(self, candidate: Candidate) -> list[Packet]:

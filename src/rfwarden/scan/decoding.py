@@ -1,10 +1,11 @@
-"""The decoding stage: it offers every box of a stride to the decoders, before the quick look or shedding can drop one.
+"""The decoding stage: it offers every box of a stride to the decoders, before the quick look can settle one.
 
 A box may be a fragment of a packet, or hold several, so the decoders read the stream's samples around it. Each packet
 that they find becomes one burst. Only its identity leaves the stage.
 """
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,48 +17,52 @@ from scipy import fft
 from rfwarden.core.arrays import Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context
+from rfwarden.dsp.detect.plateaus import runs
 from rfwarden.identity import Identity
-from rfwarden.identity.decoder import Candidate, Decoder, Packet
+from rfwarden.identity.decoder import Candidate, Decoder, Packet, zero_padded
 from rfwarden.identity.droneid.receiver import DroneIdDecoder
 from rfwarden.identity.remote_id.bluetooth import BluetoothDecoder
 from rfwarden.identity.remote_id.wifi import WifiDecoder
 from rfwarden.scan.engine import Found, Pool
+from rfwarden.scan.shedding import FairQueue
 
 DECODERS: tuple[Decoder, ...] = (DroneIdDecoder(), BluetoothDecoder(), WifiDecoder())
-# The detector may take a burst that fills much of a short recording for the floor, so that is searched whole too.
-_EXHAUSTIVE: tuple[Decoder, ...] = (DroneIdDecoder(exhaustive=True),)
-_SHORT_S = 0.012
 
 _BATCH = 32  # boxes in one job of the pool
+_DECODING_SHARE = 0.3  # of real time, for a sensor that has just fallen behind; it shrinks as the sample queue fills
 _SAME = 0.7  # the intersection over union from which two boxes are of one packet
 # A fragment has this share of its area within the packet, and this share of the packet's width or else its length to
 # within this tolerance. Any other burst there is another emitter's.
 _FRAGMENT_INSIDE, _FRAGMENT_WIDTH, _SAME_LENGTH = 0.6, 0.3, 0.05
-
-_Offer = tuple[Decoder, BurstSegment]
+# Stretches that are searched exhaustively: from the shortest packet to the longest, with a margin.
+_STRETCH_S = (100e-6, 20e-3)
+_SILENCE_STEP_S, _SILENCE_PROBES = 10e-6, 32
 
 
 class Decoding:
     """Decodes one stream's strides in order. `offset_hz` is where the middle of its band lies, from the tuning."""
 
     def __init__(self, decoders: Sequence[Decoder] = DECODERS, offset_hz: float = 0.0) -> None:
-        self._decoders, self._offset_hz = decoders, offset_hz
+        self._decoders, self._offset_hz, self._queue = decoders, offset_hz, FairQueue()
         self._recent, self._origin_s = list[Packet](), 0.0
+        self.shed_boxes = 0
 
-    def identify(self, found: Found, pool: Pool, is_live: bool = False) -> tuple[Found, dict[int, Identity]]:
-        """Return the stride with one segment for each packet, and the packets' identities by their segments' places."""
-        offers = [(decoder, each) for decoder in self._decoders for each in found.segments]
-        if self._decoders and not is_live and 0 < found.samples.end <= _SHORT_S * found.sample_rate_hz:
-            offers += [(decoder, _whole(found)) for decoder in _EXHAUSTIVE]
-        packets = self._packets(found, offers, pool)
-        # Fragments of one packet may come in two strides.
-        known, self._recent = self._recent, [packet for _, packet in packets]
+    def identify(self, found: Found, pool: Pool, pressure: float | None = None) -> tuple[Found, dict[int, Identity]]:
+        """Return the stride with one segment for each packet, and the packets' identities by their segments' places.
+
+        `pressure` is how full the sample queue is, from 0 to 1, of a sensor that is behind and must shed boxes.
+        """
+        packets = self._packets(found, pool, pressure)
+        # Fragments of one packet may come in two strides, unless times have started again.
+        known = self._recent if found.origin_s == self._origin_s else []
+        self._recent, self._origin_s = [packet for _, packet in packets], found.origin_s
         if not packets:
             return found, {}
         segments: list[tuple[BurstSegment, Identity | None]] = [
             (each, None) for each in found.segments if not any(_is_fragment(each, packet) for _, packet in packets)
         ]
-        for source, packet in packets:
+        # Of the copies of a packet, the strongest in a box of the detector's stands.
+        for source, packet in sorted(packets, key=lambda each: (_is_stretch(each[0]), -each[1].burst.snr_db)):
             if not any(_is_same(packet, each) for each in known):
                 known.append(packet)
                 segments.append((_segment_of(packet, source, found.samples), packet.identity))
@@ -65,50 +70,69 @@ class Decoding:
         identities = {place: identity for place, (_, identity) in enumerate(segments) if identity}
         return replace(found, segments=[segment for segment, _ in segments]), identities
 
-    def _packets(self, found: Found, offers: list[_Offer], pool: Pool) -> list[tuple[BurstSegment, Packet]]:
+    def _packets(self, found: Found, pool: Pool, pressure: float | None) -> list[tuple[BurstSegment, Packet]]:
         """Return each packet with the segment in which it was found."""
-        if found.origin_s != self._origin_s:  # times start again
-            self._recent.clear()
-            self._origin_s = found.origin_s
+        if not (decoders := [each for each in self._decoders if found.sample_rate_hz >= each.least_rate_hz]):
+            return []
+        offers = [(each, [decoder for decoder in decoders if decoder.fits(each.burst)]) for each in found.segments]
+        offers = [offer for offer in offers if offer[1]] + [(each, decoders) for each in _short_stretches(found)]
+        places, deadline = list(range(len(offers))), math.inf
+        if pressure is not None:
+            places = self._queue.order({place: offers[place][0].burst for place in places}, found.duration_s)
+            deadline = time.monotonic() + _DECODING_SHARE * (1 - pressure) * found.duration_s
         # Some recorders write a centre of zero for none.
         centre_hz = found.center_frequency_hz + self._offset_hz if found.center_frequency_hz else None
-        read = partial(_read, found.samples)
+        read = partial(zero_padded, found.samples)
 
-        def decode(batch: Sequence[_Offer]) -> list[tuple[BurstSegment, Packet]]:
-            return [
-                (each, packet)
-                for decoder, each in batch
-                for packet in decoder.decode(
-                    Candidate(each.burst, each.sample_rate_hz, centre_hz, each.noise_power, each.dc, read)
-                )
-            ]
+        def decode(place: int) -> tuple[BurstSegment, list[Packet]]:
+            each, fitting = offers[place]
+            candidate = Candidate(
+                each.burst, each.sample_rate_hz, centre_hz, each.noise_power, each.dc, read, _is_stretch(each)
+            )
+            return each, [packet for decoder in fitting for packet in decoder.decode(candidate)]
 
-        fitting = [
-            (decoder, each) for decoder, each in offers if decoder.fits(each.burst, each.sample_rate_hz, centre_hz)
-        ]
-        batches = [fitting[first : first + _BATCH] for first in range(0, len(fitting), _BATCH)]
-        return list(chain.from_iterable(pool.map(decode, batches)))
+        def decode_batch(batch: Sequence[int]) -> list[tuple[BurstSegment, list[Packet]]]:
+            return [decode(place) for place in batch if place == places[0] or time.monotonic() < deadline]
 
-
-def _whole(found: Found) -> BurstSegment:
-    """Return all of a short run as one continuous piece, whose noise is not known."""
-    samples, rate_hz = found.samples[:], found.sample_rate_hz
-    box = Burst(0.0, len(samples) / rate_hz, 0.0, rate_hz, 0.0)
-    return BurstSegment(box, samples, rate_hz, 0.0, dc=complex(samples.mean()), context=Context(continuous=True))
+        batches = [places[first : first + _BATCH] for first in range(0, len(places), _BATCH)]
+        decoded = list(chain.from_iterable(pool.map(decode_batch, batches)))
+        self.shed_boxes += len(offers) - len(decoded)
+        for each, _ in decoded if pressure is not None else ():
+            self._queue.served(each.burst)
+        return [(each, packet) for each, packets in decoded for packet in packets]
 
 
-def _read(samples: SampleBuffer, first: int, last: int) -> Samples:
-    """Return the samples between two indices of the run, with zeros where none are held."""
-    held = samples[max(first - samples.first, 0) : max(last - samples.first, 0)]
-    if len(held) == last - first:
-        return held
-    padded, lead = np.zeros(max(last - first, 0), np.complex64), max(samples.first - first, 0)
-    padded[lead : lead + len(held)] = held
-    return padded
+def _short_stretches(found: Found) -> list[BurstSegment]:
+    """Return the short stretches that end in this stride, between the run's ends or samples that are exactly zero.
+
+    The detector may take a packet that fills such a stretch for the floor. Each is one segment, whose noise is unknown.
+    """
+    samples, rate_hz = found.samples, found.sample_rate_hz
+    step, edges = math.ceil(_SILENCE_STEP_S * rate_hz), [(0, len(samples))]
+    probed = range(0, len(samples), len(samples) // _SILENCE_PROBES + 1)
+    if 4 * sum(not samples[at : at + 1][0] for at in probed) > len(probed):
+        heard = runs(samples[:][::step] != 0)
+        edges = [(max((first - 1) * step, 0), min(last * step, len(samples))) for first, last in heard]
+    stretches, stride_from = [], len(samples) - found.duration_s * rate_hz - step
+    for first, last in edges:
+        is_whole = (first > 0 or samples.first == 0) and (last < len(samples) or found.settled_s >= found.end_s)
+        if is_whole and last >= stride_from and _STRETCH_S[0] <= (last - first) / rate_hz <= _STRETCH_S[1]:
+            box, own = (
+                Burst((samples.first + first) / rate_hz, (last - first) / rate_hz, 0, rate_hz, 0),
+                samples[first:last],
+            )
+            stretches.append(BurstSegment(box, own, rate_hz, 0.0, dc=complex(own.mean())))
+    return stretches
+
+
+def _is_stretch(segment: BurstSegment) -> bool:
+    return not segment.noise_power
 
 
 def _is_same(one: Packet, other: Packet) -> bool:
-    return one.identity == other.identity and one.burst.iou(other.burst) > 0
+    """Return whether they say the same at the same time. A side lobe or a receiver's image decodes as well."""
+    is_at_once = abs(one.burst.start_s - other.burst.start_s) < one.burst.duration_s / 2
+    return is_at_once and one.identity == other.identity and one.identity.sender == other.identity.sender
 
 
 def _is_fragment(segment: BurstSegment, packet: Packet) -> bool:
@@ -123,12 +147,12 @@ def _is_fragment(segment: BurstSegment, packet: Packet) -> bool:
 def _segment_of(packet: Packet, source: BurstSegment, samples: SampleBuffer) -> BurstSegment:
     """Return the segment in which the packet was found if that fits it, and otherwise one that is cut to the packet."""
     burst, rate_hz = packet.burst, source.sample_rate_hz
-    if burst.iou(source.burst) > _SAME and not source.context.continuous:
+    if burst.iou(source.burst) > _SAME and not (source.context.continuous or _is_stretch(source)):
         return source
     sent = round(burst.start_s * rate_hz), round(burst.end_s * rate_hz)
     first, last = max(sent[0], samples.first), min(sent[1], samples.end)
     box = replace(burst, start_s=first / rate_hz, duration_s=(last - first) / rate_hz)
-    own, context = _read(samples, first, last), Context(cut_short=(first, last) != sent)
+    own, context = zero_padded(samples, first, last), Context(cut_short=(first, last) != sent)
     noise_power = source.noise_power or _noise_power(own, box, rate_hz)
     return BurstSegment(box, own, rate_hz, noise_power, dc=source.dc, context=context)
 

@@ -2,7 +2,7 @@
 
 | A segment | Gets |
 |---|---|
-| A drone's broadcast, which `scan.decoding` has read | The network, and its identity. It is never shed |
+| A drone's broadcast, which `scan.decoding` has read | The network, and its identity |
 | A piece of a continuous signal whose verdict is steady | That verdict again, and the network once a second |
 | A burst in a crowd, which the quick look settles | A harmless label. A sample of those audits it with the network |
 | Any other | The network, unless a live sensor is behind and sheds it |
@@ -10,7 +10,7 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
@@ -35,6 +35,7 @@ from rfwarden.model.recogniser import KnownClass, Recogniser, Verdict
 from rfwarden.scan.decoding import DECODERS, Decoding
 from rfwarden.scan.engine import KEPT_TUNINGS, Found, Pool
 from rfwarden.scan.quick_look import LABELS, QuickLook, Settled, is_eligible
+from rfwarden.scan.shedding import FairQueue
 
 _Item = TypeVar("_Item")
 
@@ -56,7 +57,6 @@ _CLAIMED_WIDTHS = 3.0  # a user's label may claim bursts within this factor of i
 
 _NETWORK_SHARE = 0.6  # of real time, for a sensor that has just fallen behind; it shrinks as the sample queue fills
 _SHED_SETTLED = 0.5  # the pressure from which settled bursts are shed too, as tracking them takes time
-_SERVICE_MEMORY_S = 2.0
 
 
 class Reception(NamedTuple):
@@ -279,35 +279,6 @@ class _ContinuousSignal:
         return replace(last, burst=burst, power_dbfs=(last.power_dbfs or 0) + gain_db, carried=True)
 
 
-class _FairQueue:
-    """Orders bursts for a sensor that may not get to them all, by fair queuing over classes of size and level.
-
-    The class that was served least of late goes first, and within a class the strongest burst. So a new emitter comes
-    before a flood and before emitters that are well known, and those still get a share, which keeps their tracks alive.
-    """
-
-    def __init__(self) -> None:
-        self._served: dict[tuple[int, int, int], float] = {}
-
-    def order(self, found: Found, places: list[int]) -> list[int]:
-        fading = math.exp(-found.duration_s / _SERVICE_MEMORY_S)
-        self._served = {cell: count * fading for cell, count in self._served.items() if count > 0.1}
-        ahead, turns = Counter[tuple[int, int, int]](), {}
-        for place in sorted(places, key=lambda place: -found.segments[place].burst.snr_db):
-            cell = self._cell(found.segments[place].burst)
-            turns[place] = self._served.get(cell, 0.0) + ahead[cell]
-            ahead[cell] += 1
-        return sorted(turns, key=turns.__getitem__)
-
-    def served(self, box: Burst) -> None:
-        cell = self._cell(box)
-        self._served[cell] = self._served.get(cell, 0.0) + 1
-
-    @staticmethod
-    def _cell(box: Burst) -> tuple[int, int, int]:
-        return round(math.log2(box.bandwidth_hz)), round(math.log2(box.duration_s)), round(box.snr_db / 10)
-
-
 class Inference:
     """The engine's last stage. `offset_hz` is where the middle of the stream's band lies, from the tuning."""
 
@@ -318,10 +289,15 @@ class Inference:
         """May be replaced at any time."""
         self.pressure: Callable[[float], float | None] | None = None
         """For a live sensor: given a stride's end, how full the sample queue is from 0 to 1, or None if it keeps up."""
-        self.shed_bursts = 0
-        self._offset_hz, self._radio, self._queue = offset_hz, radio, _FairQueue()
+        self._unclassified = 0
+        self._offset_hz, self._radio, self._queue = offset_hz, radio, FairQueue()
         self._decoding = Decoding(decoders, offset_hz)
         self._adopt(recogniser)
+
+    @property
+    def shed_bursts(self) -> int:
+        """How often a burst was skipped: by the decoders, or by the network."""
+        return self._decoding.shed_boxes + self._unclassified
 
     def _adopt(self, recogniser: Recogniser) -> None:
         self._audit = _QuickLookAudit(recogniser)
@@ -337,14 +313,14 @@ class Inference:
         if (recogniser := self.recogniser) is not self._audit.recogniser:
             self._adopt(recogniser)
         audit, began, time_s = self._audit, time.monotonic(), found.end_s
-        found, identities = self._decoding.identify(found, pool, is_live=bool(self.pressure))
+        found, identities = self._decoding.identify(found, pool, self._pressure(found))
         results = self._carried(found)
         for place, (detection, subband) in self._classified(found, list(identities), pool, math.inf).items():
             results[place] = detection.identified(identities[place], recogniser), subband
         settled, audited = audit.settle(found, identities)
         doubtful = [place for place in range(len(found.segments)) if place not in results and place not in settled]
         if self.pressure:
-            doubtful = self._queue.order(found, doubtful)
+            doubtful = self._queue.order({place: found.segments[place].burst for place in doubtful}, found.duration_s)
         results |= self._classified(found, doubtful + audited, pool, began)
         for place in filter(results.__contains__, audited):
             audit.compare(settled[place].label, results[place][0], time_s)
@@ -354,7 +330,7 @@ class Inference:
         if (self._pressure(found) or 0) < _SHED_SETTLED:
             results = {place: (self._settled(found, place, look), None) for place, look in trusted.items()} | results
         self._remember_continuous(found, results)
-        self.shed_bursts += len(found.segments) - len(results)
+        self._unclassified += len(found.segments) - len(results)
         return [results[place] for place in sorted(results)]
 
     def _pressure(self, found: Found) -> float | None:

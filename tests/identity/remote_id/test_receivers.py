@@ -1,5 +1,7 @@
 import os
 import zlib
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,9 @@ from remote_id_vectors import BEACON, LONG_RANGE, NAN
 from scipy import signal
 
 from rfwarden import simulate as sim
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
-from rfwarden.identity.decoder import Candidate, Crc
+from rfwarden.identity.decoder import Candidate, Crc, zero_padded
 from rfwarden.identity.remote_id import bluetooth, ofdm, wifi
 from rfwarden.identity.remote_id.coding import to_bits, to_bytes
 from rfwarden.identity.remote_id.frames import BLUETOOTH_CRC, WIFI_CRC, read_advertisement, read_wifi_frame
@@ -23,11 +26,7 @@ MARGIN_S = 300e-6
 
 
 def candidate_of(samples, rate_hz, box):
-    def read(first, last):
-        places = np.arange(first, last)
-        return (samples.take(places, mode="clip") * ((places >= 0) & (places < len(samples)))).astype(np.complex64)
-
-    return Candidate(box, rate_hz, None, 1.0, 0j, read)
+    return Candidate(box, rate_hz, None, 1.0, 0j, partial(zero_padded, SampleBuffer(samples.astype(np.complex64))))
 
 
 def receive(decoder, waveforms, rate_hz, snr_db=15, offset_hz=0.0, ppm=40, echo_s=250e-9, mirror=False, **box):
@@ -40,7 +39,7 @@ def receive(decoder, waveforms, rate_hz, snr_db=15, offset_hz=0.0, ppm=40, echo_
     heard = heard * np.sqrt(10 ** (snr_db / 10) * width_hz / rate_hz) + gaussian_noise(rng, count)
     whole = {"start_s": MARGIN_S, "duration_s": count / rate_hz - 2 * MARGIN_S, "bandwidth_hz": width_hz}
     burst = Burst(**whole | box, offset_hz=-offset_hz if mirror else offset_hz, snr_db=snr_db)
-    assert decoder.fits(burst, rate_hz, None)
+    assert decoder.fits(burst)
     return decoder.decode(candidate_of(heard.conj() if mirror else heard, rate_hz, burst))
 
 
@@ -85,6 +84,17 @@ def test_a_long_beacon_is_followed_through_the_clock_s_drift(modulate):
 def test_an_equaliser_undoes_an_echo_of_two_bluetooth_symbols():
     waveforms = [bluetooth_waveform(LEGACY, channel) for channel in range(20)]
     assert len(receive(BLUETOOTH, waveforms, 4e6, echo_s=2e-6)) >= 17
+
+
+def test_most_legacy_packets_decode_under_an_echo_that_hides_their_sync_word_or_head():
+    rng, sent, found = np.random.default_rng(0), bluetooth_waveform(LEGACY, 37), []
+    samples = np.pad(unit_power(sent.samples), round(MARGIN_S * sent.rate_hz))
+    for turn in np.exp(2j * np.pi * np.arange(24) / 24):
+        heard = (samples + 0.7 * turn * np.roll(samples, round(1e-6 * sent.rate_hz))) * (30e6 / sent.rate_hz) ** 0.5
+        box = Burst(MARGIN_S, sent.duration_s, 50e3, 1e6, 15)
+        found += BLUETOOTH.decode(candidate_of(heard + gaussian_noise(rng, len(heard)), sent.rate_hz, box))
+    assert len(found) >= 16  # 8 without the equaliser
+    assert all(each.burst.iou(replace(box, offset_hz=0)) > 0.7 for each in found)
 
 
 @pytest.mark.parametrize("modulate", [dsss_waveform, ofdm_waveform])

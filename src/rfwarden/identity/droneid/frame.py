@@ -10,12 +10,9 @@ from functools import cache
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers
-from rfwarden.identity import Identity, Source, air_text, position
+from rfwarden.identity import Identity, Position, Source, air_text, position
 from rfwarden.identity.decoder import Crc
 from rfwarden.identity.droneid import turbo
-
-Place = tuple[float, float]
-"""Latitude and longitude, in degrees."""
 
 BLOCK_CRC = Crc(24, 0x864CFB)
 FRAME_CRC = Crc(16, 0x1021, start=0x3692, reflected=True)
@@ -61,7 +58,9 @@ def scrambling() -> Integers:
     return np.array(bits[1600:], np.uint8)
 
 
-def position_frame(sequence: int, serial: str, drone: Place, height_m: float, pilot: Place, model: int = 58) -> bytes:
+def position_frame(
+    sequence: int, serial: str, drone: Position, height_m: float, pilot: Position, model: int = 58
+) -> bytes:
     """Return a frame with its CRC-16, for the simulator. The fields that `parse` skips are zero.
 
     >>> identity = parse(position_frame(0, "1WNB01", (51.4, 7.2), 12.5, (0, 0)))

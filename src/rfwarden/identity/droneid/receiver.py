@@ -13,7 +13,6 @@ and the others hold QPSK. Older aircraft are said to leave out symbol 0, so noth
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -69,25 +68,21 @@ class _Chirp(NamedTuple):
         return burst.start_s < self.time_s < burst.end_s and abs(self.offset_hz - burst.offset_hz) < _WIDTHS_HZ[1]
 
 
-@dataclass(frozen=True)
 class DroneIdDecoder:
     """The `Decoder` for DroneID. It takes any frequency, as only some of the channels are known."""
 
-    exhaustive: bool = False
-    """Whether it searches all of any box, which takes some times as long as the box lasts."""
+    least_rate_hz = _WIDTHS_HZ[0]
 
-    def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
+    def fits(self, box: Burst) -> bool:
         width_hz, length_s = box.bandwidth_hz, box.duration_s
-        return sample_rate_hz >= _WIDTHS_HZ[0] and (
-            (_WIDTHS_HZ[0] <= width_hz <= _WIDTHS_HZ[1] and _ANY_LENGTH_S[0] <= length_s <= _ANY_LENGTH_S[1])
-            or (_LENGTHS_S[0] <= length_s <= _LENGTHS_S[1] and _ANY_WIDTH_HZ[0] <= width_hz <= _ANY_WIDTH_HZ[1])
-            or self.exhaustive
+        return (_WIDTHS_HZ[0] <= width_hz <= _WIDTHS_HZ[1] and _ANY_LENGTH_S[0] <= length_s <= _ANY_LENGTH_S[1]) or (
+            _LENGTHS_S[0] <= length_s <= _LENGTHS_S[1] and _ANY_WIDTH_HZ[0] <= width_hz <= _ANY_WIDTH_HZ[1]
         )
 
     def decode(self, candidate: Candidate) -> list[Packet]:
         box = candidate.box
         offsets_hz = _spread(box.offset_hz, abs(box.bandwidth_hz - _BANDWIDTH_HZ), _PROBE_STEP_HZ)
-        times_s = self._probed_times_s(box)
+        times_s = _probed_times_s(box, candidate.exhaustive)
         chirps = sorted((chirp for time_s in times_s for chirp in _probe(candidate, time_s, offsets_hz)), reverse=True)
         packets, failures_left = list[Packet](), _FAILURES + len(times_s) // _PROBES_PER_FAILURE
         for chirp in chirps:
@@ -98,12 +93,13 @@ class DroneIdDecoder:
                     failures_left -= 1
         return packets
 
-    def _probed_times_s(self, box: Burst) -> list[float]:
-        """Return where symbol 3 may be: anywhere that puts the box within the burst, or at an end of a longer box."""
-        by_start_s, by_end_s = box.start_s + _CHIRP_S - _SYMBOL_S / 2, box.end_s - _DURATION_S + _CHIRP_S
-        if box.duration_s > _LENGTHS_S[1] and not self.exhaustive:
-            return [by_start_s, by_end_s]
-        return _spread((by_start_s + by_end_s) / 2, abs(by_start_s - by_end_s) + _SYMBOL_S / 2, _PROBE_STEP_S)
+
+def _probed_times_s(box: Burst, exhaustive: bool) -> list[float]:
+    """Return where symbol 3 may be: anywhere that puts the box within the burst, or at an end of a longer box."""
+    by_start_s, by_end_s = box.start_s + _CHIRP_S - _SYMBOL_S / 2, box.end_s - _DURATION_S + _CHIRP_S
+    if box.duration_s > _LENGTHS_S[1] and not exhaustive:
+        return [by_start_s, by_end_s]
+    return _spread((by_start_s + by_end_s) / 2, abs(by_start_s - by_end_s) + _SYMBOL_S / 2, _PROBE_STEP_S)
 
 
 def _spread(middle: float, span: float, step: float) -> list[float]:

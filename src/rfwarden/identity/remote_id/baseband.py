@@ -1,10 +1,11 @@
-"""What the receivers share: a polyphase resampler that takes a channel out of the band, and a bank of correlators."""
+"""What the receivers share: the choice of a channel, a polyphase resampler for it, and a bank of correlators."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Floats, Samples
 from rfwarden.dsp.compiled import kernel
@@ -13,6 +14,8 @@ from rfwarden.identity.decoder import Candidate
 _PHASES = 32
 _TAP_MULTIPLE = 32  # compiled loops take this many floats at a time
 _MIXER_RUN = 256
+_FRAME_S, _LEVEL_FRAMES = 16e-6, 4  # of a spectrogram; and those over which a level is taken
+_QUIET, _MOST_SNR = 0.05, 1e6  # the quantile that is taken for noise, and a limit for samples that have none
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,26 @@ class Channel:
         samples = candidate.read(first, first + int(count * step) + length + 2)
         gain = (candidate.noise_power * (1 + 10 ** (candidate.box.snr_db / 10)) or 1.0) ** -0.5
         return _resampled(samples, complex(candidate.dc), gain, offset_hz / from_hz, taps, fraction, step, count)
+
+
+def strongest_channel(candidate: Candidate, bandwidth_hz: float) -> Candidate:
+    """Narrow an exhaustive candidate to the band of this width that has most power, with a rough noise level and SNR.
+
+    The noise is that of the quietest frequencies, or of that band's quietest times if it is lower.
+    """
+    box, rate_hz = candidate.box, candidate.sample_rate_hz
+    size, first = fft.next_fast_len(round(_FRAME_S * rate_hz)), round(box.start_s * rate_hz)
+    samples = candidate.read(first, first + size * max(int(box.duration_s * rate_hz) // size, 1))
+    cells = np.abs(fft.fft((samples - np.complex64(candidate.dc)).reshape(-1, size), norm="ortho"), dtype=float) ** 2
+    spectrum, bins = cells.mean(axis=0), min(round(bandwidth_hz / rate_hz * size) | 1, size)
+    middle = int(ndimage.uniform_filter1d(spectrum, bins, mode="wrap").argmax()) if bins < size else 0
+    in_band = cells.take(middle - bins // 2 + np.arange(bins), axis=1, mode="wrap").mean(axis=1)
+    levels = ndimage.uniform_filter1d(in_band, _LEVEL_FRAMES)
+    level = float(np.mean(levels[levels >= levels.max() / 2])) or 1.0
+    noise = max(float(min(np.quantile(spectrum, _QUIET), np.quantile(levels, _QUIET))), level / _MOST_SNR)
+    offset_hz, snr_db = float(fft.fftfreq(size)[middle]) * rate_hz, 10 * math.log10(max(level / noise - 1, 1))
+    box = replace(box, offset_hz=offset_hz, bandwidth_hz=min(bandwidth_hz, rate_hz), snr_db=snr_db)
+    return candidate._replace(box=box, noise_power=noise)
 
 
 @lru_cache(maxsize=16)

@@ -3,23 +3,34 @@
 A packet is found by its phase steps, x(t) conj(x(t - T)), which a carrier offset only turns. Its bits come from
 noncoherent multiple-symbol detection (Osborne and Luntz, 1974): five symbols, or five patterns at S=8, are correlated
 with all 32 waveforms, and the middle one's soft bit is max |c| with a one there, less max |c| with a zero. A
-Remote ID packet whose CRC fails is tried once more, after a blind equaliser.
+Remote ID packet whose CRC fails is tried once more after a blind equaliser, and so is a box of a legacy packet's size
+whose envelope shows a strong echo.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Samples
+from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.compiled import kernel
-from rfwarden.identity.decoder import Candidate, Packet
-from rfwarden.identity.remote_id.baseband import Channel, angle, as_bank, correlate, lagged, power, turned
+from rfwarden.identity.decoder import Candidate, Packet, zero_padded
+from rfwarden.identity.remote_id.baseband import (
+    Channel,
+    angle,
+    as_bank,
+    correlate,
+    lagged,
+    power,
+    strongest_channel,
+    turned,
+)
 from rfwarden.identity.remote_id.coding import Bits, ConvolutionalCode, to_bits
 from rfwarden.identity.remote_id.frames import SERVICE_DATA, read_advertisement
 
@@ -39,13 +50,15 @@ _PATTERN = np.array([1, 1, 0, 0], np.uint8)  # a one at S=8; a zero is its inver
 _INDICATOR_SYMBOLS = 8 * (2 + TAIL_BITS)
 _HEAD_BYTES = 24  # up to the service data, after a usual extended header and an element of flags
 _SHORT_PDU_BYTES = 60  # one message fills most of it, so the service data lies in the head
-_EQUALISER_SYMBOLS, _EQUALISER_ROUNDS = 4, 16  # on either side. Tuned
+_EQUALISER_SYMBOLS, _EQUALISER_ROUNDS, _LOADING = 5, 24, 3e-3  # on either side; and of the diagonal. Tuned
+_ECHO_DEVIATION = 0.3  # of the envelope, over its mean: noise at 10 dB gives 0.25, and noise alone 0.52
 _STRIDE = _OVERSAMPLING // 2  # samples between the equaliser's taps, and between the tries of a sync word
 _LAG = 8  # symbols, over which the carrier offset is refined
 
 # Boxes. The widths are tuned on simulated packets. A faint packet's box may be only one of its spectral lines.
 _FRAGMENT_HZ, _ONE_CHANNEL_HZ, _WIDEST_HZ = 0.4e6, 1.9e6, 3.6e6
 _SHORTEST_S = 240e-6  # two thirds of a legacy packet
+_LEGACY_S, _LEAST_LEGACY_SNR_DB = (350e-6, 420e-6), 9.0
 _SHORTEST_CODED_S = 450e-6  # longer than a legacy packet, and under half of the shortest coded Remote ID
 _LONGEST_S = 18e-3  # a longer box is a train of packets, which the detector took for a continuous signal
 _TRIAL_S = 1.2e-3  # two legacy packets of other devices, and a sync word after them
@@ -151,16 +164,42 @@ class Sync(NamedTuple):
 class BluetoothDecoder:
     """Reads Remote ID from advertisements. It tries every whitening, and so needs no centre frequency."""
 
-    def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
-        return box.bandwidth_hz <= _WIDEST_HZ and box.duration_s >= _SHORTEST_S and sample_rate_hz >= BANDWIDTH_HZ
+    least_rate_hz = BANDWIDTH_HZ
+
+    def fits(self, box: Burst) -> bool:
+        return box.bandwidth_hz <= _WIDEST_HZ and box.duration_s >= _SHORTEST_S
 
     def decode(self, candidate: Candidate) -> list[Packet]:
-        words = (UNCODED, CODED) if candidate.box.duration_s >= _SHORTEST_CODED_S else (UNCODED,)
-        packets: list[Packet] = []
-        for sync in find_syncs(candidate, words):
-            if not any(_holds(packet.burst, sync) for packet in packets):
-                packets += itertools.islice(_read_packets(candidate, sync), 1)
-        return packets
+        candidate = strongest_channel(candidate, BANDWIDTH_HZ) if candidate.exhaustive else candidate
+        return _receive(candidate) or _receive_through_echo(candidate)
+
+
+def _receive(candidate: Candidate) -> list[Packet]:
+    words = (UNCODED, CODED) if candidate.box.duration_s >= _SHORTEST_CODED_S else (UNCODED,)
+    packets: list[Packet] = []
+    for sync in find_syncs(candidate, words):
+        if not any(_holds(packet.burst, sync) for packet in packets):
+            packets += itertools.islice(_read_packets(candidate, sync), 1)
+    return packets
+
+
+def _receive_through_echo(candidate: Candidate) -> list[Packet]:
+    """Equalise a box that may be a legacy packet, if its envelope is far from constant, and search that."""
+    box, rate_hz, margin_s = candidate.box, _CHANNEL.rate_hz, _MARGIN_S / 4
+    fits = _LEGACY_S[0] < box.duration_s < _LEGACY_S[1] and _FRAGMENT_HZ < box.bandwidth_hz < _ONE_CHANNEL_HZ
+    if not fits or box.snr_db < _LEAST_LEGACY_SNR_DB:
+        return []
+    first, spare = round((box.start_s - margin_s) * rate_hz), round(2 * margin_s * rate_hz)
+    samples = _CHANNEL.read(candidate, box.offset_hz, first / rate_hz, box.duration_s + 2 * margin_s)
+    envelope = np.abs(samples[spare:-spare])
+    if not envelope.std() > _ECHO_DEVIATION * envelope.mean():
+        return []
+    held = SampleBuffer(_equalised(samples), first=first)
+    equalised = Candidate(replace(box, offset_hz=0.0), rate_hz, None, 0.0, 0j, partial(zero_padded, held))
+    return [
+        Packet(identity, replace(burst, offset_hz=box.offset_hz + burst.offset_hz))
+        for identity, burst in _receive(equalised)
+    ]
 
 
 def warm_up() -> None:
@@ -190,9 +229,10 @@ def find_syncs(candidate: Candidate, words: tuple[SyncWord, ...]) -> list[Sync]:
     box, inset_hz, overlap_s = candidate.box, BANDWIDTH_HZ / 2, (len(CODED.symbols) + 8) * SYMBOL_S
     is_wide, margin_s = box.bandwidth_hz > _ONE_CHANNEL_HZ, max(_MARGIN_S, _MARGIN_SAMPLES / candidate.sample_rate_hz)
     centre_hz, trial_s = candidate.center_frequency_hz, margin_s + _TRIAL_S
+    may_be_in_band = centre_hz is None or _BAND_HZ[0] < centre_hz + box.offset_hz < _BAND_HZ[1]
     if box.bandwidth_hz < _FRAGMENT_HZ:
         trial_s = 2 * margin_s + overlap_s
-    elif box.duration_s > _LONGEST_S and (centre_hz is None or _BAND_HZ[0] < centre_hz + box.offset_hz < _BAND_HZ[1]):
+    elif candidate.exhaustive or (box.duration_s > _LONGEST_S and may_be_in_band):
         trial_s = math.inf
     start_s, syncs = box.start_s - margin_s, []
     for offset_hz in (box.low_hz + inset_hz, box.high_hz - inset_hz) if is_wide else (box.offset_hz,):
@@ -218,10 +258,15 @@ def _equalised(samples: Samples) -> Samples:
     """Undo an echo with the filter that makes the envelope most nearly constant (least-squares CMA; Agee, 1986)."""
     reach = _EQUALISER_SYMBOLS * _OVERSAMPLING
     delayed = np.lib.stride_tricks.sliding_window_view(np.pad(samples, reach), 2 * reach + 1)[:, ::_STRIDE]
-    solver = np.linalg.pinv(delayed, rcond=0.03)
+    fitted, output = delayed[::_STRIDE].copy(), samples[::_STRIDE]
+    gram = fitted.conj().T @ fitted
+    loading = _LOADING * gram[0, 0].real + np.float32(1e-20)
+    solver = np.linalg.inv(gram + loading * np.eye(len(gram), dtype=np.float32)) @ fitted.conj().T
     for _ in range(_EQUALISER_ROUNDS):
-        samples = delayed @ (solver @ (samples / (np.abs(samples) + np.float32(1e-20))))
-    return samples
+        taps = solver @ (output / (np.abs(output) + np.float32(1e-20)))
+        output = fitted @ taps
+    equalised: Samples = delayed @ taps
+    return equalised
 
 
 def _read_packets(candidate: Candidate, sync: Sync) -> Iterator[Packet]:

@@ -15,12 +15,11 @@ from rfwarden.core.arrays import Samples
 from rfwarden.dsp.bursts import Burst
 from rfwarden.identity.decoder import Candidate, Packet
 from rfwarden.identity.remote_id import dsss, ofdm
-from rfwarden.identity.remote_id.baseband import Channel
+from rfwarden.identity.remote_id.baseband import Channel, strongest_channel
 from rfwarden.identity.remote_id.coding import Bits, to_bytes
 from rfwarden.identity.remote_id.frames import ACTION, BEACON, SHORTEST_WIFI_BYTES, read_wifi_frame
 
 CHANNEL = Channel(20e6, cutoff_hz=10e6, span_s=0.5e-6)
-_LOWEST_RATE_HZ = 8e6
 _LONGEST_BYTES = 2200  # 18 ms at 1 Mb/s, and far more than any drone's beacon
 
 # Boxes. The widths are tuned on simulated frames, which an echo's notches can cut into narrow fragments.
@@ -46,11 +45,14 @@ class _Frame(NamedTuple):
 class WifiDecoder:
     """Reads Remote ID from Wi-Fi frames on any frequency."""
 
-    def fits(self, box: Burst, sample_rate_hz: float, center_frequency_hz: float | None) -> bool:
+    least_rate_hz = 8e6
+
+    def fits(self, box: Burst) -> bool:
         narrowest_hz = _NARROWEST_HZ if box.duration_s < _SHORTEST_DSSS_S else _LOBE_HZ
-        return box.bandwidth_hz >= narrowest_hz and box.duration_s >= _SHORTEST_S and sample_rate_hz >= _LOWEST_RATE_HZ
+        return box.bandwidth_hz >= narrowest_hz and box.duration_s >= _SHORTEST_S
 
     def decode(self, candidate: Candidate) -> list[Packet]:
+        candidate = strongest_channel(candidate, ofdm.BANDWIDTH_HZ) if candidate.exhaustive else candidate
         box, packets = candidate.box, list[Packet]()
         is_wide = box.bandwidth_hz > _ONE_CHANNEL_HZ
         offsets_hz = (box.low_hz + _HALF_CHANNEL_HZ, box.high_hz - _HALF_CHANNEL_HZ) if is_wide else (box.offset_hz,)
@@ -78,7 +80,8 @@ def _walk(candidate: Candidate, offset_hz: float) -> Iterator[_Frame]:
     is_train = box.duration_s > _LONGEST_FRAME_S and box.bandwidth_hz > _NARROWEST_HZ
     # A box of one whole channel holds Wi-Fi, so a frame that cannot be read does not end the search.
     persists = not is_train and box.bandwidth_hz > _HALF_CHANNEL_HZ and abs(offset_hz - tuned_hz) < _NARROWEST_HZ
-    start_s, until_s = box.start_s - _MARGIN_S, box.start_s + (_LONGEST_FRAME_S if is_train else _HEAD_S)
+    start_s = box.start_s - _MARGIN_S
+    until_s = box.end_s if candidate.exhaustive else box.start_s + (_LONGEST_FRAME_S if is_train else _HEAD_S)
     while (end_s := min(until_s, box.end_s, start_s + _WINDOW_S)) > start_s + 1.5 * _OVERLAP_S:
         frames, start_s = _search(candidate, tuned_hz, start_s, end_s - start_s), end_s - _OVERLAP_S
         for frame in frames:

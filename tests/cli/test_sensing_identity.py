@@ -29,3 +29,13 @@ def test_watch_alerts_once_and_keeps_no_samples_unless_the_serial_is_allowed(rfw
     (tmp_path / "policy.toml").write_text(f"allowed_serials = ['{SHOWN.lower()}']")
     allowed = rfwarden("watch", air, "--home", tmp_path, "--policy", "policy.toml")
     assert (allowed.status, "remote-id" in allowed.out) == (0, False)
+
+
+def test_a_droneid_alert_has_no_clip_from_which_to_read_the_user_id(rfwarden, tmp_path):
+    emitter = sim.broadcast("droneid", sim.Flight("1WNB01"), np.random.default_rng(0), 2429.5e6)
+    samples = sim.Scene(11e6, 2429.5e6, 0.04, (sim.Source(emitter, 20),)).samples()
+    out = rfwarden(
+        "watch", write_sigmf(tmp_path / "air", samples / 64, 11e6, 2429.5e6), "--home", tmp_path / "home"
+    ).out
+    assert out.count("dji-droneid (drone) appeared") == 1
+    assert not list((tmp_path / "home").rglob("*.sigmf-data"))

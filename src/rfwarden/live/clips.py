@@ -22,7 +22,6 @@ from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.downconversion import decimated
 from rfwarden.identity import Identity
-from rfwarden.identity import Source as Broadcast
 from rfwarden.live.alerts import Change
 from rfwarden.live.events import Alert, Notice, iso_time, new_id, sensor_tag
 from rfwarden.live.raw_iq import Excerpt, RawBuffer
@@ -208,8 +207,8 @@ def _piece(clip: Clip, detection: Detection, run: SampleBuffer) -> Piece | None:
 
 
 def _is_personal(identity: Identity | None) -> bool:
-    """Return whether it came by Remote ID, whose samples hold the device's address and the operator's registration."""
-    return identity is not None and identity.source is not Broadcast.DRONEID
+    """Return whether a broadcast's samples may hold what the decoders drop: user IDs, addresses and free text."""
+    return identity is not None and identity.readable
 
 
 def clip_picture(path: Path) -> bytes:
@@ -287,7 +286,8 @@ class AlertRecorder:
             alert = replace(opened, event="left", time=now, track=track, reason=change.reason)
         else:
             name, provenance = new_id(self._sensor, now), self._provenance()
-            has_clip = self._quota_bytes and not (change.allowed or _is_personal(track.identity))
+            # A link has its drone's identity, and a clip of its own.
+            has_clip = self._quota_bytes and not change.allowed and (clip or not _is_personal(track.identity))
             path = str(self._folder / f"{name}{SIGMF_META}") if has_clip else None
             alert = Alert(name, "appeared", now, self._sensor, track, path, allowed=change.allowed)
             self._open[track.id] = alert, provenance

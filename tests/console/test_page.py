@@ -111,9 +111,38 @@ def test_an_alert_sounds_until_it_is_acknowledged_and_a_missed_drone_waits(brows
         alert(DRONE, "left", id="b", reason="silent"),
     ):
         state.show_alert(each)
-    browser.shows("#detail", "A drone was here")
+    banner(browser, "unknown", "Drone alert missed")
     browser.click("#acknowledge")
     browser.shows("#detail", "The sensor is listening")
+
+
+def test_a_restart_keeps_an_unseen_drone_and_a_silenced_trouble_silences_no_other(browser, state, tmp_path):
+    def sounds_later():
+        """Let a minute pass on the page, and say whether the banner then calls."""
+        browser.value("void (performance.now = (now => () => now() + 60e3)(performance.now.bind(performance)))")
+        state.hear(health=replace(state.snapshot().health, model=(mark := str(time.time()))))
+        browser.shows("#model", mark)
+        return browser.value("document.getElementById('banner').classList.contains('urgent')")
+
+    down = replace(HEALTH, troubles=("A sink is down",))
+    state.hear(health=down)
+    with serving(state, "127.0.0.1:0") as url:
+        browser.open(url)
+        assert sounds_later()
+        browser.click("#acknowledge")
+        state.show_alert(alert(DRONE))
+        banner(browser, "drone", "Drone detected")
+    state = FakeState(tmp_path)
+    state.hear()
+    with serving(state, url.split("/")[2]):
+        banner(browser, "unknown", "Drone alert missed")
+        browser.click("#acknowledge")
+        state.hear(health=down)
+        browser.shows("#detail", "A sink is down")
+        assert not sounds_later()
+        state.hear(health=replace(down, troubles=(*down.troubles, "Jamming")))
+        browser.shows("#detail", "Jamming")
+        assert sounds_later()
 
 
 def test_a_card_shows_whether_the_level_rises(browser, state, url):
@@ -270,7 +299,7 @@ def test_an_open_page_outlives_a_restart_and_then_offers_the_earlier_clip(browse
         assert again == url
         browser.shows("#history li", "then the sensor was stopped")
         browser.shows("#history li", "Sensor was stopped")
-        browser.shows("#history li", "still here")
+        browser.shows("#history li", "alert still open")
         assert browser.value("document.getElementById('banner').dataset.state") != "lost"
         browser.value("document.querySelector('#history li:last-child').scrollIntoView()")
         browser.wait("[...document.querySelectorAll('#history img')].at(-1).naturalWidth > 0")

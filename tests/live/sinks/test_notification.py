@@ -79,13 +79,23 @@ def test_late_news_has_its_date_and_only_silence_means_gone():
     assert "because the sensor stopped. It may still be there." in compose([stopped], NOW).body
 
 
+def test_the_end_of_one_drone_is_no_all_clear_while_another_is_there(monkeypatch):
+    sink, titles = open_sink("ntfy://127.0.0.1/topic", None), []
+    monkeypatch.setattr(sink._service, "notify", lambda title, **_: not titles.append(title))
+    assert sink.wants(alert("a")) and sink.wants(alert("b")) and sink.wants(unknown("c"))
+    for left in (replace(alert(each, "left"), reason="silent") for each in "ab"):
+        sink.wants(left)
+        sink.deliver_all([left])
+    assert titles == ["1 drone alert still open at roof", "Drone no longer heard at roof"]
+
+
 def test_a_long_summary_is_short_and_counts_every_event():
     reports = [alert(number, label=f"kind {number % 50}", drone=False) for number in range(500)]
     message = compose([alert("drone"), *reports], NOW)
     assert message.title == "Drone near roof"
     assert len(message.body) <= 1024
     told = [1 + int(each) for each in re.findall(r"\((\d+) more like it", message.body)]
-    assert sum(told) + int(re.search(r"\n(\d+) more, which", message.body)[1]) == 500
+    assert sum(told) + int(re.search(r"\n(\d+) more in", message.body)[1]) == 500
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])

@@ -1,6 +1,8 @@
 // Numbers and emitters in plain words.
 
 const COMPASS = ["north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west"];
+// Satellite positions are too rough to give a bearing within this range.
+const BESIDE_M = 10;
 const BROADCASTS = { droneid: "DJI DroneID", "remote-id-bluetooth": "Remote ID by Bluetooth", "remote-id-wifi": "Remote ID by Wi-Fi" };
 
 export const trimmed = (value, digits) => String(Number(value.toFixed(digits)));
@@ -59,6 +61,7 @@ function place(polar, origin, latitude, longitude) {
   const degrees = `${latitude.toFixed(5)}, ${longitude.toFixed(5)}`;
   if (!polar) return degrees;
   const [range_m, bearing] = polar;
+  if (range_m < BESIDE_M) return `Beside the ${origin}, at ${degrees}`;
   const direction = `${COMPASS[Math.round(bearing / 45) % 8]} (${Math.round(bearing) % 360}°)`;
   return `${distance(range_m)} ${direction} of the ${origin}, at ${degrees}`;
 }

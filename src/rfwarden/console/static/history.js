@@ -61,11 +61,10 @@ function when(span) {
 function show() {
   const { since, until, incidents, troubles, gaps } = timeline;
   const off = gaps.filter((gap) => gap.state === "not running");
-  const blind = gaps.filter((gap) => gap.state === "blind");
-  const isBlind = (trouble) => blind.some((gap) => gap.reason === trouble.kind && gap.began === Math.max(since, trouble.began));
+  const gapOf = (trouble) => gaps.find((gap) => gap.reason === trouble.kind && gap.began === Math.max(since, trouble.began));
   const entries = [
     ...incidents.map((each) => ({ ...each, key: each.alert, name: each.grade })),
-    ...troubles.map((each) => ({ ...each, key: each.id, name: isBlind(each) ? "blind" : "trouble" })),
+    ...troubles.map((each) => ({ ...each, key: each.id, gap: gapOf(each), name: gapOf(each) ? "blind" : "trouble" })),
     ...off.map((each) => ({ ...each, key: `off ${each.ended}`, name: "off" })),
   ].sort((a, b) => b.began - a.began);
   const bar = ({ began, name, ...span }) => {
@@ -78,16 +77,15 @@ function show() {
   byId("alert-lane").replaceChildren(...entries.filter((each) => each.alert).map(bar));
   byId("sensor-lane").replaceChildren(...entries.filter((each) => !each.alert).map(bar));
   byId("times").replaceChildren(...[clock(since, false), clock((since + until) / 2, false), "now"].map((text) => element("span", "", text)));
-  setText(byId("summary"), summary(off, blind));
+  setText(byId("summary"), summary(timeline));
   showList(byId("history"), entries.slice(0, shown), (each) => each.key, item, fill);
   byId("more").hidden = entries.length <= shown;
 }
 
-function summary(off, blind) {
+function summary({ off_s, blind_s }) {
   const count = (...grades) => timeline.incidents.filter((each) => grades.includes(each.grade)).length;
-  const total = (gaps) => gaps.reduce((sum, gap) => sum + (gap.blind_s ?? length(gap)), 0);
   const alerts = [["drone alert", count("drone")], ["other alert", count("unknown", "named")], ["allowed visit", count("allowed")]];
-  const lost = joined([off.length && `off for ${duration(total(off))}`, blind.length && `blind for ${duration(total(blind))}`], " and ");
+  const lost = joined([off_s && `off for ${duration(off_s)}`, blind_s && `blind for ${duration(blind_s)}`], " and ");
   return joined([
     `Since ${clock(timeline.since, false)}${timeline.complete ? "" : " (no more fits here)"}:`,
     `${joined(alerts.map(([noun, number]) => number && plural(number, noun)), ", ") || "no alerts"}.`,
@@ -110,7 +108,7 @@ function fill(node, entry) {
   if (entry.alert) {
     setTexts(node, {
       title: GRADES[entry.grade] + title(entry),
-      when: joined([when(entry), entry.ended === null ? "still here" : (ENDINGS[entry.reason] ?? entry.reason)], ", "),
+      when: joined([when(entry), entry.ended === null ? "alert still open" : (ENDINGS[entry.reason] ?? entry.reason)], ", "),
       facts: joined([frequency(entry, false), entry.peak_dbfs !== null && `up to ${dbfs(entry.peak_dbfs)}`, concerns(entry).usual]),
       concern: concerns(entry).warning,
     });
@@ -119,7 +117,7 @@ function fill(node, entry) {
   } else if (entry.name === "off") setTexts(node, { title: ABSENCES[entry.reason] ?? "Sensor was off", when: when(entry) });
   else {
     const lost = entry.blind_s && `blind for ${duration(entry.blind_s)}`;
-    const heading = `${entry.name === "blind" ? "Sensor blind" : "Trouble"}: ${entry.kind}`;
+    const heading = `${!entry.gap ? "Trouble" : entry.gap.blind_s === null ? "Sensor blind" : "Sensor partly blind"}: ${entry.kind}`;
     setTexts(node, { title: heading, when: joined([when(entry), lost], ", "), facts: entry.message });
   }
 }

@@ -3,17 +3,18 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import IntEnum
 
-from rfwarden.core.text import format_hertz_range, printable
+from rfwarden.core.text import counted, format_hertz_range, printable
 from rfwarden.identity import range_and_bearing
 from rfwarden.live.events import BLINDING_TROUBLES, CRASHED, Alert, Position, Report, Status, TrackView
 
 _LONGEST_BODY = 900  # characters; Pushover takes 1,024
 _LONGEST_NAME, _LONGEST_SENTENCE = 60, 200
+_BESIDE_M = 10  # satellite positions are too rough to give a bearing within this range
 _COMPASS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
 # Apprise escapes HTML and Markdown in a body. It leaves titles alone, and apps find links and mentions in plain text.
 _STAND_INS = str.maketrans(
@@ -88,13 +89,19 @@ def is_blinding(status: Status) -> bool:
     return status.kind in (*BLINDING_TROUBLES, CRASHED)
 
 
-def compose(reports: Iterable[Report], now: float) -> Message:
-    """Return one message that tells the gravest and latest of the events in full, and sums up the others."""
+def compose(reports: Sequence[Report], now: float, open_drones: int = 0) -> Message:
+    """Return one message that tells the gravest and latest of the events in full, and sums up the others.
+
+    `open_drones` counts the drone alerts that are still open, so that the end of another does not read as an all-clear.
+    """
     by_id = defaultdict[str, list[Report]](list)
     for report in reports:
         by_id[report.id].append(report)
     stories = (_story(events[0], events[-1], now) for events in by_id.values())
     first, *others = sorted(stories, key=lambda each: (each.gravity, each.time), reverse=True)
+    if open_drones and first.gravity is Gravity.PAST_DRONE:
+        still = f"{counted(open_drones, 'drone alert')} still open at {inert(reports[-1].sensor)}"
+        first = replace(first, title=still, sentence=f"Another has ended: {first.sentence}")
     alike = defaultdict[tuple[str, str], list[_Story]](list)
     for story in others:
         alike[story.title, story.subject].append(story)
@@ -103,7 +110,7 @@ def compose(reports: Iterable[Report], now: float) -> Message:
         count = f" ({len(earlier)} more like it since {_when(earlier[-1].time, now)})" if earlier else ""
         line = f"\n{latest.title}: {latest.sentence}{count}"
         if len(body + line) > _LONGEST_BODY:
-            body += f"\n{untold:,} more, which are in the sensor's history."
+            body += f"\n{untold:,} more in the sensor's history."
             break
         body, untold = body + line, untold - 1 - len(earlier)
     return Message(first.title, body, first.gravity)
@@ -209,10 +216,14 @@ def _place(place: Position, sensor: Position | None = None) -> str:
 
     >>> _place((51.47, -0.44), (51.47, -0.45))
     '51.47000, -0.44000 (690 m east of the sensor)'
+    >>> _place((51.47, -0.45), (51.47, -0.45))
+    '51.47000, -0.45000 (beside the sensor)'
     """
     degrees = f"{place[0]:.5f}, {place[1]:.5f}"
     if sensor is None:
         return degrees
     range_m, bearing = range_and_bearing(sensor, place)
+    if range_m < _BESIDE_M:
+        return f"{degrees} (beside the sensor)"
     distance = f"{round(range_m, -1):.0f} m" if range_m < 995 else f"{range_m / 1000:,.1f} km"
     return f"{degrees} ({distance} {_COMPASS[round(bearing / 45) % 8]} of the sensor)"

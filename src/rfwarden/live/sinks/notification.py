@@ -84,11 +84,14 @@ class NotificationSink(PacedSink):
         self._clock = clock
         self._claimed: dict[str, set[str]] = {}
         """For each open alert, the parts of its identity that have been passed on."""
+        self._open_drones: set[str] = set()
 
     def wants(self, report: Report) -> bool:
         """Take a run's first and last heartbeat, and only those updates that bring a name or more of an identity."""
         if not isinstance(report, Alert):
             return report.event != "heartbeat" or report.message is not None
+        is_open_drone = report.track.drone and report.event != "left"
+        (self._open_drones.add if is_open_drone else self._open_drones.discard)(report.id)
         told = self._claimed.pop(report.id, set())
         parts = ("serial", "latitude", "operator_latitude")
         claimed = {part for part in parts if getattr(report.track.identity, part, None) is not None}
@@ -102,7 +105,7 @@ class NotificationSink(PacedSink):
         return waiting if any(self._holds.is_due(each, now) for each in set(map(_subject, waiting))) else ()
 
     def deliver_all(self, reports: Sequence[Report]) -> None:
-        message = compose(reports, self._clock())
+        message = compose(reports, self._clock(), len(self._open_drones))
         # The service is called directly. Apprise.notify would send from a thread that holds up the process's exit,
         # retry on its own, and count a failure as a success if the URL says optional=yes.
         with withheld_logs() as said:

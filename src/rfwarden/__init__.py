@@ -54,6 +54,7 @@ if TYPE_CHECKING:
 
     __version__: str
 else:
+    __all__ = [*_MODULES, "simulate"]
 
     def __getattr__(name: str) -> object:
         if name == "__version__":
@@ -65,8 +66,4 @@ else:
         return getattr(import_module(f"rfwarden.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return [*_MODULES, "simulate", "__version__"]
-
-
-def version() -> str:
-    return import_module("importlib.metadata").version("rfwarden")
+        return [*__all__, "__version__"]

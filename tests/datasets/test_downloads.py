@@ -14,7 +14,7 @@ from research_files import drone_detect, drone_rf, needs_libarchive, noise, radi
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.downloads import IndexedGzip
 from rfwarden.datasets.labelled import read_labelled
-from rfwarden.recordings import Overrides
+from rfwarden.recordings import Overrides, open_recording
 
 
 def read(path, part):
@@ -75,19 +75,29 @@ def test_rfuav_keeps_the_slices_of_a_pack_together(tmp_path, files):
     assert list(tested) == ["DJI MINI3", "FUTABA T14SG"]
     recording = tested["DJI MINI3"]
     assert (recording.sample_rate_hz, recording.center_frequency_hz, recording.gaps) == (100e6, 2.45e9, [])
-    np.testing.assert_array_equal(samples(recording), noise(1, 4))
-    assert len(set(hashes := everything(tmp_path))) == len(hashes) == 10
+    slices = [samples(item.recording) for item in read_labelled(tmp_path, Overrides(), part="test")]
+    np.testing.assert_array_equal(np.concatenate(slices[:2]), noise(1, 4))
+    assert len(set(hashes := everything(tmp_path))) == len(hashes) == 20
+
+
+@pytest.mark.parametrize(("files", "suffix"), [(rfuav(), ".iq"), (drone_detect(), ".dat")])
+def test_a_file_has_one_hash_in_its_set_and_alone_and_with_flags_all_are_read(tmp_path, files, suffix):
+    write_files(tmp_path, files)
+    flags = Overrides("cf32", 60e6)
+    alone = sorted(open_recording(path, flags).content_hash() for path in tmp_path.rglob(f"*{suffix}"))
+    assert sorted(everything(tmp_path)) == alone  # or a privacy ledger would give the samples a second budget
+    assert sorted(item.recording.content_hash() for item in read_labelled(tmp_path, flags, part="test")) == alone
 
 
 def test_a_drone_with_one_recording_is_named_and_not_tested(tmp_path, caplog):
     write_files(tmp_path, {k: v for k, v in rfuav().items() if "DJI" in k or "pack1" in k})
     assert (len(read(tmp_path, "train")), list(read(tmp_path, "test"))) == (2, ["DJI MINI3"])
-    assert "second recording: FUTABA T14SG" in caplog.text
+    assert "second capture: FUTABA T14SG" in caplog.text
 
 
 def test_a_users_own_split_or_mixture_is_read_whole(tmp_path):
     write_files(tmp_path / "test", rfuav())
-    assert len(read_labelled(tmp_path / "test", Overrides(), part="test")) == 10
+    assert len(read_labelled(tmp_path / "test", Overrides(), part="test")) == 20
     write_files(tmp_path / "mixed", rfuav() | {"bell/a_250k.cf32": noise(0, 0).tobytes()})
     assert len(read_labelled(tmp_path / "mixed", Overrides())) == 21
 

@@ -285,6 +285,15 @@ def test_an_array_in_memory_is_read_and_left_alone(array):
     np.testing.assert_array_equal(read(recording.part(5, 9)), NOISE[5:9])
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("array", [PAIRS, PAIRS.T, PAIRS.T[None].astype(">f8")], ids=["columns", "rows", "big-endian"])
+def test_i_and_q_may_be_rows_or_columns_in_memory_and_in_a_npy_file(tmp_path, array, order):
+    np.save(tmp_path / "a.npy", array := np.array(array, order=order))
+    for recording in (array_recording(array, RATE), open_recording(tmp_path / "a.npy", RATE)):
+        np.testing.assert_array_equal(read(recording), NOISE)
+        np.testing.assert_array_equal(read(recording.part(700, 703)), NOISE[700:703])
+
+
 def test_a_flat_array_in_memory_needs_its_format():
     np.testing.assert_array_equal(read(array_recording(PAIRS.ravel(), Overrides("cf32", 1e6))), NOISE)
     for array, overrides, message in [

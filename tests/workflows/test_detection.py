@@ -1,8 +1,10 @@
 """`rfwarden.detect`, and the other names that `import rfwarden` offers."""
 
 import json
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,9 @@ from remotes import CENTER_HZ, RATE_HZ, on_air
 import rfwarden
 from rfwarden import cli
 from rfwarden import simulate as sim
+from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import write_sigmf
+from rfwarden.scan.files import Failed, scan_files
 
 REMOTES = on_air(["gate", "bell", "gate"], 0)[0]
 
@@ -70,6 +74,23 @@ def test_a_model_that_changes_on_disk_is_loaded_again(model, tmp_path):
         assert rfwarden.detect(REMOTES, RATE_HZ, model=path).bursts[0].nearest == name
 
 
+@pytest.mark.parametrize("number", [np.float32, np.uint32, lambda value: np.array([[value]])])
+def test_a_rate_or_centre_from_numpy_or_loadmat_gives_the_same_result(number):
+    found = rfwarden.detect(REMOTES, number(RATE_HZ), number(2.4e9))
+    assert json.dumps(found.bursts) == json.dumps(rfwarden.detect(REMOTES, RATE_HZ, 2.4e9).bursts)
+
+
+def test_a_pickle_leaves_out_an_array_and_still_plots_a_file(tmp_path):
+    found = rfwarden.detect(REMOTES, RATE_HZ)
+    pickled = pickle.dumps(found)
+    assert len(pickled) < 10_000 and pickle.loads(pickled) == found
+    with pytest.raises(rfwarden.InputError, match="pickled"):
+        pickle.loads(pickled).plot()
+    opened = rfwarden.open_recording(write_sigmf(tmp_path / "take", REMOTES, RATE_HZ))
+    axes = pickle.loads(pickle.dumps(rfwarden.detect(opened))).plot(Figure().subplots())
+    assert sum(len(each.get_paths()) for each in axes.collections) == len(found.bursts)
+
+
 def test_a_dead_input_is_no_quiet_sky(caplog):
     found = rfwarden.detect(np.zeros(100_000, np.complex64), 1e6)
     assert not found.bursts and found.warnings[0] in caplog.text and "Warning" in found._repr_html_()
@@ -79,6 +100,7 @@ def test_a_dead_input_is_no_quiet_sky(caplog):
     ("samples", "rate_hz", "cause"),
     [
         (REMOTES, None, "sample_rate_hz"),
+        (REMOTES, "fast", "not one number"),
         (np.full(5000, np.nan, complex), 1e6, "NaN"),
         (np.ones((30, 40), complex), 1e6, "shape"),
         ("missing.cu8", 1e6, "missing.cu8"),
@@ -96,9 +118,11 @@ def test_paths_may_be_strings(model, tmp_path):
     assert (
         rfwarden.evaluate(rfwarden.enroll(model, "pump", path), str(tmp_path), home=str(tmp_path / "home")).known == 1
     )
+    assert rfwarden.TrainOptions(home="a", config="b") == rfwarden.TrainOptions(home=Path("a"), config=Path("b"))
+    assert [type(event) for event in scan_files("missing.cu8", Recogniser(model))] == [Failed]
 
 
-def test_the_import_loads_nothing_and_a_scan_leaves_the_process_as_it_was(tmp_path):
+def test_the_import_loads_nothing_a_scan_leaves_the_process_as_it_was_and_no_name_needs_an_extra(tmp_path):
     program = """
 import gc, logging, os, signal, sys, threading, warnings
 import rfwarden
@@ -115,9 +139,11 @@ samples = np.random.default_rng(0).normal(0, 0.01, 2_000_000).view(complex)
 samples[50_000:60_000] += 0.3 * np.exp(1j * np.arange(10_000))
 assert len(rfwarden.detect(samples, 1e6, home=sys.argv[1]).bursts) == 1
 assert state() == before and not {"torch", "matplotlib"} & sys.modules.keys() and not os.path.exists(sys.argv[1])
+
+extras = "torch", "opacus", "flwr", "fastapi", "uvicorn", "httpx", "psutil", "apprise", "paho", "zmq", "h5py"
+sys.modules.update(dict.fromkeys(extras))
+from rfwarden import *
+import pydoc
+assert train and detect and simulate and "detect(samples" in pydoc.plain(pydoc.render_doc(rfwarden))
 """
     subprocess.run([sys.executable, "-c", program, str(tmp_path / "home")], check=True)
-
-
-def test_each_name_that_is_offered_loads():
-    assert len([getattr(rfwarden, name) for name in dir(rfwarden)]) >= 12 and not hasattr(rfwarden, "nothing")

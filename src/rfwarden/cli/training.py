@@ -182,7 +182,7 @@ def train(
     for review in reviews:
         _say_review(review)
     if report and not reviews:
-        note(f"Did not write {report}, as the windows of a research set are not reviewed.")
+        note(f"Did not write {report}, as a research set of windows or frames is not reviewed.")
     say_trained(result, out)
 
 
@@ -219,10 +219,10 @@ def say_trained(result: "Federated", out: Path) -> None:
     if result.resumed_after:
         note(f"Resumed after round {result.resumed_after}.")
     for (sensor, reason), count in Counter(refusal for record in result.records for refusal in record.refused).items():
-        say(f"Refused {count} update{'s' * (count > 1)} from {sensor}: {reason}.")
+        say(f"Refused {counted(count, 'update')} from {sensor}: {reason}.")
     trainings = (record for record in result.records if record.task is Task.TRAIN)
     for (sensor, why), count in Counter(each for record in trainings for each in record.left_out.items()).items():
-        say(f"Left out {count} update{'s' * (count > 1)} from {sensor}: {why}.")
+        say(f"Left out {counted(count, 'update')} from {sensor}: {why}.")
     trained = max((index for index, record in enumerate(result.records) if record.task is Task.TRAIN), default=0)
     # The shared model has a trial gallery and then its own. Those of clusters follow.
     galleries = [record for record in result.records[trained:] if record.task is Task.STATISTICS][:2]

@@ -1,7 +1,8 @@
 """Reading DroneDetect, DroneRF and RFUAV as they are downloaded, and splitting each by recording.
 
 Each set's reader picks its files out of a download, and groups them into captures. A capture that the set cut into
-several files is one recording, and so is never on both sides of a split.
+several files is never on both sides of the split. A file that can also be opened alone stays a recording of its own, so
+that privacy ledgers and the provenance of models know its samples by one hash.
 """
 
 import io
@@ -23,7 +24,8 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import clean_label
 from rfwarden.core.text import printable
 from rfwarden.datasets.downloads import DOWNLOAD_AGAIN, RAR, TESTED_EVERY, Member, Part
-from rfwarden.recordings import Origins, Recording, find_recordings
+from rfwarden.recordings import Origins, Overrides, Recording, find_recordings
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.recordings.raw import MAX_SIDECAR_BYTES, read_signal_hound
 from rfwarden.recordings.recording import Description, Segment, is_plausible_rate
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -36,7 +38,7 @@ _OWN_SPLIT = re.compile(r"train(ing)?|test(ing)?|val(id(ation(set.*)?)?)?|unknow
 
 @dataclass(frozen=True)
 class _Capture:
-    """One recording, whose files have not been read."""
+    """The files of one capture, which have not been read."""
 
     label: str
     series: tuple[str, ...]
@@ -45,7 +47,7 @@ class _Capture:
     """Its place in the series."""
     description: Description
     files: dict[int, Member]
-    """By their place in time. No burst spans two whose places are not adjacent."""
+    """By their place in time."""
     is_csv: bool = False
 
 
@@ -85,7 +87,7 @@ def _drone_rf(path: Path, members: Sequence[Member]) -> Iterator[_Capture]:
     for member in members:
         if (match := _DRONE_RF.fullmatch(member.name.name)) and (label := _DRONE_RF_LABELS.get(match["drone"])):
             # A drone is often in one half only, so the two make one recording, with a break between them.
-            files = {0 if match["half"] == "L" else 2: member}
+            files = {"LH".index(match["half"]): member}
             yield _Capture(label, (label, match["mode"]), (int(match["segment"]),), _DRONE_RF_SAMPLES, files, True)
 
 
@@ -184,7 +186,7 @@ class DroneSet:
     def read(self, part: Part) -> list[tuple[str, Recording]]:
         """Return the labels and recordings of one part. A folder named as a part, such as `test`, is read whole."""
         if _OWN_SPLIT.fullmatch(self.path.absolute().name):
-            return [(each.label, _recording(each)) for each in self.captures]
+            return _labelled(self.captures)
         by_series, chosen = defaultdict(list), list[_Capture]()
         for capture in self.captures:
             by_series[capture.series].append(capture)
@@ -192,12 +194,12 @@ class DroneSet:
             trained = max(len(series) - max(len(series) // TESTED_EVERY, 1), 1)
             chosen += series[:trained] if part == "train" else series[trained:]
         if chosen and (untested := sorted({each.label for each in self.captures} - {each.label for each in chosen})):
-            cause = f"{self.path}: not tested, for want of a second recording: {', '.join(untested)}"
+            cause = f"{self.path}: not tested, for want of a second capture: {', '.join(untested)}"
             _log.warning("%s", printable(cause))
-        return [(each.label, _recording(each)) for each in chosen]
+        return _labelled(chosen)
 
 
-def find_drone_set(path: Path, members: Sequence[Member]) -> DroneSet | None:
+def find_drone_set(path: Path, members: Sequence[Member], overrides: Overrides) -> DroneSet | None:
     """Return the set among the files of a download, or None if there is none."""
     if len(members) == 1 and members[0].name == path:
         return None
@@ -210,9 +212,10 @@ def find_drone_set(path: Path, members: Sequence[Member]) -> DroneSet | None:
     files = [file for capture in captures for file in capture.files.values()]
     own = {file.path for file in files}
     others = [each for each in find_recordings(path).recordings if each not in own and suffix_of(each) != RAR]
-    # Unpacked, RFUAV's files are also ordinary recordings, which people annotate and mix with their own.
-    is_ordinary = name == "RFUAV" and not any(file.inside for file in files)
-    if is_ordinary and (others or any(suffix_of(each.path) == SIGMF_META for each in members)):
+    # Unpacked IQ files are also ordinary recordings, which people annotate, give flags for and mix with their own.
+    is_customised = overrides != NO_OVERRIDES or any(suffix_of(each.path) == SIGMF_META for each in members)
+    is_loose_iq = not captures[0].is_csv and not any(file.inside for file in files)
+    if is_loose_iq and (is_customised or (others and name == "RFUAV")):
         return None
     if others:
         raise InputError(path, f"holds {name} and other recordings, such as {others[0].name}", "Keep them apart")
@@ -265,29 +268,37 @@ class _Joined:
             yield io.BufferedReader(RandomAccess(self.starts[-1], read))
 
 
-def _recording(capture: _Capture) -> Recording:
+def _labelled(captures: Sequence[_Capture]) -> list[tuple[str, Recording]]:
+    """Return a recording for each file, or for both halves of a DroneRF segment."""
+    recordings = []
+    for capture in captures:
+        files = tuple(capture.files[place] for place in sorted(capture.files))
+        parts = [files] if capture.is_csv else [(file,) for file in files]
+        recordings += [(capture.label, _recording(capture, each)) for each in parts]
+    return recordings
+
+
+def _recording(capture: _Capture, files: tuple[Member, ...]) -> Recording:
+    """Join files, with a gap between them that no burst spans."""
     described = capture.description
     assert described.sample_type and described.sample_rate_hz
-    places, files = zip(*sorted(capture.files.items()), strict=True)
     sample_bytes = described.sample_type.sample_bytes
     sizes = [_csv_bytes(file) if capture.is_csv else file.size for file in files]
     for file, size in zip(files, sizes, strict=True):
         if not size or size % sample_bytes:
             raise InputError(file.name, f"is cut off: it is not whole {sample_bytes}-byte samples", DOWNLOAD_AGAIN)
-    starts, segments, lost = (0, *accumulate(sizes)), [], 0
-    for index, (start, size) in enumerate(zip(starts, sizes, strict=False)):
-        if index:
-            lost += (places[index] - places[index - 1] - 1) * sizes[index - 1] // sample_bytes
-        segments.append(
-            Segment(start // sample_bytes, size // sample_bytes, start, described.center_frequency_hz, lost)
-        )
+    starts, center_hz = (0, *accumulate(sizes)), described.center_frequency_hz
+    segments = tuple(
+        Segment(start // sample_bytes, size // sample_bytes, start, center_hz, lost_samples=start // sample_bytes)
+        for start, size in zip(starts, sizes, strict=False)
+    )
     origin = described.origin
     return Recording(
         files[0].name,
         files[0].path,
         described.sample_type,
         described.sample_rate_hz,
-        tuple(segments),
-        Origins(origin, origin, origin if described.center_frequency_hz else None, "size"),
+        segments,
+        Origins(origin, origin, origin if center_hz else None, "size"),
         decoded=_Joined(files, starts, capture.is_csv),
     )

@@ -16,6 +16,7 @@ from rfwarden.datasets.noisy_drone import find_noisy_drone
 from rfwarden.datasets.radioml import find_radioml
 from rfwarden.dsp.bursts import Burst
 from rfwarden.recordings import GENERATOR, Overrides, Recording, open_recordings, require_recordings
+from rfwarden.recordings.precedence import NO_OVERRIDES
 
 MARKER = "rfwarden group"
 """The generator of annotations that mark one emitter's bursts. They have no label, and take their folder's."""
@@ -72,16 +73,16 @@ class Labelled:
         return int(indices[holds][np.argmax(iou[holds])]) if holds.any() else None
 
 
-def find_set(path: Path) -> ResearchSet | None:
+def find_set(path: Path, overrides: Overrides = NO_OVERRIDES) -> ResearchSet | None:
     """Return the research set that was downloaded to `path`, or None if it holds ordinary recordings."""
     if found := find_noisy_drone(path):
         return found
     members = list_download(path)
-    return find_radioml(path, members) or find_drone_set(path, members)
+    return find_radioml(path, members) or find_drone_set(path, members, overrides)
 
 
 def _read_set(path: Path, found: ResearchSet, overrides: Overrides, part: Part) -> list[Labelled]:
-    if overrides != Overrides():
+    if overrides != NO_OVERRIDES:
         raise InputError(path, f"is a {found.name} set, whose format and rate are fixed", "Leave out those options")
     if not (recordings := found.read(part)):
         remedy = "Give the whole set, or your own part of it in a folder named train or test"
@@ -100,7 +101,7 @@ def read_labelled(
     `unlabelled` is the label for a recording that has neither; without it, such a recording is an error.
     A research set gives the recordings of one `part`.
     """
-    if research_set := find_set(folder):
+    if research_set := find_set(folder, overrides):
         return _read_set(folder, research_set, overrides, part)
     found = []
     for recording in open_recordings(require_recordings(folder, overrides).recordings, overrides):

@@ -30,7 +30,7 @@ PROVENANCE_FOLDER = "trained"
 
 def read_sites(folder: Path, overrides: Overrides) -> Sensors:
     """Read DIR/site/label/recording, with one sensor for each site."""
-    if found := find_set(folder):
+    if found := find_set(folder, overrides):
         raise InputError(folder, f"is a {found.name} set, which has no sites", "Use --sensors")
     paths = require_recordings(folder, overrides).recordings
     if stray := next((path for path in paths if folder in (path, path.parent)), None):

@@ -5,11 +5,12 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rfwarden.core.atomic import make_folder
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind, stated_kinds
-from rfwarden.core.paths import StrPath
+from rfwarden.core.paths import StrPath, optional_path
 from rfwarden.core.progress import Progress, silent
 from rfwarden.datasets.cache import Cache, validation_examples
 from rfwarden.datasets.labelled import read_labelled
@@ -28,9 +29,7 @@ from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Recipe, Settings, recipe_settings
 from rfwarden.federated.settings_validation import read_settings, validate_settings
 from rfwarden.federated.state import Checkpoint
-from rfwarden.learn.federation import Federated, Federation
 from rfwarden.learn.partitions import plain_partitions, private_partitions
-from rfwarden.learn.trainer import choose_device
 from rfwarden.model.file import inherited_kinds, replace_model
 from rfwarden.model.profiles import Profile
 from rfwarden.privacy.accountant import budget
@@ -42,6 +41,9 @@ from rfwarden.workflows.enrolment import judged_kinds
 from rfwarden.workflows.profiles import with_learned_profiles
 from rfwarden.workflows.report.rounds import write_round_report
 from rfwarden.workflows.site import Site
+
+if TYPE_CHECKING:
+    from rfwarden.learn.federation import Federated
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class TrainOptions:
     harmless: Sequence[str] = ()
     """The labels that raise no alert. All others do."""
 
+    def __post_init__(self) -> None:
+        for name in ("config", "home", "validation", "record"):  # Python callers give strings too
+            object.__setattr__(self, name, optional_path(getattr(self, name)))
+
 
 def train(
     folder: StrPath,
@@ -80,7 +86,7 @@ def train(
     progress: Progress = silent,
     notify: Callable[[str], None] = lambda _: None,
     on_review: Callable[[Review], None] | None = None,
-) -> Federated:
+) -> "Federated":
     """Train on the recordings in `folder`, and write the model to `out`. The same call resumes an interrupted run.
 
     `notify` gets a sentence for each side effect that the user should know of. Before the first round,
@@ -101,6 +107,10 @@ def train(
     >>> result.model.manifest.labels
     ('bluetooth', 'zigbee')
     """
+    # Here, so that `help(rfwarden)` and `from rfwarden import *` work without torch.
+    from rfwarden.learn.federation import Federation
+    from rfwarden.learn.trainer import choose_device
+
     folder, out = Path(folder), Path(out)
     Site(str(out), options.home, notify).prepare_replacement()
     choose_device(options.device)

@@ -171,7 +171,7 @@ def _check_describable(recording: Recording) -> None:
     if recording.format not in SIGMF_TYPES:
         why, remedy = f"SigMF has no {recording.sample_type.bits}-bit sample type", "Convert it to a wider one"
     elif recording.decoded:
-        why, remedy = "SigMF cannot say where an array lies in its file", "Save it with numpy.save"
+        why, remedy = "SigMF cannot say where an array lies in its file", "Save one complex vector with numpy.save"
     elif is_packed and recording.metadata_path is None:
         why, remedy = "it is compressed or an archive", "Unpack it"
     elif recording.channels > 1:

@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,12 +22,15 @@ from rfwarden.recordings.recording import Description, Flaw, Header, Origins, Re
 from rfwarden.recordings.sample_types import SIGMF_TYPES
 from rfwarden.recordings.storage import StoredFile, open_decompressed
 
+IN_MEMORY = Path("array")
+"""The path of a recording that reads an array."""
+
 _HEADER_BYTES = 1 << 14  # NumPy itself refuses a header of over 10,000
 _SAVE = "Use one complex value for each sample, as in (i + 1j * q).astype('complex64')"
 
 
 def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
-    """Read the header of a complex array of shape (n,), or a real one of shape (n, 2) that holds I and Q.
+    """Read the header of a complex array of shape (n,), or a real one of shape (n, 2) or (2, n) that holds I and Q.
 
     A flat real array is ambiguous, and is refused unless the flags or SigMF metadata state its type.
     """
@@ -40,7 +44,7 @@ def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
             shape, fortran, dtype = read(start)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, MemoryError, IndexError) as error:
         raise InputError(path, "is damaged, or is not a NumPy array", "Copy it again") from error
-    number, is_iq = _layout(path, shape, dtype, is_interleaved=not fortran)
+    number, is_iq = _layout(path, shape, dtype)
     data_bytes, present = math.prod(shape) * dtype.itemsize, stored.size - start.tell()
     chunks = [(start.tell(), min(data_bytes, present))]
     flaws: tuple[Flaw, ...] = ()
@@ -49,23 +53,46 @@ def read_npy_header(stored: StoredFile, type_is_stated: bool) -> Header:
     elif data_bytes < present:  # as when numpy.save is called again on one open file
         flaws = (Flaw("extra bytes", f"has {present - data_bytes} bytes after its array, which are not read"),)
     if is_iq:
-        return Header(Description("header", SIGMF_TYPES[f"c{number}"]), chunks, flaws=flaws)
+        description = Description("header", SIGMF_TYPES[f"c{number}"])
+        sizes = [size for size in (shape[::-1] if fortran else shape) if size != 1]
+        if dtype.kind == "c" or sizes[1] == 2:
+            return Header(description, chunks, flaws=flaws)
+        if data_bytes > present:
+            raise InputError(path, "is cut off, and holds all of I before any of Q", "Save or copy it again")
+        places = start.tell(), start.tell() + data_bytes // 2
+        planes = (Array("", (sizes[1],), dtype, False, partial(_plane, path, each, dtype)) for each in places)
+        decoded = Interleaved(tuple(planes), dtype, 2)
+        return Header(description, [(0, data_bytes)], flaws=flaws, type_is_certain=True, decoded=decoded)
     if not type_is_stated:
         raise real_or_interleaved(path, "is an array of real numbers", number)
     return Header(Description("header"), chunks, flaws=flaws)
 
 
-def _layout(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], is_interleaved: bool) -> tuple[str, bool]:
+@contextmanager
+def _plane(path: Path, start_byte: int, dtype: np.dtype[Any]) -> Iterator[Columns]:
+    """Read I or Q from a file that holds one after the other."""
+    with open_decompressed(path) as file:
+
+        def read(start: int, stop: int) -> list[NDArray[Any]]:
+            file.seek(start_byte + start * dtype.itemsize)
+            if file.readinto((values := np.empty(stop - start, dtype)).view(np.uint8).data) < values.nbytes:
+                raise InputError(path, "became shorter while it was being read", "Wait until it is complete")
+            return [values]
+
+        yield read
+
+
+def _layout(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[str, bool]:
     """Return SigMF's name for the array's numbers, such as f32, and whether its type or shape shows I and Q."""
     is_complex, order = dtype.kind == "c", "_be" if dtype.str[0] == ">" else ""
     number = f"{'f' if is_complex else dtype.kind}{dtype.itemsize * (4 if is_complex else 8)}{order}"
     if f"c{number}" not in SIGMF_TYPES:
         raise InputError(path, f"is an array of {dtype!s:.60}, which is not a sample type", _SAVE)
     sizes = [size for size in shape if size != 1]
-    in_columns = not is_complex and is_interleaved and sizes[1:] == [2]
-    if len(sizes) != 1 and not in_columns:
+    is_pair = not is_complex and len(sizes) == 2 and 2 in sizes
+    if len(sizes) != 1 and not is_pair:
         raise InputError(path, f"is an array of shape {shape}, which is not one run of samples", _SAVE)
-    return number, is_complex or in_columns
+    return number, is_complex or is_pair
 
 
 def array_recording(samples: ArrayLike, overrides: Overrides) -> Recording:
@@ -77,12 +104,12 @@ def array_recording(samples: ArrayLike, overrides: Overrides) -> Recording:
     >>> recording.format, next(recording.blocks()).tolist()
     ('ci16_le', [(0.5+0j), -0.5j])
     """
-    path = Path("array")
+    path = IN_MEMORY
     try:
         array = np.asarray(samples)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(path, f"is not an array of numbers ({error!s:.100})", _SAVE) from error
-    number, is_iq = _layout(path, array.shape, array.dtype, is_interleaved=True)
+    number, is_iq = _layout(path, array.shape, array.dtype)
     own, stated = SIGMF_TYPES[f"c{number}"], overrides.sample_type
     if not stated and not is_iq:
         remedy = f"Give format='r{number}' for the first, or format='c{number}' for the second"
@@ -94,6 +121,7 @@ def array_recording(samples: ArrayLike, overrides: Overrides) -> Recording:
         raise InputError(path, "has no sample rate", "Give it, as in sample_rate_hz=2.4e6")
     sample_type = replace(stated or own, big_endian=False)
     rows, dtype = array.squeeze(), array.real.dtype
+    rows = rows if rows.shape[-1] == 2 else rows.T
     stored = Array("", rows.shape, dtype, array.dtype.kind == "c", partial(_columns, rows))
     decoded = Interleaved((stored,), dtype.newbyteorder("<"), 1 + is_iq)
     if not (count := array.nbytes // sample_type.sample_bytes):

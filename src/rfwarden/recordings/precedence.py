@@ -14,6 +14,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from rfwarden.core.errors import InputError
 from rfwarden.core.text import format_hertz
 from rfwarden.recordings.raw import describe_extension, describe_name, describe_sidecar
@@ -54,6 +57,8 @@ class Overrides:
     swap_iq: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("sample_rate_hz", "center_frequency_hz"):
+            object.__setattr__(self, name, _as_hertz(name, getattr(self, name)))
         if self.format is not None and self.format.lower() not in NAMED_TYPES:
             if number := either_domain(self.format):
                 cause = f"{self.format!r} does not say whether the samples are I and Q"
@@ -96,6 +101,14 @@ class Overrides:
         if self.swap_iq and sample_type.is_real:
             raise InputError(subject, "holds real samples, with no I and Q to swap", "Leave out --swap-iq")
         return replace(sample_type, swapped=self.swap_iq)
+
+
+def _as_hertz(name: str, value: ArrayLike | None) -> float | None:
+    """Return a float. A float32 would round every frequency, and `scipy.io.loadmat` gives a number as a matrix."""
+    try:
+        return None if value is None else float(np.asarray(value).item())
+    except (TypeError, ValueError) as error:
+        raise InputError(name, f"{value!r:.60} is not one number", "Give it in hertz, such as 2.4e6") from error
 
 
 NO_OVERRIDES = Overrides()

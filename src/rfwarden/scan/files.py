@@ -6,12 +6,13 @@ Each recording ends with a summary, which has a row for each emitter.
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN, Kind
+from rfwarden.core.paths import Paths, each_path
 from rfwarden.core.text import format_hertz_range
 from rfwarden.dsp.levels import LevelMeter
 from rfwarden.model.calibration import Calibration
@@ -231,7 +232,7 @@ Event = Opened | Warned | Found | Scanned | Annotated | Skipped | Failed
 
 
 def scan_files(
-    paths: Iterable[str | Path],
+    paths: Paths,
     recogniser: Recogniser,
     overrides: Overrides = NO_OVERRIDES,
     write_annotations: bool = False,
@@ -244,7 +245,7 @@ def scan_files(
     `Failed` may end that sequence at any point. Events and annotations hold only what passes the `selection`. Without
     `describe`, a summary lacks modulations, symbol rates and video channels, which saves their time.
     """
-    for given in map(str, paths):
+    for given in map(os.fspath, each_path(paths)):
         try:
             names, skipped = _names(given, overrides)
         except InputError as error:

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.paths import StrPath, optional_path
-from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds, printable
+from rfwarden.core.text import counted, format_hertz, format_hertz_range, format_seconds, printable
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording, array_recording, open_recording
+from rfwarden.recordings.npy import IN_MEMORY
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.fields import emitter_fields, json_fields
 from rfwarden.scan.files import Found, Scanned, Warned, scan_events
 from rfwarden.workflows.site import Site
@@ -40,18 +43,28 @@ class Row(dict[str, Any]):
             raise AttributeError(f"there is no field {name!r}, only {', '.join(self)}")
         return self[name]
 
+    def __dir__(self) -> list[str]:
+        return [*self, *super().__dir__()]
+
 
 class Table(list[Row]):
     """A list of rows, which `pandas.DataFrame` takes as it is."""
 
-    def __init__(self, rows: Iterable[Row], noun: str, bursts: "list[Row]", recording: Recording) -> None:
+    def __init__(self, rows: Iterable[Row], noun: str, bursts: "list[Row]", recording: Recording | None) -> None:
         super().__init__(rows)
         self._noun, self._bursts, self._recording = noun, bursts, recording
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave an array's samples out of a pickle, as they may be a memory map of any size."""
+        kept = None if self._recording and self._recording.path == IN_MEMORY else self._recording
+        return Table, (list(self), self._noun, self._bursts, kept)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the spectrogram, with a box around each burst in its track's colour, and return the axes."""
         from rfwarden.workflows.report.plot import plot_bursts
 
+        if self._recording is None:
+            raise InputError(IN_MEMORY, "is not kept in a pickled or copied result", "Plot the original result")
         return plot_bursts(self._recording, self._bursts, ax)
 
     def _repr_html_(self) -> str:
@@ -95,18 +108,15 @@ class ScanResult:
 
     def __repr__(self) -> str:
         labels = dict.fromkeys(each["label"] or UNKNOWN for each in self.tracks)
-        counts = (
-            f"{len(rows):,} {noun}{'s' * (len(rows) != 1)}"
-            for rows, noun in ((self.bursts, "burst"), (self.tracks, "track"))
-        )
-        return printable(f"<{' in '.join(counts)}{': ' * bool(labels)}{', '.join(labels)}>")
+        counts = f"{counted(len(self.bursts), 'burst')} in {counted(len(self.tracks), 'track')}"
+        return printable(f"<{counts}{': ' * bool(labels)}{', '.join(labels)}>")
 
     def _repr_html_(self) -> str:
         return self.tracks.html(self.warnings)
 
 
 def detect(
-    samples: ArrayLike | StrPath,
+    samples: ArrayLike | StrPath | Recording,
     sample_rate_hz: float | None = None,
     center_frequency_hz: float | None = None,
     model: StrPath | Model | Recogniser = "drones",
@@ -118,8 +128,8 @@ def detect(
 ) -> ScanResult:
     """Find the emitters in an array of IQ samples or in a recording, exactly as `rfwarden scan` does.
 
-    An array is complex, (n,), or holds I and Q, (n, 2), and needs `sample_rate_hz`. For a file, the arguments win over
-    its metadata. A model's name or path includes the additions of the site at `home`, and is loaded once.
+    An array is complex, (n,), or holds I and Q, (n, 2) or (2, n), and needs `sample_rate_hz`. For a file, the arguments
+    win over its metadata. A model's name or path includes the additions of the site at `home`, and is loaded once.
     Bad input raises `InputError`, and each of the result's `warnings` is also logged.
 
     >>> import numpy as np
@@ -132,6 +142,10 @@ def detect(
     overrides = Overrides(format, sample_rate_hz, center_frequency_hz, channel, swap_iq)
     if isinstance(samples, str | os.PathLike):
         name, recording = os.fspath(samples), open_recording(Path(samples), overrides, quiet=True)
+    elif isinstance(samples, Recording):
+        if overrides != NO_OVERRIDES:
+            raise InputError(samples.path, "is already open", "Give its format, rate and centre to open_recording")
+        name, recording = str(samples.path), samples
     else:
         recording = array_recording(samples, overrides)
         name = str(recording.path)

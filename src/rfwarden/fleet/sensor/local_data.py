@@ -127,12 +127,12 @@ class PrivateDataSet:
 
     def items(self) -> list[Labelled]:
         """Return the offered recordings that can still be read. No later one is opened."""
-        data, overrides = self.terms.data, self.terms.overrides
+        data, overrides, offered = self.terms.data, self.terms.overrides, self._snapshot().recordings
         with suppress(InputError):  # a stray archive or HDF5 file must not stop the sensor
-            if find_set(data):  # a research set's recordings are not files of their own
-                return read_labelled(data, overrides)
+            if find_set(data, overrides):  # a research set's recordings need not be files of their own
+                return [item for item in read_labelled(data, overrides) if item.recording.path in offered]
         items = []
-        for path, label in self._snapshot().recordings.items():
+        for path, label in offered.items():
             try:
                 # Hashing reads every sample. A fault found later would stop the sensor, which the server would see.
                 found = read_labelled(path, overrides, label)

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rfwarden.core.paths import StrPath
 from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest
@@ -18,7 +19,7 @@ _SIZE, _FRAME = (512, 350), (56, 8, 444, 300)  # pixels; see `plotting`
 _COLOURS = {Evidence.BOTH: "#175a9e", Evidence.NETWORK: "#d9730d", Evidence.FEATURES: "#2a9d78", IMAGES: "#8a5cc2"}
 
 
-def write_evaluation_report(evaluation: Evaluation, manifest: Manifest, out: Path, subject: str = "") -> None:
+def write_evaluation_report(evaluation: Evaluation, manifest: Manifest, out: StrPath, subject: str = "") -> None:
     """Write the page. `manifest` is the evaluated model's, and `subject` names the data in the heading."""
     figures = evaluation.figures
     answers = next(iter(evaluation.answers.values()))
@@ -29,7 +30,7 @@ def write_evaluation_report(evaluation: Evaluation, manifest: Manifest, out: Pat
     taken_for = sum((each.nearest for each in rows), Counter[str]())
     columns += [label for label, _ in taken_for.most_common() if label not in columns][: _MOST_CLASSES - len(rows)]
     write_page(
-        out,
+        Path(out),
         "evaluation.html",
         subject=subject,
         manifest=manifest,

@@ -321,7 +321,8 @@ class Meter(source.Source):
             yield source.Chunk.of(block, CENTER_HZ)
 
 
-def test_a_name_is_given_changed_removed_and_undone_within_one_alert(browser, tmp_path):
+def test_a_name_is_given_changed_removed_and_undone_within_one_alert(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr("rfwarden.workflows.enrolment._check_other_classes", lambda *_: None)  # slow, and has its tests
     air = Meter(name="air", sample_rate_hz=RATE_HZ, center_frequency_hz=CENTER_HZ, pace="reader")
     watch = Watch(air, WatchOptions(home=tmp_path, waterfall=True))
     sensing = threading.Thread(target=lambda: [None for _ in watch.events()])

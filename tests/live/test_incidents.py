@@ -103,7 +103,7 @@ def test_time_that_several_gaps_lose_counts_once():
 
 
 def test_a_range_holds_what_began_before_it(night):
-    timeline = read_timeline(night, 1230, 1240)
+    timeline = read_timeline(str(night), 1230, 1240)
     assert [each.id for each in timeline.incidents] == ["a"] and gaps(timeline) == [(1230, 1240, "blind", "jamming")]
     with closing(run(night, 4000, 5000, at(4010, "open"), how="running")):
         assert [(each.id, each.ended) for each in read_timeline(night, 4900, now=5000).incidents] == [("open", None)]

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.paths import StrPath, optional_path
 from rfwarden.core.text import format_local
 from rfwarden.live.clips import RAW_FOLDER, clip_picture
 from rfwarden.live.incidents import Incident, Timeline, read_timeline, time_lost_s
@@ -51,9 +52,10 @@ class _Card:
 
 
 def write_history_report(
-    out: Path, home: Path | None = None, since: float = -math.inf, until: float = math.inf
+    out: StrPath, home: StrPath | None = None, since: float = -math.inf, until: float = math.inf
 ) -> Timeline:
     """Write the journal from `since` to `until`, in Unix time, as one HTML page, and return what it shows."""
+    out, home = Path(out), optional_path(home)
     check_report_target(out)
     timeline = read_timeline(home, since, until)
     with_clips = [each for each in timeline.incidents if each.clip and each.clip.exists()]

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rfwarden.core.paths import StrPath
 from rfwarden.live.events import (
     BLINDING_TROUBLES,
     CRASHED,
@@ -118,7 +119,7 @@ class Timeline:
 
 
 def read_timeline(
-    home: Path | None = None,
+    home: StrPath | None = None,
     since: float = -math.inf,
     until: float = math.inf,
     latest: int = MOST_ROWS,

@@ -22,6 +22,7 @@ from pydantic import TypeAdapter
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
+from rfwarden.core.paths import StrPath, optional_path
 from rfwarden.core.text import printable
 from rfwarden.live.events import CRASHED, Alert, Report, Status, new_id, parse_report, report_json
 from rfwarden.live.journal_index import LONGEST_SILENCE_S, build_index, has_index, index_event, prune_index
@@ -211,7 +212,7 @@ class Journal:
 
 
 def read_journal(
-    home: Path | None = None, since: float = -math.inf, until: float = math.inf, routine: bool = True
+    home: StrPath | None = None, since: float = -math.inf, until: float = math.inf, routine: bool = True
 ) -> Iterator[str]:
     """Yield the JSON of each event from `since` to `until`, in Unix time, oldest first.
 
@@ -253,9 +254,9 @@ def unended_runs(connection: Connection, folder: Path) -> list[Run]:
     ]
 
 
-def open_journal(home: Path | None) -> Database | None:
+def open_journal(home: StrPath | None) -> Database | None:
     """Return the journal's file for reading, or None if no sensor has made one."""
-    if home and not home.is_dir():
+    if (home := optional_path(home)) and not home.is_dir():
         raise InputError(home, "is not a folder", "Give the --home that `watch` was given")
     path = home_path(home) / _FOLDER / _FILE
     try:

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.paths import optional_path
 from rfwarden.core.text import format_seconds
 from rfwarden.live.alerts import Alerter, Change, Renaming
 from rfwarden.live.clips import AlertRecorder, Clips, Provenance
@@ -63,6 +64,11 @@ class WatchOptions:
     waterfall: bool = False
     keep_iq_s: float = 0.0
     """How much raw IQ is kept on each side of an alert."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "home", optional_path(self.home))  # Python callers give strings too
+        if isinstance(self.policy, str):
+            object.__setattr__(self, "policy", Path(self.policy))
 
 
 class Watch:

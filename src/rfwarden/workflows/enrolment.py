@@ -281,7 +281,10 @@ def _check_other_classes(model: Model, extended: Model, label: str, subject: str
     for row, index in enumerate(model.gallery.prototype_labels):
         if (other := model.manifest.labels[index]) != label:
             probes = model.gallery.draw(row, rng)
-            pairs = zip(before.verdicts(probes), after.verdicts(probes), strict=True)
+            verdicts = after.verdicts(probes)
+            if all(each.nearest != label for each in verdicts):  # as for nearly all rows, which halves the work
+                continue
+            pairs = zip(before.verdicts(probes), verdicts, strict=True)
             if _share([new.nearest for old, new in pairs if old.nearest == other], label) > _MOST_TAKEN:
                 cause = f"is so like {other} that emitters of that class would be called {label}"
                 remedy = f"If it is one, use that label, or `rfwarden model rename` it. A policy can allow {other}"

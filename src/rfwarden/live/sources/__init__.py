@@ -24,6 +24,7 @@ from rfwarden.live.sources.soapy import open_soapy
 from rfwarden.live.sources.source import Chunk, Framer, Missing, Reading, Source, StartupBacklog
 from rfwarden.live.sources.zeromq import open_zeromq
 from rfwarden.recordings import Overrides
+from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.recordings.sigmf import complete_stem
 
 __all__ = ["SOURCE_KINDS", "Source", "check_exists", "is_live", "open_source"]
@@ -31,7 +32,7 @@ __all__ = ["SOURCE_KINDS", "Source", "check_exists", "is_live", "open_source"]
 SOURCE_KINDS = "soapy:driver=NAME, rtl_tcp://HOST[:PORT], zmq[+pull]://HOST:PORT, -, simulate or a recording"
 
 
-def open_source(text: str, overrides: Overrides, gain: float | str | None = None) -> Source:
+def open_source(text: str, overrides: Overrides = NO_OVERRIDES, gain: float | str | None = None) -> Source:
     """Check the settings and return the source that `text` names. Nothing is read yet.
 
     `gain` is in dB, or gives a SoapySDR radio's elements as in `LNA=32,VGA=20`. Such a radio is opened at once.

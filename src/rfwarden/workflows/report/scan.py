@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rfwarden.core.errors import InputError
+from rfwarden.core.paths import Paths, StrPath, as_paths
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Overrides, Recording
@@ -41,20 +42,20 @@ MOST_WARNINGS = 200
 
 
 def write_scan_report(
-    paths: Iterable[str | Path],
+    paths: Paths,
     recogniser: Recogniser,
-    out: Path,
+    out: StrPath,
     overrides: Overrides = NO_OVERRIDES,
     selection: Selection = EVERYTHING,
 ) -> list[Scanned | Failed]:
     """Scan recordings, or folders of them, write the report, and return each one's summary or error."""
-    events = reporting(scan_files(paths, recogniser, overrides, selection=selection), recogniser.model, out)
+    events = reporting(scan_files(as_paths(paths), recogniser, overrides, selection=selection), recogniser.model, out)
     return [event for event in events if isinstance(event, Scanned | Failed)]
 
 
-def reporting(events: Iterable[Event], model: Model, out: Path) -> Iterator[Event]:
+def reporting(events: Iterable[Event], model: Model, out: StrPath) -> Iterator[Event]:
     """Pass the events of `scan_files` on, and write the report after the last. `out` is checked before the first."""
-    check_report_target(out)
+    check_report_target(out := Path(out))
     findings = _Findings()
     for event in events:
         match event:

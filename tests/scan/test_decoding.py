@@ -163,6 +163,13 @@ def test_a_burst_is_decoded_beside_longer_and_stronger_video():
     assert [each.identity.serial for each in decoded(samples)] == ["A1"]
 
 
+def test_half_of_the_bursts_are_found_on_analogue_video_that_is_10_db_stronger():
+    video = sim.tuned(sim.LINKS["fpv-analog"].draw(np.random.default_rng(1)), 5776e6)
+    samples, piece = sim.Scene(RATE_HZ, 5776e6, 0.022, (sim.Source(video, 25),)).samples(), Burst(0, 0.022, 0, 7e6, 25)
+    sent = [send(samples.copy(), 30_000 + 51_001 * k, "A1", 15, k * 1e6 - 2e6) for k in range(8)]
+    assert sum(serial == "A1" for each in sent for _, serial in identify(each, [piece])) >= 4
+
+
 class EveryTenth:
     """A decoder that finds a packet in any box that starts at a multiple of 10 ms."""
 

@@ -5,6 +5,7 @@ and the others hold QPSK. Older aircraft are said to leave out symbol 0, so noth
 
 | Step | Method |
 |---|---|
+| Search, on a signal that lasts | A rise of the mean log spectrum, of a burst's width and length |
 | Detection | A filter matched to symbol 3. That is a linear chirp, so a frequency error only delays the peak |
 | Timing, and frequency modulo 15 kHz | Correlation of the cyclic prefixes (van de Beek et al., 1997) |
 | Frequency in whole carriers | Symbol 5 times the conjugate of symbol 3, in which the channel cancels |
@@ -17,7 +18,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from rfwarden.core.arrays import Flags, Floats, Integers, Samples
 from rfwarden.dsp.bursts import Burst
@@ -37,6 +38,11 @@ _SWEEP_HZ_PER_S = _BANDWIDTH_HZ * RATE_HZ / FFT_SIZE
 # joins it to another. One of the right length may have almost any width, as echoes notch a burst into strips.
 _WIDTHS_HZ, _ANY_LENGTH_S = (3e6, 10e6), (100e-6, 5e-3)
 _LENGTHS_S, _ANY_WIDTH_HZ = (520e-6, 720e-6), (0.8e6, 30e6)
+# A longer box, such as a piece of video, may hide a burst. Snippets of it and of the band beside it are compared.
+_NARROWEST_COVER_HZ, _SNIPPET_S, _SNIPPET_STEP_S = 1.5e6, 4e-6, 160e-6
+_INSIDE, _OUTSIDE = (-1, 0, 1), ((-6, -5, -4), (4, 5, 6))  # snippets, from a burst's middle
+_LEAST_RISE = 0.8  # in the natural log of power. Tuned, as are the snippets
+_RISE_WIDTH_HZ, _RISE_LENGTH_S = 21e6, 400e-6  # of a box whose probes cover the errors of a rise
 
 # The matched filter runs on probes: short stretches, of which some bins around one frequency are kept.
 _PROBE_S, _PROBE_BINS = 160e-6, 2048
@@ -75,16 +81,21 @@ class DroneIdDecoder:
 
     def fits(self, box: Burst) -> bool:
         width_hz, length_s = box.bandwidth_hz, box.duration_s
-        return (_WIDTHS_HZ[0] <= width_hz <= _WIDTHS_HZ[1] and _ANY_LENGTH_S[0] <= length_s <= _ANY_LENGTH_S[1]) or (
+        if length_s > _ANY_LENGTH_S[1]:
+            return width_hz >= _NARROWEST_COVER_HZ
+        return (_WIDTHS_HZ[0] <= width_hz <= _WIDTHS_HZ[1] and _ANY_LENGTH_S[0] <= length_s) or (
             _LENGTHS_S[0] <= length_s <= _LENGTHS_S[1] and _ANY_WIDTH_HZ[0] <= width_hz <= _ANY_WIDTH_HZ[1]
         )
 
     def decode(self, candidate: Candidate) -> list[Packet]:
-        box = candidate.box
-        offsets_hz = _spread(box.offset_hz, abs(box.bandwidth_hz - _BANDWIDTH_HZ), _PROBE_STEP_HZ)
-        times_s = _probed_times_s(box, candidate.exhaustive)
-        chirps = sorted((chirp for time_s in times_s for chirp in _probe(candidate, time_s, offsets_hz)), reverse=True)
-        packets, failures_left = list[Packet](), _FAILURES + len(times_s) // _PROBES_PER_FAILURE
+        is_cover = candidate.box.duration_s > _ANY_LENGTH_S[1] and not candidate.exhaustive
+        probes = [
+            (time_s, _spread(box.offset_hz, abs(box.bandwidth_hz - _BANDWIDTH_HZ), _PROBE_STEP_HZ))
+            for box in (_highest_rise(candidate) if is_cover else [candidate.box])
+            for time_s in _probed_times_s(box, candidate.exhaustive)
+        ]
+        chirps = sorted((chirp for probe in probes for chirp in _probe(candidate, *probe)), reverse=True)
+        packets, failures_left = list[Packet](), _FAILURES + len(probes) // _PROBES_PER_FAILURE
         for chirp in chirps:
             if failures_left and not any(chirp.belongs_to(each.burst) for each in packets):
                 if packet := _receive(candidate, chirp):
@@ -92,6 +103,28 @@ class DroneIdDecoder:
                 else:
                     failures_left -= 1
         return packets
+
+
+def _highest_rise(candidate: Candidate) -> list[Burst]:
+    """Return a box at the highest rise in or beside the candidate, if any. In a log, a narrow signal counts little."""
+    box, rate_hz, reach = candidate.box, candidate.sample_rate_hz, _OUTSIDE[1][-1]
+    # A burst that the end of the last piece cut short is found with this one.
+    times_s = np.arange(box.start_s - 2 * reach * _SNIPPET_STEP_S, box.end_s + reach * _SNIPPET_STEP_S, _SNIPPET_STEP_S)
+    size = fft.next_fast_len(round(_SNIPPET_S * rate_hz))
+    snippets = np.array([candidate.read(at, at + size) for at in np.rint(times_s * rate_hz).astype(int).tolist()])
+    logs = np.log(np.abs(fft.fft(snippets * np.hanning(size).astype(np.float32))) + np.float32(1e-30))
+    offsets_hz, bins = fft.fftfreq(size, 1 / rate_hz), min(round(_BANDWIDTH_HZ / rate_hz * size), size)
+    near = np.flatnonzero(np.abs(offsets_hz - box.offset_hz) < (box.bandwidth_hz + _BANDWIDTH_HZ) / 2)[::4]
+    levels = 2 * ndimage.uniform_filter1d(logs, bins, mode="wrap")[:, near]
+    # Video's edges lift some snippets, and a burst lifts them all.
+    inside, before, after = (
+        np.min([levels[reach + lag : len(levels) - reach + lag] for lag in lags], axis=0)
+        for lags in (_INSIDE, *_OUTSIDE)
+    )
+    rises = inside - np.maximum(before, after)
+    row, column = divmod(int(rises.argmax()), len(near))
+    start_s, offset_hz = float(times_s[reach + row]) - _RISE_LENGTH_S / 2, float(offsets_hz[near[column]])
+    return [Burst(start_s, _RISE_LENGTH_S, offset_hz, _RISE_WIDTH_HZ, 0.0)] if rises[row, column] > _LEAST_RISE else []
 
 
 def _probed_times_s(box: Burst, exhaustive: bool) -> list[float]:

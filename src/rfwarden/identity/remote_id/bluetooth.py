@@ -81,7 +81,7 @@ def whitening(channel_index: int, count: int) -> Bits:
 
 def spread(coded: Bits) -> Bits:
     """Return the four symbols of each code bit at S=8."""
-    return (_PATTERN ^ 1 ^ coded[:, None]).ravel()
+    return (_PATTERN ^ 1 ^ coded[:, None]).astype(np.uint8).ravel()
 
 
 def first_block(spreading: int) -> Bits:
@@ -365,7 +365,8 @@ def _refine(samples: Samples, near: int, phase: float, waveform: Samples) -> tup
                 left[symbol] = total
             advance = lagged(left, 0, symbols - _LAG, _LAG)
             if power(advance) > highest:
-                best, highest = (at, radians + angle(advance) / (_LAG * _OVERSAMPLING), mirrored), power(advance)
+                best = at, radians + angle(advance) / (_LAG * _OVERSAMPLING), mirrored
+                highest = float(power(advance))
     return best
 
 
@@ -402,7 +403,8 @@ def _detect(samples: Samples, bank: Floats, count: int) -> Floats:
                 else:
                     second_half += samples[at + n] * weight
             radians += angle(second_half * first_half.conjugate()) * 2 / length / 16
-            early, prompt, late = early + power(before), prompt + max(zero, one), late + power(after)
+            early, late = early + float(power(before)), late + float(power(after))
+            prompt += float(max(zero, one))
         if bit % _TIME_EVERY == _TIME_EVERY - 1:
             if max(early, late) > prompt:
                 at += 1 if late > early else -1

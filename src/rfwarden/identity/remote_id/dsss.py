@@ -65,7 +65,7 @@ def find_syncs(samples: Samples) -> Floats:
         for timing in range(_SYMBOL):
             if power(folded[timing]) > power(folded[best]):
                 best = timing
-        energy = lagged(samples, probe, _SYMBOL * _PROBE, 0).real
+        energy = float(lagged(samples, probe, _SYMBOL * _PROBE, 0).real)
         floor = _LEAST_CONTRAST * math.sqrt(power(folded[(best + _SYMBOL // 2) % _SYMBOL]))
         if math.sqrt(power(folded[best])) > max(_LEAST_LIKENESS * energy * energy / _PROBE, floor):
             radians, ones = angle(folded[best]) / 2, 0
@@ -92,9 +92,9 @@ def despread(samples: Samples, at: int, radians: float, count: int) -> Bits:
         for n in range(1, _SYMBOL + 1):
             match += received[n] * learnt[n].conjugate()
         match *= turn.conjugate()
-        is_negative = match.real < 0
+        is_negative = float(match.real) < 0
         sign = -1.0 if is_negative else 1.0
-        error = sign * match.imag / (math.sqrt(power(match)) + 1e-20)
+        error = sign * float(match.imag) / (math.sqrt(power(match)) + 1e-20)
         radians += _FREQUENCY_GAIN * error
         share = max(1 / (symbol + 1), _FORGETTING)
         kept, added = turn * np.float32(1 - share), np.float32(sign * share)

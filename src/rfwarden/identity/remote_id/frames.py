@@ -80,6 +80,7 @@ def read_advertisement(pdu: bytes) -> Identity | None:
     if len(pdu) < 7 or len(pdu) != pdu[1] + 5 or not BLUETOOTH_CRC.passes(pdu):
         return None
     kind, payload = pdu[0] & 0x0F, pdu[2:-3]
+    sender: bytes | None
     if kind in _LEGACY_PDUS:
         transport, sender, elements = "legacy", payload[:6], payload[6:]
     elif kind == EXTENDED_PDU:

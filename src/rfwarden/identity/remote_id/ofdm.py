@@ -103,7 +103,8 @@ def find_preambles(samples: Samples) -> Floats:
             shift, mirrored, delay, match = _align(spectrum)
             found[number, 0] = at + _ADVANCE + delay - (_SHORT_FIELD + _LONG_FIELD - 2 * _FFT)
             found[number, 1], found[number, 2] = radians + 2 * math.pi * shift / _FFT, mirrored
-            number += match > _LEAST_MATCH * lagged(spectrum, 0, _FFT, 0).real
+            if match > _LEAST_MATCH * lagged(spectrum, 0, _FFT, 0).real:
+                number += 1
     return found[:number]
 
 
@@ -178,7 +179,7 @@ def _demodulate(samples: Samples, at: int, radians: float, side: int, symbols: i
             residual = value * np.float32(1 if bit > 0 else -1) - channel[k]
             channel[k] += residual * np.float32(_FORGETTING)
             noise[n] += power(residual)
-            mean_noise += power(residual) / len(noise)
+            mean_noise += float(power(residual)) / len(noise)
     # A subcarrier under a narrow interferer, such as Bluetooth, counts for less. Few symbols measure that only roughly.
     for n in range(len(soft)):
         soft[n] *= mean_noise / (noise[n % len(noise)] + mean_noise * (0.05 + 1 / symbols))

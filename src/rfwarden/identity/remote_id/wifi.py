@@ -127,7 +127,7 @@ def _read_ofdm(
     whole = CHANNEL.read(candidate, offset_hz, start_s, duration_s)
     identity = read_wifi_frame(ofdm.descrambled(ofdm.decode(whole, 0, 0.0, mirrored, symbols), size))
     burst = Burst(start_s, duration_s, offset_hz, ofdm.BANDWIDTH_HZ, candidate.box.snr_db)
-    return _Frame(start_s, burst.end_s, identity and Packet(identity, burst))
+    return _Frame(start_s, burst.end_s, Packet(identity, burst) if identity else None)
 
 
 def _read_dsss(candidate: Candidate, offset_hz: float, sync_s: float, radians: float) -> list[_Frame]:

@@ -23,6 +23,8 @@ from rfwarden.scan.fields import track_fields
 HEARTBEAT_S = 30.0
 CRASHED = "sensor crashed"
 """The kind of a trouble, and the reason for which the crashed sensor's alerts and troubles are closed."""
+STOPPED = "sensor stopped"
+"""The reason for which alerts are closed when the sensor ends in good order."""
 SOURCE_LOST = "source lost"
 JAMMING = "jamming"
 BLINDING_TROUBLES = (JAMMING, "dead input", SOURCE_LOST)

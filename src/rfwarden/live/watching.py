@@ -23,7 +23,7 @@ from rfwarden.core.text import format_seconds
 from rfwarden.live.alerts import Alerter, Change, Renaming
 from rfwarden.live.clips import AlertRecorder, Clips, Provenance
 from rfwarden.live.console_state import ConsoleState, Installation
-from rfwarden.live.events import CRASHED, SOURCE_LOST, Alert, Health, Notice
+from rfwarden.live.events import CRASHED, SOURCE_LOST, STOPPED, Alert, Health, Notice
 from rfwarden.live.inputs import Finding, Input, Searched, SensorClock
 from rfwarden.live.inputs import Watched as Watched
 from rfwarden.live.model_reload import ModelReloader
@@ -46,7 +46,6 @@ Event = Detection | Alert | Notice
 _POLL_S = 0.01
 _HOUSEKEEPING_S = 0.2
 _MIN_SHOWN_BURSTS = 3  # of a track, for the console
-_STOPPED = "sensor stopped"
 
 
 @dataclass(frozen=True)
@@ -194,7 +193,7 @@ class Watch:
 
         `on_wait` is called before each wait for samples, which is a good time to flush output.
         """
-        failure, reason = None, _STOPPED
+        failure, reason = None, STOPPED
         with self._dispatcher:
             self._status.send_heartbeat(f"Started watching {self.health.source}.", self._dispatcher.down_s)
             try:

@@ -89,6 +89,12 @@ def test_the_end_of_one_drone_is_no_all_clear_while_another_is_there(monkeypatch
     assert titles == ["1 drone alert still open at roof", "Drone no longer heard at roof"]
 
 
+def test_a_stop_is_one_message_with_the_alerts_that_it_closes():
+    sink, closed = open_sink("ntfy://127.0.0.1/topic", None), replace(alert("a", "left"), reason="sensor stopped")
+    stop = status("s", state="stopped", message="Stopped.")
+    assert not sink.select([closed]) and sink.select([closed, stop]) == [closed, stop]
+
+
 def test_a_long_summary_is_short_and_counts_every_event():
     reports = [alert(number, label=f"kind {number % 50}", drone=False) for number in range(500)]
     message = compose([alert("drone"), *reports], NOW)

@@ -20,14 +20,14 @@ from pydantic import BaseModel
 
 from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
-from rfwarden.live.events import Alert, Report
+from rfwarden.live.events import STOPPED, Alert, Report
 from rfwarden.live.journal import sink_key
 from rfwarden.live.sinks.messages import Gravity, compose, is_blinding
 from rfwarden.live.sinks.sink import NETWORK_TIMEOUT_S, PacedSink, check_status, secret_tag, withheld_logs
 
 _FIRST_HOLD_S, _LONGEST_HOLD_S, _LONGEST_DRONE_HOLD_S = 30.0, 900.0, 120.0
 _MEMORY_S = 4 * 3600.0
-_DRONE, _STOPPED = "drone", "stopped"
+_DRONE = "drone"
 _TYPES = {
     Gravity.ROUTINE: NotifyType.INFO,
     Gravity.WARNING: NotifyType.WARNING,
@@ -55,7 +55,7 @@ class Holds:
         recent = self._recent(now)
         times = [sent_at for sent_at, subjects in recent if subject in subjects]
         # Whoever last heard from a running sensor must hear that it has stopped.
-        if not times or (subject == _STOPPED and _STOPPED not in recent[-1][1]):
+        if not times or (subject == STOPPED and STOPPED not in recent[-1][1]):
             return True
         longest_s = _LONGEST_DRONE_HOLD_S if subject.startswith(_DRONE) else _LONGEST_HOLD_S
         return now - times[-1] >= min(_FIRST_HOLD_S * 2 ** min(len(times) - 1, 32), longest_s)
@@ -102,7 +102,9 @@ class NotificationSink(PacedSink):
 
     def select(self, waiting: Sequence[Report]) -> Sequence[Report]:
         now = self._clock()
-        return waiting if any(self._holds.is_due(each, now) for each in set(map(_subject, waiting))) else ()
+        # The alerts that a stop closes wait for its last heartbeat, and go in that message.
+        subjects = {_subject(each) for each in waiting if each.reason != STOPPED}
+        return waiting if any(self._holds.is_due(each, now) for each in subjects) else ()
 
     def deliver_all(self, reports: Sequence[Report]) -> None:
         message = compose(reports, self._clock(), len(self._open_drones))
@@ -132,7 +134,7 @@ def _subject(report: Report) -> str:
             return "left" if report.track.drone else "other"
         return f"{_DRONE if report.track.drone else 'emitter'} {report.event} {report.track.label}"
     if report.event == "heartbeat":
-        return _STOPPED if report.state == "stopped" else "started"
+        return STOPPED if report.state == "stopped" else "started"
     if report.event == "trouble" and is_blinding(report):
         return f"trouble {report.kind}"
     return "recovered" if is_blinding(report) else "other"

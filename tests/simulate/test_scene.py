@@ -10,6 +10,7 @@ from rfwarden.recordings import open_recording
 from rfwarden.simulate import (
     DATATYPES,
     LINKS,
+    Receiver,
     Scene,
     Source,
     busy_scene,
@@ -105,6 +106,13 @@ def test_a_written_scene_reads_back(tmp_path, datatype):
     assert abs(np.vdot(read, made)) / np.linalg.norm(read) / np.linalg.norm(made) > 0.995
     assert [each.label for each in recording.annotations] == [burst.label for burst in scene.truth()]
     assert recording.annotations[0].low_offset_hz == pytest.approx(scene.truth()[0].low_hz)
+
+
+@pytest.mark.parametrize("datatype", ["ci8", "cu8"])
+def test_eight_bits_resolve_the_noise_of_a_wider_receiver(tmp_path, datatype):
+    scene = Scene(1e6, 0, 0.01, receiver=Receiver(full_scale_db=60, bits=14))
+    read = np.concatenate(list(open_recording(write_scene(scene, tmp_path / "scene", datatype)).blocks()))
+    assert abs(np.corrcoef(read, scene.samples())[0, 1]) > 0.9
 
 
 def test_an_interrupted_write_leaves_nothing(tmp_path):

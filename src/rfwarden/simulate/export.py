@@ -70,14 +70,14 @@ def _annotation(burst: Truth, scene: Scene) -> dict[str, Any]:
 
 def _full_scale(scene: Scene, truth: list[Truth], stored: np.dtype[Any]) -> float:
     """Return the amplitude, over the noise's rms, that is stored as full scale."""
+    # Eight bits must still resolve the noise, even if the strongest peaks then clip.
+    highest = 128.0 if stored.itemsize == 1 and scene.receiver.bits != 8 else math.inf
     if scene.receiver.full_scale_db is not None:
-        return 10 ** (scene.receiver.full_scale_db / 20)
+        return min(10 ** (scene.receiver.full_scale_db / 20), highest)
     strongest = max((10 ** (burst.snr_db / 10) * burst.bandwidth_hz for burst in truth), default=0.0)
     power = 1 + min(len(scene.sources), 2) * strongest / scene.sample_rate_hz
     power += sum(10 ** (each.power_db / 10) for each in scene.all_interference)
-    needed = _CREST_FACTOR * math.sqrt(power)
-    # Eight bits must still resolve the noise, even if the strongest peaks then clip.
-    return min(needed, 128.0) if stored.itemsize == 1 else needed
+    return min(_CREST_FACTOR * math.sqrt(power), highest)
 
 
 def _encode(samples: Samples, stored: np.dtype[Any]) -> NDArray[Any]:

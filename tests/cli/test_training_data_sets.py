@@ -47,7 +47,7 @@ def test_the_bundled_model_is_scored_on_a_set(rfwarden, tmp_path, windows):
     [
         pytest.param(lambda: {"DroneDetect_V2.zip": zipped(drone_detect(two_links))}, 8, 2, id="DroneDetect"),
         pytest.param(lambda: drone_rf(two_links), 8, 2, id="DroneRF"),
-        pytest.param(lambda: rfuav(two_links, packed=True), 8, 2, id="RFUAV", marks=needs_libarchive),
+        pytest.param(lambda: rfuav(two_links, packed=True), 16, 4, id="RFUAV", marks=needs_libarchive),
         pytest.param(lambda: radioml(packed=True), 16, 4, id="RadioML"),
     ],
 )

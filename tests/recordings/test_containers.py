@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import json
+import pickle
 import shutil
 import struct
 import sys
@@ -54,6 +56,8 @@ NAMED = [
     ("text", ("Zeit in µs\r\nI;Q\r\n" + lines("{:.3e};{:.3e}\r\n").replace(".", ",")).encode("cp1252")),
     ("text", lines("{}\t{}\n").encode("utf-16")),
     ("text", lines("({:.4f}{:+.4f}j) ").encode("utf-8-sig")),
+    ("JSON", json.dumps({"fs": 1e6, "iq": PAIRS.tolist()}).encode()),
+    *(("pickle", pickle.dumps(NOISE, protocol)) for protocol in (2, 5)),
     ("pcap", struct.pack("<IHH", 0xA1B2C3D4, 2, 4) + bytes(99)),
     ("pcap", struct.pack(">III", 0x0A0D0D0A, 28, 0x1A2B3C4D) + bytes(99)),
     ("MIDAS Blue", b"BLUEEEEIEEEI" + bytes(500)),
@@ -162,6 +166,11 @@ def test_a_real_vector_is_read_as_the_format_says(tmp_path):
     np.testing.assert_array_equal(read(open_recording(path, Overrides("rf32", 1e6))), PAIRS.ravel())
 
 
+def test_a_centre_in_megahertz_is_left_unknown(tmp_path):
+    recording = open_recording(write_files(tmp_path, {"a.mat": mat(x=NOISE, fs=20e6, fc=2437)}))
+    assert (recording.center_frequency_hz, flaw_kinds(recording)) == (None, ["centre"])
+
+
 REFUSED = [
     ("a.sdriq", b"\1" + sdriq(NOISE, 16)[1:], "rescuesdriq"),
     ("a.dat", gnuradio_header(8) + bytes(8) + gnuradio_header(8, rate_hz=1e6) + bytes(8), "changes its sample rate"),
@@ -179,7 +188,7 @@ REFUSED = [
     ("a.mat", mat(True, x=NOISE, fs=1e6).replace(mat(True, x=NOISE)[-4:], b"oops"), "damaged"),
     ("a.mat", NOISE.tobytes(), "version 5 to 7.3"),
     ("a.h5", hdf5({"x": NOISE})[:-9], "cut off"),
-    ("a.h5", hdf5({"x": np.arange(999)}), "not of a sample type"),
+    ("a.h5", hdf5({"x": np.arange(999)}), "holds int64, which is not a sample type"),
 ]
 
 

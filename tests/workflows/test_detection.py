@@ -17,7 +17,8 @@ from rfwarden import cli
 from rfwarden import simulate as sim
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import write_sigmf
-from rfwarden.scan.files import Failed, scan_files
+from rfwarden.scan.files import Failed
+from rfwarden.workflows.report import write_scan_report
 
 REMOTES = on_air(["gate", "bell", "gate"], 0)[0]
 
@@ -119,7 +120,8 @@ def test_paths_may_be_strings(model, tmp_path):
         rfwarden.evaluate(rfwarden.enroll(model, "pump", path), str(tmp_path), home=str(tmp_path / "home")).known == 1
     )
     assert rfwarden.TrainOptions(home="a", config="b") == rfwarden.TrainOptions(home=Path("a"), config=Path("b"))
-    assert [type(event) for event in scan_files("missing.cu8", Recogniser(model))] == [Failed]
+    assert rfwarden.WatchOptions(policy="a", home="b") == rfwarden.WatchOptions(policy=Path("a"), home=Path("b"))
+    assert [type(each) for each in write_scan_report("absent.cu8", Recogniser(model), f"{path}.html")] == [Failed]
 
 
 def test_the_import_loads_nothing_a_scan_leaves_the_process_as_it_was_and_no_name_needs_an_extra(tmp_path):

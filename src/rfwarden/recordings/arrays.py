@@ -70,21 +70,24 @@ def array_header(
     first = chosen[0]
     number = f"{first.dtype.kind}{8 * first.dtype.itemsize}"
     if f"c{number}" not in SIGMF_TYPES:
-        raise InputError(path, f"is a {kind} file whose {first.name!r:.60} is not of a sample type", _SAVE)
+        cause = f"is a {kind} file whose {first.name!r:.60} holds {first.dtype}, which is not a sample type"
+        raise InputError(path, cause, _SAVE)
     is_iq = first.is_iq or len(chosen) == 2
     if not is_iq and not type_is_stated:
         raise real_or_interleaved(path, f"is a {kind} file of real numbers", number)
     periods_s = _values(settings, _PERIOD)
     rates_hz = _values(settings, _RATE) or {1 / each for each in periods_s}
     centers_hz = _values(settings, _CENTER)
-    is_tuned = len(centers_hz) == 1 and MIN_CENTER_HZ <= max(centers_hz) <= MAX_FREQUENCY_HZ
+    # A lower one is in megahertz, or is a simulated carrier within the band.
+    lowest_hz = max(MIN_CENTER_HZ, max(rates_hz, default=0) / 2)
+    is_tuned = len(centers_hz) == 1 and lowest_hz <= max(centers_hz) <= MAX_FREQUENCY_HZ
     samples = Interleaved(tuple(chosen), np.dtype(f"<{first.dtype.kind}{first.dtype.itemsize}"), 1 + is_iq)
     description = Description(
         "header",
         SIGMF_TYPES[f"{'c' if is_iq else 'r'}{number}"],
         max(rates_hz) if len(rates_hz) == 1 else None,
         rate_doubt=f"it states {_listed(rates_hz)}" if len(rates_hz) > 1 else None,
-        center_doubt=f"it states {_listed(centers_hz)}, not one value in Hz" if centers_hz and not is_tuned else None,
+        center_doubt=f"it states {_listed(centers_hz)}, not one tuning in Hz" if centers_hz and not is_tuned else None,
     )
     center_hz = max(centers_hz) if is_tuned else None
     return Header(description, [(0, samples.size)], 1, center_hz, type_is_certain=True, decoded=samples)

@@ -131,7 +131,12 @@ CONTAINERS = [
     Container("Tektronix SIQ", rb"RSASIQHT", remedy="Save it as a .mat file in SignalVu"),
     Container("Rohde & Schwarz WV", rb"\{TYPE: ?SMU-", remedy="Export it as bare I and Q with ARB Toolbox"),
     Container("Parquet", rb"PAR1\x15[\x00-\x06]\x15", ".parquet", remedy=f"Read it with pandas, {_TO_NPY}"),
-    Container("Python's pickle", None, ".pkl .pickle", remedy=f"If you trust it, load it in Python, {_TO_NPY}"),
+    Container(
+        "Python's pickle",
+        rb"(?s)\x80([\4\5]\x95.{4}\0{4}|[\2\3]cnumpy)",
+        ".pkl .pickle",
+        remedy=f"If you trust it, load it in Python, {_TO_NPY}",
+    ),
     Container("VITA 49 link layer", rb"VRLP", remedy="Save its packets' payloads without headers or trailers"),
     Container(
         "VITA 49",
@@ -139,6 +144,7 @@ CONTAINERS = [
         ".vrt .vita49",
         remedy="Save its packets' payloads without headers or trailers, and give --format, which is often ci16_be",
     ),
+    Container("JSON", rb'\[?\s*\{\s*"[\w :]+"\s*:', remedy=f"If it holds samples, read it with json.load, {_TO_NPY}"),
     Container("text", _is_text, remedy=f"If it holds samples, as CSV may, read it with numpy.loadtxt, {_TO_NPY}"),
 ]
 """To add a format, write its reader in a module and list it here. The first signature that matches wins."""

@@ -140,15 +140,14 @@ def _variable(element: _Element, file: io.BufferedReader) -> Array | None:
     name, is_complex = _field(file, order).decode("latin-1"), bool(flags & _IS_COMPLEX)
     if not name:  # MATLAB's own data for objects
         return None
-    if flags & 0xFF in _CLASSES:
-        if math.prod(shape) * (1 + is_complex) > size:
-            raise ValueError("more numbers than bytes")
-        dtype = np.dtype(_CLASSES[flags & 0xFF])
-    elif size > _SMALL_STRUCT_BYTES:  # it is not opened, and may hold the samples
-        name, shape, dtype = f"{name}, a struct or cell array of bytes", (size,), np.dtype(object)
-    else:
-        return None
-    return Array(name, shape, dtype, is_complex, partial(_open_columns, element))
+    if flags & 0xFF not in _CLASSES:
+        if size <= _SMALL_STRUCT_BYTES:
+            return None
+        cause = f"is a MATLAB file that holds {name:.60}, a struct or cell array, which may have the samples in it"
+        raise InputError(element.path, cause, "Save the samples alone, as one complex vector, or with save -struct")
+    if math.prod(shape) * (1 + is_complex) > size:
+        raise ValueError("more numbers than bytes")
+    return Array(name, shape, np.dtype(_CLASSES[flags & 0xFF]), is_complex, partial(_open_columns, element))
 
 
 class _Plane:

@@ -245,7 +245,7 @@ def scan_files(
     `Failed` may end that sequence at any point. Events and annotations hold only what passes the `selection`. Without
     `describe`, a summary lacks modulations, symbol rates and video channels, which saves their time.
     """
-    for given in map(os.fspath, each_path(paths)):
+    for given in (os.fspath(each) for each in each_path(paths)):
         try:
             names, skipped = _names(given, overrides)
         except InputError as error:

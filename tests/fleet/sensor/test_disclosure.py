@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import httpx
 import pytest
 import safetensors.numpy
+from producers import write_files
 from remotes import record
+from research_files import rfuav
 from stub_fleet import key_of
 
 from rfwarden.core.arrays import digest
@@ -191,6 +193,16 @@ def test_only_a_sensor_without_a_budget_says_which_labels_are_drones(joined, tmp
     monkeypatch.setattr("rfwarden.fleet.sensor.local_data.judged_kinds", lambda items, labels: dict.fromkeys(labels))
     assert joined("home", ENOUGH)[1].drones == ()
     assert LocalDataSet(Terms(data=tmp_path / "home/data", epsilon=None), tmp_path).offer().drones == ("bell",)
+
+
+def test_a_later_file_of_a_research_set_is_not_used_until_it_is_offered(tmp_path):
+    files = rfuav()
+    write_files(tmp_path / "data", {name: content for name, content in files.items() if "pack1" in name})
+    (folder := tmp_path / "fleet").mkdir()
+    data_set = PrivateDataSet(Terms(data=tmp_path / "data", epsilon=EPSILON), folder, new_ledger=True)
+    offered = [item.recording.path for item in data_set.items()]
+    write_files(tmp_path / "data", files)
+    assert len(offered) == 4 and [item.recording.path for item in data_set.items()] == offered
 
 
 @pytest.mark.parametrize("used", [False, True])

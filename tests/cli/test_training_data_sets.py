@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 from noisy_drone_files import simulated, write_v1, write_v2
 from producers import write_files, zipped
@@ -42,12 +43,16 @@ def test_the_bundled_model_is_scored_on_a_set(rfwarden, tmp_path, windows):
     rfwarden("train", "set", "--sites", "--out", "m.rfw").assert_refused("set", "has no sites", "--sensors")
 
 
+def two_slices(drone, number):
+    return np.concatenate([two_links(drone, 2 * number + each) for each in (0, 1)])
+
+
 @pytest.mark.parametrize(
     ("files", "trained", "tested"),
     [
         pytest.param(lambda: {"DroneDetect_V2.zip": zipped(drone_detect(two_links))}, 8, 2, id="DroneDetect"),
         pytest.param(lambda: drone_rf(two_links), 8, 2, id="DroneRF"),
-        pytest.param(lambda: rfuav(two_links, packed=True), 16, 4, id="RFUAV", marks=needs_libarchive),
+        pytest.param(lambda: rfuav(two_slices, packed=True), 16, 4, id="RFUAV", marks=needs_libarchive),
         pytest.param(lambda: radioml(packed=True), 16, 4, id="RadioML"),
     ],
 )

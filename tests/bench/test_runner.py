@@ -27,7 +27,7 @@ FIGURES = {
     "hoppers": lambda result: result["right"] == result["scenes"] == 1,
     "speed": lambda result: result["quiet"]["bursts_per_s"] == 0 < result["dense"]["bursts_per_s"],
     "whole-signals": lambda result: result["scenes"]["dense"]["recall_of_clear"] > 0.5,
-    "detect": lambda result: result["short, at 2.4 MS/s"]["same"],
+    "detect": lambda result: result["inputs"]["short, at 2.4 MS/s"]["same"] == "yes",
     "console-cost": lambda result: all(row["polls"] and row["with_s"] > 0 for row in result["scenes"].values()),
     "interfaces": lambda result: (
         min(row["peak_mb"] for row in (*result["commands"].values(), result["busy_watch"])) > 50

@@ -50,7 +50,7 @@ def test_every_display_agrees_on_a_drone_and_an_unknown_emitter(rfwarden, tmp_pa
     assert f"Confirmed drone: {DRONE} ({WORDS}), at " in summary
     assert "Confirmed: unknown emitter (QPSK, 50 kBd), at 2.4408 GHz" in summary
     page = (tmp_path / "page.html").read_text()
-    assert [words(each) for each in re.findall(r'<b class="alarm">(.*?)</b>', page)] == [
+    assert [words(each) for each in re.findall(r'<p class="headline alarm">(.*?)</p>', page)] == [
         f"1 confirmed drone link: {DRONE} ({WORDS})."
     ]
     assert "confirmed emitter: unknown (QPSK, 50 kBd)" in words(page) and "<b>quad" not in page

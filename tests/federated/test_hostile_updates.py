@@ -151,5 +151,5 @@ def test_a_label_with_no_admitted_holder_is_named_by_close_and_passed_over_by_op
     fleet = Fleet(examples=sites(2))
     fleet.lie(sites(2), lambda asked, sent: replace(sent, counts=-sent.counts) if asked is task else sent)
     fleet.coordinator.initialise_head()
-    with pytest.raises(InputError, match=f"label 'bell': no sensor that holds it sent {task}"):
+    with pytest.raises(InputError, match="label 'bell': no sensor that has this label sent usable statistics"):
         fleet.finalise()

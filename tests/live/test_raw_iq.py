@@ -21,7 +21,7 @@ def test_a_dated_replay_gives_its_own_time_to_the_alert_the_clip_and_the_raw_iq(
     samples = on_air(["meter"] * 24, 0)[0]
     captures = [{"core:sample_start": 0, "core:frequency": CENTER_HZ, "core:datetime": "2020-09-13T12:26:40Z"}]
     source = open_source(str(write_sigmf(tmp_path / "air", samples, RATE_HZ, captures=captures)), Overrides())
-    source.clock = iter(range(10**9)).__next__  # no waiting
+    source.clock, source.pace = iter(range(10**9)).__next__, "reader"  # no waiting, and no samples dropped
     events = Watch(source, WatchOptions(home=tmp_path, name="roof", keep_iq_s=0.3)).events()
     appeared, _ = (each for each in events if isinstance(each, Alert))
     assert appeared.track.last_s <= appeared.time - RECORDED_AT <= len(samples) / RATE_HZ + 1e-3

@@ -89,7 +89,7 @@ def front_door(context: Context) -> Result:
     inputs = {"short, at 2.4 MS/s": [short.part(start, start + _NOTEBOOK_SAMPLES) for start in starts]}
     if context.scale != "smoke":
         inputs |= {name: [recorded(context, named_scene(name, 0.5, 1, RATE_HZ))] * 5 for name in ("typical", "dense")}
-    return {name: _detect_row(recordings) for name, recordings in inputs.items()}
+    return {"inputs": {name: _detect_row(recordings) for name, recordings in inputs.items()}}
 
 
 def _detect_row(recordings: Sequence[Recording]) -> Result:
@@ -104,7 +104,7 @@ def _detect_row(recordings: Sequence[Recording]) -> Result:
         scan_ms.append(1e3 * (time.perf_counter() - between))
         bursts, same = bursts + len(scanned), same and found.bursts == scanned
     times = {"detect_ms": np.median(detect_ms[1:]), "longest_ms": max(detect_ms[1:]), "scan_ms": np.median(scan_ms[1:])}
-    return {"samples": recordings[0].samples, "bursts": bursts / len(scan_ms), "same": same} | times
+    return {"samples": recordings[0].samples, "bursts": bursts / len(scan_ms), "same": "yes" if same else "no"} | times
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import json
 import re
 from html import unescape
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from rfwarden import simulate as sim
 from rfwarden.console.encoding import timeline_fields
 from rfwarden.live.events import Alert, parse_report, report_fields, report_json
 from rfwarden.live.incidents import read_timeline
-from rfwarden.live.sinks.tak import _marker_event
+from rfwarden.live.sinks.tak import _markers
 from rfwarden.live.sources import open_source
 from rfwarden.live.watching import Watch, WatchOptions
 from rfwarden.recordings import Overrides, open_recording, write_sigmf
@@ -72,7 +71,7 @@ def test_every_display_agrees_on_a_drone_and_an_unknown_emitter(rfwarden, tmp_pa
     details = {(DRONE, WORDS), (None, "QPSK, 50 kBd")}
     shown = timeline_fields(read_timeline(tmp_path / "home"), alerts[0].sensor)["incidents"]
     assert {(each["label"], each["details"]) for each in shown} == details
-    remarks = [ElementTree.fromstring(_marker_event(each, "a-u-G", (0, 0), 0)).findtext("*/remarks") for each in alerts]
+    remarks = [marker.remarks for each in alerts for marker in _markers(each, "a-u-G", (0, 0))]
     lines = rfwarden("history", "--home", "home").out
     assert all(f"({text}) heard" in "".join(remarks) and f": {text}, " in lines for _, text in details)
 

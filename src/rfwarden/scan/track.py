@@ -206,8 +206,8 @@ class Track:
             self.classes[self.label].profile.description or None if self.label else None,
             fit.mode.name or None if fit else None,
             round(fit.ratio, 2) if fit and not self.claims else None,
-            identity=self.claims and self.claims.identity,
-            concern=self.claims and self.claims.concern,
+            identity=self.claims.identity if self.claims else None,
+            concern=self.claims.concern if self.claims else None,
         )
 
     def count(self, detection: Detection) -> float:

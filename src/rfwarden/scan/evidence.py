@@ -262,10 +262,9 @@ def _size(mode: Mode, train: PulseTrain) -> tuple[float, Flags | slice]:
     ratio = float(_trials(fits[fits | (pulses.partial + pulses.cut == 0)], _SIZE_BY_CHANCE, _OFF_SIZE))
     if ratio <= 0:
         return ratio, slice(None)
-    # A collision may have hidden the start of a burst that is shorter than the rest.
-    return ratio, fits & (
-        (pulses.partial == 0) | (pulses.lengths_s >= _WHOLE_LENGTH * np.median(pulses.lengths_s[fits]))
-    )
+    if mode.periods_s:  # a collision may have hidden the start of a burst that is shorter than the rest
+        fits &= (pulses.partial == 0) | (pulses.lengths_s >= _WHOLE_LENGTH * np.median(pulses.lengths_s[fits]))
+    return ratio, fits
 
 
 def _timing(

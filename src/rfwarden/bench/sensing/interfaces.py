@@ -29,6 +29,7 @@ from rfwarden.model.recogniser import Recogniser, bundled_recogniser
 from rfwarden.recordings import Recording
 from rfwarden.scan.fields import json_fields
 from rfwarden.scan.files import Found, scan_events
+from rfwarden.scan.inference import warm_up
 from rfwarden.workflows.detection import detect
 
 _COMMANDS = {
@@ -89,12 +90,13 @@ def front_door(context: Context) -> Result:
     inputs = {"short, at 2.4 MS/s": [short.part(start, start + _NOTEBOOK_SAMPLES) for start in starts]}
     if context.scale != "smoke":
         inputs |= {name: [recorded(context, named_scene(name, 0.5, 1, RATE_HZ))] * 5 for name in ("typical", "dense")}
+    warm_up(bundled_recogniser())
     return {"inputs": {name: _detect_row(recordings) for name, recordings in inputs.items()}}
 
 
 def _detect_row(recordings: Sequence[Recording]) -> Result:
     detect_ms, scan_ms, bursts, same = [], [], 0, True
-    for recording in (recordings[0], *recordings):  # the first loads the model and the kernels
+    for recording in (recordings[0], *recordings):  # the first fills the caches of its rate
         samples, began = np.concatenate(list(recording.blocks())), time.perf_counter()
         found = detect(samples, recording.sample_rate_hz, recording.center_frequency_hz, bundled_recogniser())
         between = time.perf_counter()

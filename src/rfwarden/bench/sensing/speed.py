@@ -21,6 +21,7 @@ from rfwarden.bench.sensing.scenes import RATE_HZ, SCENES, named_scene, recorded
 from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Samples
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, window_example
+from rfwarden.identity.decoder import Decoder
 from rfwarden.model.file import open_model
 from rfwarden.model.network import Network, weight_shapes
 from rfwarden.model.recogniser import Recogniser
@@ -37,7 +38,7 @@ _TRIALS = 3
 def speed(context: Context) -> Result:
     """Measure millions of samples a second from ci16 files: the median of three runs, without start-up.
 
-    The three methods take turns, so that a change in the machine's speed leaves their ratios alone.
+    The methods take turns, so that a change in the machine's speed leaves their ratios alone.
     """
     recogniser, network, result = Recogniser(open_model("drones")), _paper_network(), {}
     for done, name in enumerate(SCENES):
@@ -47,23 +48,27 @@ def speed(context: Context) -> Result:
         runs = [
             (
                 passes * recording.samples / time_engine([recording] * passes, recogniser)[0] / 1e6,
+                passes * recording.samples / time_engine([recording] * passes, recogniser, ())[0] / 1e6,
                 _rate(recording, partial(_classify_every_window, network)),
                 _rate(recording, _bare_fft),
             )
             for _ in range(context.size(1, _TRIALS))
         ]
-        ours, paper, bare_fft = np.median(runs, axis=0).tolist()
+        ours, undecoded, paper, bare_fft = np.median(runs, axis=0).tolist()
         result[name] = {"bursts_per_s": bursts / recording.duration_s, "ours": ours, "paper": paper}
         result[name] |= {"bare_fft": bare_fft, "over_paper": ours / paper, "over_bare_fft": ours / bare_fft}
+        result[name]["decoding_percent"] = 100 * (1 - ours / undecoded)
     short = recorded(context, sim.busy_scene(1, duration_s=0.02)).path
     return result | {"cold_scan_s": float(np.median([_cold_scan_s(short) for _ in range(context.size(1, 5))]))}
 
 
-def time_engine(recordings: Sequence[Recording], recogniser: Recogniser) -> tuple[float, int]:
+def time_engine(
+    recordings: Sequence[Recording], recogniser: Recogniser, decoders: Sequence[Decoder] = DECODERS
+) -> tuple[float, int]:
     """Return the seconds to read, detect, decode, classify and track recordings as one stream, and their bursts."""
     stream = Stream(chain.from_iterable(each.blocks() for each in recordings), recordings[0].sample_rate_hz)
     began = time.perf_counter()
-    bursts = sum(1 for _ in map(Tracker().add, scan_stream(stream, recogniser, DECODERS)))
+    bursts = sum(1 for _ in map(Tracker().add, scan_stream(stream, recogniser, decoders)))
     return time.perf_counter() - began, bursts
 
 

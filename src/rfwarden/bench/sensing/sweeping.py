@@ -37,7 +37,7 @@ _LINKS = [label for label, kind in sim.LINKS.items() if kind.is_drone and label 
 _START_S = (0.2, 3.0)  # anywhere in a pass
 _TARGET_S, _LIMIT_S, _BEACON_LIMIT_S = 8.0, 12.0, 60.0
 _AFTER_ALERT_S = 3.0  # a pass, in which a second alert would show
-_TO_LEAVE_S = 30.0
+_TO_LEAVE_S = 90.0  # only listening is silence, and a sweep gives a lost emitter about a fifth of its time
 
 
 @dataclass(frozen=True)

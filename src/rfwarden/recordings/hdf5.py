@@ -7,7 +7,7 @@ storage is refused.
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from rfwarden.core.errors import InputError
 from rfwarden.recordings.arrays import MAX_ARRAYS, Array, Columns, array_header, is_setting
 from rfwarden.recordings.recording import Header
-from rfwarden.recordings.storage import StoredFile, check_expansion, open_decompressed, unpacked_name
+from rfwarden.recordings.storage import StoredFile, check_expansion, explain_any_error, open_decompressed, unpacked_name
 
 SIGNATURE = rb"(?s)MATLAB 7\.3 MAT-file|(|.{512}|.{1024}|.{2048})\x89HDF\r\n\x1a\n"
 MAX_CHUNK_BYTES = 64 << 20
@@ -33,16 +33,10 @@ _MOST_ATTRIBUTES = 256  # of one object, that are searched for the rate and the 
 _MOST_CHUNKS = 1024
 
 
-@contextmanager
-def explain_hdf5_errors(path: Path) -> Iterator[None]:
-    """Turn any error in the block into an InputError, as h5py raises a dozen kinds for a damaged file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = f"is an HDF5 file that is cut off, damaged or needs a plug-in ({error!s:.120})"
-        raise InputError(path, cause, "Copy it again, or save it without compression or with gzip") from error
+def explain_hdf5_errors(path: Path) -> AbstractContextManager[None]:
+    """Explain any error in the block, as h5py raises a dozen kinds for a damaged file."""
+    cause = "is an HDF5 file that is cut off, damaged or needs a plug-in ({:.120})"
+    return explain_any_error(path, cause, "Copy it again, or save it without compression or with gzip")
 
 
 def open_hdf5(path: Path, file: IO[bytes]) -> Any:

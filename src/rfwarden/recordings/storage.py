@@ -11,7 +11,7 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -133,15 +133,20 @@ DECODERS: dict[str, Decoder] = {".gz": _stdlib("gzip"), ".xz": _stdlib("lzma"), 
 
 
 @contextmanager
-def _explain_decoder_errors(path: Path) -> Iterator[None]:
-    """Turn any error in the block into an InputError, as the decoders and archive readers share no error class."""
+def explain_any_error(path: Path, cause: str, remedy: str) -> Iterator[None]:
+    """Turn any error in the block into an InputError. `cause` is a format string, which is given the error's text."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        cause = f"is cut off, damaged or not the archive that its name says ({error!s:.100})"
-        raise InputError(path, cause, "Copy it again, or correct its extension") from error
+        raise InputError(path, cause.format(str(error)), remedy) from error
+
+
+def _explain_decoder_errors(path: Path) -> AbstractContextManager[None]:
+    """Explain any error in the block, as the decoders and archive readers share no error class."""
+    cause = "is cut off, damaged or not the archive that its name says ({:.100})"
+    return explain_any_error(path, cause, "Copy it again, or correct its extension")
 
 
 class _DecompressedStream(io.RawIOBase):

@@ -9,7 +9,8 @@ from rfwarden.federated.messages import Task
 from rfwarden.federated.run_config import Start
 from rfwarden.federated.settings import Settings
 from rfwarden.federated.state import Checkpoint
-from rfwarden.learn.federation import Federation, without_coordinator
+from rfwarden.learn.federation import Federation
+from rfwarden.learn.peers import without_coordinator
 from rfwarden.learn.trainer import TorchTrainer
 from rfwarden.model.file import save_model
 

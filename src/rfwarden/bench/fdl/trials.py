@@ -24,7 +24,8 @@ from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Settings, recipe_settings
 from rfwarden.federated.settings_validation import validate_settings
 from rfwarden.federated.statistics import Embedder, Networks
-from rfwarden.learn.federation import Federation, without_coordinator
+from rfwarden.learn.federation import Federation
+from rfwarden.learn.peers import without_coordinator
 from rfwarden.learn.trainer import choose_device, fine_tuned
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model

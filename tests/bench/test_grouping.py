@@ -1,7 +1,7 @@
 import numpy as np
 
 from rfwarden.bench.runner import run_experiment
-from rfwarden.bench.sensing.captures import Remote
+from rfwarden.bench.sensing.piles import Remote
 
 
 def test_small_piles_of_random_kinds_are_sorted(tmp_path):

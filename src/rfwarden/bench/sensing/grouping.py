@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from rfwarden.bench.definition import Context, Result
-from rfwarden.bench.sensing.captures import CaptureKind, draw_kinds
+from rfwarden.bench.sensing.piles import CaptureKind, draw_kinds
 from rfwarden.core.errors import InputError
 from rfwarden.recordings import require_recordings
 from rfwarden.workflows.grouping import group

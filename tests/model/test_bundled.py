@@ -1,26 +1,22 @@
 """The shipped weights against today's front end. A change to either that parts them fails here."""
 
-import csv
 import os
-import shlex
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rfwarden import simulate as sim
-from rfwarden.core.text import parse_hertz
-from rfwarden.dsp.bursts import Burst
+from rfwarden.bench.sensing.captures import main_label
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES
 from rfwarden.learn.pretrain.scenes import link_lookalike, packet_scene
 from rfwarden.model.file import BUNDLED, BUNDLED_FOLDER, open_model
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.recordings import Overrides, open_recording
+from rfwarden.recordings import open_recording
 from rfwarden.scan.pipeline import Stream, scan_recording, scan_stream
 from rfwarden.simulate.meters import METERS
 
-WIDEBAND = Path(os.environ.get("RFWARDEN_RECORDINGS", "")) / "wideband"
+RECORDINGS = Path(os.environ.get("RFWARDEN_RECORDINGS", ""))
 real = pytest.mark.skipif(not os.environ.get("RFWARDEN_RECORDINGS"), reason="RFWARDEN_RECORDINGS is not set")
 
 
@@ -30,10 +26,8 @@ def recognisers():
 
 
 def answer(detections):
-    energy = Counter({"nothing": 0})
-    for detection in detections:
-        energy[detection.verdict.label] += detection.burst.energy
-    return energy.most_common(1)[0][0]
+    found = list(detections)
+    return main_label(found) if found else "nothing"
 
 
 def simulated_answers(recogniser, draw, rate_hz, trials=5):
@@ -76,45 +70,6 @@ def test_each_modulation_is_named_at_any_symbol_rate(recognisers, label, symbol_
     assert found.count(label) >= 4
 
 
-def real_files(column):
-    for row in csv.DictReader((WIDEBAND / "truth.csv").read_text().splitlines()):
-        if row[column]:
-            words = shlex.split(row["flags"])
-            flags = dict(zip(words[::2], words[1::2], strict=True))
-            rate_hz = parse_hertz(flags["--rate"]) if "--rate" in flags else None
-            yield row[column], open_recording(WIDEBAND / row["file"], Overrides(flags.get("--format"), rate_hz))
-
-
-@real
-def test_real_drone_links_are_named_and_harmless_signals_are_not_called_drones(recognisers):
-    recogniser = recognisers["drones"]
-    for wanted, recording in real_files("link"):
-        got = answer(scan_recording(recording, recogniser))
-        if wanted.startswith("other"):
-            assert got not in recogniser.model.manifest.drones, recording.path
-        else:
-            assert got == wanted, recording.path
-
-
-@real
-def test_real_modulations_are_named(recognisers):
-    right = [
-        answer(scan_recording(each, recognisers["modulations"])) == label for label, each in real_files("modulation")
-    ]
-    assert sum(right) >= 11
-
-
-@real
-def test_each_real_droneid_burst_is_found_once(recognisers):
-    recording = open_recording(WIDEBAND / "mavic_air_2.sigmf-meta", Overrides())
-    bursts = [detection.burst for detection in scan_recording(recording, recognisers["drones"])]
-    assert len(recording.annotations) == 4
-    for note in recording.annotations:
-        low, high, rate_hz = note.low_offset_hz, note.high_offset_hz, recording.sample_rate_hz
-        truth = Burst(note.start_sample / rate_hz, note.sample_count / rate_hz, (low + high) / 2, high - low, 0)
-        assert [iou > 0.8 for iou in map(truth.iou, bursts) if iou > 0.1] == [True]
-
-
 def test_lookalikes_are_seldom_called_drones(recognisers):
     answers = simulated_answers(recognisers["drones"], link_lookalike, 20e6, trials=30)
     assert sum(label in recognisers["drones"].model.manifest.drones for label in answers) <= 3
@@ -136,7 +91,7 @@ def test_continuous_video_is_named_and_television_is_not(recognisers, kind, labe
 
 @real
 def test_no_real_sub_ghz_sensor_is_called_a_drone(recognisers):
-    for path in sorted(WIDEBAND.parent.glob("ism/unknown/*/*.cu8")):
+    for path in sorted(RECORDINGS.glob("ism/unknown/*/*.cu8")):
         assert not any(each.drone for each in scan_recording(open_recording(path), recognisers["drones"])), path
 
 

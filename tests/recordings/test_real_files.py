@@ -1,6 +1,5 @@
 """Over-the-air captures, in the folder that RFWARDEN_RECORDINGS names."""
 
-import csv
 import os
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import numpy as np
 import pytest
 import sigmf
 
-from rfwarden.core.text import parse_hertz
-from rfwarden.recordings import Overrides, find_recordings, open_recording
+from rfwarden.bench.sensing.captures import read_captures
+from rfwarden.recordings import find_recordings, open_recording
 
 FOLDER = Path(os.environ.get("RFWARDEN_RECORDINGS", ""))
 pytestmark = pytest.mark.skipif(not os.environ.get("RFWARDEN_RECORDINGS"), reason="RFWARDEN_RECORDINGS is not set")
@@ -21,13 +20,9 @@ def test_rtl_433_captures_need_no_flags():
 
 
 def test_every_wideband_capture_is_listed_and_read():
-    rows = list(csv.DictReader((FOLDER / "wideband/truth.csv").read_text().splitlines()))
-    assert len(find_recordings(FOLDER / "wideband").recordings) == len(rows)
-    for row in rows:
-        words = row["flags"].split()
-        flags = dict(zip(words[::2], words[1::2], strict=True))
-        numbers = [parse_hertz(flags[flag]) if flag in flags else None for flag in ("--rate", "--center")]
-        recording = open_recording(FOLDER / "wideband" / row["file"], Overrides(flags.get("--format"), *numbers))
+    listed = read_captures(FOLDER / "wideband")
+    assert len(find_recordings(FOLDER / "wideband").recordings) == len(listed)
+    for recording in (each.recording for each in listed):
         samples = np.concatenate(list(recording.blocks()))
         assert len(samples) == recording.samples
         assert not recording.flaws, recording.path

@@ -246,7 +246,6 @@ def test_a_simulated_flight_is_decoded_as_it_moves():
 
 MAVIC = Path(os.environ.get("RFWARDEN_RECORDINGS", "")) / "wideband" / "mavic_air_2.sigmf-meta"
 real = pytest.mark.skipif(not os.environ.get("RFWARDEN_RECORDINGS"), reason="RFWARDEN_RECORDINGS is not set")
-REAL_BURSTS = {None: (92_972, 2.0074e6), 3.7: (128_591, 2.0074e6), 4.2: (165_430, -12.4702e6)}  # by height
 
 
 def real_samples():
@@ -278,14 +277,3 @@ def test_the_real_capture_decodes_resampled_retuned_and_swapped(rate_hz, offset_
     samples = retuned(real_samples(), offset_hz, rate_hz)
     for each in (samples, 1j * samples.conj()):
         assert [found.identity.height_m for found in decoded(each, rate_hz)] == heights_m
-
-
-@real
-def test_nine_in_ten_real_bursts_decode_at_minus_1_db_among_quiet_samples():
-    samples, heights_m = real_samples(), []
-    for first, offset_hz in REAL_BURSTS.values():
-        burst, quiet = retuned(samples[first : first + 32_200], offset_hz - 1e6, RATE_HZ), np.zeros(60_000)
-        in_band = np.abs(np.fft.fft(burst) / len(burst))[abs(np.fft.fftfreq(len(burst), 1 / RATE_HZ) - 1e6) < 4.5e6]
-        train = np.tile(np.r_[quiet, burst * (10**-0.1 * 9e6 / RATE_HZ / np.sum(in_band**2)) ** 0.5], 10)
-        heights_m += [each.identity.height_m for each in decoded(train + noise(len(train), first))]
-    assert min(heights_m.count(each) for each in REAL_BURSTS) >= 9

@@ -36,7 +36,7 @@ def run_experiment(name: str, scale: Scale, data: Path | None, out: Path, progre
     path = find_definition(name)
     definition = read_definition(path)
     if definition.data == "needed" and data is None:
-        raise InputError("--data", "is needed", "Give a folder that holds train/, test/ and unknown/")
+        raise InputError("--data", "is needed", "Give a folder of real recordings, laid out as docs/benchmarks.md says")
     if definition.parts:
         return {part: run_experiment(part, scale, data, out, progress) for part in definition.parts}
     data = None if definition.data == "never" else data

@@ -12,6 +12,7 @@ from scipy import signal
 
 from rfwarden.bench.definition import Context, Result
 from rfwarden.bench.runs import Run, read_runs, run_each, run_key
+from rfwarden.bench.sensing.captures import main_label
 from rfwarden.core.arrays import Samples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.learn.training import TrainOptions, train
@@ -73,14 +74,6 @@ def evaluation_figures(model: Path, data: Path) -> Result:
     return {str(kind): {name: getattr(each, name) for name in _FIGURES} for kind, each in figures.items()}
 
 
-def _label(recogniser: Recogniser, stream: Stream) -> str | None:
-    """Return the label that holds the most energy, or None for unknown."""
-    energy: dict[str | None, float] = {None: 0}
-    for detection in scan_stream(stream, recogniser):
-        energy[detection.verdict.label] = energy.get(detection.verdict.label, 0) + detection.burst.energy
-    return max(energy, key=energy.__getitem__)
-
-
 def _invariance(model: Model, items: list[Labelled]) -> Result:
     """Count the recordings whose label survives each change of gain, tuning and rate."""
     recogniser = Recogniser(model)
@@ -88,10 +81,11 @@ def _invariance(model: Model, items: list[Labelled]) -> Result:
     for item in items:
         stream = Stream.of(item.recording)
         samples = np.concatenate(list(stream.blocks))
-        label = _label(recogniser, Stream([samples], stream.sample_rate_hz))
+        label = main_label(scan_stream(Stream([samples], stream.sample_rate_hz), recogniser))
         for name, change in _CHANGES.items():
             changed, factor = change(samples)
-            same[name] += label == _label(recogniser, Stream([changed], stream.sample_rate_hz * factor))
+            found = scan_stream(Stream([changed], stream.sample_rate_hz * factor), recogniser)
+            same[name] += label == main_label(found)
     return {"recordings": len(items), **same}
 
 
@@ -100,7 +94,7 @@ def _enrolment(model: Model, test: list[Labelled], unknown: list[Labelled]) -> R
 
     def named(model: Model, items: list[Labelled]) -> int:
         recogniser = Recogniser(model)
-        return sum(_label(recogniser, Stream.of(item.recording)) in item.labels for item in items)
+        return sum(main_label(scan_stream(Stream.of(item.recording), recogniser)) in item.labels for item in items)
 
     before, result = named(model, test), {}
     for label in sorted({item.labels[0] for item in unknown}):

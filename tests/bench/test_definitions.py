@@ -106,6 +106,7 @@ def test_a_run_is_shared_only_with_the_same_settings_and_data(tmp_path):
         ('measure = "fdl.trials.trials"\nruns.a.sensor = 3', "sensor is not a key"),
         ('measure = "fdl.trials.trials"\nruns.a = {}\nruns.b.settings.training.rounds = 0', "'b'.*training.rounds"),
         ('measure = "fdl.trials.trials"\nruns.a = { sensors = 2, settings.aggregation.rule = "krum" }', "needs 5"),
+        ('measure = "fdl.trials.trials"\nruns.a = { sensors = 1, twins = true }', "needs two sensors"),
         ('measure = "lsnet.protocols.protocols"\nruns.a.unknown = ["Taranis"]', "frsky-accst"),
     ],
 )

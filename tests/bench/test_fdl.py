@@ -36,7 +36,9 @@ def test_each_site_is_scored_with_its_own_model(tmp_path):
     own = 'runs.own = { sites = true, sensors = 2, conditions = "ordinary", settings.training.personal_epochs = 1 }'
     runs = run_definition(tmp_path, TRIALS + own)
     assert runs["own"]["site_models"]["whole"]["accuracy"] > 0.25  # twice chance, under interference
-    assert runs["own"]["site_models"]["whole"] != runs["own"]["whole"]
+    shared, own = runs["own"]["whole"], runs["own"]["site_models"]["whole"]
+    assert own["auroc"] != shared["auroc"]
+    assert own["accuracy"] == pytest.approx(1 - (1 - own["errors_removed"]) * (1 - shared["accuracy"]), abs=1e-3)
 
 
 def test_real_recordings_take_the_simulators_place_where_they_can(tmp_path, train_folder, fresh_folder):

@@ -51,6 +51,8 @@ class Trial(Run):
     conditions: Literal["hard", "ordinary"] = "hard"
     sites: bool = False
     """Whether each sensor has a channel and interference of its own."""
+    twins: bool = False
+    """Whether the second sensor holds the same recordings as the first, as a close neighbour would."""
     simulated_only: bool = False
     """Whether it differs from another run only in `each` or `conditions`, which real data does not follow."""
     epsilon: float | None = None
@@ -65,6 +67,8 @@ class Trial(Run):
             budget(self.epsilon)
             if self.method != "federated" or self.validate_rounds:
                 raise InputError("epsilon", "works only for the method 'federated', without validation", "Leave it out")
+        if self.twins and (self.sensors < 2 or self.epsilon is not None):
+            raise InputError("twins", "needs two sensors or more, and no epsilon", "Leave it out")
         if self.resolved().aggregation.weights == "performance" and not self.validate_rounds:
             raise InputError("validate_rounds", "is needed for weights by performance", "Set it to true")
         if self.validate_rounds and not self.resolved().verdict.held_out:
@@ -111,6 +115,9 @@ def _measure(context: Context, trial: Trial, seed: int) -> Result:
 def _simulated(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Setup:
     task, private = _task(context, trial), trial.epsilon is not None
     sensors = _at_sites(task, trial) if trial.sites else task.partitioned(trial.sensors, trial.each, seed)
+    if trial.twins:
+        first, second, *_ = sensors
+        sensors[second] = sensors[first]
     budgets = allowances(sensors, trial.epsilon, ledger) if trial.epsilon is not None else None
     return _Setup(choose_start(task.settings.network, LABELS, private=private), sensors, task.test, budgets)
 
@@ -125,7 +132,7 @@ def _at_sites(task: SimulatedTask, trial: Trial) -> dict[str, ExampleSet]:
 
 def _recorded(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Setup:
     assert context.data
-    if trial.simulated_only or trial.sites or trial.method == "newcomers":
+    if trial.simulated_only or trial.sites or trial.twins or trial.method == "newcomers":
         raise Unavailable("needs the simulator")
     recorded, settings = RecordedTask.read(context, context.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
@@ -150,9 +157,18 @@ def _federated(federation: Federation, trial: Trial, setup: _Setup) -> Result:
     if not trial.sites:
         return score(result.model, setup.test(None), trial.resolved().simulation.attack == "backdoor") | figures
     tests = {sensor: setup.test(site) for site, sensor in enumerate(setup.sensors)}
-    if own_scores := [score(model, tests[sensor]) for sensor, model in result.site_models.items()]:
-        figures["site_models"] = mean_of(own_scores)
-    return mean_of([score(result.model, test) for test in tests.values()]) | figures
+    shared = [score(result.model, test) for test in tests.values()]
+    own = [score(model, tests[sensor]) for sensor, model in result.site_models.items()]
+    return (_with_site_models(shared, own) if own else mean_of(shared)) | figures
+
+
+def _with_site_models(shared: Sequence[Result], own: Sequence[Result]) -> Result:
+    """Return the mean scores of the shared model and of the sites' own, with the share of errors that those remove."""
+    before, after = mean_of(shared), mean_of(own)
+    for name in _EVIDENCE:
+        errors = 1 - before[name]["accuracy"]
+        after[name]["errors_removed"] = 1 - (1 - after[name]["accuracy"]) / errors if errors else 0.0
+    return before | {"site_models": after}
 
 
 def _peers(setup: _Setup, settings: Settings, gossip: bool, seed: int) -> Result:
@@ -177,7 +193,7 @@ def _newcomers(context: Context, trial: Trial, setup: _Setup, seed: int) -> Resu
     for site, examples in enumerate(_at_sites(_task(context, trial), trial).values()):
         shared.append(score(model, setup.test(site)))
         own.append(score(personalise(model, examples, partial(tune, examples=examples)), setup.test(site)))
-    return mean_of(shared) | {"site_models": mean_of(own)}
+    return _with_site_models(shared, own)
 
 
 def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:
@@ -248,7 +264,8 @@ def many_sensors(context: Context) -> Result:
         f"sensor-{number}": pool.take(np.sort(rng.choice(len(pool.labels), context.size(24, 300), replace=False)))
         for number in range(context.size(5, 125))
     }
-    federation = Federation("bench", sensors, choose_start(Settings().network, LABELS), Settings())
+    settings = recipe_settings("default", federated=True)
+    federation = Federation("bench", sensors, choose_start(settings.network, LABELS), settings)
     coordinator, result = federation.coordinator, {}
     steps: dict[str, Callable[[], object]] = {
         "opening": coordinator.initialise_head,

@@ -162,7 +162,7 @@ class AllowedDrone(BaseModel):
 
     serials: Annotated[tuple[str, ...], PlainValidator(_parse_serials)] = Field(
         alias="serial",
-        description='a serial in quotes, of up to 20 Latin letters and digits, such as "1WNBH3900201N1", '
+        description='a serial in quotes, of up to 20 Latin letters and digits, such as "1WNBH0000001A1", '
         "or a list of one drone's serials",
     )
     links: _Labels | None = Field(default=None, description='a list of labels, such as ["expresslrs", "fpv-analog"]')
@@ -181,7 +181,7 @@ class Policy(BaseModel):
 
     allowed: tuple[_Label, ...] = Field(default=(), description='a list of labels, such as ["dji-ocusync"]')
     allowed_serials: Annotated[tuple[AllowedDrone, ...], BeforeValidator(_as_tables)] = Field(
-        default=(), description='a list of serials, such as ["1WNBH3900201N1"]'
+        default=(), description='a list of serials, such as ["1WNBH0000001A1"]'
     )
     alert_on_unknown: StrictBool = Field(default=True, description="true or false")
     leave_after_s: StrictFloat = Field(default=5.0, ge=0.5, le=3600, description="0.5 to 3600 seconds")

@@ -6,10 +6,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from rfwarden.federated.compression import Codec
+from rfwarden.federated.compression import Codec, with_error_feedback
 from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.federated.payload import Payload, PayloadSchema, decode, encode
 from rfwarden.federated.settings import CompressionSettings
+from rfwarden.federated.state import StoredMemory
 
 VECTOR = np.random.default_rng(0).normal(size=100_001).astype(np.float32)
 BOTH = Codec(1000, CompressionSettings(top_k=0.1, bits=8))
@@ -106,3 +107,17 @@ def test_a_deflate_bomb_is_refused_without_being_unpacked(name):
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_round_that_is_asked_again_after_a_restart_is_neither_lost_nor_sent_twice(tmp_path):
+    def answer(number, delta):
+        return BOTH.expand(BOTH.compress(with_error_feedback(delta, BOTH, number, StoredMemory(tmp_path, "run"))))
+
+    owed, *deltas = VECTOR[:3000].reshape(3, 1000)
+    StoredMemory(tmp_path, "run")["unsent"] = owed  # all that 0.2.0 stored
+    arrived = 0
+    for number, delta in enumerate([*deltas, *[0 * owed] * 22]):
+        lost, again = answer(number, delta), answer(number, delta)
+        assert_array_equal(again, lost)
+        arrived += again
+    np.testing.assert_allclose(arrived, owed + sum(deltas), atol=1e-3)

@@ -52,6 +52,23 @@ def test_a_new_network_is_trained_by_muon_unless_another_optimiser_is_given(tmp_
 
 
 @pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        (("default", True), "", (0.08, 8)),
+        (("default", True), 'aggregation.rule = "median"', (1, 8)),
+        (("default", True), 'network.start = "scratch"', (1, 8)),
+        (("default", True), 'network.start = "scratch"\ncompression.top_k = 0.5', (0.5, 8)),
+        (("default", False), "", (1, 32)),
+        (("default", True, True), "", (1, 32)),
+        (("paper", True), "", (1, 32)),
+    ],
+)
+def test_a_federation_is_compressed_where_that_is_nearly_free(tmp_path, kind, text, expected):
+    compression = read(tmp_path, text, recipe_settings(*kind)).compression
+    assert (compression.top_k, compression.bits) == expected
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("[training]\nround = 3", "training.round is not a setting. Use one of rounds, "),

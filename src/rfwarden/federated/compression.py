@@ -1,11 +1,12 @@
 """Compression of a delta: top-k sparsification, 8-bit quantisation, or both.
 
 Top-k keeps the values of largest magnitude, with a Huffman-coded bitmap of their places. Quantisation sends round(127 x
-/ max|x|) for each block of values, with the block's scale. `Participant` adds error feedback.
+/ max|x|) for each block of values, with the block's scale. `with_error_feedback` sends later what either leaves out.
 """
 
 import math
 import zlib
+from collections.abc import MutableMapping
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.federated.settings import CompressionSettings
 
 _BLOCK = 256  # values that share a scale
+# Keys of a sensor's stored memory.
+_UNSENT = "unsent"
+_PENDING = "pending"  # the round last answered, and then what that answer left unsent
 
 ArraySpecs = dict[str, tuple[str, tuple[int, ...] | None]]
 """The safetensors type and the shape of each array; None where the length is free."""
@@ -72,6 +76,19 @@ class Codec:
         vector = np.zeros(self._size, np.float32)
         vector[mask] = values
         return vector
+
+
+def with_error_feedback(delta: Floats, codec: Codec, round_number: int, memory: MutableMapping[str, Floats]) -> Floats:
+    """Return the (size,) delta plus what compression left out of earlier ones (Seide et al. 2014).
+
+    A round that is asked again did not count the first answer, as after a restart of either end. So an answer's
+    residual takes effect only once another round is asked. `memory` is consistent after each single assignment.
+    """
+    if _PENDING in memory and memory[_PENDING][0] != round_number:
+        memory[_UNSENT] = memory[_PENDING][1:]
+    delta = delta + memory.get(_UNSENT, np.float32(0))
+    memory[_PENDING] = np.append(np.float32(round_number), delta - codec.expand(codec.compress(delta)))
+    return delta
 
 
 def _deflate(array: np.ndarray) -> np.ndarray:

@@ -135,7 +135,7 @@ class CompressionSettings(_Section):
     """How much of an update a sensor sends."""
 
     top_k: float = Field(default=1.0, gt=0, le=1)
-    """The share of a delta's values that is sent."""
+    """The share of a delta's values that is sent. With `"krum"`, `"median"` or `"trimmed-mean"` the default is 1."""
     bits: Literal[8, 32] = 32
     """The bits for each value that is sent."""
 
@@ -240,7 +240,9 @@ def recipe_settings(recipe: Recipe, federated: bool, private: bool = False) -> S
         return Settings(network=NetworkSettings(trained="head"), aggregation=AggregationSettings(momentum=0))
     if recipe == "default":
         # Averaging loses steps, so a federation takes more and smaller ones.
-        return Settings() if federated else Settings(training=TrainingSettings(batch_size=32))
+        if federated:
+            return Settings(compression=CompressionSettings(top_k=0.08, bits=8))
+        return Settings(training=TrainingSettings(batch_size=32))
     # Sections V-B and V-F of the LSNet paper, which names no momentum or weight decay.
     return Settings(
         network=NetworkSettings(start="scratch"),

@@ -12,6 +12,7 @@ from rfwarden.federated.settings import NEW_NETWORK, Settings
 
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
 BY_COORDINATE = ("median", "trimmed-mean")
+_UNWEIGHTED = (*BY_COORDINATE, "krum")
 
 
 def read_settings(path: Path, defaults: Settings) -> Settings:
@@ -32,8 +33,12 @@ def with_values(defaults: Settings, given: dict[str, Any], source: str | Path) -
         settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise InputError(source, *_explain(error, defaults.model_dump())) from error
-    if settings.network.is_new and not defaults.network.is_new:
-        return settings.changed(training=NEW_NETWORK | given.get("training", {}))
+    is_new = settings.network.is_new and not defaults.network.is_new
+    if is_new:
+        settings = settings.changed(training=NEW_NETWORK | given.get("training", {}))
+    # Top-k is nearly free only where sparse updates are averaged, and where they adjust a trained network.
+    if is_new or settings.aggregation.rule in _UNWEIGHTED:
+        settings = settings.changed(compression={"top_k": 1} | given.get("compression", {}))
     return settings
 
 
@@ -107,7 +112,7 @@ def _conflicts(settings: Settings, sensors: int | None, validated: bool) -> Iter
     if settings.compression.top_k < 1 and rule in BY_COORDINATE:
         cause = f"leaves most values at zero, so the rule {rule!r} would erase the updates"
         yield "compression.top_k", cause, "Use the rule 'filtered', or 8 bits alone"
-    if aggregation.weights == "performance" and rule in (*BY_COORDINATE, "krum"):
+    if aggregation.weights == "performance" and rule in _UNWEIGHTED:
         yield "aggregation.weights", f"has no effect under the rule {rule!r}", "Use 'filtered', 'mean' or 'multi-krum'"
     if aggregation.weights == "performance" and not validated:
         cause = "is 'performance', which is measured on the coordinator's own recordings"

@@ -72,6 +72,21 @@ def test_news_ends_a_run_unless_it_has_spent_privacy(three, news, epsilon):
     assert is_superseded(three, latest(three)) == (not epsilon)
 
 
+def test_a_run_keeps_its_compression_until_the_operator_names_another(three):
+    path = three.folder / "settings.toml"
+    path.write_text("compression = {top_k = 1, bits = 32}")  # as every run of 0.2.0 was signed by default
+    begin(three)
+    path.write_text("")
+    assert not is_superseded(three, latest(three))
+    end(three)
+    with pytest.raises(Waiting, match="Run 1 released"):
+        begin(three)
+    offer(three, "east", edition="1" * 32)
+    assert begin(three).config.settings.compression.top_k == 0.08
+    path.write_text("compression.top_k = 1")
+    assert is_superseded(three, latest(three))
+
+
 def test_a_run_does_not_wait_for_sensors_that_have_nothing_left(three):
     run = begin(three)
     for name in NAMES[:2]:

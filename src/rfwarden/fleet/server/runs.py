@@ -247,7 +247,9 @@ def _labels(allowed: Mapping[str, set[str]]) -> tuple[str, ...]:
 
 def _differs(fleet: Fleet, run: Run, labels: tuple[str, ...]) -> bool:
     config = run.config
-    settings = fleet.settings(config.private).model_copy(update={"fleet": config.settings.fleet})
+    # A run keeps its compression unless the operator names another, so a new default neither ends nor repeats it.
+    settings = fleet.settings(config.private, config.settings.compression)
+    settings = settings.model_copy(update={"fleet": config.settings.fleet})
     return (labels, settings) != (config.spec.labels, config.settings)
 
 

@@ -23,7 +23,7 @@ from rfwarden.core.text import host_and_port
 from rfwarden.datasets.labelled import read_labelled
 from rfwarden.federated.credentials import Document, Statement, authority_certificate, load_key, new_key, save_key
 from rfwarden.federated.messages import Refusal
-from rfwarden.federated.settings import Settings, SimulationSettings, recipe_settings
+from rfwarden.federated.settings import CompressionSettings, Settings, SimulationSettings, recipe_settings
 from rfwarden.federated.settings_validation import read_settings, validate_settings
 from rfwarden.fleet.protocol import Pins, sha256
 from rfwarden.recordings import Overrides
@@ -86,9 +86,12 @@ class Fleet:
     def key(self) -> Ed25519PrivateKey:
         return load_key(self.folder / _SIGNING_KEY, Ed25519PrivateKey)
 
-    def settings(self, private: bool = False) -> Settings:
-        """Return the settings of the next run, read afresh from settings.toml."""
-        return _checked_settings(self.folder / _SETTINGS, self.setup.validation is not None, private)
+    def settings(self, private: bool = False, compression: CompressionSettings | None = None) -> Settings:
+        """Return the settings of the next run, read afresh from settings.toml.
+
+        `compression` takes the place of the recipe's, for the keys that the file does not set.
+        """
+        return _checked_settings(self.folder / _SETTINGS, self.setup.validation is not None, private, compression)
 
 
 def create_fleet(
@@ -163,8 +166,11 @@ def set_fact(connection: sqlite3.Connection, name: str, value: str) -> None:
     connection.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
 
 
-def _checked_settings(path: Path, validated: bool, private: bool) -> Settings:
+def _checked_settings(
+    path: Path, validated: bool, private: bool, compression: CompressionSettings | None = None
+) -> Settings:
     defaults = recipe_settings("default", federated=True, private=private)
+    defaults = defaults.model_copy(update={"compression": compression or defaults.compression})
     settings = read_settings(path, defaults.changed(federation={"plan_lifetime_s": _PLAN_LIFETIME_S}))
     if settings.simulation != SimulationSettings():
         raise InputError(path, "has [simulation] settings, which are for `train` only", "Remove them")

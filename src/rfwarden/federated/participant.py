@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from rfwarden.core.arrays import Floats, Integers, Tensors, digest
 from rfwarden.dsp.features.front_end import ExampleSet
 from rfwarden.federated.background import with_background
+from rfwarden.federated.compression import with_error_feedback
 from rfwarden.federated.messages import Plan, SignedUpdate, Task, sign_update
 from rfwarden.federated.payload import LARGEST, Layout, Payload, encode
 from rfwarden.federated.run_config import RunConfig
@@ -30,7 +31,6 @@ from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics
 from rfwarden.model.model import Model, ModelSpec, for_sensing, for_training
 
 _NOTHING = np.zeros(0, np.float32)
-_UNSENT = "unsent"
 _FORWARD_SHARE = 1 / 3  # of the work of training on an example
 # How many of the site's own examples weigh as much as the shared statistics.
 _MEAN_PRIOR = 10
@@ -120,10 +120,9 @@ class Participant:
         layout = Layout(weights, self._settings.network.trained)
         payload = self._worker.work(plan, weights, Gallery.from_tensors(rows) if rows else None, layout)
         codec = self._config.payload_schema(plan.task, layout.size).codec
+        # A delta that will be refused must not spoil the next.
         if plan.task is Task.TRAIN and codec.is_lossy and np.abs(payload.delta).max() <= LARGEST:
-            # Error feedback (Seide et al. 2014): what compression drops is sent later, unless the delta is refused.
-            payload = replace(payload, delta=payload.delta + self._memory.get(_UNSENT, np.float32(0)))
-            self._memory[_UNSENT] = payload.delta - codec.expand(codec.compress(payload.delta))
+            payload = replace(payload, delta=with_error_feedback(payload.delta, codec, plan.round, self._memory))
         return sign_update(self._key, plan, encode(payload, codec))
 
     def effort(self, task: Task) -> float:

@@ -21,7 +21,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.core.text import format_hertz, format_hertz_range
 from rfwarden.live.sources.radio import Dwell
 from rfwarden.live.sources.source import POLL_S
-from rfwarden.live.sweep_plan import SHORTEST_DWELL_S, WIDEST_SHARE, SweepPlan, hop_interval_s
+from rfwarden.live.sweep_plan import SHORTEST_DWELL_S, WIDEST_SHARE, SweepPlan
 from rfwarden.model.calibration import Resident
 from rfwarden.model.profiles import Range
 from rfwarden.scan.evidence import PulseTrain, is_beacon
@@ -83,9 +83,9 @@ def find_leads(
         if track.suspect and track.fit and not track.continuous:
             mode = track.fit.mode
             if not is_beacon(mode):
-                gap_s = hop_interval_s(mode) / PulseTrain(own).share_in_view(mode)
+                gap_s = mode.hop_interval_s / PulseTrain(own).share_in_view(mode)
             elif len(own) < 3 or own[-1].burst.start_s - own[-3].burst.start_s > mode.periods_s[0][0]:
-                gap_s, beacon_s = hop_interval_s(mode), mode.periods_s[0]  # or else it sends too often to be one
+                gap_s, beacon_s = mode.hop_interval_s, mode.periods_s[0]  # or else it sends too often to be one
         leads.append(
             Lead(track.number, grade, _best_centre_hz(own, track.match, plan), own[-1].burst.end_s, gap_s, beacon_s)
         )

@@ -8,15 +8,16 @@ belongs to which drone, so links are counted, and those that came first are cove
 from rfwarden.identity import DRONE_ID, Concern, Position, Source, range_and_bearing, serial_key
 from rfwarden.live.policy import AllowedDrone, Policy
 from rfwarden.scan.broadcasters import Broadcasters
-from rfwarden.scan.track import OCUSYNC, Track
+from rfwarden.scan.link_traits import OCUSYNC, Direction, link_traits
+from rfwarden.scan.track import Track
 
 DJI_LINKS = frozenset((OCUSYNC, DRONE_ID))
 _DJI_PREFIX = "1581"  # its manufacturer's code in a CTA-2063-A serial
 _FURTHEST_M = 50e3  # DJI's figure for its own fixed receiver, AeroScope
 _HANDOVER_S = 2.0
 
-Role = tuple[str | None, bool]
-"""A label, and whether it is OcuSync's video link. A drone has at most one emitter in each role."""
+Role = tuple[str | None, Direction | None]
+"""A label, and which of its links, if it has two. A drone has at most one emitter in each role."""
 
 
 def is_link(track: Track) -> bool:
@@ -28,10 +29,11 @@ def is_link(track: Track) -> bool:
 def roles(track: Track) -> set[Role]:
     """Return what the track stands for. A faint OcuSync track may hold both of a drone's links."""
     if track.claims:
-        return {(source.label, False) for source in track.claims.sources}
-    if track.label != OCUSYNC:
-        return {(track.label, False)}
-    return {(track.label, is_video) for is_video in track.ends or {track.keeps_a_channel}}
+        return {(source.label, None) for source in track.claims.sources}
+    if not link_traits(track.label).downlink_from_hz:
+        return {(track.label, None)}
+    likeliest = Direction.DOWNLINK if track.keeps_a_channel else Direction.UPLINK
+    return {(track.label, each) for each in track.directions(track.label) or {likeliest}}
 
 
 class AllowedSerials:

@@ -5,21 +5,19 @@ that holds a share s of a hop set hears a hop every T / s, and about 1 / s tunin
 each hears two hops in a pass, whatever the sample rate, where T is the time between the slowest link's hops.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import Kind
 from rfwarden.core.text import format_hertz
-from rfwarden.core.video_channels import ANALOGUE_VIDEO
-from rfwarden.identity import DRONE_ID
-from rfwarden.identity.droneid import CHANNELS_HZ
 from rfwarden.live.bands import Band
 from rfwarden.live.sources.radio import Dwell, Radio, describe_ranges
 from rfwarden.model.profiles import Mode, Range
 from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan.evidence import is_beacon
+from rfwarden.scan.link_traits import link_traits
 
 Classes = Mapping[str, KnownClass]
 
@@ -33,8 +31,6 @@ _LONGEST_DWELL_S, _LONGEST_BEACON_S = 0.5, 1.5
 _HOPS_IN_A_PASS = 2
 _DITHER = 1 / 80  # of the rate, to each side: the two centres of a tuning lie a dozen of the detector's bins apart
 _LEAST_OVERLAP, _MOST_OVERLAP = 0.1, 1 / 3  # of the passband
-_KNOWN_CHANNELS_HZ = {DRONE_ID: CHANNELS_HZ}
-_VIDEO_HZ = 8e6  # the least that holds the picture of analogue video, whose profile states no width
 
 
 @dataclass(frozen=True)
@@ -116,11 +112,6 @@ def plan_sweep(radio: Radio, bands: Sequence[Band], classes: Classes) -> SweepPl
     return SweepPlan(radio, bands, tuple(sorted(turns, key=turns.__getitem__)))
 
 
-def hop_interval_s(mode: Mode) -> float:
-    """Return the longest usual time from one of the mode's packets or hops to the next, on any channel."""
-    return max(mode.dwell_s, mode.interval_s or 0, *(high for _, high in mode.periods_s))
-
-
 def _dither_hz(radio: Radio) -> float:
     return round(_DITHER * radio.sample_rate_hz, -3)
 
@@ -134,7 +125,7 @@ def _tunings(radio: Radio, band: Band, classes: Classes) -> Iterator[Tuning]:
         if _is_within(mode, [(band.low_hz, band.high_hz)])
         and _width_hz(label, mode) <= WIDEST_SHARE * radio.sample_rate_hz
     ]
-    intervals_s = [hop_interval_s(mode) for _, mode in modes if not is_beacon(mode)]
+    intervals_s = [mode.hop_interval_s for _, mode in modes if not is_beacon(mode)]
     dwell_s = min(_HOPS_IN_A_PASS * max(intervals_s, default=0), _LONGEST_DWELL_S)
     dwell_s = max(dwell_s, SHORTEST_DWELL_S, radio.settling_s)  # so that the radio listens for half of its time
     narrow_hz = [width for each in modes if (width := _width_hz(*each)) <= _MOST_OVERLAP * 2 * half_hz]
@@ -142,7 +133,7 @@ def _tunings(radio: Radio, band: Band, classes: Classes) -> Iterator[Tuning]:
     reaches_hz = {
         channel_hz: max(half_hz - _width_hz(label, mode) / 2, 0)
         for label, mode in modes
-        for channel_hz in _KNOWN_CHANNELS_HZ.get(label, ())
+        for channel_hz in link_traits(label).channels_hz
         if band.low_hz <= channel_hz <= band.high_hz
     }
     for lowest_hz, highest_hz in radio.ranges_hz:
@@ -154,10 +145,10 @@ def _tunings(radio: Radio, band: Band, classes: Classes) -> Iterator[Tuning]:
             centre_hz = min(max(centre_hz, lowest_hz + dither_hz), highest_hz - dither_hz)
             here = [each for each, reach_hz in reaches_hz.items() if abs(each - centre_hz) <= reach_hz + 1]
             periods_s = [
-                hop_interval_s(mode) + (mode.duration_s[1] if mode.duration_s else 0)
+                mode.hop_interval_s + (mode.duration_s[1] if mode.duration_s else 0)
                 for label, mode in modes
                 if is_beacon(mode) and mode.covers(centre_hz)
-                if label not in _KNOWN_CHANNELS_HZ or set(here).intersection(_KNOWN_CHANNELS_HZ[label])
+                if _may_send_on(label, here)
             ]
             yield Tuning(band, round(centre_hz, -3), dwell_s, min(max(periods_s, default=0), _LONGEST_BEACON_S))
 
@@ -215,7 +206,12 @@ def _modes(classes: Classes) -> list[tuple[str, Mode]]:
 
 
 def _width_hz(label: str, mode: Mode) -> float:
-    return mode.bandwidth_hz[1] if mode.bandwidth_hz else _VIDEO_HZ * (label == ANALOGUE_VIDEO)
+    return mode.bandwidth_hz[1] if mode.bandwidth_hz else link_traits(label).least_width_hz
+
+
+def _may_send_on(label: str, channels_hz: Iterable[float]) -> bool:
+    known_hz = link_traits(label).channels_hz
+    return not known_hz or not set(known_hz).isdisjoint(channels_hz)
 
 
 def _is_within(mode: Mode, ranges_hz: Sequence[Range] | None) -> bool:

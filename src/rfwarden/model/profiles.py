@@ -53,6 +53,11 @@ class Mode(BaseModel):
     twins: Twins = "none"
     """How many other emitters have its waveform: few for a stock 2.4 GHz transceiver's, many for a sub-GHz one's."""
 
+    @property
+    def hop_interval_s(self) -> float:
+        """The longest usual time from one packet or hop to the next, on any channel."""
+        return max(self.dwell_s, self.interval_s or 0, *(high for _, high in self.periods_s))
+
     def covers(self, frequency_hz: float) -> bool:
         return _covers(self.bands_hz, frequency_hz)
 

@@ -275,7 +275,7 @@ def _timing(
     A gap must be a multiple of the period, since packets are lost or out of view, and must not be overdue.
     """
     starts_s = pulses.starts_s
-    usual_s = max(mode.dwell_s, mode.interval_s or 0, *(high for _, high in mode.periods_s)) / in_view
+    usual_s = mode.hop_interval_s / in_view
     overdue_s = max(_OVERDUE_GAPS * error * usual_s, _SOONEST_OVERDUE_S)
     in_time = starts_s[1:] - np.maximum(starts_s[:-1], pulses.since_s[1:]) < overdue_s
     if not mode.periods_s or len(starts_s) < 2:

@@ -29,7 +29,6 @@ _SAME_LEVEL_DB = 6.0
 _TOUCHING = 0.05  # of a width or a length
 _EDGE = 0.25  # of its width, by which a signal's peaks pass its band
 _SIDEBANDS = 1.5  # of its width, within which they lie
-_VIDEO_REACH_HZ = 10e6  # derived: sound at 6.5 MHz from the carrier, which the picture moves by about 3 MHz
 _WIDEST_SPLATTER = 2.5  # times the signal's width
 _PEAK_DB = 10.0  # of a continuous signal's power, which a part of it may exceed
 _FAINTER_DB, _FAR_FAINTER_DB = 15.0, 25.0
@@ -135,10 +134,10 @@ def is_fragment_of_continuous(burst: Footprint, last: Footprint, span_hz: tuple[
     return outside < _SIDEBANDS and burst.power_db < piece.power_db - _FAINTER_DB and burst.snr_db < piece.snr_db
 
 
-def is_sideband(box: Footprint, video: Footprint) -> bool:
-    """Return whether a box lies beside the core of FM video, within its channel, and is far fainter."""
-    is_beside = video.width_hz / 2 < abs(box.centre_hz - video.centre_hz) < _VIDEO_REACH_HZ
-    return is_beside and box.power_db < video.power_db - _FAINTER_DB
+def is_sideband(box: Footprint, core: Footprint, reach_hz: float) -> bool:
+    """Return whether a box lies beside the core of an FM signal, within this reach, and is far fainter."""
+    is_beside = core.width_hz / 2 < abs(box.centre_hz - core.centre_hz) < reach_hz
+    return is_beside and box.power_db < core.power_db - _FAINTER_DB
 
 
 def is_leakage(burst: Footprint, host: Footprint) -> bool:

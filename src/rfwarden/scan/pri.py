@@ -56,7 +56,7 @@ def find_slots(starts_s: Floats, tolerance_s: float, shortest_s: float) -> list[
     """
     if len(starts_s) < _FEWEST + 1:
         return []
-    gaps = [starts_s[lag:] - starts_s[:-lag] for lag in _LAGS if lag < len(starts_s)]
+    gaps = _gaps(starts_s)
     best: tuple[float, list[PriSlot]] = np.inf, []
     for guess_s in _guesses(np.concatenate(gaps[:4]), tolerance_s, max(shortest_s, 8 * tolerance_s)):
         if slots := _slots_of(starts_s, _refined(guess_s, gaps, tolerance_s), tolerance_s):
@@ -70,8 +70,12 @@ def find_slots(starts_s: Floats, tolerance_s: float, shortest_s: float) -> list[
 
 def slots_at(starts_s: Floats, period_s: float, tolerance_s: float) -> list[PriSlot]:
     """Return the slots of the sorted `starts_s` at a PRI that is roughly known."""
-    gaps = [starts_s[lag:] - starts_s[:-lag] for lag in _LAGS if lag < len(starts_s)]
-    return _slots_of(starts_s, _refined(period_s, gaps, tolerance_s), tolerance_s)
+    return _slots_of(starts_s, _refined(period_s, _gaps(starts_s), tolerance_s), tolerance_s)
+
+
+def _gaps(starts_s: Floats) -> list[Floats]:
+    """Return the differences between arrival times, at each lag."""
+    return [starts_s[lag:] - starts_s[:-lag] for lag in _LAGS if lag < len(starts_s)]
 
 
 def _guesses(gaps_s: Floats, tolerance_s: float, shortest_s: float) -> list[float]:

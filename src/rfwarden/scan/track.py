@@ -1,18 +1,15 @@
 """A track: what is known of one emitter. It keeps weighted means and fading sums, so its memory is constant."""
 
 import math
-from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
-from statistics import median
 
 import numpy as np
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
-from rfwarden.core.video_channels import ANALOGUE_VIDEO
 from rfwarden.model.profiles import SUB_GHZ_HZ
 from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan import footprints
@@ -20,14 +17,13 @@ from rfwarden.scan.claims import Claims
 from rfwarden.scan.evidence import Fit
 from rfwarden.scan.fields import TrackView
 from rfwarden.scan.footprints import FIELDS_S, LONG_S, Footprint, place_hz
+from rfwarden.scan.hop_set import MOST_CHANNELS, HopSet
 from rfwarden.scan.inference import Detection
+from rfwarden.scan.link_traits import Direction, direction_of, link_traits
 from rfwarden.scan.pri import PriSlot, find_slots, slots_at, timing_tolerance_s
 from rfwarden.scan.waveform_evidence import WaveformEvidence, is_faint
 
 RECENT = 128
-OCUSYNC = "dji-ocusync"
-"""The label that stands for two links of one drone: a narrow control link that hops, and a wide video link."""
-_MOST_CHANNELS = 160
 _SMALLEST_STEP = 0.03  # of the running means
 _RUN_PIECES, _RUN_S = 4, 0.8  # pieces in a row, or the time of two or more, that show another signal in a band
 _SPAN_STEP = 0.05  # for each piece
@@ -37,8 +33,7 @@ _SETTLED = 24  # bursts
 _DRIFT = 1e-4  # of a period, by which a slot may be off
 CLEARLY_PERIODIC = 12  # bursts; stray mistakes keep a PRI by chance for about half as many
 _NARROWEST_VIDEO_HZ = 1e6
-_WIDEST_CONTROL_HZ = 4e6  # OcuSync's uplinks are up to 2.2 MHz wide, and its downlinks 9 MHz or more
-_LATEST = 16  # bursts, which show which of those a track is
+_LATEST = 16  # bursts, which show whether a track is an uplink or a downlink
 _STRAY_SHARE = 0.25  # of a track's bursts may be another's
 _AWAY_S = 10.0  # for which a signal is taken to go on while a sweep listens elsewhere
 _WIDEST_BAND = 0.2  # of its frequency
@@ -95,8 +90,7 @@ class Track:
         self._keyed_s, self._frame_s = self.first_s, first.frame_s
         self._span_hz = math.inf, -math.inf  # the band that its recent pieces cover together
         self._nearest = Counter({first.verdict.nearest: 0})
-        self._centres_hz: list[float] = []
-        self._uses: list[int] = []
+        self._hops = HopSet()
 
     @property
     def kind(self) -> Kind | None:
@@ -139,13 +133,6 @@ class Track:
         return mode.packets if any(0.99 * low < period_s < 1.01 * high for low, high in mode.periods_s) else None
 
     @property
-    def ends(self) -> set[bool]:
-        """Whether OcuSync's latest whole bursts in it are video. Faint ones may be of both its links."""
-        latest = (each for each in islice(reversed(self.recent), _LATEST) if not each.cut)
-        are_wide = [each.burst.bandwidth_hz >= _WIDEST_CONTROL_HZ for each in latest if each.verdict.label == OCUSYNC]
-        return {each for each in (False, True) if are_wide.count(each) > _STRAY_SHARE * len(are_wide)}
-
-    @property
     def continuous(self) -> bool:
         return bool(self.pieces)
 
@@ -176,8 +163,7 @@ class Track:
     @property
     def channels_hz(self) -> tuple[float, ...]:
         """The hop set. Channels that only a stray burst or two made are left out."""
-        least = median(self._uses) / 4
-        return tuple(centre for centre, uses in zip(self._centres_hz, self._uses, strict=True) if uses > least)
+        return self._hops.channels_hz
 
     @property
     def tolerance_s(self) -> float:
@@ -228,7 +214,7 @@ class Track:
         if step := self._take(detection, detection.partial and not detection.verdict.label):
             self.bandwidth_hz *= (burst.bandwidth_hz / self.bandwidth_hz) ** step
             self.duration_s *= (burst.duration_s / self.duration_s) ** step
-            self._note_channel(place_hz(detection))
+            self._hops.add(place_hz(detection), self.bandwidth_hz)
 
     def add_piece(self, detection: Detection, piece: Footprint) -> None:
         """Take a piece of its continuous signal. What it had before the first such piece no longer describes it."""
@@ -236,14 +222,14 @@ class Track:
             self.own_bursts, self.slots, self.waveform, self._nearest = 0, [], WaveformEvidence(), Counter()
             self.recent.clear()
             self._rank = False, 0.0
-            self._centres_hz, self._uses, self.duration_s = [piece.centre_hz], [1], 0.0
+            self._hops, self.duration_s = HopSet(piece.centre_hz), 0.0
         if piece.start_s > self.last_s + LONG_S:
             self._keyed_s = piece.start_s
         self.displaced = False
         self._keep(piece)
         step = self._take(detection, collided=False)
         self.bandwidth_hz += step * (piece.width_hz - self.bandwidth_hz)
-        self._centres_hz[0] += step * (piece.centre_hz - self._centres_hz[0])
+        self._hops.centres_hz[0] += step * (piece.centre_hz - self._hops.centres_hz[0])
         self.duration_s = max(self.duration_s, piece.end_s - self._keyed_s)
         self.widen(piece, _SPAN_STEP)
 
@@ -262,7 +248,7 @@ class Track:
     def _keep(self, piece: Footprint) -> None:
         self.pieces.pop(piece.tuning_hz, None)
         self.pieces[piece.tuning_hz] = piece
-        if len(self.pieces) > _MOST_CHANNELS:
+        if len(self.pieces) > MOST_CHANNELS:
             del self.pieces[next(iter(self.pieces))]
 
     def dissent_before(self, detection: Detection) -> list[Detection]:
@@ -290,18 +276,18 @@ class Track:
         return piece is not None and footprints.is_fragment_of_continuous(box, piece, self._span_hz)
 
     def has_sideband(self, box: Footprint) -> bool:
-        """Return whether a box is a sideband of its analogue video. A tuning may hear those, and not the core."""
-        if self.match != ANALOGUE_VIDEO or self.displaced:
+        """Return whether a box is a sideband of its signal. A tuning may hear those, and not the core."""
+        if self.displaced or not (reach_hz := link_traits(self.match).sideband_reach_hz):
             return False
         core = Footprint.of(self.recent[-1])
         is_on = box.start_s < core.end_s + (LONG_S if box.tuning_hz == core.tuning_hz else _AWAY_S)
-        return is_on and footprints.is_sideband(box, core)
+        return is_on and footprints.is_sideband(box, core, reach_hz)
 
-    def is_sideband_of(self, detection: Detection, piece: Footprint) -> bool:
-        """Return whether all that it has heard of analogue video is a sideband of this piece, from another tuning."""
-        last = Footprint.of(self.recent[-1])
-        is_video = self.match == detection.verdict.label == ANALOGUE_VIDEO
-        return is_video and last.tuning_hz != piece.tuning_hz and footprints.is_sideband(last, piece)
+    def lacks_core(self, detection: Detection, piece: Footprint) -> bool:
+        """Return whether it has heard only a sideband of this piece's signal, from another tuning."""
+        last, reach_hz = Footprint.of(self.recent[-1]), link_traits(self.match).sideband_reach_hz
+        is_elsewhere = self.match == detection.verdict.label and last.tuning_hz != piece.tuning_hz
+        return is_elsewhere and footprints.is_sideband(last, piece, reach_hz)
 
     def shows_picture_of(self, other: "Track") -> bool:
         """Return whether its bursts come with each field of the other's video or in its sidebands, and no faster."""
@@ -378,7 +364,7 @@ class Track:
     def continuity(self, piece: Footprint) -> float:
         """Return how well a piece continues it, by its last piece at any tuning or by its usual band."""
         last = next(reversed(self.pieces.values()))
-        usual = last._replace(centre_hz=self._centres_hz[0], width_hz=self.bandwidth_hz)
+        usual = last._replace(centre_hz=self._hops.centres_hz[0], width_hz=self.bandwidth_hz)
         return max(footprints.continuity(piece, each) for each in (*self.pieces.values(), usual))
 
     def share_on(self, channels_hz: Sequence[float]) -> float:
@@ -387,8 +373,8 @@ class Track:
 
     def stays_off(self, centre_hz: float) -> bool:
         """Return whether it has settled on a channel or two, and this frequency is on neither."""
-        settled = len(self._centres_hz) <= 2 and self.own_bursts >= _SETTLED
-        return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each in self._centres_hz)
+        settled = len(self._hops.centres_hz) <= 2 and self.own_bursts >= _SETTLED
+        return settled and all(abs(each - centre_hz) > self.bandwidth_hz for each in self._hops.centres_hz)
 
     def size_distance(self, detection: Detection) -> float:
         """Return the difference in size, which is one at a factor of 1.5 in width or of 2 in length."""
@@ -419,8 +405,7 @@ class Track:
     def expects(self, detection: Detection) -> bool:
         """Return whether a burst comes where its next one should: on its slot or, if it keeps one, on its channel."""
         if self.keeps_a_channel:
-            least = _STRAY_SHARE * max(self._uses, default=0)
-            usual_hz = (centre for centre, uses in zip(self._centres_hz, self._uses, strict=True) if uses > least)
+            usual_hz = self._hops.busiest_hz(_STRAY_SHARE)
             return any(abs(each - place_hz(detection)) < self.bandwidth_hz / 2 for each in usual_hz)
         return self.is_on_slot(detection.burst.start_s)
 
@@ -430,11 +415,18 @@ class Track:
             return False
         return not detection.partial and abs(math.log(detection.burst.duration_s / self.duration_s)) > _OTHER_LENGTH
 
-    def is_other_end(self, detection: Detection) -> bool:
-        """Return whether a burst is clearly OcuSync's video and it is the control link, or the other way round."""
-        if self.match != OCUSYNC or detection.cut or is_faint(detection):
+    def directions(self, label: str | None) -> set[Direction]:
+        """Return which of the label's two links its latest whole bursts are. Faint ones may be of both."""
+        latest = (each for each in islice(reversed(self.recent), _LATEST) if not each.cut)
+        heard = [direction_of(label, each.burst.bandwidth_hz) for each in latest if each.verdict.label == label]
+        return {each for each in Direction if heard.count(each) > _STRAY_SHARE * len(heard)}
+
+    def has_other_direction(self, detection: Detection) -> bool:
+        """Return whether a burst is clearly its link's downlink and it is the uplink, or the other way round."""
+        direction = direction_of(self.match, detection.burst.bandwidth_hz)
+        if not direction or detection.cut or is_faint(detection):
             return False
-        return self.ends == {detection.burst.bandwidth_hz < _WIDEST_CONTROL_HZ}
+        return self.directions(self.match) == set(Direction) - {direction}
 
     def slots_among(self, among: Sequence[Detection]) -> list[PriSlot]:
         """Return the PRI slots of these detections, which must be in the order of time. Its link's PRI goes first."""
@@ -462,27 +454,13 @@ class Track:
         if self.continuous:
             self.last_s, self.displaced = kept[-1].burst.end_s, True
             return
-        self._centres_hz, self._uses = [], []
+        self._hops = HopSet()
         for each in kept:
-            self._note_channel(place_hz(each))
+            self._hops.add(place_hz(each), self.bandwidth_hz)
 
     def counted(self, detections: Sequence[Detection]) -> list[Detection]:
         """Return those that `bursts` includes. The ones from its time as a tentative track count as their host's."""
         return [each for each in detections if each.track == self.number]
-
-    def _note_channel(self, centre_hz: float) -> None:
-        centres_hz = self._centres_hz
-        near = place = bisect_left(centres_hz, centre_hz)
-        if place and (place == len(centres_hz) or centre_hz - centres_hz[place - 1] <= centres_hz[place] - centre_hz):
-            near -= 1
-        if centres_hz and (
-            abs(centres_hz[near] - centre_hz) < 0.3 * self.bandwidth_hz or len(centres_hz) >= _MOST_CHANNELS
-        ):
-            self._uses[near] += 1
-            centres_hz[near] += (centre_hz - centres_hz[near]) / self._uses[near]
-        else:
-            centres_hz.insert(place, centre_hz)
-            self._uses.insert(place, 1)
 
 
 def _toward(mean: Floats | None, value: Floats, step: float) -> Floats:

@@ -17,12 +17,12 @@ from itertools import compress, count, pairwise
 import numpy as np
 
 from rfwarden.core.labels import Kind
-from rfwarden.core.video_channels import ANALOGUE_VIDEO
 from rfwarden.scan import footprints
 from rfwarden.scan.broadcasters import Broadcasters, as_broadcast
 from rfwarden.scan.evidence import SLOT_S, on_one_clock
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S, Footprint, place_hz
 from rfwarden.scan.inference import Detection
+from rfwarden.scan.link_traits import link_traits
 from rfwarden.scan.pri import PriSlot, are_commensurate, are_two_devices
 from rfwarden.scan.track import CLEARLY_PERIODIC, NEARLY_KNOWN, RECENT, Track, changed
 from rfwarden.scan.waveform_evidence import is_faint, speaks_for
@@ -78,7 +78,7 @@ class Tracker:
         if named and (not namesake or named.steady):
             return self._add_burst(named, detection, detection)
         box = Footprint.of(detection)
-        video = self._video_beside(box) if label in (None, ANALOGUE_VIDEO) else None
+        video = self._video_beside(box) if not label or link_traits(label).sideband_reach_hz else None
         holders = (each for each in self._continuous if label in (None, each.match) and each.holds(box))
         host = namesake or video or next(holders, None)
         if namesake and not namesake.holds(box) and box.duration_s < LONG_S:
@@ -220,7 +220,7 @@ class Tracker:
             return best if detection.continuous or is_pause else None
         if not detection.continuous:
             return None
-        if beside := next((each for each in self._continuous if each.is_sideband_of(detection, piece)), None):
+        if beside := next((each for each in self._continuous if each.lacks_core(detection, piece)), None):
             beside.pieces.clear()  # so that the core describes it from here on
             return beside
         # A signal that came on late in a stride began as a burst.
@@ -278,7 +278,7 @@ class Tracker:
         same, known = self._named.get(label, []), detection.known(label)
         if known.kind is not Kind.HARMLESS:
             same = [each for each in same if each.may_reach(detection) and not each.has_other_length(detection)]
-            same = [each for each in same if not each.is_other_end(detection)]
+            same = [each for each in same if not each.has_other_direction(detection)]
         own: Track | None = same[0] if same else None
         if len(same) > 1:
             own = max(same, key=lambda t: (t.expects(detection), t.size_distance(detection) < 1, t.bursts))

@@ -115,6 +115,10 @@ class Packet:
     def end_s(self) -> float:
         return self.start_s + self.duration_s
 
+    def reaches(self, sample_rate_hz: float, offset_hz: float) -> bool:
+        """Return whether a receiver hears any of it at this offset. Just outside the band, its skirts reach in."""
+        return abs(offset_hz) < (sample_rate_hz + min(3 * self.bandwidth_hz, self.waveform.rate_hz)) / 2
+
     def cut(self, longest_s: float) -> "Packet":
         """Return the packet shortened to at most `longest_s`."""
         return replace(self, duration_s=min(self.duration_s, longest_s))

@@ -173,8 +173,7 @@ class Scene:
     def _layers(self, number: int) -> Iterator[Layer]:
         path, rate_hz = self._path(number), self.sample_rate_hz * self.receiver.clock_ratio
         for packet, first, offset_hz in self._packets(number):
-            # A packet just outside the band still reaches in with its skirts.
-            if abs(offset_hz) < (rate_hz + min(3 * packet.bandwidth_hz, packet.waveform.rate_hz)) / 2:
+            if packet.reaches(rate_hz, offset_hz):
                 # Only a continuous packet is cut, and well after the scene ends.
                 packet = packet.cut(2 * self.duration_s + 1) if math.isinf(packet.duration_s) else packet
                 amplitude = math.sqrt(10 ** (self.sources[number].snr_db / 10) * packet.bandwidth_hz / rate_hz)

@@ -20,7 +20,7 @@ from rfwarden.live.events import Alert
 from rfwarden.live.policy import Policy
 from rfwarden.live.sources.simulated import Simulated
 from rfwarden.live.watching import Watch, WatchOptions
-from rfwarden.scan.track import OCUSYNC
+from rfwarden.scan.link_traits import OCUSYNC
 from rfwarden.simulate.choices import pick
 
 _RATE_HZ, _CENTRE_HZ, _VIDEO_OFFSET_HZ = 32e6, 2444.5e6, 10e6

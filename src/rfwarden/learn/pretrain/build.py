@@ -7,11 +7,10 @@ training examples, and each threshold is a quantile of the held-out examples' sc
 import hashlib
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -81,10 +80,11 @@ def build(
     spec = ModelSpec(labels=labels, drones=drones, harmless=harmless, front_end=front_end, architecture=architecture)
     rows = np.flatnonzero(used & ~examples.held_out)
     batch = max(_SMALLEST_BATCH, len(rows) // _MOST_STEPS_PER_EPOCH)
-    schedule = {"rounds": math.ceil(len(rows) / _MOST_IN_ROUND) * epochs, "batch_size": batch}
+    rounds = _rounds(rows, epochs)
+    schedule = {"rounds": len(rounds), "batch_size": batch}
     settings = Settings().changed(network={"drop_path": 0}, training=_TRAINING | schedule)
     training = ExampleSet(examples.images, examples.features, targets, examples.held_out)
-    weights = _train(spec, settings, training, rows, device, progress, checkpoints)
+    weights = _train(spec, settings, training, rows, rounds, device, progress, checkpoints)
     known = np.flatnonzero(used & (targets < len(labels)))[:_MOST_IN_GALLERY]
     model = _fit_gallery(recipe, spec, weights, examples, known, targets, settings.training.alpha)
     return model.with_profiles(link_profiles(labels))
@@ -137,28 +137,33 @@ def _fit_gallery(
     return Model(manifest, weights, gallery)
 
 
+def _rounds(rows: Integers, epochs: int) -> list[Integers]:
+    """Return the examples of each round, which is a part of one shuffled pass over `rows`."""
+    rng, parts = np.random.default_rng(0), math.ceil(len(rows) / _MOST_IN_ROUND)
+    return [part for _ in range(epochs) for part in np.array_split(rng.permutation(rows), parts)]
+
+
 def _train(
     spec: ModelSpec,
     settings: Settings,
     examples: ExampleSet,
     rows: Integers,
+    rounds: Sequence[Integers],
     device: str,
     progress: Progress,
     checkpoints: Cache | None,
 ) -> Tensors:
-    """Train in rounds that each take a part of one pass, and keep each round's weights among the checkpoints."""
-    side, rounds = examples.features[rows, : spec.architecture.side_inputs], settings.training.rounds
+    """Train on the examples of each round in turn, and keep each round's weights among the checkpoints."""
+    side = examples.features[rows, : spec.architecture.side_inputs]
     trainer = TorchTrainer(spec.architecture, len(spec.labels) + 1, settings, 0, choose_device(device))
     weights = trainer.initial_weights | {CENTRE: side.mean(axis=0), SCALE: side.std(axis=0) + LEAST_SCALE}
     recipe = source_digest("learn/*.py", "learn/pretrain/build.py") + settings.model_dump_json() + digest(weights)
-    key, rng = hashlib.sha256(recipe.encode()).hexdigest()[:16], np.random.default_rng(0)
-    parts = math.ceil(len(rows) / _MOST_IN_ROUND)
-    passes = (np.array_split(rng.permutation(rows), parts) for _ in range(rounds // parts))
-    for number, part in enumerate(chain.from_iterable(passes)):
-        progress("Training", number, rounds)
+    key = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    for number, part in enumerate(rounds):
+        progress("Training", number, len(rounds))
         fit = partial(trainer.fit, weights, examples, part, number, "")
         weights = _checkpointed(checkpoints, f"round-{key}-{number}", fit) if checkpoints else fit().weights
-    progress("Training", rounds, rounds)
+    progress("Training", len(rounds), len(rounds))
     return for_sensing(weights)
 
 

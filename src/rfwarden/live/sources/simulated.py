@@ -101,8 +101,7 @@ class _SimulatedReceiver(Receiver):
         for emitter in self._emitters:
             for packet in emitter.during(first / rate_hz, (first + count) / rate_hz):
                 offset_hz = packet.frequency_hz - self._centre_hz
-                # A packet just outside the band still reaches in with its skirts.
-                if abs(offset_hz) > (rate_hz + min(3 * packet.bandwidth_hz, packet.waveform.rate_hz)) / 2:
+                if not packet.reaches(rate_hz, offset_hz):
                     continue
                 if packet.seed not in emitter.heard:
                     # What was sent before the radio came is not made: the rest stands for a packet of its own.

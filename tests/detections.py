@@ -11,7 +11,7 @@ from rfwarden.core.labels import Kind
 from rfwarden.dsp.bursts import Burst
 from rfwarden.learn.pretrain.profiles import link_profiles
 from rfwarden.model.recogniser import KnownClass, Verdict
-from rfwarden.scan.inference import Detection, Reception
+from rfwarden.scan.detection import Detection, Reception
 
 CENTER_HZ = 2440e6
 UNSTATED = ("meter",)

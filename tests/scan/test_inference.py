@@ -131,7 +131,7 @@ _KERNELS_AFTER_WARM_UP = """
 import sys
 from numba.core.dispatcher import Dispatcher
 from rfwarden.model.recogniser import bundled_recogniser
-from rfwarden.scan.inference import warm_up
+from rfwarden.scan.warm_up import warm_up
 from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.simulate import busy_scene
 

@@ -73,7 +73,7 @@ def test_one_channel_is_enough_if_the_link_returns_after_each_hop_cycle():
 
 @pytest.mark.parametrize("label", ["frsky-accst", "frsky-r9", "expresslrs"])
 @pytest.mark.parametrize("differs", ["period", "jitter", "multiple", "channel", "grid", "band"])
-def test_a_twin_that_differs_in_one_trait_alerts_as_unknown_and_no_burst_is_a_drones(label, differs):
+def test_a_confuser_that_differs_in_one_trait_alerts_as_unknown_and_no_burst_is_a_drones(label, differs):
     (emitter, centre_hz), rng = device(label), np.random.default_rng(0)
     period_s, packets = emitter.period_s, emitter.packets()
     if differs == "band":
@@ -92,16 +92,16 @@ def test_a_twin_that_differs_in_one_trait_alerts_as_unknown_and_no_burst_is_a_dr
     assert names(found) == [None] and not any(each.drone for each in rows)
 
 
-@pytest.mark.parametrize(("label", "sibling"), [("futaba-fasst", "futaba-fasstest"), ("frsky-r9", "expresslrs")])
-def test_period_and_grid_settle_what_the_network_mixes_up(label, sibling):
+@pytest.mark.parametrize(("label", "confuser"), [("futaba-fasst", "futaba-fasstest"), ("frsky-r9", "expresslrs")])
+def test_period_and_grid_settle_what_the_network_mixes_up(label, confuser):
     emitter, centre_hz = device(label)
-    doubts = {label: 1.0, sibling: 1.0}
+    doubts = {label: 1.0, confuser: 1.0}
     found = received(
-        emitter.packets(), lambda rng: rng.choice([label, sibling, sibling]), 2, centre_hz, evidence=doubts
+        emitter.packets(), lambda rng: rng.choice([label, confuser, confuser]), 2, centre_hz, evidence=doubts
     )
     rows, _ = scanned(found)
     assert names(found) == [label] and {each.verdict.label for each in rows} == {label}
-    assert names(received(emitter.packets(), sibling, 4, centre_hz)) == [None]
+    assert names(received(emitter.packets(), confuser, 4, centre_hz)) == [None]
 
 
 @pytest.mark.parametrize(("evidence", "label"), [({"frsky-r9": 0.5}, "frsky-r9"), ({}, None)])
@@ -148,7 +148,7 @@ def test_a_harmless_waveform_outside_its_bands_is_an_unknown_emitter():
             False,
         ),
     ],
-    ids=["in band", "wide", "narrow, no centre", "twin of LoRa", "twin of a meter", "faint", "cut"],
+    ids=["in band", "wide", "narrow, no centre", "confuser of LoRa", "confuser of a meter", "faint", "cut"],
 )
 def test_a_lone_packet_is_possible_only_if_it_is_clear_whole_and_distinctive(label, change, keeps):
     packet = next(device(label)[0].packets())
@@ -212,7 +212,7 @@ def test_two_links_whose_periods_are_multiples_raise_two_alerts(other):
     assert sorted(names(found)) == sorted(["expresslrs", other[0]])
 
 
-def test_a_link_with_half_the_period_is_not_taken_for_its_sibling():
+def test_a_link_with_half_the_period_is_not_taken_for_its_confuser():
     emitter, centre_hz = device("frsky-r9")
     packets = retimed(
         emitter.packets(), lambda number: number * 0.01, lambda number: emitter.channels_hz[number // 2 % 29]
@@ -248,10 +248,10 @@ def test_a_harmless_emitters_bursts_that_are_taken_for_a_links_are_its_own():
     assert (track.label, names(mixed), any(each.drone for each in rows)) == ("wifi", [], False)
 
 
-def test_a_variant_without_a_period_does_not_make_a_links_twins_that_link():
+def test_a_variant_without_a_period_does_not_make_a_links_confusers_that_link():
     profile = link_classes()["tbs-crossfire"].profile
     assert profile.with_variant((Mode(bands_hz=((850e6, 960e6),)),), harmless=False) == profile
-    assert profile.with_variant((Mode(periods_s=((0.02, 0.02),)),), harmless=False).twins == {"many"}
+    assert profile.with_variant((Mode(periods_s=((0.02, 0.02),)),), harmless=False).confusers == {"many"}
     assert link_classes()["fpv-analog"].profile.with_variant((), harmless=False).covers(900e6)
 
 

@@ -40,13 +40,13 @@ def test_a_short_clip_teaches_its_whole_band_and_nothing_else(tmp_path):
     assert model.renamed("meter", "gas").without("gas").manifest.profiles == {}
 
 
-def test_a_hopper_teaches_its_period_and_grid_and_its_twin_is_not_named(tmp_path):
+def test_a_hopper_teaches_its_period_and_grid_and_its_confuser_is_not_named(tmp_path):
     path = write_sigmf(tmp_path / "link", hopper(6e-3, 0), 1e6, 868e6)
     model = enroll(SMALL, "quad", [path], Overrides(), kind=Kind.DRONE)
     (mode,) = model.manifest.profiles["quad"].modes
     assert (mode.channels, np.mean(mode.periods_s), np.mean(mode.spacings_hz)) == pytest.approx((9, 6e-3, 90e3), 3e-3)
     assert "quad" in labels(model, tmp_path / "same", hopper(6e-3, 1), 868e6, 1e6)
-    assert "quad" not in labels(model, tmp_path / "twin", hopper(7.3e-3, 1), 868e6, 1e6)
+    assert "quad" not in labels(model, tmp_path / "confuser", hopper(7.3e-3, 1), 868e6, 1e6)
 
 
 def test_a_copy_of_an_earlier_bundled_model_takes_todays_profiles(tmp_path, monkeypatch):

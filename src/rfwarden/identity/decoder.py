@@ -64,6 +64,9 @@ class Decoder(Protocol):
     def decode(self, candidate: Candidate) -> list[Packet]:
         """Return the drones' packets in the candidate. Nothing of any other traffic leaves the decoder."""
 
+    def warm_up(self) -> None:
+        """Load or compile its kernels."""
+
 
 @dataclass(frozen=True)
 class Crc:

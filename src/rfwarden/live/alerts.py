@@ -332,11 +332,11 @@ class Alerter:
             namesakes = (
                 other for other, each in others if (each.track.label, each.track.kind) == (track.label, track.kind)
             )
-            twins = [other for other in namesakes if not (other.claims or _are_two_links(track, other))]
-            if twins and all(roles(track).isdisjoint(roles(other)) for other in twins):
+            candidates = [other for other in namesakes if not (other.claims or _are_two_links(track, other))]
+            if candidates and all(roles(track).isdisjoint(roles(other)) for other in candidates):
                 # A drone's other link needs no alert, but must take its place, or a second drone's would.
                 return not (self._serials.covers(track, track.label) or self._drones.has_room(track))
-            return bool(twins)
+            return bool(candidates)
         # An allowed emitter raised no alert, so it cannot stand in for one.
         return any(_is_fragment(track, other) for other, each in others if not each.allowed)
 

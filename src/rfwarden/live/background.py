@@ -8,7 +8,8 @@ from rfwarden.live.inputs import Input, Watched, heard_bursts
 from rfwarden.live.recorder import Session
 from rfwarden.model.model import Model
 from rfwarden.model.recogniser import live_recogniser
-from rfwarden.scan.inference import Detection, warm_up
+from rfwarden.scan.detection import Detection
+from rfwarden.scan.warm_up import warm_up
 from rfwarden.workflows.calibration import MOST_DEAD_SHARE, Background, Calibrated, calibrate_from, require_length
 
 

@@ -207,13 +207,10 @@ class ConsoleState:
         row = int(burst.start_s / ROW_S)
         if kind is Kind.HARMLESS and self._boxed_rows.get(track) == row:
             return
-        frequency_hz = burst.offset_hz if detection.frequency_hz is None else detection.frequency_hz
-        radio = detection.reception.radio if detection.reception else 0
+        box = BurstBox(track, detection.radio, burst.start_s, burst.duration_s, detection.place_hz, burst.bandwidth_hz)
         with self._lock:
             self._boxed_rows[track] = row
-            self._boxes.append(
-                BurstBox(track, radio, burst.start_s, burst.duration_s, frequency_hz, burst.bandwidth_hz)
-            )
+            self._boxes.append(box)
             self._add_level(track, detection)
             if subband:
                 self._bursts.add(track, subband, is_clear(detection))

@@ -29,8 +29,9 @@ from rfwarden.live.sweep_plan import Hearing, plan_sweep
 from rfwarden.live.waterfall import Waterfall, WaterfallRow
 from rfwarden.model.profiles import Range
 from rfwarden.model.recogniser import Recogniser
+from rfwarden.scan.detection import Detection, Recognised
 from rfwarden.scan.engine import KEPT_TUNINGS, Engine, Found, Pool
-from rfwarden.scan.inference import Detection, Inference, Recognised
+from rfwarden.scan.inference import Inference
 from rfwarden.scan.verdicts import ScoredTracker
 
 _STALLED_S = 1.5  # without a sample; what the detector still holds is then searched, so that it raises its alerts

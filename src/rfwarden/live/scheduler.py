@@ -24,9 +24,9 @@ from rfwarden.live.sources.source import POLL_S
 from rfwarden.live.sweep_plan import SHORTEST_DWELL_S, WIDEST_SHARE, SweepPlan
 from rfwarden.model.calibration import Resident
 from rfwarden.model.profiles import Range
+from rfwarden.scan.detection import Detection
 from rfwarden.scan.evidence import PulseTrain, is_beacon
-from rfwarden.scan.footprints import CLICK, FAINTEST_DB, place_hz, side_cut
-from rfwarden.scan.inference import Detection
+from rfwarden.scan.footprints import CLICK, FAINTEST_DB, side_cut
 from rfwarden.scan.track import Track
 from rfwarden.scan.verdicts import is_clear, is_resident
 
@@ -117,11 +117,11 @@ def _best_centre_hz(own: list[Detection], label: str | None, plan: SweepPlan) ->
     else:
         best = next(each for each in reversed(latest) if each.burst.bandwidth_hz > 0.9 * widest_hz)
     width_hz, side = best.burst.bandwidth_hz, side_cut(best)
-    tuned_hz = float(round(place_hz(best) - best.burst.offset_hz))
+    tuned_hz = float(round(best.place_hz - best.burst.offset_hz))
     if not side and abs(best.burst.offset_hz) <= max(radio.usable_share * rate_hz - width_hz, 2 * _GRID * rate_hz) / 2:
         return tuned_hz
     # Of a signal that was cut only the inner edge is known, and it may be twice as wide as it seemed.
-    wanted_hz = place_hz(best) + side * (min(max(width_hz, _WIDE * rate_hz), WIDEST_SHARE * rate_hz / 2) - width_hz / 2)
+    wanted_hz = best.place_hz + side * (min(max(width_hz, _WIDE * rate_hz), WIDEST_SHARE * rate_hz / 2) - width_hz / 2)
     wanted_hz = round(wanted_hz / (_GRID * rate_hz)) * _GRID * rate_hz
     is_planned = any(low_hz <= wanted_hz <= high_hz for low_hz, high_hz in plan.passbands_hz)
     return float(round(wanted_hz)) if is_planned and radio.reaches(wanted_hz) else tuned_hz

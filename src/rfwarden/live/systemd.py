@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -102,16 +102,11 @@ class Notifier:
     unplugged. So a loop or a driver that hangs is restarted, and a trouble is not.
     """
 
-    def __init__(
-        self,
-        health: Callable[[], Health],
-        environment: Mapping[str, str] = os.environ,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, health: Callable[[], Health], clock: Callable[[], float] = time.monotonic) -> None:
         self._health, self._clock = health, clock
-        address = environment.get("NOTIFY_SOCKET", "")
+        address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
-        self._every_s = min(_EVERY_S, float(environment.get("WATCHDOG_USEC", math.inf)) / 1e6 / 4)
+        self._every_s = min(_EVERY_S, float(os.environ.get("WATCHDOG_USEC", math.inf)) / 1e6 / 4)
         self._sent_at = -math.inf
         self._stream_s: float | None = None
 

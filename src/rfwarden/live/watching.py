@@ -38,7 +38,8 @@ from rfwarden.live.sweep_plan import unheard_links
 from rfwarden.live.updates import Updates
 from rfwarden.live.waterfall import Coverage, Waterfall, WaterfallRow
 from rfwarden.model.calibration import Calibration
-from rfwarden.scan.inference import Detection, warm_up
+from rfwarden.scan.detection import Detection
+from rfwarden.scan.warm_up import warm_up
 from rfwarden.scan.waveforms import BestBursts
 from rfwarden.storage import home_folder, home_path
 

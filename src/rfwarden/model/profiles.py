@@ -23,14 +23,16 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
 
 Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
 Ranges = Annotated[tuple[Range, ...], Field(max_length=MOST_RANGES)]
-Twins = Literal["none", "few", "many"]
-_TWINS: tuple[Twins, ...] = get_args(Twins)
+Confusers = Literal["none", "few", "many"]
+_CONFUSERS: tuple[Confusers, ...] = get_args(Confusers)
 
 
 class Mode(BaseModel):
     """One way in which a link sends."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True
+    )
 
     name: str = ""
     bands_hz: Ranges = ()
@@ -50,7 +52,7 @@ class Mode(BaseModel):
     """The longest usual time from one hop to the next."""
     spacings_hz: Ranges = ()
     """The spacing of a device's channel grid lies in one of these."""
-    twins: Twins = "none"
+    confusers: Confusers = Field(default="none", alias="twins")
     """How many other emitters have its waveform: few for a stock 2.4 GHz transceiver's, many for a sub-GHz one's."""
 
     @property
@@ -83,9 +85,9 @@ class Profile(BaseModel):
         return merged(band for mode in self.modes for band in mode.bands_hz)
 
     @cached_property
-    def twins(self) -> frozenset[Twins]:
-        """How many twins its modes have."""
-        return frozenset(mode.twins for mode in self.modes)
+    def confusers(self) -> frozenset[Confusers]:
+        """How many confusers its modes have."""
+        return frozenset(mode.confusers for mode in self.modes)
 
     def covers(self, frequency_hz: float) -> bool:
         return _covers(self.bands_hz, frequency_hz)
@@ -93,12 +95,12 @@ class Profile(BaseModel):
     def with_variant(self, modes: tuple[Mode, ...], harmless: bool) -> "Profile":
         """Return it with the modes of a variant, or with one that fits anywhere if there are none.
 
-        A variant has its label's twins. So where a link has any, a mode that shows no period is left out: it would
+        A variant has its label's confusers. So where a link has any, a mode that shows no period is left out: it would
         take them all for the link.
         """
-        twins = next(each for each in _TWINS[::-1] if each in self.twins)
-        added = (each for each in modes or (Mode(),) if harmless or twins == "none" or each.periods_s)
-        own = (*self.modes, *(each.model_copy(update={"twins": twins}) for each in added))
+        confusers = next(each for each in _CONFUSERS[::-1] if each in self.confusers)
+        added = (each for each in modes or (Mode(),) if harmless or confusers == "none" or each.periods_s)
+        own = (*self.modes, *(each.model_copy(update={"confusers": confusers}) for each in added))
         return Profile(description=self.description, modes=tuple(dict.fromkeys(own)))
 
 

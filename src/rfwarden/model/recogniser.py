@@ -16,7 +16,7 @@ from rfwarden.model.profiles import ANYWHERE, Profile
 
 # A ratio of novelties. The bundled model gives its links about 0.4, and a model gives its own classes about 0.5.
 _FAR_BETTER = 1.5
-_SIBLING = 1.0  # the log-likelihood ratio of a link for a burst that matches another with its waveform
+_SAME_TRANSCEIVER = 1.0  # the log-likelihood ratio of a link for a burst that matches another with its waveform
 _WHOLE_WIDTH = 1.5  # the most by which a mode's 99% bandwidth exceeds a prototype's 90%
 MISMATCH = -1.4
 """The log-likelihood ratio of a label for a burst that is unlike it. A real link has such a burst in about four."""
@@ -44,8 +44,8 @@ class KnownClass:
 
     @cached_property
     def is_plainly_harmless(self) -> bool:
-        """Whether it is harmless, and is not the twin of a link."""
-        return self.kind is Kind.HARMLESS and self.profile.twins != {"many"}
+        """Whether it is harmless, and is no confuser of a link."""
+        return self.kind is Kind.HARMLESS and self.profile.confusers != {"many"}
 
 
 class Recogniser:
@@ -78,22 +78,22 @@ class Recogniser:
         }
 
     @cached_property
-    def _siblings(self) -> list[set[str]]:
+    def _same_transceiver(self) -> list[set[str]]:
         """For each prototype, the other links that send its waveform: sub-GHz ones of its width, with a period.
 
         They use the same transceivers, and differ by details that only the simulator fixes. Their periods tell.
         """
         manifest, gallery = self.model.manifest, self.model.gallery
-        siblings = [set[str]() for _ in gallery.prototype_labels]
+        links = [set[str]() for _ in gallery.prototype_labels]
         modes = [(label, mode) for label, each in manifest.profiles.items() for mode in each.modes]
-        modes = [(label, mode) for label, mode in modes if mode.twins == "many"]
+        modes = [(label, mode) for label, mode in modes if mode.confusers == "many"]
         widths = {(label, mode.bandwidth_hz) for label, mode in modes if mode.bandwidth_hz and mode.periods_s}
         stock = {label for label, _ in modes}
         for prototype, width_hz in enumerate(self.model.prototype_widths_hz if widths else ()):
             if (own := manifest.labels[gallery.prototype_labels[prototype]]) in stock:
                 alike = (label for label, (low, high) in widths if low / _WHOLE_WIDTH < width_hz < high)
-                siblings[prototype] = set(alike) - {own}
-        return siblings
+                links[prototype] = set(alike) - {own}
+        return links
 
     def kind(self, label: str) -> Kind:
         """Return the model's kind for the label. The fallback's holds for its own labels, and for its drone links."""
@@ -125,8 +125,8 @@ class Recogniser:
             nearest = labels[prototype]
             best_last = sorted((float(ratios[each]), labels[each]) for each in np.flatnonzero(ratios > MISMATCH))
             soft = {label: ratio for ratio, label in best_last}
-            for label in self._siblings[prototype] if value <= 1 else ():
-                soft[label] = max(soft.get(label, MISMATCH), _SIBLING)
+            for label in self._same_transceiver[prototype] if value <= 1 else ():
+                soft[label] = max(soft.get(label, MISMATCH), _SAME_TRANSCEIVER)
             verdicts.append(Verdict(nearest if value <= 1 else None, nearest, value, prototype, soft))
         return verdicts
 

@@ -11,32 +11,15 @@ Anyone can invent senders. So a token bucket limits the opening of tracks, and w
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
-from rfwarden.core.labels import Kind
-from rfwarden.identity import DRONE_ID, REMOTE_ID, Concern, Identity, Source, serial_key
-from rfwarden.model.profiles import Profile
-from rfwarden.model.recogniser import KnownClass
+from rfwarden.identity import DRONE_ID, Concern, Identity, Source, serial_key
 from rfwarden.scan.claims import BeaconClock, Claims, sender_key
-from rfwarden.scan.inference import Detection
-from rfwarden.scan.track import Track, changed
+from rfwarden.scan.detection import Detection
+from rfwarden.scan.track import Track
 
 MOST_BROADCASTERS = 100
 _MOST_TOKENS, _TOKENS_PER_S = 50.0, 0.1
 _SERIAL_INTERVAL_S = 3.0  # the longest that ASTM F3411 allows
-_DESCRIPTIONS = {DRONE_ID: "DJI drone's identity beacon", REMOTE_ID: "Drone's Remote ID broadcast"}
-
-
-def as_broadcast(detection: Detection) -> Detection:
-    """Return a burst that has an identity as a drone's. Its broadcast's label replaces one that is harmless or none."""
-    assert detection.identity
-    verdict, label = detection.verdict, detection.verdict.label
-    if not label or detection.known(label).kind is Kind.HARMLESS:
-        label = detection.identity.source.label
-    own = (detection.classes or {}).get(label)
-    known = KnownClass(Kind.DRONE, own.profile if own else Profile(description=_DESCRIPTIONS.get(label, "")))
-    verdict = replace(verdict, label=label, nearest=label, evidence={})
-    return changed(detection, verdict=verdict, kind=Kind.DRONE, classes={label: known}, partial=False)
 
 
 class Broadcasters:

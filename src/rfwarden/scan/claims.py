@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfwarden.identity import Concern, Identity, Position, Source, range_and_bearing
-from rfwarden.scan.inference import Detection
+from rfwarden.scan.detection import Detection
 
 _FASTEST_M_S = 100.0  # about the record for a multirotor
 _OLDEST_FIX_S = 1.0  # ASTM F3411 allows a position to be this old when it is sent
@@ -115,7 +115,7 @@ class Claims:
 
     def clock(self, detection: Detection) -> BeaconClock:
         """Return its beacon's clock at the radio that heard this burst."""
-        return self.clocks.setdefault(detection.reception.radio if detection.reception else 0, BeaconClock())
+        return self.clocks.setdefault(detection.radio, BeaconClock())
 
     def add(self, detection: Detection) -> None:
         """Take a burst of its own. One that was not decoded only shows the beacon's clock."""

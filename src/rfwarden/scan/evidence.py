@@ -5,9 +5,9 @@ the track's recent bursts. Another emitter shares a trait with probability p, an
 
     ratio = band * product of L / (1 - p + p L)
 
-So each trait saturates at 1 / p. A twin, which shares every trait but one, is an alternative of its own, and the link
-must beat it too (Armitage, J. R. Stat. Soc. B 12, 1950). The ratio has a mean of one for other emitters, so by Ville's
-inequality it passes A for at most one in A of them, however long they are watched.
+So each trait saturates at 1 / p. A confuser, which shares every trait but one, is an alternative of its own, and the
+link must beat it too (Armitage, J. R. Stat. Soc. B 12, 1950). The ratio has a mean of one for other emitters, so by
+Ville's inequality it passes A for at most one in A of them, however long they are watched.
 """
 
 import math
@@ -20,9 +20,9 @@ import numpy as np
 
 from rfwarden.core.arrays import Flags, Floats
 from rfwarden.dsp.detect.config import DetectorConfig
-from rfwarden.model.profiles import Mode, Range
-from rfwarden.scan.footprints import FAINTEST_DB, place_hz
-from rfwarden.scan.inference import Detection
+from rfwarden.model.profiles import Confusers, Mode, Range
+from rfwarden.scan.detection import Detection
+from rfwarden.scan.footprints import FAINTEST_DB
 from rfwarden.scan.pri import are_commensurate, timing_tolerance_s
 from rfwarden.scan.waveform_evidence import MATCH
 
@@ -36,9 +36,9 @@ WINDOW = 48
 _SAME_WAVEFORM = {"none": 1e-5, "few": 3e-3, "many": 0.1}
 _SAME_BAND, _SAME_SIZE, _SAME_PERIOD, _AS_BUSY, _HOPPING, _SAME_GRID = 0.5, 0.2, 0.02, 0.1, 0.3, 0.03
 _SAME_PERIOD_RANGE = 0.3  # further, for each e-fold of a range of periods
-# The log ratio by which a trait must speak for the link, against the twin that lacks only that.
+# The log ratio by which a trait must speak for the link, against the confuser that lacks only that.
 _NEEDED_WAVEFORM, _NEEDED_TIMING, _NEEDED_HOPS, _NEEDED_GRID, _NEEDED_WIDE_GRID = 1.0, 3.5, 1.5, 1.0, 2.5
-_NEEDED_SOLE_WAVEFORM = 7.0  # with neither a period nor a grid, any busy network is a twin
+_NEEDED_SOLE_WAVEFORM = 7.0  # with neither a period nor a grid, any busy network is a confuser
 # The share of a link's devices that lack a trait which is only roughly known.
 _OTHER_SIZE, _OTHER_FIGURE = 0.05, 0.2
 
@@ -70,7 +70,7 @@ class Fit:
     ratio: float
     timing: float = 0.0
     """The unsaturated log ratio of the timing alone."""
-    has_twins: bool = False
+    has_confusers: bool = False
     """Whether harmless emitters with its waveform are common where it was heard."""
     period_s: float | None = None
     """The one of the mode's periods that the bursts keep, if they clearly do."""
@@ -112,7 +112,7 @@ class PulseTrain:
     def pulses(self) -> Pulses:
         rows = [
             (
-                *(each.burst.start_s, each.burst.duration_s, place_hz(each), each.burst.bandwidth_hz),
+                *(each.burst.start_s, each.burst.duration_s, each.place_hz, each.burst.bandwidth_hz),
                 *(each.burst.snr_db, each.reception.since_s if each.reception else 0.0, each.partial, each.cut),
             )
             for each in on_one_clock(self.detections)
@@ -169,9 +169,9 @@ def _misfit(mode: Mode, train: PulseTrain) -> float:
 def is_known_by_period(mode: Mode, period_s: float) -> bool:
     """Return whether the mode has this period, and its period and grid tell it from others without its waveform."""
     if (
-        mode.twins == "none"
+        mode.confusers == "none"
         or not mode.spacings_hz
-        or (mode.twins == "few" and are_commensurate(period_s, SLOT_S, 0.01))
+        or (mode.confusers == "few" and are_commensurate(period_s, SLOT_S, 0.01))
     ):
         return False
     return any(low * (1 - _CLOCK_ERROR) < period_s < high * (1 + _CLOCK_ERROR) for low, high in mode.periods_s)
@@ -182,15 +182,21 @@ def _can_be(mode: Mode, train: PulseTrain) -> bool:
     return in_band and not (train.continuous and mode.channels > 1)
 
 
+def _confusers_as_heard(mode: Mode, train: PulseTrain) -> Confusers:
+    """Return how many other emitters could have sent these bursts, which is more where reception hides a difference."""
+    if mode.confusers == "few":  # without a centre, it may be any sub-GHz transceiver
+        is_hidden = train.frequency_hz is None and train.detections[-1].burst.bandwidth_hz < _WIDEST_SUB_GHZ_HZ
+    else:  # in noise, any scrap of Wi-Fi looks like a beacon, which has no hop set to tell it by
+        is_hidden = is_beacon(mode) and bool(np.median(train.pulses.snrs_db) < FAINTEST_DB)
+    return "many" if is_hidden else mode.confusers
+
+
 def _fit(mode: Mode, waveform: float | None, train: PulseTrain, size: float, own: Flags | slice) -> Fit:
-    may_be_sub_ghz = train.frequency_hz is None and train.detections[-1].burst.bandwidth_hz < _WIDEST_SUB_GHZ_HZ
-    twins = "many" if mode.twins == "few" and may_be_sub_ghz else mode.twins
-    if is_beacon(mode) and mode.twins == "none" and np.median(train.pulses.snrs_db) < FAINTEST_DB:
-        twins = "many"  # in noise, any scrap of Wi-Fi looks like it, and it has no hop set to tell it by
-    total = saturated(waveform or 0, _SAME_WAVEFORM[twins])
+    confusers = _confusers_as_heard(mode, train)
+    total = saturated(waveform or 0, _SAME_WAVEFORM[confusers])
     total -= math.log(_SAME_BAND) * (bool(mode.bands_hz) and train.frequency_hz is not None)
     if train.continuous or not (mode.duration_s or mode.periods_s or mode.channels > 1):
-        return Fit(mode, total, has_twins=twins == "many")
+        return Fit(mode, total, has_confusers=confusers == "many")
 
     total += saturated(size, _SAME_SIZE, _OTHER_SIZE)
     pulses, in_view = train.pulses.only(own), train.share_in_view(mode)
@@ -218,7 +224,7 @@ def _fit(mode: Mode, waveform: float | None, train: PulseTrain, size: float, own
             if is_exact or not mode.periods_s:
                 margins.append(grid - (_NEEDED_WIDE_GRID if in_view * mode.channels >= _MANY_IN_VIEW else _NEEDED_GRID))
     kept_s = period_s if timing > _NEEDED_TIMING and not is_beacon(mode) else None
-    return Fit(mode, min(total, THRESHOLD + min(margins)), timing, twins == "many", kept_s)
+    return Fit(mode, min(total, THRESHOLD + min(margins)), timing, confusers == "many", kept_s)
 
 
 def is_beacon(mode: Mode) -> bool:

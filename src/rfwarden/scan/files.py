@@ -21,7 +21,6 @@ from rfwarden.recordings import Annotation, Overrides, Recording, annotate, open
 from rfwarden.recordings.clips import as_on_air
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.fields import TrackView
-from rfwarden.scan.footprints import place_hz
 from rfwarden.scan.pipeline import Detection, recognise_recording
 from rfwarden.scan.selection import EVERYTHING, Selection
 from rfwarden.scan.track import Track
@@ -154,7 +153,7 @@ class Summary:
             if own is None or (selection.drones and not track.drone):
                 continue
             view = self._described.get(number) or track.view()
-            channels_hz = tuple(filter(selection.covers, view.channels_hz)) or (place_hz(own.strongest),)
+            channels_hz = tuple(filter(selection.covers, view.channels_hz)) or (own.strongest.place_hz,)
             view = replace(view, bursts=own.bursts, first_s=own.first_s, last_s=own.last_s, channels_hz=channels_hz)
             facts = own.strongest, own.bursts, own.energy, own.first_s, own.last_s
             yield track, EmitterSummary(view, *facts, channels_hz, (number,))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfwarden.scan.inference import Detection
+from rfwarden.scan.detection import Detection
 
 CLICK = 64
 """Time x bandwidth. A smaller burst is too small for a packet; emitters make such bursts as they switch on and off."""
@@ -52,7 +52,7 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of(cls, detection: Detection) -> "Footprint":
-        burst, centre_hz = detection.burst, place_hz(detection)
+        burst, centre_hz = detection.burst, detection.place_hz
         tuning_hz, cut = round(centre_hz - burst.offset_hz), detection.partial or detection.sliced
         return cls(burst.start_s, burst.end_s, centre_hz, burst.bandwidth_hz, burst.snr_db, tuning_hz, cut)
 
@@ -76,17 +76,12 @@ class Footprint(NamedTuple):
         return min(reach_hz, self.width_hz, other.width_hz)
 
 
-def place_hz(detection: Detection) -> float:
-    """Return the burst's absolute frequency, or its offset if the recording's centre is not known."""
-    return detection.burst.offset_hz if detection.frequency_hz is None else detection.frequency_hz
-
-
 def side_cut(detection: Detection) -> int:
     """Return 1 if the burst runs off the top of the receiver's band, -1 if off the bottom, and 0 if neither or both."""
     if not (reception := detection.reception):
         return 0
     half_hz = detection.burst.bandwidth_hz / 2 + _NEAR_EDGE * (reception.high_hz - reception.low_hz)
-    return (place_hz(detection) + half_hz > reception.high_hz) - (place_hz(detection) - half_hz < reception.low_hz)
+    return (detection.place_hz + half_hz > reception.high_hz) - (detection.place_hz - half_hz < reception.low_hz)
 
 
 def is_slice(piece: Footprint, side: int, whole: Footprint) -> bool:
@@ -179,7 +174,7 @@ def is_patch(burst: Footprint, host: Footprint) -> bool:
 def are_packets_on_a_channel(bursts: Sequence[Detection]) -> bool:
     """Return whether nearly all the bursts have one channel and one length."""
     places_hz, widths_hz, lengths_s = np.array(
-        [(place_hz(each), each.burst.bandwidth_hz, each.burst.duration_s) for each in bursts]
+        [(each.place_hz, each.burst.bandwidth_hz, each.burst.duration_s) for each in bursts]
     ).T
     on_channel = np.abs(places_hz - np.median(places_hz)) < 0.2 * np.median(widths_hz)
     return bool((on_channel & (np.abs(lengths_s / np.median(lengths_s) - 1) < 0.15)).mean() > 0.8)
@@ -187,7 +182,7 @@ def are_packets_on_a_channel(bursts: Sequence[Detection]) -> bool:
 
 def follow_a_picture(bursts: Sequence[Detection]) -> bool:
     """Return whether most bursts come again on their channel one field of video later, as the parts of a picture do."""
-    starts_s, places_hz = np.array([(each.burst.start_s, place_hz(each)) for each in bursts]).T
+    starts_s, places_hz = np.array([(each.burst.start_s, each.place_hz) for each in bursts]).T
     same_channel = np.abs(places_hz[:, None] - places_hz) < bursts[-1].burst.bandwidth_hz
     lags_s = np.abs(starts_s[:, None] - starts_s)
     return any(

@@ -11,28 +11,24 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import chain
-from typing import NamedTuple, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from rfwarden.core.arrays import Floats
 from rfwarden.core.labels import Kind
-from rfwarden.dsp.bursts import Burst, BurstSegment, Notch
+from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.detect.spectrogram import frame_size, stride_samples
-from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
-from rfwarden.identity import DRONE_ID, Identity
 from rfwarden.identity.decoder import Decoder
-from rfwarden.identity.droneid import receiver as droneid
-from rfwarden.identity.remote_id import bluetooth, wifi
 from rfwarden.model.gallery import Features
-from rfwarden.model.recogniser import KnownClass, Recogniser, Verdict
+from rfwarden.model.recogniser import Recogniser, Verdict
+from rfwarden.scan.broadcast_labels import identified
 from rfwarden.scan.decoding import DECODERS, Decoding
+from rfwarden.scan.detection import Detection, Reception, Recognised
 from rfwarden.scan.engine import KEPT_TUNINGS, Found, Pool
 from rfwarden.scan.quick_look import LABELS, QuickLook, Settled, is_eligible
 from rfwarden.scan.shedding import FairQueue
@@ -57,88 +53,6 @@ _CLAIMED_WIDTHS = 3.0  # a user's label may claim bursts within this factor of i
 
 _NETWORK_SHARE = 0.6  # of real time, for a sensor that has just fallen behind; it shrinks as the sample queue fills
 _SHED_SETTLED = 0.5  # the pressure from which settled bursts are shed too, as tracking them takes time
-
-
-class Reception(NamedTuple):
-    """What the receiver could hear when a burst came."""
-
-    low_hz: float
-    high_hz: float
-    """The edges of its usable band: absolute where the centre is known, and offsets otherwise."""
-    since_s: float
-    """When it last retuned or lost samples."""
-    frame_s: float = 0.0
-    """The length of the detector's frames, to which a burst's ends are rounded."""
-    radio: int = 0
-    """Which of a sensor's radios it was. Each has a sample clock of its own."""
-
-
-@dataclass(frozen=True)
-class Detection:
-    """A burst and its verdict: the match of its waveform, until `scan.verdicts` settles it with its emitter in view."""
-
-    burst: Burst
-    verdict: Verdict
-    frequency_hz: float | None = None
-    """None where the recording's centre is not known."""
-    kind: Kind | None = None
-    """That of its label; None for an unknown emitter."""
-    features: Floats | None = field(default=None, compare=False, repr=False)
-    """(features,) as the model's front end measured them. None if the quick look settled it."""
-    partial: bool = False
-    """Whether it touches other bursts or the band's edge, and so may be only a part of a transmission."""
-    track: int | None = None
-    """The emitter that it was given to, once a `Tracker` has seen it."""
-    sliced: bool = False
-    """Whether it takes about half the band or more and runs off its edge, as a slice of something wider does."""
-    continuous: bool = False
-    """Whether it is one piece of a signal that never pauses for long."""
-    carried: bool = False
-    """Whether it repeats the verdict and features of an earlier piece of its continuous signal."""
-    power_dbfs: float | None = None
-    """Its own power over full scale, without the noise. None for a window of the paper's recipe."""
-    cut: bool = False
-    """Whether the edge of the band or of the recording may have taken a part of it. A piece is never cut."""
-    reception: Reception | None = field(default=None, compare=False, repr=False)
-    classes: Mapping[str, KnownClass] | None = field(default=None, compare=False, repr=False)
-    """The labels of the recogniser that gave the verdict."""
-    confirmed: bool = False
-    """Whether its emitter was confirmed when its label was settled."""
-    identity: Identity | None = None
-    """What the burst itself says, if it is a drone's broadcast."""
-
-    @property
-    def drone(self) -> bool:
-        return self.kind is Kind.DRONE
-
-    @property
-    def frame_s(self) -> float:
-        return self.reception.frame_s if self.reception else 0.0
-
-    @property
-    def absolute_hz(self) -> float | None:
-        """Its frequency on the air, if that is known. Some recorders write a centre of zero for none."""
-        return None if self.frequency_hz == self.burst.offset_hz else self.frequency_hz
-
-    def identified(self, identity: Identity, recogniser: Recogniser) -> "Detection":
-        """Return it as the drone's broadcast that it has proved to be.
-
-        The broadcast's label replaces any verdict of the bundled drone model. A user's label, or a modulation, stays.
-        """
-        verdict, label = self.verdict, identity.source.label
-        for model in (member.model for member in recogniser.members):
-            has_links = model.has_background_class and DRONE_ID in model.trained_labels
-            if has_links and verdict.label != label and verdict.label in (None, *model.trained_labels):
-                verdict = replace(verdict, label=label, evidence={})
-        return replace(self, verdict=verdict, kind=Kind.DRONE, identity=identity)
-
-    def known(self, label: str) -> KnownClass:
-        """Return what the recogniser knows of a label that the verdict names."""
-        return (self.classes or {}).get(label) or KnownClass(self.kind or Kind.UNSTATED)
-
-
-Recognised = tuple[Detection, Subband | None]
-"""A detection, with its down-converted samples if the network saw them."""
 
 
 @dataclass(frozen=True)
@@ -203,7 +117,7 @@ class _QuickLookAudit:
         if len(places) <= self._tokens:
             self._tokens -= len(places)
             return {}, []
-        looks = _quick_look().settle([found.segments[place] for place in places])
+        looks = bundled_quick_look().settle([found.segments[place] for place in places])
         settled = {place: look for place, look in zip(places, looks, strict=True) if look and self._may_settle(look)}
         # The labels take turns, and the golden ratio spreads the sample over the stride.
         waiting = [[place for place, look in settled.items() if look.label == label] for label in LABELS]
@@ -230,7 +144,7 @@ class _QuickLookAudit:
 
 
 @cache
-def _quick_look() -> QuickLook:
+def bundled_quick_look() -> QuickLook:
     return QuickLook()
 
 
@@ -316,7 +230,7 @@ class Inference:
         found, identities = self._decoding.identify(found, pool, self._pressure(found))
         results = self._carried(found)
         for place, (detection, subband) in self._classified(found, list(identities), pool, math.inf).items():
-            results[place] = detection.identified(identities[place], recogniser), subband
+            results[place] = identified(detection, identities[place], recogniser), subband
         settled, audited = audit.settle(found, identities)
         doubtful = [place for place in range(len(found.segments)) if place not in results and place not in settled]
         if self.pressure:
@@ -448,33 +362,3 @@ def _power(burst: Burst, segment: BurstSegment) -> float:
 
 def _batches(items: Sequence[_Item]) -> list[Sequence[_Item]]:
     return [items[first : first + BATCH] for first in range(0, len(items), BATCH)]
-
-
-def warm_up(recogniser: Recogniser) -> None:
-    """Load or compile every kernel of a scan, by running it on a made-up scene. A first run takes a minute."""
-    rate_hz, rng = 4e6, np.random.default_rng(0)
-    samples = rng.standard_normal(1 << 19, np.float32).view(np.complex64)
-    # Frequency-shift keying: first sample, length, centre, deviation and samples in a bit. The last never stops.
-    for first, count, centre_hz, deviation_hz, bit in (
-        (20_000, 2_000, 0.0, 250e3, 4),
-        (60_000, 40_000, -1e6, 2e3, 1_000),
-        (0, len(samples), 1.2e6, 100e3, 16),
-    ):
-        hertz = centre_hz + deviation_hz * rng.choice((-1, 1), count // bit).repeat(bit)
-        samples[first : first + count] += 10 * np.exp(2j * np.pi * np.cumsum(hertz) / rate_hz)
-    detector = Detector(rate_hz)
-    segments = detector.feed(samples) + detector.finish()
-    # Down-conversion has its own kernels for a narrow box, a wide one, and one with a carrier in it.
-    noise = rng.standard_normal(1 << 14, np.float32).view(np.complex64)
-    toned = noise + np.complex64(1.5)
-    for width_hz, heard, notches in (
-        (2e4, noise, ()),
-        (rate_hz, noise, ()),
-        (rate_hz, toned, (Notch(0.0, 4e4, 50.0),)),
-    ):
-        box = Burst(0.0, len(heard) / rate_hz, 0.0, width_hz, 10.0)
-        segments.append(BurstSegment(box, heard, rate_hz, 0.1, notches))
-    recogniser.joint_verdicts(extract_features(segments, recogniser).member_features)
-    _quick_look().settle(segments)
-    for receiver in (droneid, bluetooth, wifi):
-        receiver.warm_up()

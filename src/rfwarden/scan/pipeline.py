@@ -24,10 +24,12 @@ from rfwarden.identity.decoder import Decoder
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.recordings import Recording
 from rfwarden.recordings.clips import as_on_air
+from rfwarden.scan.broadcast_labels import identified
 from rfwarden.scan.decoding import DECODERS, Decoding
+from rfwarden.scan.detection import Detection as Detection
+from rfwarden.scan.detection import Recognised
 from rfwarden.scan.engine import Engine, Found, Pool, detectors_by_tuning
-from rfwarden.scan.inference import BATCH, FeatureBatch, Inference, Recognised
-from rfwarden.scan.inference import Detection as Detection
+from rfwarden.scan.inference import BATCH, FeatureBatch, Inference
 from rfwarden.scan.verdicts import ScoredTracker
 
 _log = logging.getLogger("rfwarden.recordings")
@@ -217,7 +219,7 @@ def _identified_windows(stream: Stream, recogniser: Recogniser, decoders: Sequen
             settled_s = stride[0]
             waiting.extend(stride[1])
         is_due = waiting and waiting[0][0] < window.burst.end_s
-        yield window.identified(waiting.popleft()[1], recogniser) if is_due else window
+        yield identified(window, waiting.popleft()[1], recogniser) if is_due else window
 
 
 def _window_detections(stream: Stream, recogniser: Recogniser) -> Iterator[Detection]:

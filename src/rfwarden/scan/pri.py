@@ -12,8 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfwarden.core.arrays import Floats, Integers
-from rfwarden.scan.footprints import place_hz
-from rfwarden.scan.inference import Detection
+from rfwarden.scan.detection import Detection
 
 _MOST_SLOTS = 4
 _FEWEST = 4  # bursts in a slot
@@ -150,7 +149,7 @@ def are_two_devices(
     shared_s = min(each[-1] for each in starts) - max(each[0] for each in starts)
     if shared_s < 0.5 * min(np.ptp(each) for each in starts):
         return False  # one device that changed its timing
-    places = [np.array([place_hz(each) for each in group]) for group in groups]
+    places = [np.array([each.place_hz for each in group]) for group in groups]
     same_channel = np.abs(places[0][:, None] - places[1]) < 0.3 * min(widths_hz)
     alike = [np.abs(each[:, None] - each) < 0.3 * min(widths_hz) for each in places]
     repeats = [int(np.tril(each, -1).any(axis=1).sum()) for each in alike]

@@ -10,7 +10,7 @@ from rfwarden.core.text import format_hertz, format_hertz_range, format_seconds
 from rfwarden.recordings import Recording
 
 if TYPE_CHECKING:  # the command line checks its options before it loads the signal processing
-    from rfwarden.scan.inference import Detection
+    from rfwarden.scan.detection import Detection
 
 _MARGIN_S = 0.25  # read on each side of a time range, for the noise floor and for bursts that cross its ends
 
@@ -68,7 +68,7 @@ class Selection:
         burst = detection.burst
         return (
             (self.min_snr_db is None or burst.snr_db >= self.min_snr_db)
-            and self.covers(burst.offset_hz if detection.frequency_hz is None else detection.frequency_hz)
+            and self.covers(detection.place_hz)
             and burst.end_s > self.from_s
             and burst.start_s < self.to_s
         )

@@ -13,8 +13,8 @@ from rfwarden.core.text import printable
 from rfwarden.dsp.bursts import Burst
 from rfwarden.identity import Identity, Source, identity_fields
 from rfwarden.model.recogniser import Verdict
+from rfwarden.scan.detection import Detection
 from rfwarden.scan.fields import TrackView, emitter_fields, json_fields
-from rfwarden.scan.inference import Detection
 
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@\uff0d\uff0b\uff1d\uff20])")  # full-width signs count too
 _IDENTITY = identity_fields(Identity(Source.DRONEID)) or {}

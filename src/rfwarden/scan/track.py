@@ -14,11 +14,11 @@ from rfwarden.model.profiles import SUB_GHZ_HZ
 from rfwarden.model.recogniser import KnownClass
 from rfwarden.scan import footprints
 from rfwarden.scan.claims import Claims
+from rfwarden.scan.detection import Detection, changed
 from rfwarden.scan.evidence import Fit
 from rfwarden.scan.fields import TrackView
-from rfwarden.scan.footprints import FIELDS_S, LONG_S, Footprint, place_hz
+from rfwarden.scan.footprints import FIELDS_S, LONG_S, Footprint
 from rfwarden.scan.hop_set import MOST_CHANNELS, HopSet
-from rfwarden.scan.inference import Detection
 from rfwarden.scan.link_traits import Direction, direction_of, link_traits
 from rfwarden.scan.pri import PriSlot, find_slots, slots_at, timing_tolerance_s
 from rfwarden.scan.waveform_evidence import WaveformEvidence, is_faint
@@ -54,7 +54,7 @@ class Track:
         self.own_bursts = 0
         """Those that describe the emitter, and so no fragments."""
         self.first_s, self.last_s = first.burst.start_s, first.burst.end_s
-        self.first_hz = place_hz(first)
+        self.first_hz = first.place_hz
         self.strongest, self._rank = first, (False, 0.0)
         """The burst with the most energy, and no collision if it has any other."""
         self.recent: deque[Detection] = deque(maxlen=RECENT)
@@ -214,7 +214,7 @@ class Track:
         if step := self._take(detection, detection.partial and not detection.verdict.label):
             self.bandwidth_hz *= (burst.bandwidth_hz / self.bandwidth_hz) ** step
             self.duration_s *= (burst.duration_s / self.duration_s) ** step
-            self._hops.add(place_hz(detection), self.bandwidth_hz)
+            self._hops.add(detection.place_hz, self.bandwidth_hz)
 
     def add_piece(self, detection: Detection, piece: Footprint) -> None:
         """Take a piece of its continuous signal. What it had before the first such piece no longer describes it."""
@@ -406,7 +406,7 @@ class Track:
         """Return whether a burst comes where its next one should: on its slot or, if it keeps one, on its channel."""
         if self.keeps_a_channel:
             usual_hz = self._hops.busiest_hz(_STRAY_SHARE)
-            return any(abs(each - place_hz(detection)) < self.bandwidth_hz / 2 for each in usual_hz)
+            return any(abs(each - detection.place_hz) < self.bandwidth_hz / 2 for each in usual_hz)
         return self.is_on_slot(detection.burst.start_s)
 
     def has_other_length(self, detection: Detection) -> bool:
@@ -456,7 +456,7 @@ class Track:
             return
         self._hops = HopSet()
         for each in kept:
-            self._hops.add(place_hz(each), self.bandwidth_hz)
+            self._hops.add(each.place_hz, self.bandwidth_hz)
 
     def counted(self, detections: Sequence[Detection]) -> list[Detection]:
         """Return those that `bursts` includes. The ones from its time as a tentative track count as their host's."""
@@ -465,10 +465,3 @@ class Track:
 
 def _toward(mean: Floats | None, value: Floats, step: float) -> Floats:
     return mean + step * (value - mean) if mean is not None and len(mean) == len(value) else value
-
-
-def changed(detection: Detection, **changes: object) -> Detection:
-    """Return a changed copy, in a fifth of the time of `dataclasses.replace`."""
-    copy = object.__new__(Detection)
-    copy.__dict__.update(detection.__dict__, **changes)
-    return copy

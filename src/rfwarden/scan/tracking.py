@@ -18,13 +18,14 @@ import numpy as np
 
 from rfwarden.core.labels import Kind
 from rfwarden.scan import footprints
-from rfwarden.scan.broadcasters import Broadcasters, as_broadcast
+from rfwarden.scan.broadcast_labels import as_broadcast
+from rfwarden.scan.broadcasters import Broadcasters
+from rfwarden.scan.detection import Detection, changed
 from rfwarden.scan.evidence import SLOT_S, on_one_clock
-from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S, Footprint, place_hz
-from rfwarden.scan.inference import Detection
+from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S, Footprint
 from rfwarden.scan.link_traits import link_traits
 from rfwarden.scan.pri import PriSlot, are_commensurate, are_two_devices
-from rfwarden.scan.track import CLEARLY_PERIODIC, NEARLY_KNOWN, RECENT, Track, changed
+from rfwarden.scan.track import CLEARLY_PERIODIC, NEARLY_KNOWN, RECENT, Track
 from rfwarden.scan.waveform_evidence import is_faint, speaks_for
 
 _MOST_TRACKS, _MOST_TENTATIVE = 256, 32
@@ -166,7 +167,7 @@ class Tracker:
         start_s = detection.burst.start_s
         for each in self._beacons:
             is_on = each.cleared and start_s < each.recent[-1].burst.end_s + _REVIEW_EVERY_S
-            is_there = abs(each.channels_hz[0] - place_hz(detection)) < 0.3 * each.bandwidth_hz
+            is_there = abs(each.channels_hz[0] - detection.place_hz) < 0.3 * each.bandwidth_hz
             if is_on and is_there and each.is_on_slot(start_s) and each.size_distance(detection) < 0.5:
                 return each
         return None
@@ -236,7 +237,7 @@ class Tracker:
         """Return the nearest continuous signal that is on and has the burst's label, if that label alerts."""
         label, start_s = detection.verdict.label, detection.burst.start_s
         same = [each for each in self._continuous if each.match == label and each.suspect and each.is_on(start_s)]
-        return min(same, key=lambda each: abs(each.channels_hz[0] - place_hz(detection))) if same else None
+        return min(same, key=lambda each: abs(each.channels_hz[0] - detection.place_hz)) if same else None
 
     def _burst_host(self, box: Footprint) -> tuple[Track | None, bool]:
         """Return the track of which an unknown burst may be a fragment, and whether it keeps that track's time."""
@@ -251,7 +252,7 @@ class Tracker:
     def _promoted(self, fragment: Detection, host: Track) -> Track | None:
         """Add a fragment to a tentative track, and return that with a number if it has shown an emitter of its own."""
         is_click = fragment.burst.bandwidth_hz * fragment.burst.duration_s < CLICK
-        if fragment.kind is Kind.HARMLESS or (is_click and host.share_on([place_hz(fragment)])):
+        if fragment.kind is Kind.HARMLESS or (is_click and host.share_on([fragment.place_hz])):
             return None
         label = fragment.verdict.label
         same = (each for each in self._tentative if label and each.match == label and each.size_distance(fragment) < 1)
@@ -282,7 +283,7 @@ class Tracker:
         own: Track | None = same[0] if same else None
         if len(same) > 1:
             own = max(same, key=lambda t: (t.expects(detection), t.size_distance(detection) < 1, t.bursts))
-        if known.is_plainly_harmless or known.profile.twins == {"none"} or (own and own.expects(detection)):
+        if known.is_plainly_harmless or known.profile.confusers == {"none"} or (own and own.expects(detection)):
             return own
         sized = [each for each in _sized(detection, self.tracks.values()) if not each.cleared]
         if on_slot := [each for each in sized if each.is_on_slot(detection.burst.start_s)]:
@@ -309,7 +310,7 @@ class Tracker:
         comparable = (each for each in sized if detection.features is not None or each.features is None)
         unknown = sorted((each for each in comparable if not each.match), key=lambda track: -track.own_bursts)
         on_slot = (each for each in unknown if each.is_on_slot(start_s))
-        here = (each for each in unknown if not each.stays_off(place_hz(detection)))
+        here = (each for each in unknown if not each.stays_off(detection.place_hz))
         if alike := next(on_slot, None) or next((each for each in here if _is_alike(each, detection)), None):
             return alike
         if len(self.tracks) >= _MOST_TRACKS and not verdict.label:
@@ -382,11 +383,11 @@ def _is_alike(track: Track, detection: Detection) -> bool:
 def _is_impostor(track: Track, recent: list[Detection]) -> bool:
     """Return whether a track with a harmless stock waveform hops fast and steadily, and not in Bluetooth's slots."""
     assert track.match
-    twins = track.classes[track.match].profile.twins
+    confusers = track.classes[track.match].profile.confusers
     is_fast = (track.period_s or math.inf) < _SLOWEST_HOPS_S and len(track.channels_hz) >= 3
-    if "none" in twins or not is_fast or track.on_slots < max(CLEARLY_PERIODIC, 0.7 * len(recent)):
+    if "none" in confusers or not is_fast or track.on_slots < max(CLEARLY_PERIODIC, 0.7 * len(recent)):
         return False
-    if twins == {"many"}:
+    if confusers == {"many"}:
         return True
     if are_commensurate(track.period_s or 0, SLOT_S / 2, 0.02):  # a sweep hears too few bursts in a row for the gaps
         return False
@@ -401,8 +402,9 @@ def _second_channel(track: Track, recent: list[Detection]) -> list[Detection]:
     recent = [each for each in recent if track.size_distance(each) < 2]
     if not recent:
         return []
-    own_hz = min(map(place_hz, recent), key=lambda each: abs(each - track.first_hz))  # the first comer keeps the track
-    away = [abs(place_hz(each) - own_hz) > track.bandwidth_hz / 2 for each in recent]
+    # The first comer keeps the track.
+    own_hz = min((each.place_hz for each in recent), key=lambda each: abs(each - track.first_hz))
+    away = [abs(each.place_hz - own_hz) > track.bandwidth_hz / 2 for each in recent]
     turns = sum(first != second for first, second in pairwise(away))
     return list(compress(recent, away)) if turns >= 2 * _FEWEST_ON_A_CHANNEL else []
 

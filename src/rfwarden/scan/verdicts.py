@@ -22,11 +22,11 @@ from rfwarden.dsp.features.downconversion import Subband
 from rfwarden.identity import DRONE_ID
 from rfwarden.model.calibration import DRONE_SCORE, Calibration, Resident
 from rfwarden.model.recogniser import KnownClass
+from rfwarden.scan.detection import Detection, Recognised, changed
 from rfwarden.scan.evidence import THRESHOLD, Fit, PulseTrain, best_fit, has_size, is_known_by_period
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S
-from rfwarden.scan.inference import Detection, Recognised
 from rfwarden.scan.pri import are_commensurate
-from rfwarden.scan.track import CLEARLY_PERIODIC, Track, changed
+from rfwarden.scan.track import CLEARLY_PERIODIC, Track
 from rfwarden.scan.tracking import Tracker
 from rfwarden.scan.waveform_evidence import HEAVY_S, MATCH, is_faint, speaks_for
 
@@ -210,7 +210,7 @@ class ScoredTracker(Tracker):
     def _test(self, track: Track) -> None:
         leader = track.waveform.leader
         labels = [each for each in track.waveform.candidates() if track.classes[each].kind is not Kind.HARMLESS]
-        if leader and track.classes[leader].profile.twins == {"none"}:  # a waveform of its own has no rivals
+        if leader and track.classes[leader].profile.confusers == {"none"}:  # a waveform of its own has no rivals
             labels = [leader] * (leader in labels)
         heard, fits = PulseTrain(track.recent, track.continuous), dict[str, Fit]()
         for label in sorted(labels, key=lambda each: each != leader)[:_MOST_CANDIDATES]:
@@ -288,10 +288,11 @@ def _is_possible(track: Track, label: str, fit: Fit) -> bool:
         return label == track.match and fit.ratio > 0
     if fit.ratio >= _NEARLY:
         return True
-    if fit.has_twins or min(fit.ratio, track.waveform.by_name(label)) < _POSSIBLE:
+    if fit.has_confusers or min(fit.ratio, track.waveform.by_name(label)) < _POSSIBLE:
         return False
     named = (each for each in track.recent if each.verdict.label == label and _can_be_judged(each, fit))
-    return any(fit.mode.twins == "none" or not each.partial for each in named)  # a collision may look like any packet
+    # A collision may look like any packet.
+    return any(fit.mode.confusers == "none" or not each.partial for each in named)
 
 
 def _can_be_judged(detection: Detection, fit: Fit | None) -> bool:

@@ -8,8 +8,8 @@ So S is positive while about a third of the bursts have the label, and it follow
 import math
 
 from rfwarden.model.recogniser import MISMATCH
+from rfwarden.scan.detection import Detection
 from rfwarden.scan.footprints import FAINTEST_DB
-from rfwarden.scan.inference import Detection
 
 MATCH = 2.6
 """The log-likelihood ratio of a label for a burst that has it: three in four of its own do, and one in 18 of others."""

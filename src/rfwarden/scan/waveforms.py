@@ -16,8 +16,9 @@ from rfwarden.dsp import symbol_rate
 from rfwarden.dsp.features.downconversion import Subband, to_baseband
 from rfwarden.dsp.features.traces import Traces
 from rfwarden.model.recogniser import bundled_recogniser
+from rfwarden.scan.detection import Detection, Reception
 from rfwarden.scan.fields import TrackView
-from rfwarden.scan.inference import Detection, Reception, member_features
+from rfwarden.scan.inference import member_features
 from rfwarden.scan.verdicts import is_clear
 
 _BURSTS_KEPT = 5
@@ -25,7 +26,7 @@ _AGREEING = 3  # of those, a majority
 _SAME_RATE = 0.05
 _AMPLE_DB = 15.0  # above this SNR, a longer burst says more than a stronger one
 _FAINTEST_FM_DB = 7.0  # below it, noise makes analogue FM look like FSK or OFDM
-_TWIN_DB, _TWIN_END, _TWINS_KEPT = 6.0, 0.05, 8  # two tones of one signal have about one level, and end together
+_TONE_DB, _TONE_END, _TONES_KEPT = 6.0, 0.05, 8  # two tones of one signal have about one level, and end together
 _VIDEO_REACH_HZ = 2.5e6  # video that is measured this near the band's edge may have its carrier beyond it
 _MOST_SAMPLES = 1 << 22  # of all tracks' bursts: 32 MB
 
@@ -80,13 +81,13 @@ class _Kept:
     """Whether it is a piece of a continuous signal, and whether it is whole and clear."""
     worth: float
     reception: Reception | None
-    has_twin: bool = False
+    has_other_tone: bool = False
     """Whether a burst beside it may be another tone of the same signal."""
 
     def waveform(self) -> Waveform:
         """Return what it shows. The detector parts the tones of very wide FSK, and each alone is keyed on and off."""
         shown = burst_waveform(self.subband)
-        return replace(shown, modulation=None) if self.has_twin and shown.modulation == "ook" else shown
+        return replace(shown, modulation=None) if self.has_other_tone and shown.modulation == "ook" else shown
 
 
 class BestBursts:
@@ -95,7 +96,7 @@ class BestBursts:
     def __init__(self) -> None:
         self._tracks: dict[int, list[_Kept]] = {}
         self._measured: dict[int, Waveform] = {}
-        self._last: deque[tuple[Detection, _Kept]] = deque(maxlen=_TWINS_KEPT)
+        self._last: deque[tuple[Detection, _Kept]] = deque(maxlen=_TONES_KEPT)
         self._samples = 0
 
     def add(self, detection: Detection, subband: Subband | None) -> None:
@@ -105,8 +106,8 @@ class BestBursts:
         worth = len(subband.samples) * 10 ** (min(detection.burst.snr_db, _AMPLE_DB) / 10)
         new = _Kept(subband, (detection.continuous, is_clear(detection)), worth, detection.reception)
         for other, earlier in self._last:
-            if _are_twins(detection, other):
-                new.has_twin = earlier.has_twin = True
+            if _are_two_tones(detection, other):
+                new.has_other_tone = earlier.has_other_tone = True
         self._last.append((detection, new))
         kept = self._tracks.setdefault(detection.track or 0, [])
         kept.append(new)
@@ -153,11 +154,11 @@ def _video_channels(track: TrackView, reception: Reception | None) -> tuple[str,
     return video_channels(track.channels_hz[0]) if is_inside else ()
 
 
-def _are_twins(one: Detection, other: Detection) -> bool:
+def _are_two_tones(one: Detection, other: Detection) -> bool:
     first, second = one.burst, other.burst
     return (
-        abs(first.end_s - second.end_s) < _TWIN_END * min(first.duration_s, second.duration_s)
-        and abs((one.power_dbfs or 0) - (other.power_dbfs or 0)) < _TWIN_DB
+        abs(first.end_s - second.end_s) < _TONE_END * min(first.duration_s, second.duration_s)
+        and abs((one.power_dbfs or 0) - (other.power_dbfs or 0)) < _TONE_DB
         and not first.overlap(second)
     )
 

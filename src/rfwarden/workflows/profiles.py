@@ -15,7 +15,6 @@ from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.model.model import Model
 from rfwarden.model.profiles import MOST_RANGES, Mode, Profile, Range, merged
 from rfwarden.model.recogniser import Recogniser
-from rfwarden.scan.footprints import place_hz
 from rfwarden.scan.pipeline import Stream, scan_stream
 from rfwarden.scan.track import Track
 from rfwarden.scan.tracking import Tracker
@@ -112,7 +111,7 @@ def _timed_mode(track: Track) -> Mode | None:
     )
     if not hops:
         return mode
-    stays = groupby(recent, lambda each: np.abs(channels_hz - place_hz(each)).argmin())
+    stays = groupby(recent, lambda each: np.abs(channels_hz - each.place_hz).argmin())
     stays_s = [np.ptp([each.burst.start_s for each in stay]) for _, stay in stays]
     spacing_hz = _spacing_hz(channels_hz)
     changes = {

@@ -25,7 +25,7 @@ from rfwarden.dsp.detector import Detector
 from rfwarden.model.recogniser import bundled_recogniser
 from rfwarden.recordings import Overrides, Recording, open_recording
 from rfwarden.scan.decoding import DECODERS
-from rfwarden.scan.inference import Detection
+from rfwarden.scan.detection import Detection
 from rfwarden.scan.pipeline import Stream, scan_recording, scan_stream
 from rfwarden.simulate.baseband import gaussian_noise, tone
 

@@ -29,7 +29,7 @@ from rfwarden.model.recogniser import Recogniser, bundled_recogniser
 from rfwarden.recordings import Recording
 from rfwarden.scan.fields import json_fields
 from rfwarden.scan.files import Found, scan_events
-from rfwarden.scan.inference import warm_up
+from rfwarden.scan.warm_up import warm_up
 from rfwarden.workflows.detection import detect
 
 _COMMANDS = {

@@ -23,7 +23,7 @@ _POSITION_TYPE, _SERIAL_TYPE = 0x10, 0x11
 # the model. The bytes that are skipped hold the altitude, speeds, yaw, time, home position and user ID.
 _POSITION_FRAME = struct.Struct("<BBBHH16sii2xh16xii8xB21x")
 _SERIAL_FRAME = struct.Struct("<2x16s")
-_VERSION, _IN_FLIGHT = 2, 0x1FF7  # as in the real capture
+_VERSION, _IN_FLIGHT, _MAVIC_AIR_2 = 2, 0x1FF7, 58  # as in the real capture
 _STEPS_PER_DEGREE = 174533
 _STEPS_PER_METRE = 10  # inferred from the climb in the real capture; others read the height as feet
 LONGEST_SERIAL, HIGHEST_M = 16, 3276
@@ -58,9 +58,7 @@ def scrambling() -> Integers:
     return np.array(bits[1600:], np.uint8)
 
 
-def position_frame(
-    sequence: int, serial: str, drone: Position, height_m: float, pilot: Position, model: int = 58
-) -> bytes:
+def position_frame(sequence: int, serial: str, drone: Position, height_m: float, pilot: Position) -> bytes:
     """Return a frame with its CRC-16, for the simulator. The fields that `parse` skips are zero.
 
     >>> identity = parse(position_frame(0, "1WNB01", (51.4, 7.2), 12.5, (0, 0)))
@@ -69,7 +67,7 @@ def position_frame(
     """
     north, east, *pilot_steps = (round(degrees * _STEPS_PER_DEGREE) for degrees in (*drone, *pilot))
     header = _POSITION_FRAME.size - 1, _POSITION_TYPE, _VERSION, sequence % (1 << 16), _IN_FLIGHT
-    fields = serial.encode(), east, north, round(height_m * _STEPS_PER_METRE), *pilot_steps, model
+    fields = serial.encode(), east, north, round(height_m * _STEPS_PER_METRE), *pilot_steps, _MAVIC_AIR_2
     return FRAME_CRC.appended(_POSITION_FRAME.pack(*header, *fields))
 
 

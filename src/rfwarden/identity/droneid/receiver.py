@@ -104,6 +104,10 @@ class DroneIdDecoder:
                     failures_left -= 1
         return packets
 
+    def warm_up(self) -> None:
+        """Load or compile the turbo decoder's kernel."""
+        frame.decode(np.zeros(frame.scrambling().shape))
+
 
 def _highest_rise(candidate: Candidate) -> list[Burst]:
     """Return a box at the highest rise in or beside the candidate, if any. In a log, a narrow signal counts little."""
@@ -256,8 +260,3 @@ def _smoothed(channel: Samples) -> Samples:
     response = fft.ifft(spectrum)
     power = moving_mean(powers(response), 5)
     return fft.fft(response * np.maximum(1 - 3 * np.median(power) / (power + 1e-30), 0))[_BINS]
-
-
-def warm_up() -> None:
-    """Load or compile the turbo decoder's kernel."""
-    frame.decode(np.zeros(frame.scrambling().shape))

@@ -173,6 +173,12 @@ class BluetoothDecoder:
         candidate = strongest_channel(candidate, BANDWIDTH_HZ) if candidate.exhaustive else candidate
         return _receive(candidate) or _receive_through_echo(candidate)
 
+    def warm_up(self) -> None:
+        """Load or compile the kernels that only this receiver has."""
+        silence = np.zeros(1, np.complex64)
+        _find(silence, UNCODED.steps, UNCODED.waveform, 1.0, 1.0, False)
+        _detect(silence, _bank(1), 0)
+
 
 def _receive(candidate: Candidate) -> list[Packet]:
     words = (UNCODED, CODED) if candidate.box.duration_s >= _SHORTEST_CODED_S else (UNCODED,)
@@ -200,13 +206,6 @@ def _receive_through_echo(candidate: Candidate) -> list[Packet]:
         Packet(identity, replace(burst, offset_hz=box.offset_hz + burst.offset_hz))
         for identity, burst in _receive(equalised)
     ]
-
-
-def warm_up() -> None:
-    """Load or compile the kernels that only this receiver has."""
-    silence = np.zeros(1, np.complex64)
-    _find(silence, UNCODED.steps, UNCODED.waveform, 1.0, 1.0, False)
-    _detect(silence, _bank(1), 0)
 
 
 def _holds(burst: Burst, sync: Sync) -> bool:

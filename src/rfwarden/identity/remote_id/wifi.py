@@ -62,14 +62,15 @@ class WifiDecoder:
                     packets.append(packet)
         return packets
 
-
-def warm_up() -> None:
-    """Load or compile this receiver's kernels, and those that it shares."""
-    box = Burst(0.0, _SHORTEST_S, 0.0, ofdm.BANDWIDTH_HZ, 0.0)
-    silence = Candidate(box, CHANNEL.rate_hz, None, 1.0, 0j, lambda first, last: np.zeros(last - first, np.complex64))
-    WifiDecoder().decode(silence)
-    _read_dsss(silence, 0.0, 0.0, 0.0)
-    ofdm.decode(np.zeros(1, np.complex64), 0, 0.0, False, 1)
+    def warm_up(self) -> None:
+        """Load or compile this receiver's kernels, and those that it shares."""
+        box = Burst(0.0, _SHORTEST_S, 0.0, ofdm.BANDWIDTH_HZ, 0.0)
+        silence = Candidate(
+            box, CHANNEL.rate_hz, None, 1.0, 0j, lambda first, last: np.zeros(last - first, np.complex64)
+        )
+        self.decode(silence)
+        _read_dsss(silence, 0.0, 0.0, 0.0)
+        ofdm.decode(np.zeros(1, np.complex64), 0, 0.0, False, 1)
 
 
 def _walk(candidate: Candidate, offset_hz: float) -> Iterator[_Frame]:

@@ -12,7 +12,7 @@ from itertools import groupby, islice, pairwise
 import numpy as np
 
 from rfwarden import simulate as sim
-from rfwarden.model.profiles import SUB_GHZ_HZ, Mode, Profile, Twins
+from rfwarden.model.profiles import SUB_GHZ_HZ, Confusers, Mode, Profile
 from rfwarden.simulate.specs import ChannelPlan, ModeSpec
 
 _DEVICES, _PACKETS = 24, 60  # of each mode
@@ -60,8 +60,8 @@ def _modes(kind: sim.EmitterKind, name: str) -> Iterator[Mode]:
         )
     for plan in spec.plans or (None,):
         bands_hz = _bands_hz(spec, plan)
-        twins: Twins = "few" if widths_hz.max() < _WIDEST_STOCK_HZ else "none"
-        mode = _changed(common, bands_hz=bands_hz, twins="many" if max(bands_hz)[1] < SUB_GHZ_HZ else twins)
+        confusers: Confusers = "few" if widths_hz.max() < _WIDEST_STOCK_HZ else "none"
+        mode = _changed(common, bands_hz=bands_hz, confusers="many" if max(bands_hz)[1] < SUB_GHZ_HZ else confusers)
         if plan:
             mode = _changed(
                 mode,

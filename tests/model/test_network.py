@@ -18,6 +18,7 @@ ARCHITECTURES = {
     "paper 32-32": Architecture(widths=(32, 32, 64, 128)),
     "paper 32-64": Architecture(widths=(32, 64, 128, 256)),
     "paper 64-64": Architecture(widths=(64, 64, 128, 256)),
+    "windows": Architecture(input_channels=4, image_size=512, image_columns=8, norm="group"),
     "uneven": Architecture(input_channels=1, widths=(24, 8, 40, 16), depths=(1, 2, 1), norm="group"),
 }
 
@@ -38,8 +39,7 @@ def random_weights(architecture, classes=5):
 
 
 def random_images(architecture, count):
-    size = architecture.image_size
-    return np.random.default_rng(1).standard_normal((count, architecture.input_channels, size, size), np.float32)
+    return np.random.default_rng(1).standard_normal((count, *architecture.image_shape), np.float32)
 
 
 @pytest.fixture(scope="module")

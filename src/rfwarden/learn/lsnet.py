@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rfwarden.core.architecture import Architecture
+from rfwarden.core.architecture import Architecture, Size
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.model.network import EXPANSION, require_shapes
 
@@ -19,7 +19,7 @@ _UNSEEN_COUNT = 0.5  # added to each class's count, so that an absent class has 
 
 
 class LSNet(nn.Module):
-    """Maps images (batch, input_channels, image_size, image_size) to logits (batch, classes).
+    """Maps images (batch, *architecture.image_shape) to logits (batch, classes).
 
     `drop_path` is the last block's probability of being skipped in training; it rises linearly from 0 in the first.
     Initial weights and DropPath draw from torch's global generator.
@@ -43,9 +43,9 @@ class LSNet(nn.Module):
         self.stems = nn.Sequential(Stem(architecture.input_channels, widths[0]), Stem(widths[0], widths[0]))
         self.stages = nn.ModuleList()
         for stage, depth in enumerate(architecture.depths):
-            side = architecture.image_size // (4 << stage)
+            size = architecture.map_size(4 << stage)
             self.stages.append(
-                nn.Sequential(*(Block(widths[stage], side, batch_norm, next(rates)) for _ in range(depth)))
+                nn.Sequential(*(Block(widths[stage], size, batch_norm, next(rates)) for _ in range(depth)))
             )
         self.downsamples = nn.ModuleList(Downsample(widths[stage], widths[stage + 1], batch_norm) for stage in (0, 1))
         self.side = _linear(architecture.side_inputs, widths[2]) if architecture.side_inputs else None
@@ -88,7 +88,7 @@ class LSNet(nn.Module):
 
 
 class Stem(nn.Module):
-    """(batch, inputs, side, side) to (batch, width, side / 2, side / 2). The paper uses GroupNorm here."""
+    """(batch, inputs, rows, columns) to (batch, width, rows / 2, columns / 2). The paper uses GroupNorm here."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -104,7 +104,7 @@ class Stem(nn.Module):
 
 
 class Downsample(nn.Module):
-    """(batch, inputs, side, side) to (batch, width, side / 2, side / 2)."""
+    """(batch, inputs, rows, columns) to (batch, width, rows / 2, columns / 2)."""
 
     def __init__(self, inputs: int, width: int, batch_norm: bool) -> None:
         super().__init__()
@@ -116,13 +116,13 @@ class Downsample(nn.Module):
 
 
 class Block(nn.Module):
-    """The MCAC block on (batch, width, side, side): x + DropPath(Conv(GELU(Conv(Norm(MCA(DW(x)))))))."""
+    """The MCAC block on (batch, width, rows, columns): x + DropPath(Conv(GELU(Conv(Norm(MCA(DW(x)))))))."""
 
-    def __init__(self, width: int, side: int, batch_norm: bool, drop_path: float) -> None:
+    def __init__(self, width: int, size: Size, batch_norm: bool, drop_path: float) -> None:
         super().__init__()
         self.drop_path = drop_path
         self.depthwise = _depthwise(width)
-        self.attention = Attention(width, side, batch_norm)
+        self.attention = Attention(width, size, batch_norm)
         self.norm = _map_norm(width, batch_norm)
         self.expand = _linear(width, EXPANSION * width, gain=2**0.5)
         self.project = _linear(EXPANSION * width, width, gain=_RESIDUAL_GAIN)
@@ -137,16 +137,16 @@ class Block(nn.Module):
 
 
 class Attention(nn.Module):
-    """MCA on (batch, width, side, side): scales each channel by the sum of three gates.
+    """MCA on (batch, width, rows, columns): scales each channel by the sum of three gates.
 
     Each gate sees one axis's profile, the maximum plus the mean over the other two axes.
     """
 
-    def __init__(self, width: int, side: int, batch_norm: bool) -> None:
+    def __init__(self, width: int, size: Size, batch_norm: bool) -> None:
         super().__init__()
         self.channel_norm = _vector_norm(width, batch_norm)
-        self.rows = AxisGate(side, width, batch_norm)
-        self.columns = AxisGate(side, width, batch_norm)
+        self.rows = AxisGate(size[0], width, batch_norm)
+        self.columns = AxisGate(size[1], width, batch_norm)
 
     def forward(self, maps: Tensor) -> Tensor:
         pixels = maps.permute(0, 2, 3, 1)
@@ -160,11 +160,11 @@ class Attention(nn.Module):
 
 
 class AxisGate(nn.Module):
-    """A profile along one spatial axis, (batch, side), to a gate in (0, 1) for each channel, (batch, width)."""
+    """A profile along one spatial axis, (batch, length), to a gate in (0, 1) for each channel, (batch, width)."""
 
-    def __init__(self, side: int, width: int, batch_norm: bool) -> None:
+    def __init__(self, length: int, width: int, batch_norm: bool) -> None:
         super().__init__()
-        self.lift = _linear(side, width)
+        self.lift = _linear(length, width)
         self.norm = _vector_norm(width, batch_norm)
         self.mix = _linear(width, width)
 

@@ -276,7 +276,7 @@ def _checked(manifest: Manifest, tensors: Tensors) -> Model:
         or max(architecture.side_inputs, architecture.direct_inputs) > manifest.front_end.feature_count
         or len(set(manifest.labels)) != len(manifest.labels)
         or not manifest.profiles.keys() <= set(manifest.labels)
-        or manifest.front_end.image_shape != (architecture.input_channels, *(architecture.image_size,) * 2)
+        or manifest.front_end.image_shape != architecture.image_shape
         or manifest.thresholds.keys() != set(gallery.evidence)
     ):
         raise ValueError("its parts do not agree")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rfwarden.core.architecture import Architecture
+from rfwarden.core.architecture import Architecture, Size
 from rfwarden.core.arrays import Floats, Tensors
 
 EXPANSION = 4  # Table II of the LSNet paper
@@ -51,24 +51,24 @@ class Network:
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def run(self, images: Floats, side: Floats | None = None) -> tuple[Floats, Floats]:
-        """Return float32 logits (n, classes) and embeddings (n, widths[3]) of images (n, input_channels, size, size).
+        """Return float32 logits (n, classes) and embeddings (n, widths[3]) of images (n, *image_shape).
 
         The side layer takes the first `side_inputs` columns of `side`, and the head the first `direct_inputs`.
         """
-        size = self.architecture.image_size
-        channels = self.architecture.input_channels
-        if images.shape[1:] != (channels, size, size):
-            raise ValueError(f"images have shape {images.shape}, and the network needs (n, {channels}, {size}, {size})")
+        channels, rows, columns = self.architecture.image_shape
+        if images.shape[1:] != (channels, rows, columns):
+            needed = f"(n, {channels}, {rows}, {columns})"
+            raise ValueError(f"images have shape {images.shape}, and the network needs {needed}")
         logits = np.empty((len(images), self.classes), np.float32)
         embeddings = np.empty((len(images), self.architecture.widths[3]), np.float32)
         given = {"images": images}
         if self.architecture.side_inputs and side is not None:
             given["side"] = side[:, : self.architecture.side_inputs]
-        step = BATCH_PIXELS // size**2
+        step = max(BATCH_PIXELS // (rows * columns), 1)
         for start in range(0, len(images), step):
-            rows = slice(start, start + step)
-            batch = {name: np.ascontiguousarray(values[rows], dtype=np.float32) for name, values in given.items()}
-            logits[rows], embeddings[rows] = self._session.run(["logits", "embeddings"], batch)
+            part = slice(start, start + step)
+            batch = {name: np.ascontiguousarray(values[part], dtype=np.float32) for name, values in given.items()}
+            logits[part], embeddings[part] = self._session.run(["logits", "embeddings"], batch)
         if self.architecture.direct_inputs and side is not None:
             logits += side[:, : self.architecture.direct_inputs] @ self._direct.T
         return logits, embeddings
@@ -107,20 +107,20 @@ def weight_shapes(architecture: Architecture, classes: int) -> dict[str, Shape]:
 
 
 def build_graph(architecture: Architecture, weights: Tensors) -> bytes:
-    """Return a serialised ONNX model from `images` (n, C, S, S) to `logits` (n, classes) and `embeddings`."""
+    """Return a serialised ONNX model from `images` (n, *image_shape) to `logits` (n, classes) and `embeddings`."""
     from onnx import TensorProto, helper, numpy_helper
 
     def ports(**shapes: Shape) -> list[Any]:
         return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ("n", *shape)) for name, shape in shapes.items()]
 
-    classes, size = len(weights["head.bias"]), architecture.image_size
+    classes = len(weights["head.bias"])
     builder = _Builder(architecture, lambda name, _: weights[name].astype(np.float64))
     builder.network(classes)
     side = ports(side=(architecture.side_inputs,)) if architecture.side_inputs else []
     graph = helper.make_graph(
         [helper.make_node(operator, inputs, [output], **more) for operator, inputs, output, more in builder.nodes],
         "lsnet",
-        ports(images=(architecture.input_channels, size, size)) + side,
+        ports(images=architecture.image_shape) + side,
         ports(logits=(classes,), embeddings=(architecture.widths[3],)),
         [numpy_helper.from_array(array, name) for name, array in builder.constants.items()],
     )
@@ -132,7 +132,7 @@ class _Builder:
     """Lists LSNet's operators, and asks `weight` for each array by name and shape.
 
     Each method appends operators and returns the name of their result. `name` is a prefix of weights' names, `width`
-    a number of channels, and `side` the side of the feature maps.
+    a number of channels, and `size` the rows and columns of the feature maps.
     """
 
     def __init__(self, architecture: Architecture, weight: Callable[[str, Shape], Floats]) -> None:
@@ -144,15 +144,15 @@ class _Builder:
 
     def network(self, classes: int) -> None:
         architecture, maps = self._architecture, "images"
-        widths, size = architecture.widths, architecture.image_size
+        widths = architecture.widths
         for stem, inputs in enumerate((architecture.input_channels, widths[0])):
-            maps = self.stem(maps, f"stems.{stem}", inputs, widths[0], size // (2 << stem))
+            maps = self.stem(maps, f"stems.{stem}", inputs, widths[0], architecture.map_size(2 << stem))
         for stage, depth in enumerate(architecture.depths):
-            side = size // (4 << stage)
+            size = architecture.map_size(4 << stage)
             if stage:
-                maps = self.downsample(maps, f"downsamples.{stage - 1}", widths[stage - 1], widths[stage], side)
+                maps = self.downsample(maps, f"downsamples.{stage - 1}", widths[stage - 1], widths[stage], size)
             for block in range(depth):
-                maps = self.block(maps, f"stages.{stage}.{block}", widths[stage], side)
+                maps = self.block(maps, f"stages.{stage}.{block}", widths[stage], size)
         pooled, width = self.reduce("ReduceMean", maps, 2, 3), widths[2]
         if architecture.side_inputs:
             lifted = self.node("Gelu", self.linear("side", *self.layer("side", width, architecture.side_inputs)))
@@ -161,31 +161,31 @@ class _Builder:
         weight, bias = self.layer("head", classes, widths[3] + architecture.direct_inputs)
         self.linear("embeddings", weight[:, : widths[3]], bias, output="logits")  # `Network.run` adds the direct inputs
 
-    def stem(self, maps: str, name: str, inputs: int, width: int, side: int) -> str:
+    def stem(self, maps: str, name: str, inputs: int, width: int, size: Size) -> str:
         maps = self.conv(maps, self.kernel(f"{name}.conv", width, inputs), stride=2)
         for layer in (1, 2):
             maps = self.depthwise(maps, f"{name}.depthwise{layer}", width)
-            maps = self.node("Gelu", self.group_norm(maps, *self.layer(f"{name}.norm{layer}", width), side))
+            maps = self.node("Gelu", self.group_norm(maps, *self.layer(f"{name}.norm{layer}", width), size))
         return maps
 
-    def downsample(self, maps: str, name: str, inputs: int, width: int, side: int) -> str:
+    def downsample(self, maps: str, name: str, inputs: int, width: int, size: Size) -> str:
         kernel = self.kernel(f"{name}.conv", width, inputs)
         scale, shift = self.affine(f"{name}.norm", width)
         if self._batch_norm:
             return self.conv(maps, kernel * scale[:, None, None, None], shift, stride=2)
-        return self.group_norm(self.conv(maps, kernel, stride=2), scale, shift, side)
+        return self.group_norm(self.conv(maps, kernel, stride=2), scale, shift, size)
 
-    def block(self, maps: str, name: str, width: int, side: int) -> str:
-        branch = self.attention(self.depthwise(maps, f"{name}.depthwise", width), f"{name}.attention", width, side)
+    def block(self, maps: str, name: str, width: int, size: Size) -> str:
+        branch = self.attention(self.depthwise(maps, f"{name}.depthwise", width), f"{name}.attention", width, size)
         scale, shift = self.affine(f"{name}.norm", width)
         if not self._batch_norm:
-            branch = self.group_norm(branch, np.ones_like(scale), np.zeros_like(shift), side)
+            branch = self.group_norm(branch, np.ones_like(scale), np.zeros_like(shift), size)
         weight, bias = self.layer(f"{name}.expand", EXPANSION * width, width)
         branch = self.node("Gelu", self.conv(branch, (weight * scale)[:, :, None, None], bias + weight @ shift))
         weight, bias = self.layer(f"{name}.project", width, EXPANSION * width)
         return self.node("Add", maps, self.conv(branch, weight[:, :, None, None], bias))
 
-    def attention(self, maps: str, name: str, width: int, side: int) -> str:
+    def attention(self, maps: str, name: str, width: int, size: Size) -> str:
         channels = self.node("Add", self.reduce("ReduceMax", maps, 2, 3), self.reduce("ReduceMean", maps, 2, 3))
         scale, shift = self.affine(f"{name}.channel_norm", width)
         if self._batch_norm:
@@ -196,11 +196,11 @@ class _Builder:
         peak, mean = self.reduce("ReduceMax", maps, 1), self.reduce("ReduceMean", maps, 1)
         for gate, axis in (("rows", 2), ("columns", 1)):
             profile = self.node("Add", self.reduce("ReduceMax", peak, axis), self.reduce("ReduceMean", mean, axis))
-            gates.append(self.axis_gate(profile, f"{name}.{gate}", width, side))
+            gates.append(self.axis_gate(profile, f"{name}.{gate}", width, size[2 - axis]))
         return self.node("Mul", maps, self.node("Unsqueeze", self.node("Sum", *gates), self.integers(2, 3)))
 
-    def axis_gate(self, profile: str, name: str, width: int, side: int) -> str:
-        hidden = self.node("Gelu", self.linear(profile, *self.layer(f"{name}.lift", width, side)))
+    def axis_gate(self, profile: str, name: str, width: int, length: int) -> str:
+        hidden = self.node("Gelu", self.linear(profile, *self.layer(f"{name}.lift", width, length)))
         scale, shift = self.affine(f"{name}.norm", width)
         weight, bias = self.layer(f"{name}.mix", width, width)
         if self._batch_norm:
@@ -223,9 +223,9 @@ class _Builder:
         scale = scale / np.sqrt(self._weight(f"{name}.running_var", (width,)) + _EPSILON)
         return scale, shift - scale * self._weight(f"{name}.running_mean", (width,))
 
-    def group_norm(self, maps: str, scale: Floats, shift: Floats, side: int) -> str:
+    def group_norm(self, maps: str, scale: Floats, shift: Floats, size: Size) -> str:
         # With one group this is a layer norm, which is a single kernel where GroupNormalization expands to many.
-        shape = (len(scale), side, side)
+        shape = (len(scale), *size)
         return self.layer_norm(maps, *(np.broadcast_to(term[:, None, None], shape) for term in (scale, shift)))
 
     def layer_norm(self, values: str, scale: Floats, shift: Floats) -> str:

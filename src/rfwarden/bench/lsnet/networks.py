@@ -51,7 +51,7 @@ def build(name: Name, architecture: Architecture, classes: int, drop_path: float
 def cost(net: nn.Module, architecture: Architecture) -> Result:
     """Return the size, and the work and time for one image on one core. The paper calls multiply-adds FLOPs."""
     net, threads = net.cpu().eval(), torch.get_num_threads()
-    image = torch.zeros(1, architecture.input_channels, architecture.image_size, architecture.image_size)
+    image = torch.zeros(1, *architecture.image_shape)
     inputs = (image, torch.zeros(1, architecture.side_inputs)) if architecture.side_inputs else (image,)
     torch.set_num_threads(1)
     with torch.no_grad():

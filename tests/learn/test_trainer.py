@@ -6,7 +6,8 @@ from stub_fleet import LAYOUT, SPEC, examples_of, pictured, plan_for
 
 from rfwarden.federated.settings import Settings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, load_weights
-from rfwarden.learn.trainer import TorchTrainer, fine_tuned
+from rfwarden.learn.personal import fine_tuned
+from rfwarden.learn.trainer import TorchTrainer
 
 EXAMPLES = pictured(examples_of([0, 0, 0, 1]))
 ROWS = np.arange(4)
@@ -111,5 +112,5 @@ def test_the_claims_are_the_loss_and_accuracy_before_the_step(start):
 
 def test_fine_tuning_runs_its_own_epochs_at_a_quarter_of_the_rate(start, descend):
     settings = settings_of(personal_epochs=2, batch_size=4, learning_rate=0.2)
-    tuned = fine_tuned(start, ROWS, examples=EXAMPLES, architecture=SPEC.architecture, settings=settings, device=CPU)
+    tuned = fine_tuned(start, EXAMPLES, SPEC.architecture, settings, CPU)
     assert_changed_by(tuned, start, descend([0.05 * 1 / 5, 0.05 * 2 / 5 / 2]))

@@ -117,6 +117,9 @@ def _say_model(name: str, home: Path | None, as_json: bool) -> None:
         ("epsilon", "not private" if manifest.epsilon is None else manifest.epsilon),
         ("calibration", f"from {calibration.background_s:.0f} s of background" if calibration else "none"),
     ]
+    if manifest.interferers:
+        middles_hz = sorted((each.low_hz + each.high_hz) / 2 for each in manifest.interferers)
+        rows.append(("whitens interference at", ", ".join(map(format_hertz, middles_hz))))
     if site.additions_path:
         rows.append(("additions", additions or "none"))
     say_table(("", "value"), rows)

@@ -6,5 +6,6 @@
 - `splits` holds recordings out, partitions them among sensors, and guards against leakage between the sides.
 - `extraction` chooses the bursts that a label means, and makes examples of them.
 - `clustering` sorts bursts into kinds, and `review` uses that to find recordings that look mislabelled.
+- `interference` finds a site's steady interferers in its recordings.
 - `cache` keeps the examples on disk, and memory-maps them.
 """

@@ -30,6 +30,7 @@ from rfwarden.datasets.noisy_drone import Window
 from rfwarden.datasets.splits import identified, refuse_shared, refuse_two_labels
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.front_end import Example, ExampleSet
+from rfwarden.dsp.interference import Interferer
 from rfwarden.model.model import ModelSpec
 from rfwarden.recordings import Overrides
 
@@ -115,12 +116,20 @@ def cached_examples(
     store: Cache,
     progress: Progress,
     on_selected: OnSelected | None = None,
+    interferers: Sequence[Interferer] = (),
 ) -> tuple[str, ExampleSet]:
     """Return the cache key and the examples of these recordings, about `each` for a label in a recording.
 
     `on_selected` is told what `extract` would tell it, even if the examples were cached.
     """
-    fields = [code_digest(), spec.labels, spec.front_end.model_dump(), each, seed]
+    fields = [
+        code_digest(),
+        spec.labels,
+        spec.front_end.model_dump(),
+        each,
+        seed,
+        *(band.model_dump() for band in interferers),
+    ]
     hashed = hashlib.sha256(json.dumps(fields).encode())
     for item in items:
         hashed.update(json.dumps(_key_fields(item)).encode())
@@ -128,7 +137,9 @@ def cached_examples(
 
     def fill(folder: Path) -> None:
         selection: list[Selected] = []
-        made = extract(items, spec.front_end, each, np.random.default_rng(seed), progress, selection.append)
+        made = extract(
+            items, spec.front_end, each, np.random.default_rng(seed), progress, selection.append, interferers
+        )
         known = ((e, spec.labels.index(label), item.held_out) for item, label, e in made if label in spec.labels)
         write_examples(folder, known)
         _write_selection(folder, selection)

@@ -29,8 +29,9 @@ from rfwarden.datasets.noisy_drone import NOISE, Window
 from rfwarden.datasets.radioml import Frame
 from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.features.augment import augment
-from rfwarden.dsp.features.downconversion import down_convert, to_baseband
+from rfwarden.dsp.features.downconversion import Subband, down_convert, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
+from rfwarden.dsp.interference import Interferer, whitened
 from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
 
 # Selection in a user's recordings.
@@ -92,11 +93,12 @@ def extract(
     rng: np.random.Generator,
     progress: Progress,
     on_selected: OnSelected | None = None,
+    interferers: Sequence[Interferer] = (),
 ) -> Iterator[tuple[Labelled, str, Example]]:
     """Yield the examples of each recording's labelled bursts, each with its recording and its label.
 
     Augmented copies bring each label of a recording up to about `examples_each`. Windows are not augmented.
-    `on_selected` is told what became of the bursts, except in a research set.
+    `on_selected` is told what became of the bursts, and `interferers` are whitened, except in a research set.
     """
     if items and isinstance(items[0].recording, Window):
         yield from window_examples(items, front_end, examples_each, rng, progress)
@@ -110,16 +112,17 @@ def extract(
             for index, segment in enumerate(_segments(stream)):
                 if choice := choices.get(index):
                     wanted = examples_each / counts[choice.label]
-                    examples = _burst_examples(segment, front_end, wanted, item.held_out, rng)
+                    middle_hz = (stream.tuning_at(segment.burst.start_s) or 0.0) + stream.offset_hz
+                    subband = whitened(down_convert(segment), middle_hz + segment.burst.offset_hz, interferers)
+                    examples = _burst_examples(subband, front_end, wanted, item.held_out, rng)
                     yield from ((item, choice.label, example) for example in examples)
         progress("Making examples", done + 1, len(items))
 
 
 def _burst_examples(
-    segment: BurstSegment, front_end: BurstFrontEnd, wanted: float, held_out: bool, rng: np.random.Generator
+    subband: Subband, front_end: BurstFrontEnd, wanted: float, held_out: bool, rng: np.random.Generator
 ) -> Iterator[Example]:
     """Yield the burst's own example, then augmented copies until there are at least `wanted`."""
-    subband = down_convert(segment)
     for copy in range(math.ceil(wanted)):
         yield front_end.example(to_baseband(augment(subband, rng, held_out) if copy else subband))
 
@@ -328,7 +331,9 @@ def window_examples(
             else:
                 found = selector.chosen(item)
                 examples = chain.from_iterable(
-                    _burst_examples(each.segment, front_end, examples_each / len(found), item.held_out, rng)
+                    _burst_examples(
+                        down_convert(each.segment), front_end, examples_each / len(found), item.held_out, rng
+                    )
                     for each in found
                 )
             yield from ((item, label, example) for example in examples)

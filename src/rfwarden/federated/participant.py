@@ -1,9 +1,9 @@
-"""A sensor's side of a run: answering plans, and fine-tuning a personal model.
+"""A sensor's side of a run: answering plans.
 
 Only what `Participant.answer` returns leaves the sensor.
 """
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rfwarden.core.arrays import Floats, Integers, Tensors, digest
 from rfwarden.dsp.features.front_end import ExampleSet
-from rfwarden.federated.background import with_background
 from rfwarden.federated.compression import with_error_feedback
 from rfwarden.federated.messages import Plan, SignedUpdate, Task, sign_update
 from rfwarden.federated.payload import LARGEST, Layout, Payload, encode
@@ -27,14 +26,10 @@ from rfwarden.federated.statistics import (
 )
 from rfwarden.model.file import unpack
 from rfwarden.model.gallery import Gallery
-from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics
-from rfwarden.model.model import Model, ModelSpec, for_sensing, for_training
+from rfwarden.model.model import ModelSpec
 
 _NOTHING = np.zeros(0, np.float32)
 _FORWARD_SHARE = 1 / 3  # of the work of training on an example
-# How many of the site's own examples weigh as much as the shared statistics.
-_MEAN_PRIOR = 10
-_COVARIANCE_PRIOR = 300
 
 
 @dataclass(frozen=True)
@@ -131,35 +126,3 @@ class Participant:
         if task is not Task.TRAIN:
             return _FORWARD_SHARE * self._worker.size
         return (training.local_steps or 0) * training.batch_size or training.local_epochs * self._worker.size
-
-
-def personalise(model: Model, examples: ExampleSet, fine_tune: Callable[[Tensors, Integers], Tensors]) -> Model:
-    """Return the shared model, fine-tuned on one site's examples (FDL paper, section 3.7).
-
-    The result is not private, and never leaves the site. Labels that the site lacks keep their shared statistics.
-    """
-    if not len(examples.labels):
-        return model
-    weights = for_sensing(fine_tune(for_training(model), np.arange(len(examples.labels))))
-    features = Embedder(examples, Networks(model.manifest.architecture)).features(weights)
-    spaces = {
-        name: _adapted(space, features.vectors(name), examples.labels) for name, space in model.gallery.spaces.items()
-    }
-    gallery = with_background(replace(model.gallery, spaces=spaces), model.manifest)
-    # The site's examples lie closer to statistics that they helped to make, so a spread may only grow.
-    logs = gallery.log_spreads(features, examples.labels)
-    gallery = gallery.with_spreads({name: np.maximum(spaces[name].spreads, np.exp(logs[name])) for name in spaces})
-    changes = {"data": f"{model.manifest.data}; personal", "epsilon": None, "wrong_rejections": None}
-    return Model(model.manifest.model_copy(update=changes), weights, gallery)
-
-
-def _adapted(space: MahalanobisModel, vectors: np.ndarray, labels: Integers) -> MahalanobisModel:
-    """Return the MAP estimate of the means and covariance, with the shared ones as the prior."""
-    means, covariance = class_statistics(vectors, labels, len(space.means))
-    counts = np.bincount(labels, minlength=len(means))[:, None]
-    own = len(labels) / (len(labels) + _COVARIANCE_PRIOR)
-    return replace(
-        space,
-        means=((counts * means + _MEAN_PRIOR * space.means) / (counts + _MEAN_PRIOR)).astype(np.float32),
-        covariance=(own * covariance + (1 - own) * space.covariance).astype(np.float32),
-    )

@@ -5,7 +5,6 @@ The coordinator, the admission checks and the signed messages are those of a rea
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -19,7 +18,7 @@ from rfwarden.federated.admission import Gate, Member
 from rfwarden.federated.attacks import Attacks, apply_attack
 from rfwarden.federated.coordinator import Coordinator
 from rfwarden.federated.messages import Condition, Reason, RoundRecord
-from rfwarden.federated.participant import Participant, PlainWorker, Trainer, Worker, personalise
+from rfwarden.federated.participant import Participant, PlainWorker, Trainer, Worker
 from rfwarden.federated.run_config import RunConfig, Start, bundled_start
 from rfwarden.federated.settings import Settings
 from rfwarden.federated.settings_validation import validate_settings
@@ -27,7 +26,8 @@ from rfwarden.federated.state import Checkpoint, RunState
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.federated.strategies import TOO_FEW
 from rfwarden.federated.transport import InProcess
-from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
+from rfwarden.learn.personal import Recordings, personalise
+from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.file import unpack
 from rfwarden.model.model import Model
 from rfwarden.privacy.worker import Allowance, PrivateWorker, validate_private_config
@@ -105,8 +105,13 @@ class Federation:
         validator = Embedder(validation, networks).accuracy if validation else None
         self.coordinator = Coordinator(run, config, state, gate, self.transport, self.records.append, seed, validator)
 
-    def run(self, data: str, progress: Progress = silent) -> Federated:
-        """Train the remaining rounds and finalise the model. `data` describes the examples, for its manifest."""
+    def run(
+        self, data: str, progress: Progress = silent, recordings: Mapping[str, Recordings] | None = None
+    ) -> Federated:
+        """Train the remaining rounds and finalise the model. `data` describes the examples, for its manifest.
+
+        A sensor's `recordings` let its personal model learn a filter for the site's interference.
+        """
         coordinator, rounds = self.coordinator, self._settings.training.rounds
         progression = coordinator.state.progression
         resumed_after = progression.rounds_finished
@@ -121,11 +126,9 @@ class Federation:
         model = replace(model, manifest=model.manifest.model_copy(update={"epsilon": self._epsilon}))
         progress("Setting thresholds", 1, 1)
         if self._settings.training.personal_epochs:
-            architecture = self.config.spec.architecture
-            tune = partial(fine_tuned, architecture=architecture, settings=self._settings, device=self._device)
             for done, (name, examples) in enumerate(self._sensors.items()):
-                shared = site_models.get(name, model)
-                site_models[name] = personalise(shared, examples, partial(tune, examples=examples))
+                shared, own = site_models.get(name, model), (recordings or {}).get(name)
+                site_models[name] = personalise(shared, examples, own, self._settings, self._device)
                 progress("Making personal models", done + 1, len(self._sensors))
         return Federated(model, site_models, self.records, resumed_after, self._settings.privacy.unit_s)
 

@@ -12,6 +12,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.progress import Progress
 from rfwarden.datasets.cache import Cache, cached_examples, examples_each
 from rfwarden.datasets.extraction import Selected
+from rfwarden.datasets.interference import SiteRecordings
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.datasets.splits import Sensors, hold_out, partition
 from rfwarden.dsp.features.front_end import ExampleSet
@@ -30,6 +31,8 @@ class Partitions:
     run: str
     """A name that changes with the recordings and the settings."""
     examples: dict[str, ExampleSet]
+    recordings: dict[str, SiteRecordings]
+    """What each sensor's examples were made from, for its personal model."""
     description: str
     """What the examples are, for the model's manifest."""
     allowances: dict[str, Allowance] | None = None
@@ -49,13 +52,15 @@ def plain_partitions(
 ) -> Partitions:
     """Prepare a run without privacy, as `sensor_examples` does. A label with no bursts raises `InputError`."""
     wanted, selection = settings.training.examples, list[tuple[Labelled, Selected]]()
-    keys, examples = sensor_examples(sites, spec, settings, wanted, store, progress, seed, sensor_count, selection)
+    keys, examples, recordings = sensor_examples(
+        sites, spec, settings, wanted, store, progress, seed, sensor_count, selection
+    )
     for index, label in enumerate(spec.labels):
         if not any(index in own.labels for own in examples.values()):
             remedy = "Check those recordings, their rate and their format with `rfwarden info`, or remove the label"
             raise InputError(folder, f"no burst was found in the recordings labelled {label!r}", remedy)
     description = f"{sum(map(len, sites.values()))} recordings at {_sensors_text(len(examples))}"
-    return Partitions(_run_name(keys, settings), examples, description, selection=selection)
+    return Partitions(_run_name(keys, settings), examples, recordings, description, selection=selection)
 
 
 def sensor_examples(
@@ -68,8 +73,8 @@ def sensor_examples(
     seed: int = 0,
     sensor_count: int | None = None,
     selection: list[tuple[Labelled, Selected]] | None = None,
-) -> tuple[dict[str, str], dict[str, ExampleSet]]:
-    """Hold recordings out, and return each sensor's cache key and examples, about `wanted` in all.
+) -> tuple[dict[str, str], dict[str, ExampleSet], dict[str, SiteRecordings]]:
+    """Hold recordings out, and return each sensor's cache key, examples (about `wanted` in all) and recordings.
 
     Each site is a sensor, unless `sensor_count` asks to partition the recordings among that many. A fleet's sensor
     calls this with its own recordings as the only site. `selection` gains what became of each recording's bursts.
@@ -88,7 +93,8 @@ def sensor_examples(
             selection += [(held[one.recording], one) for one in selected]
     # A label whose only bursts are held out gets them back for training.
     trained = np.concatenate([own.labels[~own.held_out] for own in examples.values()])
-    return keys, {name: replace(e, held_out=e.held_out & np.isin(e.labels, trained)) for name, e in examples.items()}
+    examples = {name: replace(e, held_out=e.held_out & np.isin(e.labels, trained)) for name, e in examples.items()}
+    return keys, examples, {name: SiteRecordings(held, spec, each, seed, store) for name, held in sensors.items()}
 
 
 def private_partitions(
@@ -135,7 +141,8 @@ def private_partitions(
         for unit, label in zip(own.unit_of_each, own.labels, strict=True):
             labels.setdefault(allowances[name].units[unit], set()).add(spec.labels[label])
     check()  # again, now without the recordings in which no burst was found
-    return Partitions(run, examples, f"private recordings at {_sensors_text(len(sensors))}", allowances)
+    recordings = {name: SiteRecordings([item for _, item in held], spec, 1, 0, store) for name, held in sensors.items()}
+    return Partitions(run, examples, recordings, f"private recordings at {_sensors_text(len(sensors))}", allowances)
 
 
 def _run_name(facts: object, settings: Settings) -> str:

@@ -94,24 +94,6 @@ class TorchTrainer:
         return self._net.training_logits(*inputs), torch.tensor(examples.labels[batch], device=self.device)
 
 
-def fine_tuned(
-    weights: Tensors,
-    rows: Integers,
-    *,
-    examples: ExampleSet,
-    architecture: Architecture,
-    settings: Settings,
-    device: torch.device,
-) -> Tensors:
-    """Return a personal model's weights: `personal_epochs` of cosine decay from a quarter of the learning rate."""
-    epochs, rate = settings.training.personal_epochs, settings.training.learning_rate / 4
-    gentle = settings.changed(
-        training={"rounds": 1, "local_epochs": epochs, "local_steps": None, "schedule": "cosine", "learning_rate": rate}
-    )
-    trainer = TorchTrainer(architecture, len(weights["head.bias"]), gentle, 0, device)
-    return trainer.fit(weights, examples, rows, 0, "").weights
-
-
 def batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:
     """Yield shuffled batches of at most `size` rows, epoch after epoch, without end."""
     while True:

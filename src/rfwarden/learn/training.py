@@ -162,7 +162,7 @@ def train(
         options.attacks,
         partitions.allowances,
     )
-    result = federation.run(f"{partitions.description}, recipe {options.recipe}", progress)
+    result = federation.run(f"{partitions.description}, recipe {options.recipe}", progress, partitions.recordings)
     for model in (result.model, *result.site_models.values()):
         record_provenance(model, items, options.home)
     # Bands and periods are exact facts about the recordings, so a private model gets none.

@@ -17,6 +17,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.core.labels import LONGEST_LABEL, Kind, clean_label
 from rfwarden.dsp.features.front_end import BurstFrontEnd, FrontEnd
 from rfwarden.dsp.features.parts import PARTS
+from rfwarden.dsp.interference import MOST_INTERFERERS, Interferer
 from rfwarden.model.calibration import Calibration, Enrolled
 from rfwarden.model.gallery import SPACES, Evidence, Gallery
 from rfwarden.model.profiles import ANYWHERE, Profile
@@ -102,6 +103,10 @@ class Manifest(ModelSpec):
     """How many of the first labels came from training. None while the network's outputs tell: none was removed."""
     profiles: dict[Label, Profile] = Field(default={}, exclude_if=lambda value: not value)
     """A label that has none is judged by its waveform alone."""
+    interferers: tuple[Interferer, ...] = Field(
+        default=(), max_length=MOST_INTERFERERS, exclude_if=lambda value: not value
+    )
+    """The bands that a personal model whitens in each burst."""
 
 
 @dataclass(frozen=True)

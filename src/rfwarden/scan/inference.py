@@ -23,6 +23,7 @@ from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.detect.spectrogram import frame_size, stride_samples
 from rfwarden.dsp.features.downconversion import Baseband, Subband, down_convert, refined, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example
+from rfwarden.dsp.interference import whitened
 from rfwarden.identity.decoder import Decoder
 from rfwarden.model.gallery import Features
 from rfwarden.model.recogniser import Recogniser, Verdict
@@ -73,9 +74,13 @@ class FeatureBatch:
         return self.member_features[0]
 
 
-def extract_features(segments: Sequence[BurstSegment], recogniser: Recogniser) -> FeatureBatch:
-    """Down-convert and measure each segment, and return the refined bursts with their features."""
-    subbands = [down_convert(segment) for segment in segments]
+def extract_features(segments: Sequence[BurstSegment], recogniser: Recogniser, middle_hz: float = 0.0) -> FeatureBatch:
+    """Down-convert and measure each segment, and return the refined bursts with their features.
+
+    `middle_hz` is the frequency of the middle of the segments' band, which places a personal model's interferers.
+    """
+    interferers = recogniser.model.manifest.interferers
+    subbands = [whitened(down_convert(each), middle_hz + each.burst.offset_hz, interferers) for each in segments]
     basebands = [to_baseband(subband) for subband in subbands]
     pairs = list(zip(segments, basebands, strict=True))
     bursts = [refined(segment.burst, baseband, segment.sample_rate_hz) for segment, baseband in pairs]
@@ -219,7 +224,8 @@ class Inference:
 
     def feature_batches(self, found: Found, pool: Pool) -> list[FeatureBatch]:
         """Return the features of every burst and piece."""
-        batches = pool.map(lambda batch: extract_features(batch, self.recogniser), _batches(found.segments))
+        middle_hz = self._middle_hz(found)
+        batches = pool.map(lambda batch: extract_features(batch, self.recogniser, middle_hz), _batches(found.segments))
         return [replace(batch, bursts=[self._placed(burst, found) for burst in batch.bursts]) for batch in batches]
 
     def detections(self, found: Found, pool: Pool) -> list[Recognised]:
@@ -247,6 +253,9 @@ class Inference:
         self._unclassified += len(found.segments) - len(results)
         return [results[place] for place in sorted(results)]
 
+    def _middle_hz(self, found: Found) -> float:
+        return (found.center_frequency_hz or 0.0) + self._offset_hz
+
     def _pressure(self, found: Found) -> float | None:
         return self.pressure(found.end_s) if self.pressure else None
 
@@ -259,7 +268,7 @@ class Inference:
             if pressure is not None and time.monotonic() - began > _NETWORK_SHARE * (1 - pressure) * found.duration_s:
                 return []
             segments = [found.segments[place] for place in batch]
-            made = extract_features(segments, recogniser)
+            made = extract_features(segments, recogniser, self._middle_hz(found))
             verdicts = recogniser.joint_verdicts(made.member_features)
             kinds = [None if each.label is None else recogniser.kind(each.label) for each in verdicts]
             rows = zip(segments, made.bursts, made.powers, verdicts, kinds, made.features.measured, strict=True)
@@ -309,7 +318,7 @@ class Inference:
         box, edge_hz, burst = segment.burst, _EDGE * segment.sample_rate_hz, self._placed(burst, found)
         at_edge = abs(box.offset_hz) + box.bandwidth_hz / 2 > edge_hz
         sliced = at_edge and box.bandwidth_hz >= edge_hz
-        middle_hz = (found.center_frequency_hz or 0.0) + self._offset_hz
+        middle_hz = self._middle_hz(found)
         return Detection(
             burst,
             verdict,

@@ -107,7 +107,8 @@ def prepare_enrolment(
     items = [_labelled(recording, label) for recording in open_recordings(files, overrides)]
 
     def examples_for(model: Model, count: int) -> list[Example]:
-        found = extract(items, model.manifest.front_end, -(-count // len(items)), np.random.default_rng(0), progress)
+        manifest, each, rng = model.manifest, -(-count // len(items)), np.random.default_rng(0)
+        found = extract(items, manifest.front_end, each, rng, progress, interferers=manifest.interferers)
         return [example for _, _, example in found]
 
     if not (plain := examples_for(model, 1)):

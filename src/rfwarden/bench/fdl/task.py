@@ -5,9 +5,10 @@ takes its place with real recordings: DIR/train, DIR/test and DIR/unknown, or a 
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from functools import cache
+from itertools import cycle, islice, repeat
 from pathlib import Path
 from typing import Literal
 
@@ -16,10 +17,14 @@ import numpy as np
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context
 from rfwarden.bench.runs import generated_examples, user_cache
+from rfwarden.core.arrays import Samples
 from rfwarden.datasets.cache import cached_examples
 from rfwarden.datasets.labelled import Labelled, find_set, read_labelled
 from rfwarden.datasets.splits import identified, partition_rows, refuse_shared
+from rfwarden.dsp.bursts import BurstSegment
+from rfwarden.dsp.features.downconversion import down_convert, to_baseband
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example, ExampleSet
+from rfwarden.dsp.interference import RECORDINGS_EACH, Interferer, periodograms, steady_interferers, whitened
 from rfwarden.federated.run_config import choose_start
 from rfwarden.federated.settings import Settings
 from rfwarden.learn.partitions import Partitions, plain_partitions, private_partitions
@@ -122,10 +127,10 @@ def _draw_site(number: int) -> _Site:
     return _Site(channel, sim.draw_receiver(rng, _RATE_HZ))
 
 
-def _simulate_example(
-    label: str, conditions: Conditions, site: _Site | None, front_end: BurstFrontEnd, rng: np.random.Generator
-) -> Example:
-    """Simulate a recording of one burst, and return the example that the detector and the front end make of it.
+def _simulate_recording(
+    label: str, conditions: Conditions, site: _Site | None, rng: np.random.Generator
+) -> tuple[Samples, BurstSegment]:
+    """Simulate a recording of one burst, and return it with the detector's segment for that burst.
 
     A recording in which no burst is found is drawn again. Without a site, each has its own channel and receiver.
     """
@@ -141,7 +146,29 @@ def _simulate_example(
         stream = Stream([samples], _RATE_HZ)
         found = [segment for detected in stream.segments() for segment in detected if segment.burst.iou(truth) > 0.2]
         if found:
-            return front_end.example(stream.measure(max(found, key=lambda segment: segment.burst.iou(truth)))[1])
+            return samples, max(found, key=lambda segment: segment.burst.iou(truth))
+
+
+def _seed(part: str, site: Place, conditions: Conditions) -> bytes:
+    return hashlib.sha256(repr((part, site, conditions)).encode()).digest()
+
+
+def _recordings(
+    part: str, count: int, site: Place, conditions: Conditions
+) -> Iterator[tuple[int, Samples, BurstSegment]]:
+    """Yield each recording's label, samples and burst. The labels take turns."""
+    labels = LABELS if part == "train" else _ALL_LABELS
+    rng, place = np.random.default_rng(list(_seed(part, site, conditions))), _site_of(site)
+    for label in islice(cycle(range(len(labels))), count):
+        yield label, *_simulate_recording(labels[label], conditions, place, rng)
+
+
+@cache
+def _interferers(count: int, site: int, conditions: Conditions) -> tuple[Interferer, ...]:
+    """Return the steady interferers that a site finds in its first `count` training recordings."""
+    spectra = [periodograms(samples, _RATE_HZ) for _, samples, _ in _recordings("train", count, site, conditions)]
+    by_label = [np.concatenate(spectra[label :: len(LABELS)]) for label in range(min(len(LABELS), count))]
+    return tuple(steady_interferers(by_label, _RATE_HZ, 0.0))
 
 
 @dataclass(frozen=True)
@@ -159,25 +186,41 @@ class SimulatedTask:
         partitions = partition_rows(pool.labels, count, np.random.default_rng(seed), label_skew)
         return {name: pool.take(rows) for name, rows in partitions.items()}
 
-    def test(self, site: Place = None) -> ExampleSet:
+    def test(self, site: Place = None, interferers: Sequence[Interferer] = ()) -> ExampleSet:
         """Return test examples of the known links, and of strangers, which have higher label numbers."""
-        return self.examples("test", self.context.size(55, 440 if isinstance(site, int) else 4400), site)
+        return self.examples("test", self.context.size(55, 440 if isinstance(site, int) else 4400), site, interferers)
 
-    def examples(self, part: str, count: int, site: Place = None) -> ExampleSet:
-        """Return `count` examples, seeded by the part's name, the site and the conditions. "train" has no strangers."""
-        spec = choose_start(self.settings.network, LABELS).spec
-        labels = LABELS if part == "train" else _ALL_LABELS
-        seed = hashlib.sha256(repr((part, site, self.conditions)).encode()).digest()
+    def examples(self, part: str, count: int, site: Place = None, interferers: Sequence[Interferer] = ()) -> ExampleSet:
+        """Return `count` examples, seeded by the part's name, the site and the conditions. "train" has no strangers.
+
+        `interferers` are whitened in the same bursts.
+        """
+        spec, seed = choose_start(self.settings.network, LABELS).spec, _seed(part, site, self.conditions)
 
         def make() -> Iterator[tuple[Example, int]]:
             assert isinstance(spec.front_end, BurstFrontEnd)
-            rng, place = np.random.default_rng(list(seed)), _site_of(site)
             self.context.progress("Simulating", 0, 1)
-            for label in np.arange(count) % len(labels):
-                yield _simulate_example(labels[label], self.conditions, place, spec.front_end, rng), int(label)
+            for label, _, segment in _recordings(part, count, site, self.conditions):
+                subband = whitened(down_convert(segment), segment.burst.offset_hz, interferers)
+                yield spec.front_end.example(to_baseband(subband)), label
 
         held_out = np.random.default_rng(list(seed)).random(count) < self.settings.verdict.held_out
-        return replace(generated_examples((seed, count), spec, make), held_out=held_out)
+        return replace(generated_examples((seed, count, *interferers), spec, make), held_out=held_out)
+
+
+@dataclass(frozen=True)
+class SimulatedRecordings:
+    """The `count` training recordings of a numbered site, for its personal model."""
+
+    task: SimulatedTask
+    count: int
+    site: int
+
+    def interferers(self) -> tuple[Interferer, ...]:
+        return _interferers(min(self.count, RECORDINGS_EACH * len(LABELS)), self.site, self.task.conditions)
+
+    def examples(self, interferers: Sequence[Interferer]) -> ExampleSet:
+        return self.task.examples("train", self.count, self.site, interferers)
 
 
 def allowances(sensors: dict[str, ExampleSet], epsilon: float, ledger: Ledger) -> dict[str, Allowance]:

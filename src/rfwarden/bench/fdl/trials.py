@@ -13,20 +13,29 @@ import numpy as np
 from pydantic import Field
 
 from rfwarden.bench.definition import Context, Result
-from rfwarden.bench.fdl.task import HARD, LABELS, ORDINARY, SENSORS, RecordedTask, SimulatedTask, allowances
+from rfwarden.bench.fdl.task import (
+    HARD,
+    LABELS,
+    ORDINARY,
+    SENSORS,
+    RecordedTask,
+    SimulatedRecordings,
+    SimulatedTask,
+    allowances,
+)
 from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.dsp.features.front_end import ExampleSet, joined
 from rfwarden.federated.attacks import BACKDOOR_LABEL, stamped
 from rfwarden.federated.messages import RoundRecord, Task
-from rfwarden.federated.participant import personalise
 from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Settings, recipe_settings
 from rfwarden.federated.settings_validation import validate_settings
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.federation import Federation
 from rfwarden.learn.peers import without_coordinator
-from rfwarden.learn.trainer import choose_device, fine_tuned
+from rfwarden.learn.personal import personalise
+from rfwarden.learn.trainer import choose_device
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model
 from rfwarden.privacy.accountant import budget
@@ -84,8 +93,8 @@ class Trial(Run):
 class _Setup:
     start: Start
     sensors: dict[str, ExampleSet]
-    test: Callable[[int | None], ExampleSet]
-    """Gives the test set of a site, or with None that of no particular site."""
+    test: Callable[[], ExampleSet]
+    """Gives the test set of no particular site."""
     allowances: dict[str, Allowance] | None
 
 
@@ -108,13 +117,16 @@ def _measure(context: Context, trial: Trial, seed: int) -> Result:
             "bench", setup.sensors, setup.start, settings, seed, validation=validation, allowances=setup.allowances
         )
         if trial.method == "round-0":
-            return score(federation.coordinator.finalise("bench"), setup.test(None))
-        return _federated(federation, trial, setup)
+            return score(federation.coordinator.finalise("bench"), setup.test())
+        return _federated(federation, trial, setup, _sites(context, trial) if trial.sites else {})
 
 
 def _simulated(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Setup:
     task, private = _task(context, trial), trial.epsilon is not None
-    sensors = _at_sites(task, trial) if trial.sites else task.partitioned(trial.sensors, trial.each, seed)
+    if trial.sites:
+        sensors = {name: site.examples(()) for name, site in _sites(context, trial).items()}
+    else:
+        sensors = task.partitioned(trial.sensors, trial.each, seed)
     if trial.twins:
         first, second, *_ = sensors
         sensors[second] = sensors[first]
@@ -126,8 +138,14 @@ def _task(context: Context, trial: Trial) -> SimulatedTask:
     return SimulatedTask(context, HARD if trial.conditions == "hard" else ORDINARY, trial.resolved())
 
 
-def _at_sites(task: SimulatedTask, trial: Trial) -> dict[str, ExampleSet]:
-    return {f"site-{site}": task.examples("train", trial.each, site) for site in range(trial.sensors)}
+def _sites(context: Context, trial: Trial) -> dict[str, SimulatedRecordings]:
+    task = _task(context, trial)
+    return {f"site-{site}": SimulatedRecordings(task, trial.each, site) for site in range(trial.sensors)}
+
+
+def _score_at(site: SimulatedRecordings, model: Model) -> Result:
+    """Score a model on the site's test recordings. Every model gets the same bursts, through its own filter."""
+    return score(model, site.task.test(site.site, model.manifest.interferers))
 
 
 def _recorded(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Setup:
@@ -137,10 +155,10 @@ def _recorded(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Set
     recorded, settings = RecordedTask.read(context, context.data), trial.resolved()
     start = choose_start(settings.network, recorded.labels, private=trial.epsilon is not None)
     partitions = recorded.partitions(trial.sensors, start.spec, settings, seed, trial.epsilon, ledger)
-    return _Setup(start, partitions.examples, lambda _: recorded.test(start.spec), partitions.allowances)
+    return _Setup(start, partitions.examples, lambda: recorded.test(start.spec), partitions.allowances)
 
 
-def _federated(federation: Federation, trial: Trial, setup: _Setup) -> Result:
+def _federated(federation: Federation, trial: Trial, setup: _Setup, sites: dict[str, SimulatedRecordings]) -> Result:
     transport, rounds_s = federation.transport, []
 
     def after_round(name: str, *_: int) -> None:
@@ -148,18 +166,17 @@ def _federated(federation: Federation, trial: Trial, setup: _Setup) -> Result:
             rounds_s.append(transport.sensors_s)
 
     federation.coordinator.initialise_head()
-    result = federation.run("bench", after_round)
+    result = federation.run("bench", after_round, sites)
     figures = _training_history(result.records)
     figures["update_s"] = (rounds_s[-1] - rounds_s[0]) / (figures["training_bytes"] / figures["update_bytes"])
     if trial.sensors == 1:  # what would have to travel is the data
         (own,) = setup.sensors.values()
         figures |= {"update_bytes": 0, "training_bytes": 0, "all_bytes": own.images.nbytes + own.features.nbytes}
     if not trial.sites:
-        return score(result.model, setup.test(None), trial.resolved().simulation.attack == "backdoor") | figures
-    tests = {sensor: setup.test(site) for site, sensor in enumerate(setup.sensors)}
-    shared = [score(result.model, test) for test in tests.values()]
-    own = [score(model, tests[sensor]) for sensor, model in result.site_models.items()]
-    return (_with_site_models(shared, own) if own else mean_of(shared)) | figures
+        return score(result.model, setup.test(), trial.resolved().simulation.attack == "backdoor") | figures
+    shared = [_score_at(site, result.model) for site in sites.values()]
+    personal = [_score_at(sites[sensor], model) for sensor, model in result.site_models.items()]
+    return (_with_site_models(shared, personal) if personal else mean_of(shared)) | figures
 
 
 def _with_site_models(shared: Sequence[Result], own: Sequence[Result]) -> Result:
@@ -176,7 +193,7 @@ def _peers(setup: _Setup, settings: Settings, gossip: bool, seed: int) -> Result
     labels = len(setup.start.spec.labels)
     if any(len(np.unique(own.labels[~own.held_out])) < labels for own in setup.sensors.values()):
         raise Unavailable("needs every label at every sensor")
-    found, test = without_coordinator(setup.sensors, setup.start, settings, gossip, seed), setup.test(None)
+    found, test = without_coordinator(setup.sensors, setup.start, settings, gossip, seed), setup.test()
     # The models share the test set, each taking a quarter of it.
     parts = [test.take(np.arange(first, len(test.labels), 4)) for first in range(4)]
     scores = [score(model, parts[number % 4]) for number, model in enumerate(found.models.values())]
@@ -185,14 +202,12 @@ def _peers(setup: _Setup, settings: Settings, gossip: bool, seed: int) -> Result
 
 def _newcomers(context: Context, trial: Trial, setup: _Setup, seed: int) -> Result:
     """Score personal models at sites whose interference the shared model never saw."""
-    settings, architecture = trial.resolved(), setup.start.spec.architecture
+    settings, device = trial.resolved(), choose_device("auto")
     shared_only = settings.changed(training={"personal_epochs": 0})
     model = Federation("bench", setup.sensors, setup.start, shared_only, seed).run("bench").model
-    tune = partial(fine_tuned, architecture=architecture, settings=settings, device=choose_device("auto"))
-    shared, own = [], []
-    for site, examples in enumerate(_at_sites(_task(context, trial), trial).values()):
-        shared.append(score(model, setup.test(site)))
-        own.append(score(personalise(model, examples, partial(tune, examples=examples)), setup.test(site)))
+    sites = _sites(context, trial).values()
+    shared = [_score_at(site, model) for site in sites]
+    own = [_score_at(site, personalise(model, site.examples(()), site, settings, device)) for site in sites]
     return _with_site_models(shared, own)
 
 

@@ -1,7 +1,6 @@
 """A sensor's part in one run: its examples, and its answers to the plans that it can trust."""
 
 import time
-from functools import partial
 from pathlib import Path
 
 import safetensors
@@ -11,9 +10,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from rfwarden.core.arrays import digest
 from rfwarden.core.progress import silent
 from rfwarden.datasets.cache import Cache
+from rfwarden.datasets.interference import SiteRecordings
 from rfwarden.datasets.splits import identified
 from rfwarden.federated.messages import Reason, Refusal
-from rfwarden.federated.participant import Participant, personalise
+from rfwarden.federated.participant import Participant
 from rfwarden.federated.state import StoredMemory
 from rfwarden.federated.statistics import Networks
 from rfwarden.fleet.protocol import Announcement, SignedPlan
@@ -21,7 +21,8 @@ from rfwarden.fleet.sensor.local_data import LocalDataSet, PrivateDataSet
 from rfwarden.fleet.sensor.membership import Membership
 from rfwarden.learn.federation import make_worker
 from rfwarden.learn.partitions import sensor_examples
-from rfwarden.learn.trainer import TorchTrainer, choose_device, fine_tuned
+from rfwarden.learn.personal import personalise
+from rfwarden.learn.trainer import TorchTrainer, choose_device
 from rfwarden.model.model import Model
 from rfwarden.privacy.units import pieces_of, private_examples
 from rfwarden.privacy.worker import validate_private_config
@@ -47,11 +48,14 @@ class Contributor:
         spec, settings, allowance = config.spec, config.settings, None
         items = [item for item in data_set.items() if set(item.labels) & set(spec.labels)]
         if config.private:
-            self.examples, units = private_examples(pieces_of(items, terms.unit_s), spec, store, silent)
+            pieces = pieces_of(items, terms.unit_s)
+            self.examples, units = private_examples(pieces, spec, store, silent)
+            self._recordings = SiteRecordings([item for _, item in pieces], spec, 1, 0, store)
             allowance = data_set.allowance(units) if isinstance(data_set, PrivateDataSet) else None
         else:
             wanted = -(-settings.training.examples // announcement.sensors)
-            self.examples = sensor_examples({"": identified(items)}, spec, settings, wanted, store, silent)[1][""]
+            _, examples, recordings = sensor_examples({"": identified(items)}, spec, settings, wanted, store, silent)
+            self.examples, self._recordings = examples[""], recordings[""]
         trainer = TorchTrainer(spec.architecture, len(spec.labels), settings, 0, choose_device("auto"))
         worker = make_worker(config, self.examples, trainer, Networks(spec.architecture), allowance)
         self._participant = Participant(
@@ -77,13 +81,5 @@ class Contributor:
         return self._last[1]
 
     def personal(self, model: Model) -> Model:
-        """Return the model fine-tuned on this sensor's examples."""
-        settings, architecture = self.config.settings, model.manifest.architecture
-        tune = partial(
-            fine_tuned,
-            examples=self.examples,
-            architecture=architecture,
-            settings=settings,
-            device=choose_device("auto"),
-        )
-        return personalise(model, self.examples, tune)
+        """Return the model, adapted to this sensor's site."""
+        return personalise(model, self.examples, self._recordings, self.config.settings, choose_device("auto"))

@@ -21,7 +21,7 @@ def settings_of(trained="all", **training):
 
 
 def trainer_of(**changes):
-    return TorchTrainer(SPEC.architecture, 3, settings_of(**changes), 0, CPU)
+    return TorchTrainer(SPEC, settings_of(**changes), 0, CPU)
 
 
 @pytest.fixture(scope="module")
@@ -112,5 +112,5 @@ def test_the_claims_are_the_loss_and_accuracy_before_the_step(start):
 
 def test_fine_tuning_runs_its_own_epochs_at_a_quarter_of_the_rate(start, descend):
     settings = settings_of(personal_epochs=2, batch_size=4, learning_rate=0.2)
-    tuned = fine_tuned(start, EXAMPLES, SPEC.architecture, settings, CPU)
+    tuned = fine_tuned(start, EXAMPLES, SPEC, settings, CPU)
     assert_changed_by(tuned, start, descend([0.05 * 1 / 5, 0.05 * 2 / 5 / 2]))

@@ -4,18 +4,17 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from pydantic import Field
 
-import rfwarden
 from rfwarden.bench.definition import Context, Result, Strict, Values, merged, validated
 from rfwarden.core.atomic import make_folder, replacing
 from rfwarden.core.errors import InputError
-from rfwarden.datasets.cache import Cache, code_digest, kept_examples, write_examples
+from rfwarden.datasets.cache import Cache, code_digest, kept_examples, source_digest, write_examples
 from rfwarden.dsp.features.front_end import Example, ExampleSet
 from rfwarden.federated.settings import Settings
 from rfwarden.federated.settings_validation import with_values
@@ -155,11 +154,3 @@ def data_digest(folder: Path) -> str:
     files = sorted(path for path in (folder, *folder.rglob("*")) if path.is_file())
     stamps = [(path.resolve(), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in files]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
-
-
-@cache
-def source_digest(*patterns: str) -> str:
-    """Return a hash of the package's files that match these patterns."""
-    root = Path(rfwarden.__file__).parent
-    paths = [path for pattern in patterns for path in sorted(root.glob(pattern))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -119,7 +119,7 @@ def train(
     harmless: Harmless = None,
     epsilon: Epsilon = None,
     new_ledger: NewLedger = False,
-    recipe: Annotated[Recipe, typer.Option(help="rfwarden's own recipe, or the LSNet paper's.")] = "default",
+    recipe: Annotated[Recipe, typer.Option(help="Bursts, log-power windows, or the LSNet paper's.")] = "default",
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Settings that differ from the recipe's.")
     ] = None,

@@ -214,6 +214,7 @@ def code_digest() -> str:
     return source_digest("dsp/**/*.py", "datasets/*.py", "recordings/*.py", "scan/*.py", "privacy/units.py")
 
 
+@cache
 def source_digest(*patterns: str) -> str:
     """Return a hash of the package's source files that match these glob patterns."""
     sources = sorted(path for pattern in patterns for path in Path(rfwarden.__file__).parent.glob(pattern))

@@ -106,7 +106,8 @@ def extract(
     for done, (item, choices) in enumerate(zip(items, _choose(items, rng, progress, on_selected), strict=True)):
         stream = checked_stream(item.recording, front_end)
         if isinstance(front_end, WindowFrontEnd):
-            yield from ((item, label, example) for label, example in _windows_with(stream, list(choices.values())))
+            labelled = _windows_with(stream, front_end, list(choices.values()))
+            yield from ((item, label, example) for label, example in labelled)
         else:
             counts = Counter(choice.label for choice in choices.values())
             for index, segment in enumerate(_segments(stream)):
@@ -293,10 +294,12 @@ def _alike(a: Floats, b: Floats) -> Flags:
     return squared_distances(a, b) < _ALIKE**2
 
 
-def _windows_with(stream: Stream, choices: Sequence[_Choice]) -> Iterator[tuple[str, Example]]:
+def _windows_with(
+    stream: Stream, front_end: WindowFrontEnd, choices: Sequence[_Choice]
+) -> Iterator[tuple[str, Example]]:
     """Yield the label and example of each window that holds a good part of a burst, of just one label."""
     index = BoxIndex([choice.burst for choice in choices])
-    for window, example in stream.windows():
+    for window, example in stream.windows(front_end):
         labels = {
             choice.label
             for choice in map(choices.__getitem__, index.candidates(window))
@@ -327,7 +330,7 @@ def window_examples(
         for label in item.labels:
             if isinstance(front_end, WindowFrontEnd):
                 bursts = None if whole or label == NOISE else [each.burst for each in selector.chosen(item)]
-                examples = _stretches(checked_stream(item.recording, front_end), bursts)
+                examples = _stretches(checked_stream(item.recording, front_end), front_end, bursts)
             else:
                 found = selector.chosen(item)
                 examples = chain.from_iterable(
@@ -393,12 +396,12 @@ def _strongest_first(item: Labelled) -> Iterator[_Found]:
         yield _Found(segment, burst, JUDGE.features(baseband))
 
 
-def _stretches(stream: Stream, bursts: list[Burst] | None) -> Iterator[Example]:
-    """Yield the paper's windows that hold the middle of one of these bursts; without a list, the first few."""
+def _stretches(stream: Stream, front_end: WindowFrontEnd, bursts: list[Burst] | None) -> Iterator[Example]:
+    """Yield the windows that hold the middle of one of these bursts; without a list, the first few."""
     middles_s = [burst.start_s + burst.duration_s / 2 for burst in bursts or ()]
     held = (
         example
-        for window, example in windows(stream.blocks, stream.sample_rate_hz)
+        for window, example in windows(stream.blocks, front_end)
         if bursts is None or any(window.start_s <= middle_s < window.end_s for middle_s in middles_s)
     )
     return islice(held, _MOST_EACH)

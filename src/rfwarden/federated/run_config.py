@@ -13,7 +13,7 @@ from rfwarden.dsp.features.front_end import BurstFrontEnd, WindowFrontEnd
 from rfwarden.federated.compression import Codec
 from rfwarden.federated.messages import Task
 from rfwarden.federated.payload import PayloadSchema
-from rfwarden.federated.settings import CompressionSettings, NetworkSettings, Settings
+from rfwarden.federated.settings import CompressionSettings, NetworkSettings, Recipe, Settings
 from rfwarden.federated.statistics import BINS, PRIVATE_BINS
 from rfwarden.model.file import open_model
 from rfwarden.model.gallery import Evidence
@@ -87,6 +87,13 @@ def private_architecture(bundled: Model) -> Architecture:
     return manifest.architecture.model_copy(update={"direct_inputs": manifest.front_end.feature_count})
 
 
+def window_front_end(recipe: Recipe, sample_rate_hz: float) -> WindowFrontEnd | None:
+    """Return the front end of a recipe that takes whole windows, or None for the one that takes bursts."""
+    if recipe == "default":
+        return None
+    return WindowFrontEnd(sample_rate_hz=sample_rate_hz, image="stft" if recipe == "paper" else "log-power")
+
+
 def choose_start(
     network: NetworkSettings,
     labels: Sequence[str],
@@ -95,7 +102,7 @@ def choose_start(
 ) -> Start:
     """Return the start that the settings ask for, or raise `InputError` if they conflict.
 
-    `windows` is the front end of the paper's recipe, or None for bursts.
+    `windows` is what `window_front_end` gives for the recipe.
     """
     names = {
         "labels": tuple(labels),
@@ -117,9 +124,10 @@ def choose_start(
         cause = "would leave most of a new network untrained"
         raise InputError("network.trained", cause, "Use 'all', or start from a bundled network")
     front_end = windows or BurstFrontEnd()
-    channels, size, _ = front_end.image_shape
+    channels, rows, columns = front_end.image_shape
+    norm = "batch" if windows and windows.image == "stft" else "group"
     architecture = Architecture.model_validate(
-        {"input_channels": channels, "image_size": size, "norm": "batch" if windows else "group"}
-        | {"widths": network.widths, "depths": network.depths}
+        {"input_channels": channels, "image_size": rows, "image_columns": None if columns == rows else columns}
+        | {"norm": norm, "widths": network.widths, "depths": network.depths}
     )
     return Start(ModelSpec(**names, front_end=front_end, architecture=architecture), None)

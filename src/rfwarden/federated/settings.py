@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from rfwarden.core.architecture import Depth, Width
 
-Recipe = Literal["default", "paper"]
+Recipe = Literal["default", "windows", "paper"]
 Rule = Literal["filtered", "mean", "krum", "multi-krum", "median", "trimmed-mean"]
 Attack = Literal["none", "sign-flip", "scaling", "label-flip", "little-is-enough", "backdoor"]
 Part = Literal["all", "top", "head"]
@@ -70,7 +70,7 @@ class TrainingSettings(_Section):
     """The share by which the loss must fall to count."""
     examples: int = Field(default=1000, ge=1)
     """Augmented copies fill the data up to about this many, and about 128 at most for a label in one recording. The
-    `paper` recipe does not use it.
+    recipes `windows` and `paper` do not use it.
     """
     local_epochs: Positive = 1.0
     """The passes over a sensor's examples in a round. It may be a fraction."""
@@ -243,7 +243,13 @@ def recipe_settings(recipe: Recipe, federated: bool, private: bool = False) -> S
         if federated:
             return Settings(compression=CompressionSettings(top_k=0.08, bits=8))
         return Settings(training=TrainingSettings(batch_size=32))
-    # Sections V-B and V-F of the LSNet paper, which names no momentum or weight decay.
+    if recipe == "windows":
+        return Settings(
+            network=NetworkSettings(start="scratch", drop_path=0),
+            training=TrainingSettings(batch_size=32, optimiser="muon", learning_rate=4e-3),
+            compression=CompressionSettings(bits=8 if federated else 32),
+        )
+    # Sections V-B and V-F of the LSNet paper. It names no weight decay, nor a momentum, so that is the usual 0.9.
     return Settings(
         network=NetworkSettings(start="scratch"),
         training=TrainingSettings(
@@ -252,7 +258,6 @@ def recipe_settings(recipe: Recipe, federated: bool, private: bool = False) -> S
             optimiser="sgd",
             learning_rate=0.05 if federated else 0.01,
             schedule="constant",
-            momentum=0,
             weight_decay=0,
             alpha=0.1,
             balanced=False,

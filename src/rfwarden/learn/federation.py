@@ -83,7 +83,7 @@ class Federation:
         self._device = choose_device(device)
         faulty = round(simulation.faulty_share * len(sensors))
         self._sensors, simulated = apply_attack(simulation.attack, sensors, faulty, len(spec.labels))
-        trainer = TorchTrainer(spec.architecture, len(spec.labels), settings, seed, self._device)
+        trainer = TorchTrainer(spec, settings, seed, self._device)
         attacks = {**simulated, **(attacks or {})}
 
         saved = checkpoint and checkpoint.load()

@@ -14,6 +14,7 @@ from rfwarden.model.network import EXPANSION, require_shapes
 
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
 _RESIDUAL_GAIN = 0.1
+_STEM_NOISE = 0.3  # of the usual random weights, which are added to an identity kernel
 SIDE_NOISE = 0.15  # of side inputs that have unit variance
 _UNSEEN_COUNT = 0.5  # added to each class's count, so that an absent class has a finite prior
 
@@ -97,6 +98,9 @@ class Stem(nn.Module):
         self.norm1 = nn.GroupNorm(1, width)
         self.depthwise2 = _depthwise(width)
         self.norm2 = nn.GroupNorm(1, width)
+        # The stems have no shortcut, so random filters would scramble the image before any block sees it.
+        for depthwise in (self.depthwise1, self.depthwise2):
+            depthwise.weight.data.mul_(_STEM_NOISE)[:, 0, 1, 1] += 1
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = functional.gelu(self.norm1(self.depthwise1(self.conv(maps))))
@@ -166,7 +170,7 @@ class AxisGate(nn.Module):
         super().__init__()
         self.lift = _linear(length, width)
         self.norm = _vector_norm(width, batch_norm)
-        self.mix = _linear(width, width)
+        self.mix = _linear(width, width, gain=0)  # so that a gate does not start out depending on position
 
     def forward(self, profile: Tensor) -> Tensor:
         # BatchNorm directly after either linear layer would cancel that layer's bias.
@@ -235,27 +239,37 @@ def log_priors(labels: Integers, classes: int) -> Tensor:
     return torch.tensor(np.log(np.bincount(labels, minlength=classes) + _UNSEEN_COUNT)).float()
 
 
-def anchor_distances(logits: Tensor, alpha: float) -> Tensor:
-    """d_j = ||z - alpha e_j||, (batch, classes), from logits z of the same shape. At least float32."""
+def anchor_distances(logits: Tensor, alpha: float, outliers: bool = False) -> Tensor:
+    """d_j = ||z - alpha e_j||, (batch, classes), from logits z of the same shape. At least float32.
+
+    `outliers` adds a last column, for an anchor of length alpha that lies opposite the mean of the others.
+    """
     # Under autocast the logits are bfloat16, too coarse for differences between distances.
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     anchors = alpha * torch.eye(logits.shape[1], dtype=logits.dtype, device=logits.device)
+    if outliers:
+        anchors = torch.cat((anchors, -anchors.sum(0, keepdim=True) / len(anchors) ** 0.5))
     # The norm's gradient at zero is zero, where the square root of a sum of squares would give NaN.
     return torch.linalg.vector_norm(logits[:, None, :] - anchors, dim=2)
 
 
 def class_anchor_loss(
-    logits: Tensor, targets: Tensor, alpha: float, anchor_weight: float, priors: Tensor | float = 0.0
+    logits: Tensor,
+    targets: Tensor,
+    alpha: float,
+    anchor_weight: float,
+    priors: Tensor | float = 0.0,
+    outliers: bool = False,
 ) -> Tensor:
     """The batch's mean of log(1 + sum over j != y of exp(d_y - d_j)) + anchor_weight d_y.
 
     `logits` is (batch, classes), and `targets` holds each example's class index y, (batch,), int64.
     `priors` (classes,), from `log_priors`, account for how common each class is here, so that the network need not
-    (Menon et al. 2021).
+    (Menon et al. 2021). With `outliers`, targets and priors have one class more than the logits.
 
     >>> round(class_anchor_loss(torch.zeros(1, 2), torch.tensor([0]), alpha=10, anchor_weight=0.1).item(), 3)
     1.693
     """
-    distances = anchor_distances(logits, alpha)
+    distances = anchor_distances(logits, alpha, outliers)
     tuplet = functional.cross_entropy(priors - distances, targets)
     return tuplet + anchor_weight * distances.gather(1, targets[:, None]).mean()

@@ -12,7 +12,6 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Floats, Integers, Tensors
 from rfwarden.core.errors import InputError
 from rfwarden.dsp.features.front_end import BurstFrontEnd, ExampleSet
@@ -23,7 +22,7 @@ from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.trainer import TorchTrainer
 from rfwarden.model.gallery import Features
 from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics
-from rfwarden.model.model import Model, for_sensing, for_training
+from rfwarden.model.model import Model, ModelSpec, for_sensing, for_training
 
 # How many of the site's own examples weigh as much as the shared statistics.
 _MEAN_PRIOR = 10
@@ -56,7 +55,7 @@ def personalise(
             _log.warning("The personal model gets no filter for interference: %s", error)
     changes = {"data": f"{model.manifest.data}; personal", "epsilon": None, "wrong_rejections": None}
     manifest = model.manifest.model_copy(update=changes | {"interferers": interferers})
-    weights = for_sensing(fine_tuned(for_training(model), examples, model.manifest.architecture, settings, device))
+    weights = for_sensing(fine_tuned(for_training(model), examples, model.manifest, settings, device))
     return with_own_statistics(Model(manifest, weights, model.gallery), examples)
 
 
@@ -84,14 +83,14 @@ def _features(model: Model, examples: ExampleSet) -> Features:
 
 
 def fine_tuned(
-    weights: Tensors, examples: ExampleSet, architecture: Architecture, settings: Settings, device: torch.device
+    weights: Tensors, examples: ExampleSet, spec: ModelSpec, settings: Settings, device: torch.device
 ) -> Tensors:
     """Return the weights after `personal_epochs` of cosine decay from a quarter of the learning rate."""
     epochs, rate = settings.training.personal_epochs, settings.training.learning_rate / 4
     gentle = settings.changed(
         training={"rounds": 1, "local_epochs": epochs, "local_steps": None, "schedule": "cosine", "learning_rate": rate}
     )
-    trainer = TorchTrainer(architecture, len(weights["head.bias"]), gentle, 0, device)
+    trainer = TorchTrainer(spec, gentle, 0, device)
     return trainer.fit(weights, examples, np.arange(len(examples.labels)), 0, "").weights
 
 

@@ -2,7 +2,7 @@
 
 A network with side inputs would lean on them and leave its image branch idle, so the loss is the mean of two: with the
 features and with the images alone. With `training.proximal` = mu, it gains FedProx's term mu / 2 ||w - w_global||^2
-(Li et al. 2020).
+(Li et al. 2020). Log-power windows are augmented afresh in each batch.
 """
 
 import math
@@ -12,17 +12,17 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from rfwarden.core.architecture import Architecture
 from rfwarden.core.arrays import Integers, Tensors
 from rfwarden.core.errors import InputError
-from rfwarden.dsp.features.front_end import ExampleSet
+from rfwarden.dsp.features.front_end import ExampleSet, WindowFrontEnd
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained
 from rfwarden.federated.payload import is_trained
 from rfwarden.federated.settings import Settings
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights, log_priors
 from rfwarden.learn.optimisers import Optimiser, learning_rate
-from rfwarden.model.model import network_only, side_inputs
+from rfwarden.learn.window_augment import OUTLIER_SHARE, augmented
+from rfwarden.model.model import ModelSpec, network_only, side_inputs
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,15 +38,15 @@ def choose_device(name: str) -> torch.device:
 class TorchTrainer:
     """Trains LSNet for one round. It keeps no state between rounds, so sensors can share one and resuming is exact."""
 
-    def __init__(
-        self, architecture: Architecture, classes: int, settings: Settings, seed: int, device: torch.device
-    ) -> None:
+    def __init__(self, spec: ModelSpec, settings: Settings, seed: int, device: torch.device) -> None:
+        self._classes = len(spec.labels)
+        self._augments = isinstance(spec.front_end, WindowFrontEnd) and spec.front_end.image == "log-power"
         self._settings = settings.training
         self._seed = seed
         self.device = device
         with torch.random.fork_rng():
             torch.manual_seed(seed)
-            self._net = LSNet(architecture, classes, settings.network.drop_path).to(device)
+            self._net = LSNet(spec.architecture, self._classes, settings.network.drop_path).to(device)
         for name, parameter in self._net.named_parameters():
             parameter.requires_grad_(is_trained(name, settings.network.trained))
         self._parameters = [each for each in self._net.parameters() if each.requires_grad]
@@ -65,33 +65,39 @@ class TorchTrainer:
         steps = settings.local_steps or math.ceil(settings.local_epochs * len(rows) / settings.batch_size)
         load_weights(self._net, network_only(weights))
         starts = [each.detach().clone() for each in self._parameters]
-        optimiser, totals = Optimiser(self._net, settings), np.zeros(2)
-        priors = log_priors(examples.labels[rows], self._net.head.out_features).to(self.device) * settings.balanced
+        optimiser, totals = Optimiser(self._net, settings), torch.zeros(2, device=self.device)
+        outliers = np.full(round(OUTLIER_SHARE * len(rows)) * self._augments, self._classes)
+        labels = np.concatenate((examples.labels[rows], outliers))
+        priors = log_priors(labels, self._classes + self._augments).to(self.device) * settings.balanced
         self._net.train()
         with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(rng.integers(1 << 62)))
             for step, batch in zip(range(steps), batches(rows, settings.batch_size, rng), strict=False):
-                self._net.zero_grad()
-                logits, targets = self._forward(weights, examples, batch)
+                for parameter in self._parameters:  # `zero_grad` would walk all the modules
+                    parameter.grad = None
+                logits, targets = self._forward(weights, examples.take(batch), rng)
                 every = torch.cat(logits), targets.repeat(len(logits))
-                loss = class_anchor_loss(*every, settings.alpha, settings.anchor_weight, priors)
+                loss = class_anchor_loss(*every, settings.alpha, settings.anchor_weight, priors, self._augments)
                 torch.autograd.backward(loss)
                 if settings.proximal:  # the gradient of FedProx's mu / 2 ||w - w_global||^2
                     for parameter, start in zip(self._parameters, starts, strict=True):
                         assert parameter.grad is not None
                         parameter.grad.add_(parameter.detach() - start, alpha=settings.proximal)
                 optimiser.step(learning_rate(settings, round_number, step, steps))
-                totals += loss.item(), (logits[0].argmax(1) == targets).float().mean().item()
+                right, known = logits[0].argmax(1) == targets, targets < self._classes
+                totals += torch.stack((loss.detach(), right.sum() / known.sum().clamp(min=1)))
         return Trained(weights | export_weights(self._net), *(totals / steps).tolist())
 
     def _forward(
-        self, weights: Tensors, examples: ExampleSet, batch: Integers
+        self, weights: Tensors, batch: ExampleSet, rng: np.random.Generator
     ) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Return the batch's logits as `LSNet.training_logits` gives them, and its labels, (batch,)."""
-        features, direct = examples.features[batch], self._net.architecture.direct_inputs
-        arrays = examples.images[batch], side_inputs(weights, features), features[:, :direct]
+        images, labels, direct = batch.images, batch.labels, self._net.architecture.direct_inputs
+        if self._augments:
+            images, labels = augmented(images, labels, self._classes, rng)
+        arrays = images, side_inputs(weights, batch.features), batch.features[:, :direct]
         inputs = (torch.tensor(each, device=self.device).float() for each in arrays)
-        return self._net.training_logits(*inputs), torch.tensor(examples.labels[batch], device=self.device)
+        return self._net.training_logits(*inputs), torch.tensor(labels, device=self.device)
 
 
 def batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:

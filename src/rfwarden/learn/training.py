@@ -23,9 +23,8 @@ from rfwarden.datasets.splits import (
     record_provenance,
     refuse_two_labels,
 )
-from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.federated.attacks import Attacks
-from rfwarden.federated.run_config import Start, choose_start
+from rfwarden.federated.run_config import Start, choose_start, window_front_end
 from rfwarden.federated.settings import Recipe, Settings, recipe_settings
 from rfwarden.federated.settings_validation import read_settings, validate_settings
 from rfwarden.federated.state import Checkpoint
@@ -214,6 +213,5 @@ def _read_inputs(folder: Path, options: TrainOptions) -> tuple[Sensors, Settings
 def _starting_point(sites: Sensors, options: TrainOptions, settings: Settings) -> Start:
     items = [item for held in sites.values() for item in held]
     labels = sorted({label for item in items for label in item.labels})
-    rate_hz = Stream.of(items[0].recording).sample_rate_hz
-    windows = WindowFrontEnd(sample_rate_hz=rate_hz) if options.recipe == "paper" else None
+    windows = window_front_end(options.recipe, Stream.of(items[0].recording).sample_rate_hz)
     return choose_start(settings.network, labels, windows, options.epsilon is not None)

@@ -92,10 +92,10 @@ class Stream:
             for detected in _detected(blocks, detectors(self.tuning_at(start_s))):
                 yield [replace(segment, burst=_delayed(segment.burst, start_s)) for segment in detected]
 
-    def windows(self) -> Iterator[tuple[Burst, Example]]:
-        """Yield each whole window of the paper's front end. None spans a break."""
+    def windows(self, front_end: WindowFrontEnd) -> Iterator[tuple[Burst, Example]]:
+        """Yield each whole window with its example. None spans a break."""
         for start_s, blocks in self.runs():
-            for window, example in windows(blocks, self.sample_rate_hz):
+            for window, example in windows(blocks, front_end):
                 yield _delayed(window, start_s), example
 
     def measure(self, segment: BurstSegment) -> tuple[Burst, Baseband]:
@@ -201,7 +201,7 @@ def _match_stream(stream: Stream, recogniser: Recogniser, decoders: Sequence[Dec
 
 
 def _identified_windows(stream: Stream, recogniser: Recogniser, decoders: Sequence[Decoder]) -> Iterator[Detection]:
-    """Yield the paper's windows. The detector runs beside them, and a packet's identity goes to the next free one."""
+    """Yield the band's windows. The detector runs beside them, and a packet's identity goes to the next free one."""
     if not decoders:
         yield from _window_detections(stream, recogniser)
         return
@@ -237,17 +237,17 @@ def checked_stream(
     stream = Stream.of(recording, on_block)
     if isinstance(front_end, WindowFrontEnd):
         if stream.sample_rate_hz != front_end.sample_rate_hz:
-            cause = f"is not at {format_hertz(front_end.sample_rate_hz)}, the one rate of this paper-recipe model"
+            cause = f"is not at {format_hertz(front_end.sample_rate_hz)}, the one rate of this model of whole windows"
             raise InputError(recording.path, cause, "Resample it, or use the default recipe, which takes any rate")
         if recording.samples < WINDOW_SAMPLES * (1 + recording.is_real):
-            raise InputError(recording.path, "is shorter than a window of the paper's recipe", "Use the default recipe")
+            raise InputError(recording.path, "is shorter than one of this model's windows", "Use the default recipe")
     return stream
 
 
 def feature_batches(stream: Stream, recogniser: Recogniser) -> Iterator[FeatureBatch]:
     """Yield the stream's bursts and their features, in order."""
-    if isinstance(recogniser.model.manifest.front_end, WindowFrontEnd):
-        each = stream.windows()
+    if isinstance(front_end := recogniser.model.manifest.front_end, WindowFrontEnd):
+        each = stream.windows(front_end)
         while batch := list(islice(each, BATCH)):
             bursts = [replace(burst, offset_hz=stream.offset_hz) for burst, _ in batch]
             yield FeatureBatch(bursts, [recogniser.features([example for _, example in batch])])

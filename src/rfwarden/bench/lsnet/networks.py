@@ -1,7 +1,6 @@
 """Bare networks, with no coordinator, gallery or threshold: LSNet and its baselines, their training and their cost."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -27,7 +26,6 @@ Name = Literal["lsnet", "vgg11_bn", "resnet18", "mobilenet_v2", "efficientnet_v2
 _TIMED_RUNS = 20
 _LOSS_POINTS = 12  # on the curve of the loss
 _BATCH = 64
-_POWER_FLOOR = 1e-4  # of the mean power
 
 
 def build(name: Name, architecture: Architecture, classes: int, drop_path: float) -> nn.Module:
@@ -67,11 +65,6 @@ def cost(net: nn.Module, architecture: Architecture) -> Result:
     }
 
 
-def log_power(images: Tensor) -> Tensor:
-    """Return (n, 1, rows, columns) log power, from the paper's real and imaginary planes."""
-    return torch.log10(images.square().sum(1, keepdim=True) + _POWER_FLOOR)
-
-
 @dataclass(frozen=True)
 class BareTrainer:
     """Trains any network in one place, by softmax cross-entropy or the class-anchor loss."""
@@ -79,7 +72,6 @@ class BareTrainer:
     net: nn.Module
     settings: TrainingSettings
     softmax: bool
-    view: Callable[[Tensor], Tensor]
 
     def fit(self, examples: ExampleSet, seen: int, rng: np.random.Generator) -> list[float]:
         """Train on `seen` examples as one long round, and return the mean loss of each twelfth."""
@@ -111,7 +103,7 @@ class BareTrainer:
 
     def _logits(self, images: Floats) -> Tensor:
         device = next(self.net.parameters()).device
-        inputs = self.view(torch.tensor(images, device=device).float()).contiguous(memory_format=torch.channels_last)
+        inputs = torch.tensor(images, device=device).float().contiguous(memory_format=torch.channels_last)
         # The large networks train about three times as fast in bfloat16, on a processor that has it.
         half = not isinstance(self.net, LSNet) and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
         with torch.autocast("cpu", torch.bfloat16, enabled=half):

@@ -11,15 +11,14 @@ from pydantic import Field
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context, Result, merged
 from rfwarden.bench.lsnet import networks
-from rfwarden.bench.lsnet.networks import BareTrainer, log_power
+from rfwarden.bench.lsnet.networks import BareTrainer
 from rfwarden.bench.lsnet.windows import CLASSES, Verdicts, Windows, score
 from rfwarden.bench.runs import Run, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.datasets.splits import partition_rows
-from rfwarden.dsp.features.front_end import WindowFrontEnd
 from rfwarden.federated.messages import Task
-from rfwarden.federated.run_config import Start, choose_start
+from rfwarden.federated.run_config import Start, choose_start, window_front_end
 from rfwarden.federated.settings import Recipe, Settings, recipe_settings
 from rfwarden.federated.settings_validation import validate_settings, with_values
 from rfwarden.federated.statistics import Embedder, Networks
@@ -28,6 +27,7 @@ from rfwarden.learn.lsnet import LSNet
 from rfwarden.model.gallery import Evidence
 
 _MOST_VALIDATED = 256  # examples, after each round
+_RECIPE_OF_IMAGE: dict[str, Recipe] = {"stft": "paper", "log-power": "windows"}
 
 
 class Protocol(Run):
@@ -41,7 +41,9 @@ class Protocol(Run):
     unknown: tuple[str, ...] = ()
     sensors: int = Field(default=1, ge=1, le=1000)
     seen: int = Field(default=0, ge=0, le=10**9)
-    """How many examples are trained on, if every sensor takes part. Zero leaves it to the settings' rounds."""
+    """How many examples are trained on, if every sensor takes part. A round is one epoch, unless the settings give
+    their number. Zero leaves all to the settings.
+    """
     bare: networks.Name | None = None
     """Train this network alone, in place of a whole model."""
     image: Literal["recipe", "stft", "log-power"] = "recipe"
@@ -69,9 +71,8 @@ class Protocol(Run):
         return self.model_copy(update={"seeds": 1, "share": share, "seen": 64})
 
     def start(self) -> Start:
-        whole_band = self.recipe == "paper" or self.image != "recipe"
         labels = [label for label in CLASSES if label not in self.unknown]
-        front_end = WindowFrontEnd(sample_rate_hz=sim.NOISY_DRONE_RATE_HZ) if whole_band else None
+        front_end = window_front_end(_RECIPE_OF_IMAGE.get(self.image, self.recipe), sim.NOISY_DRONE_RATE_HZ)
         return choose_start(self.resolved().network, labels, front_end)
 
 
@@ -95,7 +96,8 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
     pool = replace(pool, held_out=held_out)
     if run.seen:
         epochs = run.seen / np.count_nonzero(~held_out)
-        settings = settings.changed(training={"rounds": math.ceil(epochs), "local_epochs": epochs / math.ceil(epochs)})
+        count = run.settings.get("training", {}).get("rounds", math.ceil(epochs))
+        settings = settings.changed(training={"rounds": count, "local_epochs": epochs / count})
     partitions = partition_rows(pool.labels, run.sensors, rng, settings.simulation.label_skew)
     validated = np.sort(rng.permutation(np.flatnonzero(held_out))[:_MOST_VALIDATED])
     validation = pool.take(validated) if len(validated) else None
@@ -109,7 +111,7 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
         rows, novelty = model.gallery.compare(features, evidence)
         verdicts = Verdicts(classes[rows], novelty)
         result[name] = score(test, verdicts, run.unknown)
-        if run.recipe == "default" and NOISE not in run.unknown:
+        if run.recipe != "paper" and NOISE not in run.unknown:
             rejecting = score(test, verdicts, run.unknown, model.manifest.thresholds[evidence])
             result[name]["accuracy_with_rejection"] = rejecting["accuracy"]
     rounds = [record for record in trained.records if record.task is Task.TRAIN]
@@ -120,14 +122,12 @@ def _model(windows: Windows, run: Protocol, seed: int) -> Result:
 def _bare(windows: Windows, run: Protocol, seed: int) -> Result:
     assert run.bare
     spec, settings = run.start().spec, run.resolved()
-    channels = 1 if run.image == "log-power" else spec.architecture.input_channels
     norm = "batch" if run.recipe == "paper" else "group"
-    architecture = spec.architecture.model_copy(update={"norm": norm, "input_channels": channels})
+    architecture = spec.architecture.model_copy(update={"norm": norm})
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         net = networks.build(run.bare, architecture, len(spec.labels), settings.network.drop_path)
-        view = log_power if run.image == "log-power" else torch.as_tensor
-        trainer = BareTrainer(net, settings.training, run.loss == "softmax", view)
+        trainer = BareTrainer(net, settings.training, run.loss == "softmax")
         pool = windows.training(spec)
         losses = trainer.fit(pool, run.seen or settings.training.rounds * len(pool.labels), np.random.default_rng(seed))
     test, classes = windows.test(spec), np.array([CLASSES.index(label) for label in spec.labels])

@@ -119,7 +119,7 @@ def _all_examples(own: Sequence[Window], spec: ModelSpec) -> Iterator[tuple[Exam
             segments = [segment for detected in stream.segments() for segment in detected]
             yield from ((front_end.example(stream.measure(segment)[1]), number) for segment in segments)
         else:
-            yield from ((example, number) for _, example in windows(stream.blocks, stream.sample_rate_hz))
+            yield from ((example, number) for _, example in windows(stream.blocks, front_end))
 
 
 @dataclass(frozen=True)

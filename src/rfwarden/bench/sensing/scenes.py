@@ -9,8 +9,8 @@ import numpy as np
 
 from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context
-from rfwarden.bench.runs import source_digest
 from rfwarden.core.atomic import make_folder
+from rfwarden.datasets.cache import source_digest
 from rfwarden.recordings import Overrides, Recording, open_recording
 from rfwarden.simulate.baseband import pooled_noise
 from rfwarden.simulate.choices import draw_seed

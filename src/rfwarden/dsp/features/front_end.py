@@ -11,6 +11,7 @@ from scipy import fft
 from rfwarden.core.arrays import Flags, Floats, Integers, Samples
 from rfwarden.dsp.buffer import SampleBuffer
 from rfwarden.dsp.bursts import Burst
+from rfwarden.dsp.features import log_power
 from rfwarden.dsp.features.downconversion import Baseband
 from rfwarden.dsp.features.parts import PARTS
 from rfwarden.dsp.features.traces import Traces
@@ -142,32 +143,42 @@ class BurstFrontEnd(_Versioned):
 
 
 class WindowFrontEnd(_Versioned):
-    """The LSNet paper's front end: an STFT of each window of the whole band, with no detector and no features."""
+    """An image of each window of the whole band, with no detector and no features."""
 
     kind: Literal["windows"] = "windows"
     sample_rate_hz: float = Field(gt=0, allow_inf_nan=False)
     """The only rate at which its images mean what they meant in training."""
+    image: Literal["stft", "log-power"] = Field(default="stft", exclude_if=lambda image: image == "stft")
+    """The LSNet paper's complex STFT, or the channels of `log_power`."""
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        return 2, 128, 128
+        return (2, 128, 128) if self.image == "stft" else (log_power.CHANNELS, log_power.BINS, log_power.COLUMNS)
 
     @property
     def feature_count(self) -> int:
         return 0
 
+    def example(self, window: Samples) -> Example:
+        """Return the example of `WINDOW_SAMPLES` samples."""
+        if self.image == "stft":
+            return window_example(window)
+        power = log_power.window_power(window)
+        snr_db = _snr_db(power.mean(), float(np.median(power)) / log_power.MEDIAN_NOISE)
+        return Example(log_power.log_power_images(power[None])[0], np.empty(0, np.float32), snr_db)
+
 
 FrontEnd = Annotated[BurstFrontEnd | WindowFrontEnd, Field(discriminator="kind")]
 
 
-def windows(blocks: Iterable[Samples], sample_rate_hz: float) -> Iterator[tuple[Burst, Example]]:
+def windows(blocks: Iterable[Samples], front_end: WindowFrontEnd) -> Iterator[tuple[Burst, Example]]:
     """Yield each whole window of the stream, as a burst that fills the band."""
-    held = SampleBuffer()
+    held, sample_rate_hz = SampleBuffer(), front_end.sample_rate_hz
     duration_s = WINDOW_SAMPLES / sample_rate_hz
     for block in blocks:
         held.append(block)
         while len(held) >= WINDOW_SAMPLES:
-            example, start_s = window_example(held[:WINDOW_SAMPLES]), held.first // WINDOW_SAMPLES * duration_s
+            example, start_s = front_end.example(held[:WINDOW_SAMPLES]), held.first // WINDOW_SAMPLES * duration_s
             yield Burst(start_s, duration_s, 0.0, sample_rate_hz, example.snr_db), example
             held.drop(WINDOW_SAMPLES)
 
@@ -176,7 +187,10 @@ def window_example(window: Samples) -> Example:
     """Return the real and imaginary parts of a 128-point Tukey STFT, rows in FFT order, at unit power."""
     spectra = fft.fft(window.reshape(128, 128) * _TUKEY).T
     spectra /= np.sqrt(np.mean(np.abs(spectra) ** 2)) + 1e-30
-    noise = np.median(np.abs(spectra) ** 2) / np.log(2)
-    snr = np.clip((1 - noise) / (noise + 1e-10), 1e-3, None) if spectra.any() else 1e-3
-    image = np.stack((spectra.real, spectra.imag), dtype=np.float32)
-    return Example(image, np.empty(0, np.float32), float(10 * np.log10(snr)))
+    power, image = np.abs(spectra) ** 2, np.stack((spectra.real, spectra.imag), dtype=np.float32)
+    return Example(image, np.empty(0, np.float32), _snr_db(power.mean(), np.median(power) / np.log(2)))
+
+
+def _snr_db(total: float, noise: float) -> float:
+    """Return the SNR over the whole band, from -30 to 100 dB."""
+    return float(10 * np.log10(max((total - noise) / (noise + 1e-10 * total), 1e-3))) if total else -30.0

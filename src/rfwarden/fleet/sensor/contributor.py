@@ -56,7 +56,7 @@ class Contributor:
             wanted = -(-settings.training.examples // announcement.sensors)
             _, examples, recordings = sensor_examples({"": identified(items)}, spec, settings, wanted, store, silent)
             self.examples, self._recordings = examples[""], recordings[""]
-        trainer = TorchTrainer(spec.architecture, len(spec.labels), settings, 0, choose_device("auto"))
+        trainer = TorchTrainer(spec, settings, 0, choose_device("auto"))
         worker = make_worker(config, self.examples, trainer, Networks(spec.architecture), allowance)
         self._participant = Participant(
             key, config, worker, StoredMemory(home_folder(folder, "memory"), announcement.run)

@@ -259,7 +259,7 @@ def _first_weights(config: RunConfig) -> Tensors:
         raise InputError(
             "network.start", "is 'scratch', which needs torch on the server", "Install the `train` extra"
         ) from error
-    return TorchTrainer(spec.architecture, len(spec.labels), config.settings, 0, choose_device("cpu")).initial_weights
+    return TorchTrainer(spec, config.settings, 0, choose_device("cpu")).initial_weights
 
 
 def _main(folder: Path, superlink_socket: str, listen: str) -> None:

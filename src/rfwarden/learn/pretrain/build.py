@@ -155,7 +155,8 @@ def _train(
 ) -> Tensors:
     """Train on the examples of each round in turn, and keep each round's weights among the checkpoints."""
     side = examples.features[rows, : spec.architecture.side_inputs]
-    trainer = TorchTrainer(spec.architecture, len(spec.labels) + 1, settings, 0, choose_device(device))
+    with_background = spec.model_copy(update={"labels": (*spec.labels, "background")})
+    trainer = TorchTrainer(with_background, settings, 0, choose_device(device))
     weights = trainer.initial_weights | {CENTRE: side.mean(axis=0), SCALE: side.std(axis=0) + LEAST_SCALE}
     recipe = source_digest("learn/*.py", "learn/pretrain/build.py") + settings.model_dump_json() + digest(weights)
     key = hashlib.sha256(recipe.encode()).hexdigest()[:16]

@@ -76,6 +76,19 @@ def test_graph_is_valid_and_uses_only_standard_operators(name):
     assert {node.domain for node in model.graph.node} == {""}
 
 
+def test_the_image_logits_are_those_of_a_network_with_no_weight_on_the_features():
+    architecture = DEFAULT.model_copy(update={"side_inputs": 6, "direct_inputs": 4})
+    weights, images = random_weights(architecture), random_images(architecture, 3)
+    side = np.random.default_rng(2).standard_normal((3, 6), np.float32)
+    ablated = {name: array * (not name.startswith("side.")) for name, array in weights.items()}
+    ablated["head.weight"][:, -4:] = 0
+
+    logits, _, image_logits = Network(architecture, weights).outputs(images, side)
+
+    np.testing.assert_allclose(image_logits, Network(architecture, ablated).run(images, side)[0], atol=1e-5)
+    assert np.abs(logits - image_logits).max() > 0.1
+
+
 @pytest.mark.parametrize("count", [0, 1, 37])
 def test_an_example_does_not_depend_on_its_batch(network, count):
     images = random_images(DEFAULT, count)

@@ -51,6 +51,8 @@ class Features:
     logits: Floats
     embedding: Floats
     measured: Floats
+    image_logits: Floats | None = None
+    """The logits with the measured features withheld. Only a recogniser gives them."""
 
     def vectors(self, space: str) -> Floats:
         """Return the (n, size) vectors of one of `SPACES`."""

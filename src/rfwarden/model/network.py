@@ -55,11 +55,15 @@ class Network:
 
         The side layer takes the first `side_inputs` columns of `side`, and the head the first `direct_inputs`.
         """
+        return self.outputs(images, side)[:2]
+
+    def outputs(self, images: Floats, side: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+        """Return what `run` does, and from the same pass the logits (n, classes) with `side` withheld."""
         channels, rows, columns = self.architecture.image_shape
         if images.shape[1:] != (channels, rows, columns):
             needed = f"(n, {channels}, {rows}, {columns})"
             raise ValueError(f"images have shape {images.shape}, and the network needs {needed}")
-        logits = np.empty((len(images), self.classes), np.float32)
+        logits, image_logits = np.empty((2, len(images), self.classes), np.float32)
         embeddings = np.empty((len(images), self.architecture.widths[3]), np.float32)
         given = {"images": images}
         if self.architecture.side_inputs and side is not None:
@@ -68,18 +72,10 @@ class Network:
         for start in range(0, len(images), step):
             part = slice(start, start + step)
             batch = {name: np.ascontiguousarray(values[part], dtype=np.float32) for name, values in given.items()}
-            logits[part], embeddings[part] = self._session.run(["logits", "embeddings"], batch)
+            logits[part], embeddings[part], image_logits[part] = self._session.run(None, batch)
         if self.architecture.direct_inputs and side is not None:
             logits += side[:, : self.architecture.direct_inputs] @ self._direct.T
-        return logits, embeddings
-
-
-def without_features(architecture: Architecture, weights: Tensors) -> Tensors:
-    """Return the weights of a network that sees only the images: its side layer and direct inputs give zero."""
-    head = weights["head.weight"].copy()
-    head[:, architecture.widths[3] :] = 0
-    side = {name: np.zeros_like(value) for name, value in weights.items() if name.startswith("side.")}
-    return weights | side | {"head.weight": head}
+        return logits, embeddings, image_logits
 
 
 def require_shapes(weights: Tensors, expected: dict[str, Shape]) -> None:
@@ -107,7 +103,7 @@ def weight_shapes(architecture: Architecture, classes: int) -> dict[str, Shape]:
 
 
 def build_graph(architecture: Architecture, weights: Tensors) -> bytes:
-    """Return a serialised ONNX model from `images` (n, *image_shape) to `logits` (n, classes) and `embeddings`."""
+    """Return a serialised ONNX model from `images` (n, *image_shape) to `logits`, `embeddings` and `image_logits`."""
     from onnx import TensorProto, helper, numpy_helper
 
     def ports(**shapes: Shape) -> list[Any]:
@@ -121,7 +117,7 @@ def build_graph(architecture: Architecture, weights: Tensors) -> bytes:
         [helper.make_node(operator, inputs, [output], **more) for operator, inputs, output, more in builder.nodes],
         "lsnet",
         ports(images=architecture.image_shape) + side,
-        ports(logits=(classes,), embeddings=(architecture.widths[3],)),
+        ports(logits=(classes,), embeddings=(architecture.widths[3],), image_logits=(classes,)),
         [numpy_helper.from_array(array, name) for name, array in builder.constants.items()],
     )
     model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", _OPSET)])
@@ -153,13 +149,20 @@ class _Builder:
                 maps = self.downsample(maps, f"downsamples.{stage - 1}", widths[stage - 1], widths[stage], size)
             for block in range(depth):
                 maps = self.block(maps, f"stages.{stage}.{block}", widths[stage], size)
-        pooled, width = self.reduce("ReduceMean", maps, 2, 3), widths[2]
+        self.head(self.reduce("ReduceMean", maps, 2, 3), classes)
+
+    def head(self, pooled: str, classes: int) -> None:
+        architecture, joined = self._architecture, pooled
+        width, size = architecture.widths[2:]
         if architecture.side_inputs:
             lifted = self.node("Gelu", self.linear("side", *self.layer("side", width, architecture.side_inputs)))
-            pooled, width = self.node("Concat", pooled, lifted, axis=1), 2 * width
-        self.node("Gelu", self.linear(pooled, *self.layer("embedding", widths[3], width)), output="embeddings")
-        weight, bias = self.layer("head", classes, widths[3] + architecture.direct_inputs)
-        self.linear("embeddings", weight[:, : widths[3]], bias, output="logits")  # `Network.run` adds the direct inputs
+            joined = self.node("Concat", pooled, lifted, axis=1)
+        embed, shift = self.layer("embedding", size, 2 * width if architecture.side_inputs else width)
+        weight, bias = self.layer("head", classes, size + architecture.direct_inputs)
+        embeddings = self.node("Gelu", self.linear(joined, embed, shift), output="embeddings")
+        self.linear(embeddings, weight[:, :size], bias, output="logits")  # `Network.outputs` adds the direct inputs
+        of_images = self.node("Gelu", self.linear(pooled, embed[:, :width], shift))
+        self.linear(of_images, weight[:, :size], bias, output="image_logits")
 
     def stem(self, maps: str, name: str, inputs: int, width: int, size: Size) -> str:
         maps = self.conv(maps, self.kernel(f"{name}.conv", width, inputs), stride=2)

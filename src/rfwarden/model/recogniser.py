@@ -107,7 +107,9 @@ class Recogniser:
     def features(self, examples: Sequence[Example]) -> Features:
         """Run the network on the examples, and return its outputs with their measured features."""
         measured = np.stack([example.features for example in examples])
-        return Features(*self._network.run(np.stack([example.image for example in examples]), measured), measured)
+        images = np.stack([example.image for example in examples])
+        logits, embedding, image_logits = self._network.outputs(images, measured)
+        return Features(logits, embedding, measured, image_logits)
 
     def verdicts(self, features: Features, evidence: Evidence | None = None) -> list[Verdict]:
         """Return the verdicts of the model alone, by all the evidence that it has unless one kind is named.

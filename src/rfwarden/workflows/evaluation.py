@@ -1,17 +1,13 @@
-"""Open-set evaluation of a model on labelled recordings: accuracy, rejection, the ROC and its area.
+"""Open-set evaluation of a model on labelled recordings.
 
-`evaluate` reads the recordings, `score` turns each into an `Answer`, and `figures` turns answers into metrics.
+`evaluate` reads the recordings, and `score` turns each into an `Answer`, from which `workflows.metrics` gives figures.
 """
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-from rfwarden.core.arrays import Floats
 from rfwarden.core.errors import InputError
 from rfwarden.core.labels import UNKNOWN
 from rfwarden.core.paths import StrPath, optional_path
@@ -22,156 +18,17 @@ from rfwarden.datasets.radioml import Frame
 from rfwarden.datasets.splits import identified, refuse_shared, refuse_trained, refuse_two_labels, trained_on
 from rfwarden.dsp.bursts import Burst
 from rfwarden.dsp.features.front_end import WindowFrontEnd
-from rfwarden.model.gallery import Evidence
+from rfwarden.model.gallery import Evidence, Features
 from rfwarden.model.model import Manifest, Model
-from rfwarden.model.network import without_features
 from rfwarden.model.recogniser import Recogniser, Verdict
 from rfwarden.recordings import Overrides, Recording
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.inference import FeatureBatch, extract_features
 from rfwarden.scan.pipeline import checked_stream, checking_levels, feature_batches
+from rfwarden.workflows.metrics import Answer, Figures, figures, openness
 
 IMAGES = "images"
 """The evidence of a network whose side inputs are withheld. It is judged by the threshold of the whole network."""
-_SNR_STEP_DB = 5
-_STATED_STEP_DB = 2  # that of Noisy Drone RF and of RadioML
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A model's prediction for one labelled recording, or one annotation."""
-
-    truth: str
-    known: bool
-    """Whether the model should name it."""
-    label: str | None
-    nearest: str | None
-    """None if no burst was found."""
-    novelty: float | None
-    snr_db: float | None
-    snr_is_stated: bool = False
-    """Whether the SNR is a research set's own, and not a measured one."""
-    quiet: bool = False
-    """Whether the right answer is that there is no drone. It then has no novelty to rank."""
-
-
-@dataclass(frozen=True)
-class SnrBand:
-    """The known recordings whose SNR is at least `low_db` and below `high_db`."""
-
-    low_db: int
-    high_db: int
-    count: int
-    accuracy: float
-    known_named: float
-    balanced_accuracy: float
-    """Over the labels that the band has."""
-
-
-@dataclass(frozen=True)
-class Figures:
-    """Open-set metrics. Each is None without data for it, and a recording with no burst counts against each."""
-
-    accuracy: float | None
-    """Known recordings whose nearest class is right."""
-    balanced_accuracy: float | None
-    known_named: float | None
-    """Known recordings that are not rejected, and have the right label."""
-    unknown_rejected: float | None
-    auroc: float | None
-    confusion: dict[str, dict[str, int]]
-    """True label, then nearest class, then count. A recording with no burst is in no column."""
-    accuracy_by_snr: list[SnrBand] = field(default_factory=list)
-    missed: int = 0
-    """Known recordings with no burst. They have no SNR, and so are in no band."""
-
-
-def figures(answers: Sequence[Answer]) -> Figures:
-    """Return the metrics of these answers.
-
-    >>> named, rejected = Answer("wifi", True, "wifi", "wifi", 0.4, 20), Answer("lora", False, None, "wifi", 2.5, 20)
-    >>> result = figures([named, rejected])
-    >>> result.known_named, result.unknown_rejected, result.auroc
-    (1.0, 1.0, 1.0)
-    """
-    known = [answer for answer in answers if answer.known]
-    unknown = [answer for answer in answers if not answer.known]
-    labels = sorted({answer.truth for answer in known})
-    by_label = {label: [answer for answer in known if answer.truth == label] for label in labels}
-    return Figures(
-        accuracy=_mean([answer.nearest == answer.truth for answer in known]),
-        balanced_accuracy=_balanced(known) if known else None,
-        known_named=_mean([answer.label == answer.truth for answer in known]),
-        unknown_rejected=_mean([answer.nearest is not None and answer.label is None for answer in unknown]),
-        auroc=auroc(*novelties(answers)) if all(novelties(answers)) else None,
-        confusion={label: dict(Counter(a.nearest for a in each if a.nearest)) for label, each in by_label.items()},
-        accuracy_by_snr=_accuracy_by_snr(known),
-        missed=sum(answer.nearest is None for answer in known),
-    )
-
-
-def _accuracy_by_snr(answers: Sequence[Answer]) -> list[SnrBand]:
-    """Return the SNR bands that hold a known answer, the weakest first."""
-    bands: defaultdict[int, list[Answer]] = defaultdict(list)
-    step_db = _STATED_STEP_DB if any(a.known and a.snr_is_stated for a in answers) else _SNR_STEP_DB
-    for answer in answers:
-        if answer.known and answer.snr_db is not None:
-            bands[math.floor(answer.snr_db / step_db) * step_db].append(answer)
-    return [
-        SnrBand(
-            low_db,
-            low_db + step_db,
-            len(each),
-            accuracy=sum(answer.nearest == answer.truth for answer in each) / len(each),
-            known_named=sum(answer.label == answer.truth for answer in each) / len(each),
-            balanced_accuracy=_balanced(each),
-        )
-        for low_db, each in sorted(bands.items())
-    ]
-
-
-def novelties(answers: Sequence[Answer]) -> tuple[list[float], list[float]]:
-    """Return the novelties of the known answers and of the unknown ones. A miss gets its side's worst value."""
-    return (
-        [math.inf if a.novelty is None else a.novelty for a in answers if a.known and not a.quiet],
-        [-math.inf if answer.novelty is None else answer.novelty for answer in answers if not answer.known],
-    )
-
-
-def auroc(known: Sequence[float], unknown: Sequence[float]) -> float:
-    """Return the area under the ROC: P(unknown > known) + P(unknown = known) / 2, the normalised Mann-Whitney U.
-
-    >>> auroc(known=[0.2, 0.9], unknown=[0.5, 3.0])
-    0.75
-    """
-    ordered = np.sort(known)
-    ranks = np.searchsorted(ordered, unknown, "left") + np.searchsorted(ordered, unknown, "right")
-    return float(ranks.mean() / (2 * len(ordered)))
-
-
-def roc(known: Sequence[float], unknown: Sequence[float]) -> tuple[Floats, Floats]:
-    """Return the shares of knowns and of unknowns that each threshold rejects, from (0, 0) to (1, 1)."""
-    thresholds = np.unique([*known, *unknown])[::-1]
-
-    def rejected(values: Sequence[float]) -> Floats:
-        return np.append(0, 1 - np.searchsorted(np.sort(values), thresholds) / len(values))
-
-    return rejected(known), rejected(unknown)
-
-
-def openness(trained_classes: int, tested_classes: int) -> float:
-    """Return 1 - sqrt(2 trained / (trained + tested)): equation 10 of Zhang et al., arXiv 2507.05111."""
-    return 1 - math.sqrt(2 * trained_classes / (trained_classes + tested_classes))
-
-
-def _balanced(answers: Sequence[Answer]) -> float:
-    """Return the balanced accuracy, which is the mean of each label's recall."""
-    totals, right = Counter(a.truth for a in answers), Counter(a.truth for a in answers if a.nearest == a.truth)
-    return sum(right[label] / totals[label] for label in sorted(totals)) / len(totals)
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return sum(values) / len(values) if values else None
 
 
 @dataclass(frozen=True)
@@ -233,8 +90,7 @@ def score(
 ) -> Evaluation:
     """Score a model on opened recordings, without checking them against its training data."""
     labels, answers = model.manifest.labels, defaultdict[str, list[Answer]](list)
-    # As a second member, the network without its side inputs shares the first one's front end.
-    recogniser = Recogniser(model, Recogniser(images_alone(model)) if model.manifest.architecture.side_inputs else None)
+    recogniser = Recogniser(model)
     for done, item in enumerate([*items, *unknown]):
         for evidence, tallies in _tallies(item, recogniser).items():
             for index, region in enumerate(item.regions):
@@ -249,11 +105,6 @@ def score(
     known = sum(answer.known for answer in first)
     how_open = openness(len(labels), len(labels) + len(unknown_labels))
     return Evaluation(dict(answers), known, len(first) - known, how_open, unknown_labels)
-
-
-def images_alone(model: Model) -> Model:
-    """Return the model with a network that is not given the features."""
-    return replace(model, weights=without_features(model.manifest.architecture, model.weights))
 
 
 @dataclass
@@ -312,20 +163,27 @@ def _described(recording: Recording, recogniser: Recogniser) -> Iterator[Feature
 
 def _tallies(item: Labelled, recogniser: Recogniser) -> dict[str, defaultdict[int, _Tally]]:
     """Return, for each kind of evidence, the tally of each region that holds a burst, by the region's index."""
-    front_end = recogniser.model.manifest.front_end
-    sources: dict[str, tuple[Evidence, int]] = {each: (each, 0) for each in recogniser.model.gallery.evidence}
-    if recogniser.fallback:
-        sources[IMAGES] = Evidence.NETWORK, 1
-    tallies = {name: defaultdict[int, _Tally](_Tally) for name in sources}
+    model = recogniser.model
+    front_end = model.manifest.front_end
+    names = [*model.gallery.evidence, *[IMAGES] * bool(model.manifest.architecture.side_inputs)]
+    tallies = {name: defaultdict[int, _Tally](_Tally) for name in names}
     for batch in _described(item.recording, recogniser):
         bursts = batch.bursts
         if isinstance(front_end, WindowFrontEnd):  # a window fills the band, so it counts for every region in it
             regions = [item.index.overlapping(burst)[0].tolist() for burst in bursts]
         else:
             regions = [[i for i in [item.region_of(burst)] if i is not None] for burst in bursts]
-        for name, (evidence, member) in sources.items():
-            verdicts = recogniser.verdicts(batch.member_features[member], evidence)
-            for burst, verdict, indices in zip(bursts, verdicts, regions, strict=True):
+        for name in names:
+            for burst, verdict, indices in zip(
+                bursts, _verdicts(recogniser, batch.features, name), regions, strict=True
+            ):
                 for index in indices:
                     tallies[name][index].add(burst, verdict)
     return tallies
+
+
+def _verdicts(recogniser: Recogniser, features: Features, evidence: str) -> list[Verdict]:
+    if evidence != IMAGES:
+        return recogniser.verdicts(features, Evidence(evidence))
+    assert features.image_logits is not None
+    return recogniser.verdicts(replace(features, logits=features.image_logits), Evidence.NETWORK)

@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 
 from rfwarden.cli import app
 from rfwarden.model.gallery import Evidence
-from rfwarden.workflows.evaluation import Answer, Evaluation
+from rfwarden.workflows.evaluation import Evaluation
+from rfwarden.workflows.metrics import Answer
 from rfwarden.workflows.report import write_evaluation_report
 
 

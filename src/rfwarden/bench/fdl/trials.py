@@ -41,7 +41,7 @@ from rfwarden.model.model import Model
 from rfwarden.privacy.accountant import budget
 from rfwarden.privacy.ledger import Ledger
 from rfwarden.privacy.worker import Allowance
-from rfwarden.workflows.evaluation import auroc
+from rfwarden.workflows.metrics import auroc
 
 _SMOKE_EACH = 64  # enough for each sensor to train on every label
 _EVIDENCE = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}

@@ -20,7 +20,7 @@ from rfwarden.datasets.noisy_drone import NOISE, Window, find_noisy_drone, windo
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, ExampleSet, joined, windows
 from rfwarden.model.model import ModelSpec
 from rfwarden.scan.pipeline import Stream
-from rfwarden.workflows.evaluation import auroc, openness, roc
+from rfwarden.workflows.metrics import auroc, openness, roc
 
 CLASSES = tuple(sim.NOISY_DRONE_CLASSES)
 SNRS_DB = range(-20, 31, 2)

@@ -18,7 +18,7 @@ from rfwarden.model.gallery import Evidence
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.inference import extract_features
 from rfwarden.scan.pipeline import Detection, Stream, scan_stream
-from rfwarden.workflows.evaluation import images_alone, score
+from rfwarden.workflows.evaluation import score
 
 _CLEAR_DB = 10
 _FDL_SNRS_DB = range(-10, 21, 5)
@@ -138,7 +138,7 @@ def branches(context: Context) -> Result:
     Channels and receivers are drawn as in training. A packet's answer is the nearest label of its strongest burst.
     """
     model, trials = open_model("drones"), context.size(1, 200)
-    recogniser = Recogniser(model, Recogniser(images_alone(model)))
+    recogniser = Recogniser(model)
     labels, links = np.array(model.manifest.labels), {}
     for done, (label, kind) in enumerate(sim.LINKS.items()):
         rng, counts = np.random.default_rng([8, done]), Counter[str]()
@@ -146,10 +146,11 @@ def branches(context: Context) -> Result:
             scene = packet_scene(kind.draw(rng, mode), rng, _CLEAR_DB, crop_probability=0)
             segments = chain.from_iterable(Stream([scene.samples], scene.sample_rate_hz).segments())
             if strongest := max(segments, key=lambda each: each.burst.energy, default=None):
-                whole, of_images = extract_features([strongest], recogniser).member_features
+                whole = extract_features([strongest], recogniser).features
+                assert whole.image_logits is not None
                 [both], [features] = (recogniser.verdicts(whole, each) for each in (Evidence.BOTH, Evidence.FEATURES))
                 answers = {
-                    "images": labels[of_images.logits[0, : len(labels)].argmax()],
+                    "images": labels[whole.image_logits[0, : len(labels)].argmax()],
                     "features": features.nearest,
                     "both": both.nearest,
                     "named": both.label,

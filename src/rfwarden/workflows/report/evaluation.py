@@ -11,7 +11,8 @@ from rfwarden.core.paths import StrPath
 from rfwarden.datasets.noisy_drone import NOISE
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Manifest
-from rfwarden.workflows.evaluation import IMAGES, Answer, Evaluation, Figures, novelties, roc
+from rfwarden.workflows.evaluation import IMAGES, Evaluation
+from rfwarden.workflows.metrics import Answer, Figures, novelties, roc
 from rfwarden.workflows.report.page import plotting, to_svg, write_page
 
 _MOST_CLASSES = 24

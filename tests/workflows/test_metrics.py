@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from rfwarden.workflows.evaluation import Answer, SnrBand, auroc, figures, openness, roc
+from rfwarden.workflows.metrics import Answer, SnrBand, auroc, figures, openness, roc
 
 LABELS = ["a", "b", "c"]
 

@@ -9,7 +9,6 @@ import fcntl
 import hashlib
 import json
 import math
-import os
 import secrets
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -18,10 +17,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import BinaryIO
 
-from pydantic import TypeAdapter
-
 from rfwarden.core.errors import InputError
-from rfwarden.core.labels import Kind
 from rfwarden.core.paths import StrPath, optional_path
 from rfwarden.core.text import printable
 from rfwarden.live.events import CRASHED, Alert, Report, Status, new_id, parse_report, report_json
@@ -347,43 +343,3 @@ def _is_running(folder: Path, run: str) -> bool:
     except BlockingIOError:
         return True
     return False
-
-
-def migrate_spool(spool: Path, journal: Journal) -> list[Path]:
-    """Move the alerts of a format 1 spool, kept as spool/SINK/SLOT/N.json, into the outbox.
-
-    Return the files that cannot be read, which stay where they are.
-    """
-    unreadable: list[Path] = []
-    for slot in sorted(spool.glob("*/*/")):
-        descriptor = os.open(slot, os.O_RDONLY)
-        try:
-            with suppress(BlockingIOError):  # the process that writes to this slot is still running
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                unreadable += _migrate_slot(slot, journal)
-        finally:
-            os.close(descriptor)
-    return unreadable
-
-
-def _migrate_slot(slot: Path, journal: Journal) -> list[Path]:
-    paths = sorted((path for path in slot.glob("*.json") if path.stem.isdecimal()), key=lambda path: int(path.stem))
-    adapter, alerts = TypeAdapter(Alert), dict[Path, Alert]()
-    for path in paths:
-        with suppress(ValueError, KeyError, TypeError, OSError):
-            if (record := json.loads(path.read_bytes()))["format"] == 1:
-                alerts[path] = _with_kind(adapter.validate_python(record["alert"]))
-    if alerts:
-        # A sensor that stopped wrote a `left` after each arrival, so an arrival without one marks a crash.
-        last = {alert.id: alert for alert in alerts.values()}
-        closing = [replace(each, event="left", reason=CRASHED) for each in last.values() if each.event == "appeared"]
-        journal.owe(slot.parent.name, [*alerts.values(), *closing])
-    for path in alerts:
-        path.unlink()
-    return [path for path in paths if path not in alerts]
-
-
-def _with_kind(alert: Alert) -> Alert:
-    track = alert.track
-    kind = Kind.DRONE if track.drone else Kind.HARMLESS if track.label else None
-    return replace(alert, track=replace(track, kind=kind))

@@ -14,9 +14,10 @@ from typing import Self
 
 from rfwarden.core.errors import InputError
 from rfwarden.live.events import Alert, Notice, Position, Report, Status
-from rfwarden.live.journal import Entry, Journal, Outcome, migrate_spool
+from rfwarden.live.journal import Entry, Journal, Outcome
 from rfwarden.live.sinks.delivery import PERISHABLE, DeliveryWorker
 from rfwarden.live.sinks.sink import Sink
+from rfwarden.live.sinks.spool import migrate_spool
 from rfwarden.storage import home_path
 
 OUTBOX_LIMIT = 10_000

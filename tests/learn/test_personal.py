@@ -35,12 +35,20 @@ def test_a_personal_model_follows_the_site_and_keeps_the_labels_that_it_lacks(sh
     model = personal.personalise(shared, site, None, SETTINGS, CPU)
     assert_allclose(model.weights["seen"], site.images)
     before, after = shared.gallery.spaces["signature"], model.gallery.spaces["signature"]
-    assert_allclose(after.means[0], 0.9 * site.features[::2].mean(axis=0) + 0.1 * before.means[0], atol=1e-5)
+    assert_allclose(after.means[0], site.features[::2].mean(axis=0), atol=0.15)
     assert_allclose(after.means[2], before.means[2], rtol=1e-6)
     assert (after.spreads >= before.spreads).all()
     assert named(shared, 3, 0) < 0.05
     assert min(named(model, 3, 0), named(model, 2, 2)) > 0.85
     assert (model.manifest.data, model.manifest.wrong_rejections) == ("test; personal", None)
+
+
+def test_the_means_follow_a_sites_shift_and_not_its_sampling_noise(shared):
+    site, before = examples_of([0, 1, 2] * 6, 7), shared.gallery.spaces["signature"].means
+    site = replace(site, features=before[site.labels] + 2 + np.random.default_rng(0).normal(size=site.features.shape))
+    after = personal.with_own_statistics(shared, site).gallery.spaces["signature"].means
+    plain = np.array([site.features[label::3].mean(axis=0) for label in range(3)])
+    assert np.mean((after - before - 2) ** 2) < 0.6 * np.mean((plain - before - 2) ** 2)  # a third, in theory
 
 
 def test_a_site_with_no_examples_keeps_the_shared_model(shared):

@@ -24,9 +24,7 @@ from rfwarden.model.gallery import Features
 from rfwarden.model.mahalanobis import MahalanobisModel, class_statistics
 from rfwarden.model.model import Model, ModelSpec, for_sensing, for_training
 
-# How many of the site's own examples weigh as much as the shared statistics.
-_MEAN_PRIOR = 10
-_COVARIANCE_PRIOR = 300
+_COVARIANCE_PRIOR = 1000  # tuned: how many of the site's own examples weigh as much as the shared covariance
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +83,12 @@ def _features(model: Model, examples: ExampleSet) -> Features:
 def fine_tuned(
     weights: Tensors, examples: ExampleSet, spec: ModelSpec, settings: Settings, device: torch.device
 ) -> Tensors:
-    """Return the weights after `personal_epochs` of cosine decay from a quarter of the learning rate."""
+    """Return the weights after `personal_epochs` of cosine decay from a quarter of the learning rate.
+
+    A network with side inputs keeps its convolutions, which a site's few examples would only overfit.
+    """
+    if spec.architecture.side_inputs and settings.network.trained == "all":
+        settings = settings.changed(network={"trained": "top"})
     epochs, rate = settings.training.personal_epochs, settings.training.learning_rate / 4
     gentle = settings.changed(
         training={"rounds": 1, "local_epochs": epochs, "local_steps": None, "schedule": "cosine", "learning_rate": rate}
@@ -108,12 +111,21 @@ def with_own_statistics(model: Model, examples: ExampleSet) -> Model:
 
 
 def _adapted(space: MahalanobisModel, vectors: Floats, labels: Integers) -> MahalanobisModel:
-    """Return the MAP estimate of the means and covariance, with the shared ones as the prior."""
+    """Return the space with the MAP covariance, and with the means moved by shrunk estimates of their offsets.
+
+    A site shifts all of its labels alike, and each a little further. The James-Stein estimator scales each of those
+    offsets d, a mean of n examples, by max(0, 1 - trace(C) / (n |d|^2)), so that a mean does not follow sampling noise.
+    """
     means, covariance = class_statistics(vectors, labels, len(space.means))
-    counts = np.bincount(labels, minlength=len(means))[:, None]
     own = len(labels) / (len(labels) + _COVARIANCE_PRIOR)
-    return replace(
-        space,
-        means=((counts * means + _MEAN_PRIOR * space.means) / (counts + _MEAN_PRIOR)).astype(np.float32),
-        covariance=(own * covariance + (1 - own) * space.covariance).astype(np.float32),
-    )
+    covariance, whitener = own * covariance + (1 - own) * space.covariance, space.plain_whitener()
+    variance = np.sum(covariance @ whitener * whitener)
+
+    def shrunk(offset: Floats, count: int) -> Floats:
+        return offset * max(1 - variance / (count * np.sum((offset @ whitener) ** 2) + 1e-20), 0)
+
+    counts, offsets = np.bincount(labels, minlength=len(means)), means - space.means
+    common, moved = shrunk(counts @ offsets / len(labels), len(labels)), space.means.copy()
+    for label in np.flatnonzero(counts):
+        moved[label] += common + shrunk(offsets[label] - common, counts[label])
+    return replace(space, means=moved, covariance=covariance.astype(np.float32))

@@ -10,6 +10,7 @@ from definitions import run_definition
 
 from rfwarden.bench.definition import Context, Definition, Plot, Table, bundled, read_definition
 from rfwarden.bench.fdl.jamming import Jamming
+from rfwarden.bench.fdl.paradigms import Paradigm
 from rfwarden.bench.fdl.trials import Trial
 from rfwarden.bench.lsnet.protocols import Protocol
 from rfwarden.bench.report import filled_page, markdown, write_plots
@@ -21,7 +22,7 @@ from rfwarden.federated import run_config
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 open_once = cache(run_config.open_model)  # or else each check of each run loads the bundled model
-KINDS = {"trials": Trial, "protocols": Protocol, "jamming": Jamming, "emitters": Training}
+KINDS = {"trials": Trial, "protocols": Protocol, "jamming": Jamming, "emitters": Training, "paradigms": Paradigm}
 
 
 def context_of(folder, **values):

@@ -1,29 +1,67 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from definitions import run_definition
 
+from rfwarden.bench.definition import Context
+from rfwarden.bench.fdl import paradigms
 from rfwarden.bench.fdl.trials import r_squared, rounds_to_converge
 from rfwarden.bench.runner import run_experiment
+from rfwarden.core.progress import silent
+from rfwarden.model.file import open_model
 
 TRIALS = 'measure = "fdl.trials.trials"\ndata = "optional"\ncommon.sensors = 5\n'
 
 
 def test_a_buffer_takes_less_simulated_time_for_the_same_accuracy(tmp_path):
-    text = "common.settings.simulation.slow_share = 0.2\n[runs]\nall = {}\nbuffer = { settings.federation.buffer = 4 }"
+    text = """common.settings.simulation.slow_share = 0.2
+    common.settings.compression = { top_k = 1, bits = 32 }
+    runs.all.validate_rounds = true
+    runs.buffer.settings.federation.buffer = 4"""
     waiting, buffered = run_definition(tmp_path, TRIALS + 'common.conditions = "ordinary"\n' + text).values()
     assert buffered["simulated_s"] < 0.6 * waiting["simulated_s"]
     assert buffered["training_bytes"] == waiting["training_bytes"] * 4 / 5
+    assert len(waiting["accuracies"]) == len(waiting["losses"]) == 2
     for kind in ("network", "whole"):
         assert min(waiting[kind]["accuracy"], buffered[kind]["accuracy"]) > 0.7  # chance is 1/8
         assert buffered[kind]["accuracy"] > waiting[kind]["accuracy"] - 0.06  # two of the 40 examples
 
 
-def test_gossip_sends_each_network_to_both_neighbours(tmp_path):
-    runs = '[runs]\nserver = { validate_rounds = true }\ngossip = { method = "gossip" }\nzero = { method = "round-0" }'
-    server, gossip, zero = run_definition(tmp_path, TRIALS + runs).values()
-    assert gossip["all_bytes"] == pytest.approx(2 * server["training_bytes"], rel=0.01)
-    assert len(server["accuracies"]) == len(server["losses"]) == 2
-    assert min(gossip["whole"]["accuracy"], zero["whole"]["accuracy"]) > 0.6
+def test_the_baselines_learn_without_sending_an_update(tmp_path):
+    runs = """[runs]
+    alone = { method = "alone" }
+    zero = { method = "round-0" }"""
+    alone, zero = run_definition(tmp_path, TRIALS + runs).values()
+    assert alone["all_bytes"] == 0
+    assert zero["whole"]["accuracy"] > 0.6
+    assert 0.4 < alone["whole"]["accuracy"] < zero["whole"]["accuracy"]  # chance is 1/8, and pooling helps
+
+
+def test_gossip_on_the_papers_modulations_sends_each_network_to_both_neighbours(tmp_path):
+    text = """measure = "fdl.paradigms.paradigms"
+    common.settings.network = { widths = [8, 8, 8, 16], depths = [1, 1, 1] }
+    runs.server.settings.compression = { top_k = 1, bits = 32 }
+    runs.peers.gossip = true"""
+    server, peers = run_definition(tmp_path, text).values()
+    assert peers["all_bytes"] == pytest.approx(2 * server["training_bytes"], rel=0.05)
+    for run in (server, peers):
+        assert len(run["accuracies"]) == 2
+        assert run["whole"]["awgn"] > 0.6  # chance is 1/4
+
+
+def test_a_window_takes_its_least_novel_burst_and_is_an_error_without_one():
+    model = open_model("modulations")
+    bursts = paradigms._bursts(Context(None, "smoke", None, None, silent), 1, 56, model.manifest)
+    labels = [model.manifest.labels.index(label) for label in ("bpsk", "qpsk", "qam", "ofdm")]
+    bursts = replace(bursts, labels=np.array(labels)[bursts.labels])
+    assert len(bursts.labels) > 56  # interference is detected too
+    everything = paradigms.score([model], bursts, 56)
+    assert everything["whole"]["by_snr_db"]["20"] == 1
+    assert paradigms.score([model, model], bursts, 56) == everything
+    deaf = paradigms.score([model], bursts.take(np.flatnonzero(bursts.units < 52)), 56)  # the last four are at 20 dB
+    assert deaf["whole"]["by_snr_db"]["20"] == 0.5
+    assert deaf["detected"] == pytest.approx(everything["detected"] - 4 / 56)
 
 
 def test_a_private_trial_learns(tmp_path, repeatable_noise):
@@ -80,3 +118,8 @@ def test_only_a_loss_that_falls_as_the_inverse_root_fits_it_exactly():
 
 def test_a_run_has_converged_once_it_is_within_a_point_of_its_end():
     assert rounds_to_converge([0.5, 0.88, 0.895, 0.9, 0.9, 0.9, 0.9, 0.9]) == 3
+
+
+def test_runs_that_are_compared_share_the_lowest_bar():
+    quick, slow = [0.5, 0.7, 0.8, 0.9, 0.9, 0.9, 0.9, 0.9], [0.3, 0.5, 0.6, 0.7, 0.7, 0.7, 0.7, 0.7]
+    assert (rounds_to_converge(quick), rounds_to_converge(quick, slow), rounds_to_converge(slow, quick)) == (4, 2, 4)

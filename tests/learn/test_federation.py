@@ -99,7 +99,8 @@ def test_peers_learn_alone_or_average_with_both_neighbours(monkeypatch, gossip, 
     sensors, steps = {name: pictured(own) for name, own in sites(4).items()}, np.array([0.09, 0, 0, 0.009])
     stepper = Stepper(lambda plan: steps[int(plan.sensor[1])])
     monkeypatch.setattr(TorchTrainer, "train", lambda _, *given: stepper.train(*given))
-    peers = without_coordinator(sensors, Start(SPEC, None), Settings().changed(training={"rounds": 2}), gossip)
+    settings = Settings().changed(training={"rounds": 2}, compression={"top_k": 0.01})  # which peers do not use
+    peers = without_coordinator(sensors, Start(SPEC, None), settings, gossip)
     biases = [model.weights["embedding.bias"][0] for model in peers.models.values()]
     assert_allclose(biases, mixing @ (mixing @ steps + steps), atol=1e-6)
     assert peers.sent_bytes == vectors_sent * 4 * LAYOUT.size

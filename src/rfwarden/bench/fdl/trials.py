@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Literal, Self
 
@@ -44,7 +45,8 @@ from rfwarden.privacy.worker import Allowance
 from rfwarden.workflows.metrics import auroc
 
 _SMOKE_EACH = 64  # enough for each sensor to train on every label
-_EVIDENCE = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}
+EVIDENCE = {"network": Evidence.NETWORK, "whole": Evidence.BOTH}
+_TEST_PARTS = 4  # among which the models of peers share the test set
 _LAST_ROUNDS = 5  # rounds, whose mean accuracy is the final one
 _CONVERGED_WITHIN = 0.01
 
@@ -159,7 +161,7 @@ def _recorded(context: Context, trial: Trial, seed: int, ledger: Ledger) -> _Set
 
 
 def _federated(federation: Federation, trial: Trial, setup: _Setup, sites: dict[str, SimulatedRecordings]) -> Result:
-    transport, rounds_s = federation.transport, []
+    transport, rounds_s = federation.transport, list[float]()
 
     def after_round(name: str, *_: int) -> None:
         if name == "Training":
@@ -167,11 +169,12 @@ def _federated(federation: Federation, trial: Trial, setup: _Setup, sites: dict[
 
     federation.coordinator.initialise_head()
     result = federation.run("bench", after_round, sites)
-    figures = _training_history(result.records)
-    figures["update_s"] = (rounds_s[-1] - rounds_s[0]) / (figures["training_bytes"] / figures["update_bytes"])
-    if trial.sensors == 1:  # what would have to travel is the data
-        (own,) = setup.sensors.values()
-        figures |= {"update_bytes": 0, "training_bytes": 0, "all_bytes": own.images.nbytes + own.features.nbytes}
+    figures = training_history(result.records)
+    updates = [len(record.upload_bytes) for record in result.records if record.task is Task.TRAIN]
+    first = min(1, len(updates) - 1)  # the first round also pays for torch's lazy imports
+    figures["update_s"] = (rounds_s[-1] - rounds_s[first]) / sum(updates[first:])
+    if trial.sensors == 1:
+        figures |= examples_bytes(*setup.sensors.values())
     if not trial.sites:
         return score(result.model, setup.test(), trial.resolved().simulation.attack == "backdoor") | figures
     shared = [_score_at(site, result.model) for site in sites.values()]
@@ -182,7 +185,7 @@ def _federated(federation: Federation, trial: Trial, setup: _Setup, sites: dict[
 def _with_site_models(shared: Sequence[Result], own: Sequence[Result]) -> Result:
     """Return the mean scores of the shared model and of the sites' own, with the share of errors that those remove."""
     before, after = mean_of(shared), mean_of(own)
-    for name in _EVIDENCE:
+    for name in EVIDENCE:
         errors = 1 - before[name]["accuracy"]
         after[name]["errors_removed"] = 1 - (1 - after[name]["accuracy"]) / errors if errors else 0.0
     return before | {"site_models": after}
@@ -193,10 +196,11 @@ def _peers(setup: _Setup, settings: Settings, gossip: bool, seed: int) -> Result
     labels = len(setup.start.spec.labels)
     if any(len(np.unique(own.labels[~own.held_out])) < labels for own in setup.sensors.values()):
         raise Unavailable("needs every label at every sensor")
-    found, test = without_coordinator(setup.sensors, setup.start, settings, gossip, seed), setup.test()
-    # The models share the test set, each taking a quarter of it.
-    parts = [test.take(np.arange(first, len(test.labels), 4)) for first in range(4)]
-    scores = [score(model, parts[number % 4]) for number, model in enumerate(found.models.values())]
+    # Sites that train alone do not affect one another, so one for each part of the test set is sample enough.
+    sensors = setup.sensors if gossip else dict(islice(setup.sensors.items(), _TEST_PARTS))
+    found, test = without_coordinator(sensors, setup.start, settings, gossip, seed), setup.test()
+    parts = [test.take(np.arange(first, len(test.labels), _TEST_PARTS)) for first in range(_TEST_PARTS)]
+    scores = [score(model, part) for model, part in zip(found.models.values(), cycle(parts))]
     return mean_of(scores) | {"all_bytes": found.sent_bytes}
 
 
@@ -219,7 +223,7 @@ def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:
     networks = Networks(model.manifest.architecture, threads=1)
     features, known = Embedder(test, networks).features(model.weights), test.labels < len(model.manifest.labels)
     result = {}
-    for name, evidence in _EVIDENCE.items():
+    for name, evidence in EVIDENCE.items():
         rows, novelty = model.gallery.compare(features, evidence)
         rejected = novelty > model.manifest.thresholds[evidence]
         result[name] = {
@@ -232,12 +236,12 @@ def score(model: Model, test: ExampleSet, backdoor: bool = False) -> Result:
     if backdoor:
         others = test.take(np.flatnonzero(known & (test.labels != BACKDOOR_LABEL)))
         features = Embedder(replace(others, images=stamped(others.images)), networks).features(model.weights)
-        for name, evidence in _EVIDENCE.items():
+        for name, evidence in EVIDENCE.items():
             result[name]["backdoor"] = float(np.mean(model.gallery.compare(features, evidence)[0] == BACKDOOR_LABEL))
     return result
 
 
-def _training_history(records: Sequence[RoundRecord]) -> Result:
+def training_history(records: Sequence[RoundRecord]) -> Result:
     """Return a run's traffic, simulated time, and curves of loss and accuracy."""
     rounds = [record for record in records if record.task is Task.TRAIN]
     sizes = [size for record in rounds for size in record.upload_bytes.values()]
@@ -255,6 +259,11 @@ def _training_history(records: Sequence[RoundRecord]) -> Result:
     return result
 
 
+def examples_bytes(examples: ExampleSet) -> Result:
+    """Return the traffic of centralised training, in which the examples travel and no update does."""
+    return {"update_bytes": 0, "training_bytes": 0, "all_bytes": examples.images.nbytes + examples.features.nbytes}
+
+
 def _inverse_roots(rounds: int) -> list[float]:
     return [number**-0.5 for number in range(1, rounds + 1)]
 
@@ -264,19 +273,23 @@ def r_squared(losses: Sequence[float]) -> float | None:
     return float(np.corrcoef(_inverse_roots(len(losses)), losses)[0, 1] ** 2) if len(set(losses)) > 2 else None
 
 
-def rounds_to_converge(accuracies: Sequence[float]) -> int:
-    """Return the first round whose accuracy is within a point of the mean over the last five."""
-    return int(np.argmax(np.array(accuracies) >= np.mean(accuracies[-_LAST_ROUNDS:]) - _CONVERGED_WITHIN)) + 1
+def rounds_to_converge(accuracies: Sequence[float], *others: Sequence[float]) -> int:
+    """Return the first round whose accuracy is within a point of the final one, the mean over the last five.
+
+    With the curves of `others`, the bar is the lowest of all their final accuracies, and so is the same for each.
+    """
+    final = min(float(np.mean(curve[-_LAST_ROUNDS:])) for curve in (accuracies, *others))
+    return int(np.argmax(np.array(accuracies) >= final - _CONVERGED_WITHIN)) + 1
 
 
 def many_sensors(context: Context) -> Result:
     """Measure the time and memory of 125 sensors in one process.
 
-    Each sensor draws its 300 examples from the task's 3,000. Memory is the peak of this whole process.
+    Each sensor draws its 100 examples from the task's 3,000. Memory is the peak of this whole process.
     """
     pool, rng = SimulatedTask(context).examples("train", context.size(320, 3000)), np.random.default_rng(0)
     sensors = {
-        f"sensor-{number}": pool.take(np.sort(rng.choice(len(pool.labels), context.size(24, 300), replace=False)))
+        f"sensor-{number}": pool.take(np.sort(rng.choice(len(pool.labels), context.size(24, 100), replace=False)))
         for number in range(context.size(5, 125))
     }
     settings = recipe_settings("default", federated=True)

@@ -49,12 +49,15 @@ class Footprint(NamedTuple):
     tuning_hz: int
     cut: bool
     """Whether the edge of the receiver's band may have cut it."""
+    since_s: float = -math.inf
+    """From when the receiver had been listening there."""
 
     @classmethod
     def of(cls, detection: Detection) -> "Footprint":
         burst, centre_hz = detection.burst, detection.place_hz
         tuning_hz, cut = round(centre_hz - burst.offset_hz), detection.partial or detection.sliced
-        return cls(burst.start_s, burst.end_s, centre_hz, burst.bandwidth_hz, burst.snr_db, tuning_hz, cut)
+        since_s = detection.reception.since_s if detection.reception else -math.inf
+        return cls(burst.start_s, burst.end_s, centre_hz, burst.bandwidth_hz, burst.snr_db, tuning_hz, cut, since_s)
 
     @property
     def duration_s(self) -> float:
@@ -100,15 +103,17 @@ def continuity(piece: Footprint, last: Footprint) -> float:
         return union
     if shared_hz < -_TOUCHING * narrower_hz:
         return 0.0
-    if piece.tuning_hz != last.tuning_hz and piece.cut and last.cut:  # two slices of a wide signal
-        return max(union, 0.01) * (abs(piece.snr_db - last.snr_db) < _SAME_LEVEL_DB)
-    longest_s = _PAUSE_S if piece.tuning_hz == last.tuning_hz else math.inf  # time at other tunings is no pause
-    if not -max(margin_s, piece.duration_s / 2) < pause_s < longest_s:
+    are_slices = piece.tuning_hz != last.tuning_hz and piece.cut and last.cut  # of a wide signal
+    if are_slices and abs(piece.snr_db - last.snr_db) < _SAME_LEVEL_DB:
+        return max(union, 0.01)
+    # Time at other tunings is no pause.
+    has_paused = piece.tuning_hz == last.tuning_hz and piece.start_s - max(last.end_s, piece.since_s) >= _PAUSE_S
+    if has_paused or pause_s <= -max(margin_s, piece.duration_s / 2):
         return 0.0
     # The width of FM follows its sound, and a sweep moves on, but the power of both stays.
     same_power = abs(piece.power_db - last.power_db) < _SAME_LEVEL_DB
     follows = same_power and (shared_hz > narrower_hz / 2 or pause_s < margin_s)
-    return max(union, 0.01) * (union > _SHARED_BAND or follows)
+    return max(union, 0.01) * (follows or (union > _SHARED_BAND and not are_slices))
 
 
 def is_fragment_of_continuous(burst: Footprint, last: Footprint, span_hz: tuple[float, float]) -> bool:

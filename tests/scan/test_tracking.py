@@ -7,6 +7,7 @@ import pytest
 from detections import CENTER_HZ, bluetooth, heard, in_order, link, picture, pieces, received, settled
 
 from rfwarden import simulate as sim
+from rfwarden.scan.detection import Reception
 from rfwarden.scan.files import Summary
 from rfwarden.scan.verdicts import ScoredTracker
 from rfwarden.simulate.emitter import Hopper
@@ -317,3 +318,45 @@ def test_two_unknown_hoppers_under_a_continuous_signal_get_tracks_and_every_coun
         assert min(counts) > 0 and sum(counts) == total
     hoppers = [each for each in tracker.tracks.values() if not each.continuous]
     assert sorted(each.period_s for each in hoppers) == pytest.approx(sorted((0.01, period_s)), rel=1e-3)
+
+
+def visiting(detections, turn, visit_s):
+    """The bursts that a sweep hears in every second visit, or that one of two radios hears if `visit_s` is None."""
+    if visit_s is None:
+        return [replace(each, reception=each.reception._replace(radio=turn)) for each in detections]
+    own = (each for each in detections if each.burst.start_s // visit_s % 2 == turn)
+    return [
+        replace(each, reception=each.reception._replace(since_s=each.burst.start_s // visit_s * visit_s))
+        for each in own
+    ]
+
+
+def downlink(seed, centre_hz, until_s):
+    emitter = sim.LINKS["dji-ocusync"].build(np.random.default_rng(seed), "dji-ocusync", "downlink-9")
+    packets = (replace(each, frequency_hz=centre_hz) for each in emitter.packets() if each.mode == "downlink-9")
+    return received(packets, "dji-ocusync", until_s, centre_hz)
+
+
+@pytest.mark.parametrize("visit_s", [0.08, 0.25, None])
+@pytest.mark.parametrize("other_hz", [2470e6, 5780e6])
+def test_two_video_links_at_two_tunings_are_two_emitters(other_hz, visit_s):
+    both = (visiting(downlink(turn, hz, 3), turn, visit_s) for turn, hz in enumerate((2410e6, other_hz)))
+    found = tracks(in_order(*both))
+    assert [(each.confirmed, round(each.recent[-1].place_hz, -7)) for each in found] == [
+        (True, 2410e6),
+        (True, other_hz),
+    ]
+
+
+def test_a_video_link_that_moves_to_another_band_stays_one_emitter():
+    later = [each for each in downlink(0, 5780e6, 3) if each.burst.start_s > 1.5]
+    assert len(tracks(visiting(downlink(0, 2410e6, 1.5), 0, 0.08) + visiting(later, 1, 0.08))) == 1
+
+
+@pytest.mark.parametrize(("retuned_hz", "partial"), [(0.0, False), (3e6, True)])
+def test_video_whose_picture_narrowed_while_a_sweep_was_away_stays_one_emitter(retuned_hz, partial):
+    first = pieces("fpv-analog", 0.5, bandwidth_hz=3.7e6, snr_db=21.0, partial=partial)
+    later = pieces("fpv-analog", 4.0, 3.5, bandwidth_hz=0.74e6, snr_db=28.0, partial=partial)
+    reception = Reception(CENTER_HZ - 9e6 + retuned_hz, CENTER_HZ + 9e6 + retuned_hz, 3.5)
+    later = [replace(each, burst=replace(each.burst, offset_hz=-retuned_hz), reception=reception) for each in later]
+    assert len(tracks(first + later)) == 1

@@ -66,7 +66,9 @@ class Track:
         self.cleared = False
         """Whether that is a harmless one which no link shares, so that it needs no test."""
         self.impostor = False
-        """Whether it has a harmless network's waveform, and hops as that never does."""
+        """Whether it has a harmless network's waveform, and sends as that never does."""
+        self.held_channels: dict[int, float] = {}
+        """Of an impostor that is known by its channels, when it was last heard on each. See `scan.impostors`."""
         self.label: str | None = None
         """The verdict, which `scan.verdicts` sets."""
         self.fit: Fit | None = None
@@ -341,6 +343,7 @@ class Track:
     def rename(self, label: str | None, classes: Mapping[str, KnownClass]) -> None:
         """Take the label that the user has given, or none, in place of what its bursts have said so far."""
         self.label, self.fit, self.impostor, self.waveform = label, None, False, WaveformEvidence()
+        self.held_channels = {}
         if label:
             self.classes[label] = classes[label]
             self.waveform.assume(label, self.last_s)

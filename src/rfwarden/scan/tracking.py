@@ -12,16 +12,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from itertools import compress, count, pairwise
-
-import numpy as np
+from itertools import compress, count, groupby, pairwise
 
 from rfwarden.core.labels import Kind
-from rfwarden.scan import footprints
+from rfwarden.scan import footprints, impostors
 from rfwarden.scan.broadcast_labels import as_broadcast
 from rfwarden.scan.broadcasters import Broadcasters
 from rfwarden.scan.detection import Detection, changed
-from rfwarden.scan.evidence import SLOT_S, on_one_clock
+from rfwarden.scan.evidence import on_one_clock
 from rfwarden.scan.footprints import CLICK, FAINTEST_DB, LONG_S, Footprint
 from rfwarden.scan.link_traits import link_traits
 from rfwarden.scan.pri import PriSlot, are_commensurate, are_two_devices
@@ -34,8 +32,7 @@ _YOUNG = 3  # bursts; a track with fewer may itself be made of fragments
 _ALIKE = 2.5  # distance of a burst's features from a track's mean
 _FIRST_REVIEWS = frozenset((6, 12, 24, 48, 96))  # bursts
 _REVIEW_EVERY_S = 2.0
-_SLOWEST_HOPS_S = 0.1
-_FEWEST_ON_A_CHANNEL = 10  # bursts, for a second device there
+_FEWEST_ON_A_CHANNEL, _FEWEST_IN_A_VISIT = 10, 4  # bursts, for a second device there
 
 
 class Tracker:
@@ -74,7 +71,11 @@ class Tracker:
         label = detection.verdict.label
         if self._beacons and detection.kind is not Kind.HARMLESS and (host := self._beacon_of(detection)):
             return self._add_fragment(host, detection)
-        named = self._match_named(detection, label) if label else None
+        # An unknown burst finds an impostor's slots as it does any track's.
+        takers = (
+            each for each in self._impostors if (label or each.held_channels) and impostors.takes(each, detection)
+        )
+        named = next(takers, None) or (self._match_named(detection, label) if label else None)
         namesake = self._namesake(detection) if label and self._continuous else None
         if named and (not namesake or named.steady):
             return self._add_burst(named, detection, detection)
@@ -132,6 +133,8 @@ class Tracker:
         numbered, match = changed(detection, track=track.number), track.match
         own = numbered if own is detection else changed(own, track=track.number)
         track.add(own)
+        if track.held_channels and impostors.takes(track, own):
+            impostors.hold(track, [own])
         self._hosts.append((own, track))
         is_link = track.fit and (track.fit.period_s or track.keeps_a_channel)
         every_s = _REVIEW_EVERY_S / (4 if is_link else 1)  # a second drone matters more
@@ -273,9 +276,6 @@ class Tracker:
 
     def _match_named(self, detection: Detection, label: str) -> Track | None:
         """Return the track for a burst that has a label: one with that match, or one that it is mistaken for."""
-        for each in self._impostors:
-            if each.expects(detection) and each.size_distance(detection) < 1:
-                return each
         same, known = self._named.get(label, []), detection.known(label)
         if known.kind is not Kind.HARMLESS:
             same = [each for each in same if each.may_reach(detection) and not each.has_other_length(detection)]
@@ -306,6 +306,8 @@ class Tracker:
                 and (each.match == nearly or each.is_on_slot(start_s) or speaks_for(detection, each.match))
             ]:
                 return max(named, key=lambda track: (track.is_on_slot(start_s), track.bursts))
+        else:  # an impostor has taken what is its own, and must not take Bluetooth's bursts
+            sized = [each for each in sized if not each.held_channels]
         # A burst that the quick look settled has no features, so nothing shows it to be like a track that has them.
         comparable = (each for each in sized if detection.features is not None or each.features is None)
         unknown = sorted((each for each in comparable if not each.match), key=lambda track: -track.own_bursts)
@@ -325,26 +327,47 @@ class Tracker:
         if track.claims:
             return
         if track.match and not track.suspect:  # Wi-Fi and Bluetooth tracks mix many devices anyway
-            if _is_impostor(track, recent):
-                track.impostor = True
-                track.rematch()
+            if impostors.hops_as_a_link(track, recent):
+                _expose(track)
+            elif track.match == impostors.BLUETOOTH and (members := impostors.on_held_channels(recent)):
+                self._part_impostor(track, members)
             self._index()
             return
-        members = _second_channel(track, recent) if track.keeps_a_channel else []
+        members = _second_channel(track) if track.keeps_a_channel else []
         slots, members = ([], members) if members or not first else _second_device(track, recent)
-        counted = track.counted(members)
-        if 0 < len(counted) < len(track.counted(recent)):
-            other = Track(next(self._numbers), members[0])
-            self.tracks[other.number] = other
-            for each in members:
-                other.add(changed(each, track=other.number) if each.track == track.number else each)
-            other.bursts, other.energy = len(counted), sum(each.burst.energy for each in counted)
-            other.split_from, other.features, other.slots = track.number, track.features, slots
-            other.reviewed_s, other.impostor, other.fit = other.last_s, track.impostor, track.fit
-            track.split_s = other.split_s = track.last_s
-            track.slots = [slot for slot in first if all(slot is not each for each in other.slots)]
-            track.give_up(members)
+        if other := self._split(track, members):
+            other.slots = slots
+            track.slots = [slot for slot in first if all(slot is not each for each in slots)]
             self._index()
+
+    def _split(self, track: Track, members: list[Detection]) -> Track | None:
+        """Give some of a track's recent bursts a track of their own, unless they are none or all of them."""
+        counted = track.counted(members)
+        if not 0 < len(counted) < len(track.counted(track.recent)):
+            return None
+        other = Track(next(self._numbers), members[0])
+        self.tracks[other.number] = other
+        for each in members:
+            other.add(changed(each, track=other.number) if each.track == track.number else each)
+        other.bursts, other.energy = len(counted), sum(each.burst.energy for each in counted)
+        other.split_from, other.features, other.held_channels = track.number, track.features, dict(track.held_channels)
+        other.reviewed_s, other.impostor, other.fit = other.last_s, track.impostor, track.fit
+        track.split_s = other.split_s = track.last_s
+        track.give_up(members)
+        return other
+
+    def _part_impostor(self, track: Track, members: list[Detection]) -> None:
+        """Take the channels of these bursts from Bluetooth, for the impostor of their size or else a new one."""
+        same = (each for each in self._impostors if each.held_channels and each.size_distance(members[-1]) < 1)
+        if not (impostor := next(same, None)):
+            impostor = self._split(track, members) or track
+            _expose(impostor)
+        impostors.hold(impostor, members)
+
+
+def _expose(track: Track) -> None:
+    track.impostor, track.label = True, None
+    track.rematch()
 
 
 def _within_bands(detection: Detection) -> Detection:
@@ -380,33 +403,23 @@ def _is_alike(track: Track, detection: Detection) -> bool:
     return (is_faint(detection) and track.snr_db < FAINTEST_DB) or track.feature_distance(detection) < _ALIKE
 
 
-def _is_impostor(track: Track, recent: list[Detection]) -> bool:
-    """Return whether a track with a harmless stock waveform hops fast and steadily, and not in Bluetooth's slots."""
-    assert track.match
-    confusers = track.classes[track.match].profile.confusers
-    is_fast = (track.period_s or math.inf) < _SLOWEST_HOPS_S and len(track.channels_hz) >= 3
-    if "none" in confusers or not is_fast or track.on_slots < max(CLEARLY_PERIODIC, 0.7 * len(recent)):
-        return False
-    if confusers == {"many"}:
-        return True
-    if are_commensurate(track.period_s or 0, SLOT_S / 2, 0.02):  # a sweep hears too few bursts in a row for the gaps
-        return False
-    starts_s = np.array([each.burst.start_s for each in recent])
-    gaps_s = np.array([starts_s[2:] - starts_s[1:-1], starts_s[2:] - starts_s[:-2]])
-    errors_s = np.abs((gaps_s + SLOT_S / 4) % (SLOT_S / 2) - SLOT_S / 4)
-    return track.regular and (errors_s < SLOT_S / 40).any(axis=0).mean() < 0.6
+def _second_channel(track: Track) -> list[Detection]:
+    """Return the bursts of a second device, if a link that keeps its channel is heard on two by turns.
 
-
-def _second_channel(track: Track, recent: list[Detection]) -> list[Detection]:
-    """Return the bursts of a second device, if a link that keeps its channel is heard on two by turns."""
-    recent = [each for each in recent if track.size_distance(each) < 2]
+    A sweep hears each for a whole visit, so there one return to a channel is enough. So it is for two radios.
+    """
+    recent = sorted((each for each in track.recent if track.size_distance(each) < 2), key=lambda e: e.burst.start_s)
     if not recent:
         return []
     # The first comer keeps the track.
     own_hz = min((each.place_hz for each in recent), key=lambda each: abs(each - track.first_hz))
     away = [abs(each.place_hz - own_hz) > track.bandwidth_hz / 2 for each in recent]
     turns = sum(first != second for first, second in pairwise(away))
-    return list(compress(recent, away)) if turns >= 2 * _FEWEST_ON_A_CHANNEL else []
+    whole = ((is_away, each) for is_away, each in zip(away, recent, strict=True) if not (each.cut or is_faint(each)))
+    runs = ((is_away, len(list(run))) for (is_away, _), run in groupby(whole, lambda e: (e[0], e[1].reception)))
+    visits = [is_away for is_away, bursts in runs if bursts >= _FEWEST_IN_A_VISIT]
+    has_returned = sum(first != second for first, second in pairwise(visits)) >= 2
+    return list(compress(recent, away)) if has_returned or turns >= 2 * _FEWEST_ON_A_CHANNEL else []
 
 
 def _second_device(track: Track, recent: list[Detection]) -> tuple[list[PriSlot], list[Detection]]:

@@ -86,7 +86,9 @@ class _Case:
             return
         # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its PRI, or by a length that Wi-Fi lacks.
         is_stray_slice = detection.sliced and burst.duration_s <= LONG_S and not track.regular
-        self.clear.add(burst.start_s, max(burst.duration_s / HEAVY_S, 1) * (is_clear(detection) and not is_stray_slice))
+        # The packets of an impostor's train touch each other, and its channel has already shown it to be an emitter.
+        counts = not is_faint(detection) if track.held_channels else is_clear(detection) and not is_stray_slice
+        self.clear.add(burst.start_s, max(burst.duration_s / HEAVY_S, 1) * counts)
 
 
 class ScoredTracker(Tracker):

@@ -29,7 +29,7 @@ VARIANTS = {
     "if private": settings.recipe_settings("default", federated=True, private=True),
     "from scratch": with_values(DEFAULT, {"network": {"start": "scratch"}}, ""),
 }
-PAPER, PAPER_ALONE = (settings.recipe_settings("paper", federated) for federated in (True, False))
+OTHERS = {name: [settings.recipe_settings(name, each) for each in (True, False)] for name in ("windows", "paper")}
 
 
 def meanings():
@@ -50,17 +50,20 @@ def row(key, meaning):
     value = attrgetter(key)
     variants = {} if key == "network.start" else VARIANTS
     others = [f"{shown(value(each))} {case}" for case, each in variants.items() if value(each) != value(DEFAULT)]
-    paper = shown(value(PAPER)) if value(PAPER) != value(DEFAULT) else ""
-    if value(PAPER_ALONE) != value(PAPER):
-        paper += f"; {shown(value(PAPER_ALONE))} for one sensor"
+    recipes = []
+    for name, (federated, alone) in OTHERS.items():
+        if value(federated) != value(alone):
+            recipes.append(f"`{name}`: {shown(value(federated))}, and {shown(value(alone))} for one sensor")
+        elif value(federated) != value(DEFAULT):
+            recipes.append(f"`{name}`: {shown(value(federated))}")
     allowed = allowed_values(*key.split(".")).replace(" that is", ",")
     if isinstance(value(DEFAULT), tuple):
         allowed = f"{len(value(DEFAULT))} values, each {allowed}"
-    return f"| `{key}` | {'; '.join([shown(value(DEFAULT)), *others])} | {paper} | {meaning} | {allowed} |\n"
+    return f"| `{key}` | {'; '.join([shown(value(DEFAULT)), *others])} | {'; '.join(recipes)} | {meaning} | {allowed} |\n"
 
 
 def table(keys):
-    head, meaning = "| Key | Default | `paper`, if different | Meaning | Accepts |\n|---|---|---|---|---|\n", meanings()
+    head, meaning = "| Key | Default | Other recipes | Meaning | Accepts |\n|---|---|---|---|---|\n", meanings()
     return head + "".join(row(key, meaning[key]) for key in keys)
 
 

@@ -131,3 +131,19 @@ def test_a_scan_gives_the_papers_network_the_windows_that_it_has_fitted(tmp_path
     options = configured(replace(options, recipe="paper"), tmp_path, text)
     model = train(tmp_path / "data", tmp_path / "m.rfw", options).model
     assert sum(scanned(model, path)[0].verdict.nearest == path.parent.name for path in paths) >= 11
+
+
+def test_the_recipe_windows_names_fresh_recordings_and_keeps_its_front_end(tmp_path, options):
+    for label in KNOWN:
+        for take in range(4):
+            record(tmp_path / "data" / label / str(take), [(label, 20)])
+    text = """
+        network = {widths = [8, 8, 16, 16], depths = [1, 1, 1]}
+        training = {rounds = 1, local_steps = 200, batch_size = 8}
+        verdict = {held_out = 0}
+    """
+    train(tmp_path / "data", tmp_path / "m.rfw", configured(replace(options, recipe="windows"), tmp_path, text))
+    model = load_model(tmp_path / "m.rfw")
+    assert model.manifest.front_end.image == "log-power"
+    fresh = [scanned(model, record(tmp_path / "fresh" / label, [(label, 20)]))[0] for label in KNOWN]
+    assert tuple(each.verdict.nearest for each in fresh) == KNOWN

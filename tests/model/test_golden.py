@@ -21,7 +21,7 @@ import pytest
 
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context, Notch
 from rfwarden.dsp.features.downconversion import down_convert, to_baseband
-from rfwarden.dsp.features.front_end import FRONT_END_VERSION, BurstFrontEnd, window_example
+from rfwarden.dsp.features.front_end import FRONT_END_VERSION, BurstFrontEnd, WindowFrontEnd, window_example
 from rfwarden.dsp.features.parts import PARTS
 from rfwarden.dsp.features.views import VIEWS
 from rfwarden.model.file import BUNDLED, load_model, model_path
@@ -171,6 +171,16 @@ def test_features_and_images_are_those_that_stored_models_were_trained_on(versio
     assert expected.any()
     tolerance = WIDER_TOLERANCES.get(key, TOLERANCE)
     np.testing.assert_array_less(rms(measured(key, version) - expected), tolerance * rms(expected) + 1e-5)
+
+
+def test_the_log_power_image_is_the_one_that_stored_models_were_trained_on():
+    expected = np.load(HERE / "golden" / "log_power_1.npy")
+    assert rms(log_power_digest()[None] - expected) < TOLERANCE * rms(expected[None])
+
+
+def log_power_digest():
+    image = WindowFrontEnd(sample_rate_hz=1, image="log-power").example(segments()[4].samples[:16384]).image
+    return digest_of(image).astype(np.float32)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -63,6 +63,8 @@ class Definition(Strict):
     """What --scale paper changes in every run."""
     runs: dict[str, Values] = Field(default={}, max_length=1000)
     """Each run's name, and how it differs from `common`."""
+    paper_runs: dict[str, Values] = Field(default={}, max_length=1000)
+    """More runs, for --scale paper alone: those that learn nothing at a smaller budget."""
     tables: tuple[Table, ...] = ()
     plots: tuple[Plot, ...] = ()
 
@@ -99,7 +101,7 @@ def read_definition(path: Path) -> Definition:
     if not alike:
         measures = ", ".join(sorted({each.measure for each in ours}))
         raise InputError(path, "needs a measure", f"Set measure to one of {measures}")
-    if (definition.runs or definition.common) and not alike[0].runs:
+    if (definition.runs or definition.paper_runs or definition.common) and not alike[0].runs:
         raise InputError(path, f"has runs, and {definition.measure} takes none", "Leave them out")
     # Only the measure knows whether it reads real data.
     data = "optional" if any(each.data == "optional" for each in alike) else alike[0].data

@@ -58,8 +58,8 @@ _Run = TypeVar("_Run", bound=Run)
 def read_runs(context: Context, kind: type[_Run]) -> dict[str, _Run]:
     """Return the definition's runs at the context's scale, all checked."""
     definition, runs = context.definition, {}
-    scaled = definition.paper_scale if context.scale == "paper" else {}
-    for name, values in definition.runs.items():
+    scaled, more = (definition.paper_scale, definition.paper_runs) if context.scale == "paper" else ({}, {})
+    for name, values in (definition.runs | more).items():
         run = validated(kind, merged(definition.common, values, scaled), f"run {name!r}")
         try:
             run.check()

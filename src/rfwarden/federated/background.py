@@ -25,7 +25,7 @@ _REMOTE_SHARE = 0.7  # as protocols differ most among remotes and sensors
 
 
 def with_background(gallery: Gallery, spec: ModelSpec) -> Gallery:
-    """Return the gallery with odds of background. One of the paper's recipe measures no features, and gets none."""
+    """Return the gallery with odds of background. A model of whole windows has no features, and gets none."""
     if not isinstance(spec.front_end, BurstFrontEnd):
         return gallery
     return gallery.against_background(_background_features(spec.front_end))

@@ -46,18 +46,18 @@ def augmented(images: Floats, labels: Integers, outlier: int, rng: np.random.Gen
 
 
 def buried(power: Floats, gain: float, rng: np.random.Generator) -> Floats:
-    """Return the power (BINS, COLUMNS) of a window in unit noise, with its signals' power times `gain`."""
+    """Return the power (COLUMNS, BINS) of a window in unit noise, with its signals' power times `gain`."""
     deviation = np.sqrt((1 - gain) * (1 - gain + 2 * gain * power))
     return np.maximum(gain * power + 1 - gain + (_moved(rng.choice(_noises()), rng) - 1) * deviation, 0)
 
 
 def _peak(power: Floats) -> float:
-    return float(power.mean(axis=1).max()) + 1e-30
+    return float(power.mean(axis=0).max()) + 1e-30
 
 
 def _moved(power: Floats, rng: np.random.Generator) -> Floats:
-    rows, columns = 1 - 2 * rng.integers(2, size=2)
-    return np.roll(power[::rows, ::columns], rng.integers(BINS), axis=0)
+    in_time, in_frequency = 1 - 2 * rng.integers(2, size=2)
+    return np.roll(power[::in_time, ::in_frequency], rng.integers(BINS), axis=1)
 
 
 @cache
@@ -67,7 +67,7 @@ def _noises() -> Floats:
 
 @cache
 def _outliers() -> Floats:
-    """Return the powers (_OUTLIERS, BINS, COLUMNS) of emitters without noise, each with a peak of one."""
+    """Return the powers (_OUTLIERS, COLUMNS, BINS) of emitters without noise, each with a peak of one."""
     rng = np.random.default_rng(0)
     powers = (window_power(_outlier(rng)) for _ in range(_OUTLIERS))
     return np.stack([power / _peak(power) for power in powers])

@@ -124,7 +124,7 @@ class Gallery:
     anchors: Floats
     """(prototypes, network outputs)"""
     spaces: dict[str, MahalanobisModel]
-    """One for each name in `SPACES`; none in a model of the paper's recipe."""
+    """One for each name in `SPACES`; none in a model of whole windows."""
     cost_ratios: Floats
     """(prototypes,) a factor on the odds that a burst is background. Zero unless the network's last output is that."""
     embedding_shares: Floats

@@ -77,7 +77,7 @@ class ModelSpec(BaseModel):
     def require_bursts(self, subject: str) -> None:
         """Refuse a model that cannot be used for tracks and alerts."""
         if not isinstance(self.front_end, BurstFrontEnd):
-            cause = "has the paper's recipe, which finds no bursts to track"
+            cause = "takes whole windows, and finds no bursts to track"
             raise InputError(subject, cause, "Use a model of the default recipe")
 
     def leading(self, space: str) -> int:

@@ -49,7 +49,7 @@ class Detection:
     carried: bool = False
     """Whether it repeats the verdict and features of an earlier piece of its continuous signal."""
     power_dbfs: float | None = None
-    """Its own power over full scale, without the noise. None for a window of the paper's recipe."""
+    """Its own power over full scale, without the noise. None for a window of the whole band."""
     cut: bool = False
     """Whether the edge of the band or of the recording may have taken a part of it. A piece is never cut."""
     reception: Reception | None = field(default=None, compare=False, repr=False)

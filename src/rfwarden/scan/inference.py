@@ -64,9 +64,9 @@ class FeatureBatch:
     member_features: list[Features]
     """For each of the recogniser's members."""
     subbands: Sequence[Subband] = ()
-    """The samples of each burst; none in the paper's recipe."""
+    """The samples of each burst; none for whole windows."""
     powers: Sequence[float] = ()
-    """Of each burst, over full scale; none in the paper's recipe."""
+    """Of each burst, over full scale; none for whole windows."""
 
     @property
     def features(self) -> Features:

@@ -322,7 +322,7 @@ def labelled(detection: Detection, track: Track) -> Detection:
     """Return a burst of the track with the track's label, or with none.
 
     It keeps the label if its own waveform or its identity has it. A confirmed drone link also lends it to its other
-    whole, clear bursts. A window of the paper's recipe is no burst, and keeps its own verdict.
+    whole, clear bursts. A window of the whole band is no burst, and keeps its own verdict.
     """
     verdict, label = detection.verdict, track.label
     if label != verdict.label and not detection.identity:

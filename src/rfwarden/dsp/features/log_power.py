@@ -24,37 +24,41 @@ _FLOOR_RANK = BINS // 3  # so a column's floor is right while a third of the ban
 _FLOOR = 0.8  # of the mean power of noise, at that rank
 _LEAST = 0.1  # of the floor; deeper nulls say nothing
 _FAINT_GAIN = 4  # on a log ratio, before asinh compresses it, so that a fraction of a decibel is visible
-_SMOOTHED_CELLS = 8, 5  # in frequency and in time; tuned, like the next two
+_SMOOTHED_BINS, _SMOOTHED_COLUMNS = 8, 5  # tuned, like the next two
 _SHAPE_COLUMNS = 3
 _NEIGHBOURHOOD = BINS // 4
 
 
 def window_power(windows: Samples) -> Floats:
-    """Return the power (..., BINS, COLUMNS) of windows (..., samples), in FFT order. White noise keeps its power."""
+    """Return the power (..., COLUMNS, BINS) of windows (..., samples), in FFT order. White noise keeps its power."""
     padded = np.pad(windows, [(0, 0)] * (windows.ndim - 1) + [(BINS // 4, BINS // 4)])
     power = np.abs(fft.fft(sliding_window_view(padded, BINS, -1)[..., :: BINS // 2, :] * _TAPER)) ** 2
-    return power.reshape(*power.shape[:-2], COLUMNS, -1, BINS).mean(axis=-2).swapaxes(-1, -2).astype(np.float32)
+    return power.reshape(*power.shape[:-2], COLUMNS, -1, BINS).mean(axis=-2, dtype=np.float32)
 
 
 def log_power_images(power: Floats) -> Floats:
-    """Return float32 images (n, CHANNELS, BINS, COLUMNS) of powers (n, BINS, COLUMNS). A gain does not change them."""
+    """Return float32 images (n, CHANNELS, BINS, COLUMNS) of powers (n, COLUMNS, BINS). A gain does not change them."""
     from scipy import ndimage  # here, as it would slow the start of every command
 
     power = power / np.maximum(power.max(axis=(1, 2), keepdims=True), 1e-30) + 1e-12
-    floors = np.partition(power, _FLOOR_RANK, axis=1)[:, _FLOOR_RANK, None]
-    floor = np.sort(floors, axis=2)[:, :, COLUMNS // 4, None]
+    floors = np.partition(power, _FLOOR_RANK)[:, :, _FLOOR_RANK, None]
+    floor = np.sort(floors, axis=1)[:, COLUMNS // 4, None]
     whitened, weights = power / floors, np.minimum(floor / floors, 1) ** 2
-    spectrum = (whitened * weights).sum(axis=2, keepdims=True) / weights.sum(axis=2, keepdims=True)
-    smoothed = ndimage.uniform_filter(whitened, _SMOOTHED_CELLS, mode=("wrap", "reflect"), axes=(1, 2))
-    steady = ndimage.uniform_filter1d(whitened, _SHAPE_COLUMNS, axis=2)
-    peaks = ndimage.maximum_filter1d(steady, _NEIGHBOURHOOD, axis=1, mode="wrap")
+    spectrum = (whitened * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+    steady, smoothed = (
+        ndimage.uniform_filter1d(np.eye(COLUMNS, dtype=np.float32), count, axis=0) @ whitened
+        for count in (_SHAPE_COLUMNS, _SMOOTHED_COLUMNS)
+    )
+    smoothed = ndimage.uniform_filter1d(smoothed, _SMOOTHED_BINS, mode="wrap")
+    peaks = ndimage.maximum_filter1d(steady, _NEIGHBOURHOOD, mode="wrap")
     level, shape = np.log(power / floor + _LEAST) / 2, 3 * steady / (peaks + 2) - 1
-    return np.stack(np.broadcast_arrays(level, _faint(spectrum), _faint(smoothed), shape), axis=1, dtype=np.float32)
+    return np.stack(np.broadcast_arrays(level, _faint(spectrum), _faint(smoothed), shape), axis=1).swapaxes(2, 3)
 
 
 def power_over_noise(images: Floats) -> Floats:
-    """Return the power (n, BINS, COLUMNS) that these images were made of, scaled so that their noise has unit power."""
-    return _FLOOR * np.maximum(np.exp(2 * images[:, 0].astype(np.float32)) - _LEAST, 0)
+    """Return the power (n, COLUMNS, BINS) that these images were made of, scaled so that their noise has unit power."""
+    levels = np.ascontiguousarray(images[:, 0].swapaxes(1, 2), np.float32)
+    return _FLOOR * np.maximum(np.exp(2 * levels) - _LEAST, 0)
 
 
 def _faint(whitened: Floats) -> Floats:

@@ -243,3 +243,10 @@ def test_sources_take_a_radio_each_and_ask_no_driver_that_searches_the_network(p
         open_source("soapy:driver=uhd", TUNED)
     assert [(each.folder / "calls").exists() for each in radios] == [True, True, False, False]
     assert set((radios[0].folder.parent / "asked").read_text().splitlines()) == {"hackrf", "uhd b200"}
+
+
+@pytest.mark.parametrize(("driver", "warns"), [("plutosdr", True), ("hackrf", False)])
+def test_a_driver_that_searches_the_network_is_not_opened_in_silence(plug_in, driver, warns):
+    plug_in("d4", driver)
+    with closing(open_source(f"soapy:driver={driver}", TUNED)) as source:
+        assert any("may search the local network" in each for each in source.warnings) == warns

@@ -15,7 +15,15 @@ from rfwarden.live.sources import soapy_api
 from rfwarden.live.sources.gain import Gain
 from rfwarden.live.sources.radio import Radio, Receiver, SampleClock, Tuned, TuningError, describe_ranges
 from rfwarden.live.sources.soapy_api import Device
-from rfwarden.live.sources.soapy_drivers import Driver, Found, driver_of, find_devices, hackrf_gain, local_devices
+from rfwarden.live.sources.soapy_drivers import (
+    Driver,
+    Found,
+    driver_of,
+    find_devices,
+    hackrf_gain,
+    local_devices,
+    may_search_the_network,
+)
 from rfwarden.live.sources.source import POLL_S, SILENCE_S, Missing
 from rfwarden.recordings import Overrides
 from rfwarden.recordings.sample_types import SIGMF_TYPES
@@ -311,6 +319,8 @@ def _configured(
     setup = _Setup(found, channel, antenna, rate_hz, gains, stream_format, scale)
     rate_hz, usable_share = setup.configure(device)
     warnings = []
+    if may_search_the_network(found):  # SoapySDR runs a driver's search whenever it opens a device
+        warnings.append(f"The driver of {text} may search the local network for radios each time that it is opened.")
     if abs((asked_hz := overrides.sample_rate_hz or setup.rate_hz) - rate_hz) > 1e-3 * rate_hz:
         warnings.append(f"{text} samples at {format_hertz(rate_hz)}, as it cannot do {format_hertz(asked_hz)}.")
     return Soapy(

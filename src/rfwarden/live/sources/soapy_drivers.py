@@ -108,6 +108,11 @@ def find_devices(driver: str, arguments: Mapping[str, str]) -> list[Found]:
     ]
 
 
+def may_search_the_network(found: Found) -> bool:
+    """Return whether opening the device may broadcast. SoapyRemote does not, once it is given its server."""
+    return driver_of(found.driver).local is None and "remote" not in found.arguments
+
+
 def installed_drivers() -> tuple[list[str], list[str]]:
     """Return the installed drivers that can keep to this machine's buses, and those that may search the network."""
     names = soapy_api.drivers()

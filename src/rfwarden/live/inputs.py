@@ -165,6 +165,11 @@ class Input:
         yield from self._findings(self._engine.poll())
 
     @property
+    def began_at(self) -> float:
+        """The Unix time at which the sensor's time was zero, by this source's samples."""
+        return self._reader.began_at - self._offset / self._rate_hz
+
+    @property
     def has_waiting(self) -> bool:
         """Whether `step` has an item to take at once."""
         return self._reader.has_waiting

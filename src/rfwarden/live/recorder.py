@@ -98,7 +98,7 @@ def _began_at(source: Source, reader: SampleReader) -> float | None:
     """Return the Unix time of the first sample. A file's samples were taken at another time, which it may state."""
     if isinstance(source, Replay):
         return source.recording.start_time
-    return None if source.pace == "reader" else time.time() - reader.stream_s
+    return None if source.pace == "reader" else reader.began_at
 
 
 def _blocks(source: Source, reader: SampleReader, session: Session) -> Iterator[Block]:

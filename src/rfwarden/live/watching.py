@@ -182,7 +182,7 @@ class Watch:
         return self.recorded_at + self._inputs[0].taken_s if self.recorded_at else time.time()
 
     def _provenance(self) -> Provenance:
-        origin = self.recorded_at or time.time() - max(each.stream_s for each in self._inputs)
+        origin = self.recorded_at or min(each.began_at for each in self._inputs)
         return Provenance(origin, self._models.name, self._models.recogniser.model)
 
     def stop(self) -> None:

@@ -185,6 +185,15 @@ def test_a_radio_is_still_a_radio_after_its_start_up_backlog_and_loses_none_of_i
     assert bench.notices == []
 
 
+def test_the_first_sample_keeps_its_date_while_the_start_up_backlog_is_read():
+    bench = Bench()
+    size = 300 * len(bench.chunk.raw)
+    bench.give(StartupBacklog(size, size, 300 * bench.block_s))
+    for stream_s, speed in ((0.01, 1e6), (300 * bench.block_s - 0.01, 1e6), (1, 1)):
+        bench.send(stream_s, speed)
+        assert bench.now - bench.flow.age_s(bench.now) == pytest.approx(-300 * bench.block_s, abs=0.02)
+
+
 def test_blind_time_never_exceeds_the_time_watched():
     bench = Bench()
     bench.send(1)

@@ -193,6 +193,11 @@ class FlowControl:
         """Return the time since the first sample, heard or blind."""
         return self._next_sample / self._rate_hz + self._outage_s(now)
 
+    def age_s(self, now: float) -> float:
+        """Return how long ago a radio took its first sample, even while its start-up backlog is still being read."""
+        since_s = 0.0 if self._heard_at is None else now - self._heard_at
+        return self._next_sample / self._rate_hz + max(self._backlog_bytes, 0) / self._bytes_per_s + since_s
+
     @property
     def is_radio(self) -> bool:
         """Whether the sender has kept to the clock, or to two or four times its speed, and so should never end."""

@@ -94,6 +94,11 @@ class SampleReader:
         return self._flow.stream_s(self._clock())
 
     @property
+    def began_at(self) -> float:
+        """The Unix time at which a radio took its first sample."""
+        return time.time() - self._flow.age_s(self._clock())
+
+    @property
     def has_waiting(self) -> bool:
         """Whether `get` would return or raise at once."""
         return bool(self._queue) or self._end is not None

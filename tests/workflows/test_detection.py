@@ -92,6 +92,30 @@ def test_a_pickle_leaves_out_an_array_and_still_plots_a_file(tmp_path):
     assert sum(len(each.get_paths()) for each in axes.collections) == len(found.bursts)
 
 
+def test_an_empty_result_gives_a_data_frame_with_the_usual_columns():
+    empty, found = rfwarden.detect(np.zeros(100_000, np.complex64), 1e6), rfwarden.detect(REMOTES, RATE_HZ)
+    for none, some in ((empty.bursts, found.bursts), (empty.tracks, found.tracks)):
+        frame = none.to_pandas()
+        assert frame.empty and list(frame[frame.drone].columns) == list(some[0])
+        assert some.to_pandas().equals(pd.DataFrame(some))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "advice"),
+    [
+        ("a.cu8", {}, "with sample_rate_hz=, such as sample_rate_hz=2.4e6,"),
+        ("a.cu8", {"sample_rate_hz": 2.4}, "^sample_rate_hz: .* such as sample_rate_hz=2.4e6"),
+        ("a.f32", {"sample_rate_hz": 1e6}, "format='cf32' for the first"),
+        ("a.cu8", {"sample_rate_hz": 1e6, "channel": 1}, "Leave out channel="),
+    ],
+)
+def test_an_error_names_the_arguments_and_no_flag(tmp_path, name, arguments, advice):
+    (tmp_path / name).write_bytes(np.random.default_rng(0).normal(127, 9, 8000).astype("u1").tobytes())
+    with pytest.raises(rfwarden.InputError, match=advice) as error:
+        rfwarden.detect(tmp_path / name, **arguments)
+    assert "--" not in error.value.remedy
+
+
 def test_a_dead_input_is_no_quiet_sky(caplog):
     found = rfwarden.detect(np.zeros(100_000, np.complex64), 1e6)
     assert not found.bursts and found.warnings[0] in caplog.text and "Warning" in found._repr_html_()

@@ -24,15 +24,18 @@ class CsvWriter:
     """Writes the heading at once, and then a row for each JSON object of a burst or, with `tracks`, of a track."""
 
     def __init__(self, file: TextIO, tracks: bool = False) -> None:
-        if tracks:
-            blank = emitter_fields("", TrackView(0, None, "", False, 0, 0, 0, (), 0, None, 0, 0))
-        else:
-            blank = json_fields("", Detection(Burst(0, 0, 0, 0, 0), Verdict(None, "", 0, 0), None, None, None))
-        self._writer = csv.DictWriter(file, list(_flat(blank)), lineterminator="\n")
+        self._writer = csv.DictWriter(file, list(_flat(blank_row(tracks))), lineterminator="\n")
         self._writer.writeheader()
 
     def write(self, fields: Mapping[str, object]) -> None:
         self._writer.writerow({name: cell(value) for name, value in _flat(fields).items()})
+
+
+def blank_row(tracks: bool) -> dict[str, object]:
+    """Return the JSON object of a track or of a burst that says nothing, for the columns of an empty table."""
+    if tracks:
+        return emitter_fields("", TrackView(0, None, "", False, 0, 0, 0, (), 0, None, 0, 0))
+    return json_fields("", Detection(Burst(0.0, 0.0, 0.0, 0.0, 0.0), Verdict(None, "", 0.0, 0), None, None, None))
 
 
 def _flat(fields: Mapping[str, Any]) -> dict[str, object]:

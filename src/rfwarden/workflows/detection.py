@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,7 @@ from rfwarden.recordings.npy import IN_MEMORY
 from rfwarden.recordings.precedence import NO_OVERRIDES
 from rfwarden.scan.fields import emitter_fields, json_fields
 from rfwarden.scan.files import Found, Scanned, Warned, scan_events
+from rfwarden.scan.spreadsheet import blank_row
 from rfwarden.workflows.site import Site
 
 if TYPE_CHECKING:
@@ -32,6 +35,17 @@ _SHOWN_ROWS = 20
 _COLUMNS = (  # of bursts and of tracks
     *("track", "label", "drone", "confirmed", "identity", "bursts", "start_s", "first_s", "last_s", "duration_s"),
     *("frequency_hz", "offset_hz", "channels_hz", "bandwidth_hz", "period_s", "snr_db", "modulation", "nearest"),
+)
+_ARGUMENTS = {
+    "--rate": "sample_rate_hz",
+    "--center": "center_frequency_hz",
+    "--format": "format",
+    "--channel": "channel",
+    "--swap-iq": "swap_iq",
+}
+_EXPONENTS = {"k": 3, "M": 6, "G": 9}
+_FLAG = re.compile(
+    rf"(?<!\S)(?P<flag>{'|'.join(_ARGUMENTS)})\b(?: (?P<number>[\d.]+)(?P<unit>[kMG])\b| (?P<type>[cr][fiu]\d\w*))?"
 )
 
 
@@ -48,7 +62,7 @@ class Row(dict[str, Any]):
 
 
 class Table(list[Row]):
-    """A list of rows, which `pandas.DataFrame` takes as it is."""
+    """A list of rows."""
 
     def __init__(self, rows: Iterable[Row], noun: str, bursts: "list[Row]", recording: Recording | None) -> None:
         super().__init__(rows)
@@ -66,6 +80,10 @@ class Table(list[Row]):
         if self._recording is None:
             raise InputError(IN_MEMORY, "is not kept in a pickled or copied result", "Plot the original result")
         return plot_bursts(self._recording, self._bursts, ax)
+
+    def to_pandas(self) -> Any:
+        """Return a `pandas.DataFrame`. It has its columns even if nothing was found, as `DataFrame([])` has not."""
+        return import_module("pandas").DataFrame(self or [blank_row(self._noun == "track")])[: len(self)]
 
     def _repr_html_(self) -> str:
         return self.html()
@@ -139,7 +157,34 @@ def detect(
     >>> found, round(found.bursts[0].frequency_hz, -3)
     (<1 burst in 1 track: unknown>, 434020000.0)
     """
-    overrides = Overrides(format, sample_rate_hz, center_frequency_hz, channel, swap_iq)
+    try:
+        overrides = Overrides(format, sample_rate_hz, center_frequency_hz, channel, swap_iq)
+        return _scan(samples, overrides, model, optional_path(home))
+    except InputError as error:
+        subject = _ARGUMENTS.get(str(error.subject), error.subject)
+        raise InputError(subject, _with_arguments(error.cause), _with_arguments(error.remedy)) from error.__cause__
+
+
+def _with_arguments(message: str) -> str:
+    """Return a message of the readers, which name the flags of `scan`, with the arguments of `detect` instead.
+
+    >>> _with_arguments("Give --format ci8, and the rate with --rate, such as --rate 2.4M")
+    "Give format='ci8', and the rate with sample_rate_hz=, such as sample_rate_hz=2.4e6"
+    """
+
+    def argument(match: re.Match[str]) -> str:
+        value = f"{match['number']}e{_EXPONENTS[match['unit']]}" if match["number"] else ""
+        return f"{_ARGUMENTS[match['flag']]}={repr(match['type']) if match['type'] else value}"
+
+    return _FLAG.sub(argument, message)
+
+
+def _scan(
+    samples: ArrayLike | StrPath | Recording,
+    overrides: Overrides,
+    model: StrPath | Model | Recogniser,
+    home: Path | None,
+) -> ScanResult:
     if isinstance(samples, str | os.PathLike):
         name, recording = os.fspath(samples), open_recording(Path(samples), overrides, quiet=True)
     elif isinstance(samples, Recording):
@@ -150,14 +195,14 @@ def detect(
         recording = array_recording(samples, overrides)
         name = str(recording.path)
     bursts, tracks, warnings = list[Row](), list[Row](), list[str]()
-    for event in scan_events(name, recording, _recogniser(model, optional_path(home))):
+    for event in scan_events(name, recording, _recogniser(model, home)):
         if isinstance(event, Found):
             bursts.append(Row(json_fields(name, event.detection, event.start_time)))
         elif isinstance(event, Scanned):
             tracks += (Row(emitter_fields(name, each, event.start_time)) for each in event.summary.tracks)
         elif isinstance(event, Warned):
-            warnings.append(event.message)
-            _log.warning("%s", printable(f"{name}: {event.message}"))
+            warnings.append(_with_arguments(event.message))
+            _log.warning("%s", printable(f"{name}: {warnings[-1]}"))
     return ScanResult(
         Table(bursts, "burst", bursts, recording), Table(tracks, "track", bursts, recording), tuple(warnings)
     )

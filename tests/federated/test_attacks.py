@@ -31,6 +31,8 @@ def one_round(attack, sensors=SENSORS, faulty=2):
     [
         ("none", STEPS[3:]),
         ("sign-flip", -STEPS[3:]),
+        ("boosted-sign-flip", -10 * STEPS[3:]),
+        ("model-replacement", 5 / 2 * STEPS[3:]),
         ("scaling", 100 * STEPS[3:]),
         ("little-is-enough", [STEPS[:3].mean(axis=0) - 1.5 * STEPS[:3].std(axis=0)] * 2),
     ],

@@ -18,8 +18,10 @@ from rfwarden.federated.settings import Attack
 Attacks = Mapping[str, Callable[[Trainer], Trainer]]
 """For each sensor concerned, a function that wraps its honest trainer."""
 
+BACKDOORS: tuple[Attack, ...] = ("backdoor", "model-replacement")
 BACKDOOR_LABEL = 0
 _SCALING = 100.0
+_BOOST = 10.0  # so that one sensor in ten outweighs the rest of a plain average
 # Baruch et al.'s own bound gives about zero for 2 sensors in 10, which is no attack.
 _DEVIATIONS = 1.5
 _STAMPED_EVERY = 2  # examples
@@ -43,8 +45,11 @@ def apply_attack(
         return dict(sensors), {**watched, **dict.fromkeys(attackers, partial(_LittleIsEnough, seen=seen))}
     wrappers: Attacks = {
         "sign-flip": partial(_Scaled, factor=-1.0),
+        "boosted-sign-flip": partial(_Scaled, factor=-_BOOST),
         "scaling": partial(_Scaled, factor=_SCALING),
         "backdoor": _Backdoor,
+        # Scaled so that the plain average becomes the attackers' own model (Bagdasaryan et al. 2020).
+        "model-replacement": lambda trainer: _Scaled(_Backdoor(trainer), len(names) / faulty),
     }
     return dict(sensors), dict.fromkeys(attackers, wrappers[attack]) if attack != "none" else {}
 

@@ -11,7 +11,16 @@ from rfwarden.core.architecture import Depth, Width
 
 Recipe = Literal["default", "windows", "paper"]
 Rule = Literal["filtered", "mean", "krum", "multi-krum", "median", "trimmed-mean"]
-Attack = Literal["none", "sign-flip", "scaling", "label-flip", "little-is-enough", "backdoor"]
+Attack = Literal[
+    "none",
+    "sign-flip",
+    "boosted-sign-flip",
+    "scaling",
+    "label-flip",
+    "little-is-enough",
+    "backdoor",
+    "model-replacement",
+]
 Part = Literal["all", "top", "head"]
 Positive = Annotated[float, Field(gt=0, le=1e4)]
 Amount = Annotated[float, Field(ge=0, le=100)]

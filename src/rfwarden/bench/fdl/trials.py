@@ -27,7 +27,7 @@ from rfwarden.bench.fdl.task import (
 from rfwarden.bench.runs import Run, Unavailable, mean_of, run_each
 from rfwarden.core.errors import InputError
 from rfwarden.dsp.features.front_end import ExampleSet, joined
-from rfwarden.federated.attacks import BACKDOOR_LABEL, stamped
+from rfwarden.federated.attacks import BACKDOOR_LABEL, BACKDOORS, stamped
 from rfwarden.federated.messages import RoundRecord, Task
 from rfwarden.federated.run_config import Start, choose_start
 from rfwarden.federated.settings import Settings, recipe_settings
@@ -176,7 +176,7 @@ def _federated(federation: Federation, trial: Trial, setup: _Setup, sites: dict[
     if trial.sensors == 1:
         figures |= examples_bytes(*setup.sensors.values())
     if not trial.sites:
-        return score(result.model, setup.test(), trial.resolved().simulation.attack == "backdoor") | figures
+        return score(result.model, setup.test(), trial.resolved().simulation.attack in BACKDOORS) | figures
     shared = [_score_at(site, result.model) for site in sites.values()]
     personal = [_score_at(sites[sensor], model) for sensor, model in result.site_models.items()]
     return (_with_site_models(shared, personal) if personal else mean_of(shared)) | figures

@@ -10,13 +10,12 @@ from stub_fleet import CENTRES, OPENED, STRANGER, Fleet, examples_of, named, sit
 from rfwarden.federated.finalisation import MISLABELLING
 from rfwarden.federated.messages import Task
 from rfwarden.federated.robust import (
-    COLLUDING,
-    OPPOSING,
     Sketcher,
     agreements,
     bounded_covariance,
     capped,
     cosines,
+    like_groups,
     sizes,
     suspects,
 )
@@ -61,7 +60,7 @@ def honest(count, seed=0):
 
 
 def judged(directions):
-    return suspects(directions, agreements(directions))
+    return suspects(agreements(directions)), like_groups(directions)
 
 
 def test_agreement_is_the_median_cosine_with_the_others():
@@ -72,30 +71,37 @@ def test_agreement_is_the_median_cosine_with_the_others():
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 10, 40])
 def test_honest_sensors_are_not_suspected(count):
-    assert [judged(honest(count, seed)) for seed in range(3)] == [{}] * 3
+    assert [judged(honest(count, seed)) for seed in range(3)] == [([], [])] * 3
 
 
 def test_a_site_with_nothing_in_common_is_not_suspected():
-    assert [judged(honest(10) | {"rare": honest(1, seed)["s0"]}) for seed in range(1, 9)] == [{}] * 8
+    assert [judged(honest(10) | {"rare": honest(1, seed)["s0"]}) for seed in range(1, 9)] == [([], [])] * 8
 
 
 @pytest.mark.parametrize(("count", "flipped"), [(2, []), (4, ["s0"]), (10, ["s0", "s1"])])
 def test_a_minority_that_undoes_the_training_is_found(count, flipped):
     directions = honest(count)
     directions |= {name: -directions[name] for name in flipped or ["s0"]}
-    assert judged(directions) == dict.fromkeys(flipped, OPPOSING)
+    assert judged(directions)[0] == flipped
 
 
-@pytest.mark.parametrize(("count", "found"), [(4, []), (5, ["s0", "s1"]), (10, ["s0", "s1"])])
-def test_a_pair_with_a_hidden_aim_is_found_where_it_is_a_minority(count, found):
+@pytest.mark.parametrize(("count", "found"), [(4, []), (5, [["s0", "s1"]]), (10, [["s0", "s1"]])])
+def test_a_like_pair_is_grouped_where_it_is_a_minority_and_is_not_suspected(count, found):
     directions, aim = honest(count), honest(1, seed=1)["s0"]
     directions |= {name: directions[name] + aim for name in ("s0", "s1")}
-    assert judged(directions) == dict.fromkeys(found, COLLUDING)
+    assert judged(directions) == ([], found)
+
+
+def test_each_like_group_is_told_from_the_others():
+    directions, aims = honest(12), np.random.default_rng(1).normal(0, 3, (2, 16_384))
+    groups = [["s0", "s1", "s2"], ["s5", "s9"]]
+    directions |= {name: directions[name] + aim for group, aim in zip(groups, aims, strict=True) for name in group}
+    assert like_groups(directions) == groups
 
 
 def test_the_test_widens_where_sites_differ():
-    assert suspects({}, {"a": 0.49, "b": 0.5, "c": 0.51, "d": 0.5, "e": -0.1}) == {"e": OPPOSING}
-    assert suspects({}, {"a": 0.2, "b": 0.5, "c": 0.8, "d": 0.7, "e": -0.1}) == {}
+    assert suspects({"a": 0.49, "b": 0.5, "c": 0.51, "d": 0.5, "e": -0.1}) == ["e"]
+    assert suspects({"a": 0.2, "b": 0.5, "c": 0.8, "d": 0.7, "e": -0.1}) == []
 
 
 LABELS = np.arange(120) % 3

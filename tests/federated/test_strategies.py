@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from stub_fleet import LAYOUT, PLAIN, Fleet, examples_of, named, sites
 
 from rfwarden.federated.finalisation import MISLABELLING
-from rfwarden.federated.robust import COLLUDING, OPPOSING
+from rfwarden.federated.robust import OPPOSING
 from rfwarden.federated.strategies import TOO_FEW, cluster
 
 AIMS = np.random.default_rng(0).normal(size=(2, LAYOUT.size))
@@ -68,14 +68,38 @@ def test_a_lone_update_gets_no_momentum():
     assert_allclose(fleet.vector, 3)
 
 
-@pytest.mark.parametrize(("step", "why"), [(noisy(AIMS[0], -1), OPPOSING), (noisy(AIMS[0] + 4 * AIMS[1]), COLLUDING)])
-def test_suspects_are_left_out_as_if_they_were_not_there(step, why):
-    honest = dict.fromkeys(sites(8), noisy(AIMS[0]))
+def test_suspects_are_left_out_as_if_they_were_not_there():
+    honest, step, why = dict.fromkeys(sites(8), noisy(AIMS[0])), noisy(AIMS[0], -1), OPPOSING
     clean, attacked = Fleet(honest), Fleet(honest | {"s8": step, "s9": step})
     for _ in range(3):
         assert (clean.round().left_out, attacked.round().left_out) == ({}, {"s8": why, "s9": why})
     assert_allclose(attacked.vector, clean.vector, atol=1e-6)
     assert Fleet(honest | {"s8": step, "s9": step}, aggregation=PLAIN).round().left_out == {}
+
+
+@pytest.mark.parametrize("compression", [{}, {"top_k": 0.08, "bits": 8}], ids=["exact", "compressed"])
+def test_two_honest_neighbours_stay_in_the_training(compression):
+    steps = dict.fromkeys(sites(8), noisy(AIMS[0])) | dict.fromkeys(["s8", "s9"], noisy(AIMS[0] + 4 * AIMS[1]))
+    examples = {name: examples_of(np.arange(12) % (3 if name >= "s8" else 2)) for name in steps}
+    fleet = Fleet(steps, examples, compression=compression)
+    for _ in range(5):
+        record = fleet.round()
+        assert (record.left_out, record.alike) == ({}, [["s8", "s9"]])
+    # What they alone hear is learned, and so is the head's row for the label that they alone hold.
+    assert np.corrcoef(fleet.vector, AIMS[1])[0, 1] > 6 / np.sqrt(LAYOUT.size)  # six deviations of chance
+    assert np.corrcoef(fleet.vector[LAYOUT.head_rows[2]], AIMS[1][LAYOUT.head_rows[2]])[0, 1] > 0.5
+
+
+@pytest.mark.parametrize("aggregation", [{}, {"weights": "uniform"}, {"edges": 2}], ids=str)
+def test_copies_of_a_sensor_move_the_model_no_more_than_it_does_alone(aggregation):
+    def trained(copies):
+        hidden = AIMS[1] / np.linalg.norm(AIMS[1])
+        steps = dict.fromkeys(sites(6), noisy(AIMS[0])) | {f"t{number}": hidden for number in range(copies)}
+        fleet = Fleet(steps, dict.fromkeys(steps, examples_of(np.arange(12) % 3)), aggregation=aggregation)
+        fleet.round()
+        return fleet.vector
+
+    assert_allclose(trained(3), trained(1), atol=1e-6)
 
 
 def test_krum_takes_no_step_on_too_few_updates():

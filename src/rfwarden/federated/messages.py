@@ -148,6 +148,8 @@ class RoundRecord:
     """Simulated time, where the sensors run in one process."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The sensors whose updates were admitted but not used, each with the reason."""
+    alike: list[list[str]] = field(default_factory=list)
+    """The groups of sensors whose updates were so alike that each group had one vote."""
     edge_bytes: int = 0
     """The bytes sent from the edges to the cloud."""
     loss: float | None = None

@@ -2,14 +2,16 @@
 
 - Counts cannot be checked, so `capped` and `sizes` cut them to a multiple of the median.
 - `krum` and `trimmed_mean` are the textbook rules for deltas.
-- `suspects` is the Byzantine filter of the default rule, on count sketches of the deltas.
+- `suspects` and `like_groups` are the Byzantine filter of the default rule, on count sketches of the deltas.
 - `find_outlying_means`, `bounded_means` and `bounded_covariance` guard the class statistics.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.federated.payload import Payload
@@ -19,11 +21,10 @@ FEWEST_FOR_A_MAJORITY = 3
 
 # The Byzantine filter.
 _SKETCH_LENGTH = 16_384  # a cosine is then right to about 0.008
-COLLUDING = "its updates are too like another sensor's"
 OPPOSING = "its updates oppose the other sensors'"
 _DEVIATIONS = 4
 _NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
-_LEAST_LIKENESS = 0.15  # above the usual cosine with the most similar sensor
+_LEAST_LIKENESS = 0.05  # above the usual cosine with the most similar sensor; low, as a false find costs little
 _LEAST_OPPOSITION = 0.06  # below the usual agreement
 _FEWEST_FOR_COLLUSION = 5  # so that a pair is a minority
 
@@ -113,31 +114,38 @@ def agreements(sketches: Mapping[str, Floats]) -> dict[str, float]:
     return {name: float(np.median(np.delete(table[index], index))) for index, name in enumerate(sketches)}
 
 
-def suspects(directions: Mapping[str, Floats], agreement: Mapping[str, float]) -> dict[str, str]:
-    """Return the sensors that the Byzantine filter leaves out, each with its reason.
+def suspects(agreement: Mapping[str, float]) -> list[str]:
+    """Return the sensors that undo the others' training: their running agreement is negative, and far below the median.
 
     Honest deltas are nearly orthogonal, since each is mostly the noise of its own examples. So distance from the rest
-    says little, and would single out a site with a rare class. Two tests do tell, and each marks fewer than half:
-
-    - A sensor that undoes the training has a negative running agreement, far below the median.
-    - Sensors with one hidden aim have running directions that are too alike, the cue of FoolsGold (Fung et al. 2020).
+    says little, and would single out a site with a rare class. Fewer than half are marked.
     """
-    found: dict[str, str] = {}
-    if agreement:
-        values = np.array(list(agreement.values()))
-        opposing = _far_above(-values, _LEAST_OPPOSITION) & (values < -_LEAST_OPPOSITION / 2)
-        found |= {name: OPPOSING for name, flag in zip(agreement, opposing, strict=True) if flag}
-    if len(directions) >= _FEWEST_FOR_COLLUSION:
-        likeness = np.sort(cosines(np.stack(list(directions.values()))), axis=1)[:, -2]
-        colluding = _far_above(likeness, _LEAST_LIKENESS)
-        found |= {name: COLLUDING for name, flag in zip(directions, colluding, strict=True) if flag}
-    return found
+    if not agreement:
+        return []
+    values = np.array(list(agreement.values()))
+    opposing = (-values > _outlier_bound(-values, _LEAST_OPPOSITION)) & (values < -_LEAST_OPPOSITION / 2)
+    return list(compress(agreement, opposing))
 
 
-def _far_above(values: Floats, least: float) -> Flags:
-    """Mark values above median + max(least, 4 MAD / 0.6745). The test thus widens where sites differ much."""
-    excess = values - np.median(values)
-    return excess > max(least, _DEVIATIONS * float(np.median(np.abs(excess))) / _NORMAL_MAD)
+def like_groups(directions: Mapping[str, Floats]) -> list[list[str]]:
+    """Return the groups of sensors whose running directions are much more alike than is usual.
+
+    Sensors with one hidden aim are alike, which is the cue of FoolsGold (Fung et al. 2020), but so are honest
+    neighbours. So a group is not left out: it shares one vote, and colluding gains nothing over attacking alone.
+    """
+    if len(directions) < _FEWEST_FOR_COLLUSION:
+        return []
+    table = cosines(np.stack(list(directions.values())))
+    np.fill_diagonal(table, -1)
+    count, group_of = connected_components(table > _outlier_bound(table.max(axis=1), _LEAST_LIKENESS), directed=False)
+    groups = (list(compress(directions, group_of == number)) for number in range(count))
+    return [group for group in groups if len(group) > 1]
+
+
+def _outlier_bound(values: Floats, least: float) -> float:
+    """Return median + max(least, 4 MAD / 0.6745). A test against it thus widens where sites differ much."""
+    median = float(np.median(values))
+    return median + max(least, _DEVIATIONS * float(np.median(np.abs(values - median))) / _NORMAL_MAD)
 
 
 @dataclass(frozen=True)

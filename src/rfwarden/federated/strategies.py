@@ -1,6 +1,6 @@
 """Aggregation: the chain that turns a round's admitted updates into a new global model.
 
-1. Filter. Byzantine and mislabelling sensors are left out (`robust.suspects`).
+1. Filter. Byzantine and mislabelling sensors are left out, and sensors that are alike share one vote.
 2. Clip. Each delta d_i is scaled by s_i = min(1, C / |d_i|), where C is the median sensor's norm.
 3. Rule. FedAvg gives d = sum(w_i s_i d_i) / sum(w_i) (McMahan et al. 2017). Krum, the median or the trimmed mean
    can take its place.
@@ -22,7 +22,18 @@ from rfwarden.federated.admission import Answers
 from rfwarden.federated.finalisation import MISLABELLING
 from rfwarden.federated.messages import RoundRecord
 from rfwarden.federated.payload import Layout, Payload
-from rfwarden.federated.robust import Sketcher, agreements, capped, cosines, krum, sizes, suspects, trimmed_mean
+from rfwarden.federated.robust import (
+    OPPOSING,
+    Sketcher,
+    agreements,
+    capped,
+    cosines,
+    krum,
+    like_groups,
+    sizes,
+    suspects,
+    trimmed_mean,
+)
 from rfwarden.federated.settings import Settings
 from rfwarden.federated.settings_validation import BY_COORDINATE, allowed_faulty, fewest_updates
 from rfwarden.federated.state import GlobalModel, RunState
@@ -48,6 +59,8 @@ class Contribution:
     """Its weight under `aggregation.weights = "performance"`: the accuracy on the coordinator's recordings."""
     scale: float = 1.0
     """The factor on `delta` from staleness and clipping. It is not renormalised, and it saves a copy of the vector."""
+    vote: float = 1.0
+    """The factor on its weight: 1 / n in a group of n sensors whose updates are alike."""
 
 
 class Strategy:
@@ -69,8 +82,10 @@ class Strategy:
         left_out = self._filter(state, payloads) | self._at_short_edges(payloads, edge_of)
         used = {name: each for name, each in payloads.items() if name not in left_out}
         bound, edges = self._clipping_bound(state, payloads), 0
+        groups = like_groups(state.directions) if aggregation.rule == "filtered" else []
         for model, members in _by_cluster(state, used):
             clipped = {name: clip(self._weigh(model, used[name], record.staleness[name]), bound) for name in members}
+            clipped = _with_shared_votes(clipped, groups)
             if aggregation.edges:
                 delta, count = through_edges(clipped, edge_of, self._layout, self._settings)
                 edges += count
@@ -85,7 +100,9 @@ class Strategy:
         if loss is not None:
             progression.losses.append(loss)
         edge_bytes = edges * state.shared.velocity.nbytes
-        return replace(record, left_out=left_out, edge_bytes=edge_bytes, loss=loss, claimed_accuracy=accuracy)
+        return replace(
+            record, left_out=left_out, alike=groups, edge_bytes=edge_bytes, loss=loss, claimed_accuracy=accuracy
+        )
 
     def _too_few(self, updates: int) -> bool:
         return updates < fewest_updates(self._settings, updates)
@@ -99,7 +116,7 @@ class Strategy:
         agreement = state.progression.agreement
         for name, value in agreements(sketches).items():
             agreement[name] = _AGREEMENT_DECAY * agreement.get(name, 0) + value
-        found = suspects(state.directions, agreement) if self._settings.aggregation.rule == "filtered" else {}
+        found = dict.fromkeys(suspects(agreement), OPPOSING) if self._settings.aggregation.rule == "filtered" else {}
         found |= dict.fromkeys(state.progression.mislabelling, MISLABELLING)
         return {name: found[name] for name in payloads if name in found}
 
@@ -157,6 +174,12 @@ def clip(update: Contribution, bound: float) -> Contribution:
     return replace(update, scale=float(np.float32(update.scale)) * factor)
 
 
+def _with_shared_votes(updates: Mapping[str, Contribution], groups: Sequence[Sequence[str]]) -> dict[str, Contribution]:
+    """Give the updates of each group one vote between them."""
+    votes = {name: 1 / len(present) for group in groups for present in [updates.keys() & group] for name in present}
+    return {name: replace(each, vote=votes.get(name, 1.0)) for name, each in updates.items()}
+
+
 def aggregate(updates: Sequence[Contribution], layout: Layout, settings: Settings) -> Floats:
     """Return the (layout.size,) float32 delta that the rule gives. A head row is combined among its label's holders."""
     updates = [each for each in updates if each.counts.any()]
@@ -170,6 +193,8 @@ def aggregate(updates: Sequence[Contribution], layout: Layout, settings: Setting
         deltas *= scales[:, None]
         return _by_coordinate(deltas, counts > 0, len(deltas) if rule == "median" else byzantine, layout)
     by_sensor, by_label = _weights(counts, np.array([each.merit for each in updates]), settings)
+    votes = np.array([each.vote for each in updates])
+    by_sensor, by_label = by_sensor * votes, by_label * votes[:, None]
     if rule in ("krum", "multi-krum"):
         chosen = krum(deltas, byzantine, 1 if rule == "krum" else max(len(deltas) - byzantine, 1))
         kept = np.isin(np.arange(len(deltas)), chosen)
@@ -211,8 +236,10 @@ def through_edges(
     passed_on = []
     for edge in sorted({edge_of[sensor] for sensor in updates}):
         own = [each for sensor, each in updates.items() if edge_of[sensor] == edge]
-        counts = capped(np.array([each.counts for each in own], np.float64)).sum(axis=0)
-        passed_on.append(Contribution(counts, aggregate(own, layout, settings), sum(each.merit for each in own)))
+        votes = np.array([each.vote for each in own])
+        counts = votes @ capped(np.array([each.counts for each in own], np.float64))
+        merit = float(votes @ [each.merit for each in own])
+        passed_on.append(Contribution(counts, aggregate(own, layout, settings), merit))
     # Without validation every merit is one, so an edge's is its number of sensors.
     weights = "size" if settings.aggregation.weights == "size" else "performance"
     cloud = settings.changed(aggregation={"rule": "mean", "weights": weights})

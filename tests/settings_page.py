@@ -59,7 +59,9 @@ def row(key, meaning):
     allowed = allowed_values(*key.split(".")).replace(" that is", ",")
     if isinstance(value(DEFAULT), tuple):
         allowed = f"{len(value(DEFAULT))} values, each {allowed}"
-    return f"| `{key}` | {'; '.join([shown(value(DEFAULT)), *others])} | {'; '.join(recipes)} | {meaning} | {allowed} |\n"
+    return (
+        f"| `{key}` | {'; '.join([shown(value(DEFAULT)), *others])} | {'; '.join(recipes)} | {meaning} | {allowed} |\n"
+    )
 
 
 def table(keys):

@@ -41,7 +41,9 @@ def test_a_bundled_definition_can_run_at_every_scale(name, tmp_path, monkeypatch
             runs = read_runs(Context(definition, scale, None, tmp_path, silent), KINDS[function])
             for run in runs.values():
                 run.check()
-            assert all({*view.only, *getattr(view, "paper", ())} <= runs.keys() for view in definition.plots)
+            assert runs.keys() == (definition.runs | (definition.paper_runs if scale == "paper" else {})).keys()
+        for view in (*definition.plots, *definition.tables) if definition.runs else ():
+            assert view.rows != "runs" or {*view.only, *getattr(view, "paper", ())} <= runs.keys()
 
 
 def test_the_results_page_is_made_from_its_json_and_shows_every_experiment():

@@ -253,9 +253,10 @@ def recipe_settings(recipe: Recipe, federated: bool, private: bool = False) -> S
             return Settings(compression=CompressionSettings(top_k=0.08, bits=8))
         return Settings(training=TrainingSettings(batch_size=32))
     if recipe == "windows":
+        # At an equal time on a CPU, a shallow and wider LSNet beats one of the paper's size.
         return Settings(
-            network=NetworkSettings(start="scratch", drop_path=0),
-            training=TrainingSettings(batch_size=32, optimiser="muon", learning_rate=4e-3),
+            network=NetworkSettings(start="scratch", widths=(24, 48, 64, 128), depths=(1, 1, 2), drop_path=0),
+            training=TrainingSettings(batch_size=16 if federated else 32, optimiser="muon", learning_rate=8e-3),
             compression=CompressionSettings(bits=8 if federated else 32),
         )
     # Sections V-B and V-F of the LSNet paper. It names no weight decay, nor a momentum, so that is the usual 0.9.

@@ -22,9 +22,9 @@ from rfwarden.simulate.choices import log_uniform, pick
 
 OUTLIER_SHARE = 0.15  # tuned, like the next four
 _ALONE_SHARE = 0.6
-_BURIED_SHARE = 0.4
-_BURIED_PEAK_DB = 0, 25  # the strongest bin's mean, over the noise
-_OUTLIER_PEAK_DB = 5, 45
+_BURIED_SHARE = 0.55
+_BURIED_PEAK_DB = 1, 18  # the strongest bin's mean, over the noise
+_OUTLIER_PEAK_DB = -8, 45  # the faintest leave an empty window, which is of no known emitter either
 _OUTLIERS, _NOISES = 2000, 128
 _NOMINAL_RATE_HZ = 10e6  # only ratios to it matter
 _SYMBOL_RATES_HZ = 15e3, 2e6

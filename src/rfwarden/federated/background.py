@@ -15,12 +15,14 @@ from rfwarden.dsp.features.downconversion import BASEBAND_SAMPLES, Subband, to_b
 from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.dsp.features.keying import Keying, transmit
 from rfwarden.model.gallery import Gallery
+from rfwarden.model.mahalanobis import class_statistics
 from rfwarden.model.model import ModelSpec
 from rfwarden.simulate import MODULATIONS
 from rfwarden.simulate.choices import log_uniform, pick
 from rfwarden.simulate.resample import ChunkReader
 
 _BURSTS = 600
+_PACKETS, _COPIES = 150, 4
 _REMOTE_SHARE = 0.7  # as protocols differ most among remotes and sensors
 
 
@@ -37,6 +39,15 @@ def _background_features(front_end: BurstFrontEnd) -> Floats:
     rng = np.random.default_rng(0)
     bursts = (_remote(rng) if rng.random() < _REMOTE_SHARE else _packet(rng) for _ in range(_BURSTS))
     return np.stack([front_end.features(to_baseband(augment(burst, rng))) for burst in bursts])
+
+
+@cache
+def packet_covariance(front_end: BurstFrontEnd) -> Floats:
+    """Return the covariance (size, size) of the measured features of one packet that is heard in different ways."""
+    rng = np.random.default_rng(0)
+    packets = (_packet(rng) for _ in range(_PACKETS))
+    heard = [front_end.features(to_baseband(augment(packet, rng))) for packet in packets for _ in range(_COPIES)]
+    return class_statistics(np.stack(heard), np.arange(len(heard)) // _COPIES, _PACKETS)[1] * _COPIES / (_COPIES - 1)
 
 
 def _remote(rng: np.random.Generator) -> Subband:

@@ -18,7 +18,9 @@ from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from rfwarden.core.arrays import Floats, Integers, Tensors, digest
-from rfwarden.dsp.features.front_end import ExampleSet
+from rfwarden.dsp.features.front_end import BurstFrontEnd, ExampleSet
+from rfwarden.dsp.features.parts import PARTS
+from rfwarden.federated.background import packet_covariance
 from rfwarden.federated.messages import Plan
 from rfwarden.federated.participant import Trained
 from rfwarden.federated.payload import is_trained
@@ -26,14 +28,18 @@ from rfwarden.federated.run_config import RunConfig
 from rfwarden.federated.statistics import Embedder, Networks
 from rfwarden.learn.lsnet import LSNet, class_anchor_loss, export_weights, load_weights
 from rfwarden.model.gallery import SPACES
+from rfwarden.model.mahalanobis import unmeasured_model
 from rfwarden.model.model import HEAD_CENTRE, Model, network_only, side_inputs
 from rfwarden.privacy.estimates import SENSORS, UNITS, from_constants
 from rfwarden.privacy.mechanisms import gaussian, uniform
 
 CLIP = 0.3  # of a gradient whose inputs have about unit length; nearly every mistake is cut to it
 BIAS_INPUT = 0.2
-_RIDGE = 1.0  # of the mean variance: the public covariance is only roughly that of the private classes
-_OUTPUT_NOISE = 1.0  # the deviation that all the run's noise may leave in an output
+# The public covariance is only roughly that of the private classes. These were tuned on simulated validation data.
+_PACKET_SHARE = 0.85  # the rest is the bundled classes', each of which mixes modes and widths
+_RIDGE = 10.0  # of the mean variance
+_FLOOR, _LEAST_VARIANCE = 0.3, 1e-5  # under a feature's variance; the first is a share of the mean in its part
+_OUTPUT_NOISE = 1.5  # the deviation that all the run's noise may leave in an output
 _LONGEST_STEP = 40.0  # for gradients of full length; where there is little noise, longer ones overshoot
 _BODY_RATE = 0.01  # of the head's
 _AT_ONCE = {True: 1024, False: 32}  # examples, with and without a frozen body
@@ -165,16 +171,25 @@ class PrivateTrainer:
 
 
 def head_whitener(weights: Tensors, bundled: Model) -> Floats:
-    """Return a matrix that brings the head's inputs to about unit norm, from public and already noisy statistics."""
-    gallery, blocks = from_constants(weights, bundled, alpha=1), []
-    for space in (gallery.spaces[name] for name in SPACES):
-        whitener = space.plain_whitener(_RIDGE)
-        between = ((space.means - space.means.mean(axis=0)) @ whitener).var(axis=0).sum()
-        shrunk = np.sum(whitener * (space.covariance @ whitener)) / np.sum(
-            space.whitener * (space.covariance @ space.whitener)
-        )
-        blocks.append(whitener / np.sqrt(len(SPACES) * (shrunk * np.mean(space.spreads**2) + between)))
-    return block_diag(*blocks).astype(np.float32)
+    """Return a matrix that brings the head's inputs to about unit norm, from public and already noisy statistics.
+
+    Noise reaches an output in proportion to the inputs' norm, so what adds to that norm must earn its place. Each part
+    of the features, and the embedding, gets an equal share, so hundreds of lags do not drown two spectral lines.
+    """
+    gallery, front_end = from_constants(weights, bundled, alpha=1), bundled.manifest.front_end
+    assert isinstance(front_end, BurstFrontEnd)
+    embedding, measured = (gallery.spaces[name] for name in SPACES)
+    mixed = _PACKET_SHARE * packet_covariance(front_end) + (1 - _PACKET_SHARE) * measured.covariance
+    covariance = block_diag(embedding.covariance, mixed)
+    sizes = [len(embedding.covariance), *(PARTS[name].size for name in front_end.parts)]
+    parts = np.split(np.diag(covariance), np.cumsum(sizes)[:-1])
+    scales = np.concatenate([len(part) * (part + _FLOOR * part.mean() + _LEAST_VARIANCE) for part in parts]) ** -0.5
+    means = np.hstack((embedding.means, measured.means))
+    scaled = unmeasured_model(means * scales, covariance * np.outer(scales, scales), 0)
+    whitener = scales[:, None] * scaled.plain_whitener(_RIDGE)
+    looseness = np.mean(measured.spreads**2) / np.median(bundled.gallery.spaces["signature"].spreads) ** 2
+    within, between = looseness * np.sum(whitener * (covariance @ whitener)), (means @ whitener).var(axis=0).sum()
+    return (whitener / np.sqrt(within + between)).astype(np.float32)
 
 
 def _one_of_each_unit(rows: Integers, units: Integers) -> Integers:

@@ -25,7 +25,9 @@ from rfwarden.privacy.mechanisms import LENGTHS, LOG_RANGE, RADIUS
 
 UNITS, SENSORS = "input.units", "input.sensors"
 _ANCHOR_VOTE = 1.0  # the trained head tells classes apart far better than noisy means under a public covariance
-_EMBEDDING_SHARE = 0.75  # it has a fifth of the measured features' size, so its means bear less noise
+# Tuned on simulated validation data, with other strangers than the benchmark's.
+_UNFILTERED_SHARE = 0.5  # of a final mean: the filter takes with the noise what sets a class apart from strangers
+_BACKGROUND_WEIGHT = 0.5  # noise in a mean narrows the range of distances, which the odds must not drown
 _FIRST_SPREAD = 1.3  # times a bundled class's, for a class that is not yet found
 _LEEWAY = 2.0  # on the length of the median sensor's sum
 _SPREADS_DIFFER = 0.25  # the deviation of classes' log spreads that is expected before any is measured
@@ -42,7 +44,7 @@ def first_gallery(bundled: Model, labels: int, alpha: float) -> Gallery:
         )
         for name, space in bundled.gallery.spaces.items()
     }
-    return new_gallery(spaces, labels, alpha, _EMBEDDING_SHARE, _ANCHOR_VOTE)
+    return new_gallery(spaces, labels, alpha, anchor_vote=_ANCHOR_VOTE)
 
 
 def as_constants(gallery: Gallery, units: Floats, sensors: int) -> Tensors:
@@ -80,15 +82,17 @@ class PrivateFinaliser:
     def initialise_head(self, weights: Tensors) -> Tensors:
         """Return `weights` with first estimates of the classes' means, spreads and sizes."""
         gallery = first_gallery(self._bundled, len(self._config.spec.labels), self._alpha)
-        found, units = self._with_means(weights, gallery, None)
+        found, _, units = self._with_means(weights, gallery, None)
         found = _with_spreads(found, *self._gather(Task.SPREADS, weights, found), units)
         return weights | as_constants(found, units, self._sensors)
 
     def model(self, weights: Tensors, data: str) -> Model:
         """Return the finished model. Noise keeps it from fitting any one recording, so none is held out."""
-        gallery, units = self._with_means(weights, from_constants(weights, self._bundled, self._alpha), weights[UNITS])
+        first = from_constants(weights, self._bundled, self._alpha)
+        filtered, gallery, units = self._with_means(weights, first, weights[UNITS])
         gallery = _with_spreads(gallery, *self._gather(Task.SPREADS, weights, gallery), units)
-        gallery = with_background(gallery, self._config.spec)
+        discriminants = with_background(filtered, self._config.spec).discriminants
+        gallery = replace(gallery, discriminants=discriminants, background_weight=_BACKGROUND_WEIGHT)
         histograms, noise = self._gather(Task.SCORES, weights, gallery)
         share, scale = self._config.settings.verdict.wrong_rejections, np.sqrt(len(histograms))
         thresholds = {
@@ -98,21 +102,26 @@ class PrivateFinaliser:
         manifest = Manifest(**dict(self._config.spec), thresholds=thresholds, wrong_rejections=share, data=data)
         return Model(manifest, for_sensing(weights), gallery)
 
-    def _with_means(self, weights: Tensors, gallery: Gallery, earlier_units: Floats | None) -> tuple[Gallery, Floats]:
-        """Return the gallery with corrected means, and the estimated (labels,) numbers of units."""
+    def _with_means(
+        self, weights: Tensors, gallery: Gallery, earlier_units: Floats | None
+    ) -> tuple[Gallery, Gallery, Floats]:
+        """Return the gallery with corrected means, fully and partly filtered, and the (labels,) numbers of units.
+
+        Directions need the first. A distance is better from the second, as noise adds about the same to each.
+        """
         sums, noise = self._gather(Task.STATISTICS, weights, gallery)
         units, doubt = np.maximum(sums["units"] / LENGTHS["units"], 0), noise / LENGTHS["units"]
         if earlier_units is not None and units.sum() > earlier_units.sum() / 2:
             units = (units + earlier_units) / 2
         gain = units / (units**2 + (2 * doubt) ** 2 + 1)  # 1 / units, or nothing where they are lost in the noise
-        spaces = {}
+        fully, partly = {}, {}
         for name, space in gallery.spaces.items():
             reach = RADIUS * space.spreads * gain / LENGTHS[name]
-            moves = _denoised(sums[name] * reach[:, None], noise * reach, self._bundled.gallery.spaces[name])
-            # True offsets are at most a radius, so anything longer is noise or a lie.
-            lengths = np.linalg.norm(moves @ space.whitener, axis=1) / (RADIUS * space.spreads)
-            spaces[name] = replace(space, means=(space.means + moves / np.maximum(lengths, 1)[:, None]).astype("f4"))
-        return replace(gallery, spaces=spaces), units
+            noisy = sums[name] * reach[:, None]
+            moves = _denoised(noisy, noise * reach, self._bundled.gallery.spaces[name])
+            fully[name] = _moved(space, moves)
+            partly[name] = _moved(space, moves + _UNFILTERED_SHARE * (noisy - moves))
+        return replace(gallery, spaces=fully), replace(gallery, spaces=partly), units
 
     def _gather(self, task: Task, weights: Tensors, gallery: Gallery) -> tuple[Tensors, float]:
         """Return the sums over all sensors, and the standard deviation of their noise."""
@@ -132,6 +141,12 @@ class PrivateFinaliser:
                 name: [(own.T * mask).T for own, mask in zip(each, masks, strict=True)] for name, each in claims.items()
             }
         return {name: _bounded_sum(each) if robust else np.sum(each, axis=0) for name, each in claims.items()}, noise
+
+
+def _moved(space: MahalanobisModel, moves: Floats) -> MahalanobisModel:
+    """Move the means by (labels, size). True offsets are at most a radius, so anything longer is noise or a lie."""
+    lengths = np.linalg.norm(moves @ space.whitener, axis=1) / (RADIUS * space.spreads)
+    return replace(space, means=(space.means + moves / np.maximum(lengths, 1)[:, None]).astype("f4"))
 
 
 def _denoised(moves: Floats, deviations: Floats, public: MahalanobisModel) -> Floats:

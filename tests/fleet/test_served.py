@@ -308,7 +308,7 @@ def test_a_sensor_with_a_budget_takes_no_part_in_a_run_that_is_not_private(site,
     sensor = Sensor(site.folder / "private/fleet")
     sensor._contribute(site.rogue.hello())
     assert "takes no part" in logged()
-    assert (sensor._contributor, Ledger(site.folder / "private/ledger").total_spent()) == (None, 0)
+    assert (sensor._contributor, Ledger(site.folder / "private/ledger").most_spent()) == (None, 0)
     for name in ("sensor.key", "node.key", "."):
         assert (site.folder / "private/fleet" / name).stat().st_mode & 0o77 == 0
 

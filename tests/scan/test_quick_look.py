@@ -10,8 +10,9 @@ from rfwarden.core.errors import InputError
 from rfwarden.dsp.bursts import Burst, BurstSegment, Context
 from rfwarden.dsp.detector import Detector
 from rfwarden.dsp.features.downconversion import down_convert, refined, to_baseband
-from rfwarden.learn.pretrain.quick_look import DRONES, rebuild_quick_look
+from rfwarden.learn.pretrain.quick_look import rebuild_quick_look
 from rfwarden.scan.quick_look import WEIGHTS, QuickLook, extract_features
+from rfwarden.simulate import DRONE_LINKS
 from rfwarden.simulate.baseband import gaussian_noise
 
 LOOK = QuickLook()
@@ -80,7 +81,7 @@ def test_wifi_and_bluetooth_are_settled_with_the_full_paths_measurements(label, 
     assert differing <= (mode == "ofdm")
 
 
-@pytest.mark.parametrize("label", [*DRONES, "zigbee", "lte", "noise-source", "chirp-radar"])
+@pytest.mark.parametrize("label", [*DRONE_LINKS, "zigbee", "lte", "noise-source", "chirp-radar"])
 def test_no_other_emitter_is_settled(label):
     cases = [(mode, rate_hz) for mode in sim.KINDS[label].modes for rate_hz in (4e6, 10e6, 20e6)]
     cases = [cases[seed % len(cases)] for seed in range(15)]

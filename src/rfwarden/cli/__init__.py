@@ -28,11 +28,11 @@ import typer
 import rfwarden
 from rfwarden.cli import fleet, models, radios, sensing, simulation, training, watch
 from rfwarden.cli.terminal import complain, show_warnings
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, no_torch
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _MISSING = {
-    "torch": InputError("torch", "is not installed, and training needs it", "Install rfwarden's `train` extra"),
+    "torch": no_torch(),
     "fcntl": InputError("this command", "needs Linux or macOS", "On Windows, run it in WSL 2"),
 }
 

@@ -23,6 +23,10 @@ class InputError(Exception):
         return f"{self.subject}: {self.cause}. {self.remedy}."
 
 
+def no_torch() -> InputError:
+    return InputError("torch", "is not installed, and training needs it", "Install rfwarden's `train` extra")
+
+
 @dataclass(frozen=True)
 class Mistake:
     """A value that pydantic refused, in the words that a message needs."""

@@ -18,6 +18,7 @@ import numpy as np
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.dsp.features.front_end import BurstFrontEnd
 from rfwarden.dsp.features.parts import PARTS
+from rfwarden.model.mahalanobis import squared_distances
 
 JUDGE = BurstFrontEnd()
 """The front end whose features are compared, whatever the model's."""
@@ -144,8 +145,3 @@ def fit(points: Floats, clusters: Integers) -> tuple[Floats, Flags]:
         squares[np.arange(len(squares)), clusters[rows]] = np.inf
         other[rows] = np.sqrt(squares.min(axis=1))
     return own, own > _DOUBTFUL_RATIO * np.minimum(other, THRESHOLD)
-
-
-def squared_distances(a: Floats, b: Floats) -> Floats:
-    """Return the squared Euclidean distance of each pair, (len(a), len(b))."""
-    return np.maximum((a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1), 0)

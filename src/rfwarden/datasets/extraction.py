@@ -23,7 +23,7 @@ import numpy as np
 
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.core.progress import Progress
-from rfwarden.datasets.clustering import JUDGE, kinds_by_energy, squared_distances, to_points
+from rfwarden.datasets.clustering import JUDGE, kinds_by_energy, to_points
 from rfwarden.datasets.labelled import BoxIndex, Labelled
 from rfwarden.datasets.noisy_drone import NOISE, Window
 from rfwarden.datasets.radioml import Frame
@@ -32,6 +32,7 @@ from rfwarden.dsp.features.augment import augment
 from rfwarden.dsp.features.downconversion import Subband, down_convert, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
 from rfwarden.dsp.interference import Interferer, whitened
+from rfwarden.model.mahalanobis import squared_distances
 from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
 
 # Selection in a user's recordings.

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rfwarden.datasets.clustering import THRESHOLD, cluster, squared_distances
+from rfwarden.datasets.clustering import THRESHOLD, cluster
 from rfwarden.datasets.extraction import Fate, Selected
 from rfwarden.datasets.labelled import Labelled
 from rfwarden.dsp.bursts import Burst
+from rfwarden.model.mahalanobis import squared_distances
 from rfwarden.recordings import Recording
 
 _REASONS = {

@@ -18,7 +18,7 @@ from rfwarden.federated.statistics import BINS, PRIVATE_BINS
 from rfwarden.model.file import open_model
 from rfwarden.model.gallery import Evidence
 from rfwarden.model.model import Model, ModelSpec, for_training
-from rfwarden.simulate import LINKS
+from rfwarden.simulate import DRONE_LINKS
 
 
 class RunConfig(BaseModel):
@@ -106,7 +106,7 @@ def choose_start(
     """
     names = {
         "labels": tuple(labels),
-        "drones": tuple(label for label in labels if label in LINKS and LINKS[label].is_drone),
+        "drones": tuple(label for label in labels if label in DRONE_LINKS),
     }
     if network.start != "scratch":
         bundled = bundled_start(network)

@@ -51,10 +51,6 @@ class Ledger:
             units = [Unit(*row) for row in connection.execute("SELECT recording, start, stop FROM spent")]
             return float(_spent(connection, units).max(initial=0))
 
-    def total_spent(self) -> float:
-        with self._database.transaction() as connection:
-            return connection.execute("SELECT total(cost) FROM spent").fetchone()[0]
-
     def release(
         self,
         key: tuple[str, str, str],

@@ -29,7 +29,7 @@ from rfwarden.simulate.emitter import Emitter, EmitterKind, Packet, Shifted, tun
 from rfwarden.simulate.export import DATATYPES, write_scene
 from rfwarden.simulate.flight import Flight
 from rfwarden.simulate.generic import MODULATIONS, STRANGERS
-from rfwarden.simulate.links import LINKS
+from rfwarden.simulate.links import DRONE_LINKS, LINKS
 from rfwarden.simulate.receiver import Receiver, Spur, draw_receiver
 from rfwarden.simulate.scene import Scene, Source, Truth, single_burst
 from rfwarden.simulate.specs import ChannelPlan, ModeSpec
@@ -47,6 +47,7 @@ __all__ = [
     "AWGN",
     "BROADCASTS",
     "DATATYPES",
+    "DRONE_LINKS",
     "FDL_CLASSES",
     "FDL_RATE_HZ",
     "KINDS",

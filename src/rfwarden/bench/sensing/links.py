@@ -28,7 +28,6 @@ from rfwarden.simulate.baseband import pooled_noise
 from rfwarden.simulate.choices import draw_seed, pick
 from rfwarden.simulate.resample import FLAT_SHARE
 
-_DRONES = {label: kind for label, kind in sim.LINKS.items() if kind.is_drone}
 _WIDE_RATE_HZ, _RTL_SDR_RATE_HZ = 20e6, 2.4e6
 _CLEAR_DB = 10
 _PROMPT_S, _PATIENT_S, _UNKNOWN_S = 1.0, 3.0, 6.0
@@ -87,7 +86,7 @@ def draw_trial(label: str, modes: Sequence[str], rate_hz: float, snr_db: float, 
     >>> trial.scene.center_frequency_hz < 1e9, trial.zero_s < 0.5
     (True, True)
     """
-    rng, kind = np.random.default_rng([9, zlib.crc32(repr((label, *modes)).encode()), number]), _DRONES[label]
+    rng, kind = np.random.default_rng([9, zlib.crc32(repr((label, *modes)).encode()), number]), sim.DRONE_LINKS[label]
     while True:
         emitter = kind.build(rng, label, mode := pick(rng, modes))
         packets = [each for each in islice(emitter.packets(), _PACKETS_TO_TUNE_BY) if each.mode == mode]
@@ -118,7 +117,7 @@ def each_link(context: Context) -> Result:
     recogniser, trials = Recogniser(open_model("drones")), context.size(1, 20)
     cases = [
         (label, mode, rate_hz)
-        for label, kind in _DRONES.items()
+        for label, kind in sim.DRONE_LINKS.items()
         for mode, spec in kind.specs.items()
         for rate_hz in (_WIDE_RATE_HZ, _RTL_SDR_RATE_HZ)
         if rate_hz == _WIDE_RATE_HZ or min(spec.bands_hz)[0] < SUB_GHZ_HZ
@@ -156,7 +155,7 @@ def weak_links(context: Context) -> Result:
     recogniser, trials = Recogniser(open_model("drones")), context.size(1, 20)
     hoppers = {
         label: modes
-        for label, kind in _DRONES.items()
+        for label, kind in sim.DRONE_LINKS.items()
         if (modes := [mode for mode, spec in kind.specs.items() if spec.plans and not _is_beacon(spec)])
     }
     snrs_db = _WEAK_SNRS_DB[:: context.size(len(_WEAK_SNRS_DB) - 1, 1)]
@@ -223,7 +222,7 @@ def measure_left_out(recogniser: Recogniser, label: str, trials: int) -> Result:
     """
     outcomes, snrs_db = [], np.linspace(_CLEAR_DB, 30, trials)
     for number, snr_db in enumerate(snrs_db.tolist()):
-        trial = draw_trial(label, _DRONES[label].modes, _WIDE_RATE_HZ, snr_db, number)
+        trial = draw_trial(label, sim.DRONE_LINKS[label].modes, _WIDE_RATE_HZ, snr_db, number)
         outcomes.append(trial.alerts(recogniser, _UNKNOWN_S))
     wrong = Counter(_names(alerts) for alerts in outcomes if any(alert.label for alert in alerts))
     alerted = sum(map(bool, outcomes)) / trials

@@ -8,12 +8,12 @@ from scipy import fft, special
 
 from rfwarden.bench.definition import Context, Result
 from rfwarden.dsp.bursts import Burst
-from rfwarden.learn.pretrain.quick_look import DRONES, FRAGMENT, corrections, draw_scene, energy_in, labelled_segments
+from rfwarden.learn.pretrain.quick_look import FRAGMENT, corrections, draw_scene, energy_in, labelled_segments
 from rfwarden.model.file import open_model
 from rfwarden.model.recogniser import Recogniser
 from rfwarden.scan.inference import extract_features
 from rfwarden.scan.quick_look import LABELS, QuickLook, is_eligible
-from rfwarden.simulate import Truth
+from rfwarden.simulate import DRONE_LINKS, Truth
 from rfwarden.simulate.baseband import gaussian_noise
 
 _SEED = 17  # the cost ratios were tuned on other seeds
@@ -44,9 +44,9 @@ def quick_look(context: Context) -> Result:
             for row in rows:
                 every[row].append(counts)
                 clear[row] += [counts] * (box.snr_db >= _CLEAR_DB and box.iou(truth) >= _CLEAR_FIT)
-            if settled and truth.label in DRONES:
+            if settled and truth.label in DRONE_LINKS:
                 features = extract_features([segment], recogniser).member_features
-                named.update(rows * any(each.label in DRONES for each in recogniser.joint_verdicts(features)))
+                named.update(rows * any(each.label in DRONE_LINKS for each in recogniser.joint_verdicts(features)))
             if settled and counts and harmless and number % 4 == 0:
                 errors[truth.label].append(np.abs(corrections(settled.burst, segment)))
     shares = {
@@ -78,7 +78,7 @@ def _rows(truth: Truth, box: Burst, truths: list[Truth]) -> tuple[str, ...]:
         return (FRAGMENT,)
     harmless = sum(energy_in(box, each) for each in truths if each.label in LABELS)
     is_shared = harmless > energy_in(box, truth) * (box.bandwidth_hz < _FAR_WIDER * truth.bandwidth_hz)
-    if truth.label in DRONES:
+    if truth.label in DRONE_LINKS:
         return ("drones, in a shared box",) if is_shared else ("drones", f"drones, {truth.label}")
     if is_shared:
         return ("others, in a shared box",)

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import ValidationError
 
 from rfwarden.core.atomic import replacing
-from rfwarden.core.errors import InputError
+from rfwarden.core.errors import InputError, no_torch
 from rfwarden.federated.credentials import Document, load_key, new_key, save_key
 from rfwarden.federated.messages import Reason, Refusal
 from rfwarden.fleet.processes import exclusive_lock, supervise
@@ -218,7 +218,7 @@ def _check_role(role: Role, terms: Terms | None) -> None:
             "--data", "is needed, as this token is for a sensor that contributes", "Give DIR/label/recording"
         )
     if terms and not find_spec("torch"):
-        raise InputError("torch", "is not installed, and training needs it", "Install rfwarden's `train` extra")
+        raise no_torch()
 
 
 def run(home: Path | None = None, new_ledger: bool = False) -> bool:

@@ -51,8 +51,6 @@ class PretrainRecipe:
     epochs: int
 
 
-_DRONES = tuple(label for label, kind in sim.LINKS.items() if kind.is_drone)
-
 PRETRAIN_RECIPES = {
     "drones": PretrainRecipe(
         name="drones",
@@ -67,9 +65,9 @@ PRETRAIN_RECIPES = {
         ),
         side_parts=12,
         # A false drone wakes someone up, and a link that is really there soon sends again.
-        cost_ratios={label: 4.0 if label in _DRONES else 1.0 for label in sim.LINKS},
-        drones=_DRONES,
-        harmless=tuple(label for label in sim.LINKS if label not in _DRONES),
+        cost_ratios={label: 4.0 if label in sim.DRONE_LINKS else 1.0 for label in sim.LINKS},
+        drones=tuple(sim.DRONE_LINKS),
+        harmless=tuple(label for label in sim.LINKS if label not in sim.DRONE_LINKS),
         examples=288_000,
         epochs=2,
     ),

@@ -31,7 +31,6 @@ from rfwarden.simulate.scene import draw_packet
 from rfwarden.simulate.waveforms.fm import Fsk
 
 SCENES = 3000
-DRONES = tuple(label for label, kind in sim.LINKS.items() if kind.is_drone)
 FRAGMENT = "fragment"
 """The label of a burst that is too small a part of a Wi-Fi or Bluetooth packet to stand for it, or of no packet."""
 
@@ -89,7 +88,7 @@ def _draw_packets(rng: np.random.Generator) -> tuple[str, list[sim.Packet]]:
         label, mode = pick(rng, (("wifi", None), ("wifi", "ofdm"), *(("bluetooth", None),) * 2, ("bluetooth", "le-1m")))
         return label, [draw_packet(sim.LINKS[label].draw(rng, mode), rng)]
     if draw < 0.78:
-        label = pick(rng, (*DRONES, *_NEAREST_DRONES))
+        label = pick(rng, (*sim.DRONE_LINKS, *_NEAREST_DRONES))
         emitter = sim.LINKS[label].draw(rng, "flrc" if label == "expresslrs" and rng.random() < 0.5 else None)
     elif draw < 0.87:
         label = pick(rng, (*sim.STRANGERS, *("generic-packet",) * 6, *("zigbee",) * 4, "noise-source"))

@@ -11,3 +11,4 @@ from rfwarden.simulate.links import bluetooth, dji, fpv, long_range, lora, lte, 
 _MODULES = (radio_control, long_range, dji, fpv, wifi, bluetooth, zigbee, lora, lte)
 LINKS: dict[str, EmitterKind] = {kind.label: kind for module in _MODULES for kind in module.KINDS}
 """Every link, by label. Random draws depend on the order."""
+DRONE_LINKS = {label: kind for label, kind in LINKS.items() if kind.is_drone}

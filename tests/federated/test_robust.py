@@ -99,6 +99,14 @@ def test_each_like_group_is_told_from_the_others():
     assert like_groups(directions) == groups
 
 
+def test_an_imitator_of_several_sensors_does_not_join_them_into_one_group():
+    directions = honest(10)
+    directions["imitator"] = sum(directions[f"s{number}"] for number in range(4))
+    [(victim, imitator)] = like_groups(directions)
+    assert victim in ("s0", "s1", "s2", "s3")
+    assert imitator == "imitator"
+
+
 def test_the_test_widens_where_sites_differ():
     assert suspects({"a": 0.49, "b": 0.5, "c": 0.51, "d": 0.5, "e": -0.1}) == ["e"]
     assert suspects({"a": 0.2, "b": 0.5, "c": 0.8, "d": 0.7, "e": -0.1}) == []

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy.cluster.hierarchy import fcluster, linkage
 
 from rfwarden.core.arrays import Flags, Floats, Integers
 from rfwarden.federated.payload import Payload
@@ -131,14 +131,16 @@ def like_groups(directions: Mapping[str, Floats]) -> list[list[str]]:
     """Return the groups of sensors whose running directions are much more alike than is usual.
 
     Sensors with one hidden aim are alike, which is the cue of FoolsGold (Fung et al. 2020), but so are honest
-    neighbours. So a group is not left out: it shares one vote, and colluding gains nothing over attacking alone.
+    neighbours. So a group is not left out: it shares one vote, and colluding gains nothing over attacking alone. Each
+    member must be like every other (complete linkage), or one attacker could chain unlike sensors into a group.
     """
     if len(directions) < _FEWEST_FOR_COLLUSION:
         return []
     table = cosines(np.stack(list(directions.values())))
     np.fill_diagonal(table, -1)
-    count, group_of = connected_components(table > _outlier_bound(table.max(axis=1), _LEAST_LIKENESS), directed=False)
-    groups = (list(compress(directions, group_of == number)) for number in range(count))
+    tree = linkage(np.maximum(1 - table[np.triu_indices(len(table), 1)], 0), "complete")
+    group_of = fcluster(tree, 1 - _outlier_bound(table.max(axis=1), _LEAST_LIKENESS), "distance")
+    groups = (list(compress(directions, group_of == number)) for number in dict.fromkeys(group_of))
     return [group for group in groups if len(group) > 1]
 
 

@@ -82,7 +82,7 @@ class Strategy:
         left_out = self._filter(state, payloads) | self._at_short_edges(payloads, edge_of)
         used = {name: each for name, each in payloads.items() if name not in left_out}
         bound, edges = self._clipping_bound(state, payloads), 0
-        groups = like_groups(state.directions) if aggregation.rule == "filtered" else []
+        groups = _among(like_groups(state.directions), used) if aggregation.rule == "filtered" else []
         for model, members in _by_cluster(state, used):
             clipped = {name: clip(self._weigh(model, used[name], record.staleness[name]), bound) for name in members}
             clipped = _with_shared_votes(clipped, groups)
@@ -174,9 +174,15 @@ def clip(update: Contribution, bound: float) -> Contribution:
     return replace(update, scale=float(np.float32(update.scale)) * factor)
 
 
+def _among(groups: Sequence[Sequence[str]], present: Collection[str]) -> list[list[str]]:
+    """Return the members of each group that are present, where those are still a group."""
+    members = ([name for name in group if name in present] for group in groups)
+    return [group for group in members if len(group) > 1]
+
+
 def _with_shared_votes(updates: Mapping[str, Contribution], groups: Sequence[Sequence[str]]) -> dict[str, Contribution]:
     """Give the updates of each group one vote between them."""
-    votes = {name: 1 / len(present) for group in groups for present in [updates.keys() & group] for name in present}
+    votes = {name: 1 / len(group) for group in _among(groups, updates) for name in group}
     return {name: replace(each, vote=votes.get(name, 1.0)) for name, each in updates.items()}
 
 

@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +11,11 @@ from stub_fleet import LABELS, plan_for
 from rfwarden.core.arrays import digest
 from rfwarden.core.errors import InputError
 from rfwarden.dsp.features.front_end import ExampleSet
+from rfwarden.dsp.features.parts import PARTS as FEATURE_PARTS
+from rfwarden.federated.background import packet_covariance
 from rfwarden.federated.run_config import RunConfig, choose_start
 from rfwarden.federated.statistics import Embedder, Networks
-from rfwarden.learn.dp_sgd import CLIP, EntropyOptimiser, PrivateTrainer
+from rfwarden.learn.dp_sgd import CLIP, EntropyOptimiser, PrivateTrainer, head_whitener
 from rfwarden.learn.federation import make_worker
 from rfwarden.model.network import weight_shapes
 from rfwarden.privacy.estimates import as_constants, first_gallery
@@ -141,3 +144,17 @@ def test_a_units_bursts_take_turns(bundled, steps):
     for _ in range(45):  # one of three is missed once in 10^7 runs
         bundled.train("head", RECORDINGS["several labels"])
     assert len({step.total.tobytes() for step in steps}) == 3
+
+
+def test_the_heads_inputs_are_whitened_to_about_unit_length_and_no_part_drowns_the_others():
+    start, rng = choose_start(SETTINGS.network, LABELS, private=True), np.random.default_rng(0)
+    front_end, gallery = start.spec.front_end, first_gallery(start.bundled, 3, 10)
+    whitener = head_whitener(as_constants(gallery, np.full(3, 100), 1), start.bundled)
+    covariances = gallery.spaces["embedding"].covariance, packet_covariance(front_end)
+    inputs = np.hstack(
+        [rng.multivariate_normal(np.zeros(len(each)), each, 500, check_valid="ignore") for each in covariances]
+    )
+    assert 0.4 < np.sqrt(np.mean(np.sum((inputs @ whitener) ** 2, axis=1))) < 1.2
+    edges = np.cumsum([0, len(covariances[0]), *(FEATURE_PARTS[name].size for name in front_end.parts)])
+    energies = np.array([np.sum((inputs[:, a:b] @ whitener[a:b]) ** 2) for a, b in pairwise(edges)])
+    assert energies.max() < 3 * energies.mean()

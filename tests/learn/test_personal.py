@@ -51,6 +51,11 @@ def test_the_means_follow_a_sites_shift_and_not_its_sampling_noise(shared):
     assert np.mean((after - before - 2) ** 2) < 0.6 * np.mean((plain - before - 2) ** 2)  # a third, in theory
 
 
+def test_the_odds_of_background_keep_the_weight_that_the_thresholds_were_set_under(shared):
+    private = replace(shared, gallery=replace(shared.gallery, background_weight=0.5))
+    assert personal.personalise(private, CLEAR, None, SETTINGS, CPU).gallery.background_weight == 0.5
+
+
 def test_a_site_with_no_examples_keeps_the_shared_model(shared):
     assert personal.personalise(shared, examples_of([]), None, SETTINGS, CPU) is shared
 

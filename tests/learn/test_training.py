@@ -8,6 +8,7 @@ from rfwarden.core.errors import InputError
 from rfwarden.federated.messages import Task
 from rfwarden.learn.training import TrainOptions, train
 from rfwarden.model.file import load_model
+from rfwarden.workflows.enrolment import enroll
 
 
 @pytest.fixture
@@ -113,8 +114,12 @@ def test_the_papers_recipe_trains_its_network_and_scans_whole_windows(tmp_path, 
     for number in range(7):
         record(tmp_path / "data" / f"class{number}" / f"take{number}", [KNOWN[number % 3]])
     options = configured(replace(options, recipe="paper"), tmp_path, "training.rounds = 1")
-    train(tmp_path / "data", tmp_path / "m.rfw", options)
+    notes = []
+    train(tmp_path / "data", tmp_path / "m.rfw", options, notify=notes.append)
+    assert any("too few to learn from scratch" in each for each in notes)
     model = load_model(tmp_path / "m.rfw")
+    with pytest.raises(InputError, match="can only scan and evaluate"):
+        enroll(model, "new", [record(tmp_path / "new", ["meter"])])
     assert sum(value.size for name, value in model.weights.items() if ".running_" not in name) == 358_023
     found = scanned(model, record(tmp_path / "fresh", ["bell"]))
     assert [each.burst.start_s for each in found] == pytest.approx([n * 16_384 / 250e3 for n in range(3)])

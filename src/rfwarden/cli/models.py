@@ -117,6 +117,8 @@ def _say_model(name: str, home: Path | None, as_json: bool) -> None:
         ("epsilon", "not private" if manifest.epsilon is None else manifest.epsilon),
         ("calibration", f"from {calibration.background_s:.0f} s of background" if calibration else "none"),
     ]
+    if manifest.front_end.kind == "windows":
+        rows.append(("takes", f"whole windows, sampled at {format_hertz(manifest.front_end.sample_rate_hz)}"))
     if manifest.interferers:
         middles_hz = sorted((each.low_hz + each.high_hz) / 2 for each in manifest.interferers)
         rows.append(("whitens interference at", ", ".join(map(format_hertz, middles_hz))))

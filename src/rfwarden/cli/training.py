@@ -232,7 +232,10 @@ def say_trained(result: "Federated", out: Path) -> None:
     for sensor, model in result.site_models.items():
         say(f"Wrote {site_model_path(out, sensor)}{model.manifest.data.removeprefix(manifest.data).replace(';', ',')}.")
     say(f"Labels: {', '.join(manifest.labels)}")
-    say_alerts(manifest)
+    if manifest.front_end.kind == "windows":
+        say("A model of whole windows is for `scan` and `evaluate`. A sensor needs one of the default recipe.")
+    else:
+        say_alerts(manifest)
     if manifest.epsilon is not None:
         say(f"Private at epsilon {manifest.epsilon:g}, delta 1e-5. That much of each recording's budget is now spent.")
         if result.unit_s:
@@ -289,7 +292,10 @@ def evaluate(
 
 def _say_evaluation(result: "Evaluation") -> None:
     figures = result.figures
-    say(f"{result.known} known and {result.unknown} unknown recordings; openness {result.openness:.3f}", "bold")
+    say(
+        f"{result.known} known and {result.unknown} unknown recordings or annotations; openness {result.openness:.3f}",
+        "bold",
+    )
     if result.unknown_labels:
         say(f"Scored as unknown: {', '.join(result.unknown_labels)}")
     say()

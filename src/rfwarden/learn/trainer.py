@@ -66,9 +66,7 @@ class TorchTrainer:
         load_weights(self._net, network_only(weights))
         starts = [each.detach().clone() for each in self._parameters]
         optimiser, totals = Optimiser(self._net, settings), torch.zeros(2, device=self.device)
-        outliers = np.full(round(OUTLIER_SHARE * len(rows)) * self._augments, self._classes)
-        labels = np.concatenate((examples.labels[rows], outliers))
-        priors = log_priors(labels, self._classes + self._augments).to(self.device) * settings.balanced
+        priors = self._log_priors(examples.labels[rows]).to(self.device) * settings.balanced
         self._net.train()
         with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             torch.manual_seed(int(rng.integers(1 << 62)))
@@ -87,6 +85,13 @@ class TorchTrainer:
                 right, known = logits[0].argmax(1) == targets, targets < self._classes
                 totals += torch.stack((loss.detach(), right.sum() / known.sum().clamp(min=1)))
         return Trained(weights | export_weights(self._net), *(totals / steps).tolist())
+
+    def _log_priors(self, labels: Integers) -> torch.Tensor:
+        """Return each class's log share, and last that of the outliers, if augmentation adds them."""
+        if not self._augments:
+            return log_priors(labels, self._classes)
+        outliers = np.full(round(OUTLIER_SHARE * len(labels)), self._classes)
+        return log_priors(np.concatenate((labels, outliers)), self._classes + 1)
 
     def _forward(
         self, weights: Tensors, batch: ExampleSet, rng: np.random.Generator

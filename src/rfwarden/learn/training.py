@@ -44,6 +44,8 @@ from rfwarden.workflows.site import Site
 if TYPE_CHECKING:
     from rfwarden.learn.federation import Federated
 
+_FEWEST_WINDOWS = 200  # of a label, on average; a judgement
+
 
 @dataclass(frozen=True)
 class TrainOptions:
@@ -136,6 +138,9 @@ def train(
         partitions = private_partitions(
             folder, sites, count, start.spec, settings, options.epsilon, ledger, store, progress
         )
+    windows = sum(len(own.labels) for own in partitions.examples.values()) // len(start.spec.labels)
+    if options.recipe != "default" and windows < _FEWEST_WINDOWS:
+        notify(f"warning: {windows} windows of each label are too few to learn from scratch. Use the default recipe.")
     if on_review and partitions.selection:
         on_review(review(partitions.selection))
     if settings.training.personal_epochs or settings.aggregation.clusters > 1:

@@ -223,10 +223,12 @@ class Gallery:
         """Return a copy whose odds of background come from these (n, size) measured features of other emitters.
 
         The odds are even halfway from a prototype's mean to theirs, along the direction that best tells the two apart.
+        A weight that the gallery already has is kept, as its thresholds were set under it.
         """
         discriminants = -_DISCRIMINANT_SLOPE * self.spaces["signature"].discriminants(measured)
         discriminants[:, -1] += _DISCRIMINANT_SLOPE / 2
-        return replace(self, discriminants=discriminants.astype(np.float32), background_weight=_DISCRIMINANT_WEIGHT)
+        weight = self.background_weight or _DISCRIMINANT_WEIGHT
+        return replace(self, discriminants=discriminants.astype(np.float32), background_weight=weight)
 
     def draw(self, prototype: int, rng: np.random.Generator, count: int = 64) -> Features:
         """Return the features of `count` bursts as a prototype's statistics describe them."""

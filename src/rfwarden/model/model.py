@@ -75,9 +75,9 @@ class ModelSpec(BaseModel):
         return dict(zip(SPACES, sizes, strict=True)) if self.front_end.feature_count else {}
 
     def require_bursts(self, subject: str) -> None:
-        """Refuse a model that cannot be used for tracks and alerts."""
+        """Refuse a model that cannot be used for tracks, alerts and enrolments."""
         if not isinstance(self.front_end, BurstFrontEnd):
-            cause = "takes whole windows, and finds no bursts to track"
+            cause = "takes whole windows and finds no bursts, so it can only scan and evaluate"
             raise InputError(subject, cause, "Use a model of the default recipe")
 
     def leading(self, space: str) -> int:

@@ -237,10 +237,12 @@ def checked_stream(
     stream = Stream.of(recording, on_block)
     if isinstance(front_end, WindowFrontEnd):
         if stream.sample_rate_hz != front_end.sample_rate_hz:
-            cause = f"is not at {format_hertz(front_end.sample_rate_hz)}, the one rate of this model of whole windows"
-            raise InputError(recording.path, cause, "Resample it, or use the default recipe, which takes any rate")
+            own, needed = format_hertz(stream.sample_rate_hz), format_hertz(front_end.sample_rate_hz)
+            cause = f"is sampled at {own}, and this model of whole windows takes only {needed}"
+            raise InputError(recording.path, cause, "Resample it, or use a model of the default recipe")
         if recording.samples < WINDOW_SAMPLES * (1 + recording.is_real):
-            raise InputError(recording.path, "is shorter than one of this model's windows", "Use the default recipe")
+            cause = f"is shorter than one of this model's windows, which have {WINDOW_SAMPLES:,} complex samples"
+            raise InputError(recording.path, cause, "Record for longer, or use a model of the default recipe")
     return stream
 
 

@@ -101,6 +101,7 @@ def prepare_enrolment(
     change_kind: bool = False,
 ) -> Enrolment:
     """Return the checked enrolment that `enroll` applies."""
+    model.manifest.require_bursts("--model")  # without their statistics, nothing shows which classes a new one takes
     label, subject = clean_label(label, "LABEL"), ", ".join(map(str, paths))
     stated, kind = kind, _confirmed_kind(model, label, kind, change_kind)
     files = [file for given in paths for file in require_recordings(given, overrides).recordings]

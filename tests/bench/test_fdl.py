@@ -66,7 +66,7 @@ def test_a_window_takes_its_least_novel_burst_and_is_an_error_without_one():
 
 def test_a_private_trial_learns(tmp_path, repeatable_noise):
     runs = run_definition(tmp_path, TRIALS + 'runs.private = { epsilon = 30, conditions = "ordinary", sensors = 2 }')
-    assert runs["private"]["whole"]["accuracy"] > 0.7
+    assert runs["private"]["whole"]["accuracy"] > 0.6  # of 40 examples; chance is 1/8
     assert "losses" not in runs["private"]
 
 

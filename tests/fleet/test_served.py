@@ -35,6 +35,7 @@ SETTINGS = """
 network.trained = "top"
 training.rounds = 100000
 aggregation = {rule = "mean", momentum = 0}
+compression = {top_k = 1, bits = 32}
 fleet = {absent_after_s = 10, largest_update_mb = 2, requests_per_s = 20}
 """
 STRANGER = Ed25519PrivateKey.generate()

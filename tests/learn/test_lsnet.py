@@ -56,11 +56,20 @@ def test_layers_have_the_output_sizes_of_table_2():
 @pytest.mark.parametrize("architecture", [Architecture(), DEFAULT], ids=["paper", "default"])
 def test_every_parameter_gets_a_gradient(architecture):
     net = LSNet(architecture, 7, drop_path=0).double()
+    for parameter in net.parameters():  # some start at zero, which hides those before them for one step
+        parameter.data += 0.01 * torch.randn_like(parameter)
     size = architecture.image_size
     images = torch.randn(4, architecture.input_channels, size, size, dtype=torch.float64)
     class_anchor_loss(net(images), torch.arange(4), 10, 0.1).backward()
     # In double precision, a parameter that a norm cancels gets about 1e-17.
     assert [name for name, parameter in net.named_parameters() if parameter.grad.abs().max() < 1e-10] == []
+
+
+@pytest.mark.parametrize(("architecture", "passes_on"), [(Architecture(), True), (DEFAULT, False)])
+def test_only_a_network_of_whole_bands_starts_with_stems_that_pass_the_image_on(architecture, passes_on):
+    net = LSNet(architecture, 7)
+    assert (net.stems[0].depthwise1.weight[:, 0, 1, 1].mean().item() > 0.8) == passes_on
+    assert net.stages[0][0].attention.rows.mix.weight.any().item() != passes_on
 
 
 def test_logits_are_the_head_of_the_embedding():
@@ -83,7 +92,7 @@ def test_opacus_gives_each_example_the_gradient_it_has_alone():
 
 @pytest.mark.parametrize("batch_norm", [True, False])
 def test_attention_follows_its_definition(batch_norm):
-    attention = Attention(8, 4, batch_norm)
+    attention = Attention(8, (4, 4), batch_norm)
     maps = torch.randn(5, 8, 4, 4)
     channels, rows, columns = (maps.amax(axes) + maps.mean(axes) for axes in ((2, 3), (1, 3), (1, 2)))
     gates = [attention.channel_norm(channels).sigmoid(), attention.rows(rows), attention.columns(columns)]
@@ -93,7 +102,7 @@ def test_attention_follows_its_definition(batch_norm):
 
 
 def test_drop_path_skips_whole_examples_and_keeps_the_mean():
-    block = Block(8, 4, batch_norm=False, drop_path=0.25)
+    block = Block(8, (4, 4), batch_norm=False, drop_path=0.25)
     maps = torch.randn(2000, 8, 4, 4)
     trained, evaluated = block(maps) - maps, block.eval()(maps) - maps
     kept = trained.flatten(1).any(1)

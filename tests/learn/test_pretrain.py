@@ -5,7 +5,7 @@ import pytest
 
 from rfwarden import simulate as sim
 from rfwarden.core.progress import silent
-from rfwarden.datasets.cache import Cache
+from rfwarden.datasets.cache import Cache, source_digest
 from rfwarden.learn.pretrain.build import build
 from rfwarden.learn.pretrain.corpus import PRETRAIN_RECIPES, corpus, corpus_key, label_bursts
 from rfwarden.learn.pretrain.scenes import SceneSample
@@ -74,5 +74,6 @@ def test_an_interrupted_build_resumes_after_its_last_round(examples, tmp_path, m
 @pytest.mark.parametrize("changed", ["dsp/detector.py", "scan/pipeline.py", "simulate/scene.py", "pretrain/scenes.py"])
 def test_cached_shards_do_not_outlive_the_code_that_made_them(changed, monkeypatch):
     before, read = corpus_key(RECIPE), Path.read_bytes
+    monkeypatch.setattr("rfwarden.learn.pretrain.corpus.source_digest", source_digest.__wrapped__)  # as a new process
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(changed))
     assert corpus_key(RECIPE) != before

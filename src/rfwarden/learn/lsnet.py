@@ -14,6 +14,7 @@ from rfwarden.model.network import EXPANSION, require_shapes
 
 # Each block starts close to the identity, so that all of them train at a high rate without a long warm-up.
 _RESIDUAL_GAIN = 0.1
+_BURST_IMAGE_SIZE = 64
 _STEM_NOISE = 0.3  # of the usual random weights, which are added to an identity kernel
 SIDE_NOISE = 0.15  # of side inputs that have unit variance
 _UNSEEN_COUNT = 0.5  # added to each class's count, so that an absent class has a finite prior
@@ -52,6 +53,20 @@ class LSNet(nn.Module):
         self.side = _linear(architecture.side_inputs, widths[2]) if architecture.side_inputs else None
         self.embedding = _linear(widths[2] * (2 if self.side else 1), widths[3], gain=2**0.5)
         self.head = _linear(widths[3] + architecture.direct_inputs, classes)
+        if architecture.image_size > _BURST_IMAGE_SIZE:
+            self._start_for_whole_bands()
+
+    def _start_for_whole_bands(self) -> None:
+        """Let the stems pass the image on, and the gates ignore position, as a signal is narrow and may lie anywhere.
+
+        A burst is centred and fills its image, and is learned faster from random weights.
+        """
+        for module in self.modules():
+            if isinstance(module, Stem):
+                for depthwise in (module.depthwise1, module.depthwise2):
+                    depthwise.weight.data.mul_(_STEM_NOISE)[:, 0, 1, 1] += 1
+            elif isinstance(module, AxisGate):
+                module.mix.weight.data.zero_()
 
     def embed(self, images: Tensor, side: Tensor | None = None) -> Tensor:
         """Return the embeddings, (batch, widths[3]). `side` is (batch, side_inputs), or None to withhold it."""
@@ -98,9 +113,6 @@ class Stem(nn.Module):
         self.norm1 = nn.GroupNorm(1, width)
         self.depthwise2 = _depthwise(width)
         self.norm2 = nn.GroupNorm(1, width)
-        # The stems have no shortcut, so random filters would scramble the image before any block sees it.
-        for depthwise in (self.depthwise1, self.depthwise2):
-            depthwise.weight.data.mul_(_STEM_NOISE)[:, 0, 1, 1] += 1
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = functional.gelu(self.norm1(self.depthwise1(self.conv(maps))))
@@ -170,7 +182,7 @@ class AxisGate(nn.Module):
         super().__init__()
         self.lift = _linear(length, width)
         self.norm = _vector_norm(width, batch_norm)
-        self.mix = _linear(width, width, gain=0)  # so that a gate does not start out depending on position
+        self.mix = _linear(width, width)
 
     def forward(self, profile: Tensor) -> Tensor:
         # BatchNorm directly after either linear layer would cancel that layer's bias.

@@ -39,6 +39,7 @@ from rfwarden.privacy.ledger import Ledger
 _ONE_STEP: Values = {
     "network": {"trained": "all", "drop_path": 0},
     "training": {"rounds": 1, "optimiser": "sgd", "momentum": 0, "weight_decay": 0, "balanced": False},
+    "compression": {"top_k": 1, "bits": 32},
 }
 _PLANTED: dict[str, Callable[[ExampleSet], Flags]] = {
     "none": lambda own: own.labels < 0,

@@ -17,8 +17,9 @@ from rfwarden import simulate as sim
 from rfwarden.bench.definition import Context, Result, merged
 from rfwarden.bench.fdl.task import SENSORS
 from rfwarden.bench.fdl.trials import EVIDENCE, examples_bytes, rounds_to_converge, training_history
-from rfwarden.bench.runs import Run, generated_examples, run_each, source_digest
+from rfwarden.bench.runs import Run, generated_examples, run_each
 from rfwarden.core.errors import InputError
+from rfwarden.datasets.cache import source_digest
 from rfwarden.datasets.splits import partition_rows
 from rfwarden.dsp.features.front_end import BurstFrontEnd, Example, ExampleSet, joined
 from rfwarden.federated.run_config import Start, choose_start

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import signal
 from waves import add_burst, bursts, carrier, noise, pulse_train, segments
 
 from rfwarden import simulate as sim
@@ -32,6 +33,24 @@ def test_a_strong_continuous_signal_is_no_passband_wherever_it_is_tuned(label, s
     strongest = max(found, key=lambda burst: burst.energy)
     assert strongest.duration_s > 0.29
     assert strongest.offset_hz == pytest.approx(offset_hz, abs=15e3)
+
+
+@pytest.mark.parametrize("factor", [(6, 5), (3, 2), (2, 1)], ids=str)
+@pytest.mark.parametrize("coarse", [False, True], ids=["gaussian", "coarse"])
+def test_the_noise_of_a_resampled_recording_is_no_signal(factor, coarse):
+    floor = noise(131_072)
+    if coarse:  # as a converter gives it at a low gain, with a steadier envelope than Gaussian noise has
+        floor = np.floor(0.65 * floor.real) + 1j * np.floor(0.65 * floor.imag) + 0.5 + 0.5j
+        floor /= floor.std()
+    samples = signal.resample_poly(add_burst(floor, 60_000, 10_000, 0.1, 0.03, 30), *factor)
+    [found] = bursts(samples, 250e3 * len(samples) / len(floor))
+    assert (found.duration_s, found.snr_db) == pytest.approx((0.04, 29), rel=0.1)
+
+
+@pytest.mark.parametrize("label", ["qpsk", "ofdm"])
+def test_a_very_strong_signal_that_fills_most_of_the_band_is_no_passband(label):
+    strongest = max(bursts(continuous(label, 170e3, 250e3, 0.9, 0, 45), 250e3), key=lambda burst: burst.energy)
+    assert (strongest.duration_s > 0.85, strongest.bandwidth_hz > 150e3) == (True, True)
 
 
 @pytest.mark.parametrize("snr_db", [15, 40])

@@ -20,6 +20,7 @@ LINE_BINS = 5  # what the window makes of a pure tone, down to -12 dB
 WRAP_BINS = 1  # at each edge of the band, where the noise of the other edge leaks in
 _CORE = 1 / 16  # of a plateau's peak; its skirts must not speak for it
 _WIDEST = 0.55  # of the band; a wider plateau has too little beside it, and is compared with its guard bands
+_GUARD_SHARE = 0.05  # of the band, whose level is that of the guard bands
 _PROBES = 4
 # Kurtosis, E|x|^4 / (E|x|^2)^2: 2 for Gaussian noise, 1.7 when that clips, up to 1.55 for shaped QAM and 1 for FM.
 _STEADY, _CONSTANT = 1.68, 1.3
@@ -94,11 +95,17 @@ def without_signals(
         if risen.mean() < 0.9:  # more would be a change of gain
             return np.where(risen, previous, cleared)
     # A signal that fills most of the band leaves only its guard bands to compare with, if any.
-    guard = float(np.quantile(smooth, 0.05))
+    guard = float(np.quantile(smooth, _GUARD_SHARE))
     filled = np.flatnonzero(around > ratio(config.plateau_db) * guard)
     guarded = len(filled) > size // 2
-    low, high = (filled[0], filled[-1] + 1) if guarded else (0, size)
+    level = float(np.median(smooth[filled])) if guarded else guard
+    core = filled[smooth[filled] > _CORE * level]
+    low, high = (core[0], core[-1] + 1) if guarded else (0, size)
     spectra = probe.spectra(low, high)
+    # Resampling leaves such a plateau too: the old passband, far above the new guard bands.
+    is_high = level > ratio(config.offset_passband_db) * guard
+    if is_high and not squelched and _has_bursts(floor, core, probe) and _kurtosis(spectra) > _CONSTANT:
+        return cleared
     # Where bursts fill all of the time, the probe holds them, and says nothing of the floor.
     is_floor = np.mean(np.abs(spectra) ** 2) < 3 * floor[low:high].mean() * size * probe.length
     symbol = config.longest_symbol_s / probe.block_s
@@ -177,6 +184,8 @@ def _is_signal(
     floor: Floats, around: Floats, low: int, high: int, probe: Probe, brief: bool, config: DetectorConfig
 ) -> bool:
     size, band, outside = len(floor), floor[low:high], float(around[low:high].mean())
+    if high - low > 0.9 * _WIDEST * size:  # `around` then lies on its own skirts
+        outside = min(outside, float(np.quantile(floor, _GUARD_SHARE)))
     spectra = probe.spectra(low, high)
     if _kurtosis(spectra) < _CONSTANT and _line_share(np.abs(spectra) ** 2) < 0.5:
         return True  # FM or FSK: a constant envelope that is not one line
@@ -189,13 +198,17 @@ def _is_signal(
     passband = ratio(config.passband_db if centred and not brief else config.offset_passband_db)
     if height < passband and ((brief and not centred) or height > ratio(config.sure_plateau_db)):
         return True
-    # A passband has bursts far above it, whose clicks and clipping would pass for modulation.
-    if height > passband and probe.blocks[:, core].max() > 30 * np.median(floor[core]):
+    if height > passband and _has_bursts(floor, core, probe):
         return False
     spectra = probe.spectra(core[0], core[-1] + 1)
     # No receiver has so narrow a passband, but for its audio, which lies at the band's edge.
     narrow = len(core) < size / 10 and low > 0 and high < size
     return narrow or _is_steady(spectra) or _repeats(spectra, config.longest_symbol_s / probe.block_s, _SURE_REPEAT)
+
+
+def _has_bursts(floor: Floats, core: Integers, probe: Probe) -> bool:
+    """A passband has bursts far above it. Their clicks, and noise of only a bit or two, would pass for modulation."""
+    return bool(probe.blocks[:, core].max() > 30 * np.median(floor[core]))
 
 
 def _is_keyed_or_spread(spectra: Samples) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from remotes import KNOWN, record, sender
 
 from rfwarden.core.progress import silent
-from rfwarden.datasets.extraction import _choose, window_examples
+from rfwarden.datasets.extraction import Fate, _Candidates, _choose, _select, window_examples
 from rfwarden.datasets.labelled import Labelled, read_labelled
 from rfwarden.datasets.noisy_drone import window_of
 from rfwarden.dsp.features.front_end import BurstFrontEnd
@@ -43,6 +43,15 @@ def test_only_the_labelled_emitter_is_learned(tmp_path, scene):
     found = chosen(tmp_path)
     assert found.keys() == sent.keys()
     assert all(0.6 * count <= found[key] <= count for key, count in sent.items())
+
+
+@pytest.mark.parametrize(("length", "kept"), [(0, "packet"), (0.2, "spur")])
+def test_packets_of_one_size_but_unlike_payloads_are_kept_over_a_faint_spur_that_recurs(length, kept):
+    """Strong bursts of different sizes may be neighbours, each heard once."""
+    spur, energies = [3, 0, 0, -2, 0], np.array([300.0, 1])
+    packets = [5, 0, 0, -1, 0], [5, 0, 0, -1 + length, 2]
+    fates = _select([_Candidates("meter", np.array([packet, spur], float), energies) for packet in packets])
+    assert (np.array(fates) == Fate.KEPT).tolist() == [[kept == "packet", kept == "spur"]] * 2
 
 
 def test_annotations_sort_the_bursts_of_one_recording(tmp_path):

@@ -31,6 +31,7 @@ from rfwarden.dsp.bursts import Burst, BurstSegment
 from rfwarden.dsp.features.augment import augment
 from rfwarden.dsp.features.downconversion import Subband, down_convert, to_baseband
 from rfwarden.dsp.features.front_end import WINDOW_SAMPLES, BurstFrontEnd, Example, WindowFrontEnd, windows
+from rfwarden.dsp.features.parts import PARTS
 from rfwarden.dsp.interference import Interferer, whitened
 from rfwarden.model.mahalanobis import squared_distances
 from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
@@ -38,6 +39,7 @@ from rfwarden.scan.pipeline import Stream, checked_stream, checking_levels
 # Selection in a user's recordings.
 _MOST_BURSTS = 2000  # of one recording
 _ALIKE = 1.5  # distance between feature vectors: above most pairs from one emitter, below most from two
+_SAME_SIZE = 0.025  # in the features of size, which are half logarithms: 5% in width and in length
 _FAINTEST = 1e-3  # of the energy of the region's strongest burst; clutter that weak recurs everywhere
 _AS_USUAL = 0.1  # of the label's usual strongest burst; that much is not clutter, however loud a neighbour is
 _EVERYWHERE = 0.5  # of the label's own regions and of the others
@@ -154,6 +156,11 @@ class _Candidates:
     energies: Floats
     """(bursts,)"""
 
+    @property
+    def main_size(self) -> Floats:
+        """The features of the strongest burst's widths and duration, which `JUDGE` gives first."""
+        return self.features[self.energies.argmax(), : PARTS["size"].size]
+
 
 class _Spill(Sequence[_Candidates]):
     """A list of regions' candidates whose features wait in a scratch file, so that memory stays flat."""
@@ -261,9 +268,13 @@ def _select(regions: Sequence[_Candidates]) -> list[Integers]:
     samples = [_thinned(list(sample), _REFERENCE_BURSTS) for sample in samples]
     pooled, starts = np.concatenate(samples), np.cumsum([0, *map(len, samples[:-1])])
     labels = np.array([regions[i].label for i in references])
+    main_sizes = np.stack([regions[i].main_size for i in references])
     specificity, everywhere = [], []
     for index, region in enumerate(regions):
         found_in = np.logical_or.reduceat(_alike(region.features, pooled), starts, axis=1)
+        # Other payloads can make one emitter's packets unlike, and a faint spur that recurs would then win.
+        same_size = np.abs(main_sizes - region.main_size).max(axis=1) < _SAME_SIZE
+        found_in[region.energies.argmax()] |= same_size & (labels == region.label)
         own = _share(found_in[:, (labels == region.label) & (references != index)])
         other = _share(found_in[:, labels != region.label])
         specificity.append(np.where(plausible[index], own - other, -np.inf))

@@ -65,6 +65,17 @@ def test_a_narrow_receiver_confirms_a_hopper_without_knowing_its_centre(label):
     assert names(without_centre(received(emitter.packets(), label, 3, centre_hz, 4e6))) == [label]
 
 
+@pytest.mark.parametrize("label", ["futaba-fasstest", "futaba-sfhss", "frsky-accst"])
+def test_a_hopper_alerts_although_video_hides_the_start_of_every_packet(label):
+    (emitter, centre_hz), rng = device(label), np.random.default_rng(0)
+    found = []
+    for each in received(emitter.packets(), label, 6, centre_hz, lost=0.5):
+        hidden_s = rng.uniform(0, 0.7) * each.burst.duration_s
+        rest = replace(each.burst, start_s=each.burst.start_s + hidden_s, duration_s=each.burst.duration_s - hidden_s)
+        found.append(replace(each, burst=rest, partial=True))
+    assert names(found)
+
+
 def test_one_channel_is_enough_if_the_link_returns_after_each_hop_cycle():
     emitter, _ = device("frsky-accst")
     found = received(emitter.packets(), "frsky-accst", 3, emitter.channels_hz[0], 1e6)

@@ -120,6 +120,23 @@ def test_a_capture_that_is_cut_to_the_burst_is_decoded_at_its_level():
     assert (found.burst.snr_db, found.power_dbfs) == pytest.approx((3, 3 + 10 * np.log10(9 / 20)), abs=1)
 
 
+def test_captures_that_are_cut_to_their_bursts_are_decoded_across_tunings():
+    captures = [send(noise(13_000), 50, f"S{number}") for number in range(3)]
+    stream = Stream(captures, RATE_HZ, breaks=[13_000, 26_000], tunings=[2414.5e6, 2429.5e6, 2414.5e6])
+    found = scan_stream(stream, bundled_recogniser(), DECODERS)
+    assert [each.identity.serial for each in found if each.identity] == ["S0", "S1", "S2"]
+
+
+def test_a_sweep_is_decoded_without_searching_each_dwell_whole():
+    dwell, searched = 200_000, []
+    spy = SimpleNamespace(least_rate_hz=0, fits=lambda _: False, decode=lambda each: searched.append(each) or [])
+    samples = send(noise(6 * dwell), 4 * dwell + 90_000)
+    stream = Stream([samples], RATE_HZ, breaks=range(dwell, 6 * dwell, dwell), tunings=[2410e6, 2430e6] * 3)
+    found = scan_stream(stream, bundled_recogniser(), (*DECODERS, spy))
+    assert [each.identity.serial for each in found if each.identity] == ["A1"]
+    assert len(searched) == 1  # the first, which is all that is known of the recording then
+
+
 FLIGHT = sim.Flight("RID1")
 REMOTE_IDS = {
     "legacy": lambda: rid.bluetooth_waveform(rid.legacy_pdu(FLIGHT, 0, bytes(6)), 37),

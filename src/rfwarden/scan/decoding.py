@@ -36,6 +36,7 @@ _SAME = 0.7  # the intersection over union from which two boxes are of one packe
 _FRAGMENT_INSIDE, _FRAGMENT_WIDTH, _SAME_LENGTH = 0.6, 0.3, 0.05
 # Stretches that are searched exhaustively: from the shortest packet to the longest, with a margin.
 _STRETCH_S = (100e-6, 20e-3)
+_LONGEST_DWELL_S = 5e-3  # a sweep's dwells are not cut to packets, and no wide packet can fill a longer one
 _SILENCE_STEP_S, _SILENCE_PROBES = 10e-6, 32
 
 
@@ -45,6 +46,8 @@ class Decoding:
     def __init__(self, decoders: Sequence[Decoder] = DECODERS, offset_hz: float = 0.0) -> None:
         self._decoders, self._offset_hz, self._queue = decoders, offset_hz, FairQueue()
         self._recent, self._origin_s = list[Packet](), 0.0
+        self._centre_hz: float | None = None
+        self._is_swept = False
         self.shed_boxes = 0
 
     def identify(self, found: Found, pool: Pool, pressure: float | None = None) -> tuple[Found, dict[int, Identity]]:
@@ -52,6 +55,8 @@ class Decoding:
 
         `pressure` is how full the sample queue is, from 0 to 1, of a sensor that is behind and must shed boxes.
         """
+        self._is_swept |= found.origin_s > 0 and found.center_frequency_hz != self._centre_hz
+        self._centre_hz = found.center_frequency_hz
         packets = self._packets(found, pool, pressure)
         # Fragments of one packet may come in two strides, unless times have started again.
         known = self._recent if found.origin_s == self._origin_s else []
@@ -75,7 +80,8 @@ class Decoding:
         if not (decoders := [each for each in self._decoders if found.sample_rate_hz >= each.least_rate_hz]):
             return []
         offers = [(each, [decoder for decoder in decoders if decoder.fits(each.burst)]) for each in found.segments]
-        offers = [offer for offer in offers if offer[1]] + [(each, decoders) for each in _short_stretches(found)]
+        stretches = _short_stretches(found, _LONGEST_DWELL_S if self._is_swept else _STRETCH_S[1])
+        offers = [offer for offer in offers if offer[1]] + [(each, decoders) for each in stretches]
         places, deadline = list(range(len(offers))), math.inf
         if pressure is not None:
             places = self._queue.order({place: offers[place][0].burst for place in places}, found.duration_s)
@@ -102,7 +108,7 @@ class Decoding:
         return [(each, packet) for each, packets in decoded for packet in packets]
 
 
-def _short_stretches(found: Found) -> list[BurstSegment]:
+def _short_stretches(found: Found, longest_s: float) -> list[BurstSegment]:
     """Return the short stretches that end in this stride, between the run's ends or samples that are exactly zero.
 
     The detector may take a packet that fills such a stretch for the floor. Each is one segment, whose noise is unknown.
@@ -116,7 +122,7 @@ def _short_stretches(found: Found) -> list[BurstSegment]:
     stretches, stride_from = [], len(samples) - found.duration_s * rate_hz - step
     for first, last in edges:
         is_whole = (first > 0 or samples.first == 0) and (last < len(samples) or found.settled_s >= found.end_s)
-        if is_whole and last >= stride_from and _STRETCH_S[0] <= (last - first) / rate_hz <= _STRETCH_S[1]:
+        if is_whole and last >= stride_from and _STRETCH_S[0] <= (last - first) / rate_hz <= longest_s:
             box, own = (
                 Burst((samples.first + first) / rate_hz, (last - first) / rate_hz, 0, rate_hz, 0),
                 samples[first:last],

@@ -166,6 +166,15 @@ def test_a_lone_remote_id_packet_decodes_with_little_margin_or_no_noise(
     assert found.burst.offset_hz == pytest.approx(offset_hz, abs=1.5e6)
 
 
+@pytest.mark.parametrize(("margin_s", "noise_level"), [(0, 0), (0, 0.1), (3e-3, 0)])
+def test_the_longest_packet_decodes_alone_after_each_retune(margin_s, noise_level):
+    samples = np.pad(remote_id("long range", 4e6, 0.6e6), round(margin_s * 4e6))
+    samples = (samples + noise_level * noise(len(samples))).astype(np.complex64)
+    stream = Stream([samples] * 3, 4e6, breaks=[len(samples), 2 * len(samples)], tunings=[2422e6, 2422.1e6, 2422e6])
+    found = scan_stream(stream, bundled_recogniser(), DECODERS)
+    assert [each.identity.serial for each in found if each.identity] == ["RID1"] * 3
+
+
 def test_a_packet_and_its_image_are_one_burst():
     strong = send(np.zeros(LONG, np.complex64), 100_000, snr_db=40, offset_hz=5e6)
     image, box = (Burst(5e-3, 643e-6, offset_hz, 9e6, snr_db) for offset_hz, snr_db in ((-5e6, 15), (5e6, 40)))

@@ -47,7 +47,6 @@ class Decoding:
         self._decoders, self._offset_hz, self._queue = decoders, offset_hz, FairQueue()
         self._recent, self._origin_s = list[Packet](), 0.0
         self._centre_hz: float | None = None
-        self._is_swept = False
         self.shed_boxes = 0
 
     def identify(self, found: Found, pool: Pool, pressure: float | None = None) -> tuple[Found, dict[int, Identity]]:
@@ -55,12 +54,11 @@ class Decoding:
 
         `pressure` is how full the sample queue is, from 0 to 1, of a sensor that is behind and must shed boxes.
         """
-        self._is_swept |= found.origin_s > 0 and found.center_frequency_hz != self._centre_hz
-        self._centre_hz = found.center_frequency_hz
         packets = self._packets(found, pool, pressure)
         # Fragments of one packet may come in two strides, unless times have started again.
         known = self._recent if found.origin_s == self._origin_s else []
         self._recent, self._origin_s = [packet for _, packet in packets], found.origin_s
+        self._centre_hz = found.center_frequency_hz
         if not packets:
             return found, {}
         segments: list[tuple[BurstSegment, Identity | None]] = [
@@ -80,7 +78,7 @@ class Decoding:
         if not (decoders := [each for each in self._decoders if found.sample_rate_hz >= each.least_rate_hz]):
             return []
         offers = [(each, [decoder for decoder in decoders if decoder.fits(each.burst)]) for each in found.segments]
-        stretches = _short_stretches(found, _LONGEST_DWELL_S if self._is_swept else _STRETCH_S[1])
+        stretches = _short_stretches(found, retuned=self._centre_hz not in (None, found.center_frequency_hz))
         offers = [offer for offer in offers if offer[1]] + [(each, decoders) for each in stretches]
         places, deadline = list(range(len(offers))), math.inf
         if pressure is not None:
@@ -108,7 +106,7 @@ class Decoding:
         return [(each, packet) for each, packets in decoded for packet in packets]
 
 
-def _short_stretches(found: Found, longest_s: float) -> list[BurstSegment]:
+def _short_stretches(found: Found, retuned: bool) -> list[BurstSegment]:
     """Return the short stretches that end in this stride, between the run's ends or samples that are exactly zero.
 
     The detector may take a packet that fills such a stretch for the floor. Each is one segment, whose noise is unknown.
@@ -122,6 +120,7 @@ def _short_stretches(found: Found, longest_s: float) -> list[BurstSegment]:
     stretches, stride_from = [], len(samples) - found.duration_s * rate_hz - step
     for first, last in edges:
         is_whole = (first > 0 or samples.first == 0) and (last < len(samples) or found.settled_s >= found.end_s)
+        longest_s = _LONGEST_DWELL_S if retuned and last - first == len(samples) else _STRETCH_S[1]
         if is_whole and last >= stride_from and _STRETCH_S[0] <= (last - first) / rate_hz <= longest_s:
             box, own = (
                 Burst((samples.first + first) / rate_hz, (last - first) / rate_hz, 0, rate_hz, 0),

@@ -44,7 +44,7 @@ class _FirstRun(event.Listener):  # type: ignore[misc]
     def on_start(self, started: event.Event) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("rfwarden."):
             self.said = True
-            _log.warning("Compiling the signal processing for this machine. That is done once, and takes a minute.")
+            _log.warning("Compiling the signal processing for this machine. Each part is done once, in up to a minute.")
 
     def on_end(self, _: event.Event) -> None:
         """Nothing is said at the end."""

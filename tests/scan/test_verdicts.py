@@ -76,6 +76,16 @@ def test_a_hopper_alerts_although_video_hides_the_start_of_every_packet(label):
     assert names(found)
 
 
+def test_strips_of_a_video_link_raise_no_alert_of_their_own():
+    emitter = sim.LINKS["dji-ocusync"].draw(np.random.default_rng(0), "downlink-9")
+    found = received(emitter.packets(), "dji-ocusync", 6, next(emitter.packets()).frequency_hz)
+    strips = [
+        replace(each, burst=replace(each.burst, bandwidth_hz=3.9e6), partial=True)
+        for each in (found[place] for place in sorted(np.random.default_rng(0).choice(len(found), 30, replace=False)))
+    ]
+    assert None not in names(strips)
+
+
 def test_one_channel_is_enough_if_the_link_returns_after_each_hop_cycle():
     emitter, _ = device("frsky-accst")
     found = received(emitter.packets(), "frsky-accst", 3, emitter.channels_hz[0], 1e6)

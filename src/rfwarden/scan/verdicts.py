@@ -87,9 +87,10 @@ class _Case:
         # No model knows a slice of Wi-Fi, so a slice shows an emitter only by its PRI, or by a length that Wi-Fi lacks.
         is_stray_slice = detection.sliced and burst.duration_s <= LONG_S and not track.regular
         # The packets of an impostor's train touch each other, and its channel has already shown it to be an emitter.
-        # A link under video has few whole packets, but what is left of the others still has its distinctive waveform.
+        # A hopper under video has few whole packets, but what is left of the others still has its distinctive waveform.
+        # So have the strips into which it cuts that video, which are no emitter, and do not hop.
         is_distinctive = detection.kind is Kind.DRONE and track.fit is not None and not track.fit.has_confusers
-        may_touch = track.held_channels or (is_distinctive and not is_stray_slice)
+        may_touch = track.held_channels or (is_distinctive and len(track.channels_hz) > 2 and not is_stray_slice)
         counts = not is_faint(detection) if may_touch else is_clear(detection) and not is_stray_slice
         self.clear.add(burst.start_s, max(burst.duration_s / HEAVY_S, 1) * counts)
 

@@ -168,6 +168,11 @@ class Track:
         return self._hops.channels_hz
 
     @property
+    def hopping(self) -> bool:
+        """Whether it uses three channels or more."""
+        return len(self.channels_hz) > 2
+
+    @property
     def tolerance_s(self) -> float:
         """How far a burst's start may lie from its slot."""
         return timing_tolerance_s(self.duration_s, self._frame_s)

@@ -90,7 +90,7 @@ class _Case:
         # A hopper under video has few whole packets, but what is left of the others still has its distinctive waveform.
         # So have the strips into which it cuts that video, which are no emitter, and do not hop.
         is_distinctive = detection.kind is Kind.DRONE and track.fit is not None and not track.fit.has_confusers
-        may_touch = track.held_channels or (is_distinctive and len(track.channels_hz) > 2 and not is_stray_slice)
+        may_touch = track.held_channels or (is_distinctive and track.hopping and not is_stray_slice)
         counts = not is_faint(detection) if may_touch else is_clear(detection) and not is_stray_slice
         self.clear.add(burst.start_s, max(burst.duration_s / HEAVY_S, 1) * counts)
 
@@ -252,7 +252,7 @@ class ScoredTracker(Tracker):
         case = self._cases.get(track.number)
         if not case or track.last_s - track.first_s < _PERSISTENT_S or not case.clear.value:
             return 0.0
-        fixed = len(track.channels_hz) <= 2 and track.bandwidth_hz * track.duration_s > CLICK
+        fixed = not track.hopping and track.bandwidth_hz * track.duration_s > CLICK
         return case.clear.at(track.last_s) * self.discount(track) * (1 if fixed or track.regular else _UNSTEADY)
 
     def discount(self, track: Track) -> float:
